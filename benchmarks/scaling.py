@@ -53,13 +53,9 @@ def _enough(run, seconds: float) -> int:
 
 def _bytes_per_trial(case: Case) -> float:
     """The working memory that the compiler reserves for one trial of a batch."""
-    import jax
-
     from jaxstab.engine.plan import Plan
-    from jaxstab.engine.program import program_for, split
+    from jaxstab.engine.program import Programs
     from jaxstab.engine.runner import Runner
 
-    plan, device = Plan.of(*call_for(case)[:2]), jax.local_devices()[0]
-    size = Runner(plan).batch_size
-    kernel = program_for(split(plan.recipe)[0]).kernel(device, size)
-    return kernel.call.memory_analysis().temp_size_in_bytes / size
+    runner = Runner(Programs()(Plan.of(*call_for(case)[:2]).recipe))
+    return runner.working_memory / runner.batch_size

@@ -23,7 +23,7 @@ def measure(cells: int, trials: int, folder: str) -> dict[str, Any]:
     from jaxstab.engine.runner import Runner
 
     compilations, calls, call = [], [], Runner._call
-    lanes = hardware.lanes(jax.local_devices())
+    threads = hardware.threads(jax.local_devices())
 
     def timed_call(*arguments: Any) -> Any:
         """Time in the trials is time in the compiled loop. A lane that waits counts as outside."""
@@ -49,8 +49,8 @@ def measure(cells: int, trials: int, folder: str) -> dict[str, Any]:
         raise SystemExit("The sweep lacks trials.")
     found = {"seconds": seconds, "compilations": len(compilations)}
     found["megabytes"] = peak_megabytes()
-    found["inside"] = sum(calls) / len(lanes)
-    found["device"] = hardware.describe(lanes)
+    found["inside"] = sum(calls) / len(threads)
+    found["device"] = hardware.describe(threads)
     return found
 
 

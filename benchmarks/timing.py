@@ -73,7 +73,7 @@ def machine() -> dict[str, str]:
     described = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
     model = re.search(r"model name\s*: (.*)", described)
     return {
-        "device": hardware.describe(hardware.lanes(jax.local_devices())),
+        "device": hardware.describe(hardware.threads(jax.local_devices())),
         "processor": model[1] if model else platform.processor(),
         "python": platform.python_version(),
         "jax": jax.__version__,

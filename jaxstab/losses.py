@@ -9,12 +9,20 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, Shaped
+from jaxtyping import Array, Float, Shaped
 
 from jaxstab import checks
-from jaxstab.core.data import flatten_rows
 from jaxstab.core.domain import REALS, UNIT, Domain, Range
-from jaxstab.core.loss import Absolute, Curvature, Loss, largest_error, mean_error
+from jaxstab.core.loss import (
+    Absolute,
+    Curvature,
+    LabelLoss,
+    Loss,
+    decisions,
+    largest_error,
+    mean_error,
+    per_row,
+)
 from jaxstab.core.user_code import call_traced, one_array
 
 __all__ = [
@@ -35,7 +43,7 @@ _Losses = Float[Array, " n"]
 _MOST_CLASSES = 10_000
 
 
-class Squared(Loss):
+class Squared(LabelLoss):
     """(prediction − y)².
 
     For class probabilities it is half the Brier score; for vector labels, the mean over entries.
@@ -59,7 +67,7 @@ class Squared(Loss):
         return ()
 
 
-class Huber(Loss):
+class Huber(LabelLoss):
     """e²/2 for an error e of at most `delta` in size, and delta·(|e| − delta/2) beyond."""
 
     delta: float = 1.0
@@ -72,7 +80,7 @@ class Huber(Loss):
             raise ValueError("Huber() scores numbers, not class probabilities. Use Squared().")
         import optax  # slow to import
 
-        return flatten_rows(optax.huber_loss(prediction - y, delta=self.delta)).mean(1)
+        return per_row(optax.huber_loss(prediction - y, delta=self.delta))
 
     def range(self, predictions: Range, domain: Domain) -> Range:
         return Range(0.0, largest_error(predictions, domain) ** 2 / 2)
@@ -89,13 +97,13 @@ class Huber(Loss):
         return (-self.delta, self.delta)
 
 
-class ZeroOne(Loss):
+class ZeroOne(LabelLoss):
     """1 if the decision is wrong. The decision is 1 from ½ up, or the first likeliest class."""
 
     trainable: ClassVar[bool] = False
 
     def __call__(self, prediction: _Predictions, y: _Labels) -> _Losses:
-        return (decisions(prediction) != y).astype(prediction.dtype)
+        return per_row((decisions(prediction, y) != y).astype(prediction.dtype))
 
     def interpret(self, domain: Domain) -> Domain:
         return _as_classes(self, domain)
@@ -108,7 +116,7 @@ class ZeroOne(Loss):
         return ()
 
 
-class _MarginLoss(Loss):
+class _MarginLoss(LabelLoss):
     """A loss that falls with a classifier's margin, at a slope of at most 1."""
 
     reads_scores: ClassVar[bool] = True
@@ -131,19 +139,19 @@ class _LogLoss(_MarginLoss):
     link_slope: ClassVar[float] = 0.25
 
     def __call__(self, prediction: _Predictions, y: _Labels) -> _Losses:
-        if prediction.ndim == 1:
+        if prediction.ndim == y.ndim:
             chance = jnp.where(y == 1, prediction, 1 - prediction)
         else:
             chance = _at_label(prediction, y)
-        return jnp.where(chance <= 1, -jnp.log(chance), jnp.nan)
+        return per_row(jnp.where(chance <= 1, -jnp.log(chance), jnp.nan))
 
     def link(self, score: _Predictions) -> _Predictions:
         return jax.nn.sigmoid(score) if score.ndim == 1 else jax.nn.softmax(score)
 
     def of_score(self, score: _Predictions, y: _Labels) -> _Losses:
-        if score.ndim == 1:
-            return _softplus((1 - 2 * y) * score)
-        return -_at_label(jax.nn.log_softmax(score), y)
+        if score.ndim == y.ndim:
+            return per_row(_softplus((1 - 2 * y) * score))
+        return per_row(-_at_label(jax.nn.log_softmax(score), y))
 
     def score_lipschitz(self, scores: Range, domain: Domain) -> float:
         return 1 / (1 + math.exp(-max(-scores.low, scores.high)))
@@ -159,9 +167,15 @@ class _LogLoss(_MarginLoss):
 class Logistic(_LogLoss):
     """ln(1 + e^(−m)) for the margin m = ±score: the log loss of the prediction sigmoid(score)."""
 
+    def link(self, score: _Predictions) -> _Predictions:
+        return jax.nn.sigmoid(score)
+
 
 class CrossEntropy(_LogLoss):
-    """−ln p_y for any number of classes, with p = softmax(score). With two it is `Logistic`."""
+    """−ln p_y for any number of classes, with p = softmax(score). With two it is `Logistic`.
+
+    With a label per token, a row's loss is the mean over its tokens.
+    """
 
     def interpret(self, domain: Domain) -> Domain:
         return _as_classes(self, domain)
@@ -177,13 +191,14 @@ class Hinge(_MarginLoss):
     link_slope: ClassVar[float] = 0.5
 
     def __call__(self, prediction: _Predictions, y: _Labels) -> _Losses:
-        return self.of_score(2 * (prediction if prediction.ndim == 1 else prediction[:, 1]) - 1, y)
+        positive = prediction if prediction.ndim == y.ndim else prediction[..., 1]
+        return self.of_score(2 * positive - 1, y)
 
     def link(self, score: _Predictions) -> _Predictions:
         return jnp.clip((score + 1) / 2, 0, 1)
 
     def of_score(self, score: _Predictions, y: _Labels) -> _Losses:
-        return jax.nn.relu(1 - (2 * y - 1) * score)
+        return per_row(jax.nn.relu(1 - (2 * y - 1) * score))
 
     def lipschitz(self, predictions: Range, domain: Domain) -> float:
         return 2.0
@@ -206,12 +221,14 @@ class FunctionLoss(Loss):
 
     def __call__(self, prediction: _Predictions, y: _Labels) -> _Losses:
         losses = one_array("loss", call_traced("loss", self.function, prediction, y))
-        if losses.shape != y.shape[:1]:
+        rows = len(prediction)
+        per_token = y is not None and losses.shape == y.shape
+        if losses.shape != (rows,) and not per_token:
             raise ValueError(
-                f"Your loss returned shape {losses.shape} for {len(y)} rows. It must return one "
-                f"loss per row, shape ({len(y)},): leave out the mean or the sum over rows."
+                f"Your loss returned shape {losses.shape} for {rows} rows. It must return one "
+                f"loss per row, shape ({rows},): leave out the mean or the sum over rows."
             )
-        return losses.astype(prediction.dtype)
+        return per_row(losses.astype(prediction.dtype))
 
     def range(self, predictions: Range, domain: Domain) -> Range:
         return self.declared_range
@@ -234,6 +251,9 @@ def from_function(
 ) -> Loss:
     """A loss from `loss(prediction, y)`, which takes a batch of rows and scores each.
 
+    It may give a loss for each token of a label, and a row then has their mean. On rows without
+    labels, `y` is None.
+
     The keywords declare what you know of it as a function of the prediction. They are taken on
     trust, and decide which bounds apply.
 
@@ -252,11 +272,6 @@ def from_function(
     return FunctionLoss(loss, Range(*checks.interval("range", range)), slope, curvature)
 
 
-def decisions(prediction: _Predictions) -> Int[Array, " n"]:
-    """The class that each prediction stands for."""
-    return (prediction >= 0.5 if prediction.ndim == 1 else prediction.argmax(-1)).astype(jnp.int32)
-
-
 @jax.custom_jvp
 def _softplus(z: Float[Array, " n"]) -> Float[Array, " n"]:
     return jax.nn.softplus(z)
@@ -266,11 +281,13 @@ def _softplus(z: Float[Array, " n"]) -> Float[Array, " n"]:
 _softplus.defjvps(lambda tangent, _, z: tangent * jax.nn.sigmoid(z))
 
 
-def _at_label(values: Float[Array, "n classes"], y: _Labels) -> _Losses:
-    return jnp.where(jnp.arange(values.shape[1]) == y[:, None], values, 0).sum(1)
+def _at_label(values: Float[Array, "n *label classes"], y: _Labels) -> Float[Array, "n *label"]:
+    return jnp.where(jnp.arange(values.shape[-1]) == y[..., None], values, 0).sum(-1)
 
 
 def _as_binary(loss: Loss, domain: Domain) -> Domain:
+    if not domain.classes and domain.whole_labels and domain.labels.high <= 1:  # one per token
+        return dataclasses.replace(domain, classes=2)
     if not domain.binary:
         raise ValueError(
             f"{loss!r} takes the labels 0 and 1, but {_describe_labels(domain)}. Recode two "

@@ -1,5 +1,6 @@
 """Ways to make a neighbour S′ of a sample S. Rows are numbered from 0."""
 
+import dataclasses
 from collections.abc import Callable
 
 import equinox as eqx
@@ -75,9 +76,9 @@ class FlipLabel(_OneRow):
         row, classes = self._row(key, len(sample)), sample.domain.classes
         assert classes is not None
         old = sample.take(row)
-        shift = 1 + random.integers(key, (1,), classes - 1, stream=1)
+        shift = 1 + random.integers(key, old.y.shape, classes - 1, stream=1)
         label = ((old.y.astype(jnp.int32) + shift) % classes).astype(old.y.dtype)
-        return Edits(row, Dataset(old.x, label, domain=sample.domain))
+        return Edits(row, dataclasses.replace(old, y=label))
 
     def check(self, domain: Domain, n: int) -> None:
         super().check(domain, n)

@@ -16,16 +16,18 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxstab import checks
 from jaxstab.core import random, trees
-from jaxstab.core.data import Dataset, Edits, Sample, flatten_rows
+from jaxstab.core.data import Dataset, Edits, Sample, as_matrix
 from jaxstab.core.distribution import Distribution, Part
 from jaxstab.core.domain import Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Loss
+from jaxstab.core.scope import Scope
 from jaxstab.core.trial import Neighbour, Trial
 from jaxstab.distributions import GaussianClasses
 from jaxstab.perturbations import ReplaceOne
+from jaxstab.votes import agreements
 
 __all__ = ["ContractError", "check_distribution", "check_learner"]
 
@@ -69,7 +71,7 @@ def check_learner(
 
     drawn = _evaluate(draw, _keys(seed))
     found = jax.device_get(_evaluate(functools.partial(_observe, experiment), *drawn))
-    reported = "; ".join(learner.failure_messages())
+    reported = "; ".join(learner.declaration.failure_messages())
     _require(
         all(np.isfinite(array).all() for array in jax.tree.leaves(found["result"])),
         f"A fit failed: {reported or 'its model or predictions are NaN, infinite or blown up'}.",
@@ -81,8 +83,8 @@ def check_learner(
     )
     for problem, (first, second) in found["pairs"].items():
         _require(_close(first, second), problem)
-    if learner.predicts:
-        declared = learner.prediction_range(experiment.domain)
+    if learner.declaration.predicts:
+        declared = learner.declaration.prediction_range(experiment.domain)
         _require_within(found["result"]["predictions"], declared, "predictions")
 
 
@@ -99,19 +101,30 @@ def check_distribution(distribution: Distribution, n: int = 64, *, seed: int = 0
     def draw(key: PRNGKeyArray) -> PyTree:
         sample = distribution.sample(key, n)
         _require(isinstance(sample, Sample), "sample must return a Dataset(x, y).")
-        shapes = sample.x.shape, sample.y.shape
+        shapes, arrays = (
+            jax.tree.map(jnp.shape, [sample.x, sample.y]),
+            jax.tree.leaves(sample.dense()),
+        )
         _require(
-            len(shapes[0]) > 1 and shapes[0][0] == n and shapes[1][:1] == (n,),
+            getattr(sample.x, "ndim", 2) > 1 and all(each.shape[:1] == (n,) for each in arrays),
             f"Asked for {n} rows, sample gave x and y of shapes {shapes}, not (n, …) and (n,).",
         )
         parts = Part(random.Role.SAMPLE, n, 0), Part(random.Role.REPLICA, n, n)
         dealt = [distribution.deal(key, part) for part in parts]
         sample = sample.within(domain)
         summaries = [
-            (rows.feature_sums(), rows.agreements() if domain.bits and domain.binary else 0)
+            (
+                rows.feature_sums(),
+                agreements(rows) if domain.bits and domain.binary and rows.y.ndim == 1 else 0,
+            )
             for rows in (sample, Dataset(sample.x, sample.y, domain=domain))
         ]
-        return [_side_by_side(rows) for rows in (sample, *dealt)], sample.x, sample.y, summaries
+        return (
+            [_side_by_side(rows) for rows in (sample, *dealt)],
+            as_matrix(sample.x),
+            sample.y,
+            summaries,
+        )
 
     (rows, first, second), x, y, summaries = jax.device_get(_evaluate(draw, _keys(seed)))
     _require(np.isfinite(rows).all(), "Some rows hold NaN or infinity.")
@@ -124,10 +137,13 @@ def check_distribution(distribution: Distribution, n: int = 64, *, seed: int = 0
     _require((first != second).any(), "deal gave the same rows for two parts of a trial.")
     _require(_close(*summaries), "The sample's summaries disagree with its own x and y.")
     _require_within(x, domain.features, "features")
-    _require_within(y, domain.labels, "labels")
     norms = np.linalg.norm(x.reshape(_TRIALS * n, -1), axis=1)
     _require_within(norms, Range(0.0, domain.feature_norm), "norms of the rows")
     _require(not domain.bits or np.isin(x, (0, 1)).all(), "The domain says bits, but x has others.")
+    _require(domain.labelled == (y is not None), "Rows without labels need Domain(labelled=False).")
+    if y is None:
+        return
+    _require_within(y, domain.labels, "labels")
     _require(
         not domain.whole_labels or (y % 1 == 0).all(),
         "The domain says whole labels, but some are fractions.",
@@ -143,7 +159,7 @@ def _result(experiment: Experiment, key: PRNGKeyArray, sample: Sample, probes: S
 
 def _seen(experiment: Experiment, fit: Fit, probes: Sample) -> dict[str, PyTree]:
     seen: dict[str, PyTree] = {"model": [fit.guard(leaf) for leaf in trees.numbers(fit.model)]}
-    if experiment.learner.predicts:
+    if experiment.learner.declaration.predicts:
         seen["predictions"] = fit.scores(probes).prediction
     return seen
 
@@ -152,25 +168,27 @@ def _observe(experiment: Experiment, key: PRNGKeyArray, sample: Sample, probes: 
     """The result, and pairs that should be equal, each under what it means if they are not."""
     learner = experiment.learner
     model = learner.fit(key, sample)
-    fit, events = Fit(experiment, model, sample), learner.diagnose(model)
-    _require(set(events) == set(learner.events), "diagnose must report exactly its `events`.")
+    fit, events = Fit(experiment, model, sample), learner.declaration.diagnose(model)
+    _require(
+        set(events) == set(learner.declaration.events), "diagnose must report exactly its `events`."
+    )
     result = _seen(experiment, fit, probes)
     pairs: dict[str, tuple[PyTree, PyTree]] = {}
-    if learner.predicts:
+    if learner.declaration.predicts:
         together = learner.predict(model, probes.x)
         pairs["outputs and predict disagree."] = together, learner.outputs(model, probes).prediction
         pairs[
             "A row's prediction depends on the other rows that predict is given. Compute any "
             "statistic in fit, and keep it in the model."
-        ] = together[-1:], learner.predict(model, probes.x[-1:])[-1:]
+        ] = together[-1:], learner.predict(model, probes.take(jnp.array([len(probes) - 1])).x)[-1:]
 
     def contrast(edits: Edits, pair: Pair) -> list[Array]:
         seen = trees.numbers((pair.before, pair.after))
-        if not learner.predicts:
+        if not learner.declaration.predicts:
             return seen
-        before, after = Neighbour(experiment, sample, edits, pair).contrast(probes)
+        moved = Neighbour(experiment, sample, edits, pair).changes(probes).prediction
         # Only differences count. On top of a prediction, rounding in them is seen in proportion.
-        return [*seen, result["predictions"] + (after.prediction - before.prediction)]
+        return [*seen, jnp.abs(result["predictions"]).max() + moved]
 
     if type(learner).fit_pair is not Learner.fit_pair:
         row, new = jnp.array([len(sample) // 2]), probes.take(jnp.array([0]))
@@ -184,7 +202,7 @@ def _observe(experiment: Experiment, key: PRNGKeyArray, sample: Sample, probes: 
 
 
 def _side_by_side(rows: Sample) -> Any:
-    return jnp.hstack([trees.as_float(flatten_rows(part)) for part in (rows.x, rows.y)])
+    return as_matrix((rows.x, rows.y))
 
 
 def _keys(seed: int) -> PRNGKeyArray:
@@ -196,7 +214,8 @@ def _evaluate(function: Callable[..., PyTree], *batches: PyTree) -> PyTree:
     """`function` on a batch of trials, traced afresh as the engine would trace it."""
     try:
         batched = jax.vmap(lambda *arguments: function(*arguments))
-        return jax.jit(batched, compiler_options=_COMPILE_QUICKLY)(*batches)
+        with Scope(code=object()).entered():
+            return jax.jit(batched, compiler_options=_COMPILE_QUICKLY)(*batches)
     except ContractError:
         raise
     except Exception as error:

@@ -12,11 +12,13 @@ from jaxstab import checks
 from jaxstab.adaptive.analysts import Analyst
 from jaxstab.adaptive.mechanisms import Mechanism, Plain
 from jaxstab.adaptive.oracle import Oracle, means
-from jaxstab.core.data import Sample
+from jaxstab.core.data import Features, Sample
+from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import UNIT, Domain, Range
 from jaxstab.core.experiment import Experiment
-from jaxstab.core.learner import Learner, Model
+from jaxstab.core.learner import Learner
 from jaxstab.core.measure import Quantity
+from jaxstab.core.model import Model
 from jaxstab.core.trial import Trial
 from jaxstab.measures.gap import TestedMeasure
 
@@ -68,10 +70,21 @@ class Analysis(Learner):
         oracle = Oracle(jax.random.fold_in(key, 0), sample, self.answered_by, training, parts)
         return self._converse(jax.random.fold_in(key, 1), oracle)
 
-    def predict(self, model: Outcome, x: Float[Array, "n *features"]) -> Float[Array, "n *output"]:
+    def predict(self, model: Outcome, x: Features) -> Float[Array, "n *output"]:
         return self.analyst.predict(model.model, x)
 
-    def check(self, domain: Domain, n: int) -> None:
+    def declare(self) -> Declaration:
+        events = {}
+        if self.answered_by.allowance is not None:
+            events["over_budget"] = "the budget ran out, and an answer went unchecked"
+        return Declaration(
+            check=self._check,
+            prediction_range=self.analyst.prediction_range,
+            events=events,
+            diagnose=lambda outcome: dict.fromkeys(events, outcome.over_budget),
+        )
+
+    def _check(self, domain: Domain, n: int) -> None:
         self.analyst.check(domain)
         training = self._training_rows(n)
         if training == n or (self._readers and not training):
@@ -80,19 +93,6 @@ class Analysis(Learner):
                 f"rows and {n - training} in the holdout, and there must be some of each. Raise n, "
                 "or set training_share nearer to 0.5."
             )
-
-    @property
-    def events(self) -> dict[str, str]:  # type: ignore[override]
-        limited = self.answered_by.allowance is not None
-        return (
-            {"over_budget": "the budget ran out, and an answer went unchecked"} if limited else {}
-        )
-
-    def diagnose(self, model: Outcome) -> dict[str, Bool[Array, ""]]:
-        return dict.fromkeys(self.events, model.over_budget)
-
-    def prediction_range(self, domain: Domain) -> Range:
-        return self.analyst.prediction_range(domain)
 
     @property
     def _readers(self) -> list[str]:
@@ -156,4 +156,6 @@ class Overstatement(TestedMeasure):
             trial.fit.guard(outcome.reported),
             means(report, fresh, 0, len(fresh), UNIT),
         )
+        failed = jnp.isnan(reported + truth).any()  # all three are then means over the same trials
+        reported, truth = jnp.where(failed, jnp.nan, jnp.stack([reported, truth]))
         return {"reported": reported, "truth": truth, "overstatement": reported - truth}

@@ -12,13 +12,14 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped
 
 from jaxstab import checks
 from jaxstab.adaptive.oracle import Oracle
-from jaxstab.core.data import flatten_rows, promising_count
+from jaxstab.core.data import Features, as_matrix
 from jaxstab.core.domain import REALS, UNIT, Domain, Range
-from jaxstab.core.learner import Model
 from jaxstab.core.loss import Absolute
+from jaxstab.core.model import Model
 from jaxstab.core.trees import as_float
 from jaxstab.core.user_code import call_traced, one_array
 from jaxstab.learners.query import QueryLearner
+from jaxstab.votes import promising_count
 
 
 class Analyst(eqx.Module):
@@ -35,11 +36,11 @@ class Analyst(eqx.Module):
         """Ask rounds of queries, and return a model. All randomness must come from `key`."""
 
     @abc.abstractmethod
-    def predict(self, model: Model, x: Float[Array, "n *features"]) -> Float[Array, "n *output"]:
+    def predict(self, model: Model, x: Features) -> Float[Array, "n *output"]:
         """One prediction per row."""
 
     def report(
-        self, model: Model, x: Float[Array, "n *features"], y: Shaped[Array, "n *label"]
+        self, model: Model, x: Features, y: Shaped[Array, "n *label"]
     ) -> Shaped[Array, "n *points"]:
         """The last query, whose answer is published. It lies in [0, 1]; by default, accuracy."""
         prediction = as_float(self.predict(model, x))
@@ -66,7 +67,7 @@ class QueryAnalyst(Analyst):
     """
 
     def analyse(self, key: PRNGKeyArray, oracle: Oracle) -> Bool[Array, " d"]:
-        answers = oracle.ask(lambda x, y: flatten_rows(x) == y[:, None])
+        answers = oracle.ask(lambda x, y: as_matrix(x) == y[:, None])
         # Half a row below the count that is needed, so that rounding cannot miss it.
         return answers >= (promising_count(oracle.rows) - 0.5) / oracle.rows
 
@@ -111,7 +112,7 @@ class TopFeatures(Analyst):
 
     def analyse(self, key: PRNGKeyArray, oracle: Oracle) -> SignedFeatures:
         def correlations(x: Array, y: Array) -> Array:
-            return flatten_rows(x) * (2 * as_float(y) - 1)[:, None]
+            return as_matrix(x) * (2 * as_float(y) - 1)[:, None]
 
         training, most = oracle.ask_training(correlations, REALS), self._sizes[-1]
         if most > len(training):
@@ -150,7 +151,7 @@ class TopFeatures(Analyst):
 
     def _votes(self, model: SignedFeatures, x: Float[Array, "n d"]) -> Bool[Array, "n sizes"]:
         voting = jnp.arange(len(model.signs))[:, None] < jnp.array(self._sizes)
-        chosen = flatten_rows(x)[:, model.features]
+        chosen = as_matrix(x)[:, model.features]
         return jnp.matmul(chosen, voting * model.signs[:, None], precision="highest") >= 0
 
 
@@ -164,11 +165,11 @@ class FunctionAnalyst(Analyst):
     def analyse(self, key: PRNGKeyArray, oracle: Oracle) -> Model:
         return call_traced("analyse", self.analyse_function, key, oracle)
 
-    def predict(self, model: Model, x: Float[Array, "n *features"]) -> Float[Array, "n *output"]:
+    def predict(self, model: Model, x: Features) -> Float[Array, "n *output"]:
         return one_array("predict", call_traced("predict", self.predict_function, model, x))
 
     def report(
-        self, model: Model, x: Float[Array, "n *features"], y: Shaped[Array, "n *label"]
+        self, model: Model, x: Features, y: Shaped[Array, "n *label"]
     ) -> Shaped[Array, " n"]:
         if self.report_function is None:
             return super().report(model, x, y)

@@ -123,7 +123,7 @@ def means(
 ) -> Float[Array, "*queries"]:
     """Each query's mean on `size` rows from `start` on, or NaN if it leaves `within`."""
     checks.function("queries", queries, "queries(x, y) -> one value per row, or several")
-    features = sample.take(jnp.zeros(1, jnp.int32)).x.size
+    features = sum(x.size for x in jax.tree.leaves(sample.take(jnp.zeros(1, jnp.int32)).x))
     blocks = -(-size // max(1, _FEATURES_AT_ONCE // features))
     length = -(-size // blocks)
 

@@ -10,10 +10,10 @@ import optax
 from jaxstab import checks
 from jaxstab.core.learner import Learner
 from jaxstab.core.user_code import imported
-from jaxstab.engine.display import brief
 from jaxstab.learners import GD, KNN, SGD, Ridge, Sklearn
 from jaxstab.losses import CrossEntropy, Squared
 from jaxstab.models import MLP, Linear
+from jaxstab.results.display import brief
 
 BUILT_IN = ("knn", "linear", "mlp")
 
@@ -85,6 +85,6 @@ def _imported(name: str) -> Candidate:
                 "estimator, or a function that takes no arguments and returns one."
             )
         found = Sklearn(found)
-    if not found.predicts:
+    if not found.declaration.predicts:
         raise ValueError(f"{name} makes no predictions, and an audit compares predictions.")
     return Candidate(name, found, brief(found), built_in=False)

@@ -3,28 +3,28 @@
 import dataclasses
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
 from jaxstab import checks
-from jaxstab.analysis.compare import Comparison, comparable
 from jaxstab.audit.candidates import Candidate, candidates
 from jaxstab.audit.influential import Influential, RowSearch
-from jaxstab.audit.preprocessing import Preprocessed, mark_gaps, standardized
+from jaxstab.audit.preprocessing import Preprocessed, mark_gaps
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss
 from jaxstab.core.measure import Measure
 from jaxstab.core.random import MOST_TRIALS, checked_seed
 from jaxstab.distributions import Table
+from jaxstab.engine.entry import FailedTrialsWarning
 from jaxstab.engine.plan import Plan
-from jaxstab.engine.result import Result, row_of
-from jaxstab.engine.run import FailedTrialsWarning, run
-from jaxstab.learners import KNN
+from jaxstab.engine.run import run
 from jaxstab.losses import Squared, ZeroOne
 from jaxstab.measures import Churn, Gap, SampleChange, SeedChange, Stability
+from jaxstab.questions.compare import Comparison, comparable
+from jaxstab.results.result import Result
+from jaxstab.scaling import standardized
 from jaxstab.tables import TableData
 
 FEWEST_ROWS = 10
@@ -47,23 +47,6 @@ class Findings:
     candidates: list[Candidate]
     comparison: Comparison
     influential: dict[str, Influential]
-
-    def to_rows(self) -> list[dict[str, Any]]:
-        """Result rows, each with its `learner`."""
-        rows = [
-            {"learner": name} | row
-            for name, result in self.comparison.items()
-            for row in result.to_rows()
-        ]
-        rows += [
-            {"learner": first} | row_of(f"{quantity}_minus[{second}]", estimate)
-            for (first, second, quantity), estimate in self.comparison.differences.items()
-        ]
-        return rows + [
-            {"learner": name} | row_of(f"influence[{self.data.lines[row]}]", change)
-            for name, influential in self.influential.items()
-            for row, change, _ in influential.top()
-        ]
 
 
 def audit(
@@ -95,8 +78,8 @@ def audit(
     tables = {ours: _table(data, ours) for ours in {each.built_in for each in chosen}}
     plans = {}
     for each in chosen:
-        table, gappy = tables[each.built_in]
-        learner = Preprocessed(each.learner, gappy, each.built_in)
+        table, incomplete = tables[each.built_in]
+        learner = Preprocessed(each.learner, incomplete, each.built_in)
         try:
             plans[each.name] = Plan.of(Experiment(learner, table, n, loss), measures)
         except ValueError as error:
@@ -142,12 +125,11 @@ def _table(data: TableData, built_in: bool) -> tuple[Table, tuple[int, ...]]:
         # This only guards float32's digits: each fit standardizes again, which undoes any shift
         # and scale, so nothing leaks.
         x, y = standardized(x).astype(np.float32), y if data.classes else y - y.mean()
-    x, gappy = mark_gaps(x)
-    return Table(x, y, classes=len(data.classes) if data.classes else None), gappy
+    x, incomplete = mark_gaps(x)
+    return Table(x, y, classes=len(data.classes) if data.classes else None), incomplete
 
 
 def _on_whole_table(candidate: Candidate) -> Learner:
-    """The learner to refit without each row. k-NN can search once only if its scale stays put."""
-    if candidate.built_in and not isinstance(candidate.learner, KNN):
-        return Preprocessed(candidate.learner, (), standardize=True)
-    return candidate.learner
+    """The learner to refit without each row. A quick way to that holds only on a fixed scale."""
+    refits = candidate.learner.declaration.row_edits is None
+    return Preprocessed(candidate.learner, (), standardize=candidate.built_in and refits)

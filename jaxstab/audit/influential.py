@@ -6,13 +6,13 @@ import math
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxstab.analysis.influence import influence
-from jaxstab.analysis.ranking import Influence
 from jaxstab.audit.candidates import Candidate
-from jaxstab.audit.preprocessing import standardized
 from jaxstab.core.learner import Learner
 from jaxstab.distributions import Table
 from jaxstab.losses import Squared
+from jaxstab.questions.influence import influence
+from jaxstab.questions.ranking import Influence
+from jaxstab.scaling import standardized
 from jaxstab.stats.estimate import Estimate
 from jaxstab.tables import TableData
 

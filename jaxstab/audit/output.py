@@ -1,43 +1,73 @@
 """An audit as text for a terminal, and as one self-contained page."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import jaxstab
 from jaxstab.audit import wording
 from jaxstab.audit.findings import Findings
-from jaxstab.engine.display import Table
-from jaxstab.report import page, style
+from jaxstab.results import page, style
+from jaxstab.results.display import Block, TextTable
+from jaxstab.results.estimates import row_of
+from jaxstab.results.report import Report
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
-def as_text(findings: Findings, source: str) -> str:
-    opening = [*wording.overview(findings), *wording.cautions(findings)]
-    parts = [wording.Section(f"Audit of {source}", opening), *wording.sections(findings)]
-    tables = (
-        Table([each.title, "-" * len(each.title), *each.sentences], each.header or [""], each.rows)
-        for each in parts
-    )
-    return "\n\n".join(table.text().rstrip() for table in tables)
+@dataclasses.dataclass(frozen=True, repr=False)
+class Audit(Report):
+    """The findings on the table that is called `source`."""
 
+    findings: Findings
+    source: str
 
-def as_html(findings: Findings, source: str) -> str:
-    return page.render(
-        "audit.html",
-        source=source,
-        overview=wording.overview(findings),
-        cautions=wording.cautions(findings),
-        sections=wording.sections(findings),
-        figure=page.embedded(_figure(findings)),
-        is_number=re.compile(r"-?\d[-+\d.e]*( \[.*)?").fullmatch,
-        version=jaxstab.__version__,
-    )
+    def to_rows(self) -> list[dict[str, Any]]:
+        """Result rows, each with its `learner`."""
+        rows = [
+            {"learner": name} | row
+            for name, result in self.findings.comparison.items()
+            for row in result.to_rows()
+        ]
+        rows += [
+            {"learner": first} | row_of(f"{quantity}_minus[{second}]", estimate)
+            for (first, second, quantity), estimate in self.findings.comparison.differences.items()
+        ]
+        return rows + [
+            {"learner": name} | row_of(f"influence[{self.findings.data.lines[row]}]", change)
+            for name, influential in self.findings.influential.items()
+            for row, change, _ in influential.top()
+        ]
+
+    def to_page(self) -> str:
+        return page.render(
+            "audit.html",
+            source=self.source,
+            overview=wording.overview(self.findings),
+            cautions=wording.cautions(self.findings),
+            sections=wording.sections(self.findings),
+            figure=page.embedded(_figure(self.findings)),
+            is_number=re.compile(r"-?\d[-+\d.e]*( \[.*)?").fullmatch,
+            version=jaxstab.__version__,
+        )
+
+    def _blocks(self) -> list[Block]:
+        opening = [*wording.overview(self.findings), *wording.cautions(self.findings)]
+        parts = [
+            wording.Section(f"Audit of {self.source}", opening),
+            *wording.sections(self.findings),
+        ]
+        return [
+            TextTable(
+                [each.title, "-" * len(each.title), *each.sentences], each.header or [""], each.rows
+            )
+            for each in parts
+        ]
 
 
 def _figure(findings: Findings) -> "Figure":

@@ -1,86 +1,98 @@
 """Preprocessing that is part of the learner, and so never sees a row that is not trained on."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import dataclasses
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxstab.core.data import Dataset, Sample
+from jaxstab.core.data import Edits, Sample
+from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import REALS, Domain, Range
-from jaxstab.core.learner import Learner, Model
-from jaxstab.core.loss import Loss
-
-
-class Scaling(NamedTuple):
-    centre: Array
-    spread: Array
-
-
-class Fitted(NamedTuple):
-    features: Scaling
-    target: Scaling
-    model: Model
+from jaxstab.core.learner import Learner, Pair
+from jaxstab.core.loss import Outputs
+from jaxstab.core.model import Fitted, Model
+from jaxstab.scaling import Scaling
 
 
 class Preprocessed(Learner):
     """A learner that first fills in missing cells with the mean of its training rows.
 
+    With nothing to fill or standardize, it is `learner` in every way. Otherwise one changed row
+    changes all the others, so that a pair of fits has no work to share.
+
     Attributes:
         learner: What is trained on the result.
-        gappy: The features that have missing cells. Rows come from `mark_gaps`: for each of these
-            they end in one more column, which is 1 where the cell is missing.
+        incomplete: The features that have missing cells. Rows come from `mark_gaps`: for each of
+            these they end in one more column, which is 1 where the cell is missing.
         standardize: Whether features, and labels that are amounts, are also brought to mean 0 and
             variance 1 on the training rows.
     """
 
     learner: Learner
-    gappy: tuple[int, ...] = eqx.field(static=True)
+    incomplete: tuple[int, ...] = eqx.field(static=True)
     standardize: bool = eqx.field(static=True)
 
-    def fit(self, key: PRNGKeyArray, sample: Sample) -> Fitted:
+    def fit(self, key: PRNGKeyArray, sample: Sample) -> Model:
+        if self._is_idle:
+            return self.learner.fit(key, sample)
         rows = sample.dense()
-        features, target = _scaling(*self._unmarked(rows.x)), Scaling(jnp.zeros(()), jnp.ones(()))
-        y = rows.y
+        features, target, y = Scaling.of(self._unmarked(rows.x), filled=True), None, rows.y
         if self.standardize and not rows.domain.classes:
-            target = _scaling(y, jnp.ones(y.shape, bool))
-            y = (y - target.centre) / target.spread
+            target = Scaling.of(y)
+            y = target.apply(y)
         x, domain = self._transform(rows.x, features), self._domain(rows.domain)
-        model = self.learner.fit(key, Dataset(x, y, domain=domain, removed=rows.removed))
-        return Fitted(features, target, model)
+        model = self.learner.fit(key, dataclasses.replace(rows, x=x, y=y, domain=domain))
+        return Fitted(model, (features, target))
 
-    def predict(self, model: Fitted, x: Float[Array, "m columns"]) -> Float[Array, "m *output"]:
-        prediction = self.learner.predict(model.model, self._transform(x, model.features))
+    def predict(self, model: Model, x: Float[Array, "m columns"]) -> Float[Array, "m *output"]:
+        if self._is_idle:
+            return self.learner.predict(model, x)
+        features, target = model.state
+        prediction = self.learner.predict(model.parameters, self._transform(x, features))
         # Fused into a difference of two predictions, the product would round on one side only.
-        return lax.optimization_barrier(prediction * model.target.spread + model.target.centre)
+        return lax.optimization_barrier(prediction if target is None else target.undo(prediction))
 
-    def check(self, domain: Domain, n: int) -> None:
-        self.learner.check(self._domain(domain), n)
+    def outputs(self, model: Model, rows: Sample) -> Outputs:
+        return self.learner.outputs(model, rows) if self._is_idle else super().outputs(model, rows)
 
-    def prediction_range(self, domain: Domain) -> Range:
-        inner = self.learner.prediction_range(self._domain(domain))
-        return inner if domain.classes or not self.standardize else REALS
+    def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
+        fit_pair = self.learner.fit_pair if self._is_idle else super().fit_pair
+        return fit_pair(key, sample, edits)
+
+    def declare(self) -> Declaration:
+        inner = self.learner.declaration
+        if self._is_idle:
+            return inner
+
+        def prediction_range(domain: Domain) -> Range:
+            rescaled = self.standardize and not domain.classes
+            return REALS if rescaled else inner.prediction_range(self._domain(domain))
+
+        return inner.wrapped(
+            check=lambda domain, n: inner.check(self._domain(domain), n),
+            prediction_range=prediction_range,
+            diagnose=lambda model: inner.diagnose(model.parameters),
+        )
 
     @property
-    def training_loss(self) -> Loss | None:
-        return self.learner.training_loss
+    def _is_idle(self) -> bool:
+        return not self.incomplete and not self.standardize
 
-    def failure_messages(self) -> Sequence[str]:
-        return self.learner.failure_messages()
-
-    def _unmarked(self, x: Array) -> tuple[Float[Array, "m d"], Bool[Array, "m d"]]:
-        """The features, and which of them are present."""
-        width = x.shape[1] - len(self.gappy)
-        present = jnp.ones((len(x), width), bool)
-        return x[:, :width], present.at[:, np.array(self.gappy, int)].set(x[:, width:] == 0)
+    def _unmarked(self, x: Float[Array, "m columns"]) -> Float[Array, "m d"]:
+        """The features, with NaN for the missing cells."""
+        width = x.shape[1] - len(self.incomplete)
+        marks = jnp.where(x[:, width:] == 0, 0, jnp.nan)
+        return (
+            x[:, :width].at[:, np.array(self.incomplete, int)].add(marks) if self.incomplete else x
+        )
 
     def _transform(self, x: Array, scaling: Scaling) -> Float[Array, "m d"]:
-        values, present = self._unmarked(x)
-        filled = jnp.where(present, values, scaling.centre) if self.gappy else values
-        return (filled - scaling.centre) / scaling.spread if self.standardize else filled
+        values = self._unmarked(x)
+        filled = jnp.where(jnp.isnan(values), scaling.centre, values) if self.incomplete else values
+        return scaling.apply(filled) if self.standardize else filled
 
     def _domain(self, domain: Domain) -> Domain:
         """Nothing that was known of the features holds any longer."""
@@ -92,25 +104,9 @@ class Preprocessed(Learner):
 
 
 def mark_gaps(x: Float[np.ndarray, "rows d"]) -> tuple[np.ndarray, tuple[int, ...]]:
-    """Features with NaN as the finite rows that `Preprocessed` takes, and its `gappy`."""
+    """Features with NaN as the finite rows that `Preprocessed` takes, and its `incomplete`."""
     missing = np.isnan(x)
-    gappy = np.flatnonzero(missing.any(0))
-    if not gappy.size:
+    incomplete = np.flatnonzero(missing.any(0))
+    if not incomplete.size:
         return x, ()
-    return np.hstack([np.where(missing, 0, x), missing[:, gappy]]), tuple(gappy.tolist())
-
-
-def standardized(values: Float[np.ndarray, "rows *rest"]) -> Float[np.ndarray, "rows *rest"]:
-    """Each column at mean 0 and variance 1, in float64. NaN stays NaN."""
-    constant = np.nanmin(values, 0) == np.nanmax(values, 0)
-    return (values - np.nanmean(values, 0)) / np.where(constant, np.inf, np.nanstd(values, 0))
-
-
-def _scaling(values: Float[Array, "n *rest"], present: Bool[Array, "n *rest"]) -> Scaling:
-    centre = values.sum(0, where=present) / jnp.maximum(present.sum(0), 1)
-    spread = jnp.sqrt(jnp.square(values - centre).sum(0, where=present) / len(values))
-    # A constant column's spread is rounding error, and dividing by it would blow a new value up.
-    varies = jnp.where(present, values, jnp.inf).min(0) < jnp.where(present, values, -jnp.inf).max(
-        0
-    )
-    return Scaling(centre, jnp.where(varies, spread, 1))
+    return np.hstack([np.where(missing, 0, x), missing[:, incomplete]]), tuple(incomplete.tolist())

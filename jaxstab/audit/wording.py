@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxstab.analysis.compare import verdict
-from jaxstab.analysis.ranking import cell
 from jaxstab.audit.findings import Findings, is_random
-from jaxstab.engine.result import Result
+from jaxstab.questions.compare import verdict
+from jaxstab.questions.ranking import cell
+from jaxstab.results.result import Result
 from jaxstab.stats.estimate import Estimate
-from jaxstab.tables.grid import listing
+from jaxstab.tables.raw import listing
 
 CAUSES = {"": "one row replaced", "sample_": "a fresh sample", "seed_": "the seed alone"}
 _COMPARED = {

@@ -33,12 +33,22 @@ def applicable(
     """
     checks.instance("experiment", experiment, Experiment, "Experiment(learner, distribution, n)")
     delta = checks.real_number("delta", delta, above=0, below=1)
+    if experiment.domain.weights is not None:
+        unweighted = _bounds(experiment, measures, delta)
+        reason = "it is proved for rows that all count alike"
+        return [dataclasses.replace(bound, value=None, reason=reason) for bound in unweighted]
+    return _bounds(experiment, measures, delta)
+
+
+def _bounds(
+    experiment: Experiment, measures: Iterable[Measure] | None, delta: float
+) -> list[Bound]:
     found = [b for theorem in theorems_for(experiment) for b in _stable(experiment, theorem, delta)]
-    mechanism = experiment.learner.mechanism(experiment.domain, experiment.n)
-    if isinstance(mechanism, Bags):
-        return list(_bagged(experiment, mechanism, measures))
-    if isinstance(mechanism, Answers):
-        found += _answered(experiment, mechanism, delta)
+    dependence = experiment.learner.declaration.dependence(experiment.domain, experiment.n)
+    if isinstance(dependence, Bags):
+        return list(_bagged(experiment, dependence, measures))
+    if isinstance(dependence, Answers):
+        found += _answered(experiment, dependence, delta)
     if measures is None:
         return found
     return [
@@ -81,7 +91,7 @@ def _stable(experiment: Experiment, theorem: Theorem, delta: float) -> Iterator[
         for quantity in (*_CHANGES, *_MEANS, "parameter_change"):
             yield Bound(quantity, name, source, None, str(why))
         return
-    predictions = experiment.learner.prediction_range(experiment.domain).width
+    predictions = experiment.learner.declaration.prediction_range(experiment.domain).width
     for quantity in (*_CHANGES, *_MEANS):
         on_loss = "prediction" not in quantity
         value, trivial = (
@@ -122,7 +132,7 @@ def _answered(experiment: Experiment, answers: Answers, delta: float) -> Iterato
             yield Bound(quantity, "Hoeffding", "Hoeffding 1963", None, "a query can leave [0, 1]")
         return
     width = answers.width(d) if answers.width else 0.0
-    if not experiment.learner.predicts:
+    if not experiment.learner.declaration.predicts:
         error = queries.statistical_query_error(n, d, delta) + width / 2
         yield Bound("query_error", "Hoeffding", "Hoeffding 1963", error, trivial=1, failure=delta)
     if not width:
@@ -137,7 +147,7 @@ def _answered(experiment: Experiment, answers: Answers, delta: float) -> Iterato
         needed, promise = queries.rstat_sample_size(*answers.guarantee, d), answers.guarantee[1]
         outcome = {"value": 1 - promise} if n >= needed else {"reason": f"it needs n ≥ {needed:,}"}
         yield dataclasses.replace(rounding, name="rSTAT's (τ, ρ, δ)", **outcome)  # type: ignore[arg-type]
-    if experiment.learner.predicts and declared_losses(experiment).within(UNIT):
+    if experiment.learner.declaration.predicts and declared_losses(experiment).within(UNIT):
         tau, name = math.sqrt(math.log(1 / delta) / (2 * n)), "replicability gives generalization"
         failure = queries.replicable_overfitting_probability(n, tau, rho)
         yield Bound("gap", name, source, tau, trivial=1, failure=failure)

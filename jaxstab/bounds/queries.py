@@ -6,7 +6,6 @@ import numpy as np
 from scipy import special
 
 from jaxstab import checks
-from jaxstab.core.declarations import rounding_width
 
 REPRODUCIBILITY = "Impagliazzo, Lei, Pitassi and Sorrell 2022"
 
@@ -48,6 +47,11 @@ def query_learner_gap(n: int, d: int) -> float:
     kept, share = np.arange(d + 1), right / (right + wrong)
     wins = (binom.sf(kept // 2, kept, share) + binom.sf((kept - 1) // 2, kept, share)) / 2
     return float(binom.pmf(kept, d, right + wrong) @ wins - 0.5)
+
+
+def rounding_width(tau: float, rho: float, delta: float, queries: int) -> float:
+    """`rstat_width` without its checks, for numbers that may be traced."""
+    return 2 * tau / (1 + (rho - 2 * delta) / queries)
 
 
 def rstat_width(tau: float, rho: float, delta: float, d: int = 1) -> float:

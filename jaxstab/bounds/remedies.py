@@ -4,10 +4,11 @@ import dataclasses
 import math
 from collections.abc import Iterator
 
-import jax
+import jax.numpy as jnp
 
 from jaxstab import checks
 from jaxstab.bounds.bound import Bound
+from jaxstab.bounds.theorems import size_of
 from jaxstab.core.declarations import Bags
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.perturbation import Perturbation
@@ -36,7 +37,7 @@ def bagging(n: int, share: float, bags: int | None = None) -> float:
 def bagged(experiment: Experiment, bags: Bags, change: Perturbation | None) -> Iterator[Bound]:
     """The bounds on `Stability`'s quantities: a mean change is at most its root mean square."""
     domain, n = experiment.domain, experiment.n
-    predictions = experiment.learner.prediction_range(domain)
+    predictions = experiment.learner.declaration.prediction_range(domain)
     name, source = "bagging", "Soloff, Barber and Willett 2024, plus the variance of the bags"
     reason = None
     if math.isinf(predictions.width):
@@ -67,9 +68,5 @@ def bagged(experiment: Experiment, bags: Bags, change: Perturbation | None) -> I
 
 def _entries(experiment: Experiment) -> int:
     """How many numbers one prediction holds, found without computing one."""
-
-    def predict(key: jax.Array) -> jax.Array:
-        sample = experiment.distribution.sample(key, experiment.n).within(experiment.domain)
-        return experiment.learner.predict(experiment.learner.fit(key, sample), sample.x[:1])
-
-    return jax.eval_shape(predict, jax.random.key(0, impl="threefry2x32")).size
+    first, predict = jnp.zeros(1, jnp.int32), experiment.learner.predict
+    return size_of(experiment, lambda model, sample: predict(model, sample.take(first).x))

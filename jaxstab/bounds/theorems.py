@@ -1,16 +1,17 @@
-"""The stability theorems that fit a learner's mechanism, with their conditions checked."""
+"""The stability theorems that fit a learner's dependence on its rows, with their conditions."""
 
 import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from jaxstab.bounds import stability
 from jaxstab.bounds.bound import Inapplicable
+from jaxstab.core.data import Sample
 from jaxstab.core.declarations import (
     GradientSteps,
     LinearModels,
@@ -19,10 +20,14 @@ from jaxstab.core.declarations import (
 )
 from jaxstab.core.domain import UNIT, Range
 from jaxstab.core.experiment import Experiment
+from jaxstab.core.model import Model, parameters
+from jaxstab.core.scope import Scope
 from jaxstab.core.trees import numbers
+from jaxstab.identity.computation import outline_of, split
 from jaxstab.projections import Projection
 
 _HRS = "Hardt, Recht and Singer 2016"
+_SIZES: dict[str, int] = {}  # a sweep asks for each of its cells, and tracing is slow
 
 
 class Movement(NamedTuple):
@@ -47,58 +52,59 @@ class Theorem(NamedTuple):
 
 
 def theorems_for(experiment: Experiment) -> list[Theorem]:
-    mechanism = experiment.learner.mechanism(experiment.domain, experiment.n)
-    if isinstance(mechanism, UniformlyStable):
-        movement = functools.partial(_declared, experiment, mechanism)
-        return [Theorem(mechanism.name, mechanism.source, movement)]
-    if isinstance(mechanism, PenalisedMinimum):
-        movement = functools.partial(_penalised, experiment, mechanism)
+    dependence = experiment.learner.declaration.dependence(experiment.domain, experiment.n)
+    if isinstance(dependence, UniformlyStable):
+        movement = functools.partial(_declared, experiment, dependence)
+        return [Theorem(dependence.name, dependence.source, movement)]
+    if isinstance(dependence, PenalisedMinimum):
+        movement = functools.partial(_penalised, experiment, dependence)
         return [Theorem("penalised ERM", "Shalev-Shwartz and Ben-David 2014", movement)]
-    if not isinstance(mechanism, GradientSteps):
+    if not isinstance(dependence, GradientSteps):
         return []
-    curvature = getattr(experiment.learner.training_loss, "curvature", None)
+    curvature = getattr(experiment.learner.declaration.training_loss, "curvature", None)
     cases = {"non-convex descent": _nonconvex}
     if curvature is None or curvature.convex:
         cases = {"convex descent": _convex}
-        if mechanism.l2:
+        if dependence.l2:
             cases["strongly convex descent"] = _strongly_convex
     return [
-        Theorem(name, _HRS, functools.partial(case, experiment, mechanism))
+        Theorem(name, _HRS, functools.partial(case, experiment, dependence))
         for name, case in cases.items()
     ]
 
 
 def model_size(experiment: Experiment) -> int:
-    """The number of entries in a model, found without computing one."""
-    numeric, rest = eqx.partition(experiment, lambda x: eqx.is_array(x) or isinstance(x, float))
-    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(np.shape(x), jax.typeof(x).dtype), numeric)
-    try:
-        return _size_by_structure(shapes, rest)
-    except TypeError:  # a setting that cannot be hashed
-        return _size_by_structure.__wrapped__(shapes, rest)
+    """The number of a model's parameters, found without computing one."""
+    outline = outline_of(experiment)
+    if not outline.settled or outline.key not in _SIZES:
+        _SIZES[outline.key] = size_of(experiment, lambda model, sample: numbers(parameters(model)))
+    return _SIZES[outline.key]
 
 
-@functools.lru_cache(maxsize=64)  # a sweep asks for each of its cells, and tracing is slow
-def _size_by_structure(shapes: Experiment, rest: Experiment) -> int:
-    def fit(key: jax.Array, numeric: Experiment) -> list:
-        experiment = eqx.combine(numeric, rest)
-        sample = experiment.distribution.sample(key, experiment.n).within(experiment.domain)
-        return numbers(experiment.learner.fit(key, sample))
+def size_of(experiment: Experiment, read: Callable[[Model, Sample], PyTree]) -> int:
+    """How many numbers `read` gives of a fit and its sample. It is traced, and not computed."""
+    values, rebuilt = split(experiment)
 
-    key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
-    return sum(math.prod(leaf.shape) for leaf in jax.eval_shape(fit, key, shapes))
+    def fit(key: jax.Array, values: list) -> PyTree:
+        traced = rebuilt(values)
+        sample = traced.distribution.sample(key, traced.n).within(traced.domain)
+        return read(traced.learner.fit(key, sample), sample)
+
+    with Scope(experiment.dtype, outline_of(experiment).code).entered():
+        key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
+        return sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(fit, key, values)))
 
 
 def declared_losses(experiment: Experiment) -> Range:
     domain = experiment.domain
-    return experiment.loss.range(experiment.learner.prediction_range(domain), domain)
+    return experiment.loss.range(experiment.learner.declaration.prediction_range(domain), domain)
 
 
 class _Linear:
     """The constants of a linear model's training loss, as a function of its parameters."""
 
     def __init__(self, experiment: Experiment, radius: float = math.inf) -> None:
-        models, domain = experiment.learner.hypotheses, experiment.domain
+        models, domain = experiment.learner.declaration.hypotheses, experiment.domain
         if not isinstance(models, LinearModels) or domain.multiclass:
             raise Inapplicable("the constants of the loss are known only for one linear score")
         if math.isinf(domain.feature_norm):
@@ -144,7 +150,9 @@ def _declared(experiment: Experiment, fact: UniformlyStable) -> Movement:
     if math.isinf(fact.epsilon):
         raise Inapplicable("the labels have no known bound")
     domain = experiment.domain
-    slope = experiment.loss.lipschitz(experiment.learner.prediction_range(domain), domain)
+    slope = experiment.loss.lipschitz(
+        experiment.learner.declaration.prediction_range(domain), domain
+    )
     loss = _scaled(slope, fact.epsilon)
     return Movement(fact.epsilon, loss, math.inf, True, declared_losses(experiment))
 
@@ -152,7 +160,7 @@ def _declared(experiment: Experiment, fact: UniformlyStable) -> Movement:
 def _penalised(experiment: Experiment, fact: PenalisedMinimum) -> Movement:
     if not fact.l2:
         raise Inapplicable("there is no penalty")
-    loss = experiment.learner.training_loss
+    loss = experiment.learner.declaration.training_loss
     assert loss is not None
     # The minimiser does no worse than w = 0, which limits its penalty and so its norm.
     at_zero = loss.score_range(Range(0.0, 0.0), experiment.domain).high

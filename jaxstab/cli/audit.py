@@ -62,7 +62,7 @@ def audit(
     """Find how much the results on a table depend on its rows."""
     # Each core runs trials of its own, so the threads of a BLAS would only wait for each other.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    from jaxstab.report import files
+    from jaxstab.results import files
 
     data = _read(
         file,
@@ -90,10 +90,11 @@ def audit(
     if json:
         for remark in (*wording.overview(found), *wording.cautions(found), *data.notes):
             note(remark)
+    report = output.Audit(found, file.name)
     try:
-        print(files.to_json(found.to_rows()) if json else output.as_text(found, file.name))
+        print(files.to_json(report.to_rows()) if json else report)
     finally:  # a closed pipe must not cost the page
-        files.write_atomically(out, output.as_html(found, file.name))
+        files.write_atomically(out, report.to_page())
     note(f"Wrote {out}")
     if not found.influential:
         raise ValueError("Every trial of every learner failed. The report says why.")

@@ -18,8 +18,8 @@ def report(
     ] = None,
 ) -> None:
     """Make a web page, and PNG and PDF figures, from a sweep that is finished or not."""
-    from jaxstab.sweeps.page import write_report
-    from jaxstab.sweeps.stored import load_sweep
+    from jaxstab.sweeps.report.page import write_report
+    from jaxstab.sweeps.store.stored import load_sweep
 
     sweep, page = load_sweep(folder), out or folder / "report.html"
     if page.suffix.lower() not in (".html", ".htm"):
@@ -38,7 +38,7 @@ def merge(
     json: Json = False,
 ) -> None:
     """Gather the shards of a sweep in one folder. The status is 1 if trials are still missing."""
-    from jaxstab.sweeps import stored
+    from jaxstab.sweeps.store import stored
 
     sweep = stored.merge(shards, out)
     show(sweep, out, json)

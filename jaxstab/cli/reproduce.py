@@ -24,8 +24,8 @@ def reproduce(
     ] = False,
 ) -> None:
     """Check the theory's claims by experiment. The exit status is 1 if one fails."""
-    from jaxstab.report import files
-    from jaxstab.studies import STUDIES, reproduce
+    from jaxstab.reproductions import STUDIES, reproduce
+    from jaxstab.results import files
 
     if list_studies:
         print("\n".join(f"{study.name:22}{study.title}" for study in STUDIES.values()))
@@ -39,7 +39,7 @@ def reproduce(
             note(f"[{number}/{len(names)}] {name}")
             findings.append(reproduce.conduct(STUDIES[name], scale, seed))
             reproduce.write(findings, out, scale, seed)
-            print(reproduce.as_text(findings[-1]), end="\n\n", flush=True)
+            print(findings[-1], end="\n\n", flush=True)
     except KeyboardInterrupt:
         note(f"Interrupted. {len(findings)} finished studies are in {out}.")
         stop_now()

@@ -10,10 +10,10 @@ from jaxstab import checks
 from jaxstab.cli.app import FAILED, INTERRUPTED, Json, app, note, stop_now
 
 if TYPE_CHECKING:
-    from jaxstab.analysis.certify import Certificate
-    from jaxstab.engine.result import Result
-    from jaxstab.sweeps.stored import StoredSweep
-    from jaxstab.sweeps.study import Study
+    from jaxstab.questions.certify import Certificate
+    from jaxstab.results.result import Result
+    from jaxstab.sweeps.store.stored import StoredSweep
+    from jaxstab.sweeps.study.file import Study
 
 TERMINATED = 143
 _ROWS_SHOWN = 200  # when results.csv has them all
@@ -51,7 +51,7 @@ def run(
         import jax
 
         jax.config.update("jax_platforms", "cpu")  # leave the accelerators to the workers
-    from jaxstab.sweeps.study import load_study
+    from jaxstab.sweeps.study.file import load_study
 
     loaded = load_study(study)
     if loaded.grid is None and cluster is None and shard is None and not dry_run:
@@ -62,7 +62,7 @@ def run(
 
 def show(sweep: "StoredSweep", out: Path | None, json: bool) -> None:
     """Print a sweep's rows, and say where they are kept."""
-    from jaxstab.report import files
+    from jaxstab.results import files
 
     if json:
         print(files.to_json(sweep.to_rows()))
@@ -76,7 +76,7 @@ def show(sweep: "StoredSweep", out: Path | None, json: bool) -> None:
 
 def _run_once(study: "Study", out: Path | None, json: bool) -> None:
     import jaxstab as js
-    from jaxstab.report import files
+    from jaxstab.results import files
 
     experiment, measures, seed = study.setup({})
     for remark in study.builder.notes:
@@ -117,8 +117,8 @@ def _run_once(study: "Study", out: Path | None, json: bool) -> None:
 
 
 def _prepare_for_one_run(out: Path) -> None:
-    from jaxstab.report import files
-    from jaxstab.sweeps.store import MANIFEST, RESULTS, holds_one_run
+    from jaxstab.results import files
+    from jaxstab.sweeps.store.folder import MANIFEST, RESULTS, holds_one_run
 
     if (out / MANIFEST).exists():
         raise ValueError(f"{out} holds a sweep, and this study has no [sweep]. Choose another.")
@@ -135,17 +135,24 @@ def _run_sweep(
     cluster: int | str | None,
     shard: str | None,
 ) -> None:
-    from jaxstab.report import files
-    from jaxstab.sweeps.cluster import Cluster
+    from jaxstab.results import files
+    from jaxstab.sweeps.cluster.dispatch import Cluster
     from jaxstab.sweeps.driver import Request, Terminated, folder_or_temporary
     from jaxstab.sweeps.forecast import forecast, forecast_table
-    from jaxstab.sweeps.grid import Grid
-    from jaxstab.sweeps.store import Store
+    from jaxstab.sweeps.grid.axes import Grid
+    from jaxstab.sweeps.store.folder import Store
     from jaxstab.sweeps.work import Shard
 
     study.require_fixed_trials()
     part = Shard.of(shard)
-    request = Request.of(study.grid or Grid(), study.setup, version=study.version, **study.options)
+    request = Request.of(
+        study.grid or Grid(),
+        study.setup,
+        version=study.version,
+        kept=out is not None,
+        builder="file",
+        **study.options,
+    )
     for remark in study.builder.notes:
         note(remark)
     with folder_or_temporary(out) as folder:

@@ -1,96 +1,99 @@
 """Samples of rows, and the edits that turn a sample into its neighbour."""
 
 import dataclasses
-import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from jaxstab.core.domain import Domain
-from jaxstab.core.fusion import lookup
 from jaxstab.core.trees import as_float
+from jaxstab.kernels.fusion import lookup
+
+Features = Any  # PyTree[Shaped[Array, "n ..."]]: one array, or any pytree of them
+Labels = Any  # Shaped[Array, "n *label"], or None for rows that have no labels
+
+NO_ID = -1
+_PER_ROW = ("x", "y", "weights", "ids", "intact")
 
 
 class Sample(eqx.Module):
-    """n labelled rows, however they are stored. `x` and `y` always give them as plain arrays.
+    """n rows, however they are stored. `x` and `y` always give them as plain arrays.
 
-    The methods are the summaries that learners ask for. A compact form of storage overrides those
-    that it can answer without building `x`.
+    A compact form of storage overrides the methods that it can answer without building `x`.
 
     Attributes:
-        x: Features, of shape (n, *features).
-        y: Labels, of shape (n, *label).
+        x: Features: an array of shape (n, *features), or any pytree of arrays with n rows each.
+        y: Labels, of shape (n, *label), or None.
+        weights: How much each row counts in a mean over rows, or None if all count alike.
+        ids: For rows of a table, their positions in it. A row from elsewhere has −1.
+        intact: False for a row that breaks its domain, and that has no float to hold a NaN.
         domain: What is known about the distribution that the rows came from.
     """
 
     if TYPE_CHECKING:  # which would take abstract variables for arguments of the constructor
 
         @property
-        def x(self) -> Float[Array, "n *features"]: ...
+        def x(self) -> Features: ...
         @property
-        def y(self) -> Shaped[Array, "n *label"]: ...
+        def y(self) -> Labels: ...
     else:
-        x: eqx.AbstractVar[Float[Array, "n *features"]]
-        y: eqx.AbstractVar[Shaped[Array, "n *label"]]
+        x: eqx.AbstractVar[Features]
+        y: eqx.AbstractVar[Labels]
 
     domain: Domain = eqx.field(default=Domain(), static=True, kw_only=True, repr=False)
+    weights: Float[Array, " n"] | None = eqx.field(default=None, kw_only=True, repr=False)
+    ids: Int[Array, " n"] | None = eqx.field(default=None, kw_only=True, repr=False)
+    intact: Bool[Array, " n"] | None = eqx.field(default=None, kw_only=True, repr=False)
 
     def __len__(self) -> int:
-        return self.y.shape[0]
+        y = self.y
+        return row_count(self.x) if y is None else y.shape[0]
 
     def within(self, domain: Domain) -> Self:
         return dataclasses.replace(self, domain=domain)
 
     def dense(self) -> "Dataset":
-        return Dataset(self.x, self.y, domain=self.domain)
+        return Dataset(**_columns(self), domain=self.domain)
 
     def take(self, rows: Int[Array, " m"]) -> "Dataset":
         """The rows at these positions, which must lie in 0, …, n − 1."""
-        return Dataset(lookup(self.x, rows), lookup(self.y, rows), domain=self.domain)
+        return map_rows(lambda column: lookup(column, rows), self)
 
     def magnitude(self) -> Float[Array, ""]:
         """The largest absolute feature or label, and at least 1. NaN if any of them is."""
-        return jnp.maximum(jnp.abs(self.x).max(initial=1), jnp.abs(self.y).max())
+        sizes = [jnp.abs(as_float(a)).max(initial=1) for a in jax.tree.leaves((self.x, self.y))]
+        largest = jnp.stack(sizes).max()
+        return largest if self.intact is None else jnp.where(self.intact.all(), largest, jnp.nan)
 
     def targets(self) -> Float[Array, "n *output"]:
         """What a prediction aims at: the label, or with many classes its one-hot vector."""
         y = jnp.asarray(self.y)
         if self.domain.multiclass:
-            y = y[:, None] == jnp.arange(self.domain.classes or 0)
+            y = y[..., None] == jnp.arange(self.domain.classes or 0)
         return as_float(y)
 
     def feature_sums(self) -> Shaped[Array, " d"]:
         """Each feature's sum. Bits are counted in integers, which stay exact beyond 2²⁴."""
-        x = flatten_rows(self.x)
+        x = as_matrix(self.x)
         return (x.astype(jnp.int32) if self.domain.bits else x).sum(0)
-
-    def agreements(self) -> Int[Array, " d"]:
-        """For each feature, the number of rows in which it equals the label."""
-        return (flatten_rows(self.x) == self.y[:, None]).sum(0, dtype=jnp.int32)
-
-    def promising(self) -> Bool[Array, " d"]:
-        """Which features equal the label in a share ½ + 1/√n of the rows, or more."""
-        return self.agreements() >= promising_count(len(self))
-
-    def votes(self, voters: Bool[Array, " d"]) -> Int[Array, " n"]:
-        """For each row, how many of the features marked in `voters` are 1."""
-        return ((flatten_rows(self.x) == 1) & voters).sum(1, dtype=jnp.int32)
 
 
 class Dataset(Sample):
-    """A sample held as two plain arrays.
+    """A sample held as plain arrays.
 
     Attributes:
         removed: If rows were removed to make this sample, the positions that they had, ascending.
             A randomised learner reads it to treat the remaining rows as it did before.
     """
 
-    x: Float[Array, "n *features"]
-    y: Shaped[Array, "n *label"]
+    x: Features
+    y: Labels = None
     removed: Int[Array, " m"] | None = eqx.field(default=None, kw_only=True, repr=False)
 
     def dense(self) -> "Dataset":
@@ -98,8 +101,7 @@ class Dataset(Sample):
 
     def join(self, other: Sample) -> "Dataset":
         """These rows, followed by the other's."""
-        x, y = jnp.concatenate([self.x, other.x]), jnp.concatenate([self.y, other.y])
-        return Dataset(x, y, domain=self.domain)
+        return map_rows(lambda *both: jnp.concatenate(both), *_alike(self, other.dense()))
 
 
 class Edits(eqx.Module):
@@ -107,7 +109,8 @@ class Edits(eqx.Module):
 
     Attributes:
         rows: Distinct positions in S.
-        replacements: The rows that take those positions, or None if they are removed.
+        replacements: The rows that take those positions, or None if they are removed. If they have
+            no weights, they keep those of the rows that they replace.
     """
 
     rows: Int[Array, " m"]
@@ -115,32 +118,67 @@ class Edits(eqx.Module):
 
     def apply(self, sample: Sample) -> Dataset:
         """S′ as a sample of its own. The rows that stay keep their order."""
-        if self.replacements is None:
+        if (entering := self.entering(sample)) is None:
             removed = jnp.sort(self.rows)
             kept = sample.take(skip(lax.iota(jnp.int32, len(sample) - len(removed)), removed))
             return dataclasses.replace(kept, removed=removed)
-        x = jnp.asarray(sample.x).at[self.rows].set(self.replacements.x)
-        y = jnp.asarray(sample.y).at[self.rows].set(self.replacements.y)
-        return Dataset(x, y, domain=sample.domain)
+        both = _alike(sample.dense(), entering)
+        return map_rows(lambda old, new: jnp.asarray(old).at[self.rows].set(new), *both)
+
+    def entering(self, sample: Sample) -> Dataset | None:
+        """The replacements, with their weights."""
+        new = self.replacements
+        if new is None or new.weights is not None or sample.weights is None:
+            return new
+        return dataclasses.replace(new, weights=lookup(sample.weights, self.rows))
 
     def adjust(self, sample: Sample, total: Callable[[Sample], Array]) -> Array:
         """`total(S′)` for a sum over rows, from `total(sample)` and the edited rows alone."""
-        entering = 0 if self.replacements is None else total(self.replacements)
-        return total(sample) + (entering - total(sample.take(self.rows)))
+        entering = self.entering(sample)
+        added = 0 if entering is None else total(entering)
+        return total(sample) + (added - total(sample.take(self.rows)))
 
     def size_after(self, n: int) -> int:
         return n - len(self.rows) if self.replacements is None else n
 
     def touched(self, sample: Sample) -> Dataset:
         """The rows that leave, followed by the rows that come in."""
-        leaving = sample.take(self.rows)
-        return leaving if self.replacements is None else leaving.join(self.replacements)
+        leaving, entering = sample.take(self.rows), self.entering(sample)
+        return leaving if entering is None else leaving.join(entering)
 
 
-def promising_count(n: int) -> int:
-    """⌈n/2 + √n⌉, in integers: at n = 100 it is exactly a count, and rounding could miss it."""
-    twice_root_rounded_up = math.isqrt(4 * n - 1) + 1
-    return (n + twice_root_rounded_up + 1) // 2
+def map_rows(function: Callable[..., Array], *samples: Sample) -> Dataset:
+    """`function` of each array that has an entry per row, taken from all the samples in turn."""
+    return Dataset(**jax.tree.map(function, *map(_columns, samples)), domain=samples[0].domain)
+
+
+def average(values: Float[Array, "n *rest"], rows: Sample) -> Float[Array, "*rest"]:
+    """The mean of one value for each of the rows, by their weights if they have any."""
+    if rows.weights is None:
+        return values.mean(0)
+    weights = as_float(rows.weights)
+    return (weights.reshape(-1, *[1] * (values.ndim - 1)) * values).sum(0) / weights.sum()
+
+
+def masses(rows: Sample) -> Float[Array, " n"]:
+    """Each row's share of a mean over the rows."""
+    if rows.weights is None:
+        return as_float(jnp.ones(len(rows), bool)) / len(rows)
+    return as_float(rows.weights) / as_float(rows.weights).sum()
+
+
+def row_count(x: Features) -> int:
+    return jax.tree.leaves(x)[0].shape[0]
+
+
+def flatten_rows(x: Shaped[Array, "n *features"]) -> Shaped[Array, "n d"]:
+    return x.reshape(x.shape[0], -1)
+
+
+def as_matrix(x: Features) -> Float[Array, "n d"]:
+    """Features as a vector of floats per row: a pytree's arrays side by side, in JAX's order."""
+    parts = [flatten_rows(as_float(leaf)) for leaf in jax.tree.leaves(x)]
+    return parts[0] if len(parts) == 1 else jnp.hstack(parts)
 
 
 def skip(positions: Int[Array, "*shape"], removed: Int[Array, " m"]) -> Int[Array, "*shape"]:
@@ -149,5 +187,18 @@ def skip(positions: Int[Array, "*shape"], removed: Int[Array, " m"]) -> Int[Arra
     return positions + (gaps <= positions[..., None]).sum(-1, dtype=jnp.int32)
 
 
-def flatten_rows(x: Shaped[Array, "n *features"]) -> Shaped[Array, "n d"]:
-    return x.reshape(x.shape[0], -1)
+def _columns(sample: Sample) -> dict[str, Any]:
+    return {name: getattr(sample, name) for name in _PER_ROW}
+
+
+def _alike(*samples: Dataset) -> list[Dataset]:
+    """The samples, each with every optional column that any of them has."""
+    usual: dict[str, Any] = {"weights": np.float32(1), "ids": np.int32(NO_ID), "intact": np.True_}
+    present = [name for name in usual if any(getattr(s, name) is not None for s in samples)]
+
+    def completed(sample: Dataset) -> Dataset:
+        absent = [name for name in present if getattr(sample, name) is None]
+        filled: dict[str, Any] = {name: jnp.full(len(sample), usual[name]) for name in absent}
+        return dataclasses.replace(sample, **filled) if filled else sample
+
+    return [completed(sample) for sample in samples]

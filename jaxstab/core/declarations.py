@@ -3,14 +3,19 @@
 A learner states facts only. The theorems that follow from them are in `jaxstab.bounds`.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float
 
-from jaxstab.core.loss import Loss
+from jaxstab.core.data import Dataset, Edits
+from jaxstab.core.domain import REALS, Domain, Range
+from jaxstab.core.loss import Loss, Outputs
+from jaxstab.core.model import Model
 
 
 class LinearModels(NamedTuple):
@@ -36,12 +41,6 @@ class LinearModels(NamedTuple):
     def scorer(self, loss: Loss) -> Callable[[Array, Array], Array]:
         """`loss` as a function of the score and the label."""
         return lambda score, y: loss.of_outputs(self.loss.outputs(score), y)
-
-
-class Votes(NamedTuple):
-    """The models are masks of features, and predict 1 if `needed(voters)` of those are 1."""
-
-    needed: Callable[[Int[Array, ""]], Int[Array, ""]]
 
 
 class UniformlyStable(NamedTuple):
@@ -83,7 +82,7 @@ class Answers(NamedTuple):
     """The learner's model depends on the sample only through answers to fixed queries.
 
     Attributes:
-        width: The grid on which rSTAT rounds m queries, as a function of m. None for no rounding.
+        width: The grid on which m answers are rounded, as a function of m. None for no rounding.
         guarantee: The (τ, ρ, δ) that the width was chosen for, if it was.
         in_unit: Whether the queries are known to lie in [0, 1].
     """
@@ -103,10 +102,73 @@ class Bags(NamedTuple):
     size: int
 
 
-Hypotheses = LinearModels | Votes
-Mechanism = UniformlyStable | GradientSteps | PenalisedMinimum | Answers | Bags
+Dependence = UniformlyStable | GradientSteps | PenalisedMinimum | Answers | Bags
 
 
-def rounding_width(tau: float, rho: float, delta: float, queries: int) -> float:
-    """rSTAT's width 2τ/(ρ + 1 − 2δ), with ρ and δ shared out among the queries."""
-    return 2 * tau / (1 + (rho - 2 * delta) / queries)
+class RowEdits(Protocol):
+    """What a learner has prepared, so as to predict after any one edit of a fixed table."""
+
+    def outputs(self, table: Dataset, edits: Edits, places: Dataset) -> tuple[Outputs, Outputs]:
+        """Before and after the edit, at `places`: the probes, and then the edited row."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Declaration:
+    """All that a learner says about itself. The defaults claim nothing.
+
+    Attributes:
+        predicts: False for an algorithm whose result is the model itself.
+        needs_labels: Whether it cannot train on rows that have none.
+        reads_weights: Whether it trains on the rows' weights, if they have any.
+        training_loss: What it minimises, which is also the default loss to score it with.
+        check: `check(domain, n)` raises `ValueError` if it cannot train on n such rows.
+        prediction_range: `prediction_range(domain)` holds every prediction. It may depend on
+            static fields only.
+        events: The name and meaning of each thing that can happen in a fit.
+        diagnose: `diagnose(model)` says whether each of `events` happened.
+        failure_messages: Gives why fits failed, if they run on the host. It is asked after a run.
+        hypotheses: The form of the models, if it is one whose exact risk a distribution may know.
+        dependence: `dependence(domain, n)` says how the model depends on the sample, if in a way
+            that a theorem covers.
+        largest_norm: Gives a bound on the Euclidean norm of every model's parameters.
+        iterations: The number of training steps, if `fit_pair` gives the distance after each.
+        statistic: The method of `Sample` that gives all `fit` needs, if one does. It allows a
+            shortcut.
+        row_edits: For a deterministic learner, `row_edits(table, probes)` may prepare a quicker
+            way than refitting to the effect of each row. The probes are None for the table itself.
+        revision: Raised when a built-in comes to yield something else from the same settings, so
+            that trials which an earlier release stored are not mixed with new ones.
+    """
+
+    predicts: bool = True
+    needs_labels: bool = False
+    reads_weights: bool = False
+    training_loss: Loss | None = None
+    check: Callable[[Domain, int], None] = lambda domain, n: None
+    prediction_range: Callable[[Domain], Range] = lambda domain: REALS
+    events: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    diagnose: Callable[[Model], dict[str, Bool[Array, ""]]] = lambda model: {}
+    failure_messages: Callable[[], Sequence[str]] = lambda: ()
+    hypotheses: Any = None
+    dependence: Callable[[Domain, int], Dependence | None] = lambda domain, n: None
+    largest_norm: Callable[[], float] = lambda: math.inf
+    iterations: int | None = None
+    statistic: str | None = None
+    row_edits: Callable[[Dataset, Dataset | None], RowEdits | None] | None = None
+    revision: int = 0
+
+    def replace(self, **changes: Any) -> "Declaration":
+        """A copy with these fields changed."""
+        return dataclasses.replace(self, **changes)
+
+    def wrapped(self, **changes: Any) -> "Declaration":
+        """For a wrapper that changes the rows, the model or the predictions.
+
+        It keeps all but the claims about the form of the model and its dependence on the rows,
+        which such a wrapper would make false.
+        """
+        silent = Declaration()
+        return self.replace(**{name: getattr(silent, name) for name in _OF_THE_MODEL} | changes)
+
+
+_OF_THE_MODEL = ("hypotheses", "dependence", "largest_norm", "iterations", "statistic", "row_edits")

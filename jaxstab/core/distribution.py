@@ -1,15 +1,14 @@
-"""The interface of a distribution of labelled rows."""
+"""The interface of a distribution of rows."""
 
 import abc
 from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
-import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from jaxstab.core import random
-from jaxstab.core.data import Sample
+from jaxstab.core.data import Sample, as_matrix, masses
 from jaxstab.core.declarations import LinearModels
 from jaxstab.core.domain import Domain
 from jaxstab.core.fit import Fit
@@ -38,13 +37,13 @@ class Part(NamedTuple):
 class Population(NamedTuple):
     """Rows with probabilities."""
 
-    x: Float[Array, "n *features"]
+    x: Float[Array, "n d"]
     y: Shaped[Array, "n *label"]
     mass: Float[Array, " n"]
 
     @classmethod
     def of(cls, sample: Sample) -> "Population":
-        return cls(sample.x, sample.y, jnp.full(len(sample), 1 / len(sample), sample.x.dtype))
+        return cls(as_matrix(sample.x), sample.y, masses(sample))
 
 
 class Shortcut(NamedTuple):
@@ -55,7 +54,7 @@ class Shortcut(NamedTuple):
 
 
 class Distribution(eqx.Module):
-    """A source of labelled rows. Subclasses implement `sample`; the rest is optional."""
+    """A source of rows. Subclasses implement `sample`; the rest is optional."""
 
     @abc.abstractmethod
     def sample(self, key: PRNGKeyArray, n: int) -> Sample:
@@ -74,6 +73,11 @@ class Distribution(eqx.Module):
     @property
     def caveat(self) -> str | None:
         """What a reader of any result on this distribution must know."""
+        return None
+
+    @property
+    def float32_caveat(self) -> str | None:
+        """What is lost of these rows if they are rounded to float32."""
         return None
 
     def deal(self, key: PRNGKeyArray, part: Part) -> Sample:

@@ -35,8 +35,10 @@ class Domain:
         feature_norm: A bound on the Euclidean norm of a row's features.
         bits: Whether every feature is 0 or 1.
         labels: The range of the labels.
-        whole_labels: Whether each label is one of 0, 1, 2, …, and so could name a class.
+        whole_labels: Whether each entry of a label is one of 0, 1, 2, …, and so could name a class.
         classes: The number of classes, if the labels do name classes.
+        labelled: Whether the rows have labels.
+        weights: The range of the rows' weights, if they have any.
     """
 
     features: Range = REALS
@@ -45,6 +47,8 @@ class Domain:
     labels: Range = REALS
     whole_labels: bool = False
     classes: int | None = None
+    labelled: bool = True
+    weights: Range | None = None
 
     @property
     def binary(self) -> bool:

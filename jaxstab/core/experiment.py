@@ -1,15 +1,18 @@
 """An experiment: a learner, a distribution, a sample size and a loss."""
 
 import math
+from typing import Any
 
 import equinox as eqx
+import numpy as np
 
 from jaxstab import checks
 from jaxstab.core.declarations import LinearModels
 from jaxstab.core.distribution import Distribution, RiskFormula
 from jaxstab.core.domain import Domain, Range
 from jaxstab.core.learner import Learner
-from jaxstab.core.loss import Absolute, Loss
+from jaxstab.core.loss import Absolute, Loss, NoLoss
+from jaxstab.core.scope import DTYPES, Scope, current
 
 MOST_ROWS = 2**31 - 1
 
@@ -21,10 +24,13 @@ class Experiment(eqx.Module):
         learner: The algorithm under study.
         distribution: Where its rows come from.
         n: The number of training rows.
-        loss: By default the learner's training loss, or else `Absolute()`.
+        loss: By default the learner's training loss, or else `Absolute()`. Rows without labels
+            have no loss unless one is given.
         blow_up: A trial fails if a parameter or prediction exceeds this multiple of the largest
             value in its sample, or a loss this multiple of the largest label squared. With
             `math.inf`, only NaN and infinity fail.
+        dtype: "float32", or "float64" to draw, fit and measure in that. It changes no setting of
+            JAX outside the trials, and a seed draws the same rows in both, to rounding.
     """
 
     learner: Learner
@@ -32,6 +38,7 @@ class Experiment(eqx.Module):
     n: int = eqx.field(static=True)
     loss: Loss
     blow_up: float = eqx.field(repr=False)
+    dtype: str = eqx.field(default="float32", static=True)
 
     def __init__(
         self,
@@ -41,16 +48,19 @@ class Experiment(eqx.Module):
         loss: Loss | None = None,
         *,
         blow_up: float = 1e6,
+        dtype: Any = "float32",
     ) -> None:
         checks.instance("learner", learner, Learner, "KNN(5) or from_functions(fit, predict)")
         checks.instance("distribution", distribution, Distribution, "Table(x, y)")
-        loss = loss or learner.training_loss or Absolute()
+        loss = loss or default_loss(learner, distribution)
         checks.instance("loss", loss, Loss, "Squared() or losses.from_function(f)")
         self.learner, self.distribution, self.loss = learner, distribution, loss
         self.n = checks.whole_number("n", n)
         self.blow_up = (
             blow_up if blow_up == math.inf else checks.real_number("blow_up", blow_up, least=1)
         )
+        named = np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else dtype
+        self.dtype = checks.one_of("dtype", named, DTYPES)
 
     def __check_init__(self) -> None:
         self.require_rows(self.n, "The training sample")
@@ -58,15 +68,21 @@ class Experiment(eqx.Module):
             raise ValueError(
                 f"n = {self.n:,} is too large for memory: a trial holds at most {MOST_ROWS:,} rows."
             )
-        self.learner.check(self.domain, self.n)
+        declared = self.learner.declaration
+        needs_labels = declared.needs_labels or self.loss.needs_labels
+        if needs_labels and not self.distribution.domain.labelled:
+            culprit = self.learner if declared.needs_labels else self.loss
+            raise ValueError(
+                f"{type(culprit).__name__} needs labels, and these rows have none. Give y, or use "
+                "learners.from_functions and losses.from_function, whose y is then None."
+            )
+        declared.check(self.domain, self.n)
 
     @property
     def domain(self) -> Domain:
         """The distribution's domain, with its labels as the losses read them."""
-        domain = self.distribution.domain
-        if self.learner.training_loss is not None:
-            domain = self.learner.training_loss.interpret(domain)
-        return self.loss.interpret(domain)
+        domain, trained_on = self.distribution.domain, self.learner.declaration.training_loss
+        return self.loss.interpret(domain if trained_on is None else trained_on.interpret(domain))
 
     @property
     def prediction_range(self) -> Range:
@@ -74,16 +90,17 @@ class Experiment(eqx.Module):
 
         It shapes intervals only. Exact risks and theorems use declared ranges alone.
         """
-        declared = self.learner.prediction_range(self.domain)
-        if math.isinf(declared.width) and self.learner.training_loss is None:
-            return self.domain.targets
-        return declared
+        declared, domain = self.learner.declaration, self.domain
+        predictions = declared.prediction_range(domain)
+        if math.isinf(predictions.width) and declared.training_loss is None:
+            return domain.targets
+        return predictions
 
     @property
     def loss_range(self) -> Range:
-        models, domain = self.learner.hypotheses, self.domain
-        if isinstance(models, LinearModels) and not domain.multiclass:
-            reach = self.learner.largest_norm * math.hypot(domain.feature_norm, models.intercept)
+        declared, domain = self.learner.declaration, self.domain
+        if isinstance(models := declared.hypotheses, LinearModels) and not domain.multiclass:
+            reach = declared.largest_norm() * math.hypot(domain.feature_norm, models.intercept)
             if reach < math.inf and self.loss.reads_scores == models.loss.reads_scores:
                 return self.loss.score_range(Range(-reach, reach), domain)
         return self.loss.range(self.prediction_range, domain)
@@ -91,6 +108,10 @@ class Experiment(eqx.Module):
     @property
     def risk_formula(self) -> RiskFormula | None:
         return self.distribution.risk_formula(self.learner, self.loss)
+
+    @property
+    def has_loss(self) -> bool:
+        return not isinstance(self.loss, NoLoss)
 
     def spare_rows(self, wanted: int, used: int) -> int:
         """How many of `wanted` further rows a trial can draw, once it has drawn `used`."""
@@ -106,8 +127,26 @@ class Experiment(eqx.Module):
             )
 
     def require_predictions(self, purpose: str) -> None:
-        if not self.learner.predicts:
+        if not self.learner.declaration.predicts:
             raise ValueError(
                 f"{purpose} needs predictions, and {type(self.learner).__name__} makes none. "
                 "Use Replicability() or ParameterChange(), which compare its answers."
             )
+
+    def require_loss(self, purpose: str) -> None:
+        self.require_predictions(purpose)
+        if not self.has_loss:
+            raise ValueError(
+                f"{purpose} needs a loss, and these rows have no labels. Give y, or give the "
+                "Experiment a loss=losses.from_function(f), whose y is then None."
+            )
+
+
+def default_loss(learner: Learner, distribution: Distribution) -> Loss:
+    unscored = Absolute() if distribution.domain.labelled else NoLoss()
+    return learner.declaration.training_loss or unscored
+
+
+def scope_of(experiment: Experiment) -> Scope:
+    """The current scope, in this experiment's floats."""
+    return current()._replace(dtype=experiment.dtype)

@@ -4,13 +4,15 @@ import functools
 from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxstab.core import trees
-from jaxstab.core.data import Sample
+from jaxstab.core.data import Sample, average
 from jaxstab.core.domain import Domain
-from jaxstab.core.learner import Learner, Model
+from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss, Outputs
+from jaxstab.core.model import Model, parameters
+from jaxstab.core.scope import current, scoped
 
 
 class Scores(NamedTuple):
@@ -31,6 +33,8 @@ class Setting(Protocol):
     def domain(self) -> Domain: ...
     @property
     def blow_up(self) -> float: ...
+    @property
+    def dtype(self) -> str: ...
 
 
 class Fit:
@@ -47,20 +51,32 @@ class Fit:
         self.model = model
         self._experiment = experiment
         self._sources = sources
+        self._scope = current()._replace(dtype=experiment.dtype)
+
+    @property
+    def parameters(self) -> PyTree:
+        """The model without its state."""
+        return parameters(self.model)
 
     @functools.cached_property
+    @scoped
     def sound(self) -> Bool[Array, ""]:
-        """Whether the training rows are finite, and the model finite and not blown up."""
-        return jnp.isfinite(self._magnitude) & trees.bounded(self.model, self._limit)
+        """Whether the training rows are finite, and the model finite, and no parameter blown up."""
+        sound = jnp.isfinite(self._magnitude) & trees.bounded(self.parameters, self._limit)
+        has_state = len(trees.numbers(self.model)) > len(trees.numbers(self.parameters))
+        return sound & trees.bounded(self.model, jnp.inf) if has_state else sound
 
+    @scoped
     def guard(self, value: Array) -> Float[Array, "..."]:
         """`value`, or NaN if the model is not sound."""
         return jnp.where(self.sound, trees.as_float(value), jnp.nan)
 
+    @scoped
     def predictions(self, rows: Sample) -> Float[Array, "n *output"]:
         """The model's predictions on `rows`, or NaN if it or any of them has blown up."""
         return self._checked(rows, self._experiment.learner.outputs(self.model, rows))
 
+    @scoped
     def scores(self, rows: Sample, outputs: Outputs | None = None) -> Scores:
         """Score the model on `rows`, from its `outputs` there if those are at hand."""
         experiment = self._experiment
@@ -68,11 +84,17 @@ class Fit:
             outputs = experiment.learner.outputs(self.model, rows)
         prediction = self._checked(rows, outputs)
         loss = experiment.loss.of_outputs(outputs._replace(prediction=prediction), rows.y)
-        labels = (trees.as_float(part.y) for part in (rows, *self._sources))
-        largest_label = jnp.stack([jnp.abs(y).max(initial=1) for y in labels]).max()
+        labels = [trees.as_float(part.y) for part in (rows, *self._sources) if part.y is not None]
+        sizes = [jnp.abs(y).max(initial=1) for y in labels] or [self._magnitude]
+        largest_label = jnp.stack(sizes).max()
         limit = experiment.blow_up * largest_label**2
         sound = jnp.isfinite(prediction).all() & trees.bounded(loss, limit)
         return Scores(jnp.where(sound, prediction, jnp.nan), jnp.where(sound, loss, jnp.nan))
+
+    @scoped
+    def risk(self, rows: Sample) -> Float[Array, ""]:
+        """The mean loss on `rows`, by their weights if they have any."""
+        return average(self.scores(rows).loss, rows)
 
     def _checked(self, rows: Sample, outputs: Outputs) -> Float[Array, "n *output"]:
         prediction = _one_per_row(trees.as_float(outputs.prediction), rows, self._experiment.domain)
@@ -92,6 +114,13 @@ def _one_per_row(
     prediction: Float[Array, "..."], rows: Sample, domain: Domain
 ) -> Float[Array, "n *output"]:
     """Refuse predictions that the loss would broadcast against the labels in silence."""
+    if rows.y is None:
+        if prediction.shape[:1] != (len(rows),):
+            raise ValueError(
+                f"predict returned shape {prediction.shape} for {len(rows)} rows. It must return "
+                "one prediction per row, along its first axis."
+            )
+        return prediction
     labels, classes = rows.y.shape, domain.classes
     if prediction.shape == (*labels, 1):
         return prediction[..., 0]

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Shaped
+from jaxtyping import Array, Float, Int, Shaped
 
 from jaxstab.core.data import flatten_rows
 from jaxstab.core.domain import REALS, Domain, Range
@@ -45,11 +45,13 @@ class Loss(eqx.Module):
         trainable: Whether the loss has a gradient to train on.
         reads_scores: Whether the loss is at heart a function of a classifier's score. `link` then
             maps scores into [0, 1], and `of_score` takes the loss without that detour.
+        needs_labels: Whether it cannot score rows that have none. Otherwise their `y` is None.
     """
 
     link_slope: ClassVar[float] = 1.0
     trainable: ClassVar[bool] = True
     reads_scores: ClassVar[bool] = False
+    needs_labels: ClassVar[bool] = False
 
     @abc.abstractmethod
     def __call__(
@@ -104,7 +106,20 @@ class Loss(eqx.Module):
         return None
 
 
-class Absolute(Loss):
+class LabelLoss(Loss):
+    """A loss that sets each prediction against a label."""
+
+    needs_labels: ClassVar[bool] = True
+
+
+class NoLoss(Loss):
+    """Stands where rows have no labels and no loss was given. Nothing reports its zeros."""
+
+    def __call__(self, prediction: Float[Array, "n *output"], y: None) -> Float[Array, " n"]:  # type: ignore[override]
+        return jnp.zeros(len(prediction), prediction.dtype)
+
+
+class Absolute(LabelLoss):
     """|prediction − y|, the chance that a classifier's random guess is wrong.
 
     For class probabilities it is 1 − p_y; for vector labels, the mean over their entries.
@@ -139,8 +154,21 @@ def mean_error(
         y = jax.nn.one_hot(y.astype(jnp.int32), prediction.shape[-1], dtype=prediction.dtype)
     error = prediction - y
     # Unlike `abs`, this has gradient 0 at 0: a row that is fitted exactly moves nothing.
-    size = flatten_rows(error * jnp.sign(error) if power == 1 else error**power)
-    return size.sum(1) / 2 if per_class else size.mean(1)
+    size = error * jnp.sign(error) if power == 1 else error**power
+    return per_row(size.sum(-1) / 2 if per_class else size)
+
+
+def per_row(losses: Float[Array, "n *label"]) -> Float[Array, " n"]:
+    """A row's loss is the mean over the entries of its label, such as its tokens."""
+    return losses if losses.ndim == 1 else flatten_rows(losses).mean(1)
+
+
+def decisions(
+    prediction: Float[Array, "n *output"], y: Shaped[Array, "n *label"]
+) -> Int[Array, "n *label"]:
+    """The class that each prediction stands for. The labels give only their shape."""
+    is_one_number = prediction.ndim == y.ndim
+    return (prediction >= 0.5 if is_one_number else prediction.argmax(-1)).astype(jnp.int32)
 
 
 def largest_error(predictions: Range, domain: Domain) -> float:

@@ -2,12 +2,14 @@
 
 import abc
 import dataclasses
-from collections.abc import Iterable
-from typing import Any, Literal
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
-from jaxtyping import Array
+import numpy as np
+from jaxtyping import Array, ArrayLike
 
+from jaxstab import checks
 from jaxstab.core.domain import REALS, Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.perturbation import Perturbation
@@ -17,7 +19,7 @@ from jaxstab.stats.estimate import Kind
 
 @dataclasses.dataclass(frozen=True)
 class Quantity:
-    """How to read and summarise a number that each trial yields.
+    """How to read and summarise a number, or an array of them, that each trial yields.
 
     Attributes:
         meaning: A phrase for the results table.
@@ -27,8 +29,9 @@ class Quantity:
         caveat: A sentence that a reader of the result must see.
         worst: Which of several values is the worst: the largest, the smallest, or the one of the
             largest size.
-        points: If a trial gives a vector, what its entries are called. Each becomes a quantity of
-            its own, `name[point]`.
+        points: For a vector, the number by which each entry is known, if not its position.
+        shape: The shape of what a trial gives. Each entry is estimated as a quantity of its own,
+            such as `name[3]` or `name[1,0]`.
     """
 
     meaning: str
@@ -38,9 +41,34 @@ class Quantity:
     caveat: str | None = None
     worst: Literal["largest", "smallest", "size"] = "largest"
     points: tuple[int, ...] | None = None
+    shape: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        sizes = self.shape if isinstance(self.shape, Iterable) else (self.shape,)
+        shape = tuple(checks.whole_number("Each size in shape", size) for size in sizes)
+        if self.points is not None:
+            if shape not in ((), (len(self.points),)):
+                raise ValueError(f"There are {len(self.points)} points, but the shape is {shape}.")
+            shape = (len(self.points),)
+        object.__setattr__(self, "shape", shape)
 
     def columns(self, name: str) -> list[str]:
-        return [name] if self.points is None else [f"{name}[{point}]" for point in self.points]
+        """The name of each entry, in the order of `ravel`."""
+        if self.points is not None:
+            return [f"{name}[{point}]" for point in self.points]
+        places = (",".join(map(str, place)) for place in np.ndindex(self.shape))
+        return [f"{name}[{place}]" if place else name for place in places]
+
+
+class Masked(NamedTuple):
+    """A quantity that is not defined everywhere, such as a mean over rows that may be absent.
+
+    Where `valid` is false, the trial has no value for that entry, and has not failed. Each entry is
+    estimated from the trials in which it is defined.
+    """
+
+    value: ArrayLike
+    valid: ArrayLike
 
 
 class Measure(eqx.Module):
@@ -57,8 +85,12 @@ class Measure(eqx.Module):
         """Describe what `__call__` yields. Raises `ValueError` if it does not apply."""
 
     @abc.abstractmethod
-    def __call__(self, trial: Trial) -> dict[str, Array]:
-        """One number per quantity. If any is not finite, the trial fails for this measure."""
+    def __call__(self, trial: Trial) -> Mapping[str, Array | Masked]:
+        """A value for each quantity.
+
+        An entry of an array that is not finite has failed by itself. If a scalar is not finite, the
+        trial fails for the whole measure.
+        """
 
     @property
     def perturbations(self) -> tuple[Perturbation, ...]:

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
+from jaxstab.core.scope import working_float
+
 
 def numbers(tree: PyTree) -> list[Array]:
     """The numeric leaves. Functions, text and random keys inside a model are not parameters."""
@@ -19,8 +21,16 @@ def numbers(tree: PyTree) -> list[Array]:
 
 
 def as_float(array: ArrayLike) -> Float[Array, "..."]:
+    """`array` in floats that are at least as precise as the experiment's."""
     array = jnp.asarray(array)
-    return array if array.dtype in (jnp.float32, jnp.float64) else array.astype(jnp.float32)
+    return array if array.dtype == jnp.float64 else array.astype(working_float())
+
+
+def widened(tree: PyTree) -> PyTree:
+    """In an experiment in float64, `tree` with all its floats in that. Otherwise as it is."""
+    if working_float() != jnp.float64:
+        return tree
+    return jax.tree.map(lambda leaf: as_float(leaf) if _is_float(leaf) else leaf, tree)
 
 
 def squared_norm(tree: PyTree) -> Float[Array, ""]:
@@ -41,6 +51,10 @@ def bounded(tree: PyTree, limit: float | Float[Array, ""]) -> Bool[Array, ""]:
     """Whether every floating-point entry is finite and at most `limit` in size."""
     floats = [leaf for leaf in numbers(tree) if jnp.issubdtype(leaf.dtype, jnp.inexact)]
     return _all([jnp.isfinite(leaf) & (jnp.abs(leaf) <= limit) for leaf in floats])
+
+
+def _is_float(leaf: object) -> bool:
+    return eqx.is_array(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating)  # type: ignore[attr-defined]
 
 
 def _all(conditions: list[Array]) -> Bool[Array, ""]:

@@ -2,18 +2,24 @@
 
 import functools
 from collections.abc import Hashable
+from typing import NamedTuple
 
 import jax
-from jaxtyping import Array, PRNGKeyArray
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxstab.core import random
-from jaxstab.core.data import Dataset, Edits, Sample
+from jaxstab.core import random, trees
+from jaxstab.core.data import Dataset, Edits, Sample, flatten_rows
 from jaxstab.core.distribution import Part
-from jaxstab.core.experiment import Experiment
+from jaxstab.core.experiment import Experiment, scope_of
 from jaxstab.core.fit import Fit, Scores
-from jaxstab.core.learner import Model, Pair
+from jaxstab.core.learner import Pair
+from jaxstab.core.loss import decisions, per_row
+from jaxstab.core.model import Model
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
+from jaxstab.core.scope import scoped
+from jaxstab.identity.computation import outline_of
 
 
 class Trial:
@@ -33,9 +39,10 @@ class Trial:
     ) -> None:
         self.experiment = experiment
         self._key = key
+        self._scope = scope_of(experiment)
         self._perturbation = perturbation
         self._parts: dict[Part, Sample] = {}
-        self._neighbours: dict[Hashable, Neighbour] = {}
+        self._neighbours: dict[Hashable, tuple[Neighbour, Perturbation]] = {}
 
     @property
     def sample(self) -> Sample:
@@ -57,7 +64,7 @@ class Trial:
     @functools.cached_property
     def fit(self) -> Fit:
         """The fit on S."""
-        for neighbour in self._neighbours.values():
+        for neighbour, _ in self._neighbours.values():
             return neighbour.before
         return self.train(self.sample, self.algorithm_key)
 
@@ -82,11 +89,12 @@ class Trial:
     def neighbour(self, perturbation: Perturbation | None = None) -> "Neighbour":
         """S′ under `perturbation`, with the fits on both S and S′."""
         perturbation = perturbation or self._perturbation
-        leaves, structure = jax.tree.flatten(perturbation)
-        identity = (structure, *map(id, leaves))  # traced leaves cannot be compared
+        numbers = map(id, jax.tree.leaves(perturbation))  # traced ones cannot be compared
+        identity = (outline_of(perturbation).key, *numbers)
         if identity not in self._neighbours:
-            self._neighbours[identity] = self._perturb(perturbation)
-        return self._neighbours[identity]
+            # The perturbation is kept, so that no later object is given one of those ids.
+            self._neighbours[identity] = self._perturb(perturbation), perturbation
+        return self._neighbours[identity][0]
 
     def test_rows(self, wanted: int) -> Sample:
         """Rows that are not in S. A table gives all it has left, if that is fewer."""
@@ -101,16 +109,19 @@ class Trial:
     def key(self, role: Role) -> PRNGKeyArray:
         return random.fold(self._key, role.value)
 
+    @scoped
     def train(self, sample: Sample, key: PRNGKeyArray) -> Fit:
         """A further fit, which is shared with no other measure."""
         return Fit(self.experiment, self.experiment.learner.fit(key, sample), sample)
 
+    @scoped
     def _deal(self, part: Part) -> Sample:
         if part not in self._parts:
             rows = self.experiment.distribution.deal(self._key, part)
-            self._parts[part] = rows.within(self.experiment.domain)
+            self._parts[part] = trees.widened(rows).within(self.experiment.domain)
         return self._parts[part]
 
+    @scoped
     def _perturb(self, perturbation: Perturbation) -> "Neighbour":
         size = perturbation.fresh_rows
         edits = perturbation.edits(
@@ -120,6 +131,29 @@ class Trial:
         )
         pair = self.experiment.learner.fit_pair(self.algorithm_key, self.sample, edits)
         return Neighbour(self.experiment, self.sample, edits, pair)
+
+
+class Changes(NamedTuple):
+    """How two fits differ at each of n rows. All are NaN if either has failed.
+
+    Attributes:
+        prediction: How far the prediction moved. A vector moves as far as its largest entry.
+        loss: The second fit's loss, less the first's.
+        decision: For class labels, the share of the row's decisions that flipped.
+    """
+
+    prediction: Float[Array, " n"]
+    loss: Float[Array, " n"]
+    decision: Float[Array, " n"] | None
+
+    @classmethod
+    def between(cls, before: Scores, after: Scores, rows: Sample) -> "Changes":
+        moved = flatten_rows(jnp.abs(before.prediction - after.prediction)).max(1)
+        rise, flipped = after.loss - before.loss, None
+        if rows.domain.classes:
+            differ = decisions(before.prediction, rows.y) != decisions(after.prediction, rows.y)
+            flipped = jnp.where(jnp.isnan(rise), jnp.nan, per_row(trees.as_float(differ)))
+        return cls(moved, rise, flipped)
 
 
 class Neighbour:
@@ -133,8 +167,10 @@ class Neighbour:
         self.distances = pair.distances
         self._original = original
         self._contrast = pair.contrast
+        self._scope = scope_of(experiment)
 
     @property
+    @scoped
     def sample(self) -> Dataset:
         return self.edits.apply(self._original)
 
@@ -143,9 +179,15 @@ class Neighbour:
         return self.after.model
 
     def contrast(self, rows: Sample) -> tuple[Scores, Scores]:
-        """The scores of both fits on `rows`. Only their differences are meaningful."""
+        """The scores of both fits on `rows`. For their differences alone, `changes` is quicker."""
+        return self.before.scores(rows), self.after.scores(rows)
+
+    @scoped
+    def changes(self, rows: Sample) -> Changes:
+        """How the two fits differ at `rows`."""
         before, after = self._contrast(rows) if self._contrast else (None, None)
-        return self.before.scores(rows, before), self.after.scores(rows, after)
+        scores = self.before.scores(rows, before), self.after.scores(rows, after)
+        return Changes.between(*scores, rows.within(self._original.domain))
 
     def guard(self, value: Array) -> Array:
         """`value`, or NaN if either model is not sound."""

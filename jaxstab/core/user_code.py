@@ -84,6 +84,10 @@ def imported(path: str, folder: Path, where: str) -> Any:
 
 
 def _describe(argument: Any) -> str:
+    if isinstance(argument, dict):
+        return f"{{{', '.join(f'{key}: {_describe(each)}' for key, each in argument.items())}}}"
+    if argument is None:
+        return "None"
     if not isinstance(argument, jax.Array):
         return repr(argument) if isinstance(argument, int) else f"a {type(argument).__name__}"
     if jax.dtypes.issubdtype(argument.dtype, jax.dtypes.prng_key):

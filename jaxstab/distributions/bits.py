@@ -10,17 +10,20 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxstab import checks
 from jaxstab.core import random
-from jaxstab.core.declarations import LinearModels, Votes
+from jaxstab.core.declarations import LinearModels
 from jaxstab.core.distribution import Distribution, Population, RiskFormula, Shortcut
 from jaxstab.core.domain import BINARY_LABELS, UNIT, Domain
 from jaxstab.core.learner import Learner, QueryAnswerer
 from jaxstab.core.loss import Loss
-from jaxstab.distributions.binomial import binomial
+from jaxstab.core.trees import as_float
 from jaxstab.distributions.counted import CountsFirst
-from jaxstab.distributions.packed import PackedBits, bernoulli_words
+from jaxstab.distributions.packed import PackedBits
 from jaxstab.distributions.promising import PromisingFirst, Run
 from jaxstab.distributions.quadrature import binomial_masses
+from jaxstab.kernels.binomial import binomial
+from jaxstab.kernels.bits import bernoulli_words
 from jaxstab.losses import Absolute, ZeroOne
+from jaxstab.votes import Votes
 
 _WIDE = 1024  # features
 
@@ -78,11 +81,11 @@ class RandomBits(Distribution):
         return dataclasses.replace(BINARY_LABELS, features=UNIT, feature_norm=norm, bits=True)
 
     def risk_formula(self, learner: Learner, loss: Loss) -> RiskFormula | None:
-        in_unit = learner.prediction_range(self.domain).within(UNIT)
+        in_unit = learner.declaration.prediction_range(self.domain).within(UNIT)
         guessing = isinstance(loss, ZeroOne) or (isinstance(loss, Absolute) and in_unit)
         if guessing and not self._planted:
-            return lambda fit: jnp.float32(0.5)  # the label is a coin that no feature has seen
-        models = learner.hypotheses
+            return lambda fit: as_float(0.5)  # the label is a coin that no feature has seen
+        models = learner.declaration.hypotheses
         if isinstance(models, Votes):
             return lambda fit: self._risk_of_vote(fit.model, models, loss)
         if isinstance(models, LinearModels) and not models.features:
@@ -90,7 +93,11 @@ class RandomBits(Distribution):
         return None
 
     def answer_formula(self, learner: QueryAnswerer) -> Callable[[], Array] | None:
-        return (lambda: jnp.full(self.d, self.p)) if learner.statistic == "feature_sums" else None
+        return (
+            (lambda: jnp.full(self.d, self.p))
+            if learner.declaration.statistic == "feature_sums"
+            else None
+        )
 
     def population(self, models: LinearModels) -> Callable[[], Population] | None:
         if models.features:

@@ -9,7 +9,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxstab.core import random
 from jaxstab.core.data import Dataset, Sample
 from jaxstab.core.distribution import Reordered
-from jaxstab.distributions.binomial import Counts
+from jaxstab.core.scope import working_float
+from jaxstab.kernels.binomial import Counts
 
 
 class CountedBits(Sample):
@@ -48,11 +49,11 @@ class CountedBits(Sample):
             return random.shuffled(random.fold(self.key, feature), self.n, rows)
 
         features = lax.iota(jnp.uint32, len(self.counts))
-        return (self.counts > jax.vmap(ranks)(features).T).astype(jnp.float32)
+        return (self.counts > jax.vmap(ranks)(features).T).astype(working_float())
 
     def _labels(self, rows: Int[Array, " m"]) -> Float[Array, " m"]:
         words, _ = random.threefry(self.key, rows.astype(jnp.uint32), stream=1)
-        return (words >> 31).astype(jnp.float32)
+        return (words >> 31).astype(working_float())
 
 
 class CountsFirst(Reordered):

@@ -1,6 +1,7 @@
 """A user's sampling function as a distribution."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,11 +15,12 @@ from jaxstab import checks
 from jaxstab.core.data import Dataset
 from jaxstab.core.distribution import Distribution
 from jaxstab.core.domain import REALS, UNIT, Domain, Range
+from jaxstab.core.scope import Scope
 from jaxstab.core.trees import as_float
 from jaxstab.core.user_code import call_traced
-from jaxstab.distributions.rows import all_bits, label_domain, numeric
+from jaxstab.distributions.rows import all_bits, is_tree, label_domain, numeric
 
-Sampler = Callable[[PRNGKeyArray, int], tuple[Any, Any]]
+Sampler = Callable[[PRNGKeyArray, int], Any]
 _PILOT_ROWS = 256
 
 
@@ -27,15 +29,26 @@ class FunctionDistribution(Distribution):
 
     sampler: Sampler = eqx.field(static=True)
     _domain: Domain = eqx.field(static=True, repr=False)
+    keep_dtype: bool = eqx.field(default=False, static=True)
 
     def sample(self, key: PRNGKeyArray, n: int) -> Dataset:
-        rows, domain = _draw(self.sampler, key, n), self.domain
+        rows, domain = _draw(self.sampler, key, n, self.keep_dtype), self.domain
         # The pilot draw can miss a rare row that breaks its pattern. NaN makes such a trial fail.
-        expected = (domain.labels.low <= rows.y) & (rows.y <= domain.labels.high)
+        expected = (
+            [] if rows.y is None else [domain.labels.low <= rows.y, rows.y <= domain.labels.high]
+        )
         if domain.whole_labels:
-            expected &= rows.y % 1 == 0
-        fits = expected.all() & (((rows.x == 0) | (rows.x == 1)).all() if domain.bits else True)
-        return Dataset(jnp.where(fits, rows.x, jnp.nan), rows.y)
+            expected.append(rows.y % 1 == 0)
+        if domain.bits:
+            expected += [(leaf == 0) | (leaf == 1) for leaf in jax.tree.leaves(rows.x)]
+        if rows.weights is not None:
+            expected.append(rows.weights >= 0)
+        fits = jnp.array([each.all() for each in expected], bool).all()
+        floats, others = eqx.partition(rows.x, eqx.is_inexact_array)
+        if not jax.tree.leaves(floats):
+            return dataclasses.replace(rows, intact=jnp.full(n, fits))
+        marked = jax.tree.map(lambda leaf: jnp.where(fits, leaf, jnp.nan), floats)
+        return dataclasses.replace(rows, x=eqx.combine(marked, others))
 
     @property
     def domain(self) -> Domain:
@@ -48,8 +61,12 @@ def from_function(
     classes: int | None = None,
     label_range: tuple[float, float] | None = None,
     feature_norm: float = math.inf,
+    keep_dtype: bool = False,
 ) -> Distribution:
     """A distribution from `sample(key, n) -> (x, y)`, which draws n independent rows.
+
+    `x` is an array or any pytree of arrays, and `y` may be None. For rows with weights, return a
+    `Dataset(x, y, weights=…)`.
 
     The function is tried once on 256 rows. If their labels are all 0 or 1, they count as two
     classes unless `classes` or `label_range` says otherwise. Features that are all 0 or 1
@@ -60,11 +77,15 @@ def from_function(
         classes: The number of classes, if the labels 0, 1, 2, … name classes.
         label_range: The values that a label can take, if you know them.
         feature_norm: A bound on the Euclidean norm of x, if you know one.
+        keep_dtype: Whether `x`, if it is one array, keeps its type. A pytree's arrays always do.
     """
     checks.function("sample", sample, "sample(key, n) -> (x, y)")
-    pilot_key = jax.random.key(0, impl="threefry2x32")
-    pilot = jax.jit(lambda key: _draw(sample, key, _PILOT_ROWS))(pilot_key)
-    x, y = numeric("The x that sample drew", pilot.x), numeric("The y that sample drew", pilot.y)
+    keep_dtype = checks.flag("keep_dtype", keep_dtype)
+    with Scope(code=object()).entered():
+        draw = jax.jit(lambda key: _draw(sample, key, _PILOT_ROWS, keep_dtype))
+        pilot = draw(jax.random.key(0, impl="threefry2x32"))
+    x = jax.tree.map(functools.partial(numeric, "The x that sample drew"), pilot.x)
+    y = None if pilot.y is None else numeric("The y that sample drew", pilot.y)
     seen = label_domain(y)
     if classes is not None:
         classes = checks.whole_number("classes", classes, least=2)
@@ -72,7 +93,7 @@ def from_function(
     elif label_range is not None:
         domain = Domain(labels=Range(*checks.interval("label_range", label_range)))
     else:
-        domain = seen if seen.binary else Domain()
+        domain = seen if seen.binary or y is None else Domain()
     if not seen.labels.within(domain.labels) or domain.whole_labels > seen.whole_labels:
         raise ValueError(
             f"sample drew labels in {seen.labels}, which do not fit "
@@ -80,23 +101,36 @@ def from_function(
         )
     if feature_norm != math.inf:
         feature_norm = checks.real_number("feature_norm", feature_norm, above=0)
+    if pilot.weights is not None:
+        domain = dataclasses.replace(domain, weights=Range(0.0, math.inf))
     bits = all_bits(x)
     domain = dataclasses.replace(
         domain, bits=bits, features=UNIT if bits else REALS, feature_norm=feature_norm
     )
-    return FunctionDistribution(sample, domain)
+    return FunctionDistribution(sample, domain, keep_dtype)
 
 
-def _draw(sampler: Sampler, key: PRNGKeyArray, n: int) -> Dataset:
-    drawn = call_traced("sample", sampler, key, n)
+def _draw(sampler: Sampler, key: PRNGKeyArray, n: int, keep_dtype: bool) -> Dataset:
+    drawn, weights = call_traced("sample", sampler, key, n), None
+    if isinstance(drawn, Dataset):
+        weights, drawn = drawn.weights, (drawn.x, drawn.y)
     if not isinstance(drawn, tuple | list) or len(drawn) != 2:
-        raise ValueError("Your sample function must return a pair (x, y): features and labels.")
-    x, y = map(jnp.asarray, drawn)
-    if x.shape[:1] != (n,) or y.shape[:1] != (n,):
         raise ValueError(
-            f"Your sample function returned x of shape {x.shape} and y of shape {y.shape} when "
-            f"asked for {n} rows. Both must have n rows along their first axis."
+            "Your sample function must return a pair (x, y): features, and labels or None."
         )
-    y = y[:, 0] if y.shape[1:] == (1,) else y
-    y = as_float(y) if jnp.issubdtype(y.dtype, jnp.floating) else y.astype(jnp.int32)
-    return Dataset(as_float(x[:, None] if x.ndim == 1 else x), y)
+    x, y = drawn[0], None if drawn[1] is None else jnp.asarray(drawn[1])
+    in_tree = is_tree(x, n)
+    x = jax.tree.map(jnp.asarray, x) if in_tree else jnp.asarray(x)
+    if any(leaf.shape[:1] != (n,) for leaf in jax.tree.leaves((x, y, weights))):
+        shapes = jax.tree.map(jnp.shape, [x, y])
+        raise ValueError(
+            f"Your sample function returned x of shape {shapes[0]} and y of shape {shapes[1]} when "
+            f"asked for {n} rows. Every array must have n rows along its first axis."
+        )
+    if not in_tree:
+        x = x[:, None] if x.ndim == 1 else x
+        x = x if keep_dtype else as_float(x)
+    if y is not None:
+        y = y[:, 0] if y.shape[1:] == (1,) else y
+        y = as_float(y) if jnp.issubdtype(y.dtype, jnp.floating) else y.astype(jnp.int32)
+    return Dataset(x, y, weights=weights)

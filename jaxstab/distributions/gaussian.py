@@ -50,7 +50,9 @@ class _FirstCoordinate(Distribution):
         return quadrature.linear_formula(learner, loss, self.d, self._linear_risk)
 
     def answer_formula(self, learner: QueryAnswerer) -> Callable[[], Array] | None:
-        return (lambda: jnp.zeros(self.d)) if learner.statistic == "feature_sums" else None
+        return (
+            (lambda: jnp.zeros(self.d)) if learner.declaration.statistic == "feature_sums" else None
+        )
 
     def population(self, models: LinearModels) -> Callable[[], Population] | None:
         # The other features are symmetric noise, so by Jensen's inequality their best weight is 0.
@@ -103,7 +105,7 @@ class LogisticSphere(_FirstCoordinate):
         x = random.normal(key, (n, self.d))
         x = x / jnp.linalg.norm(x, axis=1, keepdims=True)
         y = random.uniform(key, (n,), stream=1) < jax.nn.sigmoid(self.scale * x[:, 0])
-        return Dataset(x, y.astype(jnp.float32))
+        return Dataset(x, y.astype(x.dtype))
 
     @property
     def domain(self) -> Domain:

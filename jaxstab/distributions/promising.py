@@ -9,12 +9,14 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from jaxstab.core import random
-from jaxstab.core.data import Dataset, Sample, promising_count
+from jaxstab.core.data import Dataset, Sample
 from jaxstab.core.distribution import Reordered
-from jaxstab.core.fusion import lookup, stored
-from jaxstab.distributions import subsets
-from jaxstab.distributions.binomial import Counts, binomial, split_binomial
-from jaxstab.distributions.packed import PackedBits, votes_of_columns
+from jaxstab.distributions.packed import PackedBits
+from jaxstab.kernels import subsets
+from jaxstab.kernels.binomial import Counts, binomial, split_binomial
+from jaxstab.kernels.bits import votes_of_columns
+from jaxstab.kernels.fusion import lookup, stored
+from jaxstab.votes import promising_count
 
 _LABELS, _COUNTS, _MARKS, _COLUMNS = 0, 1, 2, 4  # streams; a run of features adds its number
 

@@ -1,7 +1,6 @@
 """A user's own rows as a distribution."""
 
 import dataclasses
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,67 +9,96 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, PRNGKeyArray, Shaped
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
 
 from jaxstab import checks
 from jaxstab.core import random
-from jaxstab.core.data import Dataset
+from jaxstab.core.data import Dataset, row_count
 from jaxstab.core.declarations import LinearModels
 from jaxstab.core.distribution import Distribution, Part, Population, RiskFormula
 from jaxstab.core.domain import Domain, Range
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner, QueryAnswerer
 from jaxstab.core.loss import Loss
-from jaxstab.distributions.rows import all_bits, label_domain, numeric
+from jaxstab.core.trees import widened
+from jaxstab.distributions.rows import (
+    feature_domain,
+    in_own_type,
+    is_tree,
+    label_domain,
+    leaves_as_arrays,
+    numeric,
+)
 
 
 class Table(Distribution):
     """Draw from the rows of a table. Intervals cover Monte Carlo error, given this table.
 
+    Each row of a sample carries its position in the table, in `ids`.
+
     Args:
-        x: Features, one row per example; a row may have any shape.
-        y: Labels. Zeros and ones are two classes, and so are two kinds of text; more kinds of text
-            are coded 0, 1, 2, … in sorted order.
+        x: Features, one row per example. In one array, a row may have any shape and is read as
+            floats. In a pytree of arrays, such as a dict, each array keeps its type.
+        y: Labels, if there are any: one per row, or an array per row such as one per token. Zeros
+            and ones are two classes, and so are two kinds of text; more kinds of text are coded
+            0, 1, 2, … in sorted order.
         replace: If False, each trial shuffles the table and deals out disjoint rows, and risk is
             scored on rows left out. If True, the table is the population, and risk is exact.
         classes: The number of classes, to read labels 0, 1, 2, … as classes and not as amounts.
+        weights: How much each row counts, in training and in every mean over rows. They leave the
+            chance of drawing a row alone.
+        keep_dtype: Whether `x`, if it is one array, keeps its type, as tokens must.
     """
 
-    x: Float[np.ndarray, "rows *features"]
-    y: Shaped[np.ndarray, "rows *label"]
+    x: PyTree[Shaped[np.ndarray, "rows ..."]]
+    y: Any  # Shaped[np.ndarray, "rows *label"], or None
     replace: bool = eqx.field(static=True)
     classes: int | None = eqx.field(static=True)
     _domain: Domain = eqx.field(static=True, repr=False, init=False)
+    _rounding: str | None = eqx.field(static=True, repr=False, init=False)
+    weights: Float[np.ndarray, " rows"] | None = None
+    keep_dtype: bool = eqx.field(default=False, static=True)
 
     def __init__(
-        self, x: Any, y: Any, replace: bool = False, *, classes: int | None = None
+        self,
+        x: Any,
+        y: Any = None,
+        replace: bool = False,
+        *,
+        classes: int | None = None,
+        weights: Any = None,
+        keep_dtype: bool = False,
     ) -> None:
-        x, (y, named) = numeric("x", x), _code_text(y)
-        y = numeric("y", y)
-        if len(x) != len(y):
-            raise ValueError(f"x has {len(x):,} rows but y has {len(y):,}: give one label per row.")
-        x = x[:, None] if x.ndim == 1 else x
-        y = y[:, 0] if y.shape[1:] == (1,) else y
-        small_integers = y.dtype.kind in "biu" and np.abs(y, dtype=float).max() < 2**24
-        self.x = x if x.dtype == np.float64 else x.astype(np.float32, copy=False)
-        self.y = y.astype(np.int32 if small_integers else np.float64)
         self.replace = checks.flag("replace", replace)
+        self.keep_dtype = checks.flag("keep_dtype", keep_dtype)
+        self.y, named = (None, None) if y is None else _labels(y)
+        self.x = _features(x, None if y is None else len(self.y), self.keep_dtype)
+        size = row_count(self.x)
+        if y is not None and size != len(self.y):
+            raise ValueError(
+                f"x has {size:,} rows but y has {len(self.y):,}: give one label per row."
+            )
+        self.weights = None if weights is None else _weights(weights, size)
         self.classes = (
             named if classes is None else checks.whole_number("classes", classes, least=2)
         )
-        self._domain = _table_domain(self.x, self.y, self.classes)
-        _warn_of_rounding(self.x)
+        self._domain = _table_domain(self.x, self.y, self.classes, self.weights)
+        self._rounding = _coarse_column(self.x)
+        self.x, self.y, self.weights = jax.tree.map(_frozen, (self.x, self.y, self.weights))
+
+    def __deepcopy__(self, memo: dict) -> "Table":
+        return self
 
     def sample(self, key: PRNGKeyArray, n: int) -> Dataset:
         if self.replace:
-            return self._rows.take(random.integers(key, (n,), len(self.y)))
+            return self._take(random.integers(key, (n,), row_count(self.x)))
         return self._shuffled(key, 0, n)
 
     def deal(self, key: PRNGKeyArray, part: Part) -> Dataset:
         if self.replace:
             return super().deal(key, part).dense()
         shuffle_key = random.fold(key, random.Role.DEAL.value)
-        return self._shuffled(shuffle_key, part.start % len(self.y), part.size)
+        return self._shuffled(shuffle_key, part.start % row_count(self.x), part.size)
 
     @property
     def domain(self) -> Domain:
@@ -78,38 +106,92 @@ class Table(Distribution):
 
     @property
     def capacity(self) -> int | None:
-        return None if self.replace else len(self.y)
+        return None if self.replace else row_count(self.x)
 
     @property
     def caveat(self) -> str:
         return (
-            f"Intervals cover the chance in drawing from these {len(self.y):,} rows. They do not "
-            "cover how the table differs from the population that it came from."
+            f"Intervals cover the chance in drawing from these {row_count(self.x):,} rows. They "
+            "do not cover how the table differs from the population that it came from."
         )
+
+    @property
+    def float32_caveat(self) -> str | None:
+        return self._rounding
 
     def risk_formula(self, learner: Learner, loss: Loss) -> RiskFormula | None:
         def whole_table(fit: Fit) -> Float[Array, ""]:
-            return fit.scores(self._rows).loss.mean()
+            return fit.risk(all_rows(self))
 
         return whole_table if self.replace else None
 
     def answer_formula(self, learner: QueryAnswerer) -> Callable[[], Array]:
-        return lambda: learner.query_means(self._rows)
+        return lambda: learner.query_means(all_rows(self))
 
     def population(self, models: LinearModels) -> Callable[[], Population] | None:
-        return (lambda: Population.of(self._rows)) if self.replace else None
-
-    @property
-    def _rows(self) -> Dataset:
-        return Dataset(jnp.asarray(self.x), jnp.asarray(self.y), domain=self.domain)
+        return (lambda: Population.of(all_rows(self))) if self.replace else None
 
     def _shuffled(self, key: PRNGKeyArray, start: int, size: int) -> Dataset:
-        rows = len(self.y)
+        rows = row_count(self.x)
         if start + size > rows:
             raise ValueError(
                 f"Cannot draw {start + size:,} distinct rows from a table of {rows:,}."
             )
-        return self._rows.take(random.shuffled(key, rows, start + lax.iota(jnp.int32, size)))
+        return self._take(random.shuffled(key, rows, start + lax.iota(jnp.int32, size)))
+
+    def _take(self, ids: Int[Array, " n"]) -> Dataset:
+        stored = Dataset(self.x, self.y, weights=self.weights, domain=self.domain)  # type: ignore[arg-type]
+        return dataclasses.replace(widened(stored.take(ids)), ids=ids)
+
+
+def all_rows(table: Table) -> Dataset:
+    """The whole table, in order."""
+    x, y, weights = widened(jax.tree.map(jnp.asarray, (table.x, table.y, table.weights)))
+    return Dataset(
+        x, y, weights=weights, ids=lax.iota(jnp.int32, row_count(x)), domain=table.domain
+    )
+
+
+def _frozen(array: np.ndarray) -> np.ndarray:
+    """The domain rests on a table's numbers, and so does its name in a sweep."""
+    array = np.require(array, requirements="O")
+    array.flags.writeable = False
+    return array
+
+
+def _features(x: Any, rows: int | None, keep_dtype: bool) -> PyTree:
+    if is_tree(x, rows):
+        return leaves_as_arrays(x)
+    array = numeric("x", x)
+    array = array[:, None] if array.ndim == 1 else array
+    if keep_dtype:
+        return in_own_type("x", array)
+    is_large = array.dtype.kind in "iu" and np.abs(array, dtype=float).max() > 2**24
+    return array.astype(
+        np.float64 if is_large or array.dtype == np.float64 else np.float32, copy=False
+    )
+
+
+def _labels(given: Any) -> tuple[np.ndarray, int | None]:
+    coded, classes = _code_text(given)
+    y = numeric("y", coded)
+    y = y[:, 0] if y.shape[1:] == (1,) else y
+    small_integers = y.dtype.kind in "biu" and np.abs(y, dtype=float).max() < 2**24
+    return y.astype(np.int32 if small_integers else np.float64), classes
+
+
+def _weights(given: Any, rows: int) -> Float[np.ndarray, " rows"]:
+    weights = numeric("weights", given).astype(np.float64)
+    if weights.shape != (rows,):
+        raise ValueError(
+            f"weights has shape {weights.shape}. Give one for each of the {rows:,} rows."
+        )
+    if weights.min() < 0 or not weights.any():
+        raise ValueError(
+            f"weights must be at least 0, and not all 0, but they lie in "
+            f"[{weights.min():g}, {weights.max():g}]."
+        )
+    return weights
 
 
 def _code_text(y: Any) -> tuple[Any, int | None]:
@@ -121,34 +203,33 @@ def _code_text(y: Any) -> tuple[Any, int | None]:
     return codes.reshape(labels.shape), max(2, len(names))
 
 
-def _table_domain(x: np.ndarray, y: np.ndarray, classes: int | None) -> Domain:
+def _table_domain(
+    x: PyTree, y: np.ndarray | None, classes: int | None, weights: np.ndarray | None
+) -> Domain:
     domain = label_domain(y)
     if classes is not None and not (domain.whole_labels and domain.labels.high < classes):
+        found = "there are none" if y is None else f"these are numbers in {domain.labels}"
         raise ValueError(
             f"With classes={classes} the labels must be whole numbers from 0 to {classes - 1}, "
-            f"but these are numbers in {domain.labels}."
+            f"but {found}."
         )
-    flat = x.reshape(len(x), -1)
     return dataclasses.replace(
-        domain,
-        features=Range(float(x.min()), float(x.max())),
-        feature_norm=float(np.sqrt(np.einsum("ij,ij->i", flat, flat, dtype=float).max())),
-        bits=all_bits(x),
+        feature_domain(x, domain),
         classes=classes or domain.classes,
+        weights=None if weights is None else Range(float(weights.min()), float(weights.max())),
     )
 
 
-def _warn_of_rounding(x: np.ndarray) -> None:
-    if x.dtype != np.float64 or jax.config.jax_enable_x64:  # type: ignore[attr-defined]
-        return
-    low, high = x.min(0).ravel(), x.max(0).ravel()
-    float32_steps = (high - low) / np.spacing(np.maximum(-low, high).astype(np.float32))
-    coarse = np.flatnonzero((high > low) & (float32_steps < 256))
-    if coarse.size:
-        column = coarse[0]
-        warnings.warn(
-            f"Column {column} of x varies by only {high[column] - low[column]:g} around "
-            f"{low[column]:g}, which float32 rounds coarsely. Subtract its mean, or turn on "
-            "jax_enable_x64.",
-            stacklevel=4,
-        )
+def _coarse_column(x: PyTree) -> str | None:
+    for path, array in jax.tree.leaves_with_path(x):
+        if array.dtype != np.float64:
+            continue
+        low, high = array.min(0).ravel(), array.max(0).ravel()
+        float32_steps = (high - low) / np.spacing(np.maximum(-low, high).astype(np.float32))
+        for column in np.flatnonzero((high > low) & (float32_steps < 256)):
+            return (
+                f"Column {column} of x{jax.tree_util.keystr(path)} varies by only "
+                f"{high[column] - low[column]:g} around {low[column]:g}, which float32 rounds "
+                'coarsely. Subtract its mean, or give the Experiment dtype="float64".'
+            )
+    return None

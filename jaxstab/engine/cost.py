@@ -48,7 +48,7 @@ def _own_cost(equation: Any) -> Cost:
         sum(math.prod(array.shape) for array in arrays) * _terms_per_element(equation),
         1,
         name == "while",
-        name in ("pure_callback", "io_callback"),
+        name in ("host_call", "pure_callback", "io_callback"),
         math.prod(equation.invars[0].aval.shape[:-2]) if name in _LINEAR_ALGEBRA else 0,
     )
 

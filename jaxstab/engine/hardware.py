@@ -15,7 +15,7 @@ Device = Any  # `jax.Device`, which type checkers cannot see
 Devices = Device | Sequence[Device] | str | None
 
 
-class Appetite(NamedTuple):
+class BatchLimits(NamedTuple):
     """How much a kind of device should be given at once.
 
     Attributes:
@@ -25,7 +25,7 @@ class Appetite(NamedTuple):
         elements_per_operation: Below this, starting an operation costs more than doing it. A
             batch may then outgrow `array_bytes`, as in a long loop of small steps.
         values_per_call: The output buffer of one call, unless a batch needs more.
-        calls_in_flight: Per lane. With two, the host handles one while the device runs the other.
+        calls_in_flight: Per thread. With two, the host handles one while the device runs the other.
     """
 
     array_bytes: int
@@ -37,13 +37,13 @@ class Appetite(NamedTuple):
 
 
 # A core is fastest while a batch stays in its cache. An accelerator wants all that it can get.
-_CPU = Appetite(600_000, 2**31, 2**9, 640, values_per_call=2**17, calls_in_flight=1)
-_ACCELERATOR = Appetite(2**29, 2**38, 2**18, 2**20, values_per_call=2**21, calls_in_flight=2)
+_CPU = BatchLimits(600_000, 2**31, 2**9, 640, values_per_call=2**17, calls_in_flight=1)
+_ACCELERATOR = BatchLimits(2**29, 2**38, 2**18, 2**20, values_per_call=2**21, calls_in_flight=2)
 _MOST_OUTGROWTH = 16
 
 _UNWANTED_CPU_PASSES = (
     "cpu-parallel-task-assigner",  # each core runs trials of its own
-    "cse_barrier_expander",  # it would erase what `core.fusion` asks for
+    "cse_barrier_expander",  # it would erase what `kernels.fusion` asks for
     "small-while-loop-hoisting",  # a hoisted loop cannot hold a barrier
 )
 _CPU_COMPILER_OPTIONS = {
@@ -75,7 +75,7 @@ def choose_devices(devices: Devices) -> list[Device]:
     return list(dict.fromkeys(chosen))
 
 
-def lanes(devices: list[Device], cores: int | None = None) -> list[Device]:
+def threads(devices: list[Device], cores: int | None = None) -> list[Device]:
     """One entry per thread that feeds a device.
 
     XLA's CPU device runs calls from different threads side by side. So one thread per core uses
@@ -86,14 +86,14 @@ def lanes(devices: list[Device], cores: int | None = None) -> list[Device]:
     return [devices[i % len(devices)] for i in range(max(len(devices), cores or usable_cores()))]
 
 
-def describe(lanes: list[Device]) -> str:
-    if lanes[0].platform == "cpu":
-        return f"CPU, {len(lanes)} thread{'s' * (len(lanes) > 1)}"
-    kinds = collections.Counter(device.device_kind for device in lanes)
-    return f"{lanes[0].platform.upper()}, " + " and ".join(f"{n} × {k}" for k, n in kinds.items())
+def describe(threads: list[Device]) -> str:
+    if threads[0].platform == "cpu":
+        return f"CPU, {len(threads)} thread{'s' * (len(threads) > 1)}"
+    kinds = collections.Counter(device.device_kind for device in threads)
+    return f"{threads[0].platform.upper()}, " + " and ".join(f"{n} × {k}" for k, n in kinds.items())
 
 
-def appetite(platform: str) -> Appetite:
+def batch_limits(platform: str) -> BatchLimits:
     return _CPU if platform == "cpu" else _ACCELERATOR
 
 
@@ -101,7 +101,7 @@ def batch_size_for(device: Device, cost: Cost, host_batch: int = 1) -> int:
     """A power of two. One that does not depend on the number of trials compiles only once."""
     if cost.matrices and device.platform == "cpu":  # see `deadlocks_side_by_side`
         return 1
-    wanted = _CPU._replace(trials=host_batch) if cost.calls_host else appetite(device.platform)
+    wanted = _CPU._replace(trials=host_batch) if cost.calls_host else batch_limits(device.platform)
     array, work = max(1, cost.largest_array), max(1, cost.work)
     worth_starting = min(
         wanted.elements_per_operation * cost.operations // work,

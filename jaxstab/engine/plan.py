@@ -2,9 +2,11 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Mapping
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt32
 
@@ -12,16 +14,19 @@ from jaxstab import checks
 from jaxstab.core import random
 from jaxstab.core.domain import UNIT
 from jaxstab.core.experiment import Experiment
-from jaxstab.core.measure import Measure, Quantity, as_measures
+from jaxstab.core.measure import Masked, Measure, Quantity, as_measures
+from jaxstab.core.scope import Scope
 from jaxstab.core.trees import as_float, bounded
 from jaxstab.core.trial import Trial
+from jaxstab.engine.task import Task
+from jaxstab.identity.computation import outline_of
 from jaxstab.perturbations import ReplaceOne
+from jaxstab.stats.summary import UNDEFINED
 
 
-class Recipe(eqx.Module):
+class Recipe(Task):
     """All that a trial depends on, apart from the seed and its index. This is what is traced."""
 
-    experiment: Experiment
     measures: tuple[Measure, ...]
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = eqx.field(static=True)
 
@@ -32,16 +37,16 @@ class Recipe(eqx.Module):
     def values(
         self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]
     ) -> Float[Array, " columns"]:
-        """One trial's numbers, with NaN for those of a measure that failed."""
+        """One trial's numbers, with the marks of `stats.summary` for those that it lacks."""
         trial = self.trial(seed, index)
         for measure in self.measures:
             for perturbation in measure.perturbations:
                 trial.neighbour(perturbation)
         values: dict[str, Array] = {}
         for measure in self.measures:
-            values |= _failing_together(measure, measure(trial))
-        if self.experiment.learner.events:
-            events = self.experiment.learner.diagnose(trial.model)
+            values |= _marked(measure, measure(trial))
+        if (declared := self.experiment.learner.declaration).events:
+            events = declared.diagnose(trial.model)
             values |= {name: trial.fit.guard(happened) for name, happened in events.items()}
         returned = {name: value.shape for name, value in values.items()}
         if returned != dict(self.shapes):
@@ -59,13 +64,15 @@ class Plan:
     Attributes:
         experiment: The experiment as the user gave it.
         recipe: What is traced: the same, with any shortcut in place.
-        quantities: What the measures yield.
+        described: What the measures yield.
+        quantities: The same, with each entry of an array by itself.
         events: What the learner reports about its fit on S.
         shortcuts: The names of the shortcuts in the recipe.
     """
 
     experiment: Experiment
     recipe: Recipe
+    described: dict[str, Quantity]
     quantities: dict[str, Quantity]
     events: dict[str, Quantity]
     shortcuts: tuple[str, ...]
@@ -82,14 +89,11 @@ class Plan:
             checks.instance("Each measure", measure, Measure, "jaxstab.measures.Gap()")
             quantities = measure.quantities(experiment)
             described += [(measure.prefix + name, each) for name, each in quantities.items()]
-        learner = experiment.learner
+        learner = experiment.learner.declaration
         events = {
             name: Quantity(text, "probability", UNIT) for name, text in learner.events.items()
         }
-        shapes = tuple(
-            (name, () if each.points is None else (len(each.points),))
-            for name, each in (*described, *events.items())
-        )
+        shapes = tuple((name, each.shape) for name, each in (*described, *events.items()))
         for name, count in collections.Counter(name for name, _ in shapes).items():
             if count > 1:
                 raise ValueError(
@@ -103,19 +107,77 @@ class Plan:
                 drawn = dataclasses.replace(experiment, distribution=shortcut.distribution)
                 names.append(shortcut.name)
         scalars = {column: each for name, each in described for column in each.columns(name)}
-        return cls(experiment, Recipe(drawn, listed, shapes), scalars, events, tuple(names))
+        return cls(
+            experiment,
+            Recipe(drawn, listed, shapes),
+            dict(described),
+            scalars,
+            events,
+            tuple(names),
+        )
 
     @property
     def columns(self) -> list[str]:
         """The name of each number that a trial gives."""
         return [*self.quantities, *self.events]
 
+    @functools.cached_property
+    def arrays(self) -> dict[str, list[str]]:
+        """The columns of each quantity that has a shape."""
+        return {name: each.columns(name) for name, each in self.described.items() if each.shape}
+
+    @property
+    def entries(self) -> list[str]:
+        return [column for columns in self.arrays.values() for column in columns]
+
+    def caveats(self) -> list[str]:
+        """What a reader of any result of this plan must know."""
+        notes = [*cautions(self.experiment), *(each.caveat for each in self.described.values())]
+        return [note for note in (*notes, self.experiment.distribution.caveat) if note]
+
     def replay(self, seed: int, index: int) -> Trial:
         index = checks.whole_number("trial", index, least=0, most=random.MOST_TRIALS - 1)
-        return self.recipe.trial(jnp.asarray(random.seed_words(seed)), jnp.uint32(index))
+        with Scope(self.experiment.dtype, outline_of(self.recipe).code).entered():
+            return self.recipe.trial(jnp.asarray(random.seed_words(seed)), jnp.uint32(index))
 
 
-def _failing_together(measure: Measure, values: dict[str, Array]) -> dict[str, Array]:
-    numbers = {name: as_float(value) for name, value in values.items()}
-    sound = bounded(numbers, jnp.inf)
-    return {measure.prefix + name: jnp.where(sound, x, jnp.nan) for name, x in numbers.items()}
+def cautions(experiment: Experiment) -> list[str]:
+    """The ways in which an experiment may not do what its author takes it to."""
+    found, distribution = [], experiment.distribution
+    in_float32 = experiment.dtype == "float32" and not jax.config.jax_enable_x64  # type: ignore[attr-defined]
+    if in_float32 and distribution.float32_caveat:
+        found.append(distribution.float32_caveat)
+    if distribution.domain.weights and not experiment.learner.declaration.reads_weights:
+        found.append(
+            f"The rows have weights, and {type(experiment.learner).__name__} does not declare that "
+            "it trains on them. They weigh its losses and changes all the same."
+        )
+    return found
+
+
+def _marked(measure: Measure, returned: Mapping[str, Array | Masked]) -> dict[str, Array]:
+    """An entry of an array fails by itself. A scalar fails all that its measure yields."""
+    values, masks = {}, {}
+    for name, each in returned.items():
+        if isinstance(each, Masked):
+            masks[name] = _mask(name, each)
+            values[name] = jnp.where(masks[name], as_float(each.value), 0)
+        else:
+            values[name] = as_float(each)
+    sound = bounded([value for value in values.values() if not value.ndim], jnp.inf)
+    marked = {}
+    for name, value in values.items():
+        finished = sound & jnp.isfinite(value) if value.ndim else sound
+        defined = jnp.where(masks[name], value, UNDEFINED) if name in masks else value
+        marked[measure.prefix + name] = jnp.where(finished, defined, jnp.nan)
+    return marked
+
+
+def _mask(name: str, masked: Masked) -> Array:
+    try:
+        return jnp.broadcast_to(jnp.asarray(masked.valid, bool), jnp.shape(masked.value))
+    except ValueError:
+        raise ValueError(
+            f"The mask of {name} has shape {jnp.shape(masked.valid)}, and its value has "
+            f"{jnp.shape(masked.value)}. Give both one shape."
+        ) from None

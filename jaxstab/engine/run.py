@@ -3,9 +3,7 @@
 import contextlib
 import time
 import warnings
-from collections.abc import Iterable, Mapping
-
-import numpy as np
+from collections.abc import Collection, Iterable, Mapping
 
 from jaxstab import checks
 from jaxstab.core import random
@@ -13,25 +11,12 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
 from jaxstab.core.trial import Trial
 from jaxstab.engine import hardware, stopping
+from jaxstab.engine.entry import Engine, FailedTrialsWarning, on_ctrl_c
+from jaxstab.engine.origin import Run
 from jaxstab.engine.plan import Plan
-from jaxstab.engine.progress import Progress, reporting
-from jaxstab.engine.result import Result
-from jaxstab.engine.runner import Runner
-
-
-class FailedTrialsWarning(RuntimeWarning):
-    """Some trials gave NaN or blew up. Each estimate counts them in `failed`."""
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during a run. `result` holds the trials that had finished, from trial 0 on."""
-
-    def __init__(self, result: Result) -> None:
-        super().__init__(
-            f"Stopped after {result.trials:,} trials. They are in this exception's `result`; "
-            "at a prompt or in a notebook, that is sys.last_value.result."
-        )
-        self.result = result
+from jaxstab.engine.progress import Progress
+from jaxstab.results.result import Result
+from jaxstab.stats.tally import Tally
 
 
 def run(
@@ -47,6 +32,7 @@ def run(
     shortcuts: bool = True,
     precision: float | Mapping[str, float] | None = None,
     ranges: stopping.Ranges | None = None,
+    keep_samples: bool = False,
 ) -> Result:
     """Run independent trials of an experiment, and estimate what the measures yield.
 
@@ -68,6 +54,8 @@ def run(
             The intervals are then confidence sequences, which are valid at any stopping time.
         ranges: The values that a quantity can take, by its name, where you know better than the
             learner and the loss declare. `precision` needs a finite range for each mean.
+        keep_samples: Whether to keep every trial's arrays however large they are. Otherwise,
+            beyond 256 MB, they are summarised as they come.
 
     Raises:
         ValueError: For any mistake in the arguments.
@@ -84,8 +72,11 @@ def run(
     enough = None if precision is None else stopping.narrower_than(precision, plan, level)
     if trials is None:
         trials = stopping.USUAL_CAP if enough else 1000
-    result = execute(plan, trials, seed, level, batch_size, devices, progress, enough)
-    if enough and not enough(result.samples):
+    keep = checks.flag("keep_samples", keep_samples)
+    result, tally = execute(
+        plan, trials, seed, level, batch_size, devices, progress, enough, keep=keep
+    )
+    if enough and not enough(tally):
         message = f"The precision was not reached within {result.trials:,} trials. Raise trials."
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     return result
@@ -100,48 +91,38 @@ def execute(
     devices: hardware.Devices = None,
     progress: Progress = None,
     enough: stopping.Rule | None = None,
-) -> Result:
+    *,
+    watched: Collection[str] = (),
+    keep: bool = False,
+) -> tuple[Result, Tally]:
     """Run a plan's trials, or only as many as the rule `enough` asks for."""
     trials = checks.whole_number("trials", trials, most=random.MOST_TRIALS)
     level = checks.real_number("level", level, above=0, below=1)
     seed = random.checked_seed(seed)
     if not plan.quantities:
         raise ValueError("There is nothing to measure. Give a measure, such as measures.Gap().")
-    values = _room_for(len(plan.columns), trials)
-    done, device, began = 0, "no device", time.perf_counter()
-    checkpoints = stopping.checkpoints()
-    checkpoint = next(checkpoints)
-
-    def can_stop() -> bool:
-        nonlocal checkpoint
-        while enough and checkpoint <= done:
-            if enough(dict(zip(plan.columns, values[:, :checkpoint], strict=True))):
-                return True
-            checkpoint = next(checkpoints)
-        return False
+    tally, engine = _tally_for(plan, trials, watched, keep), Engine(batch_size, devices, progress)
+    origin, began = Run(plan, seed, level, batch_size, devices), time.perf_counter()
 
     def result() -> Result:
-        facts: dict = {"seed": seed, "level": level, "device": device, "sequential": bool(enough)}
-        return Result(plan, values[:, :done], seconds=time.perf_counter() - began, **facts)
+        facts: dict = {
+            "seed": seed,
+            "level": level,
+            "device": engine.device,
+            "sequential": bool(enough),
+        }
+        return Result(origin, tally, seconds=time.perf_counter() - began, **facts)
 
-    try:
-        runner = Runner(plan, batch_size, devices, host_batch=hardware.host_batch_for(trials))
-        device, began = runner.device, time.perf_counter()
-        chunks = contextlib.closing(runner.stream(seed, 0, trials))
-        with reporting(progress, lambda: device) as report, chunks as stream:
-            for chunk in stream:
-                values[:, done : done + len(chunk)] = chunk.T
-                done += len(chunk)
-                if can_stop():
-                    done = checkpoint
-                    break
-                report(done, trials)
-    except KeyboardInterrupt:
-        raise Interrupted(result()) from None
+    with on_ctrl_c(lambda: (result(), f"{tally.trials:,} trials had finished.")), engine:
+        stream = engine.stream(plan.recipe, seed, 0, trials)
+        origin.stamp(engine.programs)
+        began = time.perf_counter()
+        with contextlib.closing(stream):
+            stopping.collect(stream, tally, enough)
     finished = result()
     if finished._failures:
         warnings.warn(finished._failures, FailedTrialsWarning, stacklevel=3)
-    return finished
+    return finished, tally
 
 
 def replay(experiment: Experiment, trial: int, seed: int = 0, *, shortcuts: bool = True) -> Trial:
@@ -153,11 +134,11 @@ def replay(experiment: Experiment, trial: int, seed: int = 0, *, shortcuts: bool
     return Plan.of(experiment, (), shortcuts).replay(seed, trial)
 
 
-def _room_for(columns: int, trials: int) -> np.ndarray:
-    needed, free = 8 * (columns + 2) * trials, hardware.free_host_memory()
-    if needed > free:
+def _tally_for(plan: Plan, trials: int, watched: Collection[str], keep: bool) -> Tally:
+    needed = Tally.bytes_for(len(plan.columns), len(plan.entries), trials, keep)
+    if needed > (free := hardware.free_host_memory()):
         raise ValueError(
             f"The values of {trials:,} trials need {needed / 1e9:,.1f} GB of memory, and "
             f"{free / 1e9:,.1f} GB is free. Lower trials, or ask for fewer measures."
         )
-    return np.empty((columns, trials))
+    return Tally(plan.columns, trials, plan.entries, watched, keep)

@@ -1,8 +1,8 @@
-"""Rules for ending a run early, and the intervals that stay valid under them."""
+"""Rules for ending a run early."""
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 from jaxtyping import Float
@@ -11,12 +11,11 @@ from jaxstab import checks
 from jaxstab.core.domain import Range
 from jaxstab.core.measure import Quantity
 from jaxstab.engine.plan import Plan
-from jaxstab.stats import intervals, sequences
-from jaxstab.stats.estimate import Estimate
+from jaxstab.results.estimates import at_any_time
+from jaxstab.stats.tally import Tally
 
-Samples = Mapping[str, Float[np.ndarray, " trials"]]
 Ranges = Mapping[str, tuple[float, float]]
-Rule = Callable[[Samples], bool]  # whether these trials are enough
+Rule = Callable[[Tally], bool]  # whether these trials are enough
 USUAL_CAP = 10**6
 
 
@@ -28,6 +27,22 @@ def checkpoints() -> Iterator[int]:
         trials += trials // 8
 
 
+def collect(
+    chunks: Iterable[Float[np.ndarray, "trials columns"]], tally: Tally, enough: Rule | None
+) -> None:
+    """Add the chunks to the tally, up to the first checkpoint at which they are enough."""
+    ahead = checkpoints()
+    checkpoint = next(ahead)
+    for chunk in chunks:
+        while enough and tally.trials + len(chunk) >= checkpoint:
+            before, chunk = np.split(chunk, [checkpoint - tally.trials])
+            tally.add(before)
+            if enough(tally):
+                return
+            checkpoint = next(ahead)
+        tally.add(chunk)
+
+
 def with_ranges(plan: Plan, ranges: Ranges | None) -> Plan:
     """The plan, with the user's word on the values that some quantities can take."""
     if ranges is not None and not isinstance(ranges, Mapping):
@@ -35,8 +50,8 @@ def with_ranges(plan: Plan, ranges: Ranges | None) -> Plan:
     quantities = dict(plan.quantities)
     for name, ends in (ranges or {}).items():
         declared = Range(*checks.interval(f"The range of {name}", ends))
-        checks.one_of("quantity", name, quantities)
-        quantities[name] = dataclasses.replace(quantities[name], range=declared)
+        for column in plan.arrays.get(name) or [checks.one_of("quantity", name, quantities)]:
+            quantities[column] = dataclasses.replace(quantities[column], range=declared)
     return dataclasses.replace(plan, quantities=quantities)
 
 
@@ -49,41 +64,22 @@ def require_bounded(name: str, quantity: Quantity) -> None:
         )
 
 
-def at_any_time(
-    name: str, quantity: Quantity, samples: Float[np.ndarray, " trials"], level: float
-) -> Estimate:
-    """The estimate with a confidence sequence, wherever the quantity allows one."""
-    if quantity.summary == "probability":
-        return sequences.probability(samples, level, quantity.kind)
-    if quantity.summary == "maximum":
-        return intervals.maximum(samples, quantity.range)
-    low, high = quantity.range
-    if math.isinf(high - low):
-        fixed = intervals.mean(samples, level, quantity.range, quantity.kind)
-        return dataclasses.replace(fixed, method=f"{fixed.method}; not adjusted for stopping")
-    slack = 1e-5 * (high - low)
-    if (outside := samples[(samples < low - slack) | (samples > high + slack)]).size:
-        raise ValueError(
-            f"A trial gave {name} = {outside[0]:g}, outside its range {quantity.range}, on which "
-            f'its confidence sequence rests. Declare a wider one: ranges={{"{name}": (low, high)}}.'
-        )
-    return sequences.mean(samples, level, quantity.range, quantity.kind)
-
-
 def narrower_than(precision: float | Mapping[str, float], plan: Plan, level: float) -> Rule:
     """The rule that stops once each interval is at most `precision` wide."""
     checks.real_number("level", level, above=0, below=1)
     averaged = [name for name, each in plan.quantities.items() if each.summary != "maximum"]
     wanted = precision if isinstance(precision, Mapping) else dict.fromkeys(averaged, precision)
+    wanted = {column: wanted[name] for name in wanted for column in plan.arrays.get(name, [name])}
     if not wanted:
         raise ValueError("precision must apply to at least one mean or probability.")
     for name, width in wanted.items():
         checks.real_number("precision", width, above=0)
-        checks.one_of("mean or probability", name, averaged)
+        if name not in plan.quantities or plan.quantities[name].summary == "maximum":
+            checks.one_of("mean or probability", name, averaged)
         require_bounded(name, plan.quantities[name])
 
-    def narrow(name: str, samples: Samples) -> bool:
-        estimate = at_any_time(name, plan.quantities[name], samples[name], level)
+    def narrow(name: str, tally: Tally) -> bool:
+        estimate = at_any_time(name, plan.quantities[name], tally.summary(name), level)
         return estimate.high - estimate.low <= wanted[name]
 
-    return lambda samples: all(narrow(name, samples) for name in wanted)
+    return lambda tally: all(narrow(name, tally) for name in wanted)

@@ -1,7 +1,7 @@
 """Bagging: the mean prediction of one learner's fits on many random subsamples."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
@@ -11,11 +11,12 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxstab import checks
 from jaxstab.core import random
-from jaxstab.core.data import Dataset, Edits, Sample
-from jaxstab.core.declarations import Bags
-from jaxstab.core.domain import Domain, Range
-from jaxstab.core.learner import Learner, Model, Pair
-from jaxstab.core.loss import Loss, Outputs
+from jaxstab.core.data import Dataset, Edits, Features, Sample
+from jaxstab.core.declarations import Bags, Declaration
+from jaxstab.core.domain import Domain
+from jaxstab.core.learner import Learner, Pair
+from jaxstab.core.loss import Outputs
+from jaxstab.core.model import Model
 from jaxstab.core.trees import as_float
 
 _BAGS_AT_ONCE = 8
@@ -25,7 +26,8 @@ class Bagged(Learner):
     """Fit `learner` on random subsamples, drawn without replacement, and average the predictions.
 
     If the predictions are bounded this is stable, whatever `learner` is: see `bounds.bagging`.
-    The model is the bags' models, stacked along a first axis.
+    The model is the bags' models, stacked along a first axis. An event that `learner` reports
+    happens here if it happens in any bag.
 
     A neighbour has the same bags, and only those that hold an edited row are fitted again. When a
     row is removed the bags keep their size, as in the theorem: a random other row takes its place.
@@ -42,7 +44,7 @@ class Bagged(Learner):
 
     def __post_init__(self) -> None:
         checks.instance("learner", self.learner, Learner, "KNN(1) or from_functions(fit, predict)")
-        if not self.learner.predicts:
+        if not self.learner.declaration.predicts:
             raise ValueError(
                 f"Bagged averages predictions, and {type(self.learner).__name__} makes none. "
                 "Give it a learner that predicts."
@@ -53,7 +55,7 @@ class Bagged(Learner):
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Model:
         return self._per_bag(self._fitter(key, sample))
 
-    def predict(self, model: Model, x: Float[Array, "n *features"]) -> Float[Array, "n *output"]:
+    def predict(self, model: Model, x: Features) -> Float[Array, "n *output"]:
         return self._per_bag(self._predictor(model, x)).mean(0)
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
@@ -87,24 +89,24 @@ class Bagged(Learner):
 
         return jax.vmap(draw)(lax.iota(jnp.int32, self.bags))
 
-    def check(self, domain: Domain, n: int) -> None:
-        try:
-            self.learner.check(domain, self._size(n))
-        except ValueError as error:
-            raise ValueError(f"Each bag holds {self._size(n)} of the {n} rows. {error}") from None
+    def declare(self) -> Declaration:
+        inner = self.learner.declaration
 
-    def failure_messages(self) -> Sequence[str]:
-        return self.learner.failure_messages()
+        def check(domain: Domain, n: int) -> None:
+            try:
+                inner.check(domain, self._size(n))
+            except ValueError as error:
+                raise ValueError(
+                    f"Each bag holds {self._size(n)} of the {n} rows. {error}"
+                ) from None
 
-    def prediction_range(self, domain: Domain) -> Range:
-        return self.learner.prediction_range(domain)
-
-    @property
-    def training_loss(self) -> Loss | None:
-        return self.learner.training_loss
-
-    def mechanism(self, domain: Domain, n: int) -> Bags:
-        return Bags(self.bags, self._size(n))
+        return inner.wrapped(
+            check=check,
+            events={name: f"{meaning}, in some bag" for name, meaning in inner.events.items()},
+            diagnose=lambda models: jax.tree.map(jnp.any, eqx.filter_vmap(inner.diagnose)(models)),
+            dependence=lambda domain, n: Bags(self.bags, self._size(n)),
+            revision=inner.revision + bool(inner.events),  # its first stores hold no events
+        )
 
     def _size(self, n: int) -> int:
         return max(1, min(math.ceil(round(self.share * n, 6)), n - 1))  # 0.07·100 exceeds 7
@@ -113,7 +115,7 @@ class Bagged(Learner):
         members, rows = self.members(key, len(sample), _removed(sample)), sample.dense()
         return lambda bag: self.learner.fit(_keys(key, bag)[1], rows.take(members[bag]))
 
-    def _predictor(self, models: Model, x: Array) -> Callable[[Array], Array]:
+    def _predictor(self, models: Model, x: Features) -> Callable[[Array], Array]:
         def predict(bag: Array) -> Array:
             model = jax.tree.map(lambda leaf: leaf[bag] if eqx.is_array(leaf) else leaf, models)
             return as_float(self.learner.predict(model, x))

@@ -14,18 +14,20 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxstab import checks
 from jaxstab.core import random
-from jaxstab.core.data import Sample
-from jaxstab.core.declarations import GradientSteps, LinearModels
-from jaxstab.core.domain import Domain
+from jaxstab.core.data import Features, Sample
+from jaxstab.core.declarations import Declaration, GradientSteps, LinearModels
 from jaxstab.core.loss import Loss
-from jaxstab.core.trees import squared_norm
+from jaxstab.core.trees import squared_norm, widened
 from jaxstab.core.user_code import call_traced
 from jaxstab.learners.scoring import ScoringLearner
+from jaxstab.losses import CrossEntropy
 from jaxstab.models.adapters import as_architecture
 from jaxstab.models.linear import Linear
 from jaxstab.projections import Ball, L1Ball, Simplex
 
 Optimizer: TypeAlias = optax.GradientTransformation | Callable[..., optax.GradientTransformation]
+
+_BALL = jax.tree.structure(Ball())
 
 
 class Keys(NamedTuple):
@@ -93,31 +95,24 @@ class Descent(ScoringLearner):
             self.learning_rate = checks.real_number("learning_rate", self.learning_rate, least=0)
         self._check_optimizer()
 
-    @property
-    def training_loss(self) -> Loss:
-        return self.loss
-
-    @property
-    def largest_norm(self) -> float:
-        constraint = self._constraint
-        return (
-            constraint.largest_norm(1)
-            if isinstance(constraint, Ball | L1Ball | Simplex)
-            else math.inf
+    def declare(self) -> Declaration:
+        models = None
+        if isinstance(self.model, Linear):
+            models = LinearModels(self.loss, self.model.intercept, constraint=self._constraint)
+        return self._declare(self.loss).replace(
+            hypotheses=models,
+            dependence=lambda domain, n: self._gradient_steps(),
+            largest_norm=self._largest_norm,
+            iterations=self.steps,
         )
 
-    @property
-    def iterations(self) -> int:
-        return self.steps
-
-    @property
-    def hypotheses(self) -> LinearModels | None:
-        if not isinstance(self.model, Linear):
-            return None
-        return LinearModels(self.loss, self.model.intercept, constraint=self._constraint)
-
-    def mechanism(self, domain: Domain, n: int) -> GradientSteps:
+    def _gradient_steps(self) -> GradientSteps:
         return GradientSteps(self.step_sizes() if self._plain else None, self.l2, "all")
+
+    def _largest_norm(self) -> float:
+        constraint = self._constraint
+        is_round = isinstance(constraint, Ball | L1Ball | Simplex)
+        return constraint.largest_norm(1) if is_round else math.inf  # type: ignore[union-attr]
 
     @property
     def _plain(self) -> bool:
@@ -127,7 +122,7 @@ class Descent(ScoringLearner):
     def _constraint(self) -> Callable[[PyTree], PyTree] | None:
         if self.radius is None:
             return self.projection
-        return eqx.tree_at(lambda ball: ball.radius, Ball(), self.radius)  # it may be traced
+        return jax.tree.unflatten(_BALL, [self.radius])  # unchecked, since it may be traced
 
     def step_sizes(self) -> Float[np.ndarray, " steps"]:
         """αₜ for each step, on the host."""
@@ -137,30 +132,44 @@ class Descent(ScoringLearner):
         return np.full(self.steps, self.learning_rate, np.float64)
 
     def _start(self, keys: Keys, sample: Sample) -> State:
-        domain = sample.domain
-        output = (domain.classes,) if domain.multiclass else sample.y.shape[1:]
-        example = jnp.zeros((1, *sample.x.shape[1:]), sample.x.dtype)
-        params = self.model.init(keys.init, example, output)
+        domain, label = sample.domain, () if sample.y is None else sample.y.shape[1:]
+        # The softmax of one score per token would be taken across the tokens.
+        per_class = domain.multiclass or (label and isinstance(self.loss, CrossEntropy))
+        output = (*label, domain.classes) if per_class else label
+        example = jax.tree.map(lambda x: jnp.zeros((1, *x.shape[1:]), x.dtype), sample.x)
+        params = widened(self.model.init(keys.init, example, output))
         scores = jax.eval_shape(lambda: self._scores(params, example, None)).shape
-        two_scores = domain.binary and scores == (1, 2)
-        if scores != (1, *output) and not two_scores:
+        two_scores = domain.binary and not label and scores == (1, 2)
+        if sample.y is not None and scores != (1, *output) and not two_scores:
             raise ValueError(
                 f"The model gives scores of shape {scores} for one row, but these labels need "
                 f"{(1, *output)}: one score per class if there are more than two, else one per "
-                "label."
+                "label. With a label per token, CrossEntropy() always takes one per class."
             )
         return State(params, self._optimizer().init(params))
 
-    def _step(self, keys: Keys, taken: Int[Array, ""], state: State, batch: Sample) -> State:
+    def _step(
+        self,
+        keys: Keys,
+        taken: Int[Array, ""],
+        state: State,
+        batch: Sample,
+        mean_weight: Float[Array, ""] | None,
+    ) -> State:
+        """`mean_weight` is the whole sample's, so that a batch's gradient is unbiased."""
+
         def objective(params: PyTree) -> Array:
             scores = self._scores(params, batch.x, random.fold(keys.dropout, taken))
-            return self.loss.of_score(scores, batch.y).mean() + self.l2 / 2 * squared_norm(params)
+            losses = self.loss.of_score(scores, batch.y)
+            if batch.weights is not None and mean_weight is not None:
+                losses *= batch.weights / mean_weight
+            return losses.mean() + self.l2 / 2 * squared_norm(params)
 
         gradient = jax.grad(objective)(state.params)
         updates, optimizer_state = self._optimizer().update(gradient, state.optimizer, state.params)
         return State(self._project(optax.apply_updates(state.params, updates)), optimizer_state)
 
-    def _scores(self, params: PyTree, x: Array, key: PRNGKeyArray | None) -> Array:
+    def _scores(self, params: PyTree, x: Features, key: PRNGKeyArray | None) -> Array:
         scores = self.model.apply(params, x, key)
         if scores.shape[1:] == (1,):
             return scores[:, 0]
@@ -209,3 +218,7 @@ class Descent(ScoringLearner):
         except TypeError as error:
             raise ValueError(f"The optimizer cannot be built: {error}.") from error
         checks.instance("optimizer", built, optax.GradientTransformation, "optax.adam")
+
+
+def mean_weight(rows: Sample) -> Float[Array, ""] | None:
+    return None if rows.weights is None else rows.weights.mean()

@@ -4,42 +4,43 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from jaxstab import checks, solvers
-from jaxstab.core.data import Sample, flatten_rows
-from jaxstab.core.declarations import LinearModels, PenalisedMinimum, UniformlyStable
-from jaxstab.core.domain import Domain, Range
+from jaxstab import checks
+from jaxstab.core.data import Features, Sample, as_matrix, average, flatten_rows, masses, row_count
+from jaxstab.core.declarations import Declaration, LinearModels, PenalisedMinimum, UniformlyStable
+from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss
+from jaxstab.core.scope import working_float
 from jaxstab.core.trees import as_float
+from jaxstab.kernels import solvers
 from jaxstab.learners.scoring import ScoringLearner
 from jaxstab.losses import Logistic, Squared
 from jaxstab.models.linear import Linear
 
-_NEWTON_GOAL, _NEWTON_TOLERANCE = 1e-12, 1e-8
+_NEWTON_GOALS, _NEWTON_TOLERANCE = {"float32": 1e-12, "float64": 1e-26}, 1e-8
 
 
 class Mean(Learner):
     """Predict the mean label everywhere: the constant with the least squared loss."""
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Float[Array, "*output"]:
-        return sample.targets().mean(0)
+        return average(sample.targets(), sample)
 
-    def predict(self, model: Array, x: Float[Array, "n *features"]) -> Float[Array, "n *output"]:
-        return jnp.broadcast_to(model, (len(x), *model.shape))
+    def predict(self, model: Array, x: Features) -> Float[Array, "n *output"]:
+        return jnp.broadcast_to(model, (row_count(x), *model.shape))
 
-    def prediction_range(self, domain: Domain) -> Range:
-        return domain.targets
+    def declare(self) -> Declaration:
+        def dependence(domain: Domain, n: int) -> UniformlyStable:
+            return UniformlyStable(domain.targets.width / n, "mean of n labels", "each weighs 1/n")
 
-    @property
-    def training_loss(self) -> Loss:
-        return Squared()
-
-    @property
-    def hypotheses(self) -> LinearModels:
-        return LinearModels(Squared(), intercept=True, features=False)
-
-    def mechanism(self, domain: Domain, n: int) -> UniformlyStable:
-        return UniformlyStable(domain.targets.width / n, "mean of n labels", "each weighs 1/n")
+        return Declaration(
+            needs_labels=True,
+            reads_weights=True,
+            training_loss=Squared(),
+            prediction_range=lambda domain: domain.targets,
+            hypotheses=LinearModels(Squared(), intercept=True, features=False),
+            dependence=dependence,
+        )
 
 
 class _LinearMinimiser(ScoringLearner):
@@ -49,12 +50,15 @@ class _LinearMinimiser(ScoringLearner):
     def __check_init__(self) -> None:
         checks.flag("intercept", self.intercept)
 
-    @property
-    def hypotheses(self) -> LinearModels:
-        return LinearModels(self.training_loss, self.intercept)
-
-    def mechanism(self, domain: Domain, n: int) -> PenalisedMinimum:
-        return PenalisedMinimum(self.l2)
+    def _declare(self, loss: Loss) -> Declaration:
+        return (
+            super()
+            ._declare(loss)
+            .replace(
+                hypotheses=LinearModels(loss, self.intercept),
+                dependence=lambda domain, n: PenalisedMinimum(self.l2),
+            )
+        )
 
     def _scores(self, params: PyTree, x: Array, key: PRNGKeyArray | None) -> Array:
         return Linear(self.intercept).apply(params, x, key)
@@ -75,15 +79,19 @@ class Ridge(_LinearMinimiser):
         self.l2 = checks.real_number("l2", self.l2, least=0)
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> PyTree:
-        x, y, penalty = flatten_rows(sample.x), sample.targets(), len(sample) * self.l2 / 2
+        x, targets, penalty = as_matrix(sample.x), sample.targets(), len(sample) * self.l2 / 2
+        y = flatten_rows(targets) if targets.ndim > 2 else targets
+        design = [_centred(part, sample) if self.intercept else part for part in (x, y)]
+        if sample.weights is not None:
+            design = [(jnp.sqrt(len(sample) * masses(sample)) * part.T).T for part in design]
+        w = solvers.least_squares(design[0], design[1], penalty).reshape(-1, *targets.shape[1:])
         if not self.intercept:
-            return solvers.least_squares(x, y, penalty)
-        w = solvers.least_squares(_centred(x), _centred(y), penalty)
-        return w, y.mean(0) - jnp.matmul(x.mean(0), w, precision="highest")
+            return w
+        explained = jnp.tensordot(average(x, sample), w, 1, precision="highest")
+        return w, average(targets, sample) - explained
 
-    @property
-    def training_loss(self) -> Loss:
-        return Squared()
+    def declare(self) -> Declaration:
+        return self._declare(Squared())
 
 
 class LogisticRegression(_LinearMinimiser):
@@ -102,21 +110,22 @@ class LogisticRegression(_LinearMinimiser):
         self.l2 = checks.real_number("l2", self.l2, above=0)
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> PyTree:
-        x = flatten_rows(sample.x)
-        centre, l2 = x.mean(0), jnp.full(x.shape[1], self.l2, x.dtype)
+        if sample.y.ndim > 1:
+            raise ValueError("LogisticRegression takes one label per row. For several, use GD.")
+        x = as_matrix(sample.x)
+        centre, l2 = average(x, sample), jnp.full(x.shape[1], self.l2, x.dtype)
         if self.intercept:
             x, l2 = jnp.pad(x - centre, ((0, 0), (0, 1)), constant_values=1), jnp.pad(l2, (0, 1))
-        mass = jnp.full(len(x), 1 / len(x), x.dtype)
-        found = solvers.logistic_newton(x, as_float(sample.y), mass, l2, _NEWTON_GOAL)
+        mass, goal = masses(sample).astype(x.dtype), _NEWTON_GOALS[working_float().name]
+        found = solvers.logistic_newton(x, as_float(sample.y), mass, l2, goal)
         w = jnp.where(found.gap <= _NEWTON_TOLERANCE, found.weights, jnp.nan)
         return (w[:-1], w[-1] - (centre * w[:-1]).sum()) if self.intercept else w
 
-    @property
-    def training_loss(self) -> Loss:
-        return Logistic()
+    def declare(self) -> Declaration:
+        return self._declare(Logistic())
 
 
-def _centred(values: Float[Array, "n *rest"]) -> Float[Array, "n *rest"]:
+def _centred(values: Float[Array, "n *rest"], rows: Sample) -> Float[Array, "n *rest"]:
     """Twice, since what rounding leaves of a large mean would pass for a feature."""
-    values = values - values.mean(0)
-    return values - values.mean(0)
+    values = values - average(values, rows)
+    return values - average(values, rows)

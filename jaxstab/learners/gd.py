@@ -7,7 +7,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from jaxstab.core import trees
 from jaxstab.core.data import Edits, Sample
 from jaxstab.core.learner import Pair
-from jaxstab.learners.descent import Descent, Keys, State
+from jaxstab.learners.descent import Descent, Keys, State, mean_weight
 
 
 class GD(Descent):
@@ -19,7 +19,7 @@ class GD(Descent):
         keys, rows = Keys.of(key), sample.dense()
 
         def step(taken: Array, state: State) -> State:
-            return self._step(keys, taken, state, rows)
+            return self._step(keys, taken, state, rows, mean_weight(rows))
 
         return lax.fori_loop(0, self.steps, step, self._start(keys, rows)).params
 
@@ -27,7 +27,10 @@ class GD(Descent):
         keys, sides = Keys.of(key), (sample.dense(), edits.apply(sample))
 
         def step(states: list[State], taken: Array) -> tuple[list[State], Array]:
-            states = [self._step(keys, taken, *side) for side in zip(states, sides, strict=True)]
+            states = [
+                self._step(keys, taken, state, rows, mean_weight(rows))
+                for state, rows in zip(states, sides, strict=True)
+            ]
             return states, trees.distance(*(state.params for state in states))
 
         start = [self._start(keys, sides[0])] * 2

@@ -1,18 +1,19 @@
 """The Query learner: a majority vote of the features that looked good on the sample."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 import equinox as eqx
-import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxstab import checks
-from jaxstab.core.data import Dataset, Edits, Sample, promising_count
-from jaxstab.core.declarations import Votes
-from jaxstab.core.domain import UNIT, Domain, Range
+from jaxstab.core.data import Dataset, Edits, Features, Sample
+from jaxstab.core.declarations import Declaration
+from jaxstab.core.domain import UNIT, Domain
 from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Outputs
-from jaxstab.core.sparse import count_marked
+from jaxstab.core.trees import as_float
+from jaxstab.kernels.masks import count_marked
+from jaxstab.votes import Votes, agreements, promising, promising_count, votes
 
 
 class FeatureVote(Learner):
@@ -24,35 +25,35 @@ class FeatureVote(Learner):
     """
 
     vote: Literal["majority", "floor"] = eqx.field(default="majority", static=True, kw_only=True)
-    events: ClassVar[dict[str, str]] = {"nothing_kept": "no feature was kept"}
+    events = {"nothing_kept": "no feature was kept"}  # noqa: RUF012
 
     def __check_init__(self) -> None:
         checks.one_of("vote", self.vote, ("majority", "floor"))
 
-    def predict(self, model: Bool[Array, " d"], x: Float[Array, "n d"]) -> Float[Array, " n"]:
-        return self.outputs(model, Dataset(x, jnp.zeros(len(x)))).prediction
+    def predict(self, model: Bool[Array, " d"], x: Features) -> Float[Array, " n"]:
+        return self.outputs(model, Dataset(x)).prediction
 
     def outputs(self, model: Bool[Array, " d"], rows: Sample) -> Outputs:
-        carried = rows.votes(model) >= self.hypotheses.needed(count_marked(model))
-        return Outputs(carried.astype(jnp.float32))
+        return Outputs(as_float(votes(rows, model) >= self.hypotheses.needed(count_marked(model))))
 
-    def check(self, domain: Domain, n: int) -> None:
+    def declare(self) -> Declaration:
+        return Declaration(
+            needs_labels=True,
+            check=self._check,
+            prediction_range=lambda domain: UNIT,
+            diagnose=lambda model: {"nothing_kept": count_marked(model) == 0},
+            hypotheses=Votes(
+                lambda voters: (voters + 1) // 2 if self.vote == "majority" else voters
+            ),
+        )
+
+    def _check(self, domain: Domain, n: int) -> None:
         if not (domain.bits and domain.binary):
             culprit = "labels" if domain.bits else "features"
             raise ValueError(
                 f"{type(self).__name__} needs features and labels that are all 0 or 1, and these "
                 f"{culprit} are not. Use RandomBits, or turn them into bits."
             )
-
-    def diagnose(self, model: Bool[Array, " d"]) -> dict[str, Bool[Array, ""]]:
-        return {"nothing_kept": count_marked(model) == 0}
-
-    def prediction_range(self, domain: Domain) -> Range:
-        return UNIT
-
-    @property
-    def hypotheses(self) -> Votes:
-        return Votes(lambda voters: (voters + 1) // 2 if self.vote == "majority" else voters)
 
 
 class QueryLearner(FeatureVote):
@@ -63,14 +64,11 @@ class QueryLearner(FeatureVote):
     """
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Bool[Array, " d"]:
-        return sample.promising()
+        return promising(sample)
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
-        agreements = edits.adjust(sample, lambda rows: rows.agreements())
-        return Pair(
-            self.fit(key, sample), agreements >= promising_count(edits.size_after(len(sample)))
-        )
+        needed = promising_count(edits.size_after(len(sample)))
+        return Pair(self.fit(key, sample), edits.adjust(sample, agreements) >= needed)
 
-    @property
-    def statistic(self) -> str:
-        return "promising"
+    def declare(self) -> Declaration:
+        return super().declare().replace(statistic="promising")

@@ -10,13 +10,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxstab import checks
+from jaxstab.bounds.queries import rounding_width
 from jaxstab.core import random
 from jaxstab.core.data import Edits, Sample
-from jaxstab.core.declarations import Answers, rounding_width
+from jaxstab.core.declarations import Answers, Declaration
 from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Pair
 from jaxstab.learners.query import FeatureVote
 from jaxstab.learners.statistical import MeanAnswerer, Queries
+from jaxstab.votes import agreements
 
 
 class ReplicableQueries(MeanAnswerer):
@@ -53,7 +55,7 @@ class ReplicableQueries(MeanAnswerer):
         """The spacing of the grid, when this many queries are answered."""
         return rounding_width(*self._guarantee, queries) if self.width is None else self.width
 
-    def mechanism(self, domain: Domain, n: int) -> Answers:
+    def _dependence(self, domain: Domain, n: int) -> Answers:
         guarantee = self._guarantee if self.width is None else None
         return Answers(self.width_for, guarantee, self._in_unit(domain))
 
@@ -93,19 +95,20 @@ class ReplicableQueryLearner(FeatureVote):
             self.margin = checks.real_number("margin", self.margin, least=0, most=0.5)
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Bool[Array, " d"]:
-        return self._keep(key, sample.agreements() / float(len(sample)))
+        return self._keep(key, agreements(sample) / float(len(sample)))
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
-        agreements = edits.adjust(sample, lambda rows: rows.agreements())
-        after = self._keep(key, agreements / float(edits.size_after(len(sample))))
+        counts = edits.adjust(sample, agreements)
+        after = self._keep(key, counts / float(edits.size_after(len(sample))))
         return Pair(self.fit(key, sample), after)
 
     def width_for(self, queries: int) -> float:
         """The spacing of the grid, with this many features."""
         return rounding_width(self.tau, self.rho, self.delta, queries)
 
-    def mechanism(self, domain: Domain, n: int) -> Answers:
-        return Answers(self.width_for, (self.tau, self.rho, self.delta), in_unit=True)
+    def declare(self) -> Declaration:
+        answers = Answers(self.width_for, (self.tau, self.rho, self.delta), in_unit=True)
+        return super().declare().replace(dependence=lambda domain, n: answers)
 
     def _keep(self, key: PRNGKeyArray, shares: Float[Array, " d"]) -> Bool[Array, " d"]:
         answers = round_randomly(key, shares, self.width_for(len(shares)), in_unit=True)

@@ -2,6 +2,7 @@
 
 import functools
 import typing
+from collections.abc import Sequence
 
 import equinox as eqx
 import jax
@@ -11,18 +12,18 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxstab import checks
 from jaxstab.core import trees
-from jaxstab.core.data import Dataset, Edits, Sample, flatten_rows
-from jaxstab.core.declarations import GradientSteps
+from jaxstab.core.data import Dataset, Edits, Sample, as_matrix
+from jaxstab.core.declarations import Declaration, GradientSteps
 from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Pair
-from jaxstab.learners.descent import Descent, Keys, State
-from jaxstab.learners.lanes import LinearSteps
+from jaxstab.kernels.linear_sgd import LinearSteps
+from jaxstab.learners.descent import Descent, Keys, State, mean_weight
 from jaxstab.learners.orders import Order, visits
 from jaxstab.models.linear import Linear
 from jaxstab.projections import Ball
 
 _Batches = Int[Array, "steps batch_size runs"]
-_WIDEST_IN_LANES, _MOST_ROWS_IN_LANES = 64, 8  # beyond these, transposing the rows does not pay
+_WIDEST_VECTORISED, _MOST_ROWS_VECTORISED = 64, 8  # beyond these, transposing the rows does not pay
 
 
 class SGD(Descent):
@@ -47,21 +48,23 @@ class SGD(Descent):
     def fit(self, key: PRNGKeyArray, sample: Sample) -> PyTree:
         rows = sample.dense()
         batches = self.batches(key, len(rows), rows.removed)
-        return _run(self._train(key, rows, batches[..., None]), 0)
+        if self._can_vectorise(rows):
+            return _run(_train_vectorised((self, rows), key, batches[..., None]), 0)
+        return _run(self._train_any(key, rows, batches[..., None], [rows])[0], 0)
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
         """Both runs in one loop, over one table that holds S and the rows that replace some."""
         keys, rows, n = Keys.of(key), sample.dense(), len(sample)
         before = self._visits(keys, n, None)
-        if edits.replacements is None:
+        if (entering := edits.entering(sample)) is None:
             after = self._visits(keys, n, jnp.sort(edits.rows))
         else:
-            rows, hits = rows.join(edits.replacements), before[..., None] == edits.rows
+            rows, hits = rows.join(entering), before[..., None] == edits.rows
             after = jnp.where(hits.any(-1), n + hits.argmax(-1).astype(jnp.int32), before)
         batches = jnp.stack([before, after], axis=-1)
-        params, distances = self._train_any(key, rows, batches)
-        if self._fits_lanes(rows):  # the loop above is then dropped, unless `distances` is read
-            params = self._train(key, rows, batches)
+        params, distances = self._train_any(key, rows, batches, [sample, edits.apply(sample)])
+        if self._can_vectorise(rows):  # the loop above is then dropped, unless `distances` is read
+            params = _train_vectorised((self, rows), key, batches)
         return Pair(_run(params, 0), _run(params, 1), distances=distances)
 
     def batches(
@@ -73,15 +76,18 @@ class SGD(Descent):
         rows = self._visits(Keys.of(key), n + len(removed), removed)
         return rows - (removed < rows[..., None]).sum(-1, dtype=jnp.int32)
 
-    def check(self, domain: Domain, n: int) -> None:
+    def declare(self) -> Declaration:
+        return super().declare().replace(check=self._check)
+
+    def _check(self, domain: Domain, n: int) -> None:
         if self.order != "replacement" and self.batch_size > n:
             raise ValueError(
                 f"batch_size = {self.batch_size} is more than the n = {n} rows that "
                 f"order={self.order!r} goes through. Lower it, or use GD."
             )
 
-    def mechanism(self, domain: Domain, n: int) -> GradientSteps:
-        return super().mechanism(domain, n)._replace(order=self.order, batch_size=self.batch_size)
+    def _gradient_steps(self) -> GradientSteps:
+        return super()._gradient_steps()._replace(order=self.order, batch_size=self.batch_size)
 
     def _visits(
         self, keys: Keys, n: int, removed: Int[Array, " m"] | None
@@ -89,22 +95,18 @@ class SGD(Descent):
         rows = visits(keys.order, self.order, n, self.steps * self.batch_size, removed)
         return rows.reshape(self.steps, self.batch_size)
 
-    def _train(self, key: PRNGKeyArray, rows: Dataset, batches: _Batches) -> PyTree:
-        """The last iterates, with a first axis for the runs."""
-        if self._fits_lanes(rows):
-            return _train_in_lanes((self, rows), key, batches)
-        return self._train_any(key, rows, batches)[0]
-
     def _train_any(
-        self, key: PRNGKeyArray, rows: Dataset, batches: _Batches
+        self, key: PRNGKeyArray, rows: Dataset, batches: _Batches, samples: Sequence[Sample] = ()
     ) -> tuple[PyTree, Float[Array, " steps"]]:
-        """The same for any model, and the distance between the first and last run at each step."""
+        """The last iterates, with a first axis for the runs, and how far the last run is from the
+        first after each step. Weighted rows need each run's own sample, in `samples`."""
         keys, runs = Keys.of(key), batches.shape[-1]
+        means = None if rows.weights is None else jnp.array([*map(mean_weight, samples)])
 
         def step(states: State, inputs: tuple[Array, Array]) -> tuple[State, Array]:
             taken, positions = inputs
             advance = jax.vmap(functools.partial(self._step, keys, taken))
-            states = advance(states, jax.vmap(rows.take)(positions))
+            states = advance(states, jax.vmap(rows.take)(positions), means)
             return states, trees.distance(_run(states.params, 0), _run(states.params, -1))
 
         start = jax.tree.map(lambda leaf: jnp.stack([leaf] * runs), self._start(keys, rows))
@@ -112,23 +114,27 @@ class SGD(Descent):
         end, distances = lax.scan(step, start, inputs)
         return end.params, distances
 
-    def _fits_lanes(self, rows: Dataset) -> bool:
+    def _can_vectorise(self, rows: Dataset) -> bool:
+        if rows.y is None or rows.weights is not None:
+            return False
         one_score = rows.y.ndim == 1 and not rows.domain.multiclass
-        narrow = rows.x[0].size <= _WIDEST_IN_LANES and self.batch_size <= _MOST_ROWS_IN_LANES
+        width = sum(leaf.size for leaf in jax.tree.leaves(rows.x)) // len(rows)
+        narrow = width <= _WIDEST_VECTORISED and self.batch_size <= _MOST_ROWS_VECTORISED
         round_set = self._constraint is None or type(self._constraint) is Ball
         return type(self.model) is Linear and self._plain and one_score and narrow and round_set
 
 
 @eqx.filter_custom_jvp
-def _train_in_lanes(inputs: tuple[SGD, Dataset], key: PRNGKeyArray, batches: _Batches) -> PyTree:
+def _train_vectorised(inputs: tuple[SGD, Dataset], key: PRNGKeyArray, batches: _Batches) -> PyTree:
     sgd, rows = inputs
-    x, intercept = flatten_rows(rows.x), sgd.model.intercept
-    steps = LinearSteps(sgd.loss, sgd.learning_rate, sgd.l2, sgd._constraint)  # type: ignore[arg-type]
+    x, intercept = as_matrix(rows.x), sgd.model.intercept
+    shrink = sgd._constraint.shrink if isinstance(sgd._constraint, Ball) else None
+    steps = LinearSteps(sgd.loss.of_score, sgd.learning_rate, sgd.l2, shrink)  # type: ignore[arg-type]
     weights = steps(jnp.pad(x, ((0, 0), (0, int(intercept))), constant_values=1), rows.y, batches).T
     return (weights[:, :-1], weights[:, -1]) if intercept else weights
 
 
-@_train_in_lanes.def_jvp
+@_train_vectorised.def_jvp
 def _differentiate_the_general_loop(primals: tuple, tangents: tuple) -> tuple[PyTree, PyTree]:
     inputs, key, batches = primals
 

@@ -1,27 +1,26 @@
 """Statistical queries, answered by their sample means."""
 
 from collections.abc import Callable
-from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from jaxstab import checks
-from jaxstab.core.data import Edits, Sample, flatten_rows
-from jaxstab.core.declarations import Answers
+from jaxstab.core.data import Edits, Features, Labels, Sample, flatten_rows
+from jaxstab.core.declarations import Answers, Declaration
 from jaxstab.core.domain import UNIT, Domain
 from jaxstab.core.learner import Pair, QueryAnswerer
 from jaxstab.core.user_code import call_traced, one_array
 
-Queries = Callable[[Float[Array, "n *features"], Shaped[Array, "n *label"]], Shaped[Array, "n m"]]
+Queries = Callable[[Features, Labels], Shaped[Array, "n m"]]
 
 
 class MeanAnswerer(QueryAnswerer):
     """Answers that are a function of the queries' sample means. The model is the answers."""
 
     queries: eqx.AbstractVar[Queries | None]
-    predicts: ClassVar[bool] = False
+    predicts = False
 
     def __check_init__(self) -> None:
         if self.queries is not None:
@@ -34,15 +33,19 @@ class MeanAnswerer(QueryAnswerer):
         means = edits.adjust(sample, self._sums) / float(edits.size_after(len(sample)))
         return Pair(self.fit(key, sample), self._answer(key, means, sample.domain))
 
-    def predict(self, model: Float[Array, " m"], x: Float[Array, "n d"]) -> Float[Array, " n"]:
+    def predict(self, model: Float[Array, " m"], x: Features) -> Float[Array, " n"]:
         raise ValueError(f"{type(self).__name__} makes no predictions: its model is its answers.")
 
     def query_means(self, sample: Sample) -> Float[Array, " m"]:
         return self._sums(sample) / float(len(sample))
 
-    @property
-    def statistic(self) -> str | None:
-        return "feature_sums" if self.queries is None else None
+    def declare(self) -> Declaration:
+        return Declaration(
+            statistic="feature_sums" if self.queries is None else None, dependence=self._dependence
+        )
+
+    def _dependence(self, domain: Domain, n: int) -> Answers:
+        return Answers(None, None, self._in_unit(domain))
 
     def _answer(
         self, key: PRNGKeyArray, means: Float[Array, " m"], domain: Domain
@@ -76,6 +79,3 @@ class StatisticalQueries(MeanAnswerer):
     """
 
     queries: Queries | None = eqx.field(default=None, static=True)
-
-    def mechanism(self, domain: Domain, n: int) -> Answers:
-        return Answers(None, None, self._in_unit(domain))

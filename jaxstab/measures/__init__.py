@@ -1,6 +1,6 @@
 """What to measure in each trial. The measures of one run share samples and fits."""
 
-from jaxstab.core.measure import Measure, Quantity
+from jaxstab.core.measure import Masked, Measure, Quantity
 from jaxstab.measures.answers import QueryError
 from jaxstab.measures.average import AverageStability
 from jaxstab.measures.baselines import SampleChange, SeedChange
@@ -15,6 +15,7 @@ __all__ = [
     "Churn",
     "ExcessRisk",
     "Gap",
+    "Masked",
     "Measure",
     "ParameterChange",
     "Quantity",

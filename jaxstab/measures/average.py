@@ -2,6 +2,7 @@
 
 from jaxtyping import Array
 
+from jaxstab.core.data import masses
 from jaxstab.core.domain import Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Quantity
@@ -15,7 +16,8 @@ class AverageStability(NeighbourMeasure):
     """`average_stability` = E[ℓ(A(S), z′) − ℓ(A(S′), z′)], where z′ replaces a random row of S.
 
     The loss is taken at the row that came in: at a fresh one the mean is 0. For every learner
-    this equals the mean gap, sign included.
+    this equals the mean gap, sign included. With weighted rows, that loss counts by the row's share
+    of the training risk, and the two differ by a term of order 1/n.
     """
 
     @property
@@ -23,14 +25,20 @@ class AverageStability(NeighbourMeasure):
         return ReplaceOne()
 
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
-        experiment.require_predictions("AverageStability()")
+        experiment.require_loss("AverageStability()")
         self._check_neighbour(experiment)
         width = experiment.loss_range.width
         meaning = "how much less a row loses once it is trained on; equals the mean gap"
+        if (weights := experiment.domain.weights) is not None:
+            width *= min(experiment.n, weights.high / weights.low) if weights.low else experiment.n
+            meaning = meaning.replace("equals", "by weight, and near")
         return {"average_stability": Quantity(meaning, range=Range(-width, width), worst="size")}
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         neighbour = trial.neighbour(self.perturbation)
-        assert neighbour.edits.replacements is not None
-        before, after = neighbour.contrast(neighbour.edits.replacements)
-        return {"average_stability": before.loss[0] - after.loss[0]}
+        entering = neighbour.edits.entering(trial.sample)
+        assert entering is not None
+        fall = -neighbour.changes(entering).loss[0]
+        if entering.weights is not None:
+            fall *= trial.experiment.n * masses(neighbour.sample)[neighbour.edits.rows[0]]
+        return {"average_stability": fall}

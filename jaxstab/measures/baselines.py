@@ -7,12 +7,13 @@ import equinox as eqx
 from jaxtyping import Array
 
 from jaxstab import checks
+from jaxstab.core.data import average
 from jaxstab.core.domain import UNIT
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Fit
 from jaxstab.core.measure import Measure, Quantity
-from jaxstab.core.trial import Trial
-from jaxstab.measures.probing import change_ranges, changes, check_probes, flips
+from jaxstab.core.trial import Changes, Trial
+from jaxstab.measures.probing import change_ranges, change_sizes, check_probes
 
 
 class _Refit(Measure):
@@ -41,11 +42,14 @@ class _Refit(Measure):
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         probes = trial.probes(self.probes, samples=self._samples)
-        scores = trial.fit.scores(probes), self._other(trial).scores(probes)
-        per_row = dict(zip(("prediction_change", "loss_change"), changes(*scores), strict=True))
-        if probes.domain.classes:
-            per_row["churn"] = flips(*scores)
-        return {f"{self._source}_{name}": values.mean() for name, values in per_row.items()}
+        changes = Changes.between(
+            trial.fit.scores(probes), self._other(trial).scores(probes), probes
+        )
+        sizes = change_sizes(trial.experiment, changes)
+        per_row = {f"{what}_change": each for what, each in sizes.items()}
+        if changes.decision is not None:
+            per_row["churn"] = changes.decision
+        return {f"{self._source}_{name}": average(each, probes) for name, each in per_row.items()}
 
 
 class SeedChange(_Refit):

@@ -48,7 +48,7 @@ class ExcessRisk(RiskMeasure):
             self.best_train_risk = checks.real_number("best_train_risk", self.best_train_risk)
 
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
-        experiment.require_predictions("ExcessRisk()")
+        experiment.require_loss("ExcessRisk()")
         unknown = {k: why for k, why in self._optima(experiment).items() if isinstance(why, str)}
         advice = " ".join(
             f"{name} is unknown, since {why}: give ExcessRisk({name.replace('excess', 'best')}=…)."
@@ -75,13 +75,16 @@ class ExcessRisk(RiskMeasure):
         if callable(best_risk := optima["excess_risk"]):
             values["excess_risk"] = self._risk(trial) - best_risk(sample)
         if callable(best_train_risk := optima["excess_train_risk"]):
-            train_risk = trial.fit.scores(sample).loss.mean()
+            train_risk = trial.fit.risk(sample)
             values["excess_train_risk"] = train_risk - best_train_risk(sample)
         return values
 
     def _optima(self, experiment: Experiment) -> dict[str, Callable[[Sample], Any] | str]:
         """Each quantity's optimum as a function of the sample, or else why it is unknown."""
-        infimum, models = solver_for(experiment, self.tolerance), experiment.learner.hypotheses
+        infimum, models = (
+            solver_for(experiment, self.tolerance),
+            experiment.learner.declaration.hypotheses,
+        )
         optima: dict[str, Callable[[Sample], Any] | str]
         if isinstance(infimum, str):
             optima = {"excess_risk": infimum, "excess_train_risk": infimum}

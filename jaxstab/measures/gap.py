@@ -35,14 +35,14 @@ class RiskMeasure(TestedMeasure):
 
     def _test_rows(self, experiment: Experiment) -> int:
         """How many rows the risk is scored on: 0 if it is exact."""
-        experiment.require_predictions(f"{type(self).__name__}()")
+        experiment.require_loss(f"{type(self).__name__}()")
         return 0 if experiment.risk_formula else self._spare_test_rows(experiment)
 
     def _risk(self, trial: Trial) -> Float[Array, ""]:
         formula = trial.experiment.risk_formula
         if formula is not None:
             return trial.fit.guard(formula(trial.fit))
-        return trial.fit.scores(trial.test_rows(self._test_rows(trial.experiment))).loss.mean()
+        return trial.fit.risk(trial.test_rows(self._test_rows(trial.experiment)))
 
 
 class Gap(RiskMeasure):
@@ -76,6 +76,6 @@ class Gap(RiskMeasure):
         }
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
-        train_risk, risk = trial.fit.scores(trial.sample).loss.mean(), self._risk(trial)
+        train_risk, risk = trial.fit.risk(trial.sample), self._risk(trial)
         gap = risk - train_risk
         return {"train_risk": train_risk, "risk": risk, "gap": gap, "abs_gap": jnp.abs(gap)}

@@ -5,12 +5,11 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxstab import solvers
-from jaxstab.core.data import flatten_rows
 from jaxstab.core.declarations import LinearModels
 from jaxstab.core.distribution import Population
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.trees import as_float
+from jaxstab.kernels import solvers
 from jaxstab.losses import CrossEntropy, Logistic, Squared
 from jaxstab.projections import Projection
 
@@ -23,9 +22,15 @@ def solver_for(experiment: Experiment, tolerance: float) -> Solver | str:
     The function never overstates the infimum, so an excess is never understated. It gives NaN if
     it cannot certify its value to within `tolerance`.
     """
-    models, loss, domain = experiment.learner.hypotheses, experiment.loss, experiment.domain
+    models, loss, domain = (
+        experiment.learner.declaration.hypotheses,
+        experiment.loss,
+        experiment.domain,
+    )
     if not isinstance(models, LinearModels) or domain.multiclass:
         return "the learner's models are not linear with one output"
+    if not domain.labelled:
+        return "the rows have no labels"
     if type(loss) is not type(models.loss):
         return "the loss is not the one that the learner trains on"
     within, curvature = models.constraint, loss.curvature
@@ -59,6 +64,6 @@ def solver_for(experiment: Experiment, tolerance: float) -> Solver | str:
     return infimum
 
 
-def _design(models: LinearModels, x: Float[Array, "n *features"]) -> Float[Array, "n d"]:
-    x = flatten_rows(x)[:, : None if models.features else 0]
+def _design(models: LinearModels, x: Float[Array, "n features"]) -> Float[Array, "n d"]:
+    x = x[:, : None if models.features else 0]
     return jnp.pad(x, ((0, 0), (0, int(models.intercept))), constant_values=1)

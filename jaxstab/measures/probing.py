@@ -3,12 +3,10 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxstab.core.data import flatten_rows
 from jaxstab.core.domain import Range
 from jaxstab.core.experiment import Experiment
-from jaxstab.core.fit import Scores
 from jaxstab.core.measure import Measure
-from jaxstab.losses import decisions
+from jaxstab.core.trial import Changes
 
 
 def check_probes(measure: Measure, experiment: Experiment, wanted: int, used: int) -> str | None:
@@ -21,19 +19,14 @@ def check_probes(measure: Measure, experiment: Experiment, wanted: int, used: in
 
 
 def change_ranges(experiment: Experiment) -> dict[str, Range]:
-    return {
-        "prediction": Range(0.0, experiment.prediction_range.width),
-        "loss": Range(0.0, experiment.loss_range.width),
-    }
+    """Of the prediction, and of the loss if there is one."""
+    ranges = {"prediction": Range(0.0, experiment.prediction_range.width)}
+    if experiment.has_loss:
+        ranges["loss"] = Range(0.0, experiment.loss_range.width)
+    return ranges
 
 
-def changes(before: Scores, after: Scores) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
-    """How far each row's prediction and loss moved. A vector moves as far as its largest entry."""
-    prediction = flatten_rows(jnp.abs(before.prediction - after.prediction)).max(1)
-    return prediction, jnp.abs(before.loss - after.loss)
-
-
-def flips(before: Scores, after: Scores) -> Float[Array, " n"]:
-    """1 where the decision changed, 0 where it did not, and NaN if either fit failed."""
-    flipped = decisions(before.prediction) != decisions(after.prediction)
-    return jnp.where(jnp.isnan(before.loss + after.loss), jnp.nan, flipped)
+def change_sizes(experiment: Experiment, changes: Changes) -> dict[str, Float[Array, " n"]]:
+    """How far each row's prediction and loss moved, under the keys of `change_ranges`."""
+    sizes = {"prediction": changes.prediction}
+    return sizes | {"loss": jnp.abs(changes.loss)} if experiment.has_loss else sizes

@@ -9,6 +9,7 @@ from jaxstab.core import trees
 from jaxstab.core.domain import UNIT
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure, Quantity
+from jaxstab.core.model import contents
 from jaxstab.core.trial import Trial
 from jaxstab.stats.estimate import Kind
 
@@ -17,7 +18,7 @@ class Replicability(Measure):
     """`replicability`: P[A(S₁; r) = A(S₂; r)], for independent samples and shared randomness r.
 
     A constant replicates perfectly, so read it beside a measure of accuracy. A failed trial
-    counts as a disagreement.
+    counts as a disagreement. Two models agree only if their state does too.
 
     Args:
         tolerance: The most by which any entry of the two results may differ.
@@ -49,7 +50,9 @@ class Replicability(Measure):
         first, second = trial.fit, trial.replica_fit
         if self.probes is None:
             agree = first.guard(
-                second.guard(trees.agree(first.model, second.model, self.tolerance))
+                second.guard(
+                    trees.agree(contents(first.model), contents(second.model), self.tolerance)
+                )
             )
         else:
             probes = trial.probes(self.probes, samples=2)

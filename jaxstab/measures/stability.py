@@ -7,13 +7,13 @@ from jaxtyping import Array
 
 from jaxstab import checks
 from jaxstab.core import trees
+from jaxstab.core.data import Sample, average
 from jaxstab.core.domain import UNIT, Range
 from jaxstab.core.experiment import Experiment
-from jaxstab.core.fit import Scores
 from jaxstab.core.measure import Measure, Quantity
 from jaxstab.core.perturbation import Perturbation
-from jaxstab.core.trial import Trial
-from jaxstab.measures.probing import change_ranges, changes, check_probes, flips
+from jaxstab.core.trial import Changes, Trial
+from jaxstab.measures.probing import change_ranges, change_sizes, check_probes
 from jaxstab.perturbations import ReplaceOne
 
 
@@ -41,7 +41,7 @@ class NeighbourMeasure(Measure):
         if perturbation.removed_rows >= n:
             raise ValueError(f"{perturbation!r} leaves no row to train on at n = {n}. Raise n.")
         try:
-            experiment.learner.check(experiment.domain, n - perturbation.removed_rows)
+            experiment.learner.declaration.check(experiment.domain, n - perturbation.removed_rows)
         except ValueError as error:
             raise ValueError(f"After {perturbation!r}: {error}") from None
 
@@ -66,11 +66,11 @@ class ProbedMeasure(NeighbourMeasure):
         used = experiment.n + self.perturbation.fresh_rows
         return check_probes(self, experiment, self.probes, used)
 
-    def _contrast(self, trial: Trial) -> tuple[Scores, Scores, int]:
-        """Both fits' scores at the probes and then at the touched rows; the number of probes."""
+    def _changes(self, trial: Trial) -> tuple[Changes, Sample]:
+        """The changes at the probes and then at the touched rows; and the probes."""
         neighbour = trial.neighbour(self.perturbation)
         probes = trial.probes(self.probes, replacements=self.perturbation.fresh_rows)
-        return *neighbour.contrast(probes.dense().join(neighbour.touched)), len(probes)
+        return neighbour.changes(probes.dense().join(neighbour.touched)), probes
 
 
 class Stability(ProbedMeasure):
@@ -103,14 +103,12 @@ class Stability(ProbedMeasure):
         return means | maxima
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
-        before, after, probes = self._contrast(trial)
-        prediction, loss = changes(before, after)
-        return {
-            "prediction_change": prediction[:probes].mean(),
-            "loss_change": loss[:probes].mean(),
-            "max_prediction_change": prediction.max(),
-            "max_loss_change": loss.max(),
-        }
+        changes, probes = self._changes(trial)
+        values = {}
+        for what, sizes in change_sizes(trial.experiment, changes).items():
+            values[f"{what}_change"] = average(sizes[: len(probes)], probes)
+            values[f"max_{what}_change"] = sizes.max()
+        return values
 
 
 class Churn(ProbedMeasure):
@@ -126,12 +124,13 @@ class Churn(ProbedMeasure):
         return {"churn": Quantity(meaning, range=UNIT, caveat=self._check_probes(experiment))}
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
-        before, after, probes = self._contrast(trial)
-        return {"churn": flips(before, after)[:probes].mean()}
+        changes, probes = self._changes(trial)
+        assert changes.decision is not None
+        return {"churn": average(changes.decision[: len(probes)], probes)}
 
 
 class ParameterChange(NeighbourMeasure):
-    """`parameter_change`: the Euclidean distance between the models of S and of its neighbour."""
+    """`parameter_change`: the Euclidean distance between the parameters fitted on S and on S′."""
 
     perturbation: Perturbation = eqx.field(default_factory=ReplaceOne)
 
@@ -140,11 +139,11 @@ class ParameterChange(NeighbourMeasure):
         meaning = f"distance between the two models when {self.perturbation}"
         return {
             "parameter_change": Quantity(
-                meaning, range=Range(0.0, 2 * experiment.learner.largest_norm)
+                meaning, range=Range(0.0, 2 * experiment.learner.declaration.largest_norm())
             )
         }
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         neighbour = trial.neighbour(self.perturbation)
-        distance = trees.distance(neighbour.before.model, neighbour.after.model)
+        distance = trees.distance(neighbour.before.parameters, neighbour.after.parameters)
         return {"parameter_change": neighbour.guard(distance)}

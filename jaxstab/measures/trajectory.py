@@ -31,7 +31,10 @@ class Trajectory(NeighbourMeasure):
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
         self._check_neighbour(experiment)
         meaning = f"distance between the runs after that many steps when {self.perturbation}"
-        steps, distances = self._steps(experiment), Range(0.0, 2 * experiment.learner.largest_norm)
+        steps, distances = (
+            self._steps(experiment),
+            Range(0.0, 2 * experiment.learner.declaration.largest_norm()),
+        )
         return {"step_distance": Quantity(meaning, range=distances, points=steps)}
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
@@ -41,7 +44,7 @@ class Trajectory(NeighbourMeasure):
         return {"step_distance": neighbour.guard(kept)}
 
     def _steps(self, experiment: Experiment) -> tuple[int, ...]:
-        last = experiment.learner.iterations
+        last = experiment.learner.declaration.iterations
         if last is None:
             raise ValueError(
                 "Trajectory() needs a learner that trains in steps, such as GD or SGD; "

@@ -9,6 +9,7 @@ import equinox as eqx
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab import checks
+from jaxstab.core.data import Features
 from jaxstab.core.user_code import call_traced, one_array
 from jaxstab.models.architecture import Architecture
 from jaxstab.models.equinox_modules import from_equinox
@@ -27,13 +28,11 @@ class FunctionPair(Architecture):
     init_function: Callable[..., PyTree] = eqx.field(static=True)
     apply_function: Callable[..., Array] = eqx.field(static=True)
 
-    def init(
-        self, key: PRNGKeyArray, x: Float[Array, "1 *features"], output: tuple[int, ...]
-    ) -> PyTree:
+    def init(self, key: PRNGKeyArray, x: Features, output: tuple[int, ...]) -> PyTree:
         return call_traced("init", self.init_function, key, x)
 
     def apply(
-        self, params: PyTree, x: Float[Array, "n *features"], key: PRNGKeyArray | None
+        self, params: PyTree, x: Features, key: PRNGKeyArray | None
     ) -> Float[Array, "n *output"]:
         function, arguments = self.apply_function, [params, x]
         names = parameter_names(function)

@@ -8,6 +8,7 @@ import jax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab import checks
+from jaxstab.core.data import Features, row_count
 from jaxstab.core.user_code import one_array
 from jaxstab.models.architecture import Architecture
 from jaxstab.models.signatures import (
@@ -32,14 +33,12 @@ class EquinoxModel(Architecture):
     arrays: PyTree = eqx.field(repr=False)
     settings: tuple[Any, ...] = eqx.field(static=True, repr=False)
 
-    def init(
-        self, key: PRNGKeyArray, x: Float[Array, "1 *features"], output: tuple[int, ...]
-    ) -> PyTree:
+    def init(self, key: PRNGKeyArray, x: Features, output: tuple[int, ...]) -> PyTree:
         module = self.arrays if self.build is None else _built(self.build, key)
         return eqx.filter(module, eqx.is_inexact_array)
 
     def apply(
-        self, params: PyTree, x: Float[Array, "n *features"], key: PRNGKeyArray | None
+        self, params: PyTree, x: Features, key: PRNGKeyArray | None
     ) -> Float[Array, "n *output"]:
         # Leaf by leaf: two builds differ as trees if each makes a lambda for a static field.
         trained, structure = _flatten(params)
@@ -49,11 +48,11 @@ class EquinoxModel(Architecture):
         options: dict[str, Any] = mode_flags(module.__call__, key is not None)
         takes_key = "key" in parameter_names(module.__call__)
 
-        def score(row: Array, row_key: PRNGKeyArray | None) -> Array:
+        def score(row: PyTree, row_key: PRNGKeyArray | None) -> Array:
             keyed = {"key": row_key} if takes_key else {}
             return one_array("model", call_model(module, module, row, **options, **keyed))
 
-        return jax.vmap(score)(x, None if key is None else jax.random.split(key, len(x)))
+        return jax.vmap(score)(x, None if key is None else jax.random.split(key, row_count(x)))
 
 
 def from_equinox(model: Any) -> Architecture:

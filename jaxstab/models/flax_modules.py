@@ -9,6 +9,7 @@ import jax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab import checks
+from jaxstab.core.data import Features
 from jaxstab.core.user_code import one_array
 from jaxstab.models.architecture import Architecture
 from jaxstab.models.signatures import (
@@ -25,9 +26,7 @@ class LinenModel(Architecture):
 
     module: Any  # no pytree, so a leaf, which need not be hashable
 
-    def init(
-        self, key: PRNGKeyArray, x: Float[Array, "1 *features"], output: tuple[int, ...]
-    ) -> PyTree:
+    def init(self, key: PRNGKeyArray, x: Features, output: tuple[int, ...]) -> PyTree:
         streams = {"params": key, "dropout": jax.random.fold_in(key, 0)}
         flags = mode_flags(self.module.__call__, training=False)
         variables = call_model(self.module, self.module.init, streams, x, **flags)
@@ -36,7 +35,7 @@ class LinenModel(Architecture):
         return variables.get("params", {})
 
     def apply(
-        self, params: PyTree, x: Float[Array, "n *features"], key: PRNGKeyArray | None
+        self, params: PyTree, x: Features, key: PRNGKeyArray | None
     ) -> Float[Array, "n *output"]:
         options: dict[str, Any] = mode_flags(self.module.__call__, key is not None)
         options["rngs"] = None if key is None else {"dropout": key}
@@ -61,9 +60,7 @@ class NnxModel(Architecture):
     keys: PyTree = eqx.field(repr=False)
     rest: PyTree = eqx.field(repr=False)
 
-    def init(
-        self, key: PRNGKeyArray, x: Float[Array, "1 *features"], output: tuple[int, ...]
-    ) -> PyTree:
+    def init(self, key: PRNGKeyArray, x: Features, output: tuple[int, ...]) -> PyTree:
         from flax import nnx
 
         if self.build is None:
@@ -71,7 +68,7 @@ class NnxModel(Architecture):
         return nnx.to_pure_dict(nnx.state(_built(self.build, key), nnx.Param))
 
     def apply(
-        self, params: PyTree, x: Float[Array, "n *features"], key: PRNGKeyArray | None
+        self, params: PyTree, x: Features, key: PRNGKeyArray | None
     ) -> Float[Array, "n *output"]:
         from flax import nnx
 

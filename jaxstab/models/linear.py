@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab import checks
-from jaxstab.core.data import flatten_rows
+from jaxstab.core.data import Features, as_matrix
 from jaxstab.models.architecture import Architecture
 
 
@@ -17,15 +17,14 @@ class Linear(Architecture):
     def __post_init__(self) -> None:
         self.intercept = checks.flag("intercept", self.intercept)
 
-    def init(
-        self, key: PRNGKeyArray, x: Float[Array, "1 *features"], output: tuple[int, ...]
-    ) -> PyTree:
+    def init(self, key: PRNGKeyArray, x: Features, output: tuple[int, ...]) -> PyTree:
+        x = as_matrix(x)
         weights = jnp.zeros((x.size, *output), x.dtype)
         return (weights, jnp.zeros(output, x.dtype)) if self.intercept else weights
 
     def apply(
-        self, params: PyTree, x: Float[Array, "n *features"], key: PRNGKeyArray | None
+        self, params: PyTree, x: Features, key: PRNGKeyArray | None
     ) -> Float[Array, "n *output"]:
         weights, intercept = params if self.intercept else (params, 0)
         # A GPU's default precision keeps three digits: too few for a change of order 1/n.
-        return jnp.tensordot(flatten_rows(x), weights, 1, precision="highest") + intercept
+        return jnp.tensordot(as_matrix(x), weights, 1, precision="highest") + intercept

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab import checks
 from jaxstab.core import random
-from jaxstab.core.data import flatten_rows
+from jaxstab.core.data import Features, as_matrix
 from jaxstab.models.architecture import Architecture
 
 _ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh, "gelu": jax.nn.gelu}
@@ -39,10 +39,9 @@ class MLP(Architecture):
         checks.one_of("activation", self.activation, _ACTIVATIONS)
         self.dropout = checks.real_number("dropout", self.dropout, least=0, below=1)
 
-    def init(
-        self, key: PRNGKeyArray, x: Float[Array, "1 *features"], output: tuple[int, ...]
-    ) -> PyTree:
+    def init(self, key: PRNGKeyArray, x: Features, output: tuple[int, ...]) -> PyTree:
         assert isinstance(self.hidden, tuple)
+        x = as_matrix(x)
         *inner, last = itertools.pairwise((x.size, *self.hidden, math.prod(output)))
         return [
             (
@@ -53,9 +52,9 @@ class MLP(Architecture):
         ]
 
     def apply(
-        self, params: PyTree, x: Float[Array, "n *features"], key: PRNGKeyArray | None
+        self, params: PyTree, x: Features, key: PRNGKeyArray | None
     ) -> Float[Array, "n *output"]:
-        units = flatten_rows(x)
+        units = as_matrix(x)
         for layer, hidden in enumerate(params[:-1]):
             units = _ACTIVATIONS[self.activation](_dense(units, *hidden))
             if key is not None and self.dropout:

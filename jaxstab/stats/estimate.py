@@ -16,11 +16,14 @@ class Estimate:
         low: The lower end of its interval.
         high: The upper end, which is infinite if nothing limits it.
         stderr: The standard error of `value`. NaN for a maximum.
-        trials: How many trials ran, failed ones included.
+        trials: How many trials ran, failed ones included and `undefined` ones left out.
         failed: How many gave NaN or blew up. Means and maxima leave them out; a probability
             counts them as trials in which the event did not happen.
         kind: Whether `value` estimates the quantity as defined, or only a bound on it.
         method: How the interval was made.
+        undefined: In how many further trials the quantity had no value, without any failure.
+
+    A format spec applies to the value and to each end: `f"{estimate:.1%}"`.
     """
 
     value: float
@@ -31,6 +34,7 @@ class Estimate:
     failed: int
     kind: Kind
     method: str
+    undefined: int = 0
 
     def __contains__(self, value: float) -> bool:
         return self.low <= value <= self.high
@@ -39,7 +43,11 @@ class Estimate:
         return self.value
 
     def __str__(self) -> str:
-        value, low, high = self.rounded()
+        return format(self)
+
+    def __format__(self, spec: str) -> str:
+        numbers = (format(x, spec) for x in (self.value, self.low, self.high))
+        value, low, high = numbers if spec else self.rounded()
         label = "" if self.kind == "estimate" else f" ({self.kind})"
         failed = f", {self.failed:,} of {self.trials:,} trials failed" if self.failed else ""
         return f"{value} [{low}, {high}]{label}{failed}"

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxstab import checks
+from jaxstab.stats.summary import UNDEFINED
 
 _SIGNS = {"above": ">", "at_least": "≥", "below": "<", "at_most": "≤"}
 _ROUNDING = 2e-6  # relative: a few float32 operations can miss a threshold such as 0.49 by this
@@ -30,7 +31,8 @@ class Event(NamedTuple):
             under = samples <= self.threshold + slack
         else:
             under = samples < self.threshold - slack
-        return (under if self.relation in ("below", "at_most") else ~under).astype(np.float64)
+        happened = under if self.relation in ("below", "at_most") else ~under
+        return np.where(samples == UNDEFINED, UNDEFINED, happened)
 
     def __str__(self) -> str:
         return f"{_SIGNS[self.relation]} {self.threshold:g}"

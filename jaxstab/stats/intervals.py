@@ -1,4 +1,4 @@
-"""Intervals for a probability, a mean, a maximum and a quantile. NaN marks a failed trial."""
+"""Intervals for a probability, a mean, a maximum and a quantile."""
 
 import bisect
 import math
@@ -8,27 +8,28 @@ from jaxtyping import Float
 from scipy import special
 
 from jaxstab.stats.estimate import Estimate, Kind
+from jaxstab.stats.summary import Summary
 
 Samples = Float[np.ndarray, " trials"]
 Limits = tuple[float, float]
 UNLIMITED: Limits = (-math.inf, math.inf)
 
 
-def probability(samples: Samples, level: float, kind: Kind = "estimate") -> Estimate:
+def probability(samples: Samples | Summary, level: float, kind: Kind = "estimate") -> Estimate:
     """The share of trials that gave 1, with the exact interval of Clopper and Pearson."""
-    trials, failed = len(samples), int(np.isnan(samples).sum())
-    if trials == 0:
-        return _nothing(samples, kind)
-    hits, tail = int((samples == 1).sum()), (1 - level) / 2
+    seen = Summary.of(samples)
+    if (trials := seen.trials) == 0:
+        return _nothing(seen, kind)
+    hits, tail = seen.ones, (1 - level) / 2
     low = special.betaincinv(hits, trials - hits + 1, tail) if hits else 0
     high = special.betaincinv(hits + 1, trials - hits, 1 - tail) if hits < trials else 1
     value = hits / trials
     stderr = math.sqrt(value * (1 - value) / trials)
-    return Estimate(value, float(low), float(high), stderr, trials, failed, kind, "Clopper–Pearson")
+    return _estimate(seen, (value, float(low), float(high), stderr), kind, "Clopper–Pearson")
 
 
 def mean(
-    samples: Samples, level: float, limits: Limits = UNLIMITED, kind: Kind = "estimate"
+    samples: Samples | Summary, level: float, limits: Limits = UNLIMITED, kind: Kind = "estimate"
 ) -> Estimate:
     """The mean of values within `limits`, with an interval that allows for what was not seen.
 
@@ -36,22 +37,22 @@ def mean(
     are 0. So each end is also computed as if one more trial had fallen beyond all the others on
     that side, and the wider of the two is kept. On zeros and ones that is Clopper–Pearson.
     """
-    values = _finished(samples)
-    n, tail = len(values), (1 - level) / 2
+    seen = Summary.of(samples)
+    n, tail = seen.finished, (1 - level) / 2
     if n == 0:
-        return _nothing(samples, kind)
-    least, most = float(values.min()), float(values.max())
+        return _nothing(seen, kind)
+    least, most = seen.least, seen.most
     floor, ceiling = _holding(limits, least, most)
     if least == most:
         value, stderr, unseen = least, 0.0 if n > 1 else math.nan, 1 - tail ** (1 / n)
         low, high = value - unseen * (value - floor), value + unseen * (ceiling - value)
         method = f"every trial alike; exact for values in [{floor:g}, {ceiling:g}]"
     else:
-        value, variance = float(values.mean()), float(values.var())
+        value, variance = seen.mean, seen.variance
         stderr = math.sqrt(variance / (n - 1))
         # The fewer trials stand apart from the bulk, the less their extreme says about the tail.
-        apart = n - max(np.count_nonzero(values == end) for end in (least, most, 0))
-        reach = 0.25 + 8 / int(apart) + 32 / int(apart) ** 2
+        apart = n - seen.bulk
+        reach = 0.25 + 8 / apart + 32 / apart**2
         below = _rise(n, variance, most - value, _beyond(value - least, value - floor, reach), tail)
         above = _rise(
             n, variance, value - least, _beyond(most - value, ceiling - value, reach), tail
@@ -62,27 +63,25 @@ def mean(
             min(ceiling, value + max(above, student)),
         )
         method = "Student's t, widened for an unseen extreme"
-    return Estimate(value, low, high, stderr, len(samples), len(samples) - n, kind, method)
+    return _estimate(seen, (value, low, high, stderr), kind, method)
 
 
-def maximum(samples: Samples, limits: Limits = UNLIMITED) -> Estimate:
+def maximum(samples: Samples | Summary, limits: Limits = UNLIMITED) -> Estimate:
     """The largest value seen. The true maximum lies anywhere from there to the upper limit."""
-    values = _finished(samples)
-    if len(values) == 0:
-        return _nothing(samples, "lower bound")
-    most = float(values.max())
-    ceiling, failed = _holding(limits, most, most)[1], len(samples) - len(values)
-    return Estimate(
-        most, most, ceiling, math.nan, len(samples), failed, "lower bound", "largest value seen"
-    )
+    seen = Summary.of(samples)
+    if seen.finished == 0:
+        return _nothing(seen, "lower bound")
+    most, ceiling = seen.most, _holding(limits, seen.most, seen.most)[1]
+    return _estimate(seen, (most, most, ceiling, math.nan), "lower bound", "largest value seen")
 
 
 def quantile(samples: Samples, q: float, level: float, limits: Limits = UNLIMITED) -> Estimate:
     """The q-quantile, between two order statistics. A failed trial counts as above all others."""
-    n, failed, tail = len(samples), int(np.isnan(samples).sum()), (1 - level) / 2
-    if n == failed:
-        return _nothing(samples, "estimate")
-    floor, ceiling = _holding(limits, float(np.nanmin(samples)), float(np.nanmax(samples)))
+    seen, samples = Summary(samples), samples[~np.isinf(samples)]
+    n, tail = seen.trials, (1 - level) / 2
+    if seen.finished == 0:
+        return _nothing(seen, "estimate")
+    floor, ceiling = _holding(limits, seen.least, seen.most)
     ranked = np.concatenate([[floor], np.sort(np.nan_to_num(samples, nan=math.inf)), [ceiling]])
 
     def rank(chance: float) -> int:
@@ -92,9 +91,8 @@ def quantile(samples: Samples, q: float, level: float, limits: Limits = UNLIMITE
     middle = max(1, math.ceil(n * q - 1e-9))
     value, low, high = ranked[[middle, min(middle, rank(tail)), max(middle, rank(1 - tail) + 1)]]
     high = max(value, high)
-    return Estimate(
-        float(value), float(low), float(high), math.nan, n, failed, "estimate", "order statistics"
-    )
+    numbers = float(value), float(low), float(high), math.nan
+    return _estimate(seen, numbers, "estimate", "order statistics")
 
 
 def _rise(n: int, variance: float, back: float, ahead: float, tail: float) -> float:
@@ -126,11 +124,11 @@ def _holding(limits: Limits, least: float, most: float) -> Limits:
     )
 
 
-def _finished(samples: Samples) -> Samples:
-    failed = np.isnan(samples)
-    return samples[~failed] if failed.any() else samples
+def _estimate(
+    seen: Summary, numbers: tuple[float, float, float, float], kind: Kind, method: str
+) -> Estimate:
+    return Estimate(*numbers, seen.trials, seen.failed, kind, method, seen.undefined)
 
 
-def _nothing(samples: Samples, kind: Kind) -> Estimate:
-    nan, trials = math.nan, len(samples)
-    return Estimate(nan, nan, nan, nan, trials, trials, kind, "no trial gave a number")
+def _nothing(seen: Summary, kind: Kind) -> Estimate:
+    return _estimate(seen, (math.nan,) * 4, kind, "no trial gave a number")

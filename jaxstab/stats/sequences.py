@@ -13,32 +13,35 @@ from scipy import special
 from jaxstab.stats import intervals
 from jaxstab.stats.estimate import Estimate, Kind
 from jaxstab.stats.intervals import Limits, Samples
+from jaxstab.stats.summary import Summary
 
 _TIGHTEST_AT = 100  # trials; the width at other numbers grows only with a logarithm
 _STAKES = 0.95 * 0.6 ** np.arange(40)  # the shares of its wealth that each bettor risks
 _SHARES = 3 / ((np.arange(40) + 3) * (np.arange(40) + 4))  # of α, summing to less than 1
 
 
-def probability(samples: Samples, level: float, kind: Kind = "estimate") -> Estimate:
+def probability(samples: Samples | Summary, level: float, kind: Kind = "estimate") -> Estimate:
     """The beta-binomial mixture of Howard, Ramdas, McAuliffe and Sekhon (2021)."""
-    fixed = intervals.probability(samples, level, kind)
-    if not len(samples):
+    seen = Summary.of(samples)
+    fixed = intervals.probability(seen, level, kind)
+    if not seen.trials:
         return fixed
-    hits = int((samples == 1).sum())
-    low = _least_chance(hits, len(samples) - hits, 1 - level)
-    high = 1 - _least_chance(len(samples) - hits, hits, 1 - level)
+    hits, misses = seen.ones, seen.trials - seen.ones
+    low, high = _least_chance(hits, misses, 1 - level), 1 - _least_chance(misses, hits, 1 - level)
     return dataclasses.replace(
         fixed, low=low, high=high, method="beta-binomial confidence sequence"
     )
 
 
-def mean(samples: Samples, level: float, limits: Limits, kind: Kind = "estimate") -> Estimate:
+def mean(
+    samples: Samples | Summary, level: float, limits: Limits, kind: Kind = "estimate"
+) -> Estimate:
     """For values within finite `limits`, by betting (Waudby-Smith and Ramdas 2024)."""
-    fixed, (floor, ceiling) = intervals.mean(samples, level, limits, kind), limits
-    n = fixed.trials - fixed.failed
-    if n == 0:
+    seen = Summary.of(samples)
+    fixed, (floor, ceiling) = intervals.mean(seen, level, limits, kind), limits
+    if (n := seen.finished) == 0:
         return fixed
-    variance, tail = float(np.nanvar(samples)), (1 - level) / 2
+    variance, tail = seen.variance, (1 - level) / 2
     low = floor + _least_mean(n, fixed.value - floor, variance, tail)
     high = ceiling - _least_mean(n, ceiling - fixed.value, variance, tail)
     low, high = min(low, fixed.value), max(high, fixed.value)

@@ -9,18 +9,20 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from jaxstab import checks
 from jaxstab.core import random
 from jaxstab.engine import hardware
+from jaxstab.engine.plan import cautions
 from jaxstab.engine.progress import Progress, reporting
-from jaxstab.sweeps.cells import Cell, Setup, make_cells
-from jaxstab.sweeps.grid import Grid
-from jaxstab.sweeps.manifest import Manifest
-from jaxstab.sweeps.saver import Saver
-from jaxstab.sweeps.store import Store, SweepWarning
-from jaxstab.sweeps.stored import StoredSweep, publish
+from jaxstab.stats.tally import Tally
+from jaxstab.sweeps.grid.axes import Grid
+from jaxstab.sweeps.grid.cells import Cell, Setup, make_cells
+from jaxstab.sweeps.store.folder import Store, SweepWarning
+from jaxstab.sweeps.store.manifest import Manifest
+from jaxstab.sweeps.store.saver import Saver
+from jaxstab.sweeps.store.stored import StoredSweep, publish
 from jaxstab.sweeps.work import Executor, Failure, Local, Remark, Shard, Work, work_left
 
 
@@ -58,6 +60,8 @@ class Request:
         batch_size: int | None,
         shortcuts: bool,
         version: str | None,
+        kept: bool,
+        builder: Literal["none", "file", "function"],
         devices: hardware.Devices = None,
     ) -> "Request":
         trials = checks.whole_number("trials", trials, most=random.MOST_TRIALS)
@@ -66,8 +70,24 @@ class Request:
             batch_size = checks.whole_number("batch_size", batch_size, most=2**30)
         if devices is not None:
             hardware.choose_devices(devices)
-        cells = make_cells(grid, setup_at, checks.flag("shortcuts", shortcuts), version)
-        needed = 8 * trials * (4 + max(len(cell.plan.columns) for cell in cells))
+        shortcuts = checks.flag("shortcuts", shortcuts)
+        cells = make_cells(grid, setup_at, shortcuts, version, builder=builder)
+        for caution in dict.fromkeys(
+            each for cell in cells for each in cautions(cell.plan.experiment)
+        ):
+            warnings.warn(caution, UserWarning, stacklevel=3)
+        if kept and (unseen := next((cell.unseen for cell in cells if cell.unseen), None)):
+            warnings.warn(
+                f"Code that runs on the host reads something unseen, through {unseen!r}. So no "
+                'stored trials are reused. To resume or to shard, give version="1", and change it '
+                "whenever what is read changes.",
+                SweepWarning,
+                stacklevel=3,
+            )
+        plans = (cell.plan for cell in cells)
+        needed = max(
+            Tally.bytes_for(len(plan.columns) + 2, len(plan.entries), trials) for plan in plans
+        )
         if needed > (free := hardware.free_host_memory()):
             raise ValueError(
                 f"Summarising a cell of {trials:,} trials needs {needed / 1e9:,.1f} GB of memory, "
@@ -84,15 +104,15 @@ class Request:
         try:
             store.begin(manifest)
             work = self.work(store, shard)
-            tally, interrupt = _Tally(work), None
-            store.forget_errors(tally.left)  # they are tried again
+            counts, interrupt = _Counts(work), None
+            store.forget_errors(counts.left)  # they are tried again
             try:
                 if work:
                     with _sigterm_interrupts():
-                        _compute(work, executor, store, tally, progress)
+                        _compute(work, executor, store, counts, progress)
             except KeyboardInterrupt as caught:
                 interrupt = caught
-            return Ending(publish(store, manifest), tally.computed, len(tally.failed), interrupt)
+            return Ending(publish(store, manifest), counts.computed, len(counts.failed), interrupt)
         except OSError as error:
             if error.errno is None or isinstance(error, ConnectionError):
                 raise
@@ -112,7 +132,7 @@ def folder_or_temporary(out: Path | None) -> Iterator[Path]:
             yield Path(folder)
 
 
-class _Tally:
+class _Counts:
     """The trials that each cell of this run still lacks."""
 
     def __init__(self, work: Work) -> None:
@@ -142,26 +162,26 @@ class _Tally:
 
 
 def _compute(
-    work: Work, executor: Executor, store: Store, tally: _Tally, progress: Progress
+    work: Work, executor: Executor, store: Store, counts: _Counts, progress: Progress
 ) -> None:
     with (
         contextlib.closing(executor(work)) as events,
         Saver(store) as saver,  # innermost, so that saving does not wait for a cluster to close
-        reporting(progress, tally.label) as report,
+        reporting(progress, counts.label) as report,
     ):
         for event in events:
             saver.check()
             if isinstance(event, Failure):
-                if event.cell not in tally.failed:
+                if event.cell not in counts.failed:
                     store.record_error(*event)
-                    tally.fail(event.cell)
+                    counts.fail(event.cell)
             elif isinstance(event, Remark):
                 warnings.warn(f"The learner reported: {event.message}", SweepWarning, stacklevel=1)
             elif event is not None:
                 saver.add(event)
-                tally.count(event.cell, len(event.values))
-            if tally.computed:  # before that, there is no rate to tell the time left by
-                report(tally.computed, tally.total)
+                counts.count(event.cell, len(event.values))
+            if counts.computed:  # before that, there is no rate to tell the time left by
+                report(counts.computed, counts.total)
 
 
 @contextlib.contextmanager

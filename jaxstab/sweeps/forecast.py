@@ -5,11 +5,11 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jaxstab.engine import display
 from jaxstab.engine.cost import Cost
-from jaxstab.sweeps.cells import Cell, Compilation
+from jaxstab.results import display
 from jaxstab.sweeps.driver import Request
-from jaxstab.sweeps.store import Store
+from jaxstab.sweeps.grid.cells import Cell, Compilation
+from jaxstab.sweeps.store.folder import Store
 from jaxstab.sweeps.work import Local, Shard, Span, explain
 
 _SECONDS_TO_SPEND = 10.0  # on compiling and timing; what is left is scaled from those
@@ -50,7 +50,7 @@ def forecast(request: Request, store: Store, shard: Shard) -> list[dict[str, Any
     return rows
 
 
-def forecast_table(rows: Sequence[dict[str, Any]]) -> display.Table:
+def forecast_table(rows: Sequence[dict[str, Any]]) -> display.TextTable:
     due = [row for row in rows if row["trials"]]
     priced = [row for row in due if not math.isnan(row["seconds"])]
     totals = {
@@ -66,7 +66,7 @@ def forecast_table(rows: Sequence[dict[str, Any]]) -> display.Table:
         f"machine, and {_size(memory)} of memory beyond what JAX itself takes."
     )
     shown = {"trials": "{:,}".format, "seconds": _duration, "memory": _size}
-    return display.Table(
+    return display.TextTable(
         [summary],
         [{"seconds": "time", "trials": "trials to do"}.get(key, key) for key in rows[0]],
         [[shown.get(key, str)(value) for key, value in row.items()] for row in rows],  # type: ignore[operator]
@@ -106,14 +106,14 @@ def _timed(cell: Cell, local: Local, tracing: float) -> _Price:
     runner = local.runner(cell.compilation)
     compiling, done = time.perf_counter() - began, 0
     jobs = [Span(cell, 0, local.trials).job] * 1000  # as many as fill the time
-    for seconds in (0, _SECONDS_PER_TIMING):  # the first call of a kernel is slower
+    for seconds in (0, _SECONDS_PER_TIMING):  # the first call of a loop is slower
         began, done = time.perf_counter(), 0
         for piece in runner.pieces(jobs, seconds):
             if isinstance(piece.values, Exception):
                 raise piece.values
             done += len(piece.values)
     seconds = (time.perf_counter() - began) / done
-    return _Price(seconds, tracing + compiling, runner.memory * runner.lanes, "timed")
+    return _Price(seconds, tracing + compiling, runner.memory * runner.threads, "timed")
 
 
 def _scaled(cost: Cost, timed: dict[Compilation, _Price], costs: dict[Compilation, Cost]) -> _Price:

@@ -9,32 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure, as_measures
+from jaxstab.engine.entry import FailedTrialsWarning, Interrupted
 from jaxstab.engine.hardware import Devices
 from jaxstab.engine.progress import Progress
-from jaxstab.engine.run import FailedTrialsWarning, Interrupted
-from jaxstab.sweeps.cells import Setup
-from jaxstab.sweeps.cluster import Cluster
+from jaxstab.sweeps.cluster.dispatch import Cluster
 from jaxstab.sweeps.driver import Request, Terminated, folder_or_temporary
 from jaxstab.sweeps.forecast import forecast
-from jaxstab.sweeps.grid import Axes, Grid, log_range
-from jaxstab.sweeps.store import Store, SweepWarning
+from jaxstab.sweeps.grid.axes import Axes, Grid, log_range
+from jaxstab.sweeps.grid.cells import Setup
+from jaxstab.sweeps.store.folder import Store, SweepWarning
 from jaxstab.sweeps.work import Shard
 
 if TYPE_CHECKING:
     import pandas
 
 __all__ = ["log_range", "sweep"]
-
-
-class _SweepInterrupted(Interrupted):
-    """Ctrl-C during a sweep. Its `result` is a frame."""
-
-    def __init__(self, frame: "pandas.DataFrame", out: Path | None) -> None:
-        resuming = f" The same call resumes from {out}." if out else ""
-        KeyboardInterrupt.__init__(
-            self, f"Stopped. The estimates so far are in this exception's `result`.{resuming}"
-        )
-        self.result = frame
 
 
 def sweep(
@@ -74,8 +63,8 @@ def sweep(
         shortcuts: As for `run`.
         client: A `distributed.Client`, or a scheduler's address, to compute on its workers.
         shard: (I, N) or "I/N", to compute only the I-th of N parts.
-        version: Any text. Change it to compute afresh when something changed that jaxstab cannot
-            see, such as a file that a host callback reads.
+        version: Any text. It stands for what jaxstab cannot see, such as a file that host code
+            reads. Without it such cells are never reused; change it to compute afresh.
         dry_run: Compute nothing, and give a row per cell: the axes, `compilation`, the `trials`
             still to do, and the estimated `seconds` and `memory` in bytes, with their `basis`.
 
@@ -107,6 +96,8 @@ def sweep(
         batch_size=batch_size,
         shortcuts=shortcuts,
         version=None if version is None else str(version),
+        kept=folder is not None,
+        builder="function" if callable(experiment) else "none",
         devices=devices,
     )
     with folder_or_temporary(folder) as home:
@@ -118,7 +109,7 @@ def sweep(
     if isinstance(ending.interrupt, Terminated):
         signal.raise_signal(signal.SIGTERM)  # all is saved, so the signal may take its course
     if ending.interrupt:
-        raise _SweepInterrupted(frame, folder)
+        raise Interrupted(frame, f"The same call resumes from {folder}." if folder else "")
     if ending.sweep.errors:
         warnings.warn(" ".join(ending.sweep._failed_cells()), SweepWarning, stacklevel=2)
     if failed_trials := ending.sweep._failed_trials():

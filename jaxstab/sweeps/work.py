@@ -6,12 +6,13 @@ import traceback
 from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple
 
+from jaxstab.engine.entry import Engine
 from jaxstab.engine.hardware import Devices
 from jaxstab.engine.runner import Job, Runner
-from jaxstab.sweeps.cells import Cell, Compilation
-from jaxstab.sweeps.manifest import environment
-from jaxstab.sweeps.parts import Block
-from jaxstab.sweeps.store import Store
+from jaxstab.sweeps.grid.cells import Cell, Compilation
+from jaxstab.sweeps.store.folder import Store
+from jaxstab.sweeps.store.manifest import environment
+from jaxstab.sweeps.store.parts import Block
 
 
 class Span(NamedTuple):
@@ -98,20 +99,20 @@ class Local:
                 continue
             origin = environment() | {"device": runner.device}
             with contextlib.closing(runner.pieces([span.job for span in spans])) as pieces:
-                for job, start, values in pieces:
+                for job, start, _, values in pieces:
                     cell = spans[job].cell
                     if isinstance(values, Exception):
                         yield Failure(cell.id, explain(values))
                     else:
                         yield Block(cell.id, start, tuple(cell.plan.columns), values, origin)
-            yield from map(Remark, compilation.plan.experiment.learner.failure_messages())
+            yield from map(
+                Remark, compilation.plan.experiment.learner.declaration.failure_messages()
+            )
             compilation.release()
 
     def runner(self, compilation: Compilation, cores: int | None = None) -> Runner:
-        plan, program = compilation.plan, compilation.program()
-        return Runner(
-            plan, self.batch_size, self.devices, cores, program=program, trials=self.trials
-        )
+        engine = Engine(self.batch_size, self.devices, cores=cores)
+        return engine.runner(compilation.program(), trials=self.trials)
 
 
 def explain(error: BaseException) -> str:

@@ -1,4 +1,4 @@
-"""From a grid of cells to features and a target."""
+"""From a raw table to features and a target."""
 
 from dataclasses import replace
 
@@ -7,13 +7,13 @@ import numpy as np
 from jaxstab.tables.cells import interpret
 from jaxstab.tables.data import TableData
 from jaxstab.tables.encoding import dates_as_days, encode_features, encode_target
-from jaxstab.tables.grid import Column, Grid, listing
 from jaxstab.tables.missing import fill, rows_to_keep
+from jaxstab.tables.raw import Column, RawTable, listing
 from jaxstab.tables.screening import holds_dates, may_be_identifier, reason_to_leave_out
 
 
 def assemble(
-    grid: Grid,
+    raw: RawTable,
     target: str,
     *,
     features: list[str] | None,
@@ -24,29 +24,29 @@ def assemble(
     decimal: str | None,
 ) -> TableData:
     """The table that the options of `read_table` describe."""
-    if not len(grid.lines):
+    if not len(raw.lines):
         raise ValueError("The table has no rows of data. Add some below the header.")
-    declared = {grid.find(key, "categorical") for key in categorical}
+    declared = {raw.find(key, "categorical") for key in categorical}
     chosen = [
-        replace(grid.columns[at], categorical=True) if at in declared else grid.columns[at]
-        for at in _positions(grid, target, features, exclude)
+        replace(raw.columns[at], categorical=True) if at in declared else raw.columns[at]
+        for at in _positions(raw, target, features, exclude)
     ]
-    outcome, *inputs = interpret(grid, chosen, decimal)
+    outcome, *inputs = interpret(raw, chosen, decimal)
     _check_target(outcome)
     if features is None:
-        inputs = _screen(inputs, grid.notes)
+        inputs = _screen(inputs, raw.notes)
     else:
-        inputs = [dates_as_days(grid, each) if holds_dates(each) else each for each in inputs]
+        inputs = [dates_as_days(raw, each) if holds_dates(each) else each for each in inputs]
     if not inputs:
-        reasons = [note for note in grid.notes if note.startswith("Left out")]
+        reasons = [note for note in raw.notes if note.startswith("Left out")]
         raise ValueError(" ".join(["No column besides the target is left as a feature.", *reasons]))
     for column in (outcome, *inputs):
-        _check_numbers(grid, column, can_exclude=column is not outcome)
+        _check_numbers(raw, column, can_exclude=column is not outcome)
 
-    kept = rows_to_keep(grid, outcome, inputs, missing)
-    y, classes = encode_target(outcome.select(kept), task, grid.notes)
-    inputs = [fill(column.select(kept), missing, grid.notes) for column in inputs]
-    x, feature_names = encode_features(inputs, grid.notes)
+    kept = rows_to_keep(raw, outcome, inputs, missing)
+    y, classes = encode_target(outcome.select(kept), task, raw.notes)
+    inputs = [fill(column.select(kept), missing, raw.notes) for column in inputs]
+    x, feature_names = encode_features(inputs, raw.notes)
     return TableData(
         x=x,
         y=y,
@@ -54,27 +54,25 @@ def assemble(
         target=outcome.name,
         task="regression" if classes is None else "classification",
         classes=classes,
-        lines=grid.lines[kept],
-        notes=tuple(grid.notes),
+        lines=raw.lines[kept],
+        notes=tuple(raw.notes),
     )
 
 
 def _positions(
-    grid: Grid, target: str, features: list[str] | None, exclude: list[str]
+    raw: RawTable, target: str, features: list[str] | None, exclude: list[str]
 ) -> list[int]:
     """The target's position, then those of the candidate features."""
-    target_at = grid.find(target, "target")
-    excluded = {grid.find(key, "exclude") for key in exclude}
-    named = [grid.find(key, "features") for key in features or ()]
+    target_at = raw.find(target, "target")
+    excluded = {raw.find(key, "exclude") for key in exclude}
+    named = [raw.find(key, "features") for key in features or ()]
     if target_at in (*named, *excluded):
         option = "features" if target_at in named else "exclude"
-        raise ValueError(
-            f"{grid.columns[target_at].name!r} is the target. Take it out of {option}."
-        )
-    candidates = range(len(grid.columns)) if features is None else named
+        raise ValueError(f"{raw.columns[target_at].name!r} is the target. Take it out of {option}.")
+    candidates = range(len(raw.columns)) if features is None else named
     positions = dict.fromkeys([target_at, *(at for at in candidates if at not in excluded)])
-    if unused := [column.name for at, column in enumerate(grid.columns) if at not in positions]:
-        grid.notes.append(f"Left out as asked: {listing(unused)}.")
+    if unused := [column.name for at, column in enumerate(raw.columns) if at not in positions]:
+        raw.notes.append(f"Left out as asked: {listing(unused)}.")
     return list(positions)
 
 
@@ -104,7 +102,7 @@ def _check_target(column: Column) -> None:
         )
 
 
-def _check_numbers(grid: Grid, column: Column, *, can_exclude: bool) -> None:
+def _check_numbers(raw: RawTable, column: Column, *, can_exclude: bool) -> None:
     """Refuse words among numbers, and infinities."""
     if column.categorical:
         return
@@ -112,12 +110,12 @@ def _check_numbers(grid: Grid, column: Column, *, can_exclude: bool) -> None:
         row = column.is_text.argmax()
         exclude = f', or exclude=["{column.name}"] to leave it out' if can_exclude else ""
         raise ValueError(
-            f"{grid.place(row, column)}: {column.text[row].as_py()[:60]!r} is not a number like "
-            f"the column's other values. Correct it or delete the {grid.line_word}, or pass "
+            f"{raw.place(row, column)}: {column.text[row].as_py()[:60]!r} is not a number like "
+            f"the column's other values. Correct it or delete the {raw.line_word}, or pass "
             f'categorical=["{column.name}"] to read the column as categories{exclude}.'
         )
     if (infinite := np.isinf(column.numbers)).any():
         raise ValueError(
-            f"{grid.place(infinite.argmax(), column)}: the value is infinite. "
+            f"{raw.place(infinite.argmax(), column)}: the value is infinite. "
             "Replace it with a finite number, or leave the cell empty."
         )

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 from jaxtyping import Int
 
-from jaxstab.tables.grid import Column, listing, tidy
+from jaxstab.tables.raw import Column, listing, tidy
 
 
 def categorize(column: Column, notes: list[str]) -> tuple[Int[np.ndarray, " rows"], list[str]]:

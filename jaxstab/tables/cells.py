@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool
 
-from jaxstab.tables.grid import Column, Grid
+from jaxstab.tables.raw import Column, RawTable
 
 _MISSING = [
     *("", "?", "NA", "na", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "Null", "null", "<NA>"),
@@ -31,7 +31,7 @@ _ORDINALS = ("st", "nd", "rd", "th")
 _SAMPLE = 100
 
 
-def interpret(grid: Grid, columns: list[Column], decimal: str | None) -> list[Column]:
+def interpret(raw: RawTable, columns: list[Column], decimal: str | None) -> list[Column]:
     """`columns` with missing cells emptied and, where numbers prevail, their text parsed."""
     columns = [_without_missing(column) for column in columns]
     spelled = [_plain_spelling(column) for column in columns]
@@ -39,9 +39,9 @@ def interpret(grid: Grid, columns: list[Column], decimal: str | None) -> list[Co
     shown = set(marks) - {None}
     shared = shown.pop() if len(shown) == 1 else None
     if shared == "," and not decimal:
-        grid.notes.append("Numbers are written with a decimal comma.")
+        raw.notes.append("Numbers are written with a decimal comma.")
     return [
-        _parse(grid, column, text, unit, mark or shared)
+        _parse(raw, column, text, unit, mark or shared)
         for column, (text, unit), mark in zip(columns, spelled, marks, strict=True)
     ]
 
@@ -81,7 +81,7 @@ def _mark_shown(text: pa.Array) -> str | None:
     return None
 
 
-def _parse(grid: Grid, column: Column, text: pa.Array, unit: str, mark: str | None) -> Column:
+def _parse(raw: RawTable, column: Column, text: pa.Array, unit: str, mark: str | None) -> Column:
     if text.null_count == len(text):
         return column
     parsed = _cast(text, mark or ".")
@@ -97,23 +97,23 @@ def _parse(grid: Grid, column: Column, text: pa.Array, unit: str, mark: str | No
     if np.count_nonzero(~np.isnan(numbers)) < len(words) - words.null_count:
         return column
     if mark is None:
-        _refuse_ambiguous(grid, column, text)
+        _refuse_ambiguous(raw, column, text)
     if grouped:
-        grid.notes.append(f"Removed thousands separators from {column.name!r}.")
+        raw.notes.append(f"Removed thousands separators from {column.name!r}.")
     if unit:
-        grid.notes.append(f"Removed the unit {unit!r} from {column.name!r}.")
+        raw.notes.append(f"Removed the unit {unit!r} from {column.name!r}.")
     return Column(column.name, numbers, words)
 
 
-def _refuse_ambiguous(grid: Grid, column: Column, text: pa.Array) -> None:
+def _refuse_ambiguous(raw: RawTable, column: Column, text: pa.Array) -> None:
     ambiguous = _matches(text, _AMBIGUOUS)
-    if grid.comma_separated:
+    if raw.comma_separated:
         ambiguous = ambiguous & _matches(text, ",")
     if ambiguous.any():
         row = ambiguous.argmax()
         cell = text[row].as_py()
         raise ValueError(
-            f"{grid.place(row, column)}: {cell!r} could be {cell.replace(',', '.')} or "
+            f"{raw.place(row, column)}: {cell!r} could be {cell.replace(',', '.')} or "
             f"{cell[:-4] + cell[-3:]}. Say which is the decimal mark: "
             'decimal="." or decimal=",".'
         )

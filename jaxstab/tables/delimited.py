@@ -1,6 +1,5 @@
 """CSV and its relatives. The `csv` module splits the rows because it tracks their lines."""
 
-import codecs
 import contextlib
 import csv
 import io
@@ -14,22 +13,16 @@ import numpy as np
 import pyarrow as pa
 
 from jaxstab.tables import limits
-from jaxstab.tables.grid import TEXT, Column, Grid
 from jaxstab.tables.layout import HEAD_ROWS, Row, split_header, without_blanks
+from jaxstab.tables.raw import TEXT, Column, RawTable
+from jaxstab.text import decode
 
 # Ties go to the earliest: commas also turn up inside numbers and prose.
 _SEPARATORS = "\t;|,"
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _CELLS_PER_BATCH = 100_000
 
 
-def load_delimited(path: Path, target: str) -> Grid:
+def load_delimited(path: Path, target: str) -> RawTable:
     notes: list[str] = []
     content = _as_utf8(path, notes)
     separator = max(_SEPARATORS, key=lambda candidate: _fit(content, candidate, target))
@@ -53,40 +46,20 @@ def load_delimited(path: Path, target: str) -> Grid:
         Column.of_text(name, cells.take(np.arange(at, len(cells), len(names))))
         for at, name in enumerate(names)
     ]
-    return Grid(columns, np.array(lines), "line", notes, comma_separated=separator == ",")
+    return RawTable(columns, np.array(lines), "line", notes, comma_separated=separator == ",")
 
 
 def _as_utf8(path: Path, notes: list[str]) -> bytes:
-    content = path.read_bytes().removeprefix(codecs.BOM_UTF8)
-    for encoding in _likely_encodings(content[:64]):
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if re.search(r"[\x01-\x08\x0e-\x19]|\x00\x00", text[:4096]):
-            break
-        if "\0" in text:
-            line = text.count("\n", 0, text.index("\0")) + 1
-            raise ValueError(f"Line {line} holds a NUL character. Remove it, or save {path} again.")
-        if encoding == "utf-8":
-            return content
-        notes.append(f"Read the text as {encoding}.")
-        return text.encode()
-    raise ValueError(
-        f"{path} is not a table: it holds binary data, or text that is not UTF-8, UTF-16 or "
-        "Windows-1252. Save it as CSV in UTF-8, or as Parquet, xlsx, .npy or .npz."
-    )
-
-
-def _likely_encodings(start: bytes) -> list[str]:
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return [encoding]
-    # Without a mark, UTF-16 shows itself by the zero half of each Latin letter.
-    for encoding, halves in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
-        if 2 * halves.count(0) > len(halves):
-            return [encoding]
-    return ["utf-8", "windows-1252"]
+    text, encoding = decode(path.read_bytes(), path)
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ValueError(
+            f"Line {line} holds a NUL character, as binary data does. Remove it, or save {path} "
+            "again as CSV, Parquet, xlsx, .npy or .npz."
+        )
+    if encoding != "utf_8":
+        notes.append(f"Read the text as {encoding.replace('_', '-')}.")
+    return text.encode()
 
 
 def _fit(content: bytes, separator: str, target: str) -> tuple[bool, int]:

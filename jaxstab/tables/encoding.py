@@ -6,7 +6,7 @@ from jaxtyping import Float64
 
 from jaxstab.tables import limits
 from jaxstab.tables.categories import categorize
-from jaxstab.tables.grid import Column, Grid, listing
+from jaxstab.tables.raw import Column, RawTable, listing
 
 _MAX_INFERRED_CLASSES = 20
 
@@ -70,7 +70,7 @@ def encode_target(
     return codes.astype(np.float64), tuple(classes)
 
 
-def dates_as_days(grid: Grid, column: Column) -> Column:
+def dates_as_days(raw: RawTable, column: Column) -> Column:
     """Days since 1970. Only year-first dates are taken: 01/02/2024 has two readings."""
     text = column.text.to_pandas()
     dates = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
@@ -80,10 +80,10 @@ def dates_as_days(grid: Grid, column: Column) -> Column:
         row = unread.argmax()
         cell = text[row] if column.is_text[row] else float(column.numbers[row])
         raise ValueError(
-            f"{grid.place(row, column)}: {cell!r} is not a date of the form 2024-01-31. "
+            f"{raw.place(row, column)}: {cell!r} is not a date of the form 2024-01-31. "
             "Write the dates that way, or take the column out of features."
         )
-    grid.notes.append(f"Encoded the dates in {column.name!r} as days since 1970-01-01.")
+    raw.notes.append(f"Encoded the dates in {column.name!r} as days since 1970-01-01.")
     return Column.of_numbers(column.name, days)
 
 

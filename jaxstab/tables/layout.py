@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from jaxstab.tables.grid import column_names, fold, line_listing
+from jaxstab.tables.raw import column_names, fold, line_listing
 
 HEAD_ROWS = 200
 

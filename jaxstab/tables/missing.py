@@ -6,11 +6,11 @@ import numpy as np
 from jaxtyping import Bool
 
 from jaxstab.tables.encoding import is_categorical
-from jaxstab.tables.grid import Column, Grid, line_listing, listing
+from jaxstab.tables.raw import Column, RawTable, line_listing, listing
 
 
 def rows_to_keep(
-    grid: Grid, target: Column, features: list[Column], rule: str
+    raw: RawTable, target: Column, features: list[Column], rule: str
 ) -> Bool[np.ndarray, " rows"]:
     """The rows that `rule` lets through. Under "error", a missing cell is refused."""
     needed = [target, *features] if rule in ("error", "drop") else [target]
@@ -21,7 +21,7 @@ def rows_to_keep(
     if rule == "error":
         row = dropped.argmax()
         raise ValueError(
-            f"{grid.place(row, needed[gaps[:, row].argmax()])}: the value is missing "
+            f"{raw.place(row, needed[gaps[:, row].argmax()])}: the value is missing "
             f"({dropped.sum():,} of {len(dropped):,} rows have a missing value). Fill it in, or "
             'pass missing="drop" to drop such rows, missing="impute" to use the column\'s median, '
             'or missing="keep" to leave NaN.'
@@ -32,8 +32,8 @@ def rows_to_keep(
             f"Every row has a missing value, in {names}. Leave out the emptiest columns with "
             'exclude, or pass missing="impute".'
         )
-    lines = line_listing(grid.line_word, grid.lines[dropped].tolist())
-    grid.notes.append(
+    lines = line_listing(raw.line_word, raw.lines[dropped].tolist())
+    raw.notes.append(
         f"Dropped {dropped.sum():,} of {len(dropped):,} rows for a missing value in {names}: "
         f"{lines}."
     )

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pyarrow.compute as pc
 
-from jaxstab.tables.grid import Column
+from jaxstab.tables.raw import Column
 
 MAX_CATEGORIES = 100
 # In fewer rows, distinct or consecutive whole numbers arise by chance or by design.

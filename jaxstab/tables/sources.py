@@ -1,4 +1,4 @@
-"""Recognise a source by its content, and load it as a grid."""
+"""Recognise a source by its content, and load it as a raw table."""
 
 import os
 import zipfile
@@ -11,7 +11,7 @@ import pandas as pd
 from jaxstab.checks import suggestion
 from jaxstab.tables import limits
 from jaxstab.tables.delimited import load_delimited
-from jaxstab.tables.grid import Grid
+from jaxstab.tables.raw import RawTable
 from jaxstab.tables.typed import load_frame, load_npy, load_npz, load_parquet
 from jaxstab.tables.workbook import load_workbook
 
@@ -23,7 +23,7 @@ _UNSUPPORTED = {
 _ARCHIVE_ERRORS = zipfile.BadZipFile, zlib.error, EOFError, RuntimeError
 
 
-def load(source: Any, target: str, sheet: str | None) -> Grid:
+def load(source: Any, target: str, sheet: str | None) -> RawTable:
     """The cells of `source`. The `target` helps to find the header and the sheet."""
     if isinstance(source, pd.DataFrame):
         _refuse_sheet(sheet)
@@ -58,7 +58,7 @@ def _check_file(path: Path) -> None:
     limits.check_bytes(path.stat().st_size)
 
 
-def _load_file(path: Path, target: str, sheet: str | None) -> Grid:
+def _load_file(path: Path, target: str, sheet: str | None) -> RawTable:
     with path.open("rb") as file:
         start = file.read(8)
     for signature, problem in _UNSUPPORTED.items():

@@ -13,18 +13,18 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from jaxstab.tables import limits
-from jaxstab.tables.grid import Column, Grid, column_names, listing
+from jaxstab.tables.raw import Column, RawTable, column_names, listing
 
 
-def load_frame(frame: pd.DataFrame) -> Grid:
+def load_frame(frame: pd.DataFrame) -> RawTable:
     """A frame's columns. Its index is not used."""
     limits.check_shape(*frame.shape)
     names = column_names(frame.columns)
     columns = [_column(name, frame.iloc[:, at]) for at, name in enumerate(names)]
-    return Grid(columns, np.arange(1, len(frame) + 1))
+    return RawTable(columns, np.arange(1, len(frame) + 1))
 
 
-def load_parquet(path: Path) -> Grid:
+def load_parquet(path: Path) -> RawTable:
     with _as_damaged_parquet(path):
         metadata = pq.read_metadata(path)
     limits.check_shape(metadata.num_rows, metadata.num_columns)
@@ -33,7 +33,7 @@ def load_parquet(path: Path) -> Grid:
     return load_frame(frame)
 
 
-def load_npy(path: Path) -> Grid:
+def load_npy(path: Path) -> RawTable:
     """A matrix, with columns named x0, x1, …, or a structured array."""
     with path.open("rb") as file:
         array = _read_array(file, path)
@@ -47,7 +47,7 @@ def load_npy(path: Path) -> Grid:
     return _array_grid({"x": array})
 
 
-def load_npz(path: Path) -> Grid:
+def load_npz(path: Path) -> RawTable:
     """Every array, side by side: a vector y is the column y, and a larger x is x0, x1, …."""
     arrays = {}
     with zipfile.ZipFile(path) as archive:
@@ -83,7 +83,7 @@ def _read_array(file: IO[bytes], path: Path) -> np.ndarray:
         ) from error
 
 
-def _array_grid(arrays: dict[str, np.ndarray]) -> Grid:
+def _array_grid(arrays: dict[str, np.ndarray]) -> RawTable:
     rows = len(next(iter(arrays.values())))
     widths = {name: math.prod(array.shape[1:]) for name, array in arrays.items()}
     limits.check_shape(rows, sum(widths.values()))
@@ -95,7 +95,7 @@ def _array_grid(arrays: dict[str, np.ndarray]) -> Grid:
         if array.ndim > 2:
             notes.append(f"Flattened each {array.shape[1:]} entry of {name!r} to {width} columns.")
     columns = list(map(_column, column_names(names), vectors))
-    return Grid(columns, np.arange(1, rows + 1), notes=notes)
+    return RawTable(columns, np.arange(1, rows + 1), notes=notes)
 
 
 def _column(name: str, values: Any) -> Column:

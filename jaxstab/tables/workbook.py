@@ -12,14 +12,14 @@ import python_calamine as calamine
 
 from jaxstab.checks import suggestion
 from jaxstab.tables import limits
-from jaxstab.tables.grid import Column, Grid, fold, listing
 from jaxstab.tables.layout import HEAD_ROWS, Row, split_header, without_blanks
+from jaxstab.tables.raw import Column, RawTable, fold, listing
 
 _DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="(?:[A-Z]+\d+:)?([A-Z]+)(\d+)"')
 _FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})(\d+)"[^<>/]*><(?!/)')
 
 
-def load_workbook(path: Path, target: str, sheet: str | None) -> Grid:
+def load_workbook(path: Path, target: str, sheet: str | None) -> RawTable:
     """One sheet's cells. A formula gives the value that was last saved with it."""
     _check_extents(path)
     try:
@@ -43,7 +43,7 @@ def load_workbook(path: Path, target: str, sheet: str | None) -> Grid:
     rows = list(body)
     cells = np.array([row.cells for row in rows], object).reshape(len(rows), len(names))
     columns = [_column(name, cells[:, at].tolist()) for at, name in enumerate(names)]
-    return Grid(columns, np.array([row.line for row in rows]), "row", notes)
+    return RawTable(columns, np.array([row.line for row in rows]), "row", notes)
 
 
 def _check_extents(path: Path) -> None:

@@ -7,7 +7,7 @@ import pytest
 
 import jaxstab as js
 from jaxstab.engine.plan import Plan
-from jaxstab.engine.program import program_for, split
+from jaxstab.engine.program import Programs
 
 A, D, KEY = js.adaptive, js.distributions, jax.random.key(0)
 RNG = np.random.default_rng(0)
@@ -150,8 +150,8 @@ def test_lowers_for_cuda_and_tpu_with_full_precision(mechanism):
     experiment = js.Experiment(
         A.Analysis(A.TopFeatures([1, 2]), mechanism), D.GaussianClasses(3), 12
     )
-    program = program_for(split(Plan.of(experiment, A.Overstatement(4)).recipe)[0])
-    exported = jax.export.export(program.loop(4), platforms=["cuda", "tpu"])(*program.arguments())
+    program = Programs()(Plan.of(experiment, A.Overstatement(4)).recipe)
+    exported = jax.export.export(program.jitted(4), platforms=["cuda", "tpu"])(*program.arguments())
     products = re.findall(r"stablehlo\.dot_general.*", exported.mlir_module())
     assert products
     assert all("HIGHEST" in product for product in products)

@@ -48,8 +48,8 @@ def test_preprocessing_is_fitted_on_the_training_rows_alone():
     x[::7, 1] = np.nan
     steps = impute.SimpleImputer(), preprocessing.StandardScaler(), neighbors.KNeighborsRegressor(3)
     expected = pipeline.make_pipeline(*steps).fit(x[:30], y[:30]).predict(x[30:])
-    marked, gappy = mark_gaps(x)
-    learner, rows = Preprocessed(js.learners.KNN(3), gappy, True), jnp.asarray(marked)
+    marked, incomplete = mark_gaps(x)
+    learner, rows = Preprocessed(js.learners.KNN(3), incomplete, True), jnp.asarray(marked)
     model = learner.fit(jax.random.key(0), js.Dataset(rows[:30], jnp.asarray(y[:30])))
     assert_allclose(learner.predict(model, rows[30:]), expected, atol=1e-5)
 
@@ -126,7 +126,7 @@ def test_the_built_in_learners_classify_iris():
         "mlp": True,
     }
     assert all(0.01 < each["risk"].value < 0.1 for each in found.comparison.values())
-    assert "churn" in output.as_html(found, "iris")
+    assert "churn" in output.Audit(found, "iris").to_page()
 
 
 def test_a_wrong_file_is_refused_before_jax_loads():

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import jaxstab as js
-from jaxstab.sweeps import figures
-from jaxstab.sweeps.curves import Dimension, curves
-from jaxstab.sweeps.stored import load_sweep
+from jaxstab.sweeps.report import figures
+from jaxstab.sweeps.report.curves import Dimension, curves
+from jaxstab.sweeps.store.stored import load_sweep
 from tests.sweeps.helpers import command, descent
 
 CHANGE = js.measures.ParameterChange()

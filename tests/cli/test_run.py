@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import jaxstab as js
-from jaxstab.sweeps.study import load_study
+from jaxstab.sweeps.study.file import load_study
 from tests.sweeps import helpers
 from tests.sweeps.helpers import COLUMNS, DESCENT, command, descent, write
 

@@ -8,7 +8,7 @@ import sys
 import pandas as pd
 import pytest
 
-from jaxstab.sweeps.stored import load_sweep
+from jaxstab.sweeps.store.stored import load_sweep
 from tests.sweeps.helpers import (
     COLUMNS,
     DESCENT,

@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 import jaxstab as js
-from jaxstab.distributions.binomial import binomial
+from jaxstab.kernels.binomial import binomial
 from tests.references import z_score
 
 D = js.distributions

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import jaxstab as js
-from jaxstab.distributions import subsets
+from jaxstab.kernels import subsets
 from tests.references import z_score
 
 KEY = jax.random.key(5)

@@ -65,5 +65,7 @@ def test_frames_text_labels_and_later_edits():
 
 
 def test_a_column_that_float32_would_flatten_is_pointed_out():
-    with pytest.warns(UserWarning, match="Column 0 of x varies by only 59"):
-        Table(IDS + 1.7e9, IDS)
+    experiment = js.Experiment(js.learners.Mean(), Table(IDS + 1.7e9, IDS), 4)
+    with pytest.warns(UserWarning, match='Column 0 of x varies by only 59.*dtype="float64"'):
+        result = js.run(experiment, js.measures.ParameterChange(), 2)
+    assert any("Column 0" in note for note in result.notes)

@@ -9,7 +9,7 @@ import pytest
 
 import jaxstab as js
 from jaxstab.engine.plan import Plan
-from jaxstab.engine.program import program_for, split
+from jaxstab.engine.program import Programs
 
 L, D, M, P = js.learners, js.distributions, js.measures, js.perturbations
 losses, projections = js.losses, js.projections
@@ -69,10 +69,8 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_lowers_for_cuda_and_tpu_with_full_precision(case):
     learner, distribution, measures = CASES[case]
-    program = program_for(
-        split(Plan.of(js.Experiment(learner, distribution, 12), measures).recipe)[0]
-    )
-    exported = jax.export.export(program.loop(4, "gpu"), platforms=["cuda", "tpu"])(
+    program = Programs()(Plan.of(js.Experiment(learner, distribution, 12), measures).recipe)
+    exported = jax.export.export(program.jitted(4, "gpu"), platforms=["cuda", "tpu"])(
         *program.arguments()
     )
     assert exported.platforms == ("cuda", "tpu")

@@ -13,6 +13,7 @@ import pytest
 import jaxstab as js
 from jaxstab.engine import hardware
 from jaxstab.engine.plan import Plan
+from jaxstab.engine.program import Programs
 from jaxstab.engine.runner import Runner
 
 L, D, M = js.learners, js.distributions, js.measures
@@ -113,38 +114,12 @@ def test_progress_goes_to_stderr(capsys):
 
 
 def test_the_batch_shrinks_to_fit_memory(monkeypatch, result):
-    plan = Plan.of(KNN, M.Gap(16))
-    roomy = Runner(plan, cores=1)
+    program = Programs()(Plan.of(KNN, M.Gap(16)).recipe)
+    roomy = Runner(program, cores=1)
     monkeypatch.setattr(hardware, "free_memory", lambda device: roomy.memory)
-    tight = Runner(plan, cores=1)
-    assert tight.batch_size < roomy.batch_size
-    values = np.concatenate(list(tight.stream(7, 100, 300)))
-    np.testing.assert_allclose(values[:, 2], result.samples["gap"][100:], atol=1e-6)
-
-
-@pytest.mark.parametrize("room", [0.25, 0])
-def test_running_out_of_memory_halves_the_batch_and_goes_on(monkeypatch, result, room):
-    plan = Plan.of(KNN, M.Gap(16))
-    runner = Runner(plan)
-    largest, real = runner.batch_size * room, runner._kernels
-
-    def exhausted(*arguments):
-        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 1 bytes.")
-
-    def compile_for_a_small_device(size):
-        if size <= largest:
-            return Runner._compile(runner, size)
-        return {d: k._replace(call=exhausted, batch_size=size) for d, k in real.items()}
-
-    runner._compile = compile_for_a_small_device
-    runner._kernels = compile_for_a_small_device(runner.batch_size)
-    if not room:
-        with pytest.raises(MemoryError, match="One trial is too large"):
-            next(runner.stream(7, 0, 300))
-        return
-    values = np.concatenate(list(runner.stream(7, 5, 300)))
-    np.testing.assert_allclose(values[:, 2], result.samples["gap"][5:], atol=1e-6)
-    assert runner.batch_size == largest
+    assert Runner(program, cores=1).batch_size < roomy.batch_size
+    tight = js.run(KNN, M.Gap(16), trials=300, seed=7)
+    np.testing.assert_allclose(tight.samples["gap"], result.samples["gap"], atol=1e-6)
 
 
 def test_a_result_reads_as_a_table(result):

@@ -10,8 +10,8 @@ from scipy import stats
 
 import jaxstab as js
 from jaxstab.core import random
-from jaxstab.core.data import promising_count
 from jaxstab.engine.plan import Plan
+from jaxstab.votes import promising_count
 from tests import references
 
 L, M, P, RandomBits = js.learners, js.measures, js.perturbations, js.distributions.RandomBits

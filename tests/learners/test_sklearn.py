@@ -40,7 +40,8 @@ def test_on_the_same_rows_native_and_adapter_match_scikit_learn(name):
     )
     for quantity in ours:
         assert_allclose(ours.samples[quantity], adapted.samples[quantity], rtol=2e-3, atol=1e-6)
-    x, y = (np.asarray(part, float) for part in jax.tree.leaves(ours.replay(3).sample))
+    rows = ours.replay(3).sample
+    x, y = np.asarray(rows.x, float), np.asarray(rows.y, float)
     estimator.fit(x, y)
     if name == "knn classes":
         risk = ((estimator.predict_proba(x) - np.eye(3)[y.astype(int)]) ** 2).sum(1).mean() / 2

@@ -103,3 +103,27 @@ SWEEPS = {
 }
 STORED_TRIALS = 20
 SEARCHED = E(L.SGD(losses.Logistic(), radius=1.0, **STEPS), SPHERE, 5)
+
+_MEAN, _MARKED = E(L.Mean(), D.RandomBits(1), 8), M.Gap(prefix="<b>")
+
+
+def _stored(folder):
+    js.sweep(_MEAN, _MARKED, {"seed": [1, 2]}, 20, out=folder / "sweep")
+    return js.load_sweep(folder / "sweep")
+
+
+# One of each kind of result, given a folder to work in.
+RESULTS = {
+    "run": lambda _: js.run(*CELLS["sgd"], 30),
+    "comparison": lambda _: js.compare(
+        {"<b>": L.Mean(), "b": L.Mean()}, D.RandomBits(1), 8, _MARKED, 20
+    ),
+    "family": lambda _: js.worst_over(_MEAN, [D.RandomBits(1, p) for p in (0.2, 0.5)], _MARKED, 20),
+    "influence": lambda _: js.influence(L.Mean(), (X[:6], AMOUNTS[:6])),
+    "certificate": lambda _: js.certify(_MEAN, _MARKED, "<b>risk", at_most=0.9),
+    "sample size": lambda _: js.sample_size(
+        E(L.Mean(), D.RandomBits(1), 1), _MARKED, "<b>risk", at_most=0.9, trials=200
+    ),
+    "worst case": lambda _: js.worst_case(_MEAN, rounds=5),
+    "sweep": _stored,
+}

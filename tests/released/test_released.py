@@ -14,14 +14,15 @@ import pytest
 import sklearn
 
 import jaxstab as js
-from jaxstab.sweeps.cells import Setup, make_cells
-from jaxstab.sweeps.grid import Grid
+from jaxstab.sweeps.grid.axes import Grid
+from jaxstab.sweeps.grid.cells import Setup, make_cells
 from tests.released import cases, signatures
 from tests.sweeps.helpers import assert_same, counted
 
 RELEASE = Path(__file__).parent / "0.1.0"
 CELLS = json.loads((RELEASE / "cells.json").read_text())
-CORRECTED = set()  # cells that now compute something else, and so must have another name
+# Cells that now yield something else, and so must have another name.
+CORRECTED = {"bagged query"}  # it reports its learner's events
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
 
@@ -41,7 +42,12 @@ def test_every_released_call_can_still_be_made():
         current = {parameter[0]: parameter for parameter in now[name]}
         for place, (parameter, kind, default) in enumerate(before):
             assert current[parameter][1] in (kind, "POSITIONAL_OR_KEYWORD"), (name, parameter)
-            assert default in (None, current[parameter][2]), (name, parameter)
+            # A default that is an object may have gained fields.
+            same = current[parameter][2]
+            assert default in (None, same) or same.startswith(default[:-1] + ", "), (
+                name,
+                parameter,
+            )
             assert kind not in POSITIONAL or now[name][place][0] == parameter, (name, parameter)
         known = {parameter[0] for parameter in before}
         added = [each for each in now[name] if each[0] not in known and "VAR" not in each[1]]

@@ -136,7 +136,7 @@ def command(*arguments):
 def process(*arguments, **options):
     """The command line in a process of its own, which saves five times a second."""
     program = (
-        "import signal, jaxstab.cli, jaxstab.sweeps.saver as saver;"
+        "import signal, jaxstab.cli, jaxstab.sweeps.store.saver as saver;"
         "signal.signal(signal.SIGINT, signal.default_int_handler);"
         "saver.SECONDS_BETWEEN_SAVES = 0.2; jaxstab.cli.main()"
     )

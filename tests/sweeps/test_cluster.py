@@ -12,10 +12,10 @@ import pytest
 from distributed import Client
 
 import jaxstab as js
-from jaxstab.sweeps import cluster
-from jaxstab.sweeps.packing import packed
-from jaxstab.sweeps.store import SweepWarning
-from jaxstab.sweeps.stored import load_sweep
+from jaxstab.hosted.packing import packed
+from jaxstab.sweeps.cluster import dispatch as cluster
+from jaxstab.sweeps.store.folder import SweepWarning
+from jaxstab.sweeps.store.stored import load_sweep
 from tests.sweeps import helpers
 from tests.sweeps.helpers import Constant, Picky, assert_same, counted, descent, on_zeros
 

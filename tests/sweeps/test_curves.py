@@ -3,7 +3,7 @@ import pytest
 
 from jaxstab.stats import intervals
 from jaxstab.stats.estimate import Estimate
-from jaxstab.sweeps.curves import slope
+from jaxstab.sweeps.report.curves import slope
 
 
 def exact(value, low=None):

@@ -6,8 +6,8 @@ import optax
 import pytest
 
 import jaxstab as js
-from jaxstab.sweeps.cells import Setup
-from jaxstab.sweeps.grid import Grid
+from jaxstab.sweeps.grid.axes import Grid
+from jaxstab.sweeps.grid.cells import Setup
 from tests.sweeps.helpers import descent
 
 

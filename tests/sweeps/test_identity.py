@@ -7,8 +7,8 @@ import optax
 import pytest
 
 import jaxstab as js
-from jaxstab.sweeps.cells import Setup, make_cells
-from jaxstab.sweeps.grid import Grid
+from jaxstab.sweeps.grid.axes import Grid
+from jaxstab.sweeps.grid.cells import Setup, make_cells
 from tests.sweeps.helpers import Constant, counted, descent, on_zeros
 
 GAP = js.measures.Gap(test_size=2)

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import jaxstab as js
-from jaxstab.sweeps import saver
-from jaxstab.sweeps.store import SweepWarning
-from jaxstab.sweeps.stored import load_sweep, merge
+from jaxstab.sweeps.store import saver
+from jaxstab.sweeps.store.folder import SweepWarning
+from jaxstab.sweeps.store.stored import load_sweep, merge
 from tests.sweeps.helpers import assert_same, command, counted, descent
 
 CHANGE = js.measures.ParameterChange()

@@ -3,8 +3,8 @@ import sys
 import pytest
 
 import jaxstab as js
-from jaxstab.sweeps import components
-from jaxstab.sweeps.study import load_study
+from jaxstab.sweeps.study import components
+from jaxstab.sweeps.study.file import load_study
 from tests.sweeps.helpers import DESCENT, write
 
 MODULE = """

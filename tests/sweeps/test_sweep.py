@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 import jaxstab as js
-from jaxstab.sweeps.store import SweepWarning
-from jaxstab.sweeps.stored import load_sweep
+from jaxstab.sweeps.store.folder import SweepWarning
+from jaxstab.sweeps.store.stored import load_sweep
 from tests.sweeps.helpers import COLUMNS, TRACES, Constant, Picky, counted, descent, on_zeros
 
 CHANGE, GAP = js.measures.ParameterChange(), js.measures.Gap()

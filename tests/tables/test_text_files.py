@@ -98,7 +98,7 @@ def test_a_point_is_a_decimal_in_a_comma_separated_file(write):
         ("x;y\n1.5;0\n2,5;1\n3.5;0\n", "Line 3, column 'x': '2,5' is not a number"),
         ("x,y\n1,0\n-inf,1\n", "Line 3, column 'x': the value is infinite"),
         ("x,y\n1,0\n1e999,1\n", "Line 3, column 'x': the value is infinite"),
-        ("x,y\n1,a\0b\n", "Line 2 holds a NUL"),
+        ("length,colour,y\n1,a\0b,0\n", "Line 2 holds a NUL"),
         (bytes(range(256)), "binary data"),
         (b"\x1f\x8b\x08", "gzip"),
         (b"\xd0\xcf\x11\xe0", "plain .xlsx"),

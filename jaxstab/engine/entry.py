@@ -1,0 +1,120 @@
+"""The one way in. Whatever enters here has devices, progress, Ctrl-C and recovery of memory."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, Self
+
+from jaxstab import checks
+from jaxstab.core import random
+from jaxstab.engine import hardware
+from jaxstab.engine.plan import cautions
+from jaxstab.engine.program import Program, Programs
+from jaxstab.engine.progress import Progress, Report, reporting
+from jaxstab.engine.runner import Chunk, Job, Runner, joined
+from jaxstab.engine.task import Task
+from jaxstab.identity.computation import split
+
+
+class FailedTrialsWarning(RuntimeWarning):
+    """Some trials gave NaN or blew up. Each estimate counts them in `failed`."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a question. `result` holds what had been found, or None if nothing had."""
+
+    def __init__(self, result: Any, progress: str = "") -> None:
+        if result is not None:
+            progress += (
+                " What was found is in this exception's `result`; at a prompt or in a notebook, "
+                "that is sys.last_value.result."
+            )
+        super().__init__(" ".join(["Stopped.", *progress.split()]))
+        self.result = result
+
+
+class Engine:
+    """Runs the tasks of one question, within `with`.
+
+    Args:
+        batch_size: As for `run`, like `devices` and `progress`.
+        cores: The most CPU cores to use, or None for all.
+
+    Attributes:
+        programs: Finds the program of each task.
+        device: What the last task ran on.
+    """
+
+    def __init__(
+        self,
+        batch_size: int | None = None,
+        devices: hardware.Devices = None,
+        progress: Progress = False,
+        cores: int | None = None,
+    ) -> None:
+        if batch_size is not None:
+            batch_size = checks.whole_number("batch_size", batch_size, most=2**30)
+        self.programs, self.device = Programs(), "no device"
+        self._where = batch_size, devices, cores
+        self._progress, self._stack = progress, contextlib.ExitStack()
+        self._report: Report | None = None
+        self._done = self._total = 0
+        self._last: tuple[tuple, Runner] | None = None
+        self._warned: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *ending: Any) -> None:
+        self._stack.close()
+
+    def expect(self, trials: int) -> None:
+        """Say that so many trials are still to come, where those are of several tasks."""
+        self._total = self._done + trials
+
+    def runner(self, program: Program, **sizes: Any) -> Runner:
+        """For jobs that share a program. The sizes are those that `Runner` takes."""
+        if self._last is None or self._last[0] != (program, sizes):
+            self._last = (program, sizes), Runner(program, *self._where, **sizes)
+        self.device = self._last[1].device
+        return self._last[1]
+
+    def stream(
+        self, task: Task, seed: int, start: int, stop: int, *, few: bool = False
+    ) -> Generator[Chunk, None, None]:
+        """Compile now, and give the values of trials start, …, stop − 1 in consecutive chunks.
+
+        With `few`, the trials are so few and dear that no batch may be padded beyond them.
+        """
+        for caution in set(cautions(task.experiment)) - self._warned:
+            self._warned.add(caution)
+            warnings.warn(caution, UserWarning, stacklevel=4)
+        trials = stop - start
+        sizes = {"trials": trials, "host_batch": hardware.host_batch_for(trials), "few": few}
+        runner = self.runner(self.programs(task), **sizes)
+        self._total = max(self._total, self._done + trials)
+        return self._chunks(runner, Job(split(task)[0], random.checked_seed(seed), start, stop))
+
+    def gather(self, task: Task, seed: int, start: int, stop: int, *, few: bool = False) -> Chunk:
+        """The same, all at once."""
+        return joined(list(self.stream(task, seed, start, stop, few=few)))
+
+    def _chunks(self, runner: Runner, job: Job) -> Generator[Chunk, None, None]:
+        if self._report is None:  # only now, since a run that is long to compile is not a long run
+            self._report = self._stack.enter_context(reporting(self._progress, lambda: self.device))
+        with contextlib.closing(runner.pieces([job])) as pieces:
+            for _, start, stop, values in pieces:
+                if isinstance(values, Exception):
+                    raise values
+                yield values
+                self._done += stop - start
+                self._report(self._done, self._total)
+
+
+@contextlib.contextmanager
+def on_ctrl_c(so_far: Callable[[], tuple[Any, str]]) -> Iterator[None]:
+    """Turn Ctrl-C into `Interrupted`, with what has been found and a sentence on how far it got."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise Interrupted(*so_far()) from None

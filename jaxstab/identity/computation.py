@@ -1,0 +1,94 @@
+"""When two computations are the same. Runs, sweeps and every cache ask here.
+
+They are the same if they have the same numbers, and do the same with them. What they do is
+
+- for jaxstab's own parts, fixed by their settings;
+- for other code that JAX traces, its trace as of now (`trace`);
+- for code that runs on the host, its state and all that it refers to (`source`).
+
+An outline stands in for the trace only where reading the code proves that the trace is unchanged.
+Where that cannot be known, the code is traced again.
+"""
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
+
+import equinox as eqx
+import jax
+
+from jaxstab.identity import source
+from jaxstab.identity.digests import Arrays, digest, is_frozen
+
+Tree = TypeVar("Tree")
+
+_JAX_SETTINGS = (
+    "enable_x64",
+    "default_matmul_precision",
+    "threefry_partitionable",
+    "default_prng_impl",
+)
+
+
+class Outline(NamedTuple):
+    """All of a pytree but the values of its numbers.
+
+    Attributes:
+        key: Is equal for pytrees that differ in those values alone.
+        foreign: Whether it holds any code but jaxstab's.
+        settled: Whether an equal key proves an equal trace.
+    """
+
+    key: str
+    foreign: bool
+    settled: bool
+
+    @property
+    def code(self) -> Hashable:
+        """For `Scope`: a value under which JAX holds no trace of this code as it was before."""
+        if not self.foreign:
+            return None
+        return self.key if self.settled else object()
+
+
+def outline_of(tree: Any, arrays: Arrays | None = None, *, code: bool = True) -> Outline:
+    """With `code=False` the key holds only while the user's code is alive, and stays as it is."""
+    leaves, structure = jax.tree.flatten(tree)
+    fixed = tuple(_type_of(leaf) if _is_number(leaf) else (leaf,) for leaf in leaves)
+    reading = source.read((structure, fixed, jax_settings()), arrays, code=code)
+    return Outline(reading.digest, reading.foreign, reading.complete)
+
+
+def split(tree: Tree) -> tuple[list[Any], Callable[[list[Any]], Tree]]:
+    """A pytree's numbers, which a program takes as arguments, and how to put others in."""
+    leaves, structure = jax.tree.flatten(tree)
+
+    def rebuilt(numbers: list[Any]) -> Tree:
+        supply = iter(numbers)
+        return jax.tree.unflatten(
+            structure, [next(supply) if _is_number(leaf) else leaf for leaf in leaves]
+        )
+
+    return [leaf for leaf in leaves if _is_number(leaf)], rebuilt
+
+
+def changeable(numbers: list[Any]) -> str:
+    """A hash of those numbers that the user can still change. A table's arrays are frozen."""
+    arrays = Arrays()
+    return digest(
+        [arrays(each) for each in numbers if isinstance(each, float) or not is_frozen(each)]
+    )
+
+
+def jax_settings() -> dict[str, Any]:
+    """Those of JAX's settings that change what a trial gives, as they are in this thread."""
+    return {name: getattr(jax.config, f"jax_{name}") for name in _JAX_SETTINGS}
+
+
+def _is_number(leaf: Any) -> bool:
+    return eqx.is_array(leaf) or isinstance(leaf, float)
+
+
+def _type_of(number: Any) -> str:
+    if type(number) is float:
+        return "float"
+    return f"{number.dtype}{number.shape}{getattr(number, 'weak_type', False)}"

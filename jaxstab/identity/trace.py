@@ -1,0 +1,100 @@
+"""Reads a trace: the operations and constants that JAX recorded, and the code that it calls."""
+
+import enum
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.extend import core
+
+from jaxstab.identity import source
+from jaxstab.identity.digests import Arrays, digest, is_frozen
+
+# Their other parameters are rules for transformations, and change no value.
+_RULES = ("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "remat2", "checkpoint")
+
+
+class TraceReading(NamedTuple):
+    """What a trace computes.
+
+    Attributes:
+        digest: Covers all that traced code does, whichever globals, helpers and files it took
+            its numbers from, and whatever its comments say.
+        outside: A name by which code that it runs on the host reads what cannot be seen.
+        borrowed: The arrays and host code that the trace points to and the user can change, each
+            with what was read of it.
+    """
+
+    digest: str
+    outside: str | None
+    borrowed: list[tuple[Any, Any]]
+
+    def still_holds(self) -> bool:
+        return all(_contents(thing) == then for thing, then in self.borrowed)
+
+
+def read_trace(jaxpr: Any) -> TraceReading:
+    reader = _Reader()
+    return TraceReading(reader.trace(jaxpr), reader.outside, reader.borrowed)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.outside: str | None = None
+        self.borrowed: list[tuple[Any, Any]] = []
+        self._arrays = Arrays()
+        self._seen: dict[int, tuple[Any, str]] = {}
+
+    def trace(self, closed: Any) -> str:
+        if id(closed) not in self._seen:
+            constants = [*map(self._constant, getattr(closed, "consts", ()))]
+            described = [constants, self._steps(getattr(closed, "jaxpr", closed))]
+            self._seen[id(closed)] = closed, digest(described)
+        return self._seen[id(closed)][1]
+
+    def _steps(self, jaxpr: Any) -> list[Any]:
+        places: dict[Any, int] = {}
+
+        def made(variables: Any) -> list[str]:
+            for variable in variables:
+                places[variable] = len(places)
+            return [str(variable.aval) for variable in variables]
+
+        def used(atoms: Any) -> list[Any]:
+            return [
+                self._constant(a.val) if isinstance(a, core.Literal) else places[a] for a in atoms
+            ]
+
+        steps = [made([*jaxpr.constvars, *jaxpr.invars])]
+        for step in jaxpr.eqns:
+            name = step.primitive.name
+            only_traces = name in _RULES or name.startswith("debug_")
+            parameters = {
+                key: self._parameter(value)
+                for key, value in step.params.items()
+                if hasattr(value, "eqns") or not only_traces
+            }
+            steps.append([name, parameters, used(step.invars), made(step.outvars)])  # type: ignore[list-item]
+        return [*steps, used(jaxpr.outvars)]
+
+    def _constant(self, array: Any) -> Any:
+        if not is_frozen(array):
+            self.borrowed.append((array, self._arrays(array)))
+        return self._arrays(array)
+
+    def _parameter(self, value: Any) -> Any:
+        if value is None or isinstance(value, str | int | float | enum.Enum | np.dtype):
+            return str(value)
+        if hasattr(value, "eqns"):
+            return self.trace(value)
+        if isinstance(value, tuple | list):
+            return [*map(self._parameter, value)]
+        if type(value).__module__.startswith(("jax.", "jaxlib")) and not callable(value):
+            return repr(value)
+        reading = source.read(value, self._arrays)
+        self.outside = self.outside or reading.outside
+        self.borrowed.append((value, reading.digest))
+        return reading.digest
+
+
+def _contents(thing: Any) -> Any:
+    return Arrays()(thing) if hasattr(thing, "__array__") else source.read(thing).digest

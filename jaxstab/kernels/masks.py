@@ -1,0 +1,69 @@
+"""Work on the marked positions of a mask alone, with shapes that do not depend on the marks."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Int, UInt32
+
+from jaxstab.kernels.fusion import lookup, short_sum, stored
+
+State = TypeVar("State")
+
+
+def fold_marked(
+    step: Callable[[State, Int[Array, " group"], Bool[Array, " group"]], State],
+    state: State,
+    marked: Bool[Array, " size"],
+    group: int,
+) -> State:
+    """Apply `step(state, positions, real)` to the marked positions in some order, by groups.
+
+    The last group is filled up with positions that lie in range, and that `real` leaves unmarked.
+    """
+    words = _packed(marked)
+    counts = lax.population_count(words).astype(jnp.int32)
+    ends = jnp.cumsum(counts, dtype=jnp.int32)
+
+    def next_group(number: Array, state: State) -> State:
+        ranks = number * group + lax.iota(jnp.int32, group)
+        word = _first_above(ends, ranks)
+        rank_in_word = stored(ranks - lookup(ends - counts, word)).astype(jnp.uint32)
+        bit = _place_of_one(stored(lookup(words, word)), rank_in_word)
+        positions = jnp.minimum(len(words) * bit.astype(jnp.int32) + word, len(marked) - 1)
+        return step(state, stored(positions), ranks < ends[-1])
+
+    return lax.fori_loop(jnp.int32(0), -(-ends[-1] // group), next_group, state)
+
+
+def count_marked(marked: Bool[Array, " size"]) -> Int[Array, ""]:
+    return lax.population_count(_packed(marked)).sum(dtype=jnp.int32)
+
+
+def _packed(marked: Bool[Array, " size"]) -> UInt32[Array, " words"]:
+    """Bit b of word w is position b·words + w, so that neighbouring words fill side by side."""
+    flags = jnp.pad(stored(marked), (0, -len(marked) % 32)).reshape(32, -1).astype(jnp.uint32)
+    return stored(short_sum(flags << lax.iota(jnp.uint32, 32)[:, None], 0))
+
+
+def _first_above(ends: Int[Array, " words"], ranks: Int[Array, " m"]) -> Int[Array, " m"]:
+    """For each rank, the first of the ascending `ends` that exceeds it, or else the last."""
+    last = len(ends) - 1
+    if last < 32:
+        return (ends[:last] <= ranks[:, None]).sum(1, dtype=jnp.int32)
+
+    place = jnp.zeros_like(ranks)
+    for power in reversed(range(last.bit_length())):
+        ahead = jnp.minimum(place + 2**power, last)
+        place = stored(jnp.where(lookup(ends, ahead - 1) <= ranks, ahead, place))
+    return place
+
+
+def _place_of_one(word: UInt32[Array, " m"], rank: UInt32[Array, " m"]) -> UInt32[Array, " m"]:
+    """The bit that is 1 and has `rank` ones below it, by bisection."""
+    place = jnp.zeros_like(word)
+    for width in (16, 8, 4, 2, 1):
+        below = lax.population_count(word & ((jnp.uint32(1) << (place + width)) - 1))
+        place = jnp.where(below <= rank, place + width, place)
+    return place

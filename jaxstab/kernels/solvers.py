@@ -1,0 +1,121 @@
+"""Minimisers of a linear model's risk, each with a certificate of how far off it can be."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+Matrix = Float[Array, "n d"]
+Vector = Float[Array, " d"]
+Scalar = Float[Array, ""]
+PerRow = Float[Array, " n"]
+
+_MOST_NEWTON_STEPS = 200
+_MOST_GRADIENT_STEPS = 20_000
+
+
+class ConvexSet(Protocol):
+    """Its projection, and the largest value of direction·w in it."""
+
+    def __call__(self, params: Vector) -> Vector: ...
+    def support(self, direction: Vector) -> Scalar: ...
+
+
+class Solution(NamedTuple):
+    """A point, its objective, and a proven limit on how far that lies above the infimum."""
+
+    weights: Vector
+    value: Scalar
+    gap: Scalar
+
+
+def least_squares(x: Matrix, y: Float[Array, "n *label"], penalty: float | Array = 0.0) -> Array:
+    """The shortest minimiser of ‖xw − y‖² + penalty·‖w‖², without squaring the condition number."""
+    u, sizes, vt = jnp.linalg.svd(x, full_matrices=False)
+    gains = jnp.where(_above_rounding(sizes, x), sizes / (sizes**2 + penalty), 0)
+    return _dot(vt.T * gains, _dot(u.T, y))
+
+
+def logistic_newton(x: Matrix, y: PerRow, mass: PerRow, l2: Vector, goal: float) -> Solution:
+    """Minimise Σ massᵢ·logistic(xᵢ·w, yᵢ) + Σ l2ⱼ·wⱼ²/2, until the certified gap is below `goal`.
+
+    The loss's third derivative is at most its second. That gives a step size that needs no line
+    search, and near the minimum it bounds the gap by the squared Newton decrement (Bach 2010).
+    """
+    signs = 1 - 2 * y.astype(x.dtype)
+
+    def examine(w: Vector) -> tuple[Solution, Vector]:
+        margins = signs * _dot(x, w)
+        wrong = jax.nn.sigmoid(margins)
+        value = _dot(mass, jax.nn.softplus(margins)) + _dot(l2, w**2) / 2
+        gradient = _dot(mass * signs * wrong, x) + l2 * w
+        hessian = _dot(x.T * (mass * wrong * jax.nn.sigmoid(-margins)), x) + jnp.diag(l2)
+        factor = jax.scipy.linalg.cho_factor(hessian)
+        solved = jax.scipy.linalg.cho_solve(factor, jnp.column_stack([gradient, x.T]))
+        step, leverage = solved[:, 0], (x.T * solved[:, 1:]).sum(0).max()
+        decrement = _dot(gradient, step)
+        gap = jnp.where(leverage * decrement <= 1, decrement, value)  # no loss is below 0
+        reach = jnp.maximum(jnp.abs(_dot(x, step)).max(), 1e-6)
+        return Solution(w, value, gap), step * jnp.log1p(reach) / reach
+
+    def unfinished(state: tuple[Array, Solution, Vector]) -> Array:
+        taken, solution, step = state
+        return (taken < _MOST_NEWTON_STEPS) & (solution.gap > goal) & jnp.isfinite(step).all()
+
+    def advance(state: tuple[Array, Solution, Vector]) -> tuple[Array, Solution, Vector]:
+        taken, solution, step = state
+        return taken + 1, *examine(solution.weights - step)
+
+    zeros, far = jnp.zeros(x.shape[1], x.dtype), jnp.array(jnp.inf, x.dtype)
+    return lax.while_loop(unfinished, advance, (jnp.int32(0), Solution(zeros, far, far), zeros))[1]
+
+
+def projected_descent(
+    losses: Callable[[PerRow], PerRow],
+    smoothness: float,
+    x: Matrix,
+    mass: PerRow,
+    within: ConvexSet,
+    goal: float,
+) -> Solution:
+    """Minimise Σ massᵢ·losses(x·w)ᵢ over a bounded convex set, for convex, smooth losses.
+
+    The method is Nesterov's, restarted when its momentum points uphill. By convexity no point of
+    the set lies below the tangent plane, whose lowest point certifies the gap.
+    """
+    objective = jax.value_and_grad(lambda w: _dot(mass, losses(_dot(x, w))))
+    rate = 1 / jnp.maximum(smoothness * jnp.linalg.eigvalsh(_dot(x.T * mass, x))[-1], 1e-30)
+
+    def advance(state: tuple[Array, Solution, Vector, Scalar]) -> tuple:
+        taken, last, ahead, streak = state
+        w = within(ahead - rate * objective(ahead)[1])
+        value, gradient = objective(w)
+        streak = jnp.where(_dot(ahead - w, w - last.weights) > 0, 0, streak + 1)
+        ahead = w + streak / (streak + 3) * (w - last.weights)
+        gap = _dot(gradient, w) + within.support(-gradient)
+        return taken + 1, Solution(w, value, gap), ahead, streak
+
+    zeros, far = jnp.zeros(x.shape[1], x.dtype), jnp.array(jnp.inf, x.dtype)
+    return lax.while_loop(
+        lambda state: (state[0] < _MOST_GRADIENT_STEPS) & (state[1].gap > goal),
+        advance,
+        (jnp.int32(0), Solution(zeros, far, far), zeros, jnp.zeros((), x.dtype)),
+    )[1]
+
+
+def column_space(x: Matrix) -> tuple[Matrix, Array]:
+    """Orthonormal columns with the same span, padded with zeros, and which columns are padding."""
+    u, sizes, _ = jnp.linalg.svd(x, full_matrices=False)
+    real = _above_rounding(sizes, x)
+    return u * real, ~real
+
+
+def _above_rounding(sizes: Vector, x: Matrix) -> Array:
+    return sizes > 4 * jnp.finfo(x.dtype).eps * sizes[0]
+
+
+def _dot(a: Array, b: Array) -> Array:
+    return jnp.matmul(a, b, precision="highest")

@@ -1,0 +1,50 @@
+"""`load`."""
+
+import os
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from jaxstab.bounds.bound import Bound
+from jaxstab.core.domain import Range
+from jaxstab.core.measure import Quantity
+from jaxstab.questions.certify import Certificate
+from jaxstab.questions.compare import Comparison
+from jaxstab.questions.family import FamilyResult
+from jaxstab.questions.ranking import Influence
+from jaxstab.questions.sample_size import SampleSize
+from jaxstab.questions.worst.bracket import WorstCase
+from jaxstab.questions.worst.witness import Witness
+from jaxstab.results import archive
+from jaxstab.results.display import Sentences, TextTable
+from jaxstab.results.report import Snapshot
+from jaxstab.results.result import Result, Subject
+from jaxstab.stats.estimate import Estimate
+from jaxstab.sweeps.store.stored import StoredSweep, load_sweep
+
+# All that a file may ask to have built. Their names, and those of their fields, are a format.
+_KINDS = (
+    *(Certificate, Comparison, FamilyResult, Influence, Result, SampleSize, StoredSweep, WorstCase),
+    *(Bound, Estimate, Quantity, Range, Sentences, Snapshot, Subject, TextTable, Witness),
+)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read what any result's `save` wrote, a saved witness, or the folder of a sweep.
+
+    It runs no stored code. So what comes back has its numbers, notes and bounds, but no experiment.
+
+    Example:
+        >>> import pathlib, tempfile, jaxstab as js
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> path = pathlib.Path(tempfile.mkdtemp(), "change.jaxstab")
+        >>> js.run(experiment, js.measures.Stability(), trials=50).save(path)
+        >>> js.load(path)["max_prediction_change"].value
+        0.125
+    """
+    path = Path(path).expanduser()
+    if path.is_dir():
+        return load_sweep(path)
+    if zipfile.is_zipfile(path) and not archive.holds_one(path):
+        return Witness.load(path)
+    return archive.read(path, _KINDS)

@@ -1,0 +1,102 @@
+"""Yes-or-no questions, answered as soon as the answer is known."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from jaxstab.core.experiment import Experiment
+from jaxstab.core.measure import Measure
+from jaxstab.engine import stopping
+from jaxstab.engine.plan import Plan
+from jaxstab.engine.run import execute
+from jaxstab.questions.targets import Answer, Target
+from jaxstab.results import display
+from jaxstab.results.estimates import at_any_time, row_of
+from jaxstab.results.report import Report
+from jaxstab.results.result import Result
+from jaxstab.stats.estimate import Estimate
+from jaxstab.stats.tally import Tally
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Certificate(Report):
+    """The answer to a question. It is true, as a bool, only if the answer is "yes".
+
+    Attributes:
+        answer: "yes", "no", or "undecided" if the trials ran out first.
+        question: The statement that was tested.
+        estimate: Its left side, with the confidence sequence that decided it.
+        result: All quantities of the trials that ran.
+    """
+
+    answer: Answer
+    question: str
+    estimate: Estimate
+    result: Result
+    _saved = ("answer", "question", "estimate", "result")
+
+    def to_rows(self) -> list[dict[str, Any]]:
+        """One result row, whose `quantity` is the question, with a further column `answer`."""
+        return [row_of(self.question, self.estimate) | {"answer": self.answer}]
+
+    def __bool__(self) -> bool:
+        return self.answer == "yes"
+
+    def _blocks(self) -> list[display.Block]:
+        verdict = (
+            f"Is {self.question}? {self.answer.capitalize()}, at {100 * self.result.level:g}% "
+            f"confidence: {self.estimate} after {self.estimate.trials:,} trials."
+        )
+        return [display.Sentences([verdict])]
+
+
+def certify(
+    experiment: Experiment,
+    measures: Measure | Iterable[Measure],
+    quantity: str | None = None,
+    *,
+    at_most: float | None = None,
+    at_least: float | None = None,
+    above: float | None = None,
+    trials: int = stopping.USUAL_CAP,
+    seed: int = 0,
+    level: float = 0.95,
+    ranges: stopping.Ranges | None = None,
+    shortcuts: bool = True,
+    **options: Any,
+) -> Certificate:
+    """Run until it is known whether a mean or a probability is at most, or at least, a limit.
+
+    The answer is wrong with probability at most 1 − level, however soon the run stops. A failed
+    trial counts against "yes".
+
+    Args:
+        experiment: What to run.
+        measures: What yields the quantity.
+        quantity: Its name, if the measures yield several.
+        at_most: The limit, from above,
+        at_least: or from below.
+        above: Ask about P[quantity > above] in one trial, and not about the quantity's mean.
+        trials: The most trials to run. Near the limit, the answer is then "undecided".
+        seed: As in `run`, like `level`, `ranges`, `shortcuts` and the other options.
+    """
+    plan = stopping.with_ranges(Plan.of(experiment, measures, shortcuts), ranges)
+    target = Target.of(plan, quantity, above, at_most, at_least)
+    stopping.require_bounded(target.name, target.quantity)
+
+    def estimate(tally: Tally) -> Estimate:
+        raw = tally.samples(target.name)
+        assert raw is not None
+        found = at_any_time(target.name, target.quantity, target.values(raw), level)
+        return dataclasses.replace(found, failed=int(np.isnan(raw).sum()))
+
+    def decided(tally: Tally) -> bool:
+        return target.answer(estimate(tally)) != "undecided"
+
+    result, tally = execute(
+        plan, trials, seed, level, enough=decided, watched=[target.name], **options
+    )
+    final = estimate(tally)
+    return Certificate(target.answer(final), str(target), final, result)

@@ -1,0 +1,241 @@
+"""Several learners on the same draws."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxstab import checks
+from jaxstab.core.distribution import Distribution
+from jaxstab.core.domain import Domain
+from jaxstab.core.experiment import Experiment
+from jaxstab.core.learner import Learner
+from jaxstab.core.loss import Absolute, Loss
+from jaxstab.core.measure import Measure, Quantity
+from jaxstab.engine.plan import Plan
+from jaxstab.engine.run import run
+from jaxstab.measures import Gap
+from jaxstab.results import display
+from jaxstab.results.estimates import row_of
+from jaxstab.results.report import Report
+from jaxstab.results.result import Result
+from jaxstab.stats import intervals
+from jaxstab.stats.estimate import Estimate
+from jaxstab.stats.summary import UNDEFINED
+
+
+class Comparison(Report, Mapping[str, Result]):
+    """Each learner's result by its name, and their paired differences. `compare` builds it.
+
+    Attributes:
+        differences: For each (first, second, quantity), the estimate of first − second. All of
+            these intervals hold together with probability `level`, by Bonferroni's inequality.
+        level: The confidence level.
+    """
+
+    _saved = ("_results", "_compared", "_family", "level", "differences")
+
+    def __init__(
+        self, results: Mapping[str, Result], compared: Mapping[str, Mapping[str, Quantity]]
+    ) -> None:
+        self._results, self._compared = dict(results), compared
+        self.level = next(iter(results.values())).level
+        self._family = [
+            (first, second, quantity)
+            for quantity in next(iter(compared.values()))
+            for first, second in itertools.combinations(results, 2)
+        ]
+        self.differences = {key: self.difference(*key) for key in self._family}
+
+    def __getitem__(self, name: str) -> Result:
+        if name not in self._results:
+            raise KeyError(f"No learner {name!r}. {checks.suggestion(name, self._results)}")
+        return self._results[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._results)
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    def difference(self, first: str, second: str, quantity: str) -> Estimate:
+        """first − second, for two learners in either order, with its simultaneous interval."""
+        for name in (first, second):
+            checks.one_of("learner", name, self._results)
+        checks.one_of("compared quantity", quantity, self._compared[first])
+        one, other = (self._compared[name][quantity] for name in (first, second))
+        samples = [self[name]._values[quantity] for name in (first, second)]
+        undefined = np.isinf(samples).any(0)
+        samples = [np.where(undefined, 0, each) for each in samples]
+        if one.summary == "probability":  # as in the results, a failure is no success
+            samples = [np.nan_to_num(each) for each in samples]
+        limits = one.range.low - other.range.high, one.range.high - other.range.low
+        level = 1 - (1 - self.level) / max(1, len(self._family))
+        return intervals.mean(
+            np.where(undefined, UNDEFINED, samples[0] - samples[1]), level, limits
+        )
+
+    def to_rows(self) -> list[dict[str, Any]]:
+        """The rows of each result and then of each difference, with `learner` and `minus`."""
+        rows = [
+            {"learner": name, "minus": None} | row
+            for name, result in self.items()
+            for row in result.to_rows()
+        ]
+        return rows + [
+            {"learner": first, "minus": second} | row_of(quantity, estimate)
+            for (first, second, quantity), estimate in self.differences.items()
+        ]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The notes of the results. One that is not about all the learners names its own."""
+        shared = set.intersection(*(set(result.notes) for result in self.values()))
+        notes = (
+            note if note in shared else f"{name}: {note}"
+            for name, result in self.items()
+            for note in result.notes
+        )
+        return tuple(dict.fromkeys(notes))
+
+    def _blocks(self) -> list[display.Block]:
+        result, level = next(iter(self.values())), f"{100 * self.level:g}%"
+        subject = result._subject
+        heading = [
+            f"{len(self)} learners on {subject.distribution}, n = {subject.n:,}{subject.scoring}",
+            f"{result.trials:,} trials on the same draws, seed {result.seed}",
+        ]
+        estimates = [
+            [quantity, name, *display.cells(each[quantity])]
+            for quantity in dict.fromkeys(itertools.chain(*self.values()))
+            for name, each in self.items()
+            if quantity in each
+        ]
+        differences = [
+            [quantity, f"{first} − {second}", *display.cells(each), verdict(first, second, each)]
+            for (first, second, quantity), each in self.differences.items()
+        ]
+        return [
+            display.TextTable(
+                heading, ["quantity", "learner", "value", f"{level} interval"], estimates
+            ),
+            display.TextTable(
+                [f"Paired differences. Their intervals all hold together, at {level}."],
+                ["quantity", "difference", "value", "interval", "verdict"],
+                differences,
+                self.notes,
+            ),
+        ]
+
+
+def compare(
+    learners: Mapping[str, Learner] | Iterable[Learner],
+    distribution: Distribution,
+    n: int,
+    measures: Measure | Iterable[Measure] | None = None,
+    trials: int = 1000,
+    seed: int = 0,
+    *,
+    loss: Loss | None = None,
+    quantities: Iterable[str] | None = None,
+    level: float = 0.95,
+    dtype: str = "float32",
+    **options: Any,
+) -> Comparison:
+    """Run learners on the same samples, edits and probes, and estimate their differences.
+
+    What the draws do to all the learners alike cancels within each trial, so a paired difference
+    is usually far more precise than the two estimates that it is made of.
+
+    Args:
+        learners: Two or more, by name. In a list, they are named after their settings.
+        distribution: Where the rows come from.
+        n: The number of training rows.
+        measures: One measure or several; by default `Gap()`.
+        trials: How many trials each learner runs.
+        seed: As for `run`.
+        loss: What scores them all. By default the training loss that they all share, or else
+            `Absolute()`.
+        quantities: Those to take differences of; the fewer, the narrower each interval. By default
+            all estimates that every learner has. Maxima and bounds have no difference.
+        level: The confidence level of each estimate alone, and of all the differences together.
+        dtype: As for `Experiment`.
+        **options: `batch_size`, `devices` and `progress`, as for `run`.
+
+    Example:
+        >>> import jaxstab as js
+        >>> learners = {"near": js.learners.KNN(1), "wide": js.learners.KNN(15)}
+        >>> found = js.compare(learners, js.distributions.GaussianClasses(2), n=64, trials=100)
+        >>> found.difference("near", "wide", "gap").low > 0
+        True
+    """
+    for option in options:
+        checks.one_of("option", option, ("batch_size", "devices", "progress"))
+    named = _named(learners)
+    if loss is None:
+        first, *others = (learner.declaration.training_loss for learner in named.values())
+        if first and all(first == other for other in others):
+            loss = first
+        elif getattr(distribution, "domain", Domain()).labelled:
+            loss = Absolute()
+    if measures is None:
+        measures = Gap()
+    elif isinstance(measures, Iterator):
+        measures = list(measures)
+    plans = {}
+    for name, learner in named.items():
+        try:
+            # A shortcut is chosen for one learner, and would give it other rows than the rest.
+            plans[name] = Plan.of(
+                Experiment(learner, distribution, n, loss, dtype=dtype), measures, False
+            )
+        except ValueError as error:
+            raise ValueError(f"For {name!r}: {error}") from error
+    compared = comparable(plans, quantities)
+    results = {
+        name: run(plan.experiment, measures, trials, seed, level=level, shortcuts=False, **options)
+        for name, plan in plans.items()
+    }
+    return Comparison(results, compared)
+
+
+def comparable(
+    plans: Mapping[str, Plan], wanted: Iterable[str] | None
+) -> dict[str, dict[str, Quantity]]:
+    """For each learner, its description of the quantities to take differences of."""
+    estimated = [
+        [name for name, quantity in plan.quantities.items() if quantity.kind == "estimate"]
+        for plan in plans.values()
+    ]
+    names = [name for name in estimated[0] if all(name in each for each in estimated)]
+    if wanted is not None:
+        listed = [wanted] if isinstance(wanted, str) else wanted
+        names = [checks.one_of("quantity to compare", name, names) for name in listed]
+    if not names:
+        raise ValueError("There is no estimate to compare. Give a measure such as measures.Gap().")
+    return {key: {name: plan.quantities[name] for name in names} for key, plan in plans.items()}
+
+
+def verdict(first: str, second: str, difference: Estimate) -> str:
+    if difference.high < 0 or difference.low > 0:
+        return f"{first if difference.high < 0 else second} is lower"
+    return "undecided"
+
+
+def _named(learners: Any) -> dict[str, Learner]:
+    if isinstance(learners, Mapping):
+        pairs = [(str(name), learner) for name, learner in learners.items()]
+    else:
+        listed = list(learners) if isinstance(learners, Iterable) else [learners]
+        names = [type(learner).__name__ for learner in listed]
+        if len(set(names)) < len(names):
+            names = list(map(display.brief, listed))
+        pairs = list(zip(names, listed, strict=True))
+    for _, learner in pairs:
+        checks.instance("Each learner", learner, Learner, "KNN(5) or Sklearn(estimator)")
+    if len(pairs) < 2:
+        raise ValueError('compare needs two learners or more, as in {"a": KNN(1), "b": KNN(9)}.')
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError('Two learners have the same name. Name them: {"a": …, "b": …}.')
+    return dict(pairs)

@@ -1,0 +1,122 @@
+"""The worst case over a listed family of distributions."""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from jaxstab import checks
+from jaxstab.core.distribution import Distribution
+from jaxstab.core.experiment import Experiment
+from jaxstab.core.measure import Measure, Quantity
+from jaxstab.engine.plan import Plan
+from jaxstab.engine.run import run
+from jaxstab.results import display
+from jaxstab.results.estimates import row_of
+from jaxstab.results.report import Report
+from jaxstab.results.result import Result
+from jaxstab.stats.estimate import Estimate, Kind
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class FamilyResult(Report, Mapping[str, Estimate]):
+    """Each quantity's worst value over the family.
+
+    Attributes:
+        worst: For each quantity, the position of the distribution that looked worst.
+        members: Each distribution's own result. Their intervals for a quantity hold together.
+        level: The confidence with which they do.
+    """
+
+    _estimates: dict[str, Estimate]
+    worst: dict[str, int]
+    members: list[Result]
+    level: float
+    _saved = ("_estimates", "worst", "members", "level")
+
+    def __getitem__(self, name: str) -> Estimate:
+        return self._estimates[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._estimates)
+
+    def __len__(self) -> int:
+        return len(self._estimates)
+
+    def to_rows(self) -> list[dict[str, Any]]:
+        """One result row per quantity, with the position of the `worst` distribution."""
+        return [row_of(name, self[name]) | {"worst": self.worst[name]} for name in self]
+
+    def _blocks(self) -> list[display.Block]:
+        where = {
+            name: f"worst on {self.members[index]._subject.distribution}"
+            for name, index in self.worst.items()
+        }
+        heading = [f"The worst of {len(self.members)} distributions; signed quantities by size"]
+        notes = ["A wider class of distributions can only be worse."]
+        return [display.TextTable.of_estimates(heading, self, where, self.level, notes)]
+
+
+def worst_over(
+    experiment: Experiment,
+    distributions: Iterable[Distribution],
+    measures: Measure | Sequence[Measure],
+    trials: int = 1000,
+    seed: int = 0,
+    *,
+    level: float = 0.95,
+    **options: Any,
+) -> FamilyResult:
+    """Run the experiment on each distribution, and give each quantity's worst value among them.
+
+    The worst is the maximum; for `gap` and `average_stability` it is that of their size, and for
+    `replicability` the minimum. It bounds the supremum over any class that holds the family.
+
+    The interval comes from the members' intervals, made simultaneous by Bonferroni's correction.
+    The largest of several noisy means is too high, so the value comes from a second run of the
+    member that looked worst, on fresh trials. Other arguments are those of `run`.
+    """
+    level = checks.real_number("level", level, above=0, below=1)
+    experiments = [dataclasses.replace(experiment, distribution=each) for each in distributions]
+    if not experiments:
+        raise ValueError("The family is empty. List at least one distribution.")
+    plans = [Plan.of(each, measures) for each in experiments]
+    each_level = 1 - (1 - level) / len(experiments)
+    members = [
+        run(each, measures, trials, seed, level=each_level, **options) for each in experiments
+    ]
+    estimates, worst, fresh = {}, {}, {}
+    for name, quantity in plans[0].quantities.items():
+        if not all(name in member for member in members):
+            continue
+        badness = [_badness(member[name], quantity) for member in members]
+        index = worst[name] = max(range(len(members)), key=lambda i: badness[i].value)
+        if index not in fresh:
+            fresh[index] = run(experiments[index], measures, trials, seed ^ 2**63, **options)
+        estimates[name] = _combined(badness, _badness(fresh[index][name], quantity), quantity)
+    return FamilyResult(estimates, worst, members, level)
+
+
+def _badness(estimate: Estimate, quantity: Quantity) -> Estimate:
+    """The estimate, turned so that larger is worse. One without a number could be anything."""
+    value, low, high = estimate.value, estimate.low, estimate.high
+    if math.isnan(value):
+        value, low, high = math.inf, -math.inf, math.inf
+    elif quantity.worst == "size":
+        return estimate.in_size()
+    elif quantity.worst == "smallest":
+        value, low, high = -value, -high, -low
+    return dataclasses.replace(estimate, value=value, low=low, high=high)
+
+
+def _combined(members: list[Estimate], fresh: Estimate, quantity: Quantity) -> Estimate:
+    low, high = max(each.low for each in members), max(each.high for each in members)
+    value = min(max(fresh.value, low), high) if math.isfinite(fresh.value) else math.nan
+    kind: Kind = "lower bound"
+    if quantity.worst == "smallest":
+        value, low, high, kind = -value, -high, -low, "upper bound"
+    elif any(each.kind == "upper bound" for each in members):
+        low, kind = quantity.range.low, "estimate"  # upper bounds say nothing from below
+    trials, failed = (sum(getattr(e, f) for e in (*members, fresh)) for f in ("trials", "failed"))
+    method = "simultaneous over the family; value from fresh trials"
+    return Estimate(value, low, high, fresh.stderr, trials, failed, kind, method)

@@ -1,0 +1,219 @@
+"""Which rows of one fixed table a learner depends on most."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Int
+
+from jaxstab import checks
+from jaxstab.core import random
+from jaxstab.core.data import row_count
+from jaxstab.core.distribution import Distribution
+from jaxstab.core.experiment import Experiment
+from jaxstab.core.learner import Learner
+from jaxstab.core.loss import Loss
+from jaxstab.core.perturbation import Perturbation
+from jaxstab.core.scope import Scope
+from jaxstab.distributions import Table
+from jaxstab.distributions.table import all_rows
+from jaxstab.engine import hardware
+from jaxstab.engine.entry import Engine, FailedTrialsWarning, on_ctrl_c
+from jaxstab.engine.plan import Plan
+from jaxstab.engine.progress import Progress
+from jaxstab.identity.computation import outline_of
+from jaxstab.perturbations import FlipLabel, RemoveOne, ReplaceOne
+from jaxstab.questions.ranking import Influence
+from jaxstab.questions.row_effects import FINGERPRINT, RowEffects, RowRecipe
+
+_TRIALS_IF_RANDOM = 32
+_SEEDS_TRIED = 8  # to tell whether a learner is random
+
+
+def influence(
+    learner: Learner,
+    table: Table | tuple[Any, Any],
+    perturbation: Perturbation | None = None,
+    *,
+    probes: Table | tuple[Any, Any] | None = None,
+    replacements: Distribution | None = None,
+    rows: Iterable[int] | None = None,
+    loss: Loss | None = None,
+    trials: int | None = None,
+    seed: int = 0,
+    level: float = 0.95,
+    batch_size: int | None = None,
+    devices: hardware.Devices = None,
+    progress: Progress = None,
+    dtype: str = "float32",
+) -> Influence:
+    """Train on the whole table, change each row in turn, train again, and rank the rows.
+
+    These are real refits, not first-order estimates. The two fits of a pair share their
+    randomness. Memory does not grow with the number of rows asked about.
+
+    Args:
+        learner: The algorithm under study.
+        table: The training rows: a `Table`, or the pair (x, y).
+        perturbation: `RemoveOne()`, the default; `ReplaceOne()`; or `FlipLabel()`.
+        probes: Where the two fits are compared, such as a test set. By default, at all the
+            table's other rows.
+        replacements: Where `ReplaceOne()` draws from. By default, the table's other rows.
+        rows: The positions to ask about, from 0. By default all.
+        loss: By default the learner's training loss, or else `Absolute()`.
+        trials: Repeats for each row, each with new randomness. By default 32, or one if the
+            change is not random and eight seeds all give the same fit.
+        seed: As for `run`.
+        level: The chance that the intervals of one quantity hold for all the rows together.
+        batch_size: As for `run`.
+        devices: As for `run`.
+        progress: As for `run`.
+        dtype: As for `Experiment`.
+
+    Raises:
+        Interrupted: On Ctrl-C, with the repeats that had finished, or else the rows.
+
+    Example:
+        >>> import jaxstab as js
+        >>> x, y = [0.0, 0.1, 0.2, 0.3, 5.0, 5.1, 5.2, 5.3], [0, 0, 1, 0, 1, 1, 1, 1]
+        >>> int(js.influence(js.learners.KNN(3), (x, y)).ranking()[0])
+        2
+    """
+    seed, level = random.checked_seed(seed), checks.real_number("level", level, above=0, below=1)
+    table, perturbation = _as_table("table", table), perturbation or RemoveOne()
+    experiment = Experiment(learner, table, row_count(table.x), loss, dtype=dtype)
+    positions = _positions(rows, experiment.n)
+    if trials is not None:
+        trials = checks.whole_number("trials", trials, most=random.MOST_TRIALS // len(positions))
+    with Scope(experiment.dtype, outline_of(experiment).code).entered():
+        plan = _plan(experiment, perturbation, positions, probes, replacements)
+    quantities = {name: each for name, each in plan.quantities.items() if name != FINGERPRINT}
+    chunks, exact = list[np.ndarray](), False
+
+    def finished() -> Influence | None:
+        if not chunks:
+            return None
+        values = np.concatenate(chunks, dtype=float)
+        asked = positions[: len(values)]
+        columns = (
+            values[: len(values) - len(values) % len(asked)]
+            .reshape(-1, len(asked), values.shape[1])
+            .T
+        )
+        samples = {name: columns[plan.columns.index(name)] for name in quantities}
+        return Influence(experiment, perturbation, asked, quantities, samples, exact, level)
+
+    with on_ctrl_c(lambda: (finished(), f"{sum(map(len, chunks)):,} refits had finished.")):
+        exact = _is_exact(plan, seed, Engine(batch_size, devices))
+        trials = trials or (1 if exact else _TRIALS_IF_RANDOM)
+        with Engine(batch_size, devices, progress) as engine:
+            for chunk in engine.stream(plan.recipe, seed, 0, trials * len(positions)):
+                chunks.append(chunk.copy())  # a view would keep the loop's whole buffer
+    found = finished()
+    assert found is not None
+    if found.failures:
+        warnings.warn(found.failures, FailedTrialsWarning, stacklevel=2)
+    return found
+
+
+def _is_exact(plan: Plan, seed: int, engine: Engine) -> bool:
+    """Whether neither the change nor the learner is random."""
+    (effects,) = plan.recipe.measures
+    assert isinstance(effects, RowEffects)
+    flips_two = isinstance(effects.perturbation, FlipLabel) and plan.experiment.domain.binary
+    if not (flips_two or isinstance(effects.perturbation, RemoveOne)):
+        return False
+    if effects.prepared is not None:
+        return True
+    with engine:
+        starts = range(0, _SEEDS_TRIED * len(effects.rows), len(effects.rows))
+        tried = np.concatenate([engine.gather(plan.recipe, seed, at, at + 1) for at in starts])
+    # Seeds fall at different places in a batch, where rounding can differ.
+    prints = tried[:, plan.columns.index(FINGERPRINT)]
+    return np.allclose(prints, prints[0], rtol=1e-6, atol=0, equal_nan=True)
+
+
+def _plan(
+    experiment: Experiment,
+    perturbation: Perturbation,
+    positions: Int[np.ndarray, " r"],
+    probes: Any,
+    replacements: Distribution | None,
+) -> Plan:
+    experiment.require_predictions("influence")
+    _check_perturbation(experiment, perturbation)
+    if probes is not None:
+        probes = _as_table("probes", probes)
+        _check_alike("probes", probes, experiment)
+        probes = all_rows(probes).within(experiment.domain)
+    if replacements is not None:
+        if not isinstance(perturbation, ReplaceOne):
+            raise ValueError("replacements are drawn only by ReplaceOne(). Give it, or drop them.")
+        checks.instance("replacements", replacements, Distribution, "Table(x, y)")
+        _check_alike("replacements", replacements, experiment)
+    prepared = None
+    if (prepare := experiment.learner.declaration.row_edits) is not None:
+        prepared = prepare(all_rows(experiment.distribution).within(experiment.domain), probes)  # type: ignore[arg-type]
+    effects = RowEffects(perturbation, jnp.asarray(positions), probes, replacements, prepared)
+    plan = Plan.of(experiment, effects, shortcuts=False)
+    return dataclasses.replace(plan, recipe=RowRecipe(experiment, (effects,), plan.recipe.shapes))
+
+
+def _check_perturbation(experiment: Experiment, perturbation: Perturbation) -> None:
+    checks.instance("perturbation", perturbation, Perturbation, "RemoveOne()")
+    one_row = isinstance(perturbation, RemoveOne | ReplaceOne | FlipLabel)
+    if not one_row or perturbation.index is not None:  # type: ignore[attr-defined]
+        raise ValueError(
+            f"influence changes each row in turn, so it takes RemoveOne(), ReplaceOne() or "
+            f"FlipLabel() with no index, not {perturbation!r}. Choose rows with rows=[…]."
+        )
+    if experiment.n < 2:
+        raise ValueError("The table has one row. influence needs at least two.")
+    perturbation.check(experiment.domain, experiment.n)
+    try:
+        experiment.learner.declaration.check(
+            experiment.domain, experiment.n - perturbation.removed_rows
+        )
+    except ValueError as error:
+        raise ValueError(f"After {perturbation!r}: {error}") from None
+
+
+def _check_alike(name: str, other: Distribution, experiment: Experiment) -> None:
+    """Refuse rows that could not stand beside the table's."""
+    key, classes = random.trial_key(random.seed_words(0), 0), experiment.domain.classes  # type: ignore[arg-type]
+    ours, theirs = (
+        jax.eval_shape(lambda e=each: e.sample(key, 1).dense())
+        for each in (experiment.distribution, other)
+    )
+    shapes = [jax.tree.map(lambda a: a.shape[1:], (rows.x, rows.y)) for rows in (theirs, ours)]
+    if shapes[0] != shapes[1]:
+        raise ValueError(
+            f"The {name} have features and labels of shapes {shapes[0]}, but the table's have "
+            f"{shapes[1]}. Give both the same columns."
+        )
+    if classes and not (other.domain.whole_labels and other.domain.labels.high < classes):
+        raise ValueError(
+            f"The table has {classes} classes, but the {name} have labels in "
+            f"{other.domain.labels}. Code both alike, as 0, 1, 2, …."
+        )
+
+
+def _as_table(name: str, given: Any) -> Table:
+    if isinstance(given, tuple) and len(given) == 2:
+        return Table(*given)
+    checks.instance(name, given, Table, "Table(x, y), or the pair (x, y)")
+    return given
+
+
+def _positions(rows: Any, n: int) -> Int[np.ndarray, " r"]:
+    if rows is None:
+        return np.arange(n, dtype=np.int32)
+    listed = rows if isinstance(rows, Iterable) else [rows]
+    checked = [checks.whole_number("Each of rows", row, least=0, most=n - 1) for row in listed]
+    if not checked:
+        raise ValueError("rows is empty. List some positions, or leave it out to ask about all.")
+    return np.unique(np.array(checked, np.int32))

@@ -1,0 +1,141 @@
+"""What `influence` found."""
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxstab import checks
+from jaxstab.core.experiment import Experiment
+from jaxstab.core.measure import Quantity
+from jaxstab.core.perturbation import Perturbation
+from jaxstab.results import display
+from jaxstab.results.estimates import row_of
+from jaxstab.results.report import Report
+from jaxstab.results.result import Subject
+from jaxstab.stats import intervals
+from jaxstab.stats.estimate import Estimate
+
+if TYPE_CHECKING:
+    import pandas
+
+_ROWS_SHOWN = 10
+
+
+class Influence(Report):
+    """The effect of changing each row. `found["risk_change"]` is an array with one mean per row.
+
+    Attributes:
+        rows: The positions that were asked about, ascending. All arrays follow this order.
+        samples: For each quantity, its value for each row in each trial. NaN marks a failure.
+        meanings: What each quantity is, in a phrase.
+        exact: Whether nothing was random, so that the values have no Monte Carlo error.
+        trials: The number of repeats for each row.
+        level: The chance that the intervals of one quantity hold for all the rows together. They
+            therefore hold for the rows that come out on top.
+        failures: A sentence about the fits that failed, if any did.
+    """
+
+    _saved = (
+        *("rows", "samples", "meanings", "exact", "trials", "level", "failures"),
+        *("_subject", "_change", "_quantities"),
+    )
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        perturbation: Perturbation,
+        rows: Int[np.ndarray, " rows"],
+        quantities: Mapping[str, Quantity],
+        samples: Mapping[str, Float[np.ndarray, "rows trials"]],
+        exact: bool,
+        level: float,
+    ) -> None:
+        self._subject, self._change = Subject.of(experiment), str(perturbation)
+        self._quantities = quantities
+        self.rows, self.samples, self.exact, self.level = rows, dict(samples), exact, level
+        self.meanings = {name: quantity.meaning for name, quantity in quantities.items()}
+        failed = np.isnan(self.samples["prediction_change"])
+        self.trials, self.failures = failed.shape[1], None
+        if failed.any():
+            reported = [
+                each.rstrip(".") for each in experiment.learner.declaration.failure_messages()
+            ]
+            self.failures = (
+                f"{failed.sum():,} of {failed.size:,} refits failed, first for row "
+                f"{rows[failed.any(1).argmax()]}, and means leave them out: "
+                f"{'; '.join(reported) or 'a model, prediction or loss was NaN or blew up'}."
+            )
+
+    def __getitem__(self, quantity: str) -> Float[np.ndarray, " rows"]:
+        if quantity not in self.samples:
+            raise KeyError(f"No quantity {quantity!r}. {checks.suggestion(quantity, self.samples)}")
+        return np.ma.masked_invalid(self.samples[quantity]).mean(1).filled(np.nan)
+
+    def ranking(self, by: str = "prediction_change") -> Int[np.ndarray, " rows"]:
+        """The rows' positions, from the largest effect in size to the smallest.
+
+        A row whose every refit failed comes first: the learner cannot do without it.
+        """
+        size = np.abs(self[checks.one_of("quantity", by, self.samples)])
+        return self.rows[np.argsort(-np.where(np.isnan(size), np.inf, size), kind="stable")]
+
+    def estimate(self, row: int, quantity: str = "prediction_change") -> Estimate:
+        """The effect of the row at this position of the table, with its interval."""
+        checks.one_of("quantity", quantity, self.samples)
+        place = np.searchsorted(self.rows, checks.whole_number("row", row, least=0))
+        if place == len(self.rows) or self.rows[place] != row:
+            raise ValueError(f"Row {row} was not asked about. Choose one of this result's `rows`.")
+        values = self.samples[quantity][place]
+        if self.exact and not np.isnan(values).any():
+            value = float(values[0])
+            return Estimate(value, value, value, 0.0, self.trials, 0, "estimate", "exact")
+        level = 1 - (1 - self.level) / len(self.rows)
+        return intervals.mean(values, level, self._quantities[quantity].range)
+
+    def to_rows(self, by: str = "prediction_change", top: int | None = None) -> list[dict]:
+        """A result row for each quantity of each table row, ranked, with `rank` and `row`."""
+        top = None if top is None else checks.whole_number("top", top)
+        return [
+            {"rank": rank, "row": row} | row_of(quantity, self.estimate(row, quantity))
+            for rank, row in enumerate(self.ranking(by)[:top].tolist(), 1)
+            for quantity in self.samples
+        ]
+
+    def to_pandas(
+        self, by: str = "prediction_change", top: int | None = None
+    ) -> "pandas.DataFrame":  # type: ignore[override]
+        """`to_rows` as a frame."""
+        return super().to_pandas(by, top)
+
+    def _blocks(self) -> list[display.Block]:
+        subject, ranked = self._subject, self.ranking()[:_ROWS_SHOWN].tolist()
+        precision = (
+            "Nothing is random, so the values are exact."
+            if self.exact
+            else f"{self.trials:,} trials for each row. The intervals of a column hold for all "
+            f"{len(self.rows):,} rows together, at {100 * self.level:g}%."
+        )
+        heading = [
+            f"{subject.learner} on {subject.n:,} rows when {self._change}{subject.scoring}",
+            f"The top {len(ranked)} of {len(self.rows):,} rows. {precision}",
+        ]
+        cells = [
+            [str(row), *(cell(self.estimate(row, name)) for name in self.samples)] for row in ranked
+        ]
+        notes: list[Any] = [f"{name}: {meaning}." for name, meaning in self.meanings.items()]
+        notes.append(self.failures)
+        return [
+            display.TextTable(heading, ["row", *self.samples], cells, list(filter(None, notes)))
+        ]
+
+
+def cell(estimate: Estimate) -> str:
+    """An estimate in one cell of a table, with no interval if it is exact."""
+    if math.isnan(estimate.value):
+        return "failed"
+    if estimate.method == "exact":
+        return f"{estimate.value:z.3g}"
+    return "{} [{}, {}]".format(*estimate.rounded())

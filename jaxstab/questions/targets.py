@@ -1,0 +1,81 @@
+"""A requirement on one quantity, such as "P[loss_change > 0.01] ≤ 0.05"."""
+
+import dataclasses
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxstab import checks
+from jaxstab.core.domain import UNIT
+from jaxstab.core.measure import Quantity
+from jaxstab.engine.plan import Plan
+from jaxstab.stats.estimate import Estimate
+from jaxstab.stats.events import Event
+from jaxstab.stats.summary import UNDEFINED
+
+Answer = Literal["yes", "no", "undecided"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """The mean of `name`, or the chance of `event` on it, is at most or at least `limit`."""
+
+    name: str
+    quantity: Quantity
+    event: Event | None
+    at_most: bool
+    limit: float
+
+    @classmethod
+    def of(
+        cls,
+        plan: Plan,
+        name: str | None,
+        above: float | None,
+        at_most: float | None,
+        at_least: float | None,
+    ) -> "Target":
+        if name is None and len(plan.quantities) != 1:
+            raise ValueError(f"Say which quantity. {checks.suggestion('', plan.quantities)}")
+        name = checks.one_of("quantity", name or next(iter(plan.quantities)), plan.quantities)
+        relation, limit = Event.of(at_most=at_most, at_least=at_least)
+        quantity, event = plan.quantities[name], None if above is None else Event.of(above=above)
+        if event is not None:
+            quantity = Quantity(quantity.meaning, "probability", UNIT)
+        if quantity.summary == "maximum":
+            raise ValueError(
+                f"{name} is a sampled maximum, which no number of trials can bound from above. Ask "
+                "for the chance that a trial exceeds a threshold (above=…), or use worst_case."
+            )
+        if quantity.summary == "probability":
+            checks.real_number(f"{relation}, a probability,", limit, least=0, most=1)
+        return cls(name, quantity, event, relation == "at_most", limit)
+
+    def values(self, samples: Float[np.ndarray, " trials"]) -> Float[np.ndarray, " trials"]:
+        """What is averaged. A failed trial always counts against the target."""
+        if self.event is not None:
+            samples = np.where(np.isnan(samples), np.nan, self.event.happened(samples))
+        if self.quantity.summary == "probability":
+            return np.nan_to_num(samples, nan=float(self.at_most), posinf=UNDEFINED)
+        return samples
+
+    def answer(self, estimate: Estimate) -> Answer:
+        below, above = estimate.high <= self.limit, estimate.low >= self.limit
+        met, missed = (
+            (below, estimate.low > self.limit)
+            if self.at_most
+            else (above, estimate.high < self.limit)
+        )
+        if missed:
+            return "no"
+        # A mean leaves out its failed trials, so it cannot vouch for them.
+        return (
+            "yes"
+            if met and not (estimate.failed and self.quantity.summary == "mean")
+            else "undecided"
+        )
+
+    def __str__(self) -> str:
+        subject = self.name if self.event is None else f"P[{self.name} {self.event}]"
+        return f"{subject} {'≤' if self.at_most else '≥'} {self.limit:g}"

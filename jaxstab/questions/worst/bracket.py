@@ -1,0 +1,130 @@
+"""`worst_case`."""
+
+import dataclasses
+import math
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxstab import checks
+from jaxstab.bounds.bound import Bound, tightest
+from jaxstab.bounds.finder import applicable
+from jaxstab.core import random
+from jaxstab.core.experiment import Experiment
+from jaxstab.engine.entry import Engine, FailedTrialsWarning, on_ctrl_c
+from jaxstab.engine.hardware import Devices
+from jaxstab.engine.progress import Progress
+from jaxstab.questions.worst.search import Search
+from jaxstab.questions.worst.space import Space
+from jaxstab.questions.worst.witness import SEEDS_AT_ONCE, SUBJECTS, Witness, replayed
+from jaxstab.results import display
+from jaxstab.results.estimates import row_of
+from jaxstab.results.report import Report
+from jaxstab.stats.estimate import Estimate
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class WorstCase(Report):
+    """A bracket on uniform stability.
+
+    Attributes:
+        lower: The change at the witness, on seeds that the search never saw.
+        upper: The tightest theorem's bound over the same domain, or None if none applies.
+        witness: The samples and the test row that reach `lower`.
+        bounds: Every theorem that speaks of it, or the reason why it does not apply.
+        method: Where and how the search ran.
+    """
+
+    lower: Estimate
+    upper: float | None
+    witness: Witness
+    bounds: list[Bound]
+    method: str
+    _saved = ("lower", "upper", "witness", "bounds", "method")
+
+    def to_rows(self) -> list[dict[str, Any]]:
+        """One result row for the lower end, with the theorem's `upper`."""
+        return [row_of(f"worst_{self.witness.on}_change", self.lower) | {"upper": self.upper}]
+
+    def _blocks(self) -> list[display.Block]:
+        best = tightest(self.bounds)
+        reasons = "; ".join(bound.reason for bound in self.bounds if bound.reason)
+        upper = f"no theorem applies{': ' * bool(reasons)}{reasons}"
+        if best is not None:
+            upper = f"at most  {best.value:.4g} ({best.name}{'; vacuous' * best.vacuous})"
+        value, low, high = self.lower.rounded()
+        interval = "" if math.isnan(self.lower.stderr) else f" [{low}, {high}]"
+        heading = f"The most by which one row moves the {self.witness.on}, {self.method}:"
+        return [display.Sentences([heading, f"  at least {value}{interval}", f"  {upper}"])]
+
+
+def worst_case(
+    experiment: Experiment,
+    radius: float | None = None,
+    seed: int = 0,
+    *,
+    on: str = "loss",
+    box: tuple[float, float] | None = None,
+    label_range: tuple[float, float] | None = None,
+    rounds: int = 300,
+    trials: int = 20_000,
+    level: float = 0.95,
+    batch_size: int | None = None,
+    devices: Devices = None,
+    progress: Progress = None,
+) -> WorstCase:
+    """Bracket the largest change that replacing one row can cause, averaged over the seed.
+
+    The search covers the whole sample, both swapped rows and the test row. Without `radius` or
+    `box`, it keeps to a table's rows, to bits, or to the ball that the distribution declares.
+
+    Args:
+        experiment: The learner, n and the loss. The distribution gives only shapes and domain.
+        radius: Search features in the Euclidean ball of this radius.
+        seed: Fixes the search.
+        on: Whether the change of the "loss" or of the "prediction" is bracketed.
+        box: Search features with every entry between these two numbers.
+        label_range: The range of the labels, if they are numbers with no declared range.
+        rounds: The steps of the random search, and again of the gradient search.
+        trials: The fresh seeds on which a randomised learner's witness is scored.
+        level: The confidence level of that score.
+        batch_size: As for `run`, like `devices` and `progress`.
+
+    Raises:
+        Interrupted: On Ctrl-C, with the best `Witness` so far.
+    """
+    checks.instance("experiment", experiment, Experiment, "Experiment(learner, distribution, n)")
+    experiment.require_predictions("worst_case")
+    on = checks.one_of("subject", on.removesuffix("s") if on == "predictions" else on, SUBJECTS)
+    if on == "loss":
+        experiment.require_loss('worst_case, unless on="prediction",')
+    rounds, trials = (
+        checks.whole_number("rounds", rounds),
+        checks.whole_number("trials", trials, least=2),
+    )
+    level = checks.real_number("level", level, above=0, below=1)
+    space = Space.of(experiment, radius, box, label_range)
+    within = dataclasses.replace(experiment, distribution=space)
+    key = random.trial_key(jnp.asarray(random.seed_words(seed)), jnp.uint32(0))
+    engine = Engine(batch_size, devices, progress)
+    outcome = Search(within, space, on, engine)
+    with on_ctrl_c(lambda: (outcome.best, "")), engine:
+        witness = outcome.run(jax.random.fold_in(key, random.Role.ANALYSIS.value), rounds)
+        lower = replayed(witness, within, 4 * SEEDS_AT_ONCE, seed, level, engine)
+        if outcome.randomised or lower.low < lower.value:
+            lower = replayed(witness, within, trials, seed, level, engine)
+    if outcome.failed or lower.failed:
+        warnings.warn(
+            f"The learner gave NaN or blew up on {outcome.failed:,} of the samples tried, and in "
+            f"{lower.failed:,} runs on the witness. The bracket covers only runs that did not.",
+            FailedTrialsWarning,
+            stacklevel=2,
+        )
+    bounds = [bound for bound in applicable(within) if bound.quantity == f"{on}_change"]
+    upper = getattr(tightest(bounds), "value", None)
+    if upper is not None and math.isclose(lower.low, upper, abs_tol=1e-6):
+        lower = dataclasses.replace(lower, value=upper, low=upper)  # they differ by rounding
+    how = "gradient and random search" if outcome.by_gradient else "random search"
+    return WorstCase(lower, upper, witness, bounds, f"by {how} over {space}")

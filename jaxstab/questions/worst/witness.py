@@ -1,0 +1,162 @@
+"""A pair of neighbouring samples and a test row: how it is scored, saved and replayed."""
+
+import dataclasses
+import io
+import math
+import operator
+import os
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped, UInt32
+
+from jaxstab import checks
+from jaxstab.core import random
+from jaxstab.core.data import Dataset, Edits, map_rows, row_count
+from jaxstab.core.experiment import Experiment
+from jaxstab.core.trees import widened
+from jaxstab.core.trial import Changes, Neighbour
+from jaxstab.engine.entry import Engine, on_ctrl_c
+from jaxstab.engine.task import Task
+from jaxstab.measures.probing import change_ranges, change_sizes
+from jaxstab.results import archive, files
+from jaxstab.stats import intervals
+from jaxstab.stats.estimate import Estimate
+
+SUBJECTS = ("loss", "prediction")
+SEEDS_AT_ONCE = 16
+_FORMAT = 1
+_ARRAYS = ("x", "y", "index", "replacement_x", "replacement_y", "test_x", "test_y", "on")
+
+
+def change(
+    experiment: Experiment, on: str, rows: Dataset, index: Int[Array, ""], key: PRNGKeyArray
+) -> Float[Array, ""]:
+    """One run's change. `rows` holds S, the replacement for row `index`, and the test row."""
+    sample, replacement, test = (
+        map_rows(operator.itemgetter(part), widened(rows).within(experiment.domain))
+        for part in (slice(-2), slice(-2, -1), slice(-1, None))
+    )
+    edits = Edits(index[None], replacement)
+    near = Neighbour(experiment, sample, edits, experiment.learner.fit_pair(key, sample, edits))
+    return change_sizes(experiment, Changes.between(*near.contrast(test), test))[on][0]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Witness:
+    """Where a learner was found least stable.
+
+    Attributes:
+        x: The features of S.
+        y: Its labels.
+        index: The row of S that is replaced.
+        replacement_x: The row that replaces it, with `replacement_y`.
+        test_x: The row at which the change is taken, with `test_y`.
+        on: "loss" or "prediction".
+        weights: Those of S, the replacement and the test row, if rows have any.
+    """
+
+    x: PyTree = dataclasses.field(repr=False)
+    y: Shaped[np.ndarray, "n *label"] = dataclasses.field(repr=False)
+    index: int
+    replacement_x: PyTree = dataclasses.field(repr=False)
+    replacement_y: Shaped[np.ndarray, "*label"]
+    test_x: PyTree = dataclasses.field(repr=False)
+    test_y: Shaped[np.ndarray, "*label"]
+    on: str
+    weights: Float[np.ndarray, " n+2"] | None = dataclasses.field(default=None, repr=False)
+
+    def replay(
+        self,
+        experiment: Experiment,
+        trials: int = 4000,
+        seed: int = 0,
+        *,
+        level: float = 0.95,
+        **options: Any,
+    ) -> Estimate:
+        """The mean change here over the learner's randomness: a lower bound on the worst case.
+
+        If every trial gives the same change, the learner counts as deterministic, and `low` is it.
+        The options are `batch_size`, `devices` and `progress`, as for `run`.
+        """
+        trials = checks.whole_number("trials", trials, least=2, most=10**8)
+        level = checks.real_number("level", level, above=0, below=1)
+        if experiment.n != row_count(self.x):
+            raise ValueError(f"The witness has {row_count(self.x)} rows, but n = {experiment.n}.")
+        if self.on == "loss":
+            experiment.require_loss("This witness")
+        with on_ctrl_c(lambda: (None, "")), Engine(**{"progress": None} | options) as engine:
+            return replayed(self, experiment, trials, seed, level, engine)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an .npz file with one array per attribute, and `format`.
+
+        With a pytree of features, no labels or weights, it is in the format of a saved result.
+        """
+        if not isinstance(self.x, np.ndarray) or self.y is None or self.weights is not None:
+            archive.write(Path(path), self)
+            return
+        content = io.BytesIO()
+        np.savez_compressed(content, format=_FORMAT, **{name: vars(self)[name] for name in _ARRAYS})
+        files.write_atomically(Path(path), content.getvalue())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Witness":
+        if archive.holds_one(Path(path)):
+            return archive.read(Path(path), [cls])
+        try:
+            with np.load(path, allow_pickle=False) as file:
+                version, stored = int(file["format"]), dict(file)
+            if version <= _FORMAT:
+                parts: dict[str, Any] = {name: stored[name] for name in _ARRAYS}
+                parts.update(index=int(parts["index"]), on=str(parts["on"]))
+                return cls(**parts)
+        except Exception as error:  # a damaged archive fails in many ways
+            cause = getattr(error, "strerror", None) or "it is not a saved witness, or is damaged"
+            raise ValueError(f"Cannot read {path}: {cause}.") from None
+        raise ValueError(f"{path} has format {version}, from a later jaxstab. Upgrade to read it.")
+
+
+def witness_of(rows: Dataset, index: int, on: str) -> Witness:
+    """From rows that are laid out as `change` takes them."""
+    sample, replacement, test = (
+        jax.tree.map(operator.itemgetter(part), (rows.x, rows.y)) for part in (slice(-2), -2, -1)
+    )
+    return Witness(*sample, index, *replacement, *test, on, rows.weights)  # type: ignore[arg-type, call-arg]
+
+
+def replayed(
+    witness: Witness, experiment: Experiment, trials: int, seed: int, level: float, engine: Engine
+) -> Estimate:
+    x, y = jax.tree.map(
+        lambda sample, *others: np.concatenate([sample, others]),
+        (witness.x, witness.y),
+        (witness.replacement_x, witness.replacement_y),
+        (witness.test_x, witness.test_y),
+    )
+    rows = Dataset(x, y, weights=witness.weights)  # type: ignore[arg-type]
+    found = engine.gather(
+        _Replay(experiment, rows, np.int32(witness.index), witness.on), seed, 0, trials
+    )
+    samples = np.where(np.isfinite(found), np.float64(found), np.nan)
+    limits = change_ranges(experiment)[witness.on]
+    if np.ptp(samples) <= 1e-6 * samples.max():
+        return intervals.maximum(samples, limits)
+    mean = intervals.mean(samples, level, limits, "lower bound")
+    return mean if math.isnan(mean.value) else dataclasses.replace(mean, method="fresh seeds")
+
+
+class _Replay(Task):
+    """Each trial is the change at one witness, with its own seed for the learner."""
+
+    rows: Dataset
+    replaced: Any
+    on: str = eqx.field(static=True)
+
+    def values(self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> Float[Array, ""]:
+        key = random.fold(random.trial_key(seed, index), random.Role.ALGORITHM.value)
+        return change(self.experiment, self.on, self.rows, self.replaced, key)

@@ -1,0 +1,29 @@
+"""The reproductions: one study for each claim of the theory."""
+
+from jaxstab.reproductions import (
+    adaptive,
+    bracket,
+    consistency,
+    gradient,
+    remedies,
+    replicability,
+    uniform,
+)
+from jaxstab.reproductions.study import Study
+
+STUDIES: dict[str, Study] = {
+    study.name: study
+    for study in (
+        adaptive.QUERY_OVERFITTING,
+        replicability.RSTAT,
+        replicability.REPLICABLE_LEARNER,
+        uniform.KNN_STABILITY,
+        uniform.CONCENTRATION,
+        consistency.AVERAGE_STABILITY,
+        consistency.CONSISTENCY,
+        gradient.GRADIENT_DESCENT,
+        bracket.SGD_BRACKET,
+        remedies.BAGGING,
+        remedies.REUSABLE_HOLDOUT,
+    )
+}

@@ -1,0 +1,72 @@
+"""Runs studies, and writes their claims as a table and a page."""
+
+import collections
+import dataclasses
+import time
+from pathlib import Path
+from typing import Any
+
+import jaxstab
+from jaxstab.reproductions.claims import Claim
+from jaxstab.reproductions.study import LEVEL, Bench, Study
+from jaxstab.results import files, page
+from jaxstab.results.display import Block, TextTable
+from jaxstab.results.report import Report
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Findings(Report):
+    study: Study
+    claims: list[Claim]
+    figure: str | None  # embedded
+    device: str
+    seconds: float
+
+    def to_rows(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "study": self.study.name,
+                "claim": claim.text,
+                "measured": claim.measured.value,
+                "low": claim.measured.low,
+                "high": claim.measured.high,
+                "predicted": float(claim.predicted),
+                "verdict": claim.verdict,
+            }
+            for claim in self.claims
+        ]
+
+    def _blocks(self) -> list[Block]:
+        rows = [
+            [
+                claim.verdict,
+                claim.measured.rounded()[0],
+                f"{claim.relation} {claim.predicted:.4g}",
+                claim.text,
+            ]
+            for claim in self.claims
+        ]
+        heading = [f"{self.study.name}: {self.study.title} ({self.seconds:.0f} s)"]
+        return [TextTable(heading, ["verdict", "measured", "predicted", "claim"], rows)]
+
+
+def conduct(study: Study, scale: float, seed: int) -> Findings:
+    bench, began = Bench(scale, seed), time.perf_counter()
+    claims = list(study.body(bench))
+    figure = None if bench.figure is None else page.embedded(bench.figure)
+    return Findings(study, claims, figure, bench.device, time.perf_counter() - began)
+
+
+def tally(claims: list[Claim]) -> str:
+    counts = collections.Counter(claim.verdict for claim in claims)
+    phrases = {"holds": "hold", "fails": "fail", "vacuous": "vacuous", "undecided": "undecided"}
+    return ", ".join(f"{counts[v]} {phrase}" for v, phrase in phrases.items() if counts[v])  # type: ignore[index]
+
+
+def write(findings: list[Findings], folder: Path, scale: float, seed: int) -> None:
+    context = {"scale": scale, "seed": seed, "level": LEVEL, "version": jaxstab.__version__}
+    html = page.render("reproduce.html", findings=findings, tally=tally, **context)
+    files.write_atomically(
+        folder / "claims.csv", files.to_csv([row for found in findings for row in found.to_rows()])
+    )
+    files.write_atomically(folder / "index.html", html)

@@ -1,0 +1,1 @@
+"""What a question gives back: its rows, frame, text, HTML, plots and files."""

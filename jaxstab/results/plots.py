@@ -1,0 +1,203 @@
+"""Plots of results, with interval bands and the bounds that apply. Each returns its axes.
+
+Pass `ax` to draw into a figure of your own; otherwise pyplot makes a new one.
+"""
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxstab import checks
+from jaxstab.bounds import Bound
+from jaxstab.results.result import Result
+from jaxstab.results.style import THEORY, literal, styled
+from jaxstab.stats.estimate import Estimate
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_MARKERS = 24
+
+
+def band(
+    ax: "Axes",
+    x: ArrayLike,
+    value: ArrayLike,
+    low: ArrayLike,
+    high: ArrayLike,
+    label: str | None = None,
+    **style: Any,
+) -> "Axes":
+    """A line with a band from `low` to `high`. There is no band where an end is infinite."""
+    x, value, low, high = (np.asarray(part, float) for part in (x, value, low, high))
+    style = {"marker": "o" if len(x) <= _MOST_MARKERS else None, "markersize": 4} | style
+    (line,) = ax.plot(x, value, label=label and literal(label), **style)
+    finite = np.isfinite(low) & np.isfinite(high)
+    if len(x) == 1 or line.get_linestyle() == "None":  # points alone get bars
+        ax.vlines(x[finite], low[finite], high[finite], color=line.get_color())
+        return ax
+    ax.fill_between(x, low, high, where=finite.tolist(), color=line.get_color(), alpha=0.2, lw=0)
+    return ax
+
+
+def curve(
+    results: Iterable[Result],
+    quantity: str,
+    x: str | Sequence[float] | Callable[[Result], float] = "n",
+    *,
+    ax: "Axes | None" = None,
+    label: str | None = None,
+    bounds: bool = True,
+    **style: Any,
+) -> "Axes":
+    """`plots.curve`, for one result per point."""
+    results = list(results)
+    positions = _positions(results, x)
+    order = np.argsort(positions)
+    results, positions, ax = [results[i] for i in order], positions[order], axes_to_draw_on(ax)
+    estimate_band(
+        ax, positions, [result[quantity] for result in results], label or quantity, **style
+    )
+    tightest = [result.bound(quantity) for result in results] if bounds else []
+    if useful := [bound for bound in tightest if _is_useful(bound)]:
+        values = [bound.value if bound and _is_useful(bound) else np.nan for bound in tightest]
+        names = " / ".join(dict.fromkeys(bound.name for bound in useful if bound))
+        dashed(ax, positions, values, f"bound: {names}")
+    return _labelled(ax, x if isinstance(x, str) else "", quantity, results)
+
+
+def trajectory(
+    result: Result,
+    quantity: str = "step_distance",
+    *,
+    ax: "Axes | None" = None,
+    label: str | None = None,
+    **style: Any,
+) -> "Axes":
+    """A quantity that has a value per step, such as that of `Trajectory()`."""
+    series, ax = result.series(quantity), axes_to_draw_on(ax)
+    estimate_band(ax, list(series), list(series.values()), label or quantity, **style)
+    return _labelled(ax, "steps", quantity, [result])
+
+
+def tail(
+    result: Result,
+    quantity: str,
+    *,
+    ax: "Axes | None" = None,
+    label: str | None = None,
+    bound: Callable[[float], float] | None = None,
+    **style: Any,
+) -> "Axes":
+    """P[quantity > t] against t, with pointwise intervals. `bound(t)` is drawn if given."""
+    values, ax = _finished(result, quantity), axes_to_draw_on(ax)
+    thresholds = np.linspace(values.min(), values.max(), 60, endpoint=False)
+    chances = [result.tail(quantity, above=t) for t in thresholds]
+    estimate_band(ax, thresholds, chances, label or "measured", **style)
+    if bound is not None:
+        dashed(ax, thresholds, [min(1.0, bound(t)) for t in thresholds], "bound")
+    if chances[0].value > 0:
+        ax.set_yscale("log")
+    return _labelled(ax, "t", f"P[{quantity} > t]", [result])
+
+
+def histogram(result: Result, quantity: str, *, ax: "Axes | None" = None, bins: int = 40) -> "Axes":
+    """The trials' values, with the estimate, its interval and the tightest bound."""
+    values, estimate, ax = _finished(result, quantity), result[quantity], axes_to_draw_on(ax)
+    ax.hist(values, bins, alpha=0.6)
+    ax.axvline(estimate.value, color="black", linewidth=1.2, label=str(estimate))
+    if estimate.low < estimate.value and np.isfinite([estimate.low, estimate.high]).all():
+        ax.axvspan(estimate.low, estimate.high, color="black", alpha=0.15, lw=0)
+    if (bound := result.bound(quantity)) and _is_useful(bound) and bound.value is not None:
+        ax.axvline(bound.value, color=THEORY, linestyle="--", label=literal(bound))
+    return _labelled(ax, quantity, "trials", [result])
+
+
+def estimates(
+    result: Result, quantities: Sequence[str] | None = None, *, ax: "Axes | None" = None
+) -> "Axes":
+    """One row per quantity: its value, its interval, and a tick at its tightest bound."""
+    names, ax = list(quantities or result), axes_to_draw_on(ax)
+    for row, name in enumerate(names):
+        estimate, bound = result[name], result.bound(name)
+        sampled_maximum = np.isnan(estimate.stderr) and estimate.kind == "lower bound"
+        if not sampled_maximum:
+            ax.plot([estimate.low, estimate.high], [row, row], color="#0072B2", linewidth=2)
+        marker, label = (">", "lower bound") if sampled_maximum else ("o", "estimate")
+        ax.plot(estimate.value, row, marker, color="#0072B2", markersize=5, label=label)
+        if bound and _is_useful(bound) and bound.value is not None:
+            ax.plot(bound.value, row, "|", color=THEORY, markersize=14, mew=2, label="theorem")
+    ax.set_yticks(range(len(names)), [literal(name) for name in names])
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    return _labelled(ax, f"value, with its {100 * result.level:g}% interval", "", [result])
+
+
+def axes_to_draw_on(ax: "Axes | None") -> "Axes":
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return styled(pyplot.subplots(figsize=(5.2, 3.6), layout="constrained")[1])
+
+
+def estimate_band(
+    ax: "Axes", x: ArrayLike, points: Sequence[Estimate], label: str, **style: Any
+) -> "Axes":
+    """`band` through these estimates."""
+    value, low, high = np.array([(p.value, p.low, p.high) for p in points]).T
+    if all(point.kind == "lower bound" for point in points):
+        label, high = f"{label} (lower bound)", low
+    return band(ax, x, value, low, high, label, **style)
+
+
+def dashed(ax: "Axes", x: ArrayLike, values: Any, label: str, colour: Any = None) -> None:
+    marker = "_" if np.isnan(values).any() else None  # a point between two gaps draws no line
+    ax.plot(
+        x, values, "--", color=colour or THEORY, linewidth=1.2, marker=marker, label=literal(label)
+    )
+
+
+def _labelled(ax: "Axes", x: str, y: str, results: Sequence[Result]) -> "Axes":
+    failed = sum(max(estimate.failed for estimate in result.values()) for result in results)
+    return with_labels(ax, x, y, failed)
+
+
+def with_labels(ax: "Axes", x: str, y: str, failed: int) -> "Axes":
+    ax.set(xlabel=literal(x), ylabel=literal(y))
+    if failed:
+        ax.plot([], [], " ", label=f"{failed:,} trials failed")
+    handles, labels = ax.get_legend_handles_labels()
+    distinct = dict(zip(labels, handles, strict=True))
+    ax.legend(distinct.values(), distinct, frameon=False, fontsize="small")
+    return ax
+
+
+def _positions(results: list[Result], x: Any) -> np.ndarray:
+    if not results:
+        raise ValueError("There is no result to plot.")
+    for result in results:
+        checks.instance("Each result", result, Result, "what jaxstab.run returns")
+    if isinstance(x, str):
+        try:
+            x = [operator.attrgetter(x)(each.experiment or each._subject) for each in results]
+        except AttributeError:
+            raise ValueError(
+                f'The experiment has no field {x!r}. Try "n" or "learner.k".'
+            ) from None
+    positions = np.array([x(result) for result in results] if callable(x) else x, float)
+    if positions.shape != (len(results),):
+        raise ValueError(f"x must give one number for each of the {len(results)} results.")
+    return positions
+
+
+def _finished(result: Result, quantity: str) -> np.ndarray:
+    if result[quantity].failed == result.trials:
+        raise ValueError(f"Every trial failed for {quantity!r}, so there is nothing to plot.")
+    return result.samples[quantity][~np.isnan(result.samples[quantity])]
+
+
+def _is_useful(bound: Bound | None) -> bool:
+    return bound is not None and not bound.vacuous

@@ -1,0 +1,296 @@
+"""What a run found."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxstab import checks
+from jaxstab.bounds.bound import Bound, tightest
+from jaxstab.core.experiment import Experiment
+from jaxstab.core.measure import Quantity
+from jaxstab.core.trial import Trial
+from jaxstab.results import display
+from jaxstab.results.estimates import at_any_time, row_of, summarise
+from jaxstab.results.report import Report
+from jaxstab.results.samples import ByName, Values, with_nan
+from jaxstab.stats import intervals
+from jaxstab.stats.estimate import Estimate
+from jaxstab.stats.events import Event
+from jaxstab.stats.intervals import Samples
+from jaxstab.stats.summary import Summary
+from jaxstab.stats.tally import Tally
+
+_ENTRIES_SHOWN = 5
+
+
+class Origin(Protocol):
+    """The run behind a result. It holds code, so a result that was loaded has none."""
+
+    @property
+    def experiment(self) -> Experiment: ...
+    @property
+    def described(self) -> Mapping[str, Quantity]: ...
+    @property
+    def quantities(self) -> Mapping[str, Quantity]: ...
+    @property
+    def events(self) -> Mapping[str, Quantity]: ...
+    @property
+    def shortcuts(self) -> tuple[str, ...]: ...
+    def caveats(self) -> list[str]: ...
+    def bounds(self) -> list[Bound]: ...
+    def replay(self, trial: int) -> Trial: ...
+    def recompute(self, trials: int, entries: Sequence[str]) -> np.ndarray: ...
+
+
+class Subject(NamedTuple):
+    """An experiment in words."""
+
+    learner: str
+    distribution: str
+    n: int
+    loss: str | None
+    dtype: str
+
+    @classmethod
+    def of(cls, experiment: Experiment) -> "Subject":
+        scored = experiment.learner.declaration.predicts and experiment.has_loss
+        loss = display.brief(experiment.loss) if scored else None
+        parts = display.brief(experiment.learner), display.brief(experiment.distribution)
+        return cls(*parts, experiment.n, loss, experiment.dtype)
+
+    @property
+    def scoring(self) -> str:
+        """What follows the size in a heading."""
+        loss = "" if self.loss is None else f", loss {self.loss}"
+        return loss if self.dtype == "float32" else f"{loss}, in {self.dtype}"
+
+
+class Result(Report, Mapping[str, Estimate]):
+    """The estimates of a run, by the name of their quantity. `jaxstab.run` builds it.
+
+    Each entry of an array is a quantity of its own, such as "p[3]".
+
+    Attributes:
+        meanings: What each quantity is, in a phrase.
+        diagnostics: How often each event that the learner reports happened.
+        experiment: What was run. None in a result that was loaded, since it is code.
+        trials: How many trials finished.
+        seed: The seed.
+        level: The confidence level of each interval.
+        device: What it ran on.
+        shortcuts: The names of any shortcuts by which samples were drawn.
+        seconds: How long the trials took, without compiling.
+        sequential: Whether the run could stop early. Its intervals are then confidence sequences.
+    """
+
+    _saved = (
+        *("trials", "seed", "level", "device", "seconds", "sequential", "shortcuts", "_notes"),
+        *("diagnostics", "bounds", "_subject", "_described", "_ranges", "_estimates", "_kept"),
+    )
+    _origin: Origin | None = None
+    experiment: Any = None
+
+    def __init__(
+        self,
+        origin: Origin,
+        tally: Tally,
+        *,
+        seed: int,
+        level: float,
+        device: str,
+        seconds: float,
+        sequential: bool = False,
+    ) -> None:
+        self._origin, self.experiment, self.shortcuts = origin, origin.experiment, origin.shortcuts
+        self.trials, self.seed, self.level = tally.trials, seed, level
+        self.device, self.seconds, self.sequential = device, seconds, sequential
+        self._subject, self._described = Subject.of(origin.experiment), dict(origin.described)
+        self._ranges = {name: quantity.range for name, quantity in origin.quantities.items()}
+        self._estimates, self.diagnostics = (
+            {name: self._summarise(name, each, tally.summary(name)) for name, each in group.items()}
+            for group in (origin.quantities, origin.events)
+        )
+        self._kept = {}
+        for name, quantity in self._described.items():
+            values = tally.array(quantity.columns(name)) if quantity.shape else tally.samples(name)
+            if values is not None:
+                self._kept[name] = values.reshape(self.trials, *quantity.shape)
+        self._failures = self._describe_failures()
+        self._notes = tuple(dict.fromkeys(filter(None, self._remarks(origin))))
+
+    def __getitem__(self, name: str) -> Estimate:
+        if name in self._estimates:
+            return self._estimates[name]
+        if name in self._described:
+            first = self._described[name].columns(name)[0]
+            raise KeyError(
+                f"{name!r} is an array. Ask for an entry, such as {first!r}, or for all their "
+                f"estimates with array({name!r})."
+            )
+        raise KeyError(f"No quantity {name!r}. {checks.suggestion(name, self._described)}")
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._estimates
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._estimates)
+
+    def __len__(self) -> int:
+        return len(self._estimates)
+
+    @functools.cached_property
+    def samples(self) -> dict[str, Float[np.ndarray, "trials *shape"]]:
+        """Each quantity's float64 value in every trial, in order. NaN where it has none.
+
+        Arrays are kept while they take under 256 MB in all, or with `keep_samples=True`. One entry
+        of a larger array is computed again when it is asked for.
+        """
+        return ByName(self._values, with_nan)
+
+    @functools.cached_property
+    def valid(self) -> dict[str, np.ndarray]:
+        """Like `samples`, but True where the value is defined and its trial did not fail."""
+        return ByName(self._values, np.isfinite)
+
+    @functools.cached_property
+    def meanings(self) -> dict[str, str]:
+        places = self._values.places.items()
+        return {column: self._described[name].meaning for column, (name, _) in places}
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader of these numbers must know, in sentences."""
+        return self._notes
+
+    def array(self, name: str, field: str = "value") -> np.ndarray:
+        """One field of each entry's estimate, such as "low", in the quantity's shape."""
+        checks.one_of("field", field, (each.name for each in dataclasses.fields(Estimate)))
+        quantity = self._described[checks.one_of("quantity", name, self._described)]
+        entries = [getattr(self[column], field) for column in quantity.columns(name)]
+        return np.reshape(entries, quantity.shape)
+
+    def series(self, name: str) -> dict[int, Estimate]:
+        """The estimates `name[t]` of a quantity that has a value per step, by t."""
+        quantity = self._described.get(name)
+        if quantity is None or len(quantity.shape) != 1:
+            raise KeyError(f"No quantity {name!r} has a value per step. Trajectory() gives one.")
+        points = quantity.points or range(quantity.shape[0])
+        return {point: self[f"{name}[{point}]"] for point in points}
+
+    def tail(
+        self,
+        name: str,
+        above: float | None = None,
+        *,
+        at_least: float | None = None,
+        below: float | None = None,
+        at_most: float | None = None,
+    ) -> Estimate:
+        """The probability that one trial's value lies beyond a threshold; give exactly one.
+
+        A value within float32 rounding of the threshold counts as equal to it, and a failed trial
+        as above every threshold.
+        """
+        event = Event.of(above=above, at_least=at_least, below=below, at_most=at_most)
+        failed, happened = self[name].failed, event.happened(self._values[name])
+        chance = self._summarise(name, Quantity(str(event), "probability"), happened)
+        return dataclasses.replace(chance, failed=failed)
+
+    def quantile(self, name: str, q: float) -> Estimate:
+        """The value that a share q of trials stay at or below. A failed trial lies above all."""
+        q = checks.real_number("q", q, above=0, below=1)
+        return intervals.quantile(self._values[name], q, self.level, self._ranges[name])
+
+    @functools.cached_property
+    def bounds(self) -> list[Bound]:
+        """What the theorems say of these quantities, or why they do not apply."""
+        assert self._origin is not None
+        return self._origin.bounds()
+
+    def bound(self, name: str) -> Bound | None:
+        """The tightest bound on a quantity, if any applies."""
+        return tightest(bound for bound in self.bounds if bound.quantity == name)
+
+    def replay(self, trial: int) -> Trial:
+        """The trial at this position of `samples`, with its samples and models in hand."""
+        checks.whole_number("trial", trial, least=0, most=self.trials - 1)
+        if self._origin is None:
+            raise ValueError(
+                "A saved result holds no code. Build its experiment again, and call "
+                f"jaxstab.replay(experiment, {trial}, seed={self.seed})."
+            )
+        return self._origin.replay(trial)
+
+    def to_rows(self) -> list[dict[str, Any]]:
+        """One dictionary per quantity: quantity, value, low, high, stderr, trials, failed, kind."""
+        return [row_of(name, estimate) for name, estimate in self.items()]
+
+    @functools.cached_property
+    def _values(self) -> Values:
+        recompute = self._origin and functools.partial(self._origin.recompute, self.trials)
+        return Values(self._described, self._kept, self.trials, recompute or None)
+
+    def _summarise(self, name: str, quantity: Quantity, samples: Samples | Summary) -> Estimate:
+        if self.sequential:
+            return at_any_time(name, quantity, samples, self.level)
+        return summarise(quantity, samples, self.level)
+
+    def _remarks(self, origin: Origin) -> Iterator[str | None]:
+        yield self._failures
+        if any(estimate.undefined for estimate in self.values()):
+            yield "Each estimate leaves out the trials in which its quantity was undefined."
+        for name, estimate in self.diagnostics.items():
+            yield f"In {estimate.value:.1%} of trials {origin.events[name].meaning}."
+        if self.sequential:
+            unbounded = [name for name, each in self.items() if "not adjusted" in each.method]
+            exception = f", except for the unbounded {', '.join(unbounded)}" if unbounded else ""
+            yield f"The intervals are valid at any stopping time{exception}."
+        yield from origin.caveats()
+        for name in self.shortcuts:
+            route = f"Samples were drawn as {name}"
+            yield f"{route}, which have the same law; shortcuts=False draws rows."
+
+    def _describe_failures(self) -> str | None:
+        worst = max(self, key=lambda name: self[name].failed, default=None)
+        if worst is None or not self[worst].failed:
+            return None
+        owner = self._values.places[worst][0]
+        where = (
+            f", first trial {np.isnan(self._values[worst]).argmax()}" if owner in self._kept else ""
+        )
+        messages = self.experiment.learner.declaration.failure_messages()
+        if messages:
+            cause = f"The learner reported: {'; '.join(each.rstrip('.') for each in messages)}."
+        elif len({self[each].failed for each in self._described[owner].columns(owner)}) > 1:
+            where += f", for the entry {worst}"
+            cause = "It was NaN or infinite. If it is only undefined there, return measures.Masked."
+        else:
+            cause = (
+                "A model, prediction or loss was NaN, infinite or beyond the experiment's blow_up "
+                "limit. If training diverges, lower the learning rate or scale the features."
+            )
+        return (
+            f"{self[worst].failed:,} of {self.trials:,} trials failed{where}. Means leave them "
+            f"out, and they never count as agreeing. {cause}"
+        )
+
+    def _blocks(self) -> list[display.Block]:
+        subject = self._subject
+        heading = [
+            f"{subject.learner} on {subject.distribution}, n = {subject.n:,}{subject.scoring}",
+            f"{self.trials:,} trials, seed {self.seed}, {self.seconds:.2f} s on {self.device}",
+        ]
+        shown: dict[str, Estimate] = {}
+        for name, quantity in self._described.items():
+            entries = quantity.columns(name)
+            spaced = entries[:: -max(1, len(entries) // _ENTRIES_SHOWN)]
+            shown |= {entry: self[entry] for entry in reversed(spaced)}
+        notes = list(self.notes)
+        if len(shown) < len(self):
+            notes.append("Only some entries are shown; `series`, `array` and `to_pandas` have all.")
+        table = display.TextTable.of_estimates(heading, shown, self.meanings, self.level, notes)
+        return [table.with_bounds(self.bounds)]

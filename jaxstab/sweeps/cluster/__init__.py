@@ -1,0 +1,1 @@
+"""Computing a sweep on Dask workers."""

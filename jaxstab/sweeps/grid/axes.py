@@ -1,0 +1,168 @@
+"""The axes of a sweep, and the points that they span."""
+
+import collections
+import dataclasses
+import itertools
+import math
+import numbers
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxstab import checks
+from jaxstab.results.display import brief
+from jaxstab.results.estimates import COLUMNS
+
+Axes = Mapping[Any, Iterable[Any]]
+Label = str | int | float | bool | None
+
+_MOST_CELLS = 10**6
+
+
+def log_range(first: float, last: float, count: int) -> list[Any]:
+    """`count` values from `first` to `last`, evenly spaced on a logarithmic scale.
+
+    If both ends are integers, the values are rounded to integers, as `n` and `steps` need.
+
+    Example:
+        >>> log_range(0.01, 1.0, 3), log_range(100, 1000, 3)
+        ([0.01, 0.1, 1.0], [100, 316, 1000])
+    """
+    ends = [checks.real_number("Each end of log_range", end, above=0) for end in (first, last)]
+    count = checks.whole_number("The count of log_range", count, least=2, most=_MOST_CELLS)
+    spaced = np.geomspace(ends[0], ends[1], count).tolist()
+    if not all(isinstance(end, numbers.Integral) for end in (first, last)):
+        # Rounded so that every machine, and a finer range that holds them, gives the same values.
+        return [float(f"{value:.12g}") for value in spaced]
+    whole = [round(value) for value in spaced]
+    if len(set(whole)) < count:
+        raise ValueError(
+            f"log_range({first}, {last}, {count}) rounds to only {len(set(whole))} different "
+            f"integers. Lower the count, or write {float(first)} for values that need not be whole."
+        )
+    return whole
+
+
+class Point(NamedTuple):
+    """One cell's value on each axis: as it was given, and as it stands in a result row."""
+
+    values: dict[str, Any]
+    labels: dict[str, Label]
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """Every combination of one step from each dimension. A dimension has one or more axes."""
+
+    dimensions: tuple[tuple[Point, ...], ...] = ()
+
+    @classmethod
+    def of(cls, axes: Axes) -> "Grid":
+        """From {name: values}, where a tuple of names takes tuples of values."""
+        if not isinstance(axes, Mapping):
+            raise ValueError(
+                f'axes must be a dict, such as {{"n": [100, 200]}}; got {type(axes).__name__}.'
+            )
+        grid = cls(tuple(_dimension(names, values) for names, values in axes.items()))
+        for name, count in collections.Counter(itertools.chain(*grid.names)).items():
+            if count > 1:
+                raise ValueError(f"The axis {name!r} is given twice.")
+            if name in (*COLUMNS, "error", "trial"):
+                raise ValueError(f"{name!r} cannot be an axis: it is a column of the results.")
+        if (cells := math.prod(map(len, grid.dimensions))) > _MOST_CELLS:
+            raise ValueError(
+                f"This grid has {cells:,} cells, and a sweep holds at most {_MOST_CELLS:,}. Use "
+                "fewer values, or let some axes move together."
+            )
+        return grid
+
+    @property
+    def names(self) -> list[list[str]]:
+        """The axes of each dimension."""
+        return [list(steps[0].values) for steps in self.dimensions]
+
+    def __iter__(self) -> Iterator[Point]:
+        for steps in itertools.product(*self.dimensions):
+            yield Point(
+                {name: value for step in steps for name, value in step.values.items()},
+                {name: label for step in steps for name, label in step.labels.items()},
+            )
+
+
+def place(labels: Mapping[str, Label]) -> str:
+    """A point, as a message names it."""
+    return ", ".join(f"{name} = {label}" for name, label in labels.items())
+
+
+def shown(label: Label) -> str:
+    return f"{label:.6g}" if isinstance(label, float) else str(label)
+
+
+def _dimension(key: Any, values: Any) -> tuple[Point, ...]:
+    names = key if isinstance(key, tuple) else (key,)
+    if not names or not all(isinstance(name, str) and all(name.split(".")) for name in names):
+        raise ValueError(f'An axis needs a name such as "n" or "learner.k"; got {key!r}.')
+    title = " and ".join(names)
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise ValueError(f"The axis {title} needs a list of values; got {brief(values)}.")
+    if isinstance(values, Mapping) and len(names) == 1:
+        rows, labels = [(value,) for value in values.values()], [[_label(k) for k in values]]
+    else:
+        rows = [_row(names, value) if isinstance(key, tuple) else (value,) for value in values]
+        labels = [_labels(column) for column in zip(*rows, strict=True)]
+    if not rows:
+        raise ValueError(f"The axis {title} has no values.")
+    steps = list(zip(*labels, strict=True))
+    for step, count in collections.Counter(steps).items():
+        if count > 1:
+            repeated = place(dict(zip(names, step, strict=True)))
+            raise ValueError(f"{repeated} is listed {count} times. List each value once.")
+    return tuple(
+        Point(dict(zip(names, map(_plain, row), strict=True)), dict(zip(names, step, strict=True)))
+        for row, step in zip(rows, steps, strict=True)
+    )
+
+
+def _row(names: tuple[str, ...], values: Any) -> tuple[Any, ...]:
+    row = tuple(values) if isinstance(values, tuple | list | np.ndarray) else ()
+    if len(row) != len(names):
+        raise ValueError(
+            f"{' and '.join(names)} move together, so each step needs {len(names)} values, as "
+            f"zip gives them; got {brief(values)}."
+        )
+    return row
+
+
+def _labels(values: Iterable[Any]) -> list[Label]:
+    """A label for each value. Different objects that print alike are numbered."""
+    alike: dict[Label, list[Any]] = collections.defaultdict(list)
+    labels: list[Label] = []
+    for value in values:
+        label = _label(value)
+        if isinstance(label, str) and not isinstance(value, str | float | dict | list):
+            if not any(value is other for other in alike[label]):
+                alike[label].append(value)
+            rank = [value is other for other in alike[label]].index(True)
+            label = f"{label} #{rank + 1}" if rank else label
+        labels.append(label)
+    return labels
+
+
+def _label(value: Any) -> Label:
+    value = _plain(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)  # JSON has no such number
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Mapping):
+        fields = ", ".join(f"{key}={_label(v)}" for key, v in value.items() if key != "type")
+        return f"{value.get('type', '')}({fields})" if fields else str(value.get("type", "{}"))
+    if isinstance(value, list):
+        return f"[{', '.join(str(_label(each)) for each in value)}]"
+    return brief(value)
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy or JAX scalar as Python's, so that it compiles and is stored like any other."""
+    return value.item() if getattr(value, "shape", None) == () else value

@@ -1,0 +1,210 @@
+"""The cells of a sweep: each checked, named, and grouped with those that compile alike."""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import uuid
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
+
+from jaxstab import checks
+from jaxstab.core import random
+from jaxstab.core.experiment import Experiment
+from jaxstab.core.measure import Measure, as_measures
+from jaxstab.engine.plan import Plan
+from jaxstab.engine.program import Program, Programs
+from jaxstab.identity.computation import jax_settings, outline_of, split
+from jaxstab.identity.digests import Arrays, digest
+from jaxstab.identity.settings import SEMANTICS, Settings
+from jaxstab.sweeps.grid.axes import Grid, Label, Point, place
+from jaxstab.sweeps.grid.vary import Changes, fields_of, varied
+
+_MOST_MISTAKES = 20  # a table that cannot be read would be read again for each
+
+
+class Setup(NamedTuple):
+    """What an axis can vary."""
+
+    experiment: Experiment
+    measures: tuple[Measure, ...]
+    seed: int
+
+    def at(self, point: Mapping[str, Any]) -> "Setup":
+        """This setup, with the values of a point in place."""
+        checks.instance(
+            "experiment", self.experiment, Experiment, "Experiment(learner, distribution, n)"
+        )
+        changes = Changes.of(point)
+        for key in changes.within:
+            checks.one_of("axis", key, [*fields_of(self.experiment), "measures", "seed"])
+        seed = varied(self.seed, changes.within.pop("seed", Changes()), "seed.")
+        measures = varied(
+            self.measures, Changes(changes.within.pop("measures", Changes()).value), ""
+        )
+        experiment = varied(self.experiment, changes, "")
+        return Setup(experiment, as_measures(measures), seed).with_measures(point)
+
+    def with_measures(self, point: Mapping[str, Any]) -> "Setup":
+        """Set each `measures.field` of a point in every measure that has that field."""
+        changes = Changes.of(point).within.get("measures", Changes()).within
+        if not changes:
+            return self
+        fields = [fields_of(measure) for measure in self.measures]
+        for key in changes:
+            checks.one_of("field of the measures", key, dict.fromkeys(k for f in fields for k in f))
+        measures = (
+            varied(measure, Changes((), {k: changes[k] for k in changes if k in own}), "measures.")
+            for measure, own in zip(self.measures, fields, strict=True)
+        )
+        return self._replace(measures=tuple(measures))
+
+
+@dataclasses.dataclass(eq=False)
+class Compilation:
+    """One program, which serves every cell that differs from `plan` only in its numbers.
+
+    Attributes:
+        traced: That program, or what tracing it raised, if it was traced to name a cell.
+    """
+
+    plan: Plan
+    traced: Program | Exception | None = None
+
+    def program(self) -> Program:
+        if isinstance(self.traced, Exception):
+            raise self.traced
+        self.traced = self.traced or Programs()(self.plan.recipe)
+        return self.traced
+
+    def release(self) -> None:
+        self.traced = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Cell:
+    """One point of a sweep.
+
+    Attributes:
+        settings: All that its values depend on, as JSON.
+        traced: Its program or its error, if its settings alone could not name it.
+        compilations: Those of its sweep, by the name of their program.
+    """
+
+    labels: dict[str, Label]
+    settings: dict[str, Any]
+    plan: Plan
+    seed: int
+    traced: Program | Exception | None
+    compilations: dict[str, Compilation]
+
+    @functools.cached_property
+    def id(self) -> str:
+        """The hash of `settings`."""
+        return digest(self.settings)
+
+    @functools.cached_property
+    def compilation(self) -> Compilation:  # a finished cell never needs this
+        name = (
+            self.traced.name
+            if isinstance(self.traced, Program)
+            else outline_of(self.plan.recipe).key
+        )
+        return self.compilations.setdefault(name, Compilation(self.plan, self.traced))
+
+    @functools.cached_property
+    def numbers(self) -> list[Any]:
+        """Its arguments for the program of its compilation."""
+        return split(self.plan.recipe)[0]
+
+    @property
+    def unseen(self) -> str | None:
+        """What its host code reads that no name can cover, unless `version` vouches for that."""
+        return self.settings.get("unseen", {}).get("name")
+
+
+def make_cells(
+    grid: Grid,
+    setup_at: Callable[[dict[str, Any]], Setup],
+    shortcuts: bool,
+    version: str | None,
+    *,
+    builder: Literal["none", "file", "function"] = "none",
+) -> list[Cell]:
+    """Every cell, or a `ValueError` that names the first invalid one and counts the rest.
+
+    `builder` says what stands behind `setup_at`. The user's own code may change, for one cell, an
+    object that others share.
+    """
+    cells, mistakes = [], []
+    namer, points = _Namer(version, at_rest=builder != "function"), list(grid)
+
+    def build(point: Point, copied: bool = False) -> Cell:
+        setup = setup_at(point.values)
+        experiment, measures, seed = copy.deepcopy(setup) if copied else setup
+        plan = Plan.of(experiment, measures, shortcuts)
+        if not plan.quantities:
+            raise ValueError("There is nothing to measure. Give a measure, such as the gap.")
+        return namer.cell(point.labels, plan, random.checked_seed(seed))
+
+    for point in points:
+        try:
+            cells.append(build(point))
+        except (TypeError, ValueError) as error:
+            mistakes.append(
+                f"In the cell {place(point.labels)}: {error}" if point.labels else error
+            )
+            if len(mistakes) == _MOST_MISTAKES:
+                break
+    if mistakes:
+        count = f"{'At least ' * (len(mistakes) == _MOST_MISTAKES)}{len(mistakes)} cells are"
+        raise ValueError(
+            f"{mistakes[0]}" + f" {count} invalid, and none was run." * (len(mistakes) > 1)
+        )
+    if builder == "none" or len(cells) == 1 or namer.first_changed(cells) is None:
+        return cells
+    with contextlib.suppress(TypeError):  # what cannot be copied stays shared, and is refused
+        cells = [build(point, copied=True) for point in points]
+    if changed := namer.first_changed(cells):
+        raise ValueError(
+            f"The cell {place(changed.labels)} changed while later ones were built: its code reads "
+            "a global, a closure, a file or a random number that does not stay the same. Give each "
+            "cell its own value, as a field of a Learner or an argument of functools.partial."
+        )
+    return cells
+
+
+class _Namer:
+    """Names cells by the rule of `identity.computation`."""
+
+    def __init__(self, version: str | None, at_rest: bool) -> None:
+        self._at_rest, self._once = at_rest, uuid.uuid4().hex
+        self._arrays, self._programs = Arrays(at_rest), Programs()
+        self._compilations: dict[str, Compilation] = {}
+        now = jax_settings()
+        self._shared = {"semantics": SEMANTICS, "x64": now["enable_x64"]}
+        self._shared |= {"matmul_precision": now["default_matmul_precision"], "version": version}
+
+    def cell(self, labels: dict[str, Label], plan: Plan, seed: int) -> Cell:
+        describe = Settings(self._arrays)
+        settings = describe({"experiment": plan.experiment, "measures": plan.recipe.measures})
+        settings |= {"seed": seed, "shortcuts": plan.shortcuts} | self._shared
+        if revision := plan.experiment.learner.declaration.revision:
+            settings["revision"] = revision
+        traced: Program | Exception | None = None
+        if not describe.named_fully:
+            try:
+                traced = (self._programs if self._at_rest else Programs())(plan.recipe)
+            except Exception as error:
+                traced, settings["trace"] = error, f"failed at {place(labels)}"
+            else:
+                settings["trace"] = digest([traced.trace_digest, plan.columns])
+                if (outside := traced.reading.outside) and self._shared["version"] is None:
+                    settings["unseen"] = {"name": outside, "run": self._once}
+        return Cell(labels, settings, plan, seed, traced, self._compilations)
+
+    def first_changed(self, cells: list[Cell]) -> Cell | None:
+        """A cell that would get another name, now that all are built."""
+        again = copy.copy(self)
+        again._at_rest, again._arrays, again._programs = True, Arrays(), Programs()
+        return next((c for c in cells if again.cell(c.labels, c.plan, c.seed).id != c.id), None)

@@ -1,0 +1,78 @@
+"""Copies of learners, distributions and experiments with some fields changed, checked anew."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from jaxstab import checks
+from jaxstab.core.experiment import Experiment
+from jaxstab.core.loss import Absolute, NoLoss
+
+
+@dataclasses.dataclass
+class Changes:
+    """What a point asks of one field: a new value (none or one), and changes to its own fields."""
+
+    value: tuple[Any, ...] = ()
+    within: dict[str, "Changes"] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, point: Mapping[str, Any]) -> "Changes":
+        root = cls()
+        for axis, value in point.items():
+            node = root
+            for key in axis.split("."):
+                node = node.within.setdefault(key, cls())
+            node.value = (value,)
+        return root
+
+
+def varied(thing: Any, changes: Changes, where: str) -> Any:
+    """`thing`, rebuilt once with all the changes, so that no state in between must be valid."""
+    thing = changes.value[0] if changes.value else thing
+    if not changes.within:
+        return thing
+    fields = fields_of(thing)
+    is_open = thing is None or isinstance(thing, Mapping)  # such as optimizer_options
+    for key in changes.within:
+        if key not in fields and not is_open:
+            raise ValueError(
+                f"Cannot vary {where}{key}: {type(thing).__name__} has no field {key!r}. "
+                f"{checks.suggestion(key, fields)}"
+            )
+    new = {
+        key: varied(fields.get(key), change, f"{where}{key}.")
+        for key, change in changes.within.items()
+    }
+    if is_open:
+        return fields | new
+    if hasattr(thing, "get_params"):
+        from sklearn.base import clone
+
+        return clone(thing).set_params(**copy.deepcopy(new))
+    if isinstance(thing, Experiment) and "loss" not in new and _has_default_loss(thing):
+        new["loss"] = None
+    return dataclasses.replace(thing, **new)
+
+
+def fields_of(thing: Any) -> dict[str, Any]:
+    """The settings of `thing` that can be varied."""
+    if isinstance(thing, Mapping):
+        return dict(thing)
+    if hasattr(thing, "get_params"):
+        return thing.get_params()
+    if not dataclasses.is_dataclass(thing):
+        return {}
+    return {
+        field.name: getattr(thing, field.name)
+        for field in dataclasses.fields(thing)
+        if field.init and not field.name.startswith("_")
+    }
+
+
+def _has_default_loss(experiment: Experiment) -> bool:
+    trained_on = experiment.learner.declaration.training_loss
+    if trained_on is None:
+        return type(experiment.loss) in (Absolute, NoLoss)
+    return experiment.loss is trained_on

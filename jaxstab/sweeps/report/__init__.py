@@ -1,0 +1,1 @@
+"""A stored sweep as curves, figures and a page."""

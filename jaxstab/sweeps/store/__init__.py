@@ -1,0 +1,1 @@
+"""The folder that holds a sweep. docs/store.md describes its format."""

@@ -1,0 +1,183 @@
+"""What a stored sweep asked for: enough to summarise and report it without the user's code."""
+
+import dataclasses
+import functools
+import importlib.metadata
+import json
+import math
+import platform
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jaxstab
+from jaxstab import bounds
+from jaxstab.core.domain import Range
+from jaxstab.core.measure import Quantity
+from jaxstab.sweeps.grid.axes import Label
+from jaxstab.sweeps.grid.cells import Cell
+
+FORMAT, VERSION = "jaxstab sweep", 1
+_PACKAGES = ("jax", "jaxlib", "equinox", "optax", "numpy", "scipy")
+
+
+class NewerFormatError(ValueError):
+    """A store that a later release wrote."""
+
+
+class StoredBound(NamedTuple):
+    """A theorem's bound on one quantity of one cell."""
+
+    quantity: str
+    name: str
+    side: str
+    source: str
+    failure: float | None  # the share of trials that may break it, if it speaks of each trial
+    value: float | None  # None if it is infinite
+    vacuous: bool
+
+    @property
+    def title(self) -> str:
+        return self.name + (
+            f", in all but {100 * self.failure:.3g}% of trials" if self.failure else ""
+        )
+
+
+class StoredCell(NamedTuple):
+    id: str
+    point: dict[str, Label]
+    settings: dict[str, Any]
+    quantities: dict[str, Quantity]
+    events: dict[str, Quantity]
+    bounds: list[StoredBound]
+
+    @classmethod
+    def of(cls, cell: Cell, known: dict[str, list[StoredBound]]) -> "StoredCell":
+        plan = cell.plan
+        # The constants that a user's class declares are no part of a cell's name.
+        holding = None if cell.traced else known.get(cell.id)
+        if holding is None:
+            holding = [
+                StoredBound(*_theorem(bound), _finite(bound.value), bool(bound.vacuous))
+                for bound in bounds.applicable(plan.experiment, plan.recipe.measures)
+                if bound.value is not None
+            ]
+        return cls(cell.id, cell.labels, cell.settings, plan.quantities, plan.events, holding)
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    """The contents of `jaxstab.json`.
+
+    Attributes:
+        axes: The names of the axes, in a list for each group that moves together.
+        trials: How many each cell is to have.
+        notes: What a reader of the results must know.
+    """
+
+    axes: list[list[str]]
+    trials: int
+    level: float
+    notes: list[str]
+    environment: dict[str, str]
+    cells: list[StoredCell]
+
+    @classmethod
+    def of(
+        cls,
+        axes: list[list[str]],
+        cells: Sequence[Cell],
+        trials: int,
+        level: float,
+        previous: "Manifest | None",
+    ) -> "Manifest":
+        """Bounds are slow to find, so those that this release found before are kept."""
+        known = {}
+        if previous and previous.environment.get("jaxstab") == jaxstab.__version__:
+            known = {cell.id: cell.bounds for cell in previous.cells}
+        notes = dict.fromkeys(note for cell in cells for note in _caveats(cell) if note)
+        stored = [StoredCell.of(cell, known) for cell in cells]
+        return cls(axes, trials, level, [*notes], environment(), stored)
+
+    def to_json(self) -> str:
+        """One cell a line. Descriptions that many cells share are written once."""
+        quantities: dict[tuple[str, Quantity], int] = {}
+        theorems: dict[tuple, int] = {}
+
+        def line(cell: StoredCell) -> str:
+            numbered = {
+                key: [quantities.setdefault(each, len(quantities)) for each in group.items()]
+                for key, group in (("quantities", cell.quantities), ("events", cell.events))
+            }
+            held = [[theorems.setdefault(b[:5], len(theorems)), *b[5:]] for b in cell.bounds]
+            return json.dumps(cell._asdict() | numbered | {"bounds": held}, allow_nan=False)
+
+        lines = ",\n    ".join(map(line, self.cells))
+        head = {"format": FORMAT, "version": VERSION} | vars(self)
+        del head["cells"]
+        head["quantities"] = [_quantity_to_json(*each) for each in quantities]
+        head["bounds"] = [dict(zip(StoredBound._fields, each, strict=False)) for each in theorems]
+        opening = json.dumps(head, indent=2).removesuffix("\n}")
+        return f'{opening},\n  "cells": [\n    {lines}\n  ]\n}}\n'
+
+    @classmethod
+    def from_json(cls, text: bytes) -> "Manifest":
+        """Raises `NewerFormatError`, or any other `ValueError` if the text is damaged."""
+        try:
+            stored = json.loads(text)
+            if stored["version"] > VERSION:
+                raise NewerFormatError(
+                    f"This sweep is stored in format {stored['version']}, and jaxstab "
+                    f"{jaxstab.__version__} reads up to format {VERSION}. Upgrade jaxstab."
+                )
+            quantities = [_quantity_from_json(each) for each in stored["quantities"]]
+            theorems = [[each[k] for k in StoredBound._fields[:5]] for each in stored["bounds"]]
+            cells = [
+                StoredCell(
+                    cell["id"],
+                    {axis: cell["point"][axis] for group in stored["axes"] for axis in group},
+                    cell["settings"],
+                    dict(quantities[number] for number in cell["quantities"]),
+                    dict(quantities[number] for number in cell["events"]),
+                    [StoredBound(*theorems[number], *rest) for number, *rest in cell["bounds"]],
+                )
+                for cell in stored["cells"]
+            ]
+            head = {key: stored[key] for key in ("axes", "trials", "level", "notes", "environment")}
+            return cls(**head, cells=cells)
+        except (LookupError, TypeError) as error:
+            raise ValueError(f"{type(error).__name__}: {error}") from None
+
+
+@functools.cache
+def environment() -> dict[str, str]:
+    """The software of this process."""
+    versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    system = {"python": platform.python_version(), "system": platform.platform()}
+    return {"jaxstab": jaxstab.__version__} | versions | system
+
+
+def _theorem(bound: Any) -> tuple[str, str, str, str, float | None]:
+    return bound.quantity, bound.name, bound.side, bound.source, bound.failure
+
+
+def _caveats(cell: Cell) -> list[str | None]:
+    plan = cell.plan
+    return [
+        *plan.caveats(),
+        *(f"Samples were drawn as {name}, which have the same law." for name in plan.shortcuts),
+    ]
+
+
+def _quantity_to_json(name: str, quantity: Quantity) -> dict[str, Any]:
+    fields = {key: getattr(quantity, key) for key in ("meaning", "summary", "kind")}
+    return {"name": name} | fields | {"range": [*map(_finite, quantity.range)]}
+
+
+def _quantity_from_json(stored: dict[str, Any]) -> tuple[str, Quantity]:
+    low, high = stored["range"]
+    limits = Range(-math.inf if low is None else low, math.inf if high is None else high)
+    return stored["name"], Quantity(stored["meaning"], stored["summary"], limits, stored["kind"])
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None

@@ -1,0 +1,92 @@
+"""A part: one Parquet file of trials, which is named after its contents and never changes."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from jaxtyping import Float
+
+from jaxstab.stats.summary import UNDEFINED
+
+NAME = re.compile(r"[0-9a-f]{32}\.parquet")
+_METADATA = b"jaxstab"
+
+
+class Block(NamedTuple):
+    """Consecutive trials of one cell, with the software and device that computed them."""
+
+    cell: str
+    start: int
+    columns: tuple[str, ...]
+    values: Float[np.ndarray, "trials columns"]
+    origin: dict[str, str]
+
+
+class Contents(NamedTuple):
+    """What a part holds: (cell, start, stop) for each run of its rows, and who computed them."""
+
+    ranges: list[tuple[str, int, int]]
+    origins: list[dict[str, str]]
+
+
+def encode(blocks: Sequence[Block]) -> tuple[str, bytes]:
+    """The name and bytes of a part. All the blocks have the same columns."""
+    blocks = sorted(blocks, key=lambda block: (block.cell, block.start))
+    ranges: list[list[Any]] = []
+    for cell, start, _, values, _ in blocks:
+        if ranges and ranges[-1][::2] == [cell, start]:
+            ranges[-1][2] += len(values)
+        else:
+            ranges.append([cell, start, start + len(values)])
+    cells, codes = np.unique([cell for cell, _, _ in ranges], return_inverse=True)
+    sizes = [stop - start for _, start, stop in ranges]
+    origins = {
+        json.dumps(origin): origin for origin in {id(b.origin): b.origin for b in blocks}.values()
+    }
+    table = pa.table(
+        [
+            pa.DictionaryArray.from_arrays(np.repeat(codes.astype(np.int32), sizes), cells),
+            np.concatenate([np.arange(start, stop) for _, start, stop in ranges]),
+            *map(_with_nulls, np.concatenate([block.values for block in blocks]).T),
+        ],
+        names=["cell", "trial", *blocks[0].columns],
+        metadata={_METADATA: json.dumps({"ranges": ranges, "origins": [*origins.values()]})},
+    )
+    file = pa.BufferOutputStream()
+    deltas = {"trial": "DELTA_BINARY_PACKED"}
+    pq.write_table(table, file, use_dictionary=["cell"], column_encoding=deltas)
+    content = file.getvalue().to_pybytes()
+    return name_of(content), content
+
+
+def contents_of(name: str, content: bytes) -> Contents | None:
+    """None if the bytes are not those that the name promises."""
+    if name_of(content) != name:
+        return None
+    stored = json.loads(pq.read_metadata(pa.BufferReader(content)).metadata[_METADATA])
+    return Contents([tuple(each) for each in stored["ranges"]], stored["origins"])
+
+
+def read_values(path: Path) -> dict[str, Float[np.ndarray, " rows"]]:
+    with pq.ParquetFile(path) as file:
+        table = file.read(file.schema_arrow.names[2:], use_threads=False)
+    return {name: _without_nulls(table[name]) for name in table.column_names}
+
+
+def _with_nulls(values: Float[np.ndarray, " rows"]) -> Any:
+    undefined = values == UNDEFINED
+    return pa.array(values, mask=undefined) if undefined.any() else values
+
+
+def _without_nulls(column: Any) -> Float[np.ndarray, " rows"]:
+    return (column.fill_null(UNDEFINED) if column.null_count else column).to_numpy()
+
+
+def name_of(content: bytes) -> str:
+    return f"{hashlib.sha256(content).hexdigest()[:32]}.parquet"

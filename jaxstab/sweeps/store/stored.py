@@ -1,0 +1,269 @@
+"""A stored sweep, read back as estimates and as raw trials."""
+
+import collections
+import functools
+import itertools
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from jaxstab import checks
+from jaxstab.results import display, files
+from jaxstab.results.estimates import COLUMNS, row_of, summarise
+from jaxstab.results.report import Report
+from jaxstab.results.samples import with_nan
+from jaxstab.stats.estimate import Estimate
+from jaxstab.stats.tally import Tally
+from jaxstab.sweeps.grid.axes import place, shown
+from jaxstab.sweeps.store import parts
+from jaxstab.sweeps.store.folder import RESULTS, Store
+from jaxstab.sweeps.store.manifest import Manifest, StoredCell
+
+if TYPE_CHECKING:
+    import pandas
+
+_ERRORS_SHOWN = 5
+
+
+class Outcome(NamedTuple):
+    """What is known of one cell. It has an error only while it lacks trials."""
+
+    cell: StoredCell
+    trials: int
+    estimates: dict[str, Estimate]
+    events: dict[str, Estimate]
+    error: str | None
+
+
+class StoredSweep(Report):
+    """A sweep's results, finished or not. `jaxstab.load_sweep` builds it.
+
+    Attributes:
+        axes: The names of the swept axes.
+        trials: How many trials each cell is to have.
+        finished: Whether every cell has them all.
+    """
+
+    _saved = ("manifest", "parts", "errors")
+    _unpacked: tempfile.TemporaryDirectory | None = None
+
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        self._store, self._manifest = store, manifest
+        self.axes, self.trials = [*itertools.chain(*manifest.axes)], manifest.trials
+        errors = store.errors()
+        # In the order of the files, so that each is read about once.
+        by_part = sorted(manifest.cells, key=lambda cell: store.parts_of(cell.id))
+        found = {id(cell): self._outcome(cell, errors.get(cell.id)) for cell in by_part}
+        self._outcomes = [found[id(cell)] for cell in manifest.cells]
+        self.finished = all(outcome.trials == self.trials for outcome in self._outcomes)
+
+    @property
+    def errors(self) -> dict[str, str]:
+        """The error of each cell that failed, by its point on the axes."""
+        return {place(each.cell.point): each.error for each in self._outcomes if each.error}
+
+    def to_rows(self) -> list[dict[str, Any]]:
+        """A dictionary per quantity of each cell that has trials or an error."""
+        any_failed = any(outcome.error for outcome in self._outcomes)
+        return [
+            outcome.cell.point
+            | row_of(name, estimate)
+            | ({"error": _first_line(outcome.error or "")} if any_failed else {})
+            for outcome in self._outcomes
+            for name, estimate in outcome.estimates.items()
+        ]
+
+    def samples(self, where: dict[str, Any] | None = None) -> "pandas.DataFrame":
+        """A row per trial: the axes, `trial`, and each quantity, with NaN where it has no value.
+
+        Args:
+            where: Only the cells with these values on these axes, such as {"n": 100}.
+        """
+        import pandas
+
+        wanted = {checks.one_of("axis", k, self.axes): v for k, v in (where or {}).items()}
+        frames = []
+        for cell in self._manifest.cells:
+            if all(cell.point[axis] == value for axis, value in wanted.items()):
+                columns = [*cell.quantities, *cell.events]
+                blocks = list(self._store.blocks(cell.id, columns, self.trials))
+                trials = np.concatenate([np.arange(0), *(numbers for numbers, _ in blocks)])
+                values = np.concatenate(
+                    [np.zeros((0, len(columns))), *(each for _, each in blocks)]
+                )
+                named = dict(zip(columns, with_nan(values).T, strict=True))
+                frames.append(pandas.DataFrame(cell.point | {"trial": trials} | named))
+        if not frames:
+            raise ValueError(f"This sweep has no cell with {place(wanted)}.")
+        return pandas.concat(frames, ignore_index=True)
+
+    @functools.cached_property
+    def origins(self) -> list[dict[str, str]]:
+        """Each combination of software and device that computed some of these trials."""
+        used = {part for cell in self._manifest.cells for part in self._store.parts_of(cell.id)}
+        found = (origin for part in sorted(used) for origin in self._store.origins[part])
+        return list({json.dumps(origin): origin for origin in found}.values())
+
+    @functools.cached_property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader of these numbers must know, in sentences."""
+        return (*self._problems(), *self._events(), *self._manifest.notes)
+
+    def _problems(self) -> list[str]:
+        return [*self._failed_cells(), *filter(None, [self._unfinished(), self._failed_trials()])]
+
+    def _failed_cells(self) -> list[str]:
+        errors = self.errors
+        first = itertools.islice(errors.items(), _ERRORS_SHOWN)
+        causes = [f"At {at or 'the only cell'}: {_first_line(error)}" for at, error in first]
+        return causes and [f"{len(errors):,} of {len(self._outcomes):,} cells failed.", *causes]
+
+    def _unfinished(self) -> str | None:
+        if all(each.trials == self.trials or each.error for each in self._outcomes):
+            return None
+        done = sum(each.trials == self.trials for each in self._outcomes)
+        return (
+            f"Unfinished: {done:,} of {len(self._outcomes):,} cells have all {self.trials:,} "
+            "trials. The estimates use the trials that there are."
+        )
+
+    def _failed_trials(self) -> str | None:
+        counts = [max((e.failed for e in o.estimates.values()), default=0) for o in self._outcomes]
+        failing = [outcome for outcome, count in zip(self._outcomes, counts, strict=True) if count]
+        if not failing:
+            return None
+        first = place(failing[0].cell.point)
+        return (
+            f"{sum(counts):,} trials failed, in {len(failing):,} of {len(counts):,} cells"
+            f"{f', first at {first}' * bool(first)}: a value was NaN, infinite or beyond blow_up. "
+            "Means leave them out, and they never count as agreeing."
+        )
+
+    def _events(self) -> list[str]:
+        shares = collections.defaultdict(list)
+        for outcome in self._outcomes:
+            for name, estimate in outcome.events.items():
+                shares[outcome.cell.events[name].meaning].append(estimate.value)
+        return [
+            f"In up to {max(each):.1%} of a cell's trials {meaning}."
+            for meaning, each in shares.items()
+            if max(each) > 0
+        ]
+
+    def _outcome(self, cell: StoredCell, error: str | None) -> Outcome:
+        columns, level = [*cell.quantities, *cell.events], self._manifest.level
+        tally = Tally(columns, self.trials, [name for name in columns if name.endswith("]")])
+        for _, values in self._store.blocks(cell.id, columns, self.trials):
+            tally.add(values)
+        error = error if tally.trials < self.trials else None
+        estimates, events = (
+            {
+                name: summarise(quantity, tally.summary(name), level)
+                for name, quantity in group.items()
+            }
+            for group in (cell.quantities, cell.events)
+        )
+        started = tally.trials > 0
+        return Outcome(
+            cell,
+            tally.trials,
+            estimates if started or error else {},
+            events if started else {},
+            error,
+        )
+
+    def _table(self, most_rows: int | None = 60) -> display.TextTable:
+        outcomes, meanings = self._outcomes, {}
+        listed = [(o, name, e) for o in outcomes for name, e in o.estimates.items()]
+        counts = ["trials"] * (not self.finished) + ["failed"] * any(e.failed for *_, e in listed)
+        rows = []
+        for outcome, name, estimate in listed[:most_rows]:
+            meanings[name] = outcome.cell.quantities[name].meaning
+            point = map(shown, outcome.cell.point.values())
+            tallies = [f"{getattr(estimate, count):,}" for count in counts]
+            rows.append([*point, name, *display.cells(estimate), *tallies])
+        devices = " and ".join(dict.fromkeys(origin["device"] for origin in self.origins))
+        cells = f"{len(outcomes):,} cell{'s' * (len(outcomes) != 1)}"
+        heading = [f"{cells} of {self.trials:,} trials" + f", on {devices}" * bool(devices)]
+        interval = f"{100 * self._manifest.level:g}% interval"
+        notes = [f"… and {len(listed) - len(rows):,} more rows."] * (len(rows) < len(listed))
+        notes += [f"{name}: {meaning}" for name, meaning in meanings.items()]
+        header = [*self.axes, "quantity", "value", interval, *counts]
+        return display.TextTable(heading, header, rows, [*notes, *self.notes])
+
+    def _blocks(self) -> list[display.Block]:
+        return [self._table()]
+
+    def _columns(self) -> list[str]:
+        return [*self.axes, *COLUMNS]
+
+    def _state(self) -> dict[str, Any]:
+        """The files of its folder."""
+        names = {part for cell in self._manifest.cells for part in self._store.parts_of(cell.id)}
+        contents = [np.frombuffer(self._store.content(name), np.uint8) for name in sorted(names)]
+        errors = [each.error for each in self._outcomes]
+        return {"manifest": self._manifest.to_json(), "parts": contents, "errors": errors}
+
+    @classmethod
+    def _restored(cls, state: dict[str, Any]) -> Self:
+        folder = tempfile.TemporaryDirectory(prefix="jaxstab-")
+        store, manifest = Store(Path(folder.name)), Manifest.from_json(state["manifest"].encode())
+        store.begin(manifest)
+        for content in map(bytes, state["parts"]):
+            store.add(parts.name_of(content), content)
+        sweep = cls(store, manifest)
+        pairs = zip(sweep._outcomes, state["errors"], strict=True)
+        sweep._outcomes = [sweep._outcome(o.cell, error) if error else o for o, error in pairs]
+        sweep._unpacked = folder  # which is removed along with it
+        return sweep
+
+
+def load_sweep(folder: str | os.PathLike[str]) -> StoredSweep:
+    """Read the sweep in a folder, finished or not. It runs no code and changes no file."""
+    store = Store(Path(folder))
+    return StoredSweep(store, store.manifest())
+
+
+def publish(store: Store, manifest: Manifest) -> StoredSweep:
+    """Write results.csv from all that the folder holds."""
+    store.refresh()
+    while True:
+        sweep = StoredSweep(store, manifest)
+        header = ",".join([*sweep.axes, *COLUMNS]) + "\n"
+        rows = sweep.to_rows()
+        files.write_atomically(store.folder / RESULTS, files.to_csv(rows) if rows else header)
+        # Another process may have written a fuller table just before. Its parts then show here.
+        if not store.refresh() or sweep.finished:
+            return sweep
+
+
+def merge(sources: Sequence[Path], folder: Path) -> StoredSweep:
+    """Gather the shards of one sweep in `folder`, which may be one of them."""
+    stores = [Store(source) for source in sources]
+    manifests = [store.manifest() for store in stores]
+    target = Store(folder)
+    for source, manifest in zip(sources, manifests, strict=True):
+        if _request(manifest) != _request(manifests[0]):
+            raise ValueError(
+                f"{sources[0]} and {source} hold different sweeps: their cells or numbers of "
+                "trials differ. Run every shard from the same study file, table and code."
+            )
+    if (previous := target.previous()) and _request(previous) != _request(manifests[0]):
+        raise ValueError(f"{folder} holds a different sweep. Choose another folder.")
+    target.begin(manifests[0])
+    for store in stores:
+        target.absorb(store)
+    return publish(target, manifests[0])
+
+
+def _request(manifest: Manifest) -> Iterable[Any]:
+    return manifest.trials, [cell.id for cell in manifest.cells]
+
+
+def _first_line(error: str) -> str:
+    return error.partition("\n")[0]

@@ -1,0 +1,1 @@
+"""Study files: one run or a sweep, written in TOML."""

@@ -1,0 +1,122 @@
+"""Named columns of cells: the form that every source takes before its cells are interpreted."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from jaxtyping import Bool, Float64, Int
+
+from jaxstab.checks import suggestion
+
+TEXT = pa.large_string()
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """Each cell is a number (else NaN in `numbers`), text (else null in `text`) or missing."""
+
+    name: str
+    numbers: Float64[np.ndarray, " rows"]
+    text: pa.Array
+    categorical: bool = False
+
+    @classmethod
+    def of_numbers(cls, name: str, numbers: np.ndarray) -> "Column":
+        return cls(name, np.asarray(numbers, np.float64), pa.nulls(len(numbers), TEXT))
+
+    @classmethod
+    def of_text(cls, name: str, text: pa.Array) -> "Column":
+        return cls(name, np.full(len(text), np.nan), text)
+
+    @classmethod
+    def of_objects(cls, name: str, cells: Sequence[Any]) -> "Column":
+        """From a mix of Python values, in which None is a missing cell."""
+        numbers = [cell if _is_number(cell) else np.nan for cell in cells]
+        text = [None if cell is None or _is_number(cell) else str(cell) for cell in cells]
+        return cls(name, np.array(numbers, np.float64), pa.array(text, TEXT))
+
+    @property
+    def is_number(self) -> Bool[np.ndarray, " rows"]:
+        return ~np.isnan(self.numbers)
+
+    @property
+    def is_text(self) -> Bool[np.ndarray, " rows"]:
+        return self.text.is_valid().to_numpy(zero_copy_only=False)
+
+    @property
+    def is_missing(self) -> Bool[np.ndarray, " rows"]:
+        return ~(self.is_number | self.is_text)
+
+    def select(self, rows: Bool[np.ndarray, " rows"]) -> "Column":
+        return Column(self.name, self.numbers[rows], self.text.filter(rows), self.categorical)
+
+
+@dataclass(eq=False)
+class RawTable:
+    """The columns, where each row came from, and the notes made so far."""
+
+    columns: list[Column]
+    lines: Int[np.ndarray, " rows"]
+    line_word: str = "row"
+    notes: list[str] = field(default_factory=list)
+    # Where commas separate the cells, 1.234 is a decimal unless other numbers say otherwise.
+    comma_separated: bool = False
+
+    def place(self, row: int | np.integer, column: Column) -> str:
+        """How a message about one cell begins."""
+        return f"{self.line_word.capitalize()} {self.lines[row]}, column {column.name!r}"
+
+    def find(self, key: str, option: str) -> int:
+        """The position of the column that `key` names, or else numbers."""
+        names = [column.name for column in self.columns]
+        if key in names:
+            return names.index(key)
+        matches = [at for at, name in enumerate(names) if fold(name) == fold(key)]
+        if len(matches) == 1:
+            return matches[0]
+        if re.fullmatch(r"-?\d+", key) and -len(names) <= int(key) < len(names):
+            return int(key) % len(names)
+        raise ValueError(f"{option}: there is no column {key!r}. {suggestion(key, names)}")
+
+
+def tidy(text: str) -> str:
+    """`text` without stray spaces or invisible marks, its accents composed."""
+    return " ".join(re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFC", text)).split())
+
+
+def fold(name: str) -> str:
+    """What all spellings of a column's name share: "Body Mass" is "body_mass"."""
+    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", tidy(name))).casefold()
+
+
+def column_names(header: Iterable[Any]) -> list[str]:
+    """The header's names, with "unnamed 3" for a blank third one. Repeats are refused."""
+    positions: dict[str, int] = {}
+    for position, cell in enumerate(header, 1):
+        name = tidy(str(cell)) or f"unnamed {position}"
+        if name in positions:
+            raise ValueError(
+                f"Columns {positions[name]} and {position} are both named {name!r}. Rename one."
+            )
+        positions[name] = position
+    return list(positions)
+
+
+def listing(items: Iterable[Any], most: int = 8) -> str:
+    """The first few `items`, for a message."""
+    items = list(items)
+    rest = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(repr, items[:most])) + rest
+
+
+def line_listing(line_word: str, lines: Sequence[int]) -> str:
+    """Such as "line 4" or "lines 4, 9"."""
+    return f"{line_word}{'s' if len(lines) > 1 else ''} {listing(lines)}"
+
+
+def _is_number(cell: Any) -> bool:
+    return isinstance(cell, int | float | np.integer | np.floating) and not isinstance(cell, bool)

@@ -1,0 +1,58 @@
+"""Rows of bits, and features that vote: what the Query learner reads of a sample, and returns.
+
+Each summary here is also a method of every sample. One that is stored compactly overrides it.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int
+
+from jaxstab.core.data import Dataset, Sample, as_matrix
+
+__all__ = ["Dataset", "Sample", "Votes", "agreements", "promising", "promising_count", "votes"]
+
+Summary = TypeVar("Summary", bound=Callable[..., Array])
+
+
+class Votes(NamedTuple):
+    """The models are masks of features, and predict 1 if `needed(voters)` of those are 1."""
+
+    needed: Callable[[Int[Array, ""]], Int[Array, ""]]
+
+
+def _summary(plain: Summary) -> Summary:
+    setattr(Sample, plain.__name__, plain)
+
+    @functools.wraps(plain)
+    def asked(sample: Sample, *arguments: Any) -> Array:
+        return getattr(sample, plain.__name__)(*arguments)
+
+    return cast(Summary, asked)
+
+
+@_summary
+def agreements(self: Sample) -> Int[Array, " d"]:
+    """For each feature, the number of rows in which it equals the label."""
+    return (as_matrix(self.x) == self.y[:, None]).sum(0, dtype=jnp.int32)
+
+
+@_summary
+def promising(self: Sample) -> Bool[Array, " d"]:
+    """Which features equal the label in a share ½ + 1/√n of the rows, or more."""
+    return agreements(self) >= promising_count(len(self))
+
+
+@_summary
+def votes(self: Sample, voters: Bool[Array, " d"]) -> Int[Array, " n"]:
+    """For each row, how many of the features marked in `voters` are 1."""
+    return ((as_matrix(self.x) == 1) & voters).sum(1, dtype=jnp.int32)
+
+
+def promising_count(n: int) -> int:
+    """⌈n/2 + √n⌉, in integers: at n = 100 it is exactly a count, and rounding could miss it."""
+    twice_root_rounded_up = math.isqrt(4 * n - 1) + 1
+    return (n + twice_root_rounded_up + 1) // 2

@@ -1,0 +1,134 @@
+"""What a learner declares reaches the engine whole: through its hooks, and through wrappers."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import jaxstab as js
+from jaxstab.audit.preprocessing import Preprocessed
+from tests import references
+
+D, L, M = js.distributions, js.learners, js.measures
+
+
+class Hooked(L.Learner):
+    """Written against the first release, one hook at a time."""
+
+    weight: float = 0.5
+    events = {"high": "the guess was high"}  # noqa: RUF012
+
+    def fit(self, key, sample):
+        return self.weight * sample.y.mean()
+
+    def predict(self, model, x):
+        return jnp.full(len(x), model)
+
+    def check(self, domain, n):
+        if n == 13:
+            raise ValueError("unlucky")
+
+    def diagnose(self, model):
+        return {"high": model > 0.49}
+
+    def prediction_range(self, domain):
+        return js.Range(0.0, 0.5)
+
+    @property
+    def largest_norm(self):
+        return float(self.weight)  # which fails on a traced number
+
+
+def test_hooks_that_a_subclass_overrides_still_count():
+    ones = D.Table(np.arange(30.0), np.ones(30))
+    with pytest.raises(ValueError, match="unlucky"):
+        js.Experiment(Hooked(), ones, 13)
+    result = js.run(js.Experiment(Hooked(), ones, 4), [M.ParameterChange(), M.Stability(2)], 8)
+    assert result.diagnostics["high"].value == 1
+    assert result["max_prediction_change"].high == 0.5
+    assert "[0, 1]" in result["parameter_change"].method
+
+
+def test_a_built_in_answers_its_hooks():
+    sgd = L.SGD(js.losses.Logistic(), 7, 0.1, radius=2)
+    assert (sgd.iterations, sgd.largest_norm, sgd.predicts) == (7, 2, True)
+    assert L.KNN(4).mechanism(js.Domain(labels=js.Range(0, 1)), 9).epsilon == 1 / 4
+    assert js.Dataset(jnp.eye(2), jnp.ones(2)).votes(jnp.array([True, False])).tolist() == [1, 0]
+
+
+WRAPPERS = {
+    "bagged": lambda inner: L.Bagged(inner, 3),
+    "audit": lambda inner: Preprocessed(inner, (), True),
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_a_wrapper_reports_its_learners_events(wrapper):
+    labels = D.Table(np.arange(30.0), np.ones(30, int))
+    for weight, happens in ((0.5, 1), (0.2, 0)):
+        result = js.run(js.Experiment(WRAPPERS[wrapper](Hooked(weight)), labels, 6), M.Gap(2), 4)
+        assert result.diagnostics["high"].value == happens
+
+
+class Logged(L.Learner):
+    learner: L.Learner
+
+    def fit(self, key, sample):
+        return self.learner.fit(key, sample)
+
+    def predict(self, model, x):
+        return self.learner.predict(model, x)
+
+    def declare(self):
+        return self.learner.declaration
+
+
+@pytest.mark.parametrize(
+    "wrap", [Logged, lambda inner: Preprocessed(inner, (), False)], ids=["own", "audit"]
+)
+def test_a_wrapper_that_changes_nothing_keeps_the_bounds_and_the_quick_path(wrap, monkeypatch):
+    rng = np.random.default_rng(0)
+    table = D.Table(rng.normal(size=(12, 2)), rng.integers(2, size=12))
+    bounds = [
+        js.bounds.applicable(js.Experiment(each, table, 6)) for each in (L.KNN(3), wrap(L.KNN(3)))
+    ]
+    assert bounds[0] == bounds[1] != []
+    expected = js.influence(L.KNN(3), table)["risk_change"]
+    monkeypatch.setattr("jaxstab.kernels.neighbours.vote", None)  # so nothing can search again
+    np.testing.assert_array_equal(js.influence(wrap(L.KNN(3)), table)["risk_change"], expected)
+
+
+def test_a_wrapper_that_changes_the_model_keeps_all_else():
+    inner = L.SGD(js.losses.Logistic(), 7, 0.1, radius=2).declaration
+    kept = {
+        f.name
+        for f in dataclasses.fields(inner)
+        if getattr(inner.wrapped(), f.name) is getattr(inner, f.name)
+    }
+    assert {"training_loss", "check", "events", "failure_messages", "reads_weights"} <= kept
+    assert not kept & {"hypotheses", "dependence", "largest_norm", "iterations"}
+
+
+def test_a_contrast_holds_the_true_predictions():
+    trial = js.replay(js.Experiment(L.KNN(5), D.GaussianClasses(2), 200), 0)
+    near, rows = trial.neighbour(), trial.probes(100)
+    for scores, sample in zip(near.contrast(rows), (trial.sample, near.sample), strict=True):
+        expected = references.knn(*map(np.asarray, (sample.x, sample.y, rows.x)), 5)
+        np.testing.assert_allclose(scores.prediction, expected, atol=1e-6)
+        assert roc_auc_score(rows.y, scores.prediction) > 0.8
+
+
+def test_a_subclass_of_knn_that_predicts_otherwise_gets_no_quick_path():
+    class Doubled(L.KNN):
+        def predict(self, model, x):
+            return 2 * super().predict(model, x)
+
+    trial = js.replay(js.Experiment(Doubled(1), D.LinearGaussian(1), 5), 0)
+    near = trial.neighbour()
+    before, after = near.contrast(near.touched)
+    moved = jax.device_get(near.changes(near.touched).prediction)
+    np.testing.assert_allclose(moved, np.abs(before.prediction - after.prediction), atol=1e-6)
+    assert moved.all()

@@ -1,0 +1,61 @@
+"""A trial's predictions reach the host together, and each of its fits is made once."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from sklearn.linear_model import LinearRegression
+
+import jaxstab as js
+from jaxstab.hosted import calls, fits
+from jaxstab.hosted.estimators import Blueprint, Predictions
+
+M = js.measures
+EXPERIMENT = js.Experiment(
+    js.learners.Sklearn(LinearRegression(), processes=False), js.distributions.LinearGaussian(2), 9
+)
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """The number of fits in each call to the host."""
+    counts, answer = [], fits.answer
+    monkeypatch.setattr(
+        fits, "answer", lambda template, jobs: counts.append(len(jobs)) or answer(template, jobs)
+    )
+    return counts
+
+
+def test_one_call_serves_all_the_measures_of_a_trial(asked):
+    measures = [M.Gap(8), M.Stability(4), M.AverageStability(), M.SampleChange(4), M.SeedChange(4)]
+    js.run(EXPERIMENT, measures, 3, batch_size=1)
+    assert asked == [4] * 3  # S, S′, S₂, and S with another seed
+
+
+class Distilled(M.Measure):
+    """Fits again on its own predictions, which a linear fit then reproduces."""
+
+    def quantities(self, experiment):
+        return {"drift": M.Quantity("change of the predictions")}
+
+    def __call__(self, trial):
+        rows = trial.sample
+        first = trial.fit.predictions(rows)
+        second = trial.train(js.Dataset(rows.x, 2 * first), trial.algorithm_key).predictions(rows)
+        return {"drift": jnp.abs(second - 2 * first).max()}
+
+
+def test_a_request_that_needs_an_earlier_answer_waits_for_it(asked):
+    result = js.run(EXPERIMENT, [Distilled(), M.Stability(4)], 2, batch_size=2)
+    assert result.samples["drift"].max() < 1e-5
+    assert asked == [4, 2]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_route_that_an_accelerator_takes_keeps_every_digit(dtype):
+    request = Predictions(Blueprint(LinearRegression(), False), (), None, "predict", (3,), dtype)
+    with jax.enable_x64(dtype == "float64"):
+        x = jnp.arange(3, dtype=dtype)[:, None]
+        route = jax.jit(lambda *arrays: calls._by_copy(*arrays, requests=(request,), batch=()))
+        (found,) = route(jnp.zeros(2, jnp.uint32), x, x, x[:, 0] / 3)
+    np.testing.assert_allclose(found, np.arange(3) / 3, atol=8 * np.finfo(dtype).eps)

@@ -1,0 +1,78 @@
+"""Every kind of result has rows, a frame, text and HTML, and comes back from its file."""
+
+import json
+import pickle
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+import jaxstab as js
+from tests.released import cases
+
+
+@pytest.mark.parametrize("kind", cases.RESULTS)
+def test_a_result_is_the_same_once_loaded(kind, tmp_path):
+    result = cases.RESULTS[kind](tmp_path)
+    result.save(tmp_path / "saved")
+    loaded = js.load(tmp_path / "saved")
+    assert type(loaded) is type(result)
+    assert len(result.to_pandas()) == len(result.to_rows()) > 0
+    pd.testing.assert_frame_equal(loaded.to_pandas(), result.to_pandas(), check_exact=True)
+    assert (str(loaded), loaded._repr_html_()) == (str(result), result.to_html())
+    assert "<b>" not in result.to_html()
+    loaded.save(tmp_path / "again")
+    assert str(js.load(tmp_path / "again")) == str(result)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    result, path = cases.RESULTS["run"](None), tmp_path_factory.mktemp("saved") / "result"
+    result.save(path)
+    return result, path
+
+
+def test_a_loaded_run_answers_further_questions_but_holds_no_code(saved):
+    result, loaded = saved[0], js.load(saved[1])
+    assert_array_equal(loaded.samples["step_distance"], result.samples["step_distance"])
+    assert loaded.tail("gap", above=0) == result.tail("gap", above=0)
+    assert (loaded.bound("gap"), loaded.series("step_distance")) == (
+        result.bound("gap"),
+        result.series("step_distance"),
+    )
+    assert loaded.experiment is None
+    with pytest.raises(ValueError, match=r"holds no code.*replay"):
+        loaded.replay(0)
+    assert str(pickle.loads(pickle.dumps(result))) == str(result)
+
+
+def rewritten(source, target, **changes):
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
+        new.writestr("result.json", json.dumps(json.loads(old.read("result.json")) | changes))
+        with new.open("0.npy", "w") as member:
+            np.save(member, np.array([print], object))
+    return target
+
+
+def test_a_file_that_is_not_ours_is_refused(saved, tmp_path):
+    path, other = saved[1], tmp_path / "other"
+    with pytest.raises(ValueError, match="format 2, from a later jaxstab"):
+        js.load(rewritten(path, other, version=2))
+    for content in ({"array": 0}, {"kind": "Popen", "of": {"args": "true"}}):
+        with pytest.raises(ValueError, match="not a saved result, or is damaged"):
+            js.load(rewritten(path, other, content=content))
+    other.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(ValueError, match="damaged"):
+        js.load(other)
+    with pytest.raises(ValueError, match="No such file"):
+        js.load(tmp_path / "absent")
+    with pytest.raises(ValueError, match="Cannot save to"):
+        saved[0].save(tmp_path / "absent" / "result")
+
+
+def test_an_estimate_takes_a_format_spec():
+    estimate = js.Estimate(0.1234, 0.1, 0.15, 0.01, 100, 2, "upper bound", "made up")
+    assert f"{estimate:.1%}" == "12.3% [10.0%, 15.0%] (upper bound), 2 of 100 trials failed"
+    assert f"{estimate}" == str(estimate)

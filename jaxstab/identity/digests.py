@@ -13,6 +13,10 @@ def digest(description: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
+def contents(array: Any) -> bytes:
+    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).digest()
+
+
 def is_frozen(array: Any) -> bool:
     """Whether an array's contents can never change."""
     if isinstance(array, np.ndarray):
@@ -36,8 +40,11 @@ class Arrays:
             return self._known[id(array)][1]
         is_key = jax.dtypes.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key)
         plain = np.asarray(jax.random.key_data(array) if is_key else array)
-        content = hashlib.sha256(np.ascontiguousarray(plain).reshape(-1).view(np.uint8).data)
-        described = {"dtype": plain.dtype.name, "shape": plain.shape, "sha256": content.hexdigest()}
+        described = {
+            "dtype": plain.dtype.name,
+            "shape": plain.shape,
+            "sha256": contents(plain).hex(),
+        }
         if self._at_rest or is_frozen(array):
             self._known[id(array)] = array, described
         return described

@@ -7,7 +7,7 @@ import numpy as np
 from jax.extend import core
 
 from jaxstab.identity import source
-from jaxstab.identity.digests import Arrays, digest, is_frozen
+from jaxstab.identity.digests import Arrays, contents, digest, is_frozen
 
 # Their other parameters are rules for transformations, and change no value.
 _RULES = ("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "remat2", "checkpoint")
@@ -20,27 +20,30 @@ class TraceReading(NamedTuple):
         digest: Covers all that traced code does, whichever globals, helpers and files it took
             its numbers from, and whatever its comments say.
         outside: A name by which code that it runs on the host reads what cannot be seen.
-        borrowed: The arrays and host code that the trace points to and the user can change, each
-            with what was read of it.
+        arrays: The constants that the user can still change, each with what it held.
+        code: The host code that the trace points to, each with what was read of it.
     """
 
     digest: str
     outside: str | None
-    borrowed: list[tuple[Any, Any]]
+    arrays: list[tuple[Any, bytes]]
+    code: list[tuple[Any, str]]
 
     def still_holds(self) -> bool:
-        return all(_contents(thing) == then for thing, then in self.borrowed)
+        same_arrays = all(contents(array) == then for array, then in self.arrays)
+        return same_arrays and all(source.read(thing).digest == then for thing, then in self.code)
 
 
 def read_trace(jaxpr: Any) -> TraceReading:
     reader = _Reader()
-    return TraceReading(reader.trace(jaxpr), reader.outside, reader.borrowed)
+    return TraceReading(reader.trace(jaxpr), reader.outside, reader.arrays, [*reader.code.values()])
 
 
 class _Reader:
     def __init__(self) -> None:
         self.outside: str | None = None
-        self.borrowed: list[tuple[Any, Any]] = []
+        self.arrays: list[tuple[Any, bytes]] = []
+        self.code: dict[int, tuple[Any, str]] = {}
         self._arrays = Arrays()
         self._seen: dict[int, tuple[Any, str]] = {}
 
@@ -78,11 +81,13 @@ class _Reader:
 
     def _constant(self, array: Any) -> Any:
         if not is_frozen(array):
-            self.borrowed.append((array, self._arrays(array)))
+            self.arrays.append((array, contents(array)))
         return self._arrays(array)
 
     def _parameter(self, value: Any) -> Any:
-        if value is None or isinstance(value, str | int | float | enum.Enum | np.dtype):
+        if value is None or isinstance(
+            value, str | int | float | enum.Enum | np.dtype | np.generic
+        ):
             return str(value)
         if hasattr(value, "eqns"):
             return self.trace(value)
@@ -90,11 +95,10 @@ class _Reader:
             return [*map(self._parameter, value)]
         if type(value).__module__.startswith(("jax.", "jaxlib")) and not callable(value):
             return repr(value)
-        reading = source.read(value, self._arrays)
-        self.outside = self.outside or reading.outside
-        self.borrowed.append((value, reading.digest))
-        return reading.digest
-
-
-def _contents(thing: Any) -> Any:
-    return Arrays()(thing) if hasattr(thing, "__array__") else source.read(thing).digest
+        if id(value) not in self.code:
+            reading = source.read(value, self._arrays)
+            self.outside, self.code[id(value)] = (
+                self.outside or reading.outside,
+                (value, reading.digest),
+            )
+        return self.code[id(value)][1]

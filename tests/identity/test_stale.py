@@ -172,6 +172,16 @@ def test_code_that_is_unchanged_is_not_compiled_again(monkeypatch, tmp_path):
     assert risk(learner()) == pytest.approx(3)
 
 
+def test_a_network_that_is_unchanged_is_not_even_traced_again(monkeypatch):
+    def run():
+        model = lambda key: eqx.nn.MLP(1, "scalar", 2, 1, key=key)  # noqa: E731
+        js.run(on_zeros(js.learners.GD(js.losses.Squared(), 1, 0.1, model=model)), GAP, 2)
+
+    run()
+    monkeypatch.setattr(jax, "make_jaxpr", None)
+    run()
+
+
 def test_a_builder_that_changes_one_shared_object_gives_each_cell_its_own():
     config, estimator = Config(0.0), js.learners.Sklearn(Guess(), processes=False)
 

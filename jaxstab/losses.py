@@ -18,6 +18,7 @@ from jaxstab.core.loss import (
     Curvature,
     LabelLoss,
     Loss,
+    Outputs,
     decisions,
     largest_error,
     mean_error,
@@ -41,6 +42,8 @@ _Predictions = Float[Array, "n *output"]
 _Labels = Shaped[Array, "n *label"]
 _Losses = Float[Array, " n"]
 _MOST_CLASSES = 10_000
+_LEAST_CHANCE = 2.0**-52
+_ROUNDING = 1e-6  # by which a sum of shares may leave [0, 1]
 
 
 class Squared(LabelLoss):
@@ -143,7 +146,18 @@ class _LogLoss(_MarginLoss):
             chance = jnp.where(y == 1, prediction, 1 - prediction)
         else:
             chance = _at_label(prediction, y)
-        return per_row(jnp.where(chance <= 1, -jnp.log(chance), jnp.nan))
+        is_chance = (chance >= -_ROUNDING) & (chance <= 1 + _ROUNDING)
+        return per_row(jnp.where(is_chance, -jnp.log(jnp.clip(chance, _LEAST_CHANCE, 1)), jnp.nan))
+
+    def of_outputs(self, outputs: Outputs, y: _Labels) -> _Losses:
+        return (
+            super().of_outputs(outputs, y) if outputs.chances is None else self(outputs.chances, y)
+        )
+
+    def caveat(self, trained_on: Loss | None) -> str | None:
+        if trained_on is not None and trained_on.reads_scores:
+            return None
+        return "A probability of 0 counts as 2⁻⁵², as in scikit-learn, for a log loss of 36."
 
     def link(self, score: _Predictions) -> _Predictions:
         return jax.nn.sigmoid(score) if score.ndim == 1 else jax.nn.softmax(score)

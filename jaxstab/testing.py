@@ -23,6 +23,7 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Loss
+from jaxstab.core.model import HIDDEN, hides_arrays
 from jaxstab.core.scope import Scope
 from jaxstab.core.trial import Neighbour, Trial
 from jaxstab.distributions import GaussianClasses
@@ -53,6 +54,7 @@ def check_learner(
 
     It must be traceable and take all its randomness from the key. Its predictions must be finite,
     well shaped, within the declared range, and each independent of the other rows of its batch.
+    All that it learns must be in the leaves of its model, where it can be compared.
     Overrides of `outputs`, `fit_pair` and `diagnose` must agree with the plain methods.
 
     Args:
@@ -171,6 +173,9 @@ def _observe(experiment: Experiment, key: PRNGKeyArray, sample: Sample, probes: 
     fit, events = Fit(experiment, model, sample), learner.declaration.diagnose(model)
     _require(
         set(events) == set(learner.declaration.events), "diagnose must report exactly its `events`."
+    )
+    _require(
+        not hides_arrays(model, learner.fit(key, sample.take(jnp.arange(len(sample))))), HIDDEN
     )
     result = _seen(experiment, fit, probes)
     pairs: dict[str, tuple[PyTree, PyTree]] = {}

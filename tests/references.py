@@ -1,5 +1,7 @@
 """Plain NumPy versions of the learners and of theory's exact values. No code is the product's."""
 
+import decimal
+
 import numpy as np
 from scipy import optimize, special, stats
 
@@ -7,6 +9,39 @@ from scipy import optimize, special, stats
 def knn(x, y, probes, k):
     distances = ((np.float64(probes)[:, None] - np.float64(x)) ** 2).sum(-1)
     return np.float64(y)[np.argsort(distances, axis=1, kind="stable")[:, :k]].mean(1)
+
+
+def ridge(x, y, l2, intercept):
+    """(w, b) from the normal equations in 200 digits. A vanishing penalty picks the shortest."""
+    with decimal.localcontext(prec=200):
+        exact = np.vectorize(lambda value: decimal.Decimal(float(value)), [object])
+        x, labels, d = exact(x), exact(y).reshape(len(y), -1), x.shape[1]
+        centres = [part.sum(0) / len(part) * int(intercept) for part in (x, labels)]
+        x, labels = x - centres[0], labels - centres[1]
+        penalty = decimal.Decimal(l2 * len(x) / 2) + decimal.Decimal("1e-70")
+        system = np.hstack([x.T @ x + penalty * np.eye(d, dtype=object), x.T @ labels])
+        for row in range(d):
+            pivot = system[row] / system[row, row]
+            system = system - np.outer(system[:, row], pivot)
+            system[row] = pivot
+        w, b = system[:, d:], centres[1] - centres[0] @ system[:, d:]
+    return w.astype(float).reshape(d, *y.shape[1:]), b.astype(float).reshape(y.shape[1:])
+
+
+def logistic_regression(x, y, l2):
+    """By Newton's method, on columns of one scale."""
+    scales = np.sqrt(np.square(x).mean(0) + l2)
+    x, penalty, w = x / scales, l2 / scales**2, np.zeros(x.shape[1])
+
+    def objective(w):
+        return np.logaddexp(0, (1 - 2 * y) * (x @ w)).mean() + penalty @ w**2 / 2
+
+    for _ in range(200):
+        p = special.expit(x @ w)
+        hessian = (x.T * p * (1 - p)) @ x / len(x) + np.diag(penalty)
+        step = np.linalg.lstsq(hessian, (p - y) @ x / len(x) + penalty * w, rcond=None)[0]
+        w = min((w - step / 2**halvings for halvings in range(12)), key=objective)
+    return w / scales
 
 
 def query_kept(x, y):

@@ -17,9 +17,9 @@ from jaxstab.core.loss import Loss
 from jaxstab.core.measure import Measure
 from jaxstab.core.random import MOST_TRIALS, checked_seed
 from jaxstab.distributions import Table
-from jaxstab.engine.entry import FailedTrialsWarning
 from jaxstab.engine.plan import Plan
-from jaxstab.engine.run import run
+from jaxstab.engine.ranges import with_ranges
+from jaxstab.engine.run import execute
 from jaxstab.losses import Squared, ZeroOne
 from jaxstab.measures import Churn, Gap, SampleChange, SeedChange, Stability
 from jaxstab.questions.compare import Comparison, comparable
@@ -30,6 +30,7 @@ from jaxstab.tables import TableData
 FEWEST_ROWS = 10
 _MOST_TRAINING_ROWS = 2000  # unless asked for more
 _TEST_ROWS = 2000
+_LEVEL = 0.95
 _COMPARED = ("risk", "gap", "prediction_change", "sample_prediction_change")
 
 
@@ -81,15 +82,16 @@ def audit(
         table, incomplete = tables[each.built_in]
         learner = Preprocessed(each.learner, incomplete, each.built_in)
         try:
-            plans[each.name] = Plan.of(Experiment(learner, table, n, loss), measures)
+            plans[each.name] = with_ranges(Plan.of(Experiment(learner, table, n, loss), measures))
         except ValueError as error:
             raise ValueError(f"For the learner {each.name}: {error}") from error
 
     results, influential, search = {}, {}, RowSearch(data, seed)
-    with warnings.catch_warnings(action="ignore", category=FailedTrialsWarning):  # in the notes
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # they are in the notes
         for each in chosen:
             announce(f"{each.name}: {trials:,} trials, then its most influential rows")
-            results[each.name] = result = run(plans[each.name].experiment, measures, trials, seed)
+            result, _ = execute(plans[each.name], trials, seed, _LEVEL, forgiving=True)
+            results[each.name] = result
             if result["risk"].failed < trials:
                 influential[each.name] = search.run(each, _on_whole_table(each), is_random(result))
     comparison = Comparison(results, comparable(plans, _COMPARED))

@@ -187,6 +187,9 @@ def _influential(findings: Findings) -> Section | None:
 def _method(findings: Findings) -> Section:
     data, chosen = findings.data, findings.candidates
     sentences = [f"{each.name}: {each.description}." for each in chosen]
+    sentences.append(
+        "Intervals are approximate: they cannot allow for a split too rare to be seen."
+    )
     gaps = bool(np.isnan(data.x).any())
     steps = ["missing numbers get the mean of the training rows"] * gaps
     if any(each.built_in for each in chosen):
@@ -205,7 +208,7 @@ def _method(findings: Findings) -> Section:
 
 
 def _failures(result: Result) -> list[str]:
-    return list(result.notes[:1]) if any(each.failed for each in result.values()) else []
+    return [*result._doubts, *filter(None, [result._failures])]
 
 
 def _seed_matters(result: Result) -> bool:

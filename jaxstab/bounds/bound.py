@@ -20,6 +20,7 @@ class Bound:
         trivial: What holds without any theorem, from the quantity's range.
         failure: If the bound is on each trial's value, and not on their mean or maximum, the
             probability with which a trial may break it.
+        always: Whether the bound also holds for every single trial, in size.
     """
 
     quantity: str
@@ -30,6 +31,7 @@ class Bound:
     side: Literal["upper", "lower"] = "upper"
     trivial: float = math.inf
     failure: float | None = None
+    always: bool = False
 
     @property
     def applies(self) -> bool:

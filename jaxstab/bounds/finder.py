@@ -101,11 +101,12 @@ def _stable(experiment: Experiment, theorem: Theorem, delta: float) -> Iterator[
             reason = "it bounds the mean over the learner's seed, and single runs can exceed it"
             yield Bound(quantity, name, source, None, reason)
         elif math.isfinite(value):
-            yield Bound(quantity, name, source, value, trivial=trivial)
+            always = moves.uniform and quantity != "gap"
+            yield Bound(quantity, name, source, value, trivial=trivial, always=always)
         elif on_loss:
             yield Bound(quantity, name, source, None, "the loss that is scored is not Lipschitz")
     if math.isfinite(moves.parameters):
-        yield Bound("parameter_change", name, source, moves.parameters)
+        yield Bound("parameter_change", name, source, moves.parameters, always=moves.uniform)
     yield _concentration(experiment, moves, delta)
 
 

@@ -27,7 +27,9 @@ from jaxstab.identity.computation import outline_of, split
 from jaxstab.projections import Projection
 
 _HRS = "Hardt, Recht and Singer 2016"
-_SIZES: dict[str, int] = {}  # a sweep asks for each of its cells, and tracing is slow
+_SIZES: dict[
+    tuple[str, Callable], int
+] = {}  # a sweep asks for each of its cells, and tracing is slow
 
 
 class Movement(NamedTuple):
@@ -75,10 +77,22 @@ def theorems_for(experiment: Experiment) -> list[Theorem]:
 
 def model_size(experiment: Experiment) -> int:
     """The number of a model's parameters, found without computing one."""
+    return _remembered_size(experiment, _parameters)
+
+
+def _parameters(model: Model, sample: Sample) -> PyTree:
+    return numbers(parameters(model))
+
+
+def _label(model: Model, sample: Sample) -> PyTree:
+    return sample.y[0]
+
+
+def _remembered_size(experiment: Experiment, read: Callable[[Model, Sample], PyTree]) -> int:
     outline = outline_of(experiment)
-    if not outline.settled or outline.key not in _SIZES:
-        _SIZES[outline.key] = size_of(experiment, lambda model, sample: numbers(parameters(model)))
-    return _SIZES[outline.key]
+    if not outline.settled or (outline.key, read) not in _SIZES:
+        _SIZES[outline.key, read] = size_of(experiment, read)
+    return _SIZES[outline.key, read]
 
 
 def size_of(experiment: Experiment, read: Callable[[Model, Sample], PyTree]) -> int:
@@ -168,7 +182,11 @@ def _penalised(experiment: Experiment, fact: PenalisedMinimum) -> Movement:
     if linear.models.intercept:
         raise Inapplicable("the intercept is not penalised")
     distance = stability.regularized_erm(1.0, fact.l2, experiment.n) * linear.lipschitz
-    return linear.movement(distance, uniform=True)
+    # Each entry of a vector label is a problem of its own, and all of them move.
+    entries = 1 if experiment.domain.classes else _remembered_size(experiment, _label)
+    return linear.movement(distance, uniform=True)._replace(
+        parameters=distance * math.sqrt(entries)
+    )
 
 
 def _convex(experiment: Experiment, steps: GradientSteps) -> Movement:

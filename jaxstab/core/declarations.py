@@ -127,6 +127,8 @@ class Declaration:
         events: The name and meaning of each thing that can happen in a fit.
         diagnose: `diagnose(model)` says whether each of `events` happened.
         failure_messages: Gives why fits failed, if they run on the host. It is asked after a run.
+        failure_advice: What to try when its model is not finite or blows up.
+        model_is_rows: Whether what `fit` returns is the training rows, and not what they teach.
         hypotheses: The form of the models, if it is one whose exact risk a distribution may know.
         dependence: `dependence(domain, n)` says how the model depends on the sample, if in a way
             that a theorem covers.
@@ -149,6 +151,8 @@ class Declaration:
     events: Mapping[str, str] = dataclasses.field(default_factory=dict)
     diagnose: Callable[[Model], dict[str, Bool[Array, ""]]] = lambda model: {}
     failure_messages: Callable[[], Sequence[str]] = lambda: ()
+    failure_advice: str | None = None
+    model_is_rows: bool = False
     hypotheses: Any = None
     dependence: Callable[[Domain, int], Dependence | None] = lambda domain, n: None
     largest_norm: Callable[[], float] = lambda: math.inf

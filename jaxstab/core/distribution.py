@@ -80,6 +80,10 @@ class Distribution(eqx.Module):
         """What is lost of these rows if they are rounded to float32."""
         return None
 
+    def faint_direction(self, n: int, centred: bool) -> float | None:
+        """The size of a combination of features that float32 cannot solve for, if one is known."""
+        return None
+
     def deal(self, key: PRNGKeyArray, part: Part) -> Sample:
         """One part of the trial that has this key. By default the parts are independent."""
         return self.sample(random.fold(key, part.role.value), part.size)

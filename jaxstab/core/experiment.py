@@ -15,6 +15,7 @@ from jaxstab.core.loss import Absolute, Loss, NoLoss
 from jaxstab.core.scope import DTYPES, Scope, current
 
 MOST_ROWS = 2**31 - 1
+ASSUMED_LOSS = Absolute()  # known by its identity from one that the user chose
 
 
 class Experiment(eqx.Module):
@@ -143,7 +144,7 @@ class Experiment(eqx.Module):
 
 
 def default_loss(learner: Learner, distribution: Distribution) -> Loss:
-    unscored = Absolute() if distribution.domain.labelled else NoLoss()
+    unscored = ASSUMED_LOSS if distribution.domain.labelled else NoLoss()
     return learner.declaration.training_loss or unscored
 
 

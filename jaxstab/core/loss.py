@@ -19,10 +19,12 @@ class Outputs(NamedTuple):
     Attributes:
         prediction: A number per row, or a vector such as the probability of each class.
         score: For a classifier that has one, the unbounded score behind the prediction.
+        chances: Both classes' probabilities, where 1 − prediction would lose the small one.
     """
 
     prediction: Float[Array, "n *output"]
     score: Float[Array, "n *output"] | None = None
+    chances: Float[Array, "n 2"] | None = None
 
 
 class Curvature(NamedTuple):
@@ -79,6 +81,10 @@ class Loss(eqx.Module):
     def interpret(self, domain: Domain) -> Domain:
         """The domain as this loss reads its labels. Raises `ValueError` if it cannot take them."""
         return domain
+
+    def caveat(self, trained_on: "Loss | None") -> str | None:
+        """What a reader must know when it scores a learner that was trained on that loss."""
+        return None
 
     def range(self, predictions: Range, domain: Domain) -> Range:
         """The values that the loss can take."""

@@ -32,6 +32,9 @@ class Quantity:
         points: For a vector, the number by which each entry is known, if not its position.
         shape: The shape of what a trial gives. Each entry is estimated as a quantity of its own,
             such as `name[3]` or `name[1,0]`.
+        overstated: The most by which each trial's value may lie above the truth, as when a solver
+            stops early. Intervals reach that much lower.
+        proven: Set by a run: `range`, narrowed by theorems and cleared of assumptions.
     """
 
     meaning: str
@@ -42,6 +45,8 @@ class Quantity:
     worst: Literal["largest", "smallest", "size"] = "largest"
     points: tuple[int, ...] | None = None
     shape: tuple[int, ...] = ()
+    overstated: float = dataclasses.field(default=0.0, kw_only=True)
+    proven: Range | None = dataclasses.field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         sizes = self.shape if isinstance(self.shape, Iterable) else (self.shape,)
@@ -51,6 +56,11 @@ class Quantity:
                 raise ValueError(f"There are {len(self.points)} points, but the shape is {shape}.")
             shape = (len(self.points),)
         object.__setattr__(self, "shape", shape)
+
+    @property
+    def limits(self) -> Range:
+        """The range on which a guaranteed interval may rest."""
+        return self.range if self.proven is None else self.proven
 
     def columns(self, name: str) -> list[str]:
         """The name of each entry, in the order of `ravel`."""
@@ -96,6 +106,10 @@ class Measure(eqx.Module):
     def perturbations(self) -> tuple[Perturbation, ...]:
         """The neighbours that `__call__` asks for. They are fitted first, to share S's model."""
         return ()
+
+    def cautions(self, experiment: Experiment) -> list[str]:
+        """Sentences to warn with, if its numbers do not mean here what they seem to."""
+        return []
 
 
 def as_measures(measures: Any) -> tuple[Measure, ...]:

@@ -1,5 +1,7 @@
 """What a fit returns, and which part of it each comparison reads."""
 
+import gc
+import types
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +10,12 @@ from jaxtyping import PyTree
 from jaxstab.core.data import Dataset
 
 Model = Any  # any pytree of arrays
+HIDDEN = (
+    "The model keeps arrays where they cannot be compared: in a closure, a static field, or an "
+    "object that is no pytree. Return them in a dict, a NamedTuple, an equinox.Module or a class "
+    "under jax.tree_util.register_dataclass. Stability() and Replicability(probes=…) compare "
+    "predictions, and work as it is."
+)
 
 
 class Fitted(NamedTuple):
@@ -51,3 +59,37 @@ def contents(model: Model) -> PyTree:
         model,
         is_leaf=lambda part: isinstance(part, Dataset),
     )
+
+
+def hides_arrays(first: Model, second: Model) -> bool:
+    """Whether two traced models differ in something that is no leaf of their pytrees."""
+    return _hidden_arrays(first) != _hidden_arrays(second)
+
+
+def require_comparable(first: Model, second: Model) -> None:
+    if hides_arrays(first, second):
+        raise ValueError(HIDDEN)
+
+
+def _hidden_arrays(model: Model) -> set[int]:
+    """The ids of the traced arrays that only a closure, a plain object or a static field holds."""
+    leaves, structure = jax.tree.flatten(model)
+    seen = {id(leaf) for leaf in leaves if isinstance(leaf, jax.Array)}
+    roots = [*leaves, *_static_parts(structure)]  # kept, so that no id is used again
+    hidden, ahead = set(), list(roots)
+    while ahead:
+        if id(part := ahead.pop()) in seen or isinstance(part, type | types.ModuleType):
+            continue
+        seen.add(id(part))
+        if isinstance(part, jax.core.Tracer):
+            hidden.add(id(part))
+        elif isinstance(part, types.FunctionType):  # but not its globals, which all fits share
+            ahead += [part.__closure__, part.__defaults__, part.__kwdefaults__, vars(part)]
+        else:
+            ahead += gc.get_referents(part)
+    return hidden
+
+
+def _static_parts(structure: Any) -> list[Any]:
+    inner = [part for child in structure.children() for part in _static_parts(child)]
+    return [structure.node_data(), *inner]

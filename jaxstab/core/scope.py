@@ -31,7 +31,9 @@ class Scope(NamedTuple):
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
         wide = jax.enable_x64(True) if self.dtype == "float64" else contextlib.nullcontext()
-        with _CURRENT(self), wide:
+        # Accelerators multiply with fewer digits by default, which swamps the effect of one row.
+        precision = jax.config.jax_default_matmul_precision or "highest"  # type: ignore[attr-defined]
+        with _CURRENT(self), wide, jax.default_matmul_precision(precision):
             yield
 
 
@@ -40,6 +42,11 @@ _CURRENT = jax.make_user_context(Scope())
 
 def current() -> Scope:
     return _CURRENT.value
+
+
+def in_float32(dtype: str) -> bool:
+    """Whether an experiment of this dtype computes in float32."""
+    return dtype == "float32" and not jax.config.jax_enable_x64  # type: ignore[attr-defined]
 
 
 def working_float() -> np.dtype:

@@ -43,14 +43,20 @@ def distance(first: PyTree, second: PyTree) -> Float[Array, ""]:
 
 
 def agree(first: PyTree, second: PyTree, tolerance: float | Array) -> Bool[Array, ""]:
-    """Whether no entry differs by more than `tolerance`."""
-    return _all([_difference(a, b) <= tolerance for a, b in _paired(first, second)])
+    """Whether no entry differs by more than `tolerance`, and no random key at all."""
+    keys = [a == b for a, b in zip(_keys(first), _keys(second), strict=True)]
+    return _all([*keys, *(_difference(a, b) <= tolerance for a, b in _paired(first, second))])
 
 
 def bounded(tree: PyTree, limit: float | Float[Array, ""]) -> Bool[Array, ""]:
     """Whether every floating-point entry is finite and at most `limit` in size."""
     floats = [leaf for leaf in numbers(tree) if jnp.issubdtype(leaf.dtype, jnp.inexact)]
     return _all([jnp.isfinite(leaf) & (jnp.abs(leaf) <= limit) for leaf in floats])
+
+
+def _keys(tree: PyTree) -> list[Array]:
+    arrays = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array))
+    return [leaf for leaf in arrays if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)]
 
 
 def _is_float(leaf: object) -> bool:

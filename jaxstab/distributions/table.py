@@ -1,6 +1,7 @@
 """A user's own rows as a distribution."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,7 @@ from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner, QueryAnswerer
 from jaxstab.core.loss import Loss
 from jaxstab.core.trees import widened
+from jaxstab.distributions import precision
 from jaxstab.distributions.rows import (
     feature_domain,
     in_own_type,
@@ -83,7 +85,7 @@ class Table(Distribution):
             named if classes is None else checks.whole_number("classes", classes, least=2)
         )
         self._domain = _table_domain(self.x, self.y, self.classes, self.weights)
-        self._rounding = _coarse_column(self.x)
+        self._rounding = precision.coarse_column(self.x, self.y)
         self.x, self.y, self.weights = jax.tree.map(_frozen, (self.x, self.y, self.weights))
 
     def __deepcopy__(self, memo: dict) -> "Table":
@@ -118,6 +120,21 @@ class Table(Distribution):
     @property
     def float32_caveat(self) -> str | None:
         return self._rounding
+
+    def faint_direction(self, n: int, centred: bool) -> float | None:
+        if (found := self._spectrum(centred)) is None:
+            return None
+        # With too few rows the shortest solution decides, and it weighs the scales together.
+        return found.smallest if found.uneven and found.columns >= n else found.faint
+
+    def _spectrum(self, centred: bool) -> precision.Spectrum | None:
+        if centred not in self._spectra:
+            self._spectra[centred] = precision.spectrum(self.x, centred)
+        return self._spectra[centred]
+
+    @functools.cached_property
+    def _spectra(self) -> dict[bool, precision.Spectrum | None]:
+        return {}
 
     def risk_formula(self, learner: Learner, loss: Loss) -> RiskFormula | None:
         def whole_table(fit: Fit) -> Float[Array, ""]:
@@ -218,18 +235,3 @@ def _table_domain(
         classes=classes or domain.classes,
         weights=None if weights is None else Range(float(weights.min()), float(weights.max())),
     )
-
-
-def _coarse_column(x: PyTree) -> str | None:
-    for path, array in jax.tree.leaves_with_path(x):
-        if array.dtype != np.float64:
-            continue
-        low, high = array.min(0).ravel(), array.max(0).ravel()
-        float32_steps = (high - low) / np.spacing(np.maximum(-low, high).astype(np.float32))
-        for column in np.flatnonzero((high > low) & (float32_steps < 256)):
-            return (
-                f"Column {column} of x{jax.tree_util.keystr(path)} varies by only "
-                f"{high[column] - low[column]:g} around {low[column]:g}, which float32 rounds "
-                'coarsely. Subtract its mean, or give the Experiment dtype="float64".'
-            )
-    return None

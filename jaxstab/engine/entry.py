@@ -8,7 +8,6 @@ from typing import Any, Self
 from jaxstab import checks
 from jaxstab.core import random
 from jaxstab.engine import hardware
-from jaxstab.engine.plan import cautions
 from jaxstab.engine.program import Program, Programs
 from jaxstab.engine.progress import Progress, Report, reporting
 from jaxstab.engine.runner import Chunk, Job, Runner, joined
@@ -86,7 +85,7 @@ class Engine:
 
         With `few`, the trials are so few and dear that no batch may be padded beyond them.
         """
-        for caution in set(cautions(task.experiment)) - self._warned:
+        for caution in sorted(set(task.cautions()) - self._warned):
             self._warned.add(caution)
             warnings.warn(caution, UserWarning, stacklevel=4)
         trials = stop - start

@@ -9,11 +9,14 @@ from jaxtyping import Float
 from jaxstab.bounds.bound import Bound
 from jaxstab.bounds.finder import applicable
 from jaxstab.core.trial import Trial
+from jaxstab.engine.diagnosis import Cause, cause_of_failure, examine
 from jaxstab.engine.entry import Engine
 from jaxstab.engine.hardware import Devices
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.program import Programs
+from jaxstab.engine.resolution import unresolved
 from jaxstab.identity.computation import changeable, split
+from jaxstab.stats.tally import Tally
 
 _CHANGED = "The experiment, or something that its code reads, has changed since this run"
 
@@ -33,18 +36,30 @@ class Run:
         self._plan, self._seed, self._level, self._batch_size = plan, seed, level, batch_size
         self._platform = devices if isinstance(devices, str) else None  # devices cannot be pickled
         self._stamp: tuple[str, str] | None = None
-        self._bounds: list[Bound] | None = None
+        self._cause: Cause | None = None
 
     def stamp(self, programs: Programs) -> None:
         self._stamp = self._computation(programs)
-        if programs(self._plan.recipe).foreign:  # what it declares may change later
-            self.bounds()
 
     def bounds(self) -> list[Bound]:
-        if self._bounds is None:
-            measures = self._plan.recipe.measures
-            self._bounds = applicable(self.experiment, measures, delta=1 - self._level)
-        return self._bounds
+        return applicable(self.experiment, self._plan.recipe.measures, delta=1 - self._level)
+
+    def cause(self, trial: int | None) -> Cause:
+        """Why this trial failed. It is asked of the first that did, and then kept."""
+        if self._cause is None:
+            with Engine(None, self._platform) as engine:
+                self._cause = cause_of_failure(self._plan.recipe, self._seed, trial, engine)
+        return self._cause
+
+    def why_failed(self, trial: int | None) -> str:
+        return self.cause(trial).text
+
+    def unresolved(self, tally: Tally) -> str | None:
+        def largest_prediction() -> float:
+            with Engine(None, self._platform) as engine:
+                return examine(self._plan.recipe, self._seed, 0, engine)["largest prediction"]
+
+        return unresolved(self._plan, tally, largest_prediction)
 
     def replay(self, trial: int) -> Trial:
         if self._computation(Programs()) != self._stamp:

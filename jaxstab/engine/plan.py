@@ -6,7 +6,6 @@ import functools
 from collections.abc import Iterable, Mapping
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt32
 
@@ -18,6 +17,7 @@ from jaxstab.core.measure import Masked, Measure, Quantity, as_measures
 from jaxstab.core.scope import Scope
 from jaxstab.core.trees import as_float, bounded
 from jaxstab.core.trial import Trial
+from jaxstab.engine import cautions
 from jaxstab.engine.task import Task
 from jaxstab.identity.computation import outline_of
 from jaxstab.perturbations import ReplaceOne
@@ -33,6 +33,12 @@ class Recipe(Task):
     def trial(self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> Trial:
         wanted = [change for measure in self.measures for change in measure.perturbations]
         return Trial(self.experiment, random.trial_key(seed, index), [*wanted, ReplaceOne()][0])
+
+    def cautions(self) -> list[str]:
+        found = super().cautions()
+        if any(measure.perturbations for measure in self.measures):
+            found += cautions.of_one_row(self.experiment)
+        return found + [each for m in self.measures for each in m.cautions(self.experiment)]
 
     def values(
         self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]
@@ -132,27 +138,17 @@ class Plan:
 
     def caveats(self) -> list[str]:
         """What a reader of any result of this plan must know."""
-        notes = [*cautions(self.experiment), *(each.caveat for each in self.described.values())]
+        notes = [*self.recipe.cautions(), *(each.caveat for each in self.described.values())]
+        if self.experiment.learner.declaration.predicts:
+            notes.append(
+                self.experiment.loss.caveat(self.experiment.learner.declaration.training_loss)
+            )
         return [note for note in (*notes, self.experiment.distribution.caveat) if note]
 
     def replay(self, seed: int, index: int) -> Trial:
         index = checks.whole_number("trial", index, least=0, most=random.MOST_TRIALS - 1)
         with Scope(self.experiment.dtype, outline_of(self.recipe).code).entered():
             return self.recipe.trial(jnp.asarray(random.seed_words(seed)), jnp.uint32(index))
-
-
-def cautions(experiment: Experiment) -> list[str]:
-    """The ways in which an experiment may not do what its author takes it to."""
-    found, distribution = [], experiment.distribution
-    in_float32 = experiment.dtype == "float32" and not jax.config.jax_enable_x64  # type: ignore[attr-defined]
-    if in_float32 and distribution.float32_caveat:
-        found.append(distribution.float32_caveat)
-    if distribution.domain.weights and not experiment.learner.declaration.reads_weights:
-        found.append(
-            f"The rows have weights, and {type(experiment.learner).__name__} does not declare that "
-            "it trains on them. They weigh its losses and changes all the same."
-        )
-    return found
 
 
 def _marked(measure: Measure, returned: Mapping[str, Array | Masked]) -> dict[str, Array]:

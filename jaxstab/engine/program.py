@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend import core
+from jax.interpreters import partial_eval
 from jaxtyping import Array, PyTree, UInt32
 
 from jaxstab.core.scope import Scope
@@ -72,6 +73,12 @@ class Program:
     @property
     def trace_digest(self) -> str:
         return digest([self.reading.digest, str(jax.tree.structure(self._output)), self._x64])
+
+    @functools.cached_property
+    def reads_seed(self) -> bool:
+        """Whether a trial's values could depend on the seed. If not, nothing in it is random."""
+        jaxpr = self._jaxpr.jaxpr
+        return partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1][-2]
 
     def is_intact(self) -> bool:
         """Whether the arrays and host code that its trace points to are as they were."""

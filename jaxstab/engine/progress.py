@@ -36,6 +36,7 @@ class _Display:
         self._began = time.monotonic()
         self._due = self._began + delay
         self._show: Report | None = None
+        self._unfinished = True  # as of the last line logged
         self._first: tuple[float, int] | None = None  # a rate from before would count compiling
 
     def report(self, done: int, total: int) -> None:
@@ -67,7 +68,9 @@ class _Display:
 
     def _log(self, done: int, total: int) -> None:
         now = time.monotonic()
-        if now >= self._due or done == total:
+        ends = done == total and self._unfinished  # a search finishes many short tasks
+        if now >= self._due or ends:
+            self._unfinished = done < total
             # Lines grow rarer as a run goes on: a day of work leaves about seventy.
             self._due = now + max(_SECONDS_BETWEEN_LOG_LINES, (now - self._began) / 10)
             since, before = self._first or (now, done)

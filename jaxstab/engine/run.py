@@ -3,7 +3,9 @@
 import contextlib
 import time
 import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+import numpy as np
 
 from jaxstab import checks
 from jaxstab.core import random
@@ -15,8 +17,13 @@ from jaxstab.engine.entry import Engine, FailedTrialsWarning, on_ctrl_c
 from jaxstab.engine.origin import Run
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.progress import Progress
+from jaxstab.engine.ranges import Ranges, with_ranges
+from jaxstab.engine.runner import Chunk
+from jaxstab.results.estimates import wants_guarantee
 from jaxstab.results.result import Result
 from jaxstab.stats.tally import Tally
+
+_TRIALS_TO_CONDEMN = 32  # a learner that fails only often, as on a rare class, still runs
 
 
 def run(
@@ -31,7 +38,8 @@ def run(
     progress: Progress = None,
     shortcuts: bool = True,
     precision: float | Mapping[str, float] | None = None,
-    ranges: stopping.Ranges | None = None,
+    ranges: Ranges | None = None,
+    intervals: str = "approximate",
     keep_samples: bool = False,
 ) -> Result:
     """Run independent trials of an experiment, and estimate what the measures yield.
@@ -54,11 +62,12 @@ def run(
             The intervals are then confidence sequences, which are valid at any stopping time.
         ranges: The values that a quantity can take, by its name, where you know better than the
             learner and the loss declare. `precision` needs a finite range for each mean.
+        intervals: With "guaranteed", each mean's interval holds for any law on its range.
         keep_samples: Whether to keep every trial's arrays however large they are. Otherwise,
             beyond 256 MB, they are summarised as they come.
 
     Raises:
-        ValueError: For any mistake in the arguments.
+        ValueError: For any mistake in the arguments, or one that fails every trial.
         Interrupted: On Ctrl-C, with the finished trials.
 
     Example:
@@ -68,13 +77,14 @@ def run(
         >>> round(result["max_prediction_change"].value, 6)
         0.2
     """
-    plan = stopping.with_ranges(Plan.of(experiment, measures, shortcuts), ranges)
+    plan = with_ranges(Plan.of(experiment, measures, shortcuts), ranges)
     enough = None if precision is None else stopping.narrower_than(precision, plan, level)
     if trials is None:
         trials = stopping.USUAL_CAP if enough else 1000
-    keep = checks.flag("keep_samples", keep_samples)
+    options = {"keep": checks.flag("keep_samples", keep_samples)}
+    options["guaranteed"] = wants_guarantee(intervals)
     result, tally = execute(
-        plan, trials, seed, level, batch_size, devices, progress, enough, keep=keep
+        plan, trials, seed, level, batch_size, devices, progress, enough, watched=(), **options
     )
     if enough and not enough(tally):
         message = f"The precision was not reached within {result.trials:,} trials. Raise trials."
@@ -94,8 +104,13 @@ def execute(
     *,
     watched: Collection[str] = (),
     keep: bool = False,
+    guaranteed: bool = False,
+    forgiving: bool = False,
 ) -> tuple[Result, Tally]:
-    """Run a plan's trials, or only as many as the rule `enough` asks for."""
+    """Run a plan's trials, or only as many as the rule `enough` asks for.
+
+    With `forgiving`, a mistake that fails every trial is reported like any other failure.
+    """
     trials = checks.whole_number("trials", trials, most=random.MOST_TRIALS)
     level = checks.real_number("level", level, above=0, below=1)
     seed = random.checked_seed(seed)
@@ -110,6 +125,7 @@ def execute(
             "level": level,
             "device": engine.device,
             "sequential": bool(enough),
+            "guaranteed": guaranteed,
         }
         return Result(origin, tally, seconds=time.perf_counter() - began, **facts)
 
@@ -118,10 +134,13 @@ def execute(
         origin.stamp(engine.programs)
         began = time.perf_counter()
         with contextlib.closing(stream):
-            stopping.collect(stream, tally, enough)
+            chunks = stream if forgiving else _unless_all_fail(stream, plan, origin, trials)
+            stopping.collect(chunks, tally, enough)
     finished = result()
     if finished._failures:
         warnings.warn(finished._failures, FailedTrialsWarning, stacklevel=3)
+    for doubt in finished._doubts:
+        warnings.warn(doubt, RuntimeWarning, stacklevel=3)
     return finished, tally
 
 
@@ -132,6 +151,21 @@ def replay(experiment: Experiment, trial: int, seed: int = 0, *, shortcuts: bool
     and `neighbour(perturbation)` with its own `sample`, `model` and `edits`.
     """
     return Plan.of(experiment, (), shortcuts).replay(seed, trial)
+
+
+def _unless_all_fail(
+    chunks: Iterable[Chunk], plan: Plan, origin: Run, trials: int
+) -> Iterator[Chunk]:
+    """Pass the chunks on, but raise if a mistake has failed each of the first trials."""
+    left, names = min(trials, _TRIALS_TO_CONDEMN), plan.columns
+    failing = np.array([name in plan.described for name in names])  # entries fail by themselves
+    for chunk in chunks:
+        if left > 0:
+            failing &= np.isnan(chunk[:left]).all(0)
+            left -= len(chunk)
+            if left <= 0 and failing.any() and (cause := origin.cause(0)).mistake:
+                raise ValueError(f"Every trial fails, from the first. {cause.text}")
+        yield chunk
 
 
 def _tally_for(plan: Plan, trials: int, watched: Collection[str], keep: bool) -> Tally:

@@ -1,6 +1,5 @@
 """Rules for ending a run early."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -8,13 +7,11 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxstab import checks
-from jaxstab.core.domain import Range
 from jaxstab.core.measure import Quantity
 from jaxstab.engine.plan import Plan
 from jaxstab.results.estimates import at_any_time
 from jaxstab.stats.tally import Tally
 
-Ranges = Mapping[str, tuple[float, float]]
 Rule = Callable[[Tally], bool]  # whether these trials are enough
 USUAL_CAP = 10**6
 
@@ -43,20 +40,8 @@ def collect(
         tally.add(chunk)
 
 
-def with_ranges(plan: Plan, ranges: Ranges | None) -> Plan:
-    """The plan, with the user's word on the values that some quantities can take."""
-    if ranges is not None and not isinstance(ranges, Mapping):
-        raise ValueError('ranges must map quantities to pairs, as in {"gap": (-1, 1)}.')
-    quantities = dict(plan.quantities)
-    for name, ends in (ranges or {}).items():
-        declared = Range(*checks.interval(f"The range of {name}", ends))
-        for column in plan.arrays.get(name) or [checks.one_of("quantity", name, quantities)]:
-            quantities[column] = dataclasses.replace(quantities[column], range=declared)
-    return dataclasses.replace(plan, quantities=quantities)
-
-
 def require_bounded(name: str, quantity: Quantity) -> None:
-    if math.isinf(quantity.range.width):
+    if math.isinf(min(quantity.range.width, quantity.limits.width)):
         raise ValueError(
             f"{name} has no known bound, and no interval for an unbounded mean is valid at any "
             f'stopping time. Declare one with ranges={{"{name}": (low, high)}}, leave this '

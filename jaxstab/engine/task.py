@@ -6,6 +6,7 @@ import equinox as eqx
 from jaxtyping import Array, PyTree, UInt32
 
 from jaxstab.core.experiment import Experiment
+from jaxstab.engine import cautions
 
 
 class Task(eqx.Module):
@@ -16,3 +17,7 @@ class Task(eqx.Module):
     @abc.abstractmethod
     def values(self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> PyTree:
         """The arrays that the trial with this number gives."""
+
+    def cautions(self) -> list[str]:
+        """What to warn of before it runs."""
+        return cautions.of_experiment(self.experiment)

@@ -142,6 +142,18 @@ def classifies(estimator: Any) -> bool:
     return (tagged and is_classifier(estimator)) or hasattr(estimator, "predict_proba")
 
 
+def groups_rows(estimator: Any) -> bool:
+    """Whether its predictions are the numbers of clusters, or of a mixture's components."""
+    from sklearn.base import ClusterMixin, DensityMixin
+    from sklearn.pipeline import Pipeline
+
+    if isinstance(estimator, Pipeline):
+        return groups_rows(estimator.steps[-1][1])
+    if hasattr(estimator, "refit") and hasattr(estimator, "estimator"):  # a search
+        return groups_rows(estimator.estimator)
+    return isinstance(estimator, ClusterMixin | DensityMixin)
+
+
 def weight_keywords(estimator: Any) -> tuple[str, ...]:
     """The keywords by which `fit` takes the rows' weights: none unless its predictor does."""
     from sklearn.pipeline import Pipeline

@@ -108,7 +108,7 @@ def _predict(estimator: Any, job: Job) -> np.ndarray:
     else:  # a class that the sample lacks has no column
         shares = np.zeros((rows, job.classes))
         shares[:, np.asarray(estimator.classes_, int)] = output
-    return shares[:, 1] if job.classes == 2 else shares
+    return shares
 
 
 def _portable(warning: Warning) -> Warning:

@@ -32,13 +32,6 @@ class Solution(NamedTuple):
     gap: Scalar
 
 
-def least_squares(x: Matrix, y: Float[Array, "n *label"], penalty: float | Array = 0.0) -> Array:
-    """The shortest minimiser of ‖xw − y‖² + penalty·‖w‖², without squaring the condition number."""
-    u, sizes, vt = jnp.linalg.svd(x, full_matrices=False)
-    gains = jnp.where(_above_rounding(sizes, x), sizes / (sizes**2 + penalty), 0)
-    return _dot(vt.T * gains, _dot(u.T, y))
-
-
 def logistic_newton(x: Matrix, y: PerRow, mass: PerRow, l2: Vector, goal: float) -> Solution:
     """Minimise Σ massᵢ·logistic(xᵢ·w, yᵢ) + Σ l2ⱼ·wⱼ²/2, until the certified gap is below `goal`.
 
@@ -104,17 +97,6 @@ def projected_descent(
         advance,
         (jnp.int32(0), Solution(zeros, far, far), zeros, jnp.zeros((), x.dtype)),
     )[1]
-
-
-def column_space(x: Matrix) -> tuple[Matrix, Array]:
-    """Orthonormal columns with the same span, padded with zeros, and which columns are padding."""
-    u, sizes, _ = jnp.linalg.svd(x, full_matrices=False)
-    real = _above_rounding(sizes, x)
-    return u * real, ~real
-
-
-def _above_rounding(sizes: Vector, x: Matrix) -> Array:
-    return sizes > 4 * jnp.finfo(x.dtype).eps * sizes[0]
 
 
 def _dot(a: Array, b: Array) -> Array:

@@ -12,7 +12,7 @@ from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss
 from jaxstab.core.scope import working_float
 from jaxstab.core.trees import as_float
-from jaxstab.kernels import solvers
+from jaxstab.kernels import least_squares, solvers
 from jaxstab.learners.scoring import ScoringLearner
 from jaxstab.losses import Logistic, Squared
 from jaxstab.models.linear import Linear
@@ -57,6 +57,7 @@ class _LinearMinimiser(ScoringLearner):
             .replace(
                 hypotheses=LinearModels(loss, self.intercept),
                 dependence=lambda domain, n: PenalisedMinimum(self.l2),
+                failure_advice='Standardize the features, raise l2, or use dtype="float64".',
             )
         )
 
@@ -84,7 +85,7 @@ class Ridge(_LinearMinimiser):
         design = [_centred(part, sample) if self.intercept else part for part in (x, y)]
         if sample.weights is not None:
             design = [(jnp.sqrt(len(sample) * masses(sample)) * part.T).T for part in design]
-        w = solvers.least_squares(design[0], design[1], penalty).reshape(-1, *targets.shape[1:])
+        w = least_squares.solve(design[0], design[1], penalty).reshape(-1, *targets.shape[1:])
         if not self.intercept:
             return w
         explained = jnp.tensordot(average(x, sample), w, 1, precision="highest")

@@ -56,6 +56,7 @@ class KNN(Learner):
         return Declaration(
             needs_labels=True,
             reads_weights=True,
+            model_is_rows=True,
             check=self._check,
             prediction_range=lambda domain: domain.targets,
             dependence=lambda domain, n: UniformlyStable(

@@ -1,5 +1,6 @@
 """Any scikit-learn estimator as a learner."""
 
+import math
 from typing import Any
 
 import equinox as eqx
@@ -12,6 +13,7 @@ from jaxstab.core.data import Dataset, Features, Sample, as_matrix
 from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import REALS, UNIT, Domain, Range
 from jaxstab.core.learner import Learner
+from jaxstab.core.loss import Outputs
 from jaxstab.hosted import calls, estimators
 
 
@@ -53,12 +55,20 @@ class Sklearn(Learner):
         )
 
     def predict(self, model: Training, x: Features) -> Float[Array, "m *output"]:
+        return self._outputs(model, x).prediction
+
+    def outputs(self, model: Training, rows: Sample) -> Outputs:
+        if type(self).predict is not Sklearn.predict:
+            return super().outputs(model, rows)
+        return self._outputs(model, rows.x)
+
+    def _outputs(self, model: Training, x: Features) -> Outputs:
         rows, probes = model.rows, as_matrix(x)
         classes = rows.domain.classes if estimators.classifies(self.estimator) else None
         if classes and rows.y.ndim > 1:
             raise ValueError("Sklearn takes one class per row. For one per token, use GD or SGD.")
         graded = classes and self.probabilities and hasattr(self.estimator, "predict_proba")
-        output = (classes,) if rows.domain.multiclass else rows.y.shape[1:]
+        output = (classes,) if classes else rows.y.shape[1:]
         keywords = () if rows.weights is None else estimators.weight_keywords(self.estimator)
         request = estimators.Predictions(
             estimators.Blueprint(self.estimator, self.processes),
@@ -69,7 +79,8 @@ class Sklearn(Learner):
             probes.dtype.name,
         )
         training = as_matrix(rows.x), rows.y, *jax.tree.leaves(rows.weights if keywords else None)
-        return calls.ask(request, random.bits(model.key, (2,)), probes, *training)
+        answer = calls.ask(request, random.bits(model.key, (2,)), probes, *training)
+        return Outputs(answer[:, 1], chances=answer) if classes == 2 else Outputs(answer)
 
     def declare(self) -> Declaration:
         def prediction_range(domain: Domain) -> Range:
@@ -78,15 +89,31 @@ class Sklearn(Learner):
         return Declaration(
             needs_labels=True,
             reads_weights=bool(estimators.weight_keywords(self.estimator)),
+            model_is_rows=True,
             check=self._check,
             prediction_range=prediction_range,
             failure_messages=lambda: estimators.failure_messages(self.estimator),
         )
 
     def _check(self, domain: Domain, n: int) -> None:
+        name = type(self.estimator).__name__
+        if estimators.groups_rows(self.estimator):
+            raise ValueError(
+                f"{name} predicts the number of a cluster, which is arbitrary: two fits can find "
+                "the same groups and number them differently. Wrap it in an estimator whose "
+                "predict gives something with a meaning, such as the distance to a centre."
+            )
+        if estimators.classifies(self.estimator) and not domain.classes:
+            advice = "Code them as 0, 1, 2, …, and give the distribution classes=."
+            if domain.whole_labels and domain.labels.high < math.inf:
+                advice = f"Give the distribution classes={int(domain.labels.high) + 1}."
+            raise ValueError(
+                f"{name} is a classifier, but these labels are read as amounts, so a 9 for a 1 "
+                f"would cost eight times as much as a 2. {advice}"
+            )
         if domain.multiclass and not estimators.classifies(self.estimator):
             raise ValueError(
-                f"These labels name {domain.classes} classes, but {type(self.estimator).__name__} "
+                f"These labels name {domain.classes} classes, but {name} "
                 "is no classifier. Use a classifier, or read the labels as amounts: leave out "
                 "classes=, and score with Squared() or Absolute()."
             )

@@ -16,7 +16,7 @@ from jaxstab.core.measure import Quantity
 from jaxstab.core.trial import Trial
 from jaxstab.core.user_code import call_traced
 from jaxstab.measures.gap import RiskMeasure
-from jaxstab.measures.optimum import solver_for
+from jaxstab.measures.optimum import is_closed_form, solver_for
 
 
 class ExcessRisk(RiskMeasure):
@@ -30,7 +30,7 @@ class ExcessRisk(RiskMeasure):
         best_risk: inf L.
         best_train_risk: inf Lₙ: a number, or a function `(x, y)` of the training rows.
         tolerance: The gap that a solver must certify, or else the trial fails. An excess is
-            overstated by at most this, and never understated.
+            overstated by at most this, which its interval allows for.
     """
 
     best_risk: float | None = eqx.field(default=None, kw_only=True)
@@ -63,8 +63,15 @@ class ExcessRisk(RiskMeasure):
             "excess_risk": "risk above that of the best model in the class",
             "excess_train_risk": "training risk above the least that the class reaches on it",
         }
+        given = {"excess_risk": self.best_risk, "excess_train_risk": self.best_train_risk}
+        slack = 0.0 if is_closed_form(experiment) else self.tolerance
         return {
-            name: Quantity(meaning, range=spread, caveat=advice or None)
+            name: Quantity(
+                meaning,
+                range=spread,
+                caveat=advice or None,
+                overstated=slack if given[name] is None else 0.0,
+            )
             for name, meaning in meanings.items()
             if name not in unknown
         }

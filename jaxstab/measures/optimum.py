@@ -9,7 +9,7 @@ from jaxstab.core.declarations import LinearModels
 from jaxstab.core.distribution import Population
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.trees import as_float
-from jaxstab.kernels import solvers
+from jaxstab.kernels import least_squares, solvers
 from jaxstab.losses import CrossEntropy, Logistic, Squared
 from jaxstab.projections import Projection
 
@@ -54,14 +54,20 @@ def solver_for(experiment: Experiment, tolerance: float) -> Solver | str:
             )
         elif isinstance(loss, Squared):
             root = jnp.sqrt(mass)
-            w = solvers.least_squares(root[:, None] * x, root * y)
+            w = least_squares.solve(root[:, None] * x, root * y)
             return (mass * ((x * w).sum(1) - y) ** 2).sum()
         else:
-            basis, padding = solvers.column_space(x)
+            basis, padding = least_squares.column_space(x)
             found = solvers.logistic_newton(basis, y, mass, as_float(padding), tolerance / 4)
         return jnp.where(found.gap <= tolerance, found.value - jnp.maximum(found.gap, 0), jnp.nan)
 
     return infimum
+
+
+def is_closed_form(experiment: Experiment) -> bool:
+    """Whether the infimum, if it can be found at all, is found without iterating."""
+    models = experiment.learner.declaration.hypotheses
+    return getattr(models, "constraint", None) is None and isinstance(experiment.loss, Squared)
 
 
 def _design(models: LinearModels, x: Float[Array, "n features"]) -> Float[Array, "n d"]:

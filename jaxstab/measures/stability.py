@@ -11,6 +11,7 @@ from jaxstab.core.data import Sample, average
 from jaxstab.core.domain import UNIT, Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure, Quantity
+from jaxstab.core.model import require_comparable
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.trial import Changes, Trial
 from jaxstab.measures.probing import change_ranges, change_sizes, check_probes
@@ -136,14 +137,26 @@ class ParameterChange(NeighbourMeasure):
 
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
         self._check_neighbour(experiment)
-        meaning = f"distance between the two models when {self.perturbation}"
+        rows = experiment.learner.declaration.model_is_rows
+        what = "training samples, which stand for the models," if rows else "models"
+        meaning = f"distance between the two {what} when {self.perturbation}"
         return {
             "parameter_change": Quantity(
                 meaning, range=Range(0.0, 2 * experiment.learner.declaration.largest_norm())
             )
         }
 
+    def cautions(self, experiment: Experiment) -> list[str]:
+        if not experiment.learner.declaration.model_is_rows:
+            return []
+        return [
+            f"{type(experiment.learner).__name__} has no parameters to compare: its model is its "
+            f"training rows, and {self.prefix}parameter_change is the distance between those. Use "
+            "Stability(), which compares predictions."
+        ]
+
     def __call__(self, trial: Trial) -> dict[str, Array]:
         neighbour = trial.neighbour(self.perturbation)
+        require_comparable(neighbour.before.parameters, neighbour.after.parameters)
         distance = trees.distance(neighbour.before.parameters, neighbour.after.parameters)
         return {"parameter_change": neighbour.guard(distance)}

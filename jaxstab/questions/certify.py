@@ -1,6 +1,7 @@
 """Yes-or-no questions, answered as soon as the answer is known."""
 
 import dataclasses
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,10 +11,11 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
 from jaxstab.engine import stopping
 from jaxstab.engine.plan import Plan
+from jaxstab.engine.ranges import Ranges, with_ranges
 from jaxstab.engine.run import execute
 from jaxstab.questions.targets import Answer, Target
 from jaxstab.results import display
-from jaxstab.results.estimates import at_any_time, row_of
+from jaxstab.results.estimates import ASSUMED, at_any_time, row_of, wants_guarantee
 from jaxstab.results.report import Report
 from jaxstab.results.result import Result
 from jaxstab.stats.estimate import Estimate
@@ -25,17 +27,19 @@ class Certificate(Report):
     """The answer to a question. It is true, as a bool, only if the answer is "yes".
 
     Attributes:
-        answer: "yes", "no", or "undecided" if the trials ran out first.
+        answer: "yes", "no", or "undecided" if the trials ran out first or cannot tell.
         question: The statement that was tested.
         estimate: Its left side, with the confidence sequence that decided it.
         result: All quantities of the trials that ran.
+        caveat: Why more trials would not decide, or the assumption on which the answer rests.
     """
 
     answer: Answer
     question: str
     estimate: Estimate
     result: Result
-    _saved = ("answer", "question", "estimate", "result")
+    caveat: str | None = None
+    _saved = ("answer", "question", "estimate", "result", "caveat")
 
     def to_rows(self) -> list[dict[str, Any]]:
         """One result row, whose `quantity` is the question, with a further column `answer`."""
@@ -49,7 +53,7 @@ class Certificate(Report):
             f"Is {self.question}? {self.answer.capitalize()}, at {100 * self.result.level:g}% "
             f"confidence: {self.estimate} after {self.estimate.trials:,} trials."
         )
-        return [display.Sentences([verdict])]
+        return [display.Sentences([verdict, *filter(None, [self.caveat])])]
 
 
 def certify(
@@ -63,14 +67,15 @@ def certify(
     trials: int = stopping.USUAL_CAP,
     seed: int = 0,
     level: float = 0.95,
-    ranges: stopping.Ranges | None = None,
+    ranges: Ranges | None = None,
     shortcuts: bool = True,
     **options: Any,
 ) -> Certificate:
     """Run until it is known whether a mean or a probability is at most, or at least, a limit.
 
     The answer is wrong with probability at most 1 − level, however soon the run stops. A failed
-    trial counts against "yes".
+    trial counts against "yes". A quantity that is only an upper bound can be shown to be small but
+    never to be large, and a lower bound the reverse.
 
     Args:
         experiment: What to run.
@@ -82,7 +87,8 @@ def certify(
         trials: The most trials to run. Near the limit, the answer is then "undecided".
         seed: As in `run`, like `level`, `ranges`, `shortcuts` and the other options.
     """
-    plan = stopping.with_ranges(Plan.of(experiment, measures, shortcuts), ranges)
+    wants_guarantee(options.pop("intervals", "guaranteed"))  # a confidence sequence always is
+    plan = with_ranges(Plan.of(experiment, measures, shortcuts), ranges)
     target = Target.of(plan, quantity, above, at_most, at_least)
     stopping.require_bounded(target.name, target.quantity)
 
@@ -93,10 +99,20 @@ def certify(
         return dataclasses.replace(found, failed=int(np.isnan(raw).sum()))
 
     def decided(tally: Tally) -> bool:
-        return target.answer(estimate(tally)) != "undecided"
+        return target.as_measured(estimate(tally)) != "undecided"
 
     result, tally = execute(
         plan, trials, seed, level, enough=decided, watched=[target.name], **options
     )
     final = estimate(tally)
-    return Certificate(target.answer(final), str(target), final, result)
+    answer, measured = target.answer(final), target.as_measured(final)
+    caveat = target.obstacle(measured)
+    if caveat is None and answer != measured:
+        caveat = "A mean leaves out its failed trials, so it cannot vouch for them."
+    elif caveat is None and answer != "undecided" and ASSUMED in final.method:
+        caveat = (
+            f"That is not certified: it holds only {ASSUMED}, which the learner does not declare. "
+            "Give it a prediction_range, or give ranges=."
+        )
+        warnings.warn(f"The answer is {answer}. {caveat}", UserWarning, stacklevel=2)
+    return Certificate(answer, str(target), final, result, caveat)

@@ -1,5 +1,6 @@
 """Several learners on the same draws."""
 
+import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -8,19 +9,19 @@ import numpy as np
 
 from jaxstab import checks
 from jaxstab.core.distribution import Distribution
-from jaxstab.core.domain import Domain
-from jaxstab.core.experiment import Experiment
+from jaxstab.core.domain import Domain, Range
+from jaxstab.core.experiment import ASSUMED_LOSS, Experiment
 from jaxstab.core.learner import Learner
-from jaxstab.core.loss import Absolute, Loss
+from jaxstab.core.loss import Loss
 from jaxstab.core.measure import Measure, Quantity
 from jaxstab.engine.plan import Plan
+from jaxstab.engine.ranges import with_ranges
 from jaxstab.engine.run import run
 from jaxstab.measures import Gap
 from jaxstab.results import display
-from jaxstab.results.estimates import row_of
+from jaxstab.results.estimates import row_of, summarise, wants_guarantee
 from jaxstab.results.report import Report
 from jaxstab.results.result import Result
-from jaxstab.stats import intervals
 from jaxstab.stats.estimate import Estimate
 from jaxstab.stats.summary import UNDEFINED
 
@@ -34,13 +35,14 @@ class Comparison(Report, Mapping[str, Result]):
         level: The confidence level.
     """
 
-    _saved = ("_results", "_compared", "_family", "level", "differences")
+    _saved = ("_results", "_compared", "_family", "level", "differences", "_guaranteed")
 
     def __init__(
         self, results: Mapping[str, Result], compared: Mapping[str, Mapping[str, Quantity]]
     ) -> None:
         self._results, self._compared = dict(results), compared
         self.level = next(iter(results.values())).level
+        self._guaranteed = next(iter(results.values()))._guaranteed
         self._family = [
             (first, second, quantity)
             for quantity in next(iter(compared.values()))
@@ -70,11 +72,15 @@ class Comparison(Report, Mapping[str, Result]):
         samples = [np.where(undefined, 0, each) for each in samples]
         if one.summary == "probability":  # as in the results, a failure is no success
             samples = [np.nan_to_num(each) for each in samples]
-        limits = one.range.low - other.range.high, one.range.high - other.range.low
-        level = 1 - (1 - self.level) / max(1, len(self._family))
-        return intervals.mean(
-            np.where(undefined, UNDEFINED, samples[0] - samples[1]), level, limits
+        apart = Quantity(
+            quantity,
+            range=_differences(one.range, other.range),
+            proven=_differences(one.limits, other.limits),
         )
+        level = 1 - (1 - self.level) / max(1, len(self._family))
+        values = np.where(undefined, UNDEFINED, samples[0] - samples[1])
+        found = summarise(apart, values, level, self._guaranteed)
+        return found.with_ends(lambda low, high: (low - one.overstated, high + other.overstated))
 
     def to_rows(self) -> list[dict[str, Any]]:
         """The rows of each result and then of each difference, with `learner` and `minus`."""
@@ -106,25 +112,24 @@ class Comparison(Report, Mapping[str, Result]):
             f"{len(self)} learners on {subject.distribution}, n = {subject.n:,}{subject.scoring}",
             f"{result.trials:,} trials on the same draws, seed {result.seed}",
         ]
-        estimates = [
-            [quantity, name, *display.cells(each[quantity])]
+        estimates = {
+            (quantity, name): each[quantity]
             for quantity in dict.fromkeys(itertools.chain(*self.values()))
             for name, each in self.items()
             if quantity in each
-        ]
-        differences = [
-            [quantity, f"{first} − {second}", *display.cells(each), verdict(first, second, each)]
-            for (first, second, quantity), each in self.differences.items()
-        ]
+        }
+        differences = {(q, f"{a} − {b}"): each for (a, b, q), each in self.differences.items()}
+        verdicts = [verdict(a, b, each) for (a, b, _), each in self.differences.items()]
+        header, rows = display.columns(differences, "interval")
+        named = [(key[0], each) for key, each in (*estimates.items(), *differences.items())]
+        own_header, own_rows = display.columns(estimates, f"{level} interval")
         return [
-            display.TextTable(
-                heading, ["quantity", "learner", "value", f"{level} interval"], estimates
-            ),
+            display.TextTable(heading, ["quantity", "learner", *own_header], own_rows),
             display.TextTable(
                 [f"Paired differences. Their intervals all hold together, at {level}."],
-                ["quantity", "difference", "value", "interval", "verdict"],
-                differences,
-                self.notes,
+                ["quantity", "difference", *header, "verdict"],
+                [[*row, said] for row, said in zip(rows, verdicts, strict=True)],
+                [*display.interval_notes(named), *self.notes],
             ),
         ]
 
@@ -141,6 +146,7 @@ def compare(
     quantities: Iterable[str] | None = None,
     level: float = 0.95,
     dtype: str = "float32",
+    intervals: str = "approximate",
     **options: Any,
 ) -> Comparison:
     """Run learners on the same samples, edits and probes, and estimate their differences.
@@ -161,6 +167,7 @@ def compare(
             all estimates that every learner has. Maxima and bounds have no difference.
         level: The confidence level of each estimate alone, and of all the differences together.
         dtype: As for `Experiment`.
+        intervals: As for `run`.
         **options: `batch_size`, `devices` and `progress`, as for `run`.
 
     Example:
@@ -172,32 +179,42 @@ def compare(
     """
     for option in options:
         checks.one_of("option", option, ("batch_size", "devices", "progress"))
+    wants_guarantee(intervals)
     named = _named(learners)
     if loss is None:
         first, *others = (learner.declaration.training_loss for learner in named.values())
         if first and all(first == other for other in others):
             loss = first
         elif getattr(distribution, "domain", Domain()).labelled:
-            loss = Absolute()
+            loss = ASSUMED_LOSS
     if measures is None:
         measures = Gap()
     elif isinstance(measures, Iterator):
         measures = list(measures)
     plans = {}
     for name, learner in named.items():
-        try:
+        with _about(name):
+            experiment = Experiment(learner, distribution, n, loss, dtype=dtype)
             # A shortcut is chosen for one learner, and would give it other rows than the rest.
-            plans[name] = Plan.of(
-                Experiment(learner, distribution, n, loss, dtype=dtype), measures, False
-            )
-        except ValueError as error:
-            raise ValueError(f"For {name!r}: {error}") from error
-    compared = comparable(plans, quantities)
-    results = {
-        name: run(plan.experiment, measures, trials, seed, level=level, shortcuts=False, **options)
-        for name, plan in plans.items()
-    }
+            plans[name] = with_ranges(Plan.of(experiment, measures, shortcuts=False))
+    compared, results = comparable(plans, quantities), {}
+    options |= {"level": level, "intervals": intervals, "shortcuts": False}
+    for name, plan in plans.items():
+        with _about(name):
+            results[name] = run(plan.experiment, measures, trials, seed, **options)
     return Comparison(results, compared)
+
+
+@contextlib.contextmanager
+def _about(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"For {name!r}: {error}") from error
+
+
+def _differences(one: Range, other: Range) -> Range:
+    return Range(one.low - other.high, one.high - other.low)
 
 
 def comparable(
@@ -218,6 +235,8 @@ def comparable(
 
 
 def verdict(first: str, second: str, difference: Estimate) -> str:
+    if difference.failed:  # the trials that are left are those that suit the one that failed
+        return "none, as trials failed"
     if difference.high < 0 or difference.low > 0:
         return f"{first if difference.high < 0 else second} is lower"
     return "undecided"

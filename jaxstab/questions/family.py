@@ -15,7 +15,7 @@ from jaxstab.results import display
 from jaxstab.results.estimates import row_of
 from jaxstab.results.report import Report
 from jaxstab.results.result import Result
-from jaxstab.stats.estimate import Estimate, Kind
+from jaxstab.stats.estimate import Estimate
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -99,24 +99,35 @@ def worst_over(
 
 def _badness(estimate: Estimate, quantity: Quantity) -> Estimate:
     """The estimate, turned so that larger is worse. One without a number could be anything."""
-    value, low, high = estimate.value, estimate.low, estimate.high
-    if math.isnan(value):
-        value, low, high = math.inf, -math.inf, math.inf
-    elif quantity.worst == "size":
+    if math.isnan(estimate.value):
+        return dataclasses.replace(estimate, value=math.inf, low=-math.inf, high=math.inf)
+    if quantity.worst == "size":
         return estimate.in_size()
-    elif quantity.worst == "smallest":
-        value, low, high = -value, -high, -low
-    return dataclasses.replace(estimate, value=value, low=low, high=high)
+    return _negated(estimate) if quantity.worst == "smallest" else estimate
+
+
+def _negated(estimate: Estimate) -> Estimate:
+    turned = estimate.with_ends(lambda low, high: (-high, -low))
+    return dataclasses.replace(turned, value=-estimate.value)
 
 
 def _combined(members: list[Estimate], fresh: Estimate, quantity: Quantity) -> Estimate:
     low, high = max(each.low for each in members), max(each.high for each in members)
     value = min(max(fresh.value, low), high) if math.isfinite(fresh.value) else math.nan
-    kind: Kind = "lower bound"
-    if quantity.worst == "smallest":
-        value, low, high, kind = -value, -high, -low, "upper bound"
-    elif any(each.kind == "upper bound" for each in members):
-        low, kind = quantity.range.low, "estimate"  # upper bounds say nothing from below
+    sure = [each.guaranteed for each in members if each.guaranteed]
+    lows, highs = zip(*sure, strict=True) if len(sure) == len(members) else ((), ())
     trials, failed = (sum(getattr(e, f) for e in (*members, fresh)) for f in ("trials", "failed"))
     method = "simultaneous over the family; value from fresh trials"
-    return Estimate(value, low, high, fresh.stderr, trials, failed, kind, method)
+    found = Estimate(value, low, high, fresh.stderr, trials, failed, "lower bound", method)
+    found = dataclasses.replace(found, guaranteed=(max(lows), max(highs)) if lows else None)
+    # Members that overstate how bad they are say nothing of how bad the worst is at least.
+    kinds, (floor, ceiling) = {each.kind for each in members}, quantity.range
+    if quantity.worst == "smallest":
+        found = dataclasses.replace(_negated(found), kind="upper bound")
+        if "lower bound" in kinds:
+            return dataclasses.replace(
+                found.with_ends(lambda low, _: (low, ceiling)), kind="estimate"
+            )
+    elif "upper bound" in kinds:
+        return dataclasses.replace(found.with_ends(lambda _, high: (floor, high)), kind="estimate")
+    return found

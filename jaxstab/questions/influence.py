@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from jaxstab import checks
 from jaxstab.core import random
@@ -25,13 +25,15 @@ from jaxstab.engine import hardware
 from jaxstab.engine.entry import Engine, FailedTrialsWarning, on_ctrl_c
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.progress import Progress
+from jaxstab.engine.ranges import with_ranges
 from jaxstab.identity.computation import outline_of
 from jaxstab.perturbations import FlipLabel, RemoveOne, ReplaceOne
 from jaxstab.questions.ranking import Influence
 from jaxstab.questions.row_effects import FINGERPRINT, RowEffects, RowRecipe
+from jaxstab.results.estimates import wants_guarantee
 
 _TRIALS_IF_RANDOM = 32
-_SEEDS_TRIED = 8  # to tell whether a learner is random
+_SEEDS_TRIED = 8  # for code on the host, whose use of its seed cannot be seen
 
 
 def influence(
@@ -50,6 +52,7 @@ def influence(
     devices: hardware.Devices = None,
     progress: Progress = None,
     dtype: str = "float32",
+    intervals: str = "approximate",
 ) -> Influence:
     """Train on the whole table, change each row in turn, train again, and rank the rows.
 
@@ -65,14 +68,15 @@ def influence(
         replacements: Where `ReplaceOne()` draws from. By default, the table's other rows.
         rows: The positions to ask about, from 0. By default all.
         loss: By default the learner's training loss, or else `Absolute()`.
-        trials: Repeats for each row, each with new randomness. By default 32, or one if the
-            change is not random and eight seeds all give the same fit.
+        trials: Repeats for each row, each with new randomness. By default 32, or one if
+            nothing is random.
         seed: As for `run`.
         level: The chance that the intervals of one quantity hold for all the rows together.
         batch_size: As for `run`.
         devices: As for `run`.
         progress: As for `run`.
         dtype: As for `Experiment`.
+        intervals: As for `run`.
 
     Raises:
         Interrupted: On Ctrl-C, with the repeats that had finished, or else the rows.
@@ -89,6 +93,7 @@ def influence(
     positions = _positions(rows, experiment.n)
     if trials is not None:
         trials = checks.whole_number("trials", trials, most=random.MOST_TRIALS // len(positions))
+    guaranteed = wants_guarantee(intervals)
     with Scope(experiment.dtype, outline_of(experiment).code).entered():
         plan = _plan(experiment, perturbation, positions, probes, replacements)
     quantities = {name: each for name, each in plan.quantities.items() if name != FINGERPRINT}
@@ -105,10 +110,14 @@ def influence(
             .T
         )
         samples = {name: columns[plan.columns.index(name)] for name in quantities}
-        return Influence(experiment, perturbation, asked, quantities, samples, exact, level)
+        alike = exact and _alike(columns.T.reshape(columns.shape[-1], -1))
+        return Influence(
+            experiment, perturbation, asked, quantities, samples, alike, level, guaranteed
+        )
 
     with on_ctrl_c(lambda: (finished(), f"{sum(map(len, chunks)):,} refits had finished.")):
-        exact = _is_exact(plan, seed, Engine(batch_size, devices))
+        with Engine(batch_size, devices) as trying:
+            exact = _is_exact(plan, seed, trying)
         trials = trials or (1 if exact else _TRIALS_IF_RANDOM)
         with Engine(batch_size, devices, progress) as engine:
             for chunk in engine.stream(plan.recipe, seed, 0, trials * len(positions)):
@@ -127,14 +136,18 @@ def _is_exact(plan: Plan, seed: int, engine: Engine) -> bool:
     flips_two = isinstance(effects.perturbation, FlipLabel) and plan.experiment.domain.binary
     if not (flips_two or isinstance(effects.perturbation, RemoveOne)):
         return False
-    if effects.prepared is not None:
+    if effects.prepared is not None or not (program := engine.programs(plan.recipe)).reads_seed:
         return True
-    with engine:
-        starts = range(0, _SEEDS_TRIED * len(effects.rows), len(effects.rows))
-        tried = np.concatenate([engine.gather(plan.recipe, seed, at, at + 1) for at in starts])
-    # Seeds fall at different places in a batch, where rounding can differ.
-    prints = tried[:, plan.columns.index(FINGERPRINT)]
-    return np.allclose(prints, prints[0], rtol=1e-6, atol=0, equal_nan=True)
+    if not program.cost.calls_host:
+        return False
+    starts = range(0, _SEEDS_TRIED * len(effects.rows), len(effects.rows))
+    return _alike(np.concatenate([engine.gather(plan.recipe, seed, at, at + 1) for at in starts]))
+
+
+def _alike(repeats: Float[np.ndarray, "repeats values"]) -> bool:
+    """Repeats fall at different places in a batch, where rounding can differ."""
+    size = np.nan_to_num(np.abs(repeats)).max()
+    return np.allclose(repeats, repeats[0], rtol=1e-5, atol=1e-6 * size, equal_nan=True)
 
 
 def _plan(
@@ -159,7 +172,7 @@ def _plan(
     if (prepare := experiment.learner.declaration.row_edits) is not None:
         prepared = prepare(all_rows(experiment.distribution).within(experiment.domain), probes)  # type: ignore[arg-type]
     effects = RowEffects(perturbation, jnp.asarray(positions), probes, replacements, prepared)
-    plan = Plan.of(experiment, effects, shortcuts=False)
+    plan = with_ranges(Plan.of(experiment, effects, shortcuts=False), theorems=False)
     return dataclasses.replace(plan, recipe=RowRecipe(experiment, (effects,), plan.recipe.shapes))
 
 

@@ -1,5 +1,6 @@
 """What `influence` found."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -12,10 +13,9 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Quantity
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.results import display
-from jaxstab.results.estimates import row_of
+from jaxstab.results.estimates import row_of, summarise
 from jaxstab.results.report import Report
 from jaxstab.results.result import Subject
-from jaxstab.stats import intervals
 from jaxstab.stats.estimate import Estimate
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Influence(Report):
 
     _saved = (
         *("rows", "samples", "meanings", "exact", "trials", "level", "failures"),
-        *("_subject", "_change", "_quantities"),
+        *("_subject", "_change", "_quantities", "_guaranteed"),
     )
 
     def __init__(
@@ -52,9 +52,10 @@ class Influence(Report):
         samples: Mapping[str, Float[np.ndarray, "rows trials"]],
         exact: bool,
         level: float,
+        guaranteed: bool = False,
     ) -> None:
         self._subject, self._change = Subject.of(experiment), str(perturbation)
-        self._quantities = quantities
+        self._quantities, self._guaranteed = quantities, guaranteed
         self.rows, self.samples, self.exact, self.level = rows, dict(samples), exact, level
         self.meanings = {name: quantity.meaning for name, quantity in quantities.items()}
         failed = np.isnan(self.samples["prediction_change"])
@@ -91,9 +92,11 @@ class Influence(Report):
         values = self.samples[quantity][place]
         if self.exact and not np.isnan(values).any():
             value = float(values[0])
-            return Estimate(value, value, value, 0.0, self.trials, 0, "estimate", "exact")
+            return Estimate(
+                value, value, value, 0.0, self.trials, 0, "estimate", "exact", 0, (value, value)
+            )
         level = 1 - (1 - self.level) / len(self.rows)
-        return intervals.mean(values, level, self._quantities[quantity].range)
+        return summarise(self._quantities[quantity], values, level, self._guaranteed)
 
     def to_rows(self, by: str = "prediction_change", top: int | None = None) -> list[dict]:
         """A result row for each quantity of each table row, ranked, with `rank` and `row`."""
@@ -122,14 +125,21 @@ class Influence(Report):
             f"{subject.learner} on {subject.n:,} rows when {self._change}{subject.scoring}",
             f"The top {len(ranked)} of {len(self.rows):,} rows. {precision}",
         ]
+        shown = [[(name, self.estimate(row, name)) for name in self.samples] for row in ranked]
         cells = [
-            [str(row), *(cell(self.estimate(row, name)) for name in self.samples)] for row in ranked
+            [str(row), *(_with_guarantee(e) for _, e in found)]
+            for row, found in zip(ranked, shown, strict=True)
         ]
         notes: list[Any] = [f"{name}: {meaning}." for name, meaning in self.meanings.items()]
-        notes.append(self.failures)
+        notes += [*display.interval_notes(itertools.chain(*shown)), self.failures]
         return [
             display.TextTable(heading, ["row", *self.samples], cells, list(filter(None, notes)))
         ]
+
+
+def _with_guarantee(estimate: Estimate) -> str:
+    sure = display.guaranteed_cell(estimate)
+    return f"{cell(estimate)}, guaranteed {sure}" if sure else cell(estimate)
 
 
 def cell(estimate: Estimate) -> str:

@@ -23,6 +23,7 @@ from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
 from jaxstab.core.trial import Changes, Neighbour, Trial
 from jaxstab.distributions.table import all_rows
+from jaxstab.engine import cautions
 from jaxstab.engine.plan import Recipe
 from jaxstab.measures.probing import change_ranges
 
@@ -61,6 +62,9 @@ class RowEffects(Measure):
             )
         differs = Quantity("a number that differs between two unchanged fits that differ")
         return described | {FINGERPRINT: differs}
+
+    def cautions(self, experiment: Experiment) -> list[str]:
+        return cautions.of_one_row(experiment)
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         assert isinstance(trial, RowTrial)

@@ -3,38 +3,38 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+import warnings
+from collections.abc import Iterable
+from typing import Any
 
 from jaxstab import checks
-from jaxstab.bounds import rstat_sample_size
+from jaxstab.bounds import applicable, rstat_sample_size
 from jaxstab.bounds.theorems import model_size
 from jaxstab.core import random
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
 from jaxstab.engine.entry import Engine, on_ctrl_c
 from jaxstab.engine.plan import Plan
+from jaxstab.engine.ranges import Ranges, with_ranges
 from jaxstab.learners import ReplicableQueries
 from jaxstab.measures import QueryError, Replicability
-from jaxstab.questions.promised_size import last_true, promised_size
-from jaxstab.questions.targets import Answer, Target
+from jaxstab.questions.promised_size import promised_size
+from jaxstab.questions.size_search import Tester, Unreached, confirm, search, tuned_width
+from jaxstab.questions.targets import Target
 from jaxstab.results import display
-from jaxstab.results.estimates import row_of, summarise
+from jaxstab.results.estimates import row_of
 from jaxstab.results.report import Report
 from jaxstab.stats.estimate import Estimate
 
-_RESOLUTION = 0.02  # of n
-_USUAL_LARGEST = 10**9
-_WORK_PER_STEP = 2 * 10**10  # array elements: a few seconds on two cores
-_MOST_WORK_PER_TRIAL = 5 * 10**8
-_CONFIRMATIONS = 8
+_UNCONFIRMED = (
+    "It rests on an approximate interval, which a rare jump can mislead. A guaranteed one needs a "
+    "known range (ranges=), and enough trials to rule out a jump across it (trials=)."
+)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class SampleSize(Report):
-    """A sample size that was confirmed on fresh trials.
+    """A sample size that met its target on fresh trials.
 
     Attributes:
         n: The number of rows.
@@ -42,6 +42,7 @@ class SampleSize(Report):
         estimates: For each requirement, its left side at n, from the confirming trials.
         experiment: The experiment at n, with the tuned width if there is one. None once loaded.
         width: That width of rSTAT's grid, or None.
+        confirmed: Whether that rests on guaranteed intervals. If not, there was a warning.
     """
 
     n: int
@@ -49,7 +50,8 @@ class SampleSize(Report):
     estimates: dict[str, Estimate]
     experiment: Experiment = None  # type: ignore[assignment]
     width: float | None = None
-    _saved = ("n", "theory", "estimates", "width")
+    confirmed: bool = True
+    _saved = ("n", "theory", "estimates", "width", "confirmed")
 
     def to_rows(self) -> list[dict[str, Any]]:
         """A result row per requirement, after `n`, `theory` and `width`."""
@@ -60,8 +62,9 @@ class SampleSize(Report):
         tuned = "" if self.width is None else f" with width {self.width:.4g}"
         theory = f"Theory asks for {self.theory:,}." if self.theory else "No theorem gives an n."
         lines = [f"  {target}: {estimate}" for target, estimate in self.estimates.items()]
-        heading = f"n = {self.n:,}{tuned} is enough. {theory} On fresh trials:"
-        return [display.Sentences([heading, *lines])]
+        verdict = "is enough" if self.confirmed else "seems to be enough"
+        heading = f"n = {self.n:,}{tuned} {verdict}. {theory} On fresh trials:"
+        return [display.Sentences([heading, *lines, *[_UNCONFIRMED] * (not self.confirmed)])]
 
 
 def sample_size(
@@ -77,12 +80,14 @@ def sample_size(
     seed: int = 0,
     level: float = 0.95,
     shortcuts: bool = True,
+    ranges: Ranges | None = None,
     **options: Any,
 ) -> SampleSize:
     """The smallest n at which a target is met, if more rows never make it harder to meet.
 
-    The search starts from `experiment.n` and resolves n to 2%. Then n is confirmed on fresh trials,
-    and raised until it is. A signed quantity such as `gap` must be within `at_most` in size.
+    The search starts from `experiment.n` and resolves n to 2%. Then n is confirmed on fresh trials
+    by a guaranteed interval, and raised until it is. If no such interval can decide, the answer
+    comes with a warning. A signed quantity such as `gap` must be within `at_most` in size.
 
     For `ReplicableQueries(tau=…, rho=…, delta=…)`, leave out the measures and the limit. The
     targets are then ρ-replicability, and accuracy τ except with probability δ. The width is tuned.
@@ -93,7 +98,7 @@ def sample_size(
         largest: The largest n to try. By default, the search ends where trials grow too costly.
         trials: The trials at each n; more give a smaller n. By default from 2,000 to a million,
             according to their cost.
-        seed: As in `run`, like `level`, `shortcuts`, `batch_size`, `devices` and `progress`.
+        seed: As in `run`, like `level`, `shortcuts`, `ranges` and the other options.
 
     Raises:
         ValueError: If no n up to the largest meets the target.
@@ -117,8 +122,10 @@ def sample_size(
         ]
     else:
         plan = Plan.of(experiment, measures)  # type: ignore[arg-type]
-        targets = [Target.of(plan, quantity, above, at_most, at_least)]
-    tester = _Tester(
+        targets = [Target.of(with_ranges(plan, ranges), quantity, above, at_most, at_least)]
+        if obstacle := targets[0].obstacle("yes"):
+            raise ValueError(f"No n can be shown to reach {targets[0]}. {obstacle}")
+    tester = Tester(
         plan.recipe.measures,
         targets,
         None if trials is None else checks.whole_number("trials", trials, least=2, most=10**8),
@@ -127,160 +134,36 @@ def sample_size(
         shortcuts,
         Engine(**{"progress": None} | options),
         [],
+        ranges,
+        guaranteed=all(math.isfinite(target.quantity.limits.width) for target in targets),
     )
     largest = None if largest is None else checks.whole_number("largest", largest)
-    passing = _tuned(tester, 2 * tau / (1 - delta)) if rstat else tester.passing
+
+    def find(tester: Tester) -> tuple[Experiment, dict[str, Estimate]]:
+        passing = tuned_width(tester, 2 * tau / (1 - delta)) if rstat else tester.passing
+        return confirm(search(experiment, passing, tester, largest), tester, largest)
+
     with on_ctrl_c(lambda: (None, tester.standing())), tester.engine:
-        found = _search(experiment, passing, tester, largest)
-        found, estimates = _confirm(found, tester, largest)
-    if rstat:
-        theory = rstat_sample_size(tau, rho, delta, model_size(found))
-        return SampleSize(found.n, theory, estimates, found, found.learner.width)  # type: ignore[attr-defined]
-    return SampleSize(
-        found.n,
-        promised_size(functools.partial(tester.resized, found), tester.measures, *targets),
-        estimates,
-        found,
-    )
-
-
-class _Tester(NamedTuple):
-    measures: Sequence[Measure]
-    targets: Sequence[Target]
-    trials: int | None
-    seed: int
-    alpha: float
-    shortcuts: bool
-    engine: Engine
-    tried: list[tuple[int, bool]]  # each n, and whether it seemed to be enough
-
-    def standing(self) -> str:
-        enough = [n for n, met in self.tried if met]
-        if enough:
-            return f"n = {min(enough):,} seemed to be enough, but was not confirmed."
-        return f"No n up to {max(self.tried)[0]:,} was enough." if self.tried else ""
-
-    def plan(self, experiment: Experiment) -> Plan:
-        return Plan.of(experiment, self.measures, self.shortcuts)
-
-    def resized(self, experiment: Experiment, n: int) -> Experiment | None:
-        """The experiment at n, unless n is too few for the learner or too many for the table."""
         try:
-            return self.plan(dataclasses.replace(experiment, n=n)).experiment
-        except ValueError:
-            return None
-
-    def work(self, experiment: Experiment) -> int:
-        return self.engine.programs(self.plan(experiment).recipe).cost.work
-
-    def estimates(
-        self, experiment: Experiment, batch: int, share: float, alpha: float
-    ) -> list[Estimate]:
-        """From a share of the trials of one batch. Different batches have different trials."""
-        plan = self.plan(experiment)
-        trials = self.trials or min(max(_WORK_PER_STEP // self.work(experiment), 2000), 10**6)
-        start = batch * 10**8
-        stream = self.engine.stream(
-            plan.recipe, self.seed, start, start + max(2, int(trials * share))
-        )
-        columns = [plan.columns.index(target.name) for target in self.targets]
-        values = np.concatenate([chunk[:, columns] for chunk in stream]).T.astype(float)
-        pairs = zip(self.targets, values, strict=True)
-        return [
-            summarise(target.quantity, target.values(each), 1 - alpha) for target, each in pairs
-        ]
-
-    def answers(self, estimates: list[Estimate]) -> list[Answer]:
-        pairs = zip(self.targets, estimates, strict=True)
-        return [
-            t.answer(e.in_size() if t.quantity.worst == "size" and t.at_most else e)
-            for t, e in pairs
-        ]
-
-    def met(self, experiment: Experiment) -> list[bool]:
-        """Whether each target would be confirmed. Far from the limit, a few trials tell."""
-        for share, alpha in ((1 / 64, 1e-3), (1 / 8, 1e-3), (1, self.alpha)):
-            answers = self.answers(self.estimates(experiment, 0, share, alpha))
-            if "undecided" not in answers:
-                break
-        self.tried.append((experiment.n, set(answers) == {"yes"}))
-        return [answer == "yes" for answer in answers]
-
-    def passing(self, experiment: Experiment) -> Experiment | None:
-        return experiment if all(self.met(experiment)) else None
+            found, estimates = find(tester)
+        except Unreached:
+            if largest or not (tester.guaranteed and any(each.seemed for each in tester.tried)):
+                raise
+            found, estimates = find(tester._replace(guaranteed=False))
+    confirmed = not any(estimate.approximate for estimate in estimates.values())
+    if not confirmed:
+        message = f"n = {found.n:,} seems to be enough, but is not sure to be. {_UNCONFIRMED}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    if rstat:
+        theory = _rstat_size(experiment, tau, rho, delta)
+    else:
+        theory = promised_size(functools.partial(tester.resized, found), tester.measures, *targets)
+    width = found.learner.width if rstat else None  # type: ignore[attr-defined]
+    return SampleSize(found.n, theory, estimates, found, width, confirmed)
 
 
-Passing = Callable[[Experiment], Experiment | None]
-
-
-def _tuned(tester: _Tester, widest: float) -> Passing:
-    """A wider grid is more replicable and less accurate, so bisect on which target is missed."""
-
-    def passing(experiment: Experiment) -> Experiment | None:
-        assert isinstance(experiment.learner, ReplicableQueries)
-        low, high = 0.0, widest
-        for _ in range(10):
-            width = (low + high) / 2
-            learner = ReplicableQueries(width=width, queries=experiment.learner.queries)
-            tried = dataclasses.replace(experiment, learner=learner)
-            replicable, accurate = tester.met(tried)
-            if replicable == accurate:
-                return tried if accurate else None
-            low, high = (width, high) if accurate else (low, width)
-        return None
-
-    return passing
-
-
-def _search(
-    start: Experiment, passing: Passing, tester: _Tester, largest: int | None
-) -> Experiment:
-    def attempt(n: int) -> Experiment | None:
-        experiment = tester.resized(start, n)
-        return None if experiment is None else passing(experiment)
-
-    ceiling = last_true(
-        lambda n: bool(tester.resized(start, n)), start.n, largest or _USUAL_LARGEST
-    )
-    failing, n = 0, min(start.n, ceiling)
-    while (best := attempt(n)) is None:
-        at_n = tester.resized(start, n)
-        if (
-            n == ceiling
-            or at_n is None
-            or (not largest and tester.work(at_n) > _MOST_WORK_PER_TRIAL)
-        ):
-            raise _unreached(tester, at_n or start)
-        failing, n = n, min(4 * n, ceiling)
-    while best.n - failing > max(1, _RESOLUTION * best.n):
-        n = max(failing + 1, round(math.sqrt(failing * best.n)) if failing else best.n // 4)
-        smaller = attempt(n)
-        failing, best = (n, best) if smaller is None else (failing, smaller)
-    return best
-
-
-def _confirm(
-    experiment: Experiment, tester: _Tester, largest: int | None
-) -> tuple[Experiment, dict[str, Estimate]]:
-    for attempt in range(1, _CONFIRMATIONS + 1):
-        # One end of each interval decides, and these tails sum to less than α over all attempts.
-        estimates = tester.estimates(
-            experiment, attempt, 1, 2 * tester.alpha / (attempt * (attempt + 1))
-        )
-        if set(tester.answers(estimates)) == {"yes"}:
-            return experiment, dict(zip(map(str, tester.targets), estimates, strict=True))
-        n = math.ceil(experiment.n * (1 + _RESOLUTION * 2 ** (attempt - 1)))
-        larger = tester.resized(experiment, min(n, largest or n))
-        if larger is None or larger.n == experiment.n:
-            break
-        experiment = larger
-    raise _unreached(tester, experiment)
-
-
-def _unreached(tester: _Tester, experiment: Experiment) -> ValueError:
-    estimates = tester.estimates(experiment, 0, 1 / 64, tester.alpha)
-    found = " and ".join(f"{t} ({e} there)" for t, e in zip(tester.targets, estimates, strict=True))
-    return ValueError(
-        f"No n up to {experiment.n:,} was shown to reach {found}. Loosen the target, or raise "
-        "largest= or trials=. Some targets are out of a learner's reach at any n."
-    )
+def _rstat_size(experiment: Experiment, tau: float, rho: float, delta: float) -> int | None:
+    """The n of rSTAT's theorem, if its other conditions hold."""
+    spoken = {bound.name: bound for bound in applicable(experiment, [Replicability()])}
+    applies = "rSTAT's rounding" in spoken and spoken["rSTAT's rounding"].applies
+    return rstat_sample_size(tau, rho, delta, model_size(experiment)) if applies else None

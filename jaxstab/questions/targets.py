@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxstab import checks
-from jaxstab.core.domain import UNIT
 from jaxstab.core.measure import Quantity
 from jaxstab.engine.plan import Plan
+from jaxstab.results.estimates import chance_of
 from jaxstab.stats.estimate import Estimate
 from jaxstab.stats.events import Event
 from jaxstab.stats.summary import UNDEFINED
@@ -42,7 +42,7 @@ class Target:
         relation, limit = Event.of(at_most=at_most, at_least=at_least)
         quantity, event = plan.quantities[name], None if above is None else Event.of(above=above)
         if event is not None:
-            quantity = Quantity(quantity.meaning, "probability", UNIT)
+            quantity = chance_of(event, quantity)
         if quantity.summary == "maximum":
             raise ValueError(
                 f"{name} is a sampled maximum, which no number of trials can bound from above. Ask "
@@ -61,20 +61,37 @@ class Target:
         return samples
 
     def answer(self, estimate: Estimate) -> Answer:
-        below, above = estimate.high <= self.limit, estimate.low >= self.limit
-        met, missed = (
-            (below, estimate.low > self.limit)
-            if self.at_most
-            else (above, estimate.high < self.limit)
-        )
-        if missed:
-            return "no"
+        """An upper bound can show only that the truth is small, a lower one that it is large."""
+        measured = self.as_measured(estimate)
+        if measured == "undecided" or self._cannot_say == measured:
+            return "undecided"
         # A mean leaves out its failed trials, so it cannot vouch for them.
+        unvouched = measured == "yes" and estimate.failed and self.quantity.summary == "mean"
+        return "undecided" if unvouched else measured
+
+    def as_measured(self, estimate: Estimate) -> Answer:
+        """The answer for the number that the trials give, whether or not that is the quantity."""
+        if self.at_most:
+            met, missed = estimate.high <= self.limit, estimate.low > self.limit
+        else:
+            met, missed = estimate.low >= self.limit, estimate.high < self.limit
+        return "no" if missed else "yes" if met else "undecided"
+
+    def obstacle(self, answer: Answer) -> str | None:
+        """Why the quantity's kind keeps that answer from being given, if it does."""
+        if answer != self._cannot_say:
+            return None
+        kind = self.quantity.kind
         return (
-            "yes"
-            if met and not (estimate.failed and self.quantity.summary == "mean")
-            else "undecided"
+            f"What is measured for {self.name} is only {'an' if kind[0] == 'u' else 'a'} {kind} on "
+            f"it, which cannot show that it is {'large' if kind[0] == 'u' else 'small'}."
         )
+
+    @property
+    def _cannot_say(self) -> Answer | None:
+        if self.quantity.kind == "estimate":
+            return None
+        return "no" if (self.quantity.kind == "upper bound") == self.at_most else "yes"
 
     def __str__(self) -> str:
         subject = self.name if self.event is None else f"P[{self.name} {self.event}]"

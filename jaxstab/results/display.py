@@ -5,13 +5,15 @@ import html
 import itertools
 import shutil
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
 
 from jaxstab.bounds.bound import Bound, tightest
 from jaxstab.checks import printable
+from jaxstab.results.doubts import listed
+from jaxstab.results.estimates import UNBOUNDED
 from jaxstab.stats.estimate import Estimate
 
 _SIGNS = {"estimate": "", "lower bound": "≥ ", "upper bound": "≤ "}
@@ -36,15 +38,11 @@ class TextTable:
         level: float,
         notes: Sequence[str],
     ) -> "TextTable":
-        counts = [
-            c for c in ("failed", "undefined") if any(getattr(e, c) for e in estimates.values())
-        ]
-        header = ["quantity", "value", f"{100 * level:g}% interval", *counts]
-        rows = [
-            [name, *cells(estimate), *(f"{getattr(estimate, c):,}" for c in counts), meanings[name]]
-            for name, estimate in estimates.items()
-        ]
-        return cls(heading, [*header, "meaning"], rows, notes)
+        named = {(name,): each for name, each in estimates.items()}
+        header, rows = columns(named, f"{100 * level:g}% interval")
+        rows = [[*row, meanings[row[0]]] for row in rows]
+        notes = [*interval_notes(estimates.items()), *notes]
+        return cls(heading, ["quantity", *header, "meaning"], rows, notes)
 
     def with_bounds(self, bounds: Sequence[Bound]) -> "TextTable":
         """The table with each row's tightest bound beside it, and notes on their theorems."""
@@ -121,6 +119,52 @@ def cells(estimate: Estimate) -> tuple[str, str]:
         return "none", ""
     sampled_maximum = estimate.kind == "lower bound" and estimate.low == estimate.value
     return _SIGNS[estimate.kind] + value, "lower bound" if sampled_maximum else f"[{low}, {high}]"
+
+
+def columns(
+    estimates: Mapping[Any, Estimate] | Iterable[tuple[Sequence[str], Estimate]], interval: str
+) -> tuple[list[str], list[list[str]]]:
+    """The estimates' header, and for each its leading cells and then its own.
+
+    A column that would say nothing is left out.
+    """
+    pairs = [*(estimates.items() if isinstance(estimates, Mapping) else estimates)]
+    counts = [c for c in ("failed", "undefined") if any(getattr(e, c) for _, e in pairs)]
+    sure = any(guaranteed_cell(each) for _, each in pairs)
+    rows = [
+        [*lead, *cells(e), *[guaranteed_cell(e)] * sure, *(f"{getattr(e, c):,}" for c in counts)]
+        for lead, e in pairs
+    ]
+    return ["value", interval, *["guaranteed"] * sure, *counts], rows
+
+
+def guaranteed_cell(estimate: Estimate) -> str:
+    """The guaranteed interval, if it tells another story: of the sign, or of the size."""
+    if not estimate.approximate or estimate.guaranteed is None:
+        return ""
+    (low, high), ends = estimate.guaranteed, (estimate.low, estimate.high)
+    further = max(ends[0] - low, high - ends[1])
+    resized = further > max(ends[1] - ends[0], max(map(abs, ends)) / 2)
+    if not resized and not (low < 0 < high and 0 not in estimate):
+        return ""
+    return f"[{low:z.3g}, {high:z.3g}]"
+
+
+def interval_notes(estimates: Iterable[tuple[str, Estimate]]) -> list[str]:
+    """What a table must say about those of its intervals that are not guaranteed."""
+    unsure = [(name, each) for name, each in estimates if each.approximate]
+    usual = [(name, each) for name, each in unsure if UNBOUNDED not in each.method]
+    notes = []
+    if any("sequence" not in each.method for _, each in usual):
+        notes.append(
+            "Intervals of means are approximate: a jump too rare to have been seen can put the "
+            'truth outside. intervals="guaranteed" gives ones that hold for any law.'
+        )
+    if any(guaranteed_cell(each) for _, each in usual):
+        notes[0] += " Those are shown where they tell another story."
+    if unbounded := [name for name, each in unsure if each.guaranteed is None]:
+        notes.append(f"No range is known for {listed(unbounded)}, so no interval is guaranteed.")
+    return notes
 
 
 def brief(setting: Any) -> str:

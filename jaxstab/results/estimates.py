@@ -4,21 +4,45 @@ import dataclasses
 import math
 from typing import Any
 
+from jaxstab import checks
+from jaxstab.core.domain import UNIT
 from jaxstab.core.measure import Quantity
 from jaxstab.stats import intervals, sequences
-from jaxstab.stats.estimate import Estimate
+from jaxstab.stats.estimate import Estimate, Kind
+from jaxstab.stats.events import Event
 from jaxstab.stats.intervals import Samples
 from jaxstab.stats.summary import Summary
 
 COLUMNS = ("quantity", "value", "low", "high", "stderr", "trials", "failed", "kind")
+INTERVALS = ("approximate", "guaranteed")
+# How an interval was made, where a note must say so.
+UNBOUNDED = "no known range, so nothing is guaranteed"
+ASSUMED = "for predictions within the labels' range"
+UNADJUSTED = "not adjusted for stopping"
 
 
-def summarise(quantity: Quantity, samples: Samples | Summary, level: float) -> Estimate:
+def wants_guarantee(intervals: str) -> bool:
+    """Reads the argument `intervals`."""
+    return checks.one_of("kind of intervals", intervals, INTERVALS) == "guaranteed"
+
+
+def summarise(
+    quantity: Quantity, samples: Samples | Summary, level: float, guaranteed: bool = False
+) -> Estimate:
+    """With `guaranteed`, a mean's main interval is that one, or else all that it can range over."""
+    seen = Summary.of(samples)
     if quantity.summary == "probability":
-        return intervals.probability(samples, level, quantity.kind)
+        return intervals.probability(seen, level, quantity.kind)
     if quantity.summary == "maximum":
-        return intervals.maximum(samples, quantity.range)
-    return intervals.mean(samples, level, quantity.range, quantity.kind)
+        return _maximum(quantity, seen)
+    found = intervals.mean(seen, level, quantity.range, quantity.kind)
+    found = intervals.with_guarantee(found, seen, level, quantity.limits)
+    if guaranteed and found.guaranteed:
+        found = found.guaranteeing(*found.guaranteed, "betting")
+    elif guaranteed and seen.finished:
+        low = quantity.limits.low if quantity.limits.low <= seen.least else -math.inf
+        found = dataclasses.replace(found, low=low, high=math.inf, method=UNBOUNDED)
+    return _allowing_for_bias(found, quantity)
 
 
 def at_any_time(
@@ -29,10 +53,14 @@ def at_any_time(
     if quantity.summary == "probability":
         return sequences.probability(seen, level, quantity.kind)
     if quantity.summary == "maximum":
-        return intervals.maximum(seen, quantity.range)
+        return _maximum(quantity, seen)
+    if quantity.proven and (held := intervals.kept_limits(seen, quantity.proven)):
+        return _allowing_for_bias(sequences.mean(seen, level, held, quantity.kind), quantity)
     if math.isinf(high - low):
-        fixed = intervals.mean(seen, level, quantity.range, quantity.kind)
-        return dataclasses.replace(fixed, method=f"{fixed.method}; not adjusted for stopping")
+        fixed = _allowing_for_bias(
+            intervals.mean(seen, level, (low, high), quantity.kind), quantity
+        )
+        return dataclasses.replace(fixed, method=f"{fixed.method}; {UNADJUSTED}")
     slack = 1e-5 * (high - low)
     for end in (seen.least, seen.most) if seen.finished else ():
         if not low - slack <= end <= high + slack:
@@ -40,8 +68,36 @@ def at_any_time(
                 f"A trial gave {name} = {end:g}, outside its range {quantity.range}, on which its "
                 f'confidence sequence rests. Declare a wider one: ranges={{"{name}": (low, high)}}.'
             )
-    return sequences.mean(seen, level, quantity.range, quantity.kind)
+    found = _allowing_for_bias(sequences.mean(seen, level, (low, high), quantity.kind), quantity)
+    if quantity.limits.within(quantity.range):
+        return found
+    return dataclasses.replace(found, guaranteed=None, method=f"{found.method}, {ASSUMED}")
+
+
+def kind_per_trial(quantity: Quantity) -> Kind:
+    """A maximum is a bound for being over few trials, and so each trial's own value is not one."""
+    return "estimate" if quantity.summary == "maximum" else quantity.kind
+
+
+def chance_of(event: Event, quantity: Quantity) -> Quantity:
+    """The probability of an event. Where the quantity is only a bound, so is that."""
+    kind = kind_per_trial(quantity)
+    if kind != "estimate" and event.relation in ("below", "at_most"):
+        kind = "lower bound" if kind == "upper bound" else "upper bound"
+    return Quantity(quantity.meaning, "probability", UNIT, kind)
 
 
 def row_of(name: str, estimate: Estimate) -> dict[str, Any]:
     return {"quantity": name} | {column: getattr(estimate, column) for column in COLUMNS[1:]}
+
+
+def _maximum(quantity: Quantity, seen: Summary) -> Estimate:
+    """Its upper end is that of its range, and so may not be an assumed one."""
+    proven = quantity.limits.within(quantity.range)
+    return intervals.maximum(seen, quantity.range if proven else quantity.limits)
+
+
+def _allowing_for_bias(estimate: Estimate, quantity: Quantity) -> Estimate:
+    if not quantity.overstated:
+        return estimate
+    return estimate.with_ends(lambda low, high: (low - quantity.overstated, high))

@@ -13,8 +13,16 @@ from jaxstab.bounds.bound import Bound, tightest
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Quantity
 from jaxstab.core.trial import Trial
-from jaxstab.results import display
-from jaxstab.results.estimates import at_any_time, row_of, summarise
+from jaxstab.results import display, doubts
+from jaxstab.results.estimates import (
+    ASSUMED,
+    UNADJUSTED,
+    at_any_time,
+    chance_of,
+    kind_per_trial,
+    row_of,
+    summarise,
+)
 from jaxstab.results.report import Report
 from jaxstab.results.samples import ByName, Values, with_nan
 from jaxstab.stats import intervals
@@ -42,6 +50,8 @@ class Origin(Protocol):
     def shortcuts(self) -> tuple[str, ...]: ...
     def caveats(self) -> list[str]: ...
     def bounds(self) -> list[Bound]: ...
+    def why_failed(self, trial: int | None) -> str: ...
+    def unresolved(self, tally: Tally) -> str | None: ...
     def replay(self, trial: int) -> Trial: ...
     def recompute(self, trials: int, entries: Sequence[str]) -> np.ndarray: ...
 
@@ -75,6 +85,7 @@ class Result(Report, Mapping[str, Estimate]):
     Each entry of an array is a quantity of its own, such as "p[3]".
 
     Attributes:
+        bounds: What the theorems say of these quantities, or why they do not apply.
         meanings: What each quantity is, in a phrase.
         diagnostics: How often each event that the learner reports happened.
         experiment: What was run. None in a result that was loaded, since it is code.
@@ -92,6 +103,7 @@ class Result(Report, Mapping[str, Estimate]):
         *("diagnostics", "bounds", "_subject", "_described", "_ranges", "_estimates", "_kept"),
     )
     _origin: Origin | None = None
+    _guaranteed = False
     experiment: Any = None
 
     def __init__(
@@ -104,12 +116,15 @@ class Result(Report, Mapping[str, Estimate]):
         device: str,
         seconds: float,
         sequential: bool = False,
+        guaranteed: bool = False,
     ) -> None:
         self._origin, self.experiment, self.shortcuts = origin, origin.experiment, origin.shortcuts
         self.trials, self.seed, self.level = tally.trials, seed, level
         self.device, self.seconds, self.sequential = device, seconds, sequential
+        self._guaranteed = guaranteed
         self._subject, self._described = Subject.of(origin.experiment), dict(origin.described)
         self._ranges = {name: quantity.range for name, quantity in origin.quantities.items()}
+        self.bounds = origin.bounds()
         self._estimates, self.diagnostics = (
             {name: self._summarise(name, each, tally.summary(name)) for name, each in group.items()}
             for group in (origin.quantities, origin.events)
@@ -119,7 +134,8 @@ class Result(Report, Mapping[str, Estimate]):
             values = tally.array(quantity.columns(name)) if quantity.shape else tally.samples(name)
             if values is not None:
                 self._kept[name] = values.reshape(self.trials, *quantity.shape)
-        self._failures = self._describe_failures()
+        self._failures = self._describe_failures(origin)
+        self._doubts = [*filter(None, self._find_doubts(origin, tally))]
         self._notes = tuple(dict.fromkeys(filter(None, self._remarks(origin))))
 
     def __getitem__(self, name: str) -> Estimate:
@@ -168,7 +184,7 @@ class Result(Report, Mapping[str, Estimate]):
 
     def array(self, name: str, field: str = "value") -> np.ndarray:
         """One field of each entry's estimate, such as "low", in the quantity's shape."""
-        checks.one_of("field", field, (each.name for each in dataclasses.fields(Estimate)))
+        checks.one_of("field", field, (each.name for each in dataclasses.fields(Estimate)[:-1]))
         quantity = self._described[checks.one_of("quantity", name, self._described)]
         entries = [getattr(self[column], field) for column in quantity.columns(name)]
         return np.reshape(entries, quantity.shape)
@@ -197,19 +213,14 @@ class Result(Report, Mapping[str, Estimate]):
         """
         event = Event.of(above=above, at_least=at_least, below=below, at_most=at_most)
         failed, happened = self[name].failed, event.happened(self._values[name])
-        chance = self._summarise(name, Quantity(str(event), "probability"), happened)
+        chance = self._summarise(name, chance_of(event, self._quantity(name)), happened)
         return dataclasses.replace(chance, failed=failed)
 
     def quantile(self, name: str, q: float) -> Estimate:
         """The value that a share q of trials stay at or below. A failed trial lies above all."""
         q = checks.real_number("q", q, above=0, below=1)
-        return intervals.quantile(self._values[name], q, self.level, self._ranges[name])
-
-    @functools.cached_property
-    def bounds(self) -> list[Bound]:
-        """What the theorems say of these quantities, or why they do not apply."""
-        assert self._origin is not None
-        return self._origin.bounds()
+        found = intervals.quantile(self._values[name], q, self.level, self._ranges[name])
+        return dataclasses.replace(found, kind=kind_per_trial(self._quantity(name)))
 
     def bound(self, name: str) -> Bound | None:
         """The tightest bound on a quantity, if any applies."""
@@ -234,45 +245,54 @@ class Result(Report, Mapping[str, Estimate]):
         recompute = self._origin and functools.partial(self._origin.recompute, self.trials)
         return Values(self._described, self._kept, self.trials, recompute or None)
 
+    def _quantity(self, name: str) -> Quantity:
+        return self._described[self._values.places[name][0]]
+
     def _summarise(self, name: str, quantity: Quantity, samples: Samples | Summary) -> Estimate:
         if self.sequential:
             return at_any_time(name, quantity, samples, self.level)
-        return summarise(quantity, samples, self.level)
+        return summarise(quantity, samples, self.level, self._guaranteed)
+
+    def _find_doubts(self, origin: Origin, tally: Tally) -> Iterator[str | None]:
+        if broken := [*doubts.broken_bounds(self.bounds, origin.quantities, self, tally)]:
+            yield doubts.broken_bound_warning([how for _, how in broken])
+        yield origin.unresolved(tally)
+        if not self._guaranteed and (heavy := doubts.heavy_tailed(self, tally)):
+            yield doubts.heavy_tail_warning(heavy)
 
     def _remarks(self, origin: Origin) -> Iterator[str | None]:
+        yield from self._doubts
         yield self._failures
         if any(estimate.undefined for estimate in self.values()):
             yield "Each estimate leaves out the trials in which its quantity was undefined."
         for name, estimate in self.diagnostics.items():
             yield f"In {estimate.value:.1%} of trials {origin.events[name].meaning}."
         if self.sequential:
-            unbounded = [name for name, each in self.items() if "not adjusted" in each.method]
+            unbounded = [name for name, each in self.items() if UNADJUSTED in each.method]
             exception = f", except for the unbounded {', '.join(unbounded)}" if unbounded else ""
             yield f"The intervals are valid at any stopping time{exception}."
+        if assumed := [name for name, each in self.items() if ASSUMED in each.method]:
+            yield (
+                f"The interval of {doubts.listed(assumed)} holds only {ASSUMED}, which the learner "
+                "does not declare. Give it a prediction_range, or give ranges=."
+            )
         yield from origin.caveats()
         for name in self.shortcuts:
             route = f"Samples were drawn as {name}"
             yield f"{route}, which have the same law; shortcuts=False draws rows."
 
-    def _describe_failures(self) -> str | None:
+    def _describe_failures(self, origin: Origin) -> str | None:
         worst = max(self, key=lambda name: self[name].failed, default=None)
         if worst is None or not self[worst].failed:
             return None
         owner = self._values.places[worst][0]
-        where = (
-            f", first trial {np.isnan(self._values[worst]).argmax()}" if owner in self._kept else ""
-        )
-        messages = self.experiment.learner.declaration.failure_messages()
-        if messages:
-            cause = f"The learner reported: {'; '.join(each.rstrip('.') for each in messages)}."
-        elif len({self[each].failed for each in self._described[owner].columns(owner)}) > 1:
+        first = int(np.isnan(self._values[worst]).argmax()) if owner in self._kept else None
+        where = "" if first is None else f", first trial {first}"
+        if len({self[each].failed for each in self._described[owner].columns(owner)}) > 1:
             where += f", for the entry {worst}"
             cause = "It was NaN or infinite. If it is only undefined there, return measures.Masked."
         else:
-            cause = (
-                "A model, prediction or loss was NaN, infinite or beyond the experiment's blow_up "
-                "limit. If training diverges, lower the learning rate or scale the features."
-            )
+            cause = origin.why_failed(first)
         return (
             f"{self[worst].failed:,} of {self.trials:,} trials failed{where}. Means leave them "
             f"out, and they never count as agreeing. {cause}"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Literal
 
 Kind = Literal["estimate", "lower bound", "upper bound"]
@@ -22,6 +23,8 @@ class Estimate:
         kind: Whether `value` estimates the quantity as defined, or only a bound on it.
         method: How the interval was made.
         undefined: In how many further trials the quantity had no value, without any failure.
+        guaranteed: (low, high) of an interval that holds for any law on the quantity's range, or
+            None if no range is known. Unless it is the same, the main interval is approximate.
 
     A format spec applies to the value and to each end: `f"{estimate:.1%}"`.
     """
@@ -35,6 +38,7 @@ class Estimate:
     kind: Kind
     method: str
     undefined: int = 0
+    guaranteed: tuple[float, float] | None = None
 
     def __contains__(self, value: float) -> bool:
         return self.low <= value <= self.high
@@ -52,10 +56,24 @@ class Estimate:
         failed = f", {self.failed:,} of {self.trials:,} trials failed" if self.failed else ""
         return f"{value} [{low}, {high}]{label}{failed}"
 
+    @property
+    def approximate(self) -> bool:
+        """Whether the interval could fall short of its level on some law."""
+        return not math.isnan(self.value) and self.guaranteed != (self.low, self.high)
+
     def in_size(self) -> "Estimate":
         """The estimate of this quantity's absolute value."""
-        low, high = max(0.0, self.low, -self.high), max(-self.low, self.high)
-        return dataclasses.replace(self, value=abs(self.value), low=low, high=high)
+        moved = self.with_ends(lambda low, high: (max(0.0, low, -high), max(-low, high)))
+        return dataclasses.replace(moved, value=abs(self.value))
+
+    def with_ends(self, move: Callable[[float, float], tuple[float, float]]) -> "Estimate":
+        """A copy in which `move(low, high)` has replaced the ends of both intervals."""
+        (low, high), sure = move(self.low, self.high), self.guaranteed and move(*self.guaranteed)
+        return dataclasses.replace(self, low=low, high=high, guaranteed=sure)
+
+    def guaranteeing(self, low: float, high: float, method: str) -> "Estimate":
+        """A copy whose main interval is this guaranteed one."""
+        return dataclasses.replace(self, low=low, high=high, method=method, guaranteed=(low, high))
 
     def rounded(self) -> tuple[str, str, str]:
         """`value`, `low` and `high` as text, with the digits that the interval's width supports."""

@@ -1,17 +1,19 @@
 """Intervals for a probability, a mean, a maximum and a quantile."""
 
 import bisect
+import dataclasses
 import math
 
 import numpy as np
 from jaxtyping import Float
 from scipy import special
 
+from jaxstab.stats import betting
+from jaxstab.stats.betting import Limits as Limits
 from jaxstab.stats.estimate import Estimate, Kind
 from jaxstab.stats.summary import Summary
 
 Samples = Float[np.ndarray, " trials"]
-Limits = tuple[float, float]
 UNLIMITED: Limits = (-math.inf, math.inf)
 
 
@@ -63,7 +65,32 @@ def mean(
             min(ceiling, value + max(above, student)),
         )
         method = "Student's t, widened for an unseen extreme"
-    return _estimate(seen, (value, low, high, stderr), kind, method)
+    return Estimate(
+        value, low, high, stderr, seen.trials, seen.failed, kind, method, seen.undefined
+    )
+
+
+def with_guarantee(estimate: Estimate, seen: Summary, level: float, limits: Limits) -> Estimate:
+    """A mean's estimate with its `guaranteed` interval, if the values keep to finite limits."""
+    if (held := kept_limits(seen, limits)) is None:
+        return estimate
+    return dataclasses.replace(estimate, guaranteed=betting.at_fixed_time(seen, level, held))
+
+
+def kept_limits(seen: Summary, limits: Limits) -> Limits | None:
+    """The limits, stretched over any rounding. None if they are infinite, or were broken."""
+    floor, ceiling = limits
+    if not seen.finished or math.isinf(ceiling - floor):
+        return None
+    slack = rounding_of(ceiling - floor)
+    if seen.least < floor - slack or seen.most > ceiling + slack:
+        return None
+    return min(floor, seen.least), max(ceiling, seen.most)
+
+
+def rounding_of(bound: float) -> float:
+    """By how much a difference of float32 numbers may pass a bound without breaking it."""
+    return 1e-3 * abs(bound) + 2.5e-7
 
 
 def maximum(samples: Samples | Summary, limits: Limits = UNLIMITED) -> Estimate:
@@ -127,7 +154,9 @@ def _holding(limits: Limits, least: float, most: float) -> Limits:
 def _estimate(
     seen: Summary, numbers: tuple[float, float, float, float], kind: Kind, method: str
 ) -> Estimate:
-    return Estimate(*numbers, seen.trials, seen.failed, kind, method, seen.undefined)
+    """One whose interval holds for any law."""
+    sure = None if math.isnan(numbers[0]) else numbers[1:3]
+    return Estimate(*numbers, seen.trials, seen.failed, kind, method, seen.undefined, sure)
 
 
 def _nothing(seen: Summary, kind: Kind) -> Estimate:

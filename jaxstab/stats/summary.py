@@ -38,6 +38,11 @@ class Summary:
     def finished(self) -> int:
         return self.trials - self.failed
 
+    @property
+    def values(self) -> Float[np.ndarray, " finished"]:
+        """Those of the finished trials. Empty if they were not kept."""
+        return self._values
+
     @functools.cached_property
     def ones(self) -> int:
         return int(np.count_nonzero(self._values == 1))

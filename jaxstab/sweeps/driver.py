@@ -14,8 +14,8 @@ from typing import Any, Literal, NamedTuple
 from jaxstab import checks
 from jaxstab.core import random
 from jaxstab.engine import hardware
-from jaxstab.engine.plan import cautions
 from jaxstab.engine.progress import Progress, reporting
+from jaxstab.results.estimates import wants_guarantee
 from jaxstab.stats.tally import Tally
 from jaxstab.sweeps.grid.axes import Grid
 from jaxstab.sweeps.grid.cells import Cell, Setup, make_cells
@@ -47,6 +47,7 @@ class Request:
     cells: list[Cell]
     trials: int
     level: float
+    intervals: str
     local: Local
 
     @classmethod
@@ -57,6 +58,7 @@ class Request:
         *,
         trials: int,
         level: float,
+        intervals: str,
         batch_size: int | None,
         shortcuts: bool,
         version: str | None,
@@ -66,6 +68,7 @@ class Request:
     ) -> "Request":
         trials = checks.whole_number("trials", trials, most=random.MOST_TRIALS)
         level = checks.real_number("level", level, above=0, below=1)
+        wants_guarantee(intervals)
         if batch_size is not None:
             batch_size = checks.whole_number("batch_size", batch_size, most=2**30)
         if devices is not None:
@@ -73,7 +76,7 @@ class Request:
         shortcuts = checks.flag("shortcuts", shortcuts)
         cells = make_cells(grid, setup_at, shortcuts, version, builder=builder)
         for caution in dict.fromkeys(
-            each for cell in cells for each in cautions(cell.plan.experiment)
+            each for cell in cells for each in cell.plan.recipe.cautions()
         ):
             warnings.warn(caution, UserWarning, stacklevel=3)
         if kept and (unseen := next((cell.unseen for cell in cells if cell.unseen), None)):
@@ -93,14 +96,16 @@ class Request:
                 f"Summarising a cell of {trials:,} trials needs {needed / 1e9:,.1f} GB of memory, "
                 f"and {free / 1e9:,.1f} GB is free. Lower trials, or sweep over seed as well."
             )
-        return cls(grid.names, cells, trials, level, Local(trials, batch_size, devices))
+        return cls(grid.names, cells, trials, level, intervals, Local(trials, batch_size, devices))
 
     def work(self, store: Store, shard: Shard) -> Work:
         return work_left(self.cells, self.trials, store, shard)
 
     def run(self, folder: Path, executor: Executor, shard: Shard, progress: Progress) -> Ending:
         store = Store(folder)
-        manifest = Manifest.of(self.axes, self.cells, self.trials, self.level, store.previous())
+        manifest = Manifest.of(
+            self.axes, self.cells, self.trials, self.level, self.intervals, store.previous()
+        )
         try:
             store.begin(manifest)
             work = self.work(store, shard)

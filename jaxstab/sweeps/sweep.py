@@ -43,6 +43,7 @@ def sweep(
     shard: str | tuple[int, int] | None = None,
     version: str | None = None,
     dry_run: bool = False,
+    intervals: str = "approximate",
 ) -> "pandas.DataFrame":
     """Run an experiment at every combination of the axes' values. Each cell gets what `run` gives.
 
@@ -67,6 +68,7 @@ def sweep(
             reads. Without it such cells are never reused; change it to compute afresh.
         dry_run: Compute nothing, and give a row per cell: the axes, `compilation`, the `trials`
             still to do, and the estimated `seconds` and `memory` in bytes, with their `basis`.
+        intervals: As for `run`.
 
     Returns:
         A row per quantity of each cell: the axes, then quantity, value, low, high, stderr, trials,
@@ -93,6 +95,7 @@ def sweep(
         _setups(experiment, as_measures(measures), seed),
         trials=trials,
         level=level,
+        intervals=intervals,
         batch_size=batch_size,
         shortcuts=shortcuts,
         version=None if version is None else str(version),
@@ -114,6 +117,8 @@ def sweep(
         warnings.warn(" ".join(ending.sweep._failed_cells()), SweepWarning, stacklevel=2)
     if failed_trials := ending.sweep._failed_trials():
         warnings.warn(failed_trials, FailedTrialsWarning, stacklevel=2)
+    for doubt in ending.sweep._doubts():
+        warnings.warn(doubt, RuntimeWarning, stacklevel=2)
     return frame
 
 

@@ -18,11 +18,19 @@ from jaxstab.engine.hardware import Devices
 from jaxstab.engine.progress import Progress
 from jaxstab.questions.worst.search import Search
 from jaxstab.questions.worst.space import Space
-from jaxstab.questions.worst.witness import SEEDS_AT_ONCE, SUBJECTS, Witness, replayed
+from jaxstab.questions.worst.witness import (
+    SEEDS_AT_ONCE,
+    SUBJECTS,
+    Witness,
+    may_be_random,
+    replayed,
+)
 from jaxstab.results import display
+from jaxstab.results.doubts import broken_bound_warning
 from jaxstab.results.estimates import row_of
 from jaxstab.results.report import Report
 from jaxstab.stats.estimate import Estimate
+from jaxstab.stats.intervals import rounding_of
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -113,7 +121,7 @@ def worst_case(
     with on_ctrl_c(lambda: (outcome.best, "")), engine:
         witness = outcome.run(jax.random.fold_in(key, random.Role.ANALYSIS.value), rounds)
         lower = replayed(witness, within, 4 * SEEDS_AT_ONCE, seed, level, engine)
-        if outcome.randomised or lower.low < lower.value:
+        if outcome.randomised or lower.low < lower.value or may_be_random(witness, within, engine):
             lower = replayed(witness, within, trials, seed, level, engine)
     if outcome.failed or lower.failed:
         warnings.warn(
@@ -124,7 +132,11 @@ def worst_case(
         )
     bounds = [bound for bound in applicable(within) if bound.quantity == f"{on}_change"]
     upper = getattr(tightest(bounds), "value", None)
-    if upper is not None and math.isclose(lower.low, upper, abs_tol=1e-6):
-        lower = dataclasses.replace(lower, value=upper, low=upper)  # they differ by rounding
+    if upper is not None and lower.low > upper + rounding_of(upper):
+        breach = f"the change at the witness, {lower.value:.4g}, exceeds its bound of {upper:.4g}"
+        warnings.warn(broken_bound_warning([breach]), RuntimeWarning, stacklevel=2)
+    elif upper is not None and upper < lower.low <= upper * (1 + 1e-3):  # by rounding alone
+        lower = lower.with_ends(lambda _, high: (upper, high))
+        lower = dataclasses.replace(lower, value=min(lower.value, upper))
     how = "gradient and random search" if outcome.by_gradient else "random search"
     return WorstCase(lower, upper, witness, bounds, f"by {how} over {space}")

@@ -132,6 +132,22 @@ def witness_of(rows: Dataset, index: int, on: str) -> Witness:
 def replayed(
     witness: Witness, experiment: Experiment, trials: int, seed: int, level: float, engine: Engine
 ) -> Estimate:
+    found = engine.gather(_replay(witness, experiment), seed, 0, trials)
+    samples = np.where(np.isfinite(found), np.float64(found), np.nan)
+    limits = change_ranges(experiment)[witness.on]
+    if np.ptp(samples) <= 1e-6 * samples.max():
+        return intervals.maximum(samples, limits)
+    mean = intervals.mean(samples, level, limits, "lower bound")
+    return mean if math.isnan(mean.value) else dataclasses.replace(mean, method="fresh seeds")
+
+
+def may_be_random(witness: Witness, experiment: Experiment, engine: Engine) -> bool:
+    """Whether the change reads the learner's seed. Code on the host always seems to."""
+    program = engine.programs(_replay(witness, experiment))
+    return program.reads_seed and not program.cost.calls_host
+
+
+def _replay(witness: Witness, experiment: Experiment) -> "_Replay":
     x, y = jax.tree.map(
         lambda sample, *others: np.concatenate([sample, others]),
         (witness.x, witness.y),
@@ -139,15 +155,7 @@ def replayed(
         (witness.test_x, witness.test_y),
     )
     rows = Dataset(x, y, weights=witness.weights)  # type: ignore[arg-type]
-    found = engine.gather(
-        _Replay(experiment, rows, np.int32(witness.index), witness.on), seed, 0, trials
-    )
-    samples = np.where(np.isfinite(found), np.float64(found), np.nan)
-    limits = change_ranges(experiment)[witness.on]
-    if np.ptp(samples) <= 1e-6 * samples.max():
-        return intervals.maximum(samples, limits)
-    mean = intervals.mean(samples, level, limits, "lower bound")
-    return mean if math.isnan(mean.value) else dataclasses.replace(mean, method="fresh seeds")
+    return _Replay(experiment, rows, np.int32(witness.index), witness.on)
 
 
 class _Replay(Task):

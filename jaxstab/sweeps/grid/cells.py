@@ -18,6 +18,7 @@ from jaxstab.identity.computation import jax_settings, outline_of, split
 from jaxstab.identity.digests import Arrays, digest
 from jaxstab.identity.settings import SEMANTICS, Settings
 from jaxstab.sweeps.grid.axes import Grid, Label, Point, place
+from jaxstab.sweeps.grid.revisions import revision
 from jaxstab.sweeps.grid.vary import Changes, fields_of, varied
 
 _MOST_MISTAKES = 20  # a table that cannot be read would be read again for each
@@ -189,8 +190,8 @@ class _Namer:
         describe = Settings(self._arrays)
         settings = describe({"experiment": plan.experiment, "measures": plan.recipe.measures})
         settings |= {"seed": seed, "shortcuts": plan.shortcuts} | self._shared
-        if revision := plan.experiment.learner.declaration.revision:
-            settings["revision"] = revision
+        if revised := revision(plan.experiment, plan.recipe.measures):
+            settings["revision"] = revised
         traced: Program | Exception | None = None
         if not describe.named_fully:
             try:

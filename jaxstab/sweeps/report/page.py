@@ -112,16 +112,12 @@ class _Report:
         """For each theorem: where it applies, where it is vacuous, where an interval breaks it."""
         counts: dict[tuple[str, ...], collections.Counter[str]] = {}
         for outcome in self.outcomes:
-            estimate = outcome.estimates.get(quantity)
             for bound in outcome.cell.bounds:
                 if bound.quantity == quantity:
                     theorem = bound.title, bound.side, bound.source
                     count = counts.setdefault(theorem, collections.Counter())
                     count.update(applies=1, vacuous=bound.vacuous)
-                    if estimate is not None and bound.value is not None and not bound.failure:
-                        slack = 1e-5 * abs(bound.value)  # trials are computed in float32
-                        above, below = estimate.low - bound.value, bound.value - estimate.high
-                        count["beyond"] += (above if bound.side == "upper" else below) > slack
+                    count["beyond"] += any(broken is bound for broken, _ in outcome.broken)
         return [
             [*theorem, *(int(count[key]) for key in ("applies", "vacuous", "beyond"))]
             for theorem, count in counts.items()

@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 
 import jaxstab
 from jaxstab import bounds
-from jaxstab.core.domain import Range
+from jaxstab.core.domain import REALS, Range
 from jaxstab.core.measure import Quantity
+from jaxstab.engine.ranges import proven_ranges
 from jaxstab.sweeps.grid.axes import Label
 from jaxstab.sweeps.grid.cells import Cell
 
 FORMAT, VERSION = "jaxstab sweep", 1
 _PACKAGES = ("jax", "jaxlib", "equinox", "optax", "numpy", "scipy")
+_OPTIONAL = ("worst", "overstated")  # of a quantity: the first stores lack them
 
 
 class NewerFormatError(ValueError):
@@ -49,19 +51,32 @@ class StoredCell(NamedTuple):
     quantities: dict[str, Quantity]
     events: dict[str, Quantity]
     bounds: list[StoredBound]
+    proven: dict[str, Range] | None  # where it is not the quantity's range; None if not stored
 
     @classmethod
-    def of(cls, cell: Cell, known: dict[str, list[StoredBound]]) -> "StoredCell":
+    def of(cls, cell: Cell, known: dict[str, "StoredCell"]) -> "StoredCell":
         plan = cell.plan
         # The constants that a user's class declares are no part of a cell's name.
-        holding = None if cell.traced else known.get(cell.id)
-        if holding is None:
+        if not cell.traced and (before := known.get(cell.id)):
+            holding, proven = before.bounds, before.proven
+        else:
+            found = bounds.applicable(plan.experiment, plan.recipe.measures)
+            proven = proven_ranges(plan, found)
             holding = [
                 StoredBound(*_theorem(bound), _finite(bound.value), bool(bound.vacuous))
-                for bound in bounds.applicable(plan.experiment, plan.recipe.measures)
+                for bound in found
                 if bound.value is not None
             ]
-        return cls(cell.id, cell.labels, cell.settings, plan.quantities, plan.events, holding)
+        described = plan.quantities, plan.events
+        return cls(cell.id, cell.labels, cell.settings, *described, holding, proven)
+
+    def proven_quantities(self) -> dict[str, Quantity]:
+        proven = dict.fromkeys(self.quantities, REALS) if self.proven is None else self.proven
+        return self.quantities | {
+            name: dataclasses.replace(self.quantities[name], proven=ends)
+            for name, ends in proven.items()
+            if self.proven is not None or self.quantities[name].summary == "mean"
+        }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +92,7 @@ class Manifest:
     axes: list[list[str]]
     trials: int
     level: float
+    intervals: str
     notes: list[str]
     environment: dict[str, str]
     cells: list[StoredCell]
@@ -88,15 +104,16 @@ class Manifest:
         cells: Sequence[Cell],
         trials: int,
         level: float,
+        intervals: str,
         previous: "Manifest | None",
     ) -> "Manifest":
         """Bounds are slow to find, so those that this release found before are kept."""
         known = {}
         if previous and previous.environment.get("jaxstab") == jaxstab.__version__:
-            known = {cell.id: cell.bounds for cell in previous.cells}
+            known = {cell.id: cell for cell in previous.cells if cell.proven is not None}
         notes = dict.fromkeys(note for cell in cells for note in _caveats(cell) if note)
         stored = [StoredCell.of(cell, known) for cell in cells]
-        return cls(axes, trials, level, [*notes], environment(), stored)
+        return cls(axes, trials, level, intervals, [*notes], environment(), stored)
 
     def to_json(self) -> str:
         """One cell a line. Descriptions that many cells share are written once."""
@@ -109,7 +126,9 @@ class Manifest:
                 for key, group in (("quantities", cell.quantities), ("events", cell.events))
             }
             held = [[theorems.setdefault(b[:5], len(theorems)), *b[5:]] for b in cell.bounds]
-            return json.dumps(cell._asdict() | numbered | {"bounds": held}, allow_nan=False)
+            proven = None if cell.proven is None else _ranges_to_json(cell.proven)
+            entries = cell._asdict() | numbered | {"bounds": held, "proven": proven}
+            return json.dumps(entries, allow_nan=False)
 
         lines = ",\n    ".join(map(line, self.cells))
         head = {"format": FORMAT, "version": VERSION} | vars(self)
@@ -139,11 +158,12 @@ class Manifest:
                     dict(quantities[number] for number in cell["quantities"]),
                     dict(quantities[number] for number in cell["events"]),
                     [StoredBound(*theorems[number], *rest) for number, *rest in cell["bounds"]],
+                    (ends := cell.get("proven")) and {name: _range(*ends[name]) for name in ends},
                 )
                 for cell in stored["cells"]
             ]
             head = {key: stored[key] for key in ("axes", "trials", "level", "notes", "environment")}
-            return cls(**head, cells=cells)
+            return cls(**head, intervals=stored.get("intervals", "approximate"), cells=cells)
         except (LookupError, TypeError) as error:
             raise ValueError(f"{type(error).__name__}: {error}") from None
 
@@ -169,14 +189,21 @@ def _caveats(cell: Cell) -> list[str | None]:
 
 
 def _quantity_to_json(name: str, quantity: Quantity) -> dict[str, Any]:
-    fields = {key: getattr(quantity, key) for key in ("meaning", "summary", "kind")}
+    fields = {key: getattr(quantity, key) for key in ("meaning", "summary", "kind", *_OPTIONAL)}
     return {"name": name} | fields | {"range": [*map(_finite, quantity.range)]}
 
 
 def _quantity_from_json(stored: dict[str, Any]) -> tuple[str, Quantity]:
-    low, high = stored["range"]
-    limits = Range(-math.inf if low is None else low, math.inf if high is None else high)
-    return stored["name"], Quantity(stored["meaning"], stored["summary"], limits, stored["kind"])
+    facts = stored["meaning"], stored["summary"], _range(*stored["range"]), stored["kind"]
+    return stored["name"], Quantity(*facts, **{k: stored[k] for k in _OPTIONAL if k in stored})
+
+
+def _ranges_to_json(ranges: dict[str, Range]) -> dict[str, list[float | None]]:
+    return {name: [*map(_finite, ends)] for name, ends in ranges.items()}
+
+
+def _range(low: float | None, high: float | None) -> Range:
+    return Range(-math.inf if low is None else low, math.inf if high is None else high)
 
 
 def _finite(value: float) -> float | None:

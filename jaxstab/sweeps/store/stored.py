@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from jaxstab import checks
-from jaxstab.results import display, files
-from jaxstab.results.estimates import COLUMNS, row_of, summarise
+from jaxstab.results import display, doubts, files
+from jaxstab.results.estimates import COLUMNS, row_of, summarise, wants_guarantee
 from jaxstab.results.report import Report
 from jaxstab.results.samples import with_nan
 from jaxstab.stats.estimate import Estimate
@@ -38,6 +38,8 @@ class Outcome(NamedTuple):
     estimates: dict[str, Estimate]
     events: dict[str, Estimate]
     error: str | None
+    broken: list[tuple[doubts.Promise, str]]
+    heavy: list[str]
 
 
 class StoredSweep(Report):
@@ -115,7 +117,18 @@ class StoredSweep(Report):
         return (*self._problems(), *self._events(), *self._manifest.notes)
 
     def _problems(self) -> list[str]:
-        return [*self._failed_cells(), *filter(None, [self._unfinished(), self._failed_trials()])]
+        failures = filter(None, [self._unfinished(), self._failed_trials()])
+        return [*self._doubts(), *self._failed_cells(), *failures]
+
+    def _doubts(self) -> list[str]:
+        found, outcomes = [], self._outcomes
+        if broken := [f"{how} at {place(o.cell.point)}" for o in outcomes for _, how in o.broken]:
+            found.append(doubts.broken_bound_warning(broken))
+        if heavy := [each for each in outcomes if each.heavy]:
+            first = place(heavy[0].cell.point)
+            where = f"In {len(heavy):,} of {len(outcomes):,} cells, first at {first}"
+            found.append(f"{where}: {doubts.heavy_tail_warning(n for o in heavy for n in o.heavy)}")
+        return found
 
     def _failed_cells(self) -> list[str]:
         errors = self.errors
@@ -161,12 +174,13 @@ class StoredSweep(Report):
         for _, values in self._store.blocks(cell.id, columns, self.trials):
             tally.add(values)
         error = error if tally.trials < self.trials else None
+        quantities, sure = cell.proven_quantities(), wants_guarantee(self._manifest.intervals)
         estimates, events = (
             {
-                name: summarise(quantity, tally.summary(name), level)
-                for name, quantity in group.items()
+                name: summarise(each, tally.summary(name), level, sure)
+                for name, each in group.items()
             }
-            for group in (cell.quantities, cell.events)
+            for group in (quantities, cell.events)
         )
         started = tally.trials > 0
         return Outcome(
@@ -175,25 +189,26 @@ class StoredSweep(Report):
             estimates if started or error else {},
             events if started else {},
             error,
+            [*doubts.broken_bounds(cell.bounds, quantities, estimates, tally)],
+            [] if sure else doubts.heavy_tailed(estimates, tally),
         )
 
     def _table(self, most_rows: int | None = 60) -> display.TextTable:
         outcomes, meanings = self._outcomes, {}
         listed = [(o, name, e) for o in outcomes for name, e in o.estimates.items()]
-        counts = ["trials"] * (not self.finished) + ["failed"] * any(e.failed for *_, e in listed)
-        rows = []
+        interval, named = f"{100 * self._manifest.level:g}% interval", []
         for outcome, name, estimate in listed[:most_rows]:
             meanings[name] = outcome.cell.quantities[name].meaning
-            point = map(shown, outcome.cell.point.values())
-            tallies = [f"{getattr(estimate, count):,}" for count in counts]
-            rows.append([*point, name, *display.cells(estimate), *tallies])
+            trials = [f"{estimate.trials:,}"] * (not self.finished)
+            named.append(([*map(shown, outcome.cell.point.values()), name, *trials], estimate))
+        header, rows = display.columns(named, interval)
         devices = " and ".join(dict.fromkeys(origin["device"] for origin in self.origins))
         cells = f"{len(outcomes):,} cell{'s' * (len(outcomes) != 1)}"
         heading = [f"{cells} of {self.trials:,} trials" + f", on {devices}" * bool(devices)]
-        interval = f"{100 * self._manifest.level:g}% interval"
         notes = [f"… and {len(listed) - len(rows):,} more rows."] * (len(rows) < len(listed))
         notes += [f"{name}: {meaning}" for name, meaning in meanings.items()]
-        header = [*self.axes, "quantity", "value", interval, *counts]
+        notes += display.interval_notes((name, each) for _, name, each in listed[:most_rows])
+        header = [*self.axes, "quantity", *["trials"] * (not self.finished), *header]
         return display.TextTable(heading, header, rows, [*notes, *self.notes])
 
     def _blocks(self) -> list[display.Block]:

@@ -15,7 +15,13 @@ from jaxstab.sweeps.study.components import Builder
 from jaxstab.text import decode
 
 _LARGEST_FILE = 10**7  # bytes
-_OPTIONS = {"trials": 1000, "level": 0.95, "batch_size": None, "shortcuts": True}
+_OPTIONS = {
+    "trials": 1000,
+    "level": 0.95,
+    "batch_size": None,
+    "shortcuts": True,
+    "intervals": "approximate",
+}
 _STOPPING = ("precision", "ranges", "certify")
 _QUESTION = ("quantity", "above", "at_most", "at_least")
 _REQUIRED = ("n", "learner", "distribution", "measures")

@@ -1,0 +1,89 @@
+"""How often each kind of interval holds the exact value, on easy laws and on hard ones.
+
+Prints the table of docs/intervals.md. The learner is `Mean()` on a table that is the population,
+where every truth has a closed form.
+"""
+
+import argparse
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+
+import jaxstab as js
+
+ROWS, N = 4000, 50
+Found = list[tuple[js.Estimate, float]]  # estimates that hold together, with their truths
+
+
+def laws() -> dict[str, np.ndarray]:
+    rng = np.random.default_rng(0)
+    uniform = rng.random(ROWS)
+    return {
+        "uniform": uniform,
+        "lognormal, σ = 1.5": rng.lognormal(0, 1.5, ROWS),
+        "1 in 500 is 1, the rest 0": 1.0 * (np.arange(ROWS) % 500 == 0),
+        "uniform, one label of 2,000": np.where(np.arange(ROWS) == 17, 2000, uniform),
+    }
+
+
+def questions(y: np.ndarray) -> dict[str, Callable[[int], Found]]:
+    table = js.distributions.Table(np.zeros(ROWS), y, replace=True)
+    experiment, change = js.Experiment(js.learners.Mean(), table, N), js.measures.Stability(1)
+    moved = np.abs(y[:, None] - y).mean() / N
+    constant = js.learners.from_functions(
+        lambda key, x, y: 0 * y[0], lambda m, x: m + 0 * x[:, 0], prediction_range=(0, 1)
+    )
+    few = y[:100]
+    effects = np.abs(few[:, None] - few).sum(1) / 99 / 100
+
+    def run(seed: int) -> Found:
+        return [(js.run(experiment, change, seed=seed)["prediction_change"], moved)]
+
+    def compare(seed: int) -> Found:
+        pair = {"mean": js.learners.Mean(), "constant": constant}
+        found = js.compare(pair, table, N, change, seed=seed, quantities="prediction_change")
+        return [(found.difference("mean", "constant", "prediction_change"), moved)]
+
+    def influence(seed: int) -> Found:
+        rows = np.zeros(100), few
+        found = js.influence(js.learners.Mean(), rows, js.perturbations.ReplaceOne(), seed=seed)
+        return [(found.estimate(row), effect) for row, effect in enumerate(effects)]
+
+    def bias_variance(seed: int) -> Found:
+        return [(js.bias_variance(experiment, seed=seed, probes=1)["variance"], y.var() / N)]
+
+    def precision(seed: int) -> Found:
+        found = js.run(experiment, change, seed=seed, precision={"prediction_change": moved})
+        return [(found["prediction_change"], moved)]
+
+    asked = run, compare, influence, bias_variance
+    return {f"`{each.__name__}`": each for each in asked} | {"`precision=`": precision}
+
+
+def coverage(ask: Callable[[int], Found], repeats: int) -> tuple[float, float]:
+    """Of the default intervals, and of the guaranteed ones."""
+    held = [
+        (
+            all(truth in estimate for estimate, truth in found),
+            all(e.guaranteed[0] <= truth <= e.guaranteed[1] for e, truth in found),
+        )
+        for found in map(ask, range(repeats))
+    ]
+    return tuple(np.mean(held, 0))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=400)
+    repeats = parser.parse_args().repeats
+    warnings.simplefilter("ignore")
+    columns = {name: questions(y) for name, y in laws().items()}
+    print(f"| | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
+    for question in next(iter(columns.values())):
+        shares = (coverage(each[question], repeats) for each in columns.values())
+        print(f"| {question} | {' | '.join(f'{a:.1%} / {b:.1%}' for a, b in shares)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

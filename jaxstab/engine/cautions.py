@@ -1,0 +1,71 @@
+"""The ways in which an experiment may not do what its author takes it to, seen before it runs."""
+
+import numpy as np
+
+from jaxstab.core.declarations import PenalisedMinimum
+from jaxstab.core.experiment import ASSUMED_LOSS, Experiment
+from jaxstab.core.scope import in_float32
+
+_MOST_CODES = 100
+_FEWEST_STEPS = 8  # of float32, in the widest effect that one of n labels can have on their mean
+
+
+def of_experiment(experiment: Experiment) -> list[str]:
+    found = [_weights_ignored(experiment), _codes_as_amounts(experiment)]
+    if in_float32(experiment.dtype):
+        found += [experiment.distribution.float32_caveat, _lost_direction(experiment)]
+    return [each for each in found if each]
+
+
+def of_one_row(experiment: Experiment) -> list[str]:
+    """For whatever measures the effect of changing a row."""
+    (low, high), n = experiment.domain.labels, experiment.n
+    if not in_float32(experiment.dtype) or experiment.domain.classes:
+        return []
+    if not 0 < high - low < max(abs(low), abs(high)) / 4:  # far from 0, for their spread
+        return []
+    if (high - low) / n > _FEWEST_STEPS * np.spacing(np.float32(max(-low, high))):
+        return []
+    return [
+        f"The labels vary by only {high - low:.3g} around {low:.6g}, so float32 cannot resolve the "
+        'effect of one row. Subtract their mean, or give the Experiment dtype="float64".'
+    ]
+
+
+def _weights_ignored(experiment: Experiment) -> str | None:
+    if not experiment.domain.weights or experiment.learner.declaration.reads_weights:
+        return None
+    return (
+        f"The rows have weights, and {type(experiment.learner).__name__} does not declare that "
+        "it trains on them. They weigh its losses and changes all the same."
+    )
+
+
+def _codes_as_amounts(experiment: Experiment) -> str | None:
+    domain = experiment.domain
+    if experiment.loss is not ASSUMED_LOSS or domain.classes or not domain.whole_labels:
+        return None
+    if not (domain.labels.low <= 1 < domain.labels.high < _MOST_CODES):
+        return None
+    return (
+        f"The labels are whole numbers in {domain.labels}, and are scored as amounts. If they name "
+        f"classes, give the distribution classes={int(domain.labels.high) + 1}. If they are "
+        "amounts, say so with loss=Absolute() or loss=Squared()."
+    )
+
+
+def _lost_direction(experiment: Experiment) -> str | None:
+    """An exact solver uses every direction of the features, however faint, unless l2 damps it."""
+    declared = experiment.learner.declaration
+    solved = declared.dependence(experiment.domain, experiment.n)
+    if not isinstance(solved, PenalisedMinimum):
+        return None
+    intercept = getattr(declared.hypotheses, "intercept", False)
+    faintest = experiment.distribution.faint_direction(experiment.n, intercept)
+    if faintest is None or solved.l2 > 1e4 * faintest**2:
+        return None
+    return (
+        "Some combination of the features is too faint for float32 beside the others: columns "
+        "nearly repeat one another, lie far from 0, or outnumber the rows on unlike scales. "
+        'Standardize them, or give the Experiment dtype="float64".'
+    )

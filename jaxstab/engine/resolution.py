@@ -1,0 +1,67 @@
+"""Whether float32 resolves what a run has measured."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxstab.core.experiment import Experiment
+from jaxstab.core.loss import Absolute
+from jaxstab.core.scope import in_float32
+from jaxstab.engine.plan import Plan
+from jaxstab.losses import Squared
+from jaxstab.stats.tally import Tally
+
+_FEWEST_STEPS = 16  # of float32, in an effect: rounding then adds under 1% to its mean size
+_POWERS: dict[type, int] = {Absolute: 1, Squared: 2}
+_TRIALS_READ = 4096
+_ADVICE = 'Give the Experiment dtype="float64", or centre the labels.'
+
+
+def unresolved(plan: Plan, tally: Tally, largest_prediction: Callable[[], float]) -> str | None:
+    """A warning, if changes or errors are so small beside the predictions that they are rounding.
+
+    `largest_prediction` costs a compilation, so it is asked only if the values look rounded.
+    """
+    experiment = plan.experiment
+    if not in_float32(experiment.dtype) or not experiment.learner.declaration.predicts:
+        return None
+    size = max(map(abs, experiment.prediction_range))
+    for name in plan.quantities:
+        if not name.endswith("max_prediction_change"):
+            continue
+        changes = tally.summary(name).values[:_TRIALS_READ]
+        changes = changes[changes > 0]
+        if not len(changes) or not _few_digits(changes):
+            continue
+        size = size if math.isfinite(size) else largest_prediction()
+        if changes.max() < 4 * (least := _least_resolved(size)) and np.median(changes) < least:
+            return (
+                f"Predictions of size {size:.3g} move by about {np.median(changes):.2g}, which "
+                f"float32 cannot resolve: the changes are largely rounding. {_ADVICE}"
+            )
+    return _rounded_errors(experiment, plan, tally)
+
+
+def _rounded_errors(experiment: Experiment, plan: Plan, tally: Tally) -> str | None:
+    power = _POWERS.get(type(experiment.loss))
+    size = max(map(abs, experiment.domain.labels))
+    if power is None or experiment.domain.classes or math.isinf(size):
+        return None
+    if "risk" not in plan.quantities or not (seen := tally.summary("risk")).finished:
+        return None
+    if not 0 < (error := seen.mean ** (1 / power)) < _least_resolved(size):
+        return None
+    return (
+        f"Labels of size {size:.3g} are missed by about {error:.2g}, which float32 cannot resolve: "
+        f"the risk is largely rounding. {_ADVICE}"
+    )
+
+
+def _few_digits(values: np.ndarray) -> bool:
+    """Subtracting floats that nearly agree leaves a number with few binary digits."""
+    return bool(np.mean(np.frexp(values)[0] * 2**10 % 1 == 0) > 0.5)
+
+
+def _least_resolved(size: float) -> float:
+    return _FEWEST_STEPS * float(np.spacing(np.float32(size))) / 2

@@ -1,0 +1,93 @@
+"""Least squares that resolves every column, whatever its scale beside the others."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+Matrix = Float[Array, "n d"]
+Labels = Float[Array, "n m"]
+Weights = Float[Array, "d m"]
+
+_DIGITS_AT_STAKE = 1e-5  # the rounding of the largest column, as a share of the smallest
+
+
+def solve(x: Matrix, y: Float[Array, "n *label"], penalty: float | Array = 0.0) -> Array:
+    """The shortest minimiser of ‖xw − y‖² + penalty·‖w‖², without squaring the condition number."""
+    penalty = jnp.asarray(penalty, x.dtype)
+    return _solve(x, y.reshape(len(y), -1), penalty).reshape(-1, *y.shape[1:])
+
+
+def column_space(x: Matrix) -> tuple[Matrix, Array]:
+    """Orthonormal columns with the same span, padded with zeros, and which columns are padding."""
+    u, sizes, _ = jnp.linalg.svd(x / _divisor(_norms(x)), full_matrices=False)
+    real = _above_rounding(sizes)
+    return u * real, ~real
+
+
+@jax.custom_jvp
+def _solve(x: Matrix, y: Labels, penalty: Array) -> Weights:
+    norms = _norms(x)
+    smallest = jnp.hypot(norms, jnp.sqrt(penalty)).min(where=norms > 0, initial=jnp.inf)
+    uneven = jnp.finfo(x.dtype).eps * norms.max(initial=0) > _DIGITS_AT_STAKE * smallest
+    # Under vmap a cond would compute both sides. This loop runs only if some trial needs it.
+    return lax.while_loop(
+        lambda state: state[0],
+        lambda state: (jnp.bool_(False), _on_even_scales(x, y, penalty)),
+        (uneven, _plain(x, y, penalty)),
+    )[1]
+
+
+@_solve.defjvp
+def _solve_jvp(given: tuple, tangents: tuple) -> tuple[Weights, Weights]:
+    return _solve(*given), jax.jvp(_plain, given, tangents)[1]
+
+
+def _plain(x: Matrix, y: Array, penalty: Array | float = 0.0) -> Array:
+    u, sizes, vt = jnp.linalg.svd(x, full_matrices=False)
+    gains = jnp.where(_above_rounding(sizes), sizes / (sizes**2 + penalty), 0)
+    return _dot(vt.T * gains, _dot(u.T, y))
+
+
+def _on_even_scales(x: Matrix, y: Labels, penalty: Array) -> Weights:
+    """Decide the rank with all columns brought to one scale; measure ‖w‖ on the scales given."""
+    scales = _divisor(jnp.hypot(_norms(x), jnp.sqrt(penalty)))
+    u, sizes, vt = jnp.linalg.svd(x / scales, full_matrices=False)
+    real = _above_rounding(sizes)
+    basis = vt.T * real
+    # What changes no prediction. Rounding in it is cleared, since the scales would magnify that.
+    idle = jnp.eye(len(scales), dtype=x.dtype) - _dot(basis, basis.T)
+    idle = jnp.where(jnp.abs(idle) > 64 * jnp.finfo(x.dtype).eps, idle, 0) / scales[:, None]
+    idle /= _divisor(_norms(idle))
+    directions = basis / scales[:, None]
+    directions -= _dot(idle, _cleared_solution(idle, directions))
+    stacked = jnp.concatenate([jnp.diag(jnp.where(real, sizes, 1)), jnp.sqrt(penalty) * directions])
+    aims = jnp.pad(_dot((u * real).T, y), ((0, len(scales)), (0, 0)))
+    return _dot(directions, _plain(stacked, aims))
+
+
+def _cleared_solution(x: Matrix, y: Array) -> Array:
+    """Least squares for columns that repeat one another to far fewer digits than they have."""
+    u, sizes, vt = jnp.linalg.svd(x, full_matrices=False)
+    real = sizes > jnp.sqrt(jnp.finfo(x.dtype).eps) * sizes[0]
+    inverse = _dot(vt.T * jnp.where(real, 1 / sizes, 0), u.T)
+    noise = 64 * jnp.finfo(x.dtype).eps * jnp.abs(inverse).max()
+    return _dot(jnp.where(jnp.abs(inverse) > noise, inverse, 0), y)
+
+
+def _norms(x: Matrix) -> Float[Array, " d"]:
+    """Of the columns, without squaring what may overflow."""
+    largest = _divisor(jnp.abs(x).max(0))
+    return largest * jnp.sqrt(jnp.square(x / largest).sum(0))
+
+
+def _divisor(norms: Array) -> Array:
+    return jnp.where(norms > 0, norms, 1)
+
+
+def _above_rounding(sizes: Array) -> Array:
+    return sizes > 4 * jnp.finfo(sizes.dtype).eps * sizes[0]
+
+
+def _dot(a: Array, b: Array) -> Array:
+    return jnp.matmul(a, b, precision="highest")

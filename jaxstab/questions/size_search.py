@@ -1,0 +1,192 @@
+"""Tries sample sizes against targets: a search, and then a confirmation on fresh trials."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxstab.core.experiment import Experiment
+from jaxstab.core.measure import Measure
+from jaxstab.engine.entry import Engine
+from jaxstab.engine.plan import Plan
+from jaxstab.engine.ranges import Ranges, with_ranges
+from jaxstab.learners import ReplicableQueries
+from jaxstab.questions.promised_size import last_true
+from jaxstab.questions.targets import Answer, Target
+from jaxstab.results.estimates import summarise
+from jaxstab.stats.estimate import Estimate
+
+_RESOLUTION = 0.02  # of n
+_USUAL_LARGEST = 10**9
+_WORK_PER_STEP = 2 * 10**10  # array elements: a few seconds on two cores
+_MOST_WORK_PER_TRIAL = 5 * 10**8
+_CONFIRMATIONS = 8
+
+
+class Unreached(ValueError):
+    """No n that may be tried meets the target."""
+
+
+class _Attempt(NamedTuple):
+    """An n, whether it met the targets, and whether approximate intervals would have said so."""
+
+    n: int
+    met: bool
+    seemed: bool
+
+
+class Tester(NamedTuple):
+    measures: Sequence[Measure]
+    targets: Sequence[Target]
+    trials: int | None
+    seed: int
+    alpha: float
+    shortcuts: bool
+    engine: Engine
+    tried: list[_Attempt]
+    ranges: Ranges | None
+    guaranteed: bool
+
+    def standing(self) -> str:
+        enough = [each.n for each in self.tried if each.met]
+        if enough:
+            return f"n = {min(enough):,} seemed to be enough, but was not confirmed."
+        return f"No n up to {max(self.tried)[0]:,} was enough." if self.tried else ""
+
+    def plan(self, experiment: Experiment) -> Plan:
+        return Plan.of(experiment, self.measures, self.shortcuts)
+
+    def resized(self, experiment: Experiment, n: int) -> Experiment | None:
+        """The experiment at n, unless n is too few for the learner or too many for the table."""
+        try:
+            return self.plan(dataclasses.replace(experiment, n=n)).experiment
+        except ValueError:
+            return None
+
+    def work(self, experiment: Experiment) -> int:
+        return self.engine.programs(self.plan(experiment).recipe).cost.work
+
+    def estimates(
+        self, experiment: Experiment, batch: int, share: float, alpha: float
+    ) -> list[Estimate]:
+        """From a share of the trials of one batch. Different batches have different trials."""
+        plan = with_ranges(self.plan(experiment), self.ranges)
+        trials = self.trials or min(max(_WORK_PER_STEP // self.work(experiment), 2000), 10**6)
+        start = batch * 10**8
+        stream = self.engine.stream(
+            plan.recipe, self.seed, start, start + max(2, int(trials * share))
+        )
+        columns = [plan.columns.index(target.name) for target in self.targets]
+        values = np.concatenate([chunk[:, columns] for chunk in stream]).T.astype(float)
+        # A theorem's range narrows as n grows.
+        quantities = [t.quantity if t.event else plan.quantities[t.name] for t in self.targets]
+        return [
+            summarise(quantity, target.values(each), 1 - alpha)
+            for target, quantity, each in zip(self.targets, quantities, values, strict=True)
+        ]
+
+    def decisive(self, estimates: list[Estimate]) -> list[Estimate]:
+        """With the intervals that decide."""
+        return [
+            e.guaranteeing(*e.guaranteed, "betting")
+            if self.guaranteed and e.guaranteed and e.approximate
+            else e
+            for e in estimates
+        ]
+
+    def answers(self, estimates: list[Estimate]) -> list[Answer]:
+        pairs = zip(self.targets, estimates, strict=True)
+        sized = [
+            (t, e.in_size() if t.quantity.worst == "size" and t.at_most else e) for t, e in pairs
+        ]
+        return ["no" if t.as_measured(e) == "no" else t.answer(e) for t, e in sized]
+
+    def met(self, experiment: Experiment) -> list[bool]:
+        """Whether each target would be confirmed. Far from the limit, a few trials tell."""
+        for share, alpha in ((1 / 64, 1e-3), (1 / 8, 1e-3), (1, self.alpha)):
+            estimates = self.estimates(experiment, 0, share, alpha)
+            seeming, answers = self.answers(estimates), self.answers(self.decisive(estimates))
+            # A wrong no costs only rows, so the quicker interval may give it.
+            answers = ["no" if a == "no" else b for a, b in zip(seeming, answers, strict=True)]
+            if "undecided" not in answers:
+                break
+        self.tried.append(_Attempt(experiment.n, set(answers) == {"yes"}, set(seeming) == {"yes"}))
+        return [answer == "yes" for answer in answers]
+
+    def passing(self, experiment: Experiment) -> Experiment | None:
+        return experiment if all(self.met(experiment)) else None
+
+
+Passing = Callable[[Experiment], Experiment | None]
+
+
+def tuned_width(tester: Tester, widest: float) -> Passing:
+    """A wider grid is more replicable and less accurate, so bisect on which target is missed."""
+
+    def passing(experiment: Experiment) -> Experiment | None:
+        assert isinstance(experiment.learner, ReplicableQueries)
+        low, high = 0.0, widest
+        for _ in range(10):
+            width = (low + high) / 2
+            learner = ReplicableQueries(width=width, queries=experiment.learner.queries)
+            tried = dataclasses.replace(experiment, learner=learner)
+            replicable, accurate = tester.met(tried)
+            if replicable == accurate:
+                return tried if accurate else None
+            low, high = (width, high) if accurate else (low, width)
+        return None
+
+    return passing
+
+
+def search(start: Experiment, passing: Passing, tester: Tester, largest: int | None) -> Experiment:
+    def attempt(n: int) -> Experiment | None:
+        experiment = tester.resized(start, n)
+        return None if experiment is None else passing(experiment)
+
+    ceiling = last_true(
+        lambda n: bool(tester.resized(start, n)), start.n, largest or _USUAL_LARGEST
+    )
+    failing, n = 0, min(start.n, ceiling)
+    while (best := attempt(n)) is None:
+        at_n = tester.resized(start, n)
+        if (
+            n == ceiling
+            or at_n is None
+            or (not largest and tester.work(at_n) > _MOST_WORK_PER_TRIAL)
+        ):
+            raise _unreached(tester, at_n or start)
+        failing, n = n, min(4 * n, ceiling)
+    while best.n - failing > max(1, _RESOLUTION * best.n):
+        n = max(failing + 1, round(math.sqrt(failing * best.n)) if failing else best.n // 4)
+        smaller = attempt(n)
+        failing, best = (n, best) if smaller is None else (failing, smaller)
+    return best
+
+
+def confirm(
+    experiment: Experiment, tester: Tester, largest: int | None
+) -> tuple[Experiment, dict[str, Estimate]]:
+    for attempt in range(1, _CONFIRMATIONS + 1):
+        # One end of each interval decides, and these tails sum to less than α over all attempts.
+        alpha = 2 * tester.alpha / (attempt * (attempt + 1))
+        estimates = tester.decisive(tester.estimates(experiment, attempt, 1, alpha))
+        if set(tester.answers(estimates)) == {"yes"}:
+            return experiment, dict(zip(map(str, tester.targets), estimates, strict=True))
+        n = math.ceil(experiment.n * (1 + _RESOLUTION * 2 ** (attempt - 1)))
+        larger = tester.resized(experiment, min(n, largest or n))
+        if larger is None or larger.n == experiment.n:
+            break
+        experiment = larger
+    raise _unreached(tester, experiment)
+
+
+def _unreached(tester: Tester, experiment: Experiment) -> ValueError:
+    estimates = tester.decisive(tester.estimates(experiment, 0, 1 / 64, tester.alpha))
+    found = " and ".join(f"{t} ({e} there)" for t, e in zip(tester.targets, estimates, strict=True))
+    return Unreached(
+        f"No n up to {experiment.n:,} was shown to reach {found}. Loosen the target, or raise "
+        "largest= or trials=. Some targets are out of a learner's reach at any n."
+    )

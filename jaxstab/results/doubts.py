@@ -1,0 +1,98 @@
+"""Signs, in the values of trials, that an estimate is not to be trusted. Each is a sentence."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Protocol
+
+from jaxstab.core.measure import Quantity
+from jaxstab.results.estimates import summarise
+from jaxstab.stats import intervals, tails
+from jaxstab.stats.estimate import Estimate
+from jaxstab.stats.events import Event
+from jaxstab.stats.summary import Summary
+from jaxstab.stats.tally import Tally
+
+_BEYOND_CHANCE = 1 - 1e-6  # a sweep checks thousands of bounds, and some are tight
+_NAMES_SHOWN = 4
+
+
+class Promise(Protocol):
+    """A `Bound`, or what a sweep stores of one."""
+
+    @property
+    def quantity(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def side(self) -> str: ...
+    @property
+    def value(self) -> float | None: ...
+    @property
+    def failure(self) -> float | None: ...
+
+
+def listed(names: Iterable[str]) -> str:
+    """The quantities, with each array named once."""
+    distinct = [*dict.fromkeys(name.partition("[")[0] for name in names)]
+    more = len(distinct) - _NAMES_SHOWN
+    return ", ".join(distinct[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+def heavy_tailed(estimates: Mapping[str, Estimate], tally: Tally) -> list[str]:
+    """The means that have no guarantee, and whose values show that they need one."""
+    unsure = (name for name, each in estimates.items() if each.approximate and not each.guaranteed)
+    return [name for name in unsure if tails.too_heavy(tally.summary(name))]
+
+
+def heavy_tail_warning(names: Iterable[str]) -> str:
+    return (
+        f"The tail of {listed(names)} is too heavy to trust the interval: a few trials carry the "
+        "mean, and rarer ones may carry more. Read `quantile` or `tail`, use a bounded loss, or "
+        "declare a range."
+    )
+
+
+def broken_bounds(
+    bounds: Iterable[Promise],
+    quantities: Mapping[str, Quantity],
+    estimates: Mapping[str, Estimate],
+    tally: Tally,
+) -> Iterator[tuple[Promise, str]]:
+    """Each bound that the trials break beyond chance and rounding, and how."""
+    for bound in bounds:
+        quantity, estimate = quantities.get(bound.quantity), estimates.get(bound.quantity)
+        if bound.value is None or quantity is None or estimate is None:
+            continue
+        if quantity.kind == f"{bound.side} bound":  # what is measured may rightly lie beyond
+            continue
+        if how := _breach(bound, bound.value, quantity, estimate, tally):
+            yield bound, f"{bound.quantity} {how} its bound of {bound.value:.4g} ({bound.name})"
+
+
+def broken_bound_warning(breaches: list[str]) -> str:
+    more = f", and {len(breaches) - 1:,} more bounds are broken" if breaches[1:] else ""
+    return (
+        f"BOUND BROKEN: {breaches[0]}{more}. Trust neither figure. Either a declared stability, "
+        'range or constant is false, or rounding swamps the effect: try dtype="float64".'
+    )
+
+
+def _breach(
+    bound: Promise, value: float, quantity: Quantity, estimate: Estimate, tally: Tally
+) -> str | None:
+    slack = intervals.rounding_of(value)
+    if bound.failure is not None:
+        samples = tally.summary(bound.quantity).values
+        beyond = Summary(Event("above", value + slack).happened(samples))
+        share = intervals.probability(beyond, _BEYOND_CHANCE)
+        return f"in {share.value:.1%} of trials exceeds" if share.low > bound.failure else None
+    upper, by_size = bound.side == "upper", quantity.worst == "size"
+    measured = abs(estimate.value) if by_size else estimate.value
+    if not (measured > value + slack if upper else measured < value - slack):
+        return None
+    sure = summarise(quantity, tally.summary(bound.quantity), _BEYOND_CHANCE)
+    sure = sure.in_size() if by_size else sure
+    if upper:
+        return f"= {estimate.value:.4g} exceeds" if sure.low > value + slack else None
+    # A failed trial counts as a disagreement, of which no theorem speaks.
+    fell_short = sure.high + estimate.failed / estimate.trials < value - slack
+    return f"= {estimate.value:.4g} falls short of" if fell_short else None

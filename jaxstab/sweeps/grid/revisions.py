@@ -1,0 +1,24 @@
+"""Keeps trials that an earlier release computed wrongly from being mixed with new ones."""
+
+import jax
+
+from jaxstab.core.experiment import Experiment
+from jaxstab.core.measure import Measure
+from jaxstab.distributions import Table
+from jaxstab.learners import Ridge
+from jaxstab.measures import ExcessRisk
+
+
+def revision(experiment: Experiment, measures: tuple[Measure, ...]) -> int:
+    """Part of a cell's name. It is 0 for a cell whose trials have always been the same."""
+    declared = experiment.learner.declaration
+    clipped_log_loss = declared.predicts and experiment.loss.caveat(declared.training_loss)
+    return declared.revision + bool(clipped_log_loss) + _solves_uneven(experiment, measures)
+
+
+def _solves_uneven(experiment: Experiment, measures: tuple[Measure, ...]) -> bool:
+    table, solvers = experiment.distribution, Ridge | ExcessRisk
+    parts = jax.tree.leaves((experiment.learner, measures), lambda part: isinstance(part, solvers))
+    if not isinstance(table, Table) or not any(isinstance(part, solvers) for part in parts):
+        return False
+    return any(found and found.uneven for found in map(table._spectrum, (False, True)))

@@ -1,0 +1,230 @@
+"""A number that may be wrong comes with a warning, and one that is right comes with none."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxstab as js
+from jaxstab import learners, losses, measures
+from jaxstab.distributions import LinearGaussian, Table
+from jaxstab.engine.plan import Plan
+from jaxstab.engine.program import Programs
+from tests import references
+
+pytestmark = pytest.mark.filterwarnings("error")
+RNG = np.random.default_rng(0)
+UNIFORM, NORMAL = RNG.random(4000), RNG.normal(size=(400, 3))
+
+
+def mean_of(labels, n=50, **options):
+    return js.Experiment(learners.Mean(), Table(UNIFORM, labels, replace=True), n, **options)
+
+
+def constant(fit, **declared):
+    return learners.from_functions(fit, lambda m, x: jnp.full(len(x), m), **declared)
+
+
+def test_one_wrong_label_is_within_the_guaranteed_interval_which_the_table_shows(tmp_path):
+    y = np.where(np.arange(4000) == 17, 2000, UNIFORM)
+    truth, experiment = np.abs(y[:, None] - y).mean() / 50, mean_of(y)
+    results = [js.run(experiment, measures.Stability(1), seed=seed) for seed in range(5)]
+    missed = next(each for each in results if truth not in each["prediction_change"])
+    low, high = missed["prediction_change"].guaranteed
+    assert low < truth < high < 0.01 * 2000 / 50  # it rests on the theorem's range
+    assert "approximate" in str(missed)
+    assert f"{high:.3g}]" in str(missed)
+    sure = js.run(experiment, measures.Stability(1), seed=missed.seed, intervals="guaranteed")
+    assert (sure["prediction_change"].low, sure["prediction_change"].high) == (low, high)
+    assert "approximate" not in str(sure)
+    axes = {"seed": [missed.seed]}
+    js.sweep(experiment, measures.Stability(1), axes, out=tmp_path, intervals="guaranteed")
+    assert js.load(tmp_path).to_rows()[0]["high"] == pytest.approx(high)
+
+
+def test_a_range_that_is_only_assumed_guarantees_nothing():
+    learner = constant(lambda key, x, y: y.mean())
+    experiment = dataclasses.replace(mean_of(UNIFORM), learner=learner)
+    assert js.run(experiment, measures.Stability(1), 99)["prediction_change"].guaranteed is None
+    told = js.run(experiment, measures.Stability(1), 99, ranges={"prediction_change": (0, 0.02)})
+    assert told["prediction_change"].guaranteed[1] < 0.02
+    with pytest.warns(UserWarning, match="not certified"):
+        js.certify(experiment, measures.Stability(1), "prediction_change", at_most=0.5)
+
+
+def test_a_heavy_tail_is_warned_of():
+    learner = constant(lambda key, x, y: y[0] / y[1])
+    with pytest.warns(RuntimeWarning, match="tail of prediction_change.* too heavy"):
+        js.run(js.Experiment(learner, LinearGaussian(1), 2), measures.Stability(1))
+
+
+def test_a_false_declaration_breaks_its_bound_loudly(tmp_path):
+    learner = constant(lambda key, x, y: y.mean(), prediction_range=(0, 1), stability=0.001)
+    experiment = dataclasses.replace(mean_of(UNIFORM), learner=learner)
+    with pytest.warns(RuntimeWarning, match="BOUND BROKEN: prediction_change"):
+        result = js.run(experiment, measures.Stability(1), 200)
+    assert result.notes[0].startswith("BOUND BROKEN")
+    assert result["prediction_change"].guaranteed is None
+    with pytest.warns(RuntimeWarning, match="BOUND BROKEN.* at n = 50"):
+        js.sweep(experiment, measures.Stability(1), {"n": [50]}, 200)
+
+
+def test_vector_labels_keep_to_their_bound():
+    x = NORMAL / np.linalg.norm(NORMAL, axis=1, keepdims=True)
+    table = Table(x, RNG.choice([-1.0, 1.0], (400, 100)), replace=True)
+    result = js.run(js.Experiment(learners.Ridge(50.0), table, 50), measures.ParameterChange(), 99)
+    bound = result.bound("parameter_change").value
+    assert bound / 10 < result.samples["parameter_change"].max() <= bound
+
+
+@pytest.mark.parametrize("scale", [3e6, 1e-5])
+@pytest.mark.quick_cases(0)
+def test_ridge_keeps_a_small_column(scale):
+    x, y = NORMAL[:, :2] * [1, scale], NORMAL[:, :2].sum(1) + 0.1 * NORMAL[:, 2]
+    experiment = js.Experiment(learners.Ridge(), Table(x, y, replace=True), 200)
+    result = js.run(experiment, [measures.Gap(), measures.ExcessRisk()], 20)
+    best = np.square(x @ references.ridge(x, y, 0, False)[0] - y).mean()
+    assert result["risk"].value - result["excess_risk"].value == pytest.approx(best, rel=1e-3)
+    assert best < result["risk"].value < 1.05 * best
+
+
+def test_an_excess_allows_for_the_solver():
+    data = js.distributions.LogisticSphere(2)
+    experiment = js.Experiment(learners.LogisticRegression(1e-9), data, 300)
+    found = js.run(experiment, measures.ExcessRisk(), 50)["excess_train_risk"]
+    assert found.low <= 0 < found.high
+
+
+def test_labels_far_from_zero_need_float64():
+    with pytest.warns(Warning, match='dtype="float64"'):
+        js.run(mean_of(UNIFORM + 1e6, 1000), measures.Stability(1), 50)
+    found = js.run(mean_of(UNIFORM + 1e6, 1000, dtype="float64"), measures.Stability(1), 2000)
+    assert references.z_score(found.samples["prediction_change"], 1 / 3000) < 4
+
+
+def test_an_effect_below_the_rounding_of_predictions_is_warned_of():
+    learner = constant(lambda key, x, y: 1e4 + y.mean())
+    with pytest.warns(RuntimeWarning, match="size 1e.04.*float64"):
+        js.run(js.Experiment(learner, LinearGaussian(1), 1000), measures.Stability(1), 50)
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        1_700_000_000 + RNG.integers(0, 60, 400),
+        1_700_000_000 + RNG.integers(0, 10**5, 400),
+        np.append(0, 1.7e9 + RNG.random(399)),
+        {"id": 2**30 + np.arange(400)},
+    ],
+)
+def test_values_that_float32_merges_are_warned_of(x):
+    experiment = js.Experiment(learners.KNN(1), Table(x, UNIFORM[:400]), 10)
+    assert "float64" in Plan.of(experiment, measures.Gap()).recipe.cautions()[0]
+    wide = dataclasses.replace(experiment, dtype="float64")
+    assert not Plan.of(wide, measures.Gap()).recipe.cautions()
+
+
+def test_codes_are_not_taken_for_amounts_in_silence():
+    table = Table(NORMAL, np.arange(400) % 10)
+    assumed, chosen = (
+        js.Experiment(learners.KNN(1), table, 9, x) for x in (None, losses.Absolute())
+    )
+    assert "classes=10" in Plan.of(assumed, measures.Gap()).recipe.cautions()[0]
+    assert not Plan.of(chosen, measures.Gap()).recipe.cautions()
+
+
+@pytest.mark.parametrize("chosen", [None, "bfloat16"])
+def test_a_users_product_is_traced_at_the_highest_precision_unless_chosen(chosen):
+    learner = learners.from_functions(lambda key, x, y: y @ x, lambda w, x: x @ w)
+    recipe = Plan.of(
+        js.Experiment(learner, LinearGaussian(3), 9), measures.ParameterChange()
+    ).recipe
+    with jax.default_matmul_precision(chosen):
+        program = Programs()(recipe)
+    text = program.jitted(4).lower(*program.arguments()).as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert products
+    assert all("HIGHEST" in line for line in products) == (chosen is None)
+
+
+@dataclasses.dataclass
+class Plain:
+    value: object
+
+
+@pytest.mark.parametrize(
+    ("pack", "unpack"),
+    [
+        (Plain, lambda model: model.value),
+        (lambda value: lambda: value, lambda model: model()),
+        (lambda value: (jnp.zeros(2), {"deep": Plain([value])}), lambda m: m[1]["deep"].value[0]),
+    ],
+)
+def test_a_model_that_cannot_be_compared_is_refused(pack, unpack):
+    learner = learners.from_functions(
+        lambda key, x, y: pack(y.mean()), lambda model, x: jnp.full(len(x), unpack(model))
+    )
+    for measure in measures.Replicability(), measures.ParameterChange():
+        with pytest.raises(ValueError, match="cannot be compared"):
+            js.run(js.Experiment(learner, LinearGaussian(1), 20), measure, 9)
+    with pytest.raises(js.testing.ContractError, match="cannot be compared"):
+        js.testing.check_learner(learner, LinearGaussian(1))
+
+
+def test_a_key_that_is_learned_is_part_of_the_model():
+    learner = learners.from_functions(
+        lambda key, x, y: jax.random.fold_in(key, jnp.int32(1e6 * jnp.abs(y[0]))),
+        lambda model, x: jax.random.normal(model) + x[:, 0],
+    )
+    result = js.run(js.Experiment(learner, LinearGaussian(1), 2), measures.Replicability(), 50)
+    assert result["replicability"].value == 0
+
+
+def test_a_model_that_is_its_rows_is_labelled_so():
+    experiment = js.Experiment(learners.KNN(1), LinearGaussian(1), 5)
+    with pytest.warns(UserWarning, match="training rows") as caught:
+        result = js.run(experiment, [measures.Replicability(), measures.ParameterChange()], 9)
+    assert len(caught) == 2
+    assert result["replicability"].kind == "lower bound"
+    assert "training samples" in result.meanings["parameter_change"]
+
+
+def test_advice_fits_the_cause():
+    def note(learner):
+        with pytest.warns(js.FailedTrialsWarning) as caught:
+            js.run(js.Experiment(learner, LinearGaussian(2), 20), measures.Gap(9), 40)
+        return str(caught[0].message)
+
+    assert "learning rate" in note(learners.GD(losses.Squared(), 50, 10.0))
+    rarely_outside = note(constant(lambda key, x, y: y.mean(), prediction_range=(-0.3, 0.3)))
+    assert "prediction_range" in rarely_outside
+    assert "learning rate" not in rarely_outside
+
+
+def test_a_mistake_that_fails_every_trial_raises_at_once():
+    learner, done = constant(lambda key, x, y: 2 + y.mean()), []
+    experiment = js.Experiment(learner, js.distributions.GaussianClasses(1), 9, losses.Logistic())
+    with pytest.raises(ValueError, match=r"Every trial fails.*Logistic.*probabilities"):
+        js.run(experiment, measures.Gap(9), 10**6, progress=lambda count, _: done.append(count))
+    assert max(done, default=0) < 32
+
+
+def test_scikit_learn_is_scored_as_it_scores_itself():
+    from sklearn.cluster import KMeans
+    from sklearn.metrics import log_loss
+    from sklearn.pipeline import make_pipeline
+    from sklearn.tree import DecisionTreeClassifier
+
+    x, y = NORMAL[:, :1].astype(np.float32), 1 * (NORMAL[:, :2].sum(1) > 0)
+    tree = learners.Sklearn(DecisionTreeClassifier(), processes=False)
+    experiment = js.Experiment(tree, Table(x, y, replace=True), 30, losses.Logistic())
+    result = js.run(experiment, measures.Gap(), 2)
+    rows = np.asarray(result.replay(0).sample.ids)
+    theirs = log_loss(y, DecisionTreeClassifier().fit(x[rows], y[rows]).predict_proba(x))
+    assert result.samples["risk"][0] == pytest.approx(theirs, rel=1e-5)
+    with pytest.raises(ValueError, match="classes=3"):
+        js.Experiment(tree, Table(x, np.arange(400) % 3), 30)
+    with pytest.raises(ValueError, match="number of a cluster"):
+        js.Experiment(learners.Sklearn(make_pipeline(KMeans(2))), Table(x, y), 30)

@@ -1,9 +1,10 @@
 """What projected GD and SGD share: their settings, and one step."""
 
+import functools
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -14,18 +15,17 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxstab import checks
 from jaxstab.core import random
-from jaxstab.core.data import Features, Sample
+from jaxstab.core.data import Features, Labels, Sample
 from jaxstab.core.declarations import Declaration, GradientSteps, LinearModels
 from jaxstab.core.loss import Loss
 from jaxstab.core.trees import squared_norm, widened
 from jaxstab.core.user_code import call_traced
+from jaxstab.learners.optimizers import Built, Objective, Optimizer, State, Stepper
 from jaxstab.learners.scoring import ScoringLearner
 from jaxstab.losses import CrossEntropy
 from jaxstab.models.adapters import as_architecture
 from jaxstab.models.linear import Linear
 from jaxstab.projections import Ball, L1Ball, Simplex
-
-Optimizer: TypeAlias = optax.GradientTransformation | Callable[..., optax.GradientTransformation]
 
 _BALL = jax.tree.structure(Ball())
 
@@ -36,26 +36,29 @@ class Keys(NamedTuple):
     init: PRNGKeyArray
     order: PRNGKeyArray
     dropout: PRNGKeyArray
+    whole: PRNGKeyArray
 
     @classmethod
     def of(cls, key: PRNGKeyArray) -> "Keys":
-        return cls(*(random.fold(key, use) for use in range(3)))
+        init, order, dropout = (random.fold(key, use) for use in range(3))
+        return cls(init, order, dropout, key)
 
-
-class State(NamedTuple):
-    params: PyTree
-    optimizer: optax.OptState
+    def optimizer(self) -> PRNGKeyArray:
+        """Made on demand, since few optimizers draw anything."""
+        return random.fold(self.whole, 3)
 
 
 class Descent(ScoringLearner):
     """w ← Π(w − αₜ·g), where g is the gradient of the mean loss on some rows plus l2/2·‖w‖².
 
-    The model that a fit returns is the last iterate.
+    The model that a fit returns is the last iterate, or the point that the optimizer says to
+    evaluate if it keeps another, as lookahead and the schedule-free ones do.
 
     Args:
         loss: The training loss.
         steps: The number of updates.
         learning_rate: αₜ: a number, or a schedule that maps the steps taken so far to one.
+            Leave it out for an optimizer that has a default rate, or takes none.
         radius: Project onto the Euclidean ball of this radius.
         l2: The weight of the penalty. It is no part of the risks that are reported.
         model: What to train: see `jaxstab.models`. By default linear, with no intercept, from 0.
@@ -146,7 +149,7 @@ class Descent(ScoringLearner):
                 f"{(1, *output)}: one score per class if there are more than two, else one per "
                 "label. With a label per token, CrossEntropy() always takes one per class."
             )
-        return State(params, self._optimizer().init(params))
+        return self._stepper.start(params, keys.optimizer)
 
     def _step(
         self,
@@ -158,16 +161,25 @@ class Descent(ScoringLearner):
     ) -> State:
         """`mean_weight` is the whole sample's, so that a batch's gradient is unbiased."""
 
-        def objective(params: PyTree) -> Array:
-            scores = self._scores(params, batch.x, random.fold(keys.dropout, taken))
-            losses = self.loss.of_score(scores, batch.y)
-            if batch.weights is not None and mean_weight is not None:
-                losses *= batch.weights / mean_weight
+        def value(
+            params: PyTree, x: Features, y: Labels, weights: Array | None, row: Array | None = None
+        ) -> Float[Array, ""]:
+            key = random.fold(keys.dropout, taken)
+            scores = self._scores(params, x, key if row is None else random.fold(key, row))
+            losses = self.loss.of_score(scores, y)
+            if weights is not None and mean_weight is not None:
+                losses *= weights / mean_weight
             return losses.mean() + self.l2 / 2 * squared_norm(params)
 
-        gradient = jax.grad(objective)(state.params)
-        updates, optimizer_state = self._optimizer().update(gradient, state.optimizer, state.params)
-        return State(self._project(optax.apply_updates(state.params, updates)), optimizer_state)
+        def row_gradients(params: PyTree) -> PyTree:
+            alone = jax.tree.map(lambda column: column[:, None], columns)
+            gradient = functools.partial(jax.grad(value), params)
+            return jax.vmap(gradient)(*alone, jnp.arange(len(batch)))
+
+        columns = batch.x, batch.y, batch.weights
+        objective = Objective(lambda params: value(params, *columns), row_gradients)
+        moved = self._stepper.step(state, objective)
+        return moved._replace(params=self._project(moved.params))
 
     def _scores(self, params: PyTree, x: Features, key: PRNGKeyArray | None) -> Array:
         scores = self.model.apply(params, x, key)
@@ -187,37 +199,29 @@ class Descent(ScoringLearner):
             )
         return projected
 
-    def _optimizer(self) -> optax.GradientTransformation:
-        if isinstance(self.optimizer, optax.GradientTransformation):
-            return self.optimizer
-        factory = self.optimizer or optax.sgd
-        return factory(learning_rate=self.learning_rate, **(self.optimizer_options or {}))
+    @property
+    def _stepper(self) -> Stepper:
+        optimizer = optax.sgd if self.optimizer is None else self.optimizer
+        rate = None if isinstance(optimizer, Built) else self.learning_rate
+        return Stepper(optimizer, rate, self.optimizer_options or {}, self._constraint is not None)
 
     def _check_optimizer(self) -> None:
-        if isinstance(self.optimizer, optax.GradientTransformation):
-            if self.optimizer_options:
-                raise ValueError("optimizer_options are for a factory, such as optax.adam itself.")
-            if self.learning_rate is not None:
-                warnings.warn(
-                    "learning_rate is ignored: a built optimizer has its own. Leave it out, or "
-                    "pass the factory (optimizer=optax.adam) to have it applied.",
-                    stacklevel=2,
-                )
-            return
-        if self.learning_rate is None:
-            raise ValueError("learning_rate is missing: give a number or a schedule.")
-        if callable(self.learning_rate):
+        if self.optimizer_options is not None:
+            checks.instance("optimizer_options", self.optimizer_options, Mapping, '{"b1": 0.8}')
+        if isinstance(self.optimizer, Built) and self.learning_rate is not None:
+            warnings.warn(
+                "learning_rate is ignored: a built optimizer has its own. Leave it out, or "
+                "pass the factory (optimizer=optax.adam) to have it applied.",
+                stacklevel=2,
+            )
+        elif callable(self.learning_rate):
             rates = self.step_sizes()
             if rates.ndim != 1 or not ((rates >= 0) & (rates < math.inf)).all():
                 raise ValueError(
                     "The learning_rate schedule must give one finite number, at least 0, at each "
                     f"step, but it reaches {rates.min():g} and {rates.max():g}."
                 )
-        try:
-            built = self._optimizer()
-        except TypeError as error:
-            raise ValueError(f"The optimizer cannot be built: {error}.") from error
-        checks.instance("optimizer", built, optax.GradientTransformation, "optax.adam")
+        self._stepper.check()
 
 
 def mean_weight(rows: Sample) -> Float[Array, ""] | None:

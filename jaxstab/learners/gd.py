@@ -7,7 +7,8 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from jaxstab.core import trees
 from jaxstab.core.data import Edits, Sample
 from jaxstab.core.learner import Pair
-from jaxstab.learners.descent import Descent, Keys, State, mean_weight
+from jaxstab.learners.descent import Descent, Keys, mean_weight
+from jaxstab.learners.optimizers import State, evaluation_point
 
 
 class GD(Descent):
@@ -21,7 +22,7 @@ class GD(Descent):
         def step(taken: Array, state: State) -> State:
             return self._step(keys, taken, state, rows, mean_weight(rows))
 
-        return lax.fori_loop(0, self.steps, step, self._start(keys, rows)).params
+        return evaluation_point(lax.fori_loop(0, self.steps, step, self._start(keys, rows)))
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
         keys, sides = Keys.of(key), (sample.dense(), edits.apply(sample))
@@ -31,8 +32,8 @@ class GD(Descent):
                 self._step(keys, taken, state, rows, mean_weight(rows))
                 for state, rows in zip(states, sides, strict=True)
             ]
-            return states, trees.distance(*(state.params for state in states))
+            return states, trees.distance(*map(evaluation_point, states))
 
         start = [self._start(keys, sides[0])] * 2
         (before, after), distances = lax.scan(step, start, lax.iota(jnp.int32, self.steps))
-        return Pair(before.params, after.params, distances=distances)
+        return Pair(evaluation_point(before), evaluation_point(after), distances=distances)

@@ -17,7 +17,8 @@ from jaxstab.core.declarations import Declaration, GradientSteps
 from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Pair
 from jaxstab.kernels.linear_sgd import LinearSteps
-from jaxstab.learners.descent import Descent, Keys, State, mean_weight
+from jaxstab.learners.descent import Descent, Keys, mean_weight
+from jaxstab.learners.optimizers import State, evaluation_point
 from jaxstab.learners.orders import Order, visits
 from jaxstab.models.linear import Linear
 from jaxstab.projections import Ball
@@ -98,7 +99,7 @@ class SGD(Descent):
     def _train_any(
         self, key: PRNGKeyArray, rows: Dataset, batches: _Batches, samples: Sequence[Sample] = ()
     ) -> tuple[PyTree, Float[Array, " steps"]]:
-        """The last iterates, with a first axis for the runs, and how far the last run is from the
+        """The last models, with a first axis for the runs, and how far the last run is from the
         first after each step. Weighted rows need each run's own sample, in `samples`."""
         keys, runs = Keys.of(key), batches.shape[-1]
         means = None if rows.weights is None else jnp.array([*map(mean_weight, samples)])
@@ -107,12 +108,13 @@ class SGD(Descent):
             taken, positions = inputs
             advance = jax.vmap(functools.partial(self._step, keys, taken))
             states = advance(states, jax.vmap(rows.take)(positions), means)
-            return states, trees.distance(_run(states.params, 0), _run(states.params, -1))
+            models = jax.vmap(evaluation_point)(states)
+            return states, trees.distance(_run(models, 0), _run(models, -1))
 
         start = jax.tree.map(lambda leaf: jnp.stack([leaf] * runs), self._start(keys, rows))
         inputs = lax.iota(jnp.int32, self.steps), batches.swapaxes(1, 2)
         end, distances = lax.scan(step, start, inputs)
-        return end.params, distances
+        return jax.vmap(evaluation_point)(end), distances
 
     def _can_vectorise(self, rows: Dataset) -> bool:
         if rows.y is None or rows.weights is not None:

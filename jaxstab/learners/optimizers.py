@@ -124,6 +124,11 @@ class Stepper(NamedTuple):
                     "its updates are not shaped like the parameters. If it expects a gradient "
                     "for each row: only dpsgd and differentially_private_aggregate are given those"
                 )
+            if len({*map(jax.tree.structure, (optimizer_state, state.optimizer))}) > 1:
+                raise ValueError(
+                    "its state changes structure, which a compiled loop cannot hold. If it has "
+                    "an optax.monitor, leave that out"
+                )
         return State(optax.apply_updates(params, updates), optimizer_state)
 
     @property
@@ -334,7 +339,7 @@ def _reseeded(state: optax.OptState, key: Callable[[], PRNGKeyArray]) -> optax.O
         if shape := old.shape[:-1] if is_raw else old.shape:
             new = jax.random.split(new, shape)
         leaves[place] = jax.random.key_data(new) if is_raw else new
-    return structure.unflatten(leaves)
+    return jax.tree.unflatten(structure, leaves)
 
 
 @functools.lru_cache(maxsize=32)  # a sweep builds the same optimizer's learner many times
@@ -372,7 +377,7 @@ def _check_option(parameter: inspect.Parameter, value: Any) -> None:
     if parameter.annotation is int and isinstance(value, float):
         raise ValueError(f"{name} must be a whole number, not {value!r}.")
     hint = str(parameter.annotation)
-    hints_number = re.search(r"\b(float|int)\b", hint) and not re.search("(?i)tuple|type", hint)
+    hints_number = re.search(r"\b(float|int)\b", hint) and not re.search("(?i)tuple|dtype", hint)
     has_no_default = default is None or default is parameter.empty
     wants_number = isinstance(default, numbers.Real) or (has_no_default and hints_number)
     is_number = isinstance(value, numbers.Number) or eqx.is_array(value)

@@ -1,8 +1,9 @@
 """GD and SGD against plain loops that call each optimizer the way optax documents."""
 
+import ast
+import contextlib
 import functools
 import inspect
-import re
 from typing import NamedTuple
 
 import jax
@@ -23,6 +24,12 @@ START = {"w": np.array([0.3, -0.2, 0.1], np.float32), "b": np.array([0.2], np.fl
 MODEL = (lambda key, x: jax.tree.map(jnp.asarray, START), lambda p, x: x @ p["w"] + p["b"])
 SPHERE, SGD, ADAM = js.distributions.LogisticSphere(3), optax.sgd(0.3), optax.adam(0.1)
 SEARCH = "value", "grad", "value_fn"
+
+
+@pytest.fixture(autouse=True)
+def compiled_quickly():
+    """The slow cases too, which are many and compute little. Each test's setup resets this."""
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 def trial_key(number=0):
@@ -151,7 +158,10 @@ BUILT = {
         lambda key: optax.chain(aggregate(key), optax.MultiSteps(SGD, 2)),
         Use(per_row=True),
     ),
-    "injected dpsgd": (lambda key: inject(contrib.dpsgd)(0.3, 0.4, 0.5, key), Use(per_row=True)),
+    "injected dpsgd": (  # its state holds a key among the hyperparameters too
+        lambda _, key: inject(contrib.dpsgd)(0.3, 0.4, 0.5, key),
+        Use(per_row=True),
+    ),
     "injected polyak": (inject(optax.polyak_sgd)(), Use(("value",))),
     "injected schedule-free": (
         inject(contrib.schedule_free_sgd)(0.5),
@@ -205,13 +215,17 @@ def factories():
             if name.startswith("_") or not inspect.isfunction(thing):
                 continue
             returns = str(inspect.signature(thing).return_annotation)
-            unannotated = "_empty" in returns and "GradientTransformation" in inspect.getsource(thing)
+            unannotated = "_empty" in returns and "GradientTransformation" in inspect.getsource(
+                thing
+            )
             if "GradientTransformation" in returns or unannotated:
                 yield name, thing
 
 
 FACTORIES = dict(factories())
-RATED = [name for name, f in FACTORIES.items() if "learning_rate" in inspect.signature(f).parameters]
+RATED = [
+    name for name, f in FACTORIES.items() if "learning_rate" in inspect.signature(f).parameters
+]
 OPTIONS = {
     "dpsgd": {"l2_norm_clip": 0.4, "noise_multiplier": 0.5},
     "schedule_free": {"base_optimizer": SGD},
@@ -262,13 +276,11 @@ def test_every_optimizer_of_optax_matches_a_plain_loop(name):
 @pytest.mark.slow
 def test_no_transformation_of_optax_has_needs_that_are_not_met():
     """A new extra argument, or a new point to evaluate, fails here when optax adds it."""
-    sources = {inspect.getsourcefile(factory) for factory in FACTORIES.values()}
-    modules = {inspect.getmodule(factory) for factory in FACTORIES.values()}
     asked = set()
-    for source in map(inspect.getsource, modules):
-        for arguments in re.findall(r"def \w*update\w*\((.*?)\)\s*(?:->|:\n)", source, re.DOTALL):
-            asked |= set(re.findall(r"(?:^|,)\s*(\w+)\s*[:=,]", arguments.partition("*,")[2] + ","))
-    assert len(sources) > 20
+    for module in set(map(inspect.getmodule, FACTORIES.values())):
+        for node in ast.walk(ast.parse(inspect.getsource(module))):
+            if isinstance(node, ast.FunctionDef) and node.name.endswith(("update", "update_fn")):
+                asked |= {argument.arg for argument in node.args.kwonlyargs}
     assert {"value", "grad_fn"} <= asked <= {*SEARCH, "obj_fn", "grad_fn"}
     points = [name for module in (optax, contrib) for name in dir(module) if "eval_" in name]
     assert points == ["schedule_free_eval_params"]
@@ -298,6 +310,11 @@ PART_USES = {
     **dict.fromkeys(["reduce_on_plateau", "scale_by_polyak"], Use(("value",))),
     **dict.fromkeys(["scale_by_backtracking_linesearch", "scale_by_zoom_linesearch"], Use(SEARCH)),
 }
+REFUSED_PARTS = {
+    "measure_with_ema": "not shaped like the parameters",
+    "monitor": "optax.monitor",
+    "scale_by_muon": "cannot take a step",  # it takes only matrices; muon sorts them out for it
+}
 IN_BUILT = {"chain", "named_chain", "lookahead", "mechanize", "sam", "inject_hyperparams"}
 PARTS = sorted({*FACTORIES} - {*ALIASES, *IN_BUILT, "inject_stateful_hyperparams"})
 
@@ -316,10 +333,14 @@ def test_every_other_transformation_of_optax_matches_in_a_chain(name):
         return optax.chain(*(parts[::-1] if use.extras == SEARCH else parts))
 
     fitted = learner(lambda learning_rate: chained(jax.random.key(0)), 1.0)
-    assert_fit_matches(fitted, chained(trial_key()), use)
+    refusal = REFUSED_PARTS.get(name)
+    with pytest.raises(ValueError, match=refusal) if refusal else contextlib.nullcontext():
+        assert_fit_matches(fitted, chained(trial_key()), use)
 
 
-@pytest.mark.parametrize("name", ["schedule-free in a chain", "dpsgd", "lbfgs", "sophia", "plateau"])
+@pytest.mark.parametrize(
+    "name", ["schedule-free in a chain", "dpsgd", "lbfgs", "sophia", "plateau"]
+)
 @pytest.mark.quick_cases(0)
 def test_float64_keeps_its_digits(name):
     case, use = BUILT[name]

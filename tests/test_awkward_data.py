@@ -126,7 +126,11 @@ def make_case(seed):
         if rng.random() < 0.25:
             flaw(rng, x)
     binary = kind in ("class", "rare")
-    changes = [perturbations.ReplaceOne(), perturbations.RemoveOne(), perturbations.ReplaceMany(3)]
+    changes = [
+        perturbations.ReplaceOne(),
+        perturbations.RemoveOne(),
+        perturbations.ReplaceSeveral(3),
+    ]
     change = [*changes, perturbations.FlipLabel()][rng.integers(3 + binary)]
     learner, reference = choose_learner(rng, x, y, binary)
     table = js.distributions.Table(x, y, replace=bool(rng.integers(2)))

@@ -107,6 +107,7 @@ class Descent(ScoringLearner):
             dependence=lambda domain, n: self._gradient_steps(),
             largest_norm=self._largest_norm,
             iterations=self.steps,
+            revision=int(self.optimizer is optax.noisy_sgd),  # its first stores share one noise
         )
 
     def _gradient_steps(self) -> GradientSteps:

@@ -9,7 +9,7 @@ from jaxstab.losses import Logistic
 from jaxstab.measures import Stability
 from jaxstab.questions.worst.bracket import worst_case
 from jaxstab.reproductions.claims import Claim, at_least, at_most
-from jaxstab.reproductions.study import LEVEL, Bench, finish, study
+from jaxstab.reproductions.study import LEVEL, Bench, at_witness, finish, study
 
 
 @study(
@@ -24,8 +24,9 @@ def SGD_BRACKET(bench: Bench) -> Iterator[Claim]:
     typical = bench.run(experiment, [Stability(16)], 5000)["loss_change"]
     worst = worst_case(experiment, 1.0, bench.seed, trials=bench.trials(40_000), level=LEVEL)
     assert worst.upper is not None
-    yield at_least("The search finds a change of 0.14, on fresh seeds", worst.lower, 0.14)
-    yield at_most("That is within Hardt–Recht–Singer", worst.lower, worst.upper)
+    found = at_witness(worst.lower)
+    yield at_least("The search finds a change of 0.14, on fresh seeds", found, 0.14)
+    yield at_most("The change on that pair is within Hardt–Recht–Singer", found, worst.upper)
     yield at_most(
         "A random neighbour at a random row gives under a tenth", typical, worst.lower.low / 10
     )

@@ -24,22 +24,32 @@ class Claim:
 
 def at_most(text: str, measured: Estimate, bound: float, trivial: float = math.inf) -> Claim:
     """Vacuous if `bound` is no less than `trivial`, which holds without any theorem."""
-    holds, fails = measured.high <= bound + _ROUNDING, measured.low > bound + _ROUNDING
+    low, high = _known(measured)
+    holds, fails = high <= bound + _ROUNDING, low > bound + _ROUNDING
     verdict = "vacuous" if bound >= trivial and not fails else _verdict(measured, holds, fails)
     return Claim(text, measured, "≤", bound, verdict)
 
 
 def at_least(text: str, measured: Estimate, bound: float, trivial: float = -math.inf) -> Claim:
-    holds, fails = measured.low >= bound - _ROUNDING, measured.high < bound - _ROUNDING
+    low, high = _known(measured)
+    holds, fails = low >= bound - _ROUNDING, high < bound - _ROUNDING
     verdict = "vacuous" if bound <= trivial and not fails else _verdict(measured, holds, fails)
     return Claim(text, measured, "≥", bound, verdict)
 
 
 def equals(text: str, measured: Estimate, value: float, within: float) -> Claim:
     """Holds if the interval has `value` inside, and reaches no further than `within` from it."""
-    fails = measured.low > value + _ROUNDING or measured.high < value - _ROUNDING
-    holds = value - within <= measured.low and measured.high <= value + within
+    low, high = _known(measured)
+    fails = low > value + _ROUNDING or high < value - _ROUNDING
+    holds = value - within <= low and high <= value + within
     return Claim(text, measured, "=", value, _verdict(measured, holds, fails))
+
+
+def _known(measured: Estimate) -> tuple[float, float]:
+    """Where the quantity itself lies: the interval of a bound on it limits one side only."""
+    low = -math.inf if measured.kind == "upper bound" else measured.low
+    high = math.inf if measured.kind == "lower bound" else measured.high
+    return low, high
 
 
 def _verdict(measured: Estimate, holds: bool, fails: bool) -> Verdict:

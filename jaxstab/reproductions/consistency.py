@@ -98,4 +98,5 @@ def _inequalities(subject: str, result: Result) -> Iterator[Claim]:
     limit = bounds.generalization(0, 0, result.experiment.n)
     trivial = 1 - abs(result["gap"].value) - 2 * result["excess_train_risk"].value  # as gₙ ≤ 1
     text = f"{subject}, gₙ − ḡₙ − 2eₙ is at most 2/√n"
-    yield at_most(text, mean_of(slack, Range(-2, 2)), limit, trivial)
+    kind = result["abs_gap"].kind  # the noise of test rows raises gₙ, and so the slack
+    yield at_most(text, mean_of(slack, Range(-2, 2), kind), limit, trivial)

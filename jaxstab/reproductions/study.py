@@ -18,7 +18,7 @@ from jaxstab.reproductions.claims import Claim
 from jaxstab.results.result import Result
 from jaxstab.results.style import THEORY, new_figure
 from jaxstab.stats import intervals
-from jaxstab.stats.estimate import Estimate
+from jaxstab.stats.estimate import Estimate, Kind
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -66,14 +66,21 @@ def study(name: str, title: str, summary: str) -> Callable[[Callable], Study]:
     return lambda body: Study(name, title, " ".join(summary.split()), body)
 
 
-def mean_of(samples: Float[np.ndarray, " trials"], limits: Range = REALS) -> Estimate:
+def mean_of(
+    samples: Float[np.ndarray, " trials"], limits: Range = REALS, kind: Kind = "estimate"
+) -> Estimate:
     """The estimate of a number put together from several quantities of each trial."""
-    return intervals.mean(samples, LEVEL, limits)
+    return intervals.mean(samples, LEVEL, limits, kind)
 
 
 def as_observed(maximum: Estimate) -> Estimate:
     """A sampled maximum as a fact about these trials, and not as a bound on all others."""
-    return dataclasses.replace(maximum, high=maximum.value)
+    return dataclasses.replace(maximum, high=maximum.value, kind="estimate")
+
+
+def at_witness(lower: Estimate) -> Estimate:
+    """The change on the pair that a search found, and not a bound on that of the worst pair."""
+    return dataclasses.replace(lower, kind="estimate")
 
 
 def theory_line(ax: "Axes", x: ArrayLike, y: ArrayLike, label: str, style: str = "--") -> None:

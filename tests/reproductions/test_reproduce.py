@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 import jaxstab as js
 from jaxstab.cli.app import app
 from jaxstab.reproductions import STUDIES, claims
-from jaxstab.reproductions.study import Study
+from jaxstab.reproductions.study import Study, as_observed, at_witness
 
 MEASURED = js.Estimate(0.5, 0.4, 0.6, 0.05, 100, 0, "estimate", "")
 
@@ -31,6 +31,35 @@ MEASURED = js.Estimate(0.5, 0.4, 0.6, 0.05, 100, 0, "estimate", "")
 )
 def test_a_verdict_comes_from_the_interval(claim, arguments, verdict):
     assert claim("", MEASURED, *arguments).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("claim", "arguments", "from_above", "from_below"),
+    [
+        (claims.at_most, (0.7,), "holds", "undecided"),
+        (claims.at_most, (0.3,), "undecided", "fails"),
+        (claims.at_most, (1.2, 1), "vacuous", "vacuous"),
+        (claims.at_least, (0.3,), "undecided", "holds"),
+        (claims.at_least, (0.7,), "fails", "undecided"),
+        (claims.at_least, (-0.1, 0), "vacuous", "vacuous"),
+        (claims.equals, (0.5, 0.2), "undecided", "undecided"),
+        (claims.equals, (0.65, 0.5), "fails", "undecided"),
+        (claims.equals, (0.35, 0.5), "undecided", "fails"),
+    ],
+)
+def test_a_bound_decides_on_one_side_only(claim, arguments, from_above, from_below):
+    for kind, verdict in (("upper bound", from_above), ("lower bound", from_below)):
+        assert claim("", dataclasses.replace(MEASURED, kind=kind), *arguments).verdict == verdict
+
+
+def test_a_claim_can_be_about_the_measured_number_itself():
+    lower = dataclasses.replace(MEASURED, kind="lower bound")
+    assert claims.at_most("", at_witness(lower), 0.7).verdict == "holds"
+    assert claims.at_most("", at_witness(lower), 0.55).verdict == "undecided"
+    assert claims.at_least("", at_witness(lower), 0.7).verdict == "fails"
+    largest = dataclasses.replace(lower, low=0.5, high=1)
+    assert claims.equals("", as_observed(largest), 0.5, 1e-5).verdict == "holds"
+    assert claims.equals("", as_observed(largest), 0.6, 1e-5).verdict == "fails"
 
 
 def test_nothing_holds_on_failed_trials():

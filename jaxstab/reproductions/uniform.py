@@ -10,7 +10,7 @@ from jaxstab import bounds
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Quantity
 from jaxstab.core.trial import Trial
-from jaxstab.distributions import GaussianClasses, Table
+from jaxstab.distributions import GaussianClasses, RandomBits, Table
 from jaxstab.learners import KNN
 from jaxstab.measures import Gap, Stability
 from jaxstab.measures.stability import NeighbourMeasure
@@ -24,9 +24,15 @@ from jaxstab.results import plots
     "knn-stability",
     "k-NN is exactly 1/k-stable",
     """One replaced row can change one of the k labels that are averaged. With coin-flip labels and
-    n = 100 the mean gap is exactly half of that, since a training row is its own neighbour.""",
+    n = 100 the mean gap is exactly half of that, since a training row is its own neighbour. On
+    three bits nearly every distance is tied, and the bound rests on breaking ties in a fixed
+    order.""",
 )
 def KNN_STABILITY(bench: Bench) -> Iterator[Claim]:
+    tied = bench.run(Experiment(KNN(5), RandomBits(3), 100), [Stability(8)], 1000)
+    text = "With ties, on three bits at k = 5, the largest change seen is 1/k, and no more"
+    yield equals(text, as_observed(tied["max_prediction_change"]), bounds.knn_stability(5), 1e-5)
+
     ks, coins = [1, 3, 10, 30], GaussianClasses(2, separation=0.0)
     results = [
         bench.run(Experiment(KNN(k), coins, 100), [Gap(100), Stability(32)], 4000) for k in ks

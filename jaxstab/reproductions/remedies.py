@@ -15,17 +15,31 @@ from jaxstab.adaptive import Analysis, Overstatement, Plain, Thresholdout, TopFe
 from jaxstab.core import random
 from jaxstab.core.data import Dataset, Sample
 from jaxstab.core.distribution import Distribution
-from jaxstab.core.domain import BINARY_LABELS, Domain
+from jaxstab.core.domain import BINARY_LABELS, UNIT, Domain
 from jaxstab.core.experiment import Experiment
+from jaxstab.core.measure import Quantity
+from jaxstab.core.trial import Trial
 from jaxstab.distributions import RandomBits
 from jaxstab.learners import Bagged, QueryLearner
-from jaxstab.measures import Stability
+from jaxstab.measures.stability import ProbedMeasure
 from jaxstab.perturbations import RemoveOne
 from jaxstab.reproductions.claims import Claim, at_least, at_most, equals
 from jaxstab.reproductions.study import Bench, finish, study, theory_line
 from jaxstab.results import plots
 
 _FULL_SCALE = 10
+
+
+class _SquaredChange(ProbedMeasure):
+    """What the theorem bounds. Its root bounds the mean change, too loosely to show a fault."""
+
+    def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
+        meaning, caveat = "mean squared change of the prediction", self._check_probes(experiment)
+        return {"squared_change": Quantity(meaning, range=UNIT, caveat=caveat)}
+
+    def __call__(self, trial: Trial) -> dict[str, Array]:
+        changes, probes = self._changes(trial)
+        return {"squared_change": jnp.square(changes.prediction[: len(probes)]).mean()}
 
 
 @study(
@@ -37,26 +51,27 @@ _FULL_SCALE = 10
 )
 def BAGGING(bench: Bench) -> Iterator[Claim]:
     n, share, counts = 100, 0.5, [8, 32, 256]
-    bits, measures = RandomBits(300), [Stability(16, RemoveOne())]
-    alone = bench.run(Experiment(QueryLearner(), bits, n), measures, 2000)
+    bits, measures = RandomBits(300), [_SquaredChange(16, RemoveOne())]
+    alone = bench.run(Experiment(QueryLearner(), bits, n), measures, 2000)["squared_change"]
     results = [
         bench.run(Experiment(Bagged(QueryLearner(), bags, share), bits, n), measures, 150)
         for bags in counts
     ]
-    limits = [math.sqrt(bounds.bagging(n, share, bags)) for bags in counts]
+    limits = [bounds.bagging(n, share, bags) for bags in counts]
     text = f"Alone, the learner moves by more than the bound for {counts[-1]} bags"
-    yield at_least(text, alone["prediction_change"], limits[-1])
+    yield at_least(text, alone, limits[-1])
     for bags, result, limit in zip(counts, results, limits, strict=True):
-        text = f"With {bags} bags the mean change is within the bound"
-        yield at_most(text, result["prediction_change"], limit, trivial=1)
+        text = f"With {bags} bags the mean squared change is within the bound"
+        yield at_most(text, result["squared_change"], limit, trivial=1)
 
     (ax,) = bench.axes(1)
     ends, dense = [counts[0], counts[-1]], np.geomspace(counts[0], counts[-1], 40).round()
-    plots.estimate_band(ax, ends, [alone["prediction_change"]] * 2, "not bagged", marker="")
-    plots.curve(results, "prediction_change", counts, ax=ax, label="bagged", bounds=False)
-    theory_line(ax, dense, [math.sqrt(bounds.bagging(n, share, b)) for b in dense], "bound")
-    theory_line(ax, ends, [math.sqrt(bounds.bagging(n, share))] * 2, "bound, endless bags", ":")
-    finish(ax, "The change from removing a row", "bags", "mean change of the prediction", "xy")
+    plots.estimate_band(ax, ends, [alone] * 2, "not bagged", marker="")
+    plots.curve(results, "squared_change", counts, ax=ax, label="bagged", bounds=False)
+    theory_line(ax, dense, [bounds.bagging(n, share, b) for b in dense], "bound")
+    theory_line(ax, ends, [bounds.bagging(n, share)] * 2, "bound, endless bags", ":")
+    finish(ax, "The change from removing a row", "bags", "mean squared change", "xy", "lower left")
+    ax.set_ylim(bottom=1e-4)  # room for the legend
 
 
 class _NoiseRows(Sample):

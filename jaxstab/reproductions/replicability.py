@@ -18,6 +18,7 @@ from jaxstab.reproductions.claims import Claim, at_least, at_most, equals
 from jaxstab.reproductions.study import Bench, finish, study, theory_line
 from jaxstab.results import plots
 from jaxstab.results.style import THEORY
+from jaxstab.stats.estimate import Estimate
 from jaxstab.votes import agreements
 
 if TYPE_CHECKING:
@@ -96,13 +97,13 @@ def _at_the_threshold(bench: Bench, ax: "Axes") -> Iterator[Claim]:
     """The margin cannot help here: a sample mean falls on either side of it."""
     d, learner = 4, ReplicableQueryLearner(TAU, RHO, DELTA)
     enough, borderline = bounds.rstat_sample_size(TAU, RHO, DELTA, d), RandomBits(d, signal=2 * TAU)
-    sizes, trials = [500, 5000, enough], [4000, 4000, 600]
+    sizes, trials = [500, enough], [4000, 600]
 
     def exact(n: int) -> float:
         # Any cut that parts two means this near the threshold also parts their decisions.
         return bounds.rstat_replicability(n, learner.width_for(d), 0.5 + 2 * TAU, d)
 
-    rounded, control = [], []
+    rounded, control = list[Estimate](), list[Estimate]()
     for n, count in zip(sizes, trials, strict=True):
         for each, found in ((learner, rounded), (_Unrounded(), control)):
             result = bench.run(Experiment(each, borderline, n), [Replicability()], count)

@@ -26,7 +26,7 @@ def measure(cells: int, trials: int, folder: str) -> dict[str, Any]:
     threads = hardware.threads(jax.local_devices())
 
     def timed_call(*arguments: Any) -> Any:
-        """Time in the trials is time in the compiled loop. A lane that waits counts as outside."""
+        """Time in the trials is time in the compiled loop. A waiting thread is outside."""
         began = time.perf_counter()
         values = call(*arguments)
         calls.append(time.perf_counter() - began)

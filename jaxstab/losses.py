@@ -140,6 +140,9 @@ class _MarginLoss(LabelLoss):
 
 class _LogLoss(_MarginLoss):
     link_slope: ClassVar[float] = 0.25
+    without_scores: ClassVar[str | None] = (
+        "A probability below 2⁻⁵² counts as that, as in scikit-learn, for a log loss of 36."
+    )
 
     def __call__(self, prediction: _Predictions, y: _Labels) -> _Losses:
         if prediction.ndim == y.ndim:
@@ -150,17 +153,20 @@ class _LogLoss(_MarginLoss):
         return per_row(jnp.where(is_chance, -jnp.log(jnp.clip(chance, _LEAST_CHANCE, 1)), jnp.nan))
 
     def of_outputs(self, outputs: Outputs, y: _Labels) -> _Losses:
-        return (
-            super().of_outputs(outputs, y) if outputs.chances is None else self(outputs.chances, y)
-        )
-
-    def caveat(self, trained_on: Loss | None) -> str | None:
-        if trained_on is not None and trained_on.reads_scores:
-            return None
-        return "A probability of 0 counts as 2⁻⁵², as in scikit-learn, for a log loss of 36."
+        if outputs.score is None and outputs.chances is not None:
+            return self(outputs.chances, y)
+        return super().of_outputs(outputs, y)
 
     def link(self, score: _Predictions) -> _Predictions:
-        return jax.nn.sigmoid(score) if score.ndim == 1 else jax.nn.softmax(score)
+        if score.ndim == 1:
+            return _on_its_side(jax.nn.sigmoid(score), score)
+        chances, behind = jax.nn.softmax(score), score < score.max(-1, keepdims=True)
+        tied = behind & (chances == chances.max(-1, keepdims=True))
+        return jnp.where(tied, chances * (1 - jnp.finfo(chances.dtype).eps), chances)
+
+    def outputs(self, score: _Predictions) -> Outputs:
+        both = jax.nn.sigmoid(jnp.stack([-score, score], 1)) if score.ndim == 1 else None
+        return Outputs(self.link(score), score, both)
 
     def of_score(self, score: _Predictions, y: _Labels) -> _Losses:
         if score.ndim == y.ndim:
@@ -182,7 +188,7 @@ class Logistic(_LogLoss):
     """ln(1 + e^(−m)) for the margin m = ±score: the log loss of the prediction sigmoid(score)."""
 
     def link(self, score: _Predictions) -> _Predictions:
-        return jax.nn.sigmoid(score)
+        return _on_its_side(jax.nn.sigmoid(score), score)
 
 
 class CrossEntropy(_LogLoss):
@@ -209,7 +215,7 @@ class Hinge(_MarginLoss):
         return self.of_score(2 * positive - 1, y)
 
     def link(self, score: _Predictions) -> _Predictions:
-        return jnp.clip((score + 1) / 2, 0, 1)
+        return _on_its_side(jnp.clip((score + 1) / 2, 0, 1), score)
 
     def of_score(self, score: _Predictions, y: _Labels) -> _Losses:
         return per_row(jax.nn.relu(1 - (2 * y - 1) * score))
@@ -293,6 +299,12 @@ def _softplus(z: Float[Array, " n"]) -> Float[Array, " n"]:
 
 # The stock derivative reads the value, so each training step would pay for a logarithm.
 _softplus.defjvps(lambda tangent, _, z: tangent * jax.nn.sigmoid(z))
+
+
+def _on_its_side(chance: _Predictions, score: _Predictions) -> _Predictions:
+    """A score just below 0 must not be rounded to ½, which decides for 1."""
+    below_half = 0.5 - jnp.finfo(chance.dtype).eps / 4
+    return jnp.where((score < 0) & (chance == 0.5), below_half, chance)
 
 
 def _at_label(values: Float[Array, "n *label classes"], y: _Labels) -> Float[Array, "n *label"]:

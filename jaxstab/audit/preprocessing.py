@@ -74,6 +74,7 @@ class Preprocessed(Learner):
         return inner.wrapped(
             check=lambda domain, n: inner.check(self._domain(domain), n),
             prediction_range=prediction_range,
+            ignores_seed=None if self.incomplete else inner.ignores_seed,
             diagnose=lambda model: inner.diagnose(model.parameters),
         )
 

@@ -43,6 +43,8 @@ def applicable(
 def _bounds(
     experiment: Experiment, measures: Iterable[Measure] | None, delta: float
 ) -> list[Bound]:
+    if measures is not None:  # a user's own "gap" need not be the one that the theorems speak of
+        measures = [measure for measure in measures if _is_built_in(measure)]
     found = [b for theorem in theorems_for(experiment) for b in _stable(experiment, theorem, delta)]
     dependence = experiment.learner.declaration.dependence(experiment.domain, experiment.n)
     if isinstance(dependence, Bags):
@@ -58,6 +60,10 @@ def _bounds(
         for bound in found
         if bound.quantity == name
     ]
+
+
+def _is_built_in(measure: Measure) -> bool:
+    return any(kind.__module__.startswith("jaxstab.measures") for kind in type(measure).__mro__)
 
 
 def _as_measured(bound: Bound, measure: Measure) -> Bound:

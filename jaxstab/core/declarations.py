@@ -121,6 +121,7 @@ class Declaration:
         needs_labels: Whether it cannot train on rows that have none.
         reads_weights: Whether it trains on the rows' weights, if they have any.
         training_loss: What it minimises, which is also the default loss to score it with.
+        gives_scores: Whether its `outputs` hold the scores behind its predictions.
         check: `check(domain, n)` raises `ValueError` if it cannot train on n such rows.
         prediction_range: `prediction_range(domain)` holds every prediction. It may depend on
             static fields only.
@@ -129,6 +130,8 @@ class Declaration:
         failure_messages: Gives why fits failed, if they run on the host. It is asked after a run.
         failure_advice: What to try when its model is not finite or blows up.
         model_is_rows: Whether what `fit` returns is the training rows, and not what they teach.
+        ignores_seed: If it fits on the host, `ignores_seed(rows)` says whether a fit on those draws
+            nothing at random. For any other learner that is read from its trace.
         hypotheses: The form of the models, if it is one whose exact risk a distribution may know.
         dependence: `dependence(domain, n)` says how the model depends on the sample, if in a way
             that a theorem covers.
@@ -151,8 +154,10 @@ class Declaration:
     events: Mapping[str, str] = dataclasses.field(default_factory=dict)
     diagnose: Callable[[Model], dict[str, Bool[Array, ""]]] = lambda model: {}
     failure_messages: Callable[[], Sequence[str]] = lambda: ()
+    gives_scores: bool = False
     failure_advice: str | None = None
     model_is_rows: bool = False
+    ignores_seed: Callable[[Dataset], bool] | None = None
     hypotheses: Any = None
     dependence: Callable[[Domain, int], Dependence | None] = lambda domain, n: None
     largest_norm: Callable[[], float] = lambda: math.inf
@@ -175,4 +180,13 @@ class Declaration:
         return self.replace(**{name: getattr(silent, name) for name in _OF_THE_MODEL} | changes)
 
 
-_OF_THE_MODEL = ("hypotheses", "dependence", "largest_norm", "iterations", "statistic", "row_edits")
+_OF_THE_MODEL = (
+    "hypotheses",
+    "dependence",
+    "largest_norm",
+    "iterations",
+    "statistic",
+    "row_edits",
+    "gives_scores",
+    "ignores_seed",
+)

@@ -114,6 +114,11 @@ class Experiment(eqx.Module):
     def has_loss(self) -> bool:
         return not isinstance(self.loss, NoLoss)
 
+    @property
+    def loss_caveat(self) -> str | None:
+        declared = self.learner.declaration
+        return self.loss.without_scores if declared.predicts and not declared.gives_scores else None
+
     def spare_rows(self, wanted: int, used: int) -> int:
         """How many of `wanted` further rows a trial can draw, once it has drawn `used`."""
         capacity = self.distribution.capacity

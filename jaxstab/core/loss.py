@@ -48,12 +48,14 @@ class Loss(eqx.Module):
         reads_scores: Whether the loss is at heart a function of a classifier's score. `link` then
             maps scores into [0, 1], and `of_score` takes the loss without that detour.
         needs_labels: Whether it cannot score rows that have none. Otherwise their `y` is None.
+        without_scores: What a reader must know when it is taken on predictions, and not scores.
     """
 
     link_slope: ClassVar[float] = 1.0
     trainable: ClassVar[bool] = True
     reads_scores: ClassVar[bool] = False
     needs_labels: ClassVar[bool] = False
+    without_scores: ClassVar[str | None] = None
 
     @abc.abstractmethod
     def __call__(
@@ -81,10 +83,6 @@ class Loss(eqx.Module):
     def interpret(self, domain: Domain) -> Domain:
         """The domain as this loss reads its labels. Raises `ValueError` if it cannot take them."""
         return domain
-
-    def caveat(self, trained_on: "Loss | None") -> str | None:
-        """What a reader must know when it scores a learner that was trained on that loss."""
-        return None
 
     def range(self, predictions: Range, domain: Domain) -> Range:
         """The values that the loss can take."""

@@ -45,13 +45,21 @@ def distance(first: PyTree, second: PyTree) -> Float[Array, ""]:
 def agree(first: PyTree, second: PyTree, tolerance: float | Array) -> Bool[Array, ""]:
     """Whether no entry differs by more than `tolerance`, and no random key at all."""
     keys = [a == b for a, b in zip(_keys(first), _keys(second), strict=True)]
-    return _all([*keys, *(_difference(a, b) <= tolerance for a, b in _paired(first, second))])
+    return _all([*keys, *(_within(a, b, tolerance) for a, b in _paired(first, second))])
 
 
 def bounded(tree: PyTree, limit: float | Float[Array, ""]) -> Bool[Array, ""]:
     """Whether every floating-point entry is finite and at most `limit` in size."""
     floats = [leaf for leaf in numbers(tree) if jnp.issubdtype(leaf.dtype, jnp.inexact)]
     return _all([jnp.isfinite(leaf) & (jnp.abs(leaf) <= limit) for leaf in floats])
+
+
+def _within(a: Array, b: Array, tolerance: float | Array) -> Bool[Array, "..."]:
+    """A difference that is the tolerance but for rounding, such as 0.4 − 0.3, is within it."""
+    if not jnp.issubdtype(a.dtype, jnp.floating):
+        return _difference(a, b) <= tolerance
+    rounding = 4 * jnp.finfo(a.dtype).eps * jnp.maximum(jnp.abs(a), jnp.abs(b))
+    return _difference(a, b) <= tolerance + jnp.minimum(rounding, tolerance / 100)
 
 
 def _keys(tree: PyTree) -> list[Array]:

@@ -58,6 +58,8 @@ class Table(Distribution):
     classes: int | None = eqx.field(static=True)
     _domain: Domain = eqx.field(static=True, repr=False, init=False)
     _rounding: str | None = eqx.field(static=True, repr=False, init=False)
+    _spread: float = eqx.field(static=True, repr=False, init=False)
+    _names: tuple[str, ...] | None = eqx.field(static=True, repr=False, init=False)
     weights: Float[np.ndarray, " rows"] | None = None
     keep_dtype: bool = eqx.field(default=False, static=True)
 
@@ -73,7 +75,8 @@ class Table(Distribution):
     ) -> None:
         self.replace = checks.flag("replace", replace)
         self.keep_dtype = checks.flag("keep_dtype", keep_dtype)
-        self.y, named = (None, None) if y is None else _labels(y)
+        self.y, self._names = (None, None) if y is None else _labels(y)
+        named = None if self._names is None else max(2, len(self._names))
         self.x = _features(x, None if y is None else len(self.y), self.keep_dtype)
         size = row_count(self.x)
         if y is not None and size != len(self.y):
@@ -81,6 +84,7 @@ class Table(Distribution):
                 f"x has {size:,} rows but y has {len(self.y):,}: give one label per row."
             )
         self.weights = None if weights is None else _weights(weights, size)
+        self._spread = 1.0 if self.weights is None else _spread(self.weights)
         self.classes = (
             named if classes is None else checks.whole_number("classes", classes, least=2)
         )
@@ -126,6 +130,10 @@ class Table(Distribution):
             return None
         # With too few rows the shortest solution decides, and it weighs the scales together.
         return found.smallest if found.uneven and found.columns >= n else found.faint
+
+    @property
+    def weight_spread(self) -> float:
+        return self._spread
 
     def _spectrum(self, centred: bool) -> precision.Spectrum | None:
         if centred not in self._spectra:
@@ -189,12 +197,12 @@ def _features(x: Any, rows: int | None, keep_dtype: bool) -> PyTree:
     )
 
 
-def _labels(given: Any) -> tuple[np.ndarray, int | None]:
-    coded, classes = _code_text(given)
+def _labels(given: Any) -> tuple[np.ndarray, tuple[str, ...] | None]:
+    coded, names = _code_text(given)
     y = numeric("y", coded)
     y = y[:, 0] if y.shape[1:] == (1,) else y
     small_integers = y.dtype.kind in "biu" and np.abs(y, dtype=float).max() < 2**24
-    return y.astype(np.int32 if small_integers else np.float64), classes
+    return y.astype(np.int32 if small_integers else np.float64), names
 
 
 def _weights(given: Any, rows: int) -> Float[np.ndarray, " rows"]:
@@ -211,13 +219,17 @@ def _weights(given: Any, rows: int) -> Float[np.ndarray, " rows"]:
     return weights
 
 
-def _code_text(y: Any) -> tuple[Any, int | None]:
-    """Text labels as class numbers, and how many classes they have. Others pass through."""
+def _spread(weights: Float[np.ndarray, " rows"]) -> float:
+    return round(float(np.square(weights / weights.mean()).mean()), 3)
+
+
+def _code_text(y: Any) -> tuple[Any, tuple[str, ...] | None]:
+    """Text labels as class numbers, and the classes' names. Others pass through."""
     labels = np.asarray(y, dtype=object) if isinstance(y, list | tuple) else np.asarray(y)
     if labels.dtype.kind not in "OUS" or not all(isinstance(v, str | bytes) for v in labels.flat):
         return y, None
     names, codes = np.unique(labels, return_inverse=True)
-    return codes.reshape(labels.shape), max(2, len(names))
+    return codes.reshape(labels.shape), tuple(names.tolist())
 
 
 def _table_domain(

@@ -1,5 +1,7 @@
 """The ways in which an experiment may not do what its author takes it to, seen before it runs."""
 
+import math
+
 import numpy as np
 
 from jaxstab.core.declarations import PenalisedMinimum
@@ -14,6 +16,7 @@ def of_experiment(experiment: Experiment) -> list[str]:
     found = [_weights_ignored(experiment), _codes_as_amounts(experiment)]
     if in_float32(experiment.dtype):
         found += [experiment.distribution.float32_caveat, _lost_direction(experiment)]
+        found.append(_beyond_squares(experiment))
     return [each for each in found if each]
 
 
@@ -52,6 +55,18 @@ def _codes_as_amounts(experiment: Experiment) -> str | None:
         f"classes, give the distribution classes={int(domain.labels.high) + 1}. If they are "
         "amounts, say so with loss=Absolute() or loss=Squared()."
     )
+
+
+def _beyond_squares(experiment: Experiment) -> str | None:
+    """Distances and squared errors must neither underflow nor overflow."""
+    domain = experiment.domain
+    for name, size in ("features", domain.feature_norm), ("labels", max(map(abs, domain.labels))):
+        if 0 < size < 1e-15 or 1e18 < size < math.inf:
+            return (
+                f"The {name} are of size {size:.2g}, and float32 cannot hold their squares. "
+                'Rescale them, or give the Experiment dtype="float64".'
+            )
+    return None
 
 
 def _lost_direction(experiment: Experiment) -> str | None:

@@ -139,10 +139,7 @@ class Plan:
     def caveats(self) -> list[str]:
         """What a reader of any result of this plan must know."""
         notes = [*self.recipe.cautions(), *(each.caveat for each in self.described.values())]
-        if self.experiment.learner.declaration.predicts:
-            notes.append(
-                self.experiment.loss.caveat(self.experiment.learner.declaration.training_loss)
-            )
+        notes.append(self.experiment.loss_caveat)
         return [note for note in (*notes, self.experiment.distribution.caveat) if note]
 
     def replay(self, seed: int, index: int) -> Trial:

@@ -41,14 +41,14 @@ def with_ranges(plan: Plan, given: Ranges | None = None, *, theorems: bool = Tru
 
 def proven_ranges(plan: Plan, bounds: Iterable[Bound]) -> dict[str, Range]:
     """By column, those that are not the range which the measure gave."""
-    experiment, ranges = plan.experiment, {k: each.range for k, each in plan.quantities.items()}
+    experiment, ranges = plan.experiment, {k: each.limits for k, each in plan.quantities.items()}
     declared = experiment.learner.declaration.prediction_range(experiment.domain)
     if declared != experiment.prediction_range:
         fields = {
             each.name: getattr(experiment, each.name) for each in dataclasses.fields(Experiment)
         }
         unassuming = Plan.of(_Unassuming(**fields), plan.recipe.measures, shortcuts=False)
-        ranges = {name: each.range for name, each in unassuming.quantities.items()}
+        ranges = {name: each.limits for name, each in unassuming.quantities.items()}
     for bound in bounds:
         if bound.value is None or bound.side != "upper" or bound.failure is not None:
             continue

@@ -15,7 +15,7 @@ from jaxstab.stats.tally import Tally
 _FEWEST_STEPS = 16  # of float32, in an effect: rounding then adds under 1% to its mean size
 _POWERS: dict[type, int] = {Absolute: 1, Squared: 2}
 _TRIALS_READ = 4096
-_ADVICE = 'Give the Experiment dtype="float64", or centre the labels.'
+_ADVICE = 'Use dtype="float64", or centre labels that lie far from 0.'
 
 
 def unresolved(plan: Plan, tally: Tally, largest_prediction: Callable[[], float]) -> str | None:
@@ -36,11 +36,24 @@ def unresolved(plan: Plan, tally: Tally, largest_prediction: Callable[[], float]
             continue
         size = size if math.isfinite(size) else largest_prediction()
         if changes.max() < 4 * (least := _least_resolved(size)) and np.median(changes) < least:
-            return (
-                f"Predictions of size {size:.3g} move by about {np.median(changes):.2g}, which "
-                f"float32 cannot resolve: the changes are largely rounding. {_ADVICE}"
-            )
+            return _rounded_changes(size, float(np.median(changes)))
     return _rounded_errors(experiment, plan, tally)
+
+
+def unresolved_effect(experiment: Experiment, changes: np.ndarray) -> str | None:
+    """The same for the mean changes of predictions that each of several rows causes."""
+    size, most = max(map(abs, experiment.prediction_range)), np.nan_to_num(changes).max()
+    size = size if math.isfinite(size) else max(map(abs, experiment.domain.targets))
+    if in_float32(experiment.dtype) and size < math.inf and 0 < most < _least_resolved(size):
+        return _rounded_changes(size, most)
+    return None
+
+
+def _rounded_changes(size: float, change: float) -> str:
+    return (
+        f"Predictions of size {size:.3g} move by about {change:.2g}, which float32 cannot resolve: "
+        f"the changes are largely rounding. {_ADVICE}"
+    )
 
 
 def _rounded_errors(experiment: Experiment, plan: Plan, tally: Tally) -> str | None:

@@ -4,6 +4,7 @@ import collections
 import copy
 import dataclasses
 import functools
+import pickle
 import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -140,6 +141,27 @@ def classifies(estimator: Any) -> bool:
 
     tagged = any(hasattr(estimator, tag) for tag in ("__sklearn_tags__", "_estimator_type"))
     return (tagged and is_classifier(estimator)) or hasattr(estimator, "predict_proba")
+
+
+class _Watched(np.random.RandomState):
+    """A generator that all of an estimator's clones share, so that any draw shows."""
+
+    def __deepcopy__(self, memo: dict) -> "_Watched":
+        return self
+
+
+def ignores_seed(estimator: Any, x: np.ndarray, y: np.ndarray) -> bool:
+    """Whether fitting and predicting draw nothing. Many take a `random_state` and never use it."""
+    clone, watched = checked_clone(estimator), _Watched(0)
+    for part in [part for part in _parts(clone) if _takes_seed(part)]:
+        part.random_state = watched
+    before = pickle.dumps((watched.get_state(), np.random.get_state()))  # noqa: NPY002
+    with warnings.catch_warnings(action="ignore"):  # the real fits give them
+        try:
+            clone.fit(x, y).predict(x[:1])
+        except Exception:  # it wants a number for a seed, or fails as the real fits will report
+            return False
+    return before == pickle.dumps((watched.get_state(), np.random.get_state()))  # noqa: NPY002
 
 
 def groups_rows(estimator: Any) -> bool:

@@ -56,7 +56,13 @@ class Bagged(Learner):
         return self._per_bag(self._fitter(key, sample))
 
     def predict(self, model: Model, x: Features) -> Float[Array, "n *output"]:
-        return self._per_bag(self._predictor(model, x)).mean(0)
+        each = self._per_bag(lambda bag: as_float(self.learner.predict(_of(model, bag), x)))
+        return each.mean(0)
+
+    def outputs(self, model: Model, rows: Sample) -> Outputs:
+        if type(self).predict is not Bagged.predict:
+            return super().outputs(model, rows)
+        return _averaged(self._per_bag(self._scorer(model, rows)))
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
         members = self.members(key, len(sample), _removed(sample))
@@ -67,9 +73,9 @@ class Bagged(Learner):
         after = self._per_bag(self._fitter(key, edits.apply(sample)), touched, before)
 
         def contrast(rows: Sample) -> tuple[Outputs, Outputs]:
-            old = self._per_bag(self._predictor(before, rows.x))
-            new = self._per_bag(self._predictor(after, rows.x), touched, old)
-            return Outputs(old.mean(0)), Outputs(new.mean(0))
+            old = self._per_bag(self._scorer(before, rows))
+            new = self._per_bag(self._scorer(after, rows), touched, old)
+            return _averaged(old), _averaged(new)
 
         return Pair(before, after, contrast)
 
@@ -115,12 +121,12 @@ class Bagged(Learner):
         members, rows = self.members(key, len(sample), _removed(sample)), sample.dense()
         return lambda bag: self.learner.fit(_keys(key, bag)[1], rows.take(members[bag]))
 
-    def _predictor(self, models: Model, x: Features) -> Callable[[Array], Array]:
-        def predict(bag: Array) -> Array:
-            model = jax.tree.map(lambda leaf: leaf[bag] if eqx.is_array(leaf) else leaf, models)
-            return as_float(self.learner.predict(model, x))
+    def _scorer(self, models: Model, rows: Sample) -> Callable[[Array], Outputs]:
+        def outputs(bag: Array) -> Outputs:
+            own = self.learner.outputs(_of(models, bag), rows)
+            return Outputs(as_float(own.prediction), chances=own.chances)  # scores do not average
 
-        return predict
+        return outputs
 
     def _per_bag(
         self,
@@ -148,6 +154,14 @@ class Bagged(Learner):
             return jax.tree.map(lambda old, new: old.at[bags].set(new, mode="drop"), results, found)
 
         return eqx.combine(lax.fori_loop(0, groups, fill, start), fixed)
+
+
+def _of(models: Model, bag: Int[Array, ""]) -> Model:
+    return jax.tree.map(lambda leaf: leaf[bag] if eqx.is_array(leaf) else leaf, models)
+
+
+def _averaged(outputs: Outputs) -> Outputs:
+    return jax.tree.map(lambda each: each.mean(0), outputs)
 
 
 def _keys(key: PRNGKeyArray, bag: Int[Array, ""]) -> tuple[PRNGKeyArray, PRNGKeyArray]:

@@ -18,6 +18,7 @@ class ScoringLearner(Learner):
             needs_labels=loss.needs_labels,
             reads_weights=True,
             training_loss=loss,
+            gives_scores=loss.reads_scores,
             prediction_range=lambda domain: predictions,
         )
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxstab import checks
@@ -90,10 +91,16 @@ class Sklearn(Learner):
             needs_labels=True,
             reads_weights=bool(estimators.weight_keywords(self.estimator)),
             model_is_rows=True,
+            ignores_seed=self._ignores_seed,
             check=self._check,
             prediction_range=prediction_range,
             failure_messages=lambda: estimators.failure_messages(self.estimator),
         )
+
+    def _ignores_seed(self, rows: Dataset) -> bool:
+        x, y = np.asarray(as_matrix(rows.x), float), np.asarray(rows.y)
+        is_class = estimators.classifies(self.estimator)
+        return estimators.ignores_seed(self.estimator, x, y.astype(int if is_class else float))
 
     def _check(self, domain: Domain, n: int) -> None:
         name = type(self.estimator).__name__

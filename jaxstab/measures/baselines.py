@@ -13,7 +13,7 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Fit
 from jaxstab.core.measure import Measure, Quantity
 from jaxstab.core.trial import Changes, Trial
-from jaxstab.measures.probing import change_ranges, change_sizes, check_probes
+from jaxstab.measures.probing import change_ranges, change_sizes, check_probes, uneven_weights
 
 
 class _Refit(Measure):
@@ -39,6 +39,9 @@ class _Refit(Measure):
         if experiment.domain.classes:
             described["churn"] = Quantity(f"share of decisions that flip {cause}", range=UNIT)
         return {f"{self._source}_{name}": quantity for name, quantity in described.items()}
+
+    def cautions(self, experiment: Experiment) -> list[str]:
+        return uneven_weights(experiment, self.probes, "probes")
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         probes = trial.probes(self.probes, samples=self._samples)

@@ -1,5 +1,7 @@
 """The generalization gap."""
 
+import math
+
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -9,14 +11,15 @@ from jaxstab.core.domain import Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure, Quantity
 from jaxstab.core.trial import Trial
+from jaxstab.measures.probing import uneven_weights
 
 
 class TestedMeasure(Measure):
     """A measure that needs a population value: exact if possible, and else from test rows.
 
     Attributes:
-        test_size: The number of test rows, by default max(1024, 4n). A table drawn without
-            replacement gives the rows that it has left, if those are fewer.
+        test_size: The number of test rows, by default max(1024, 4n), and more if weights
+            are uneven. A table drawn without replacement gives the rows left, if those are fewer.
     """
 
     test_size: int | None = eqx.field(default=None, static=True)
@@ -27,7 +30,8 @@ class TestedMeasure(Measure):
 
     def _spare_test_rows(self, experiment: Experiment) -> int:
         experiment.require_rows(experiment.n + 1, "Scoring on rows left out")
-        return experiment.spare_rows(self.test_size or max(1024, 4 * experiment.n), experiment.n)
+        usual = max(math.ceil(1024 * experiment.distribution.weight_spread), 4 * experiment.n)
+        return experiment.spare_rows(self.test_size or usual, experiment.n)
 
 
 class RiskMeasure(TestedMeasure):
@@ -37,6 +41,11 @@ class RiskMeasure(TestedMeasure):
         """How many rows the risk is scored on: 0 if it is exact."""
         experiment.require_loss(f"{type(self).__name__}()")
         return 0 if experiment.risk_formula else self._spare_test_rows(experiment)
+
+    def cautions(self, experiment: Experiment) -> list[str]:
+        if self.test_size is None or experiment.risk_formula:
+            return []
+        return uneven_weights(experiment, self.test_size, "test_size")
 
     def _risk(self, trial: Trial) -> Float[Array, ""]:
         formula = trial.experiment.risk_formula

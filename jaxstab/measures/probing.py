@@ -1,5 +1,7 @@
 """What the measures that compare two fits at probes have in common."""
 
+import math
+
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -7,6 +9,8 @@ from jaxstab.core.domain import Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
 from jaxstab.core.trial import Changes
+
+_EVEN, _FEWEST_EFFECTIVE = 1.01, 100
 
 
 def check_probes(measure: Measure, experiment: Experiment, wanted: int, used: int) -> str | None:
@@ -16,6 +20,21 @@ def check_probes(measure: Measure, experiment: Experiment, wanted: int, used: in
     experiment.require_rows(used + 1, f"{name}, with at least one probe,")
     probes = experiment.spare_rows(wanted, used)
     return f"The table leaves {probes:,} rows as probes." if probes < wanted else None
+
+
+def uneven_weights(experiment: Experiment, rows: int, argument: str) -> list[str]:
+    """A warning, if a weighted mean over so few rows is biased by the heavy ones that it misses."""
+    spread, left = (
+        experiment.distribution.weight_spread,
+        experiment.spare_rows(rows + 1, experiment.n + 1),
+    )
+    if spread < _EVEN or rows >= _FEWEST_EFFECTIVE * spread or left < rows:
+        return []
+    enough = math.ceil(_FEWEST_EFFECTIVE * spread)
+    return [
+        f"The weights are so uneven that {rows:,} rows count as {rows / spread:.2g}, and a "
+        f"weighted mean over them is biased. Give {argument}={enough} or more."
+    ]
 
 
 def change_ranges(experiment: Experiment) -> dict[str, Range]:

@@ -71,6 +71,7 @@ class Replicability(Measure):
             )
         else:
             probes = trial.probes(self.probes, samples=2)
-            change = jnp.abs(first.predictions(probes) - second.predictions(probes)).max()
-            agree = jnp.where(jnp.isnan(change), jnp.nan, change <= self.tolerance)
+            one, other = first.predictions(probes), second.predictions(probes)
+            failed = jnp.isnan(one - other).any()
+            agree = jnp.where(failed, jnp.nan, trees.agree(one, other, self.tolerance))
         return {"replicability": agree}

@@ -14,7 +14,7 @@ from jaxstab.core.measure import Measure, Quantity
 from jaxstab.core.model import require_comparable
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.trial import Changes, Trial
-from jaxstab.measures.probing import change_ranges, change_sizes, check_probes
+from jaxstab.measures.probing import change_ranges, change_sizes, check_probes, uneven_weights
 from jaxstab.perturbations import ReplaceOne
 
 
@@ -61,6 +61,9 @@ class ProbedMeasure(NeighbourMeasure):
 
     def __post_init__(self) -> None:
         self.probes = checks.whole_number("probes", self.probes)
+
+    def cautions(self, experiment: Experiment) -> list[str]:
+        return uneven_weights(experiment, self.probes, "probes")
 
     def _check_probes(self, experiment: Experiment) -> str | None:
         self._check_neighbour(experiment)

@@ -18,7 +18,7 @@ from jaxstab.core.trial import Trial
 from jaxstab.core.user_code import call_traced, one_array
 from jaxstab.engine.run import run
 from jaxstab.losses import Squared, ZeroOne
-from jaxstab.measures.probing import check_probes
+from jaxstab.measures.probing import check_probes, uneven_weights
 from jaxstab.results.result import Result
 
 _Points = Float[Array, "n *output"]
@@ -55,6 +55,9 @@ class Decomposition(Measure):
             described["bias"] = Quantity("squared distance from the average model to E[y | x]")
             described["noise"] = Quantity("squared distance from E[y | x] to the label")
         return described
+
+    def cautions(self, experiment: Experiment) -> list[str]:
+        return uneven_weights(experiment, self.probes, "probes")
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         probes = trial.probes(self.probes, samples=2)

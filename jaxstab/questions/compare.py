@@ -1,6 +1,7 @@
 """Several learners on the same draws."""
 
 import contextlib
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -70,6 +71,7 @@ class Comparison(Report, Mapping[str, Result]):
         samples = [self[name]._values[quantity] for name in (first, second)]
         undefined = np.isinf(samples).any(0)
         samples = [np.where(undefined, 0, each) for each in samples]
+        failed = int(np.isnan(samples).any(0).sum())
         if one.summary == "probability":  # as in the results, a failure is no success
             samples = [np.nan_to_num(each) for each in samples]
         apart = Quantity(
@@ -79,7 +81,9 @@ class Comparison(Report, Mapping[str, Result]):
         )
         level = 1 - (1 - self.level) / max(1, len(self._family))
         values = np.where(undefined, UNDEFINED, samples[0] - samples[1])
-        found = summarise(apart, values, level, self._guaranteed)
+        found = dataclasses.replace(
+            summarise(apart, values, level, self._guaranteed), failed=failed
+        )
         return found.with_ends(lambda low, high: (low - one.overstated, high + other.overstated))
 
     def to_rows(self) -> list[dict[str, Any]]:

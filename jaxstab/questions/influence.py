@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
@@ -19,13 +18,14 @@ from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.scope import Scope
-from jaxstab.distributions import Table
+from jaxstab.distributions import Table, companions
 from jaxstab.distributions.table import all_rows
 from jaxstab.engine import hardware
 from jaxstab.engine.entry import Engine, FailedTrialsWarning, on_ctrl_c
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.progress import Progress
 from jaxstab.engine.ranges import with_ranges
+from jaxstab.engine.resolution import unresolved_effect
 from jaxstab.identity.computation import outline_of
 from jaxstab.perturbations import FlipLabel, RemoveOne, ReplaceOne
 from jaxstab.questions.ranking import Influence
@@ -33,7 +33,7 @@ from jaxstab.questions.row_effects import FINGERPRINT, RowEffects, RowRecipe
 from jaxstab.results.estimates import wants_guarantee
 
 _TRIALS_IF_RANDOM = 32
-_SEEDS_TRIED = 8  # for code on the host, whose use of its seed cannot be seen
+_SEEDS_TRIED = 8  # for code on the host, which may have randomness of its own
 
 
 def influence(
@@ -90,6 +90,13 @@ def influence(
     seed, level = random.checked_seed(seed), checks.real_number("level", level, above=0, below=1)
     table, perturbation = _as_table("table", table), perturbation or RemoveOne()
     experiment = Experiment(learner, table, row_count(table.x), loss, dtype=dtype)
+    if probes is not None:
+        experiment, probes = _beside(experiment, "probes", _as_table("probes", probes))
+    if replacements is not None:
+        if not isinstance(perturbation, ReplaceOne):
+            raise ValueError("replacements are drawn only by ReplaceOne(). Give it, or drop them.")
+        checks.instance("replacements", replacements, Distribution, "Table(x, y)")
+        experiment, replacements = _beside(experiment, "replacements", replacements)
     positions = _positions(rows, experiment.n)
     if trials is not None:
         trials = checks.whole_number("trials", trials, most=random.MOST_TRIALS // len(positions))
@@ -126,6 +133,10 @@ def influence(
     assert found is not None
     if found.failures:
         warnings.warn(found.failures, FailedTrialsWarning, stacklevel=2)
+    if experiment.learner.declaration.row_edits is None and (
+        rounded := unresolved_effect(experiment, found["prediction_change"])
+    ):
+        warnings.warn(rounded, RuntimeWarning, stacklevel=2)
     return found
 
 
@@ -136,9 +147,13 @@ def _is_exact(plan: Plan, seed: int, engine: Engine) -> bool:
     flips_two = isinstance(effects.perturbation, FlipLabel) and plan.experiment.domain.binary
     if not (flips_two or isinstance(effects.perturbation, RemoveOne)):
         return False
-    if effects.prepared is not None or not (program := engine.programs(plan.recipe)).reads_seed:
+    if effects.prepared is not None or not engine.programs(plan.recipe).reads_seed:
         return True
-    if not program.cost.calls_host:
+    ignores_seed, table = (
+        plan.experiment.learner.declaration.ignores_seed,
+        plan.experiment.distribution,
+    )
+    if ignores_seed is None or not ignores_seed(all_rows(table).within(plan.experiment.domain)):  # type: ignore[arg-type]
         return False
     starts = range(0, _SEEDS_TRIED * len(effects.rows), len(effects.rows))
     return _alike(np.concatenate([engine.gather(plan.recipe, seed, at, at + 1) for at in starts]))
@@ -154,24 +169,16 @@ def _plan(
     experiment: Experiment,
     perturbation: Perturbation,
     positions: Int[np.ndarray, " r"],
-    probes: Any,
+    probes: Table | None,
     replacements: Distribution | None,
 ) -> Plan:
     experiment.require_predictions("influence")
     _check_perturbation(experiment, perturbation)
-    if probes is not None:
-        probes = _as_table("probes", probes)
-        _check_alike("probes", probes, experiment)
-        probes = all_rows(probes).within(experiment.domain)
-    if replacements is not None:
-        if not isinstance(perturbation, ReplaceOne):
-            raise ValueError("replacements are drawn only by ReplaceOne(). Give it, or drop them.")
-        checks.instance("replacements", replacements, Distribution, "Table(x, y)")
-        _check_alike("replacements", replacements, experiment)
+    rows = None if probes is None else all_rows(probes).within(experiment.domain)
     prepared = None
     if (prepare := experiment.learner.declaration.row_edits) is not None:
-        prepared = prepare(all_rows(experiment.distribution).within(experiment.domain), probes)  # type: ignore[arg-type]
-    effects = RowEffects(perturbation, jnp.asarray(positions), probes, replacements, prepared)
+        prepared = prepare(all_rows(experiment.distribution).within(experiment.domain), rows)  # type: ignore[arg-type]
+    effects = RowEffects(perturbation, jnp.asarray(positions), rows, replacements, prepared)
     plan = with_ranges(Plan.of(experiment, effects, shortcuts=False), theorems=False)
     return dataclasses.replace(plan, recipe=RowRecipe(experiment, (effects,), plan.recipe.shapes))
 
@@ -195,24 +202,12 @@ def _check_perturbation(experiment: Experiment, perturbation: Perturbation) -> N
         raise ValueError(f"After {perturbation!r}: {error}") from None
 
 
-def _check_alike(name: str, other: Distribution, experiment: Experiment) -> None:
-    """Refuse rows that could not stand beside the table's."""
-    key, classes = random.trial_key(random.seed_words(0), 0), experiment.domain.classes  # type: ignore[arg-type]
-    ours, theirs = (
-        jax.eval_shape(lambda e=each: e.sample(key, 1).dense())
-        for each in (experiment.distribution, other)
-    )
-    shapes = [jax.tree.map(lambda a: a.shape[1:], (rows.x, rows.y)) for rows in (theirs, ours)]
-    if shapes[0] != shapes[1]:
-        raise ValueError(
-            f"The {name} have features and labels of shapes {shapes[0]}, but the table's have "
-            f"{shapes[1]}. Give both the same columns."
-        )
-    if classes and not (other.domain.whole_labels and other.domain.labels.high < classes):
-        raise ValueError(
-            f"The table has {classes} classes, but the {name} have labels in "
-            f"{other.domain.labels}. Code both alike, as 0, 1, 2, …."
-        )
+def _beside(experiment: Experiment, name: str, rows: Distribution) -> tuple[Experiment, Any]:
+    table = experiment.distribution
+    assert isinstance(table, Table)
+    rows = companions.coded_like(table, name, rows)
+    table = companions.with_room_for(table, name, rows, experiment.domain.classes)
+    return dataclasses.replace(experiment, distribution=table), rows
 
 
 def _as_table(name: str, given: Any) -> Table:

@@ -26,6 +26,7 @@ class Target:
     event: Event | None
     at_most: bool
     limit: float
+    width: float  # of the range of the values on which the event is judged
 
     @classmethod
     def of(
@@ -50,12 +51,14 @@ class Target:
             )
         if quantity.summary == "probability":
             checks.real_number(f"{relation}, a probability,", limit, least=0, most=1)
-        return cls(name, quantity, event, relation == "at_most", limit)
+        return cls(
+            name, quantity, event, relation == "at_most", limit, plan.quantities[name].range.width
+        )
 
     def values(self, samples: Float[np.ndarray, " trials"]) -> Float[np.ndarray, " trials"]:
         """What is averaged. A failed trial always counts against the target."""
         if self.event is not None:
-            samples = np.where(np.isnan(samples), np.nan, self.event.happened(samples))
+            samples = np.where(np.isnan(samples), np.nan, self.event.happened(samples, self.width))
         if self.quantity.summary == "probability":
             return np.nan_to_num(samples, nan=float(self.at_most), posinf=UNDEFINED)
         return samples

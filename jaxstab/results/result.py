@@ -212,7 +212,8 @@ class Result(Report, Mapping[str, Estimate]):
         as above every threshold.
         """
         event = Event.of(above=above, at_least=at_least, below=below, at_most=at_most)
-        failed, happened = self[name].failed, event.happened(self._values[name])
+        failed = self[name].failed
+        happened = event.happened(self._values[name], self._ranges[name].width)
         chance = self._summarise(name, chance_of(event, self._quantity(name)), happened)
         return dataclasses.replace(chance, failed=failed)
 

@@ -1,5 +1,6 @@
 """Events of the form "a trial's value lies beyond a threshold"."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -24,9 +25,17 @@ class Event(NamedTuple):
             raise ValueError(f"Give exactly one of {', '.join(thresholds)}.")
         return cls(given[0][0], checks.real_number(*given[0]))
 
-    def happened(self, samples: Float[np.ndarray, " trials"]) -> Float[np.ndarray, " trials"]:
-        """1 or 0 for each trial. A failed one is above every threshold: it is never stable."""
-        slack = _ROUNDING * abs(self.threshold)
+    def happened(
+        self, samples: Float[np.ndarray, " trials"], width: float = math.inf
+    ) -> Float[np.ndarray, " trials"]:
+        """1 or 0 for each trial. A failed one is above every threshold: it is never stable.
+
+        A change such as 1/k is a difference of numbers as large as the `width` of its range, and
+        carries their rounding.
+        """
+        size = abs(self.threshold)
+        inherited = min(_ROUNDING / 2 * width, 1e-3 * size) if width < math.inf else 0
+        slack = max(_ROUNDING * size, inherited)
         if self.relation in ("above", "at_most"):
             under = samples <= self.threshold + slack
         else:

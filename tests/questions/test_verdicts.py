@@ -93,3 +93,32 @@ def test_the_lower_end_of_a_worst_case_is_never_lifted():
     still = constant(lambda k, x, y: jnp.zeros(()), prediction_range=(0, 1), stability=9e-7)
     found = js.worst_case(js.Experiment(still, GaussianClasses(1), 3), box=(0, 1), rounds=1)
     assert (found.lower.value, found.upper) == (0, 9e-7)
+
+
+def test_probes_share_the_tables_codes_for_text_labels():
+    x = np.repeat([0.0, 10, 20], 5) + np.tile(np.arange(5) / 10, 3)
+    y = np.where(np.arange(15) == 7, "cat", np.repeat(["cat", "dog", "fox"], 5))
+    probes = [10.2, 10.21, 20.1], ["dog", "dog", "fox"]
+    found = js.influence(learners.KNN(1), (x, y), rows=[7], probes=probes)
+    assert found["risk_change"] == pytest.approx([-2 / 3])
+    with pytest.raises(ValueError, match="'owl'"):
+        js.influence(learners.KNN(1), (x, y), probes=([1.0], ["owl"]))
+
+
+def test_replacements_keep_their_fractions_and_their_range():
+    table, others = (np.arange(4.0), [2, 3, 4, 5]), Table([0.0, 0], [2.9, 1e5], True)
+    replaced = js.perturbations.ReplaceOne()
+    found = js.influence(learners.Mean(), table, replaced, replacements=others, rows=[0])
+    assert found.samples["prediction_change"].min() == pytest.approx(0.9 / 4)
+    assert found.estimate(0).guaranteed[1] > 1e5 / 8
+
+
+def test_a_tree_that_is_random_at_a_few_rows_is_not_exact():
+    from sklearn.datasets import load_iris
+    from sklearn.tree import DecisionTreeClassifier
+
+    tree, table = (
+        learners.Sklearn(DecisionTreeClassifier()),
+        Table(*load_iris(return_X_y=True), classes=3),
+    )
+    assert not js.influence(tree, table, rows=[0]).exact

@@ -228,3 +228,42 @@ def test_scikit_learn_is_scored_as_it_scores_itself():
         js.Experiment(tree, Table(x, np.arange(400) % 3), 30)
     with pytest.raises(ValueError, match="number of a cluster"):
         js.Experiment(learners.Sklearn(make_pipeline(KMeans(2))), Table(x, y), 30)
+
+
+def test_a_change_of_exactly_the_threshold_is_not_above_it():
+    experiment = js.Experiment(learners.KNN(100), js.distributions.GaussianClasses(2), 200)
+    result = js.run(experiment, measures.Stability(16), 50)
+    assert result.tail("max_prediction_change", above=0.01).value == 0
+    assert result.tail("max_prediction_change", at_least=0.01).value > 0.5
+
+
+def test_a_difference_of_exactly_the_tolerance_is_within_it():
+    experiment = js.Experiment(learners.Mean(), js.distributions.RandomBits(1), 10)
+    found = js.run(experiment, measures.Replicability(tolerance=0.1), 20_000)
+    assert references.z_score(found.samples["replicability"], 520_676 / 2**20) < 4
+
+
+@pytest.mark.parametrize("loss", [losses.Logistic(), losses.CrossEntropy(), losses.Hinge()])
+def test_a_tiny_score_keeps_its_decision(loss):
+    scores, y = jnp.array([-1e-9, 1e-9, 0]), jnp.array([0, 1, 1])
+    assert not losses.ZeroOne()(loss.link(scores), y).any()
+    assert not losses.ZeroOne()(losses.CrossEntropy().link(1e-9 * jnp.eye(3)), jnp.arange(3)).any()
+
+
+def test_bags_keep_a_confident_mistake_at_its_size():
+    x, y = np.repeat([-1, 1, 1.5], [50, 50, 2]), np.repeat([0, 1, 0], [50, 50, 2])
+    bagged = learners.Bagged(learners.GD(losses.Logistic(), 1, 40.0), bags=2)
+    narrow, wide = (
+        js.run(js.Experiment(bagged, Table(x, y, True), 60, dtype=dtype), measures.Gap(), 9)
+        for dtype in ("float32", "float64")
+    )
+    np.testing.assert_allclose(narrow.samples["risk"], wide.samples["risk"], rtol=1e-3)
+
+
+def test_heavy_rows_are_not_missed_by_the_test_rows():
+    y = 1 * (np.arange(20_000) < 20)
+    zero = constant(lambda key, x, y, weights: jnp.zeros(()))
+    experiment = js.Experiment(zero, Table(y, y, weights=1 + 998 * y), 5)
+    assert references.z_score(js.run(experiment, measures.Gap(), 99).samples["risk"], 0.5) < 4
+    for few in measures.Gap(1024), measures.Stability():
+        assert "uneven" in Plan.of(experiment, few).recipe.cautions()[0]

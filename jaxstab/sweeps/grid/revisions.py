@@ -11,9 +11,8 @@ from jaxstab.measures import ExcessRisk
 
 def revision(experiment: Experiment, measures: tuple[Measure, ...]) -> int:
     """Part of a cell's name. It is 0 for a cell whose trials have always been the same."""
-    declared = experiment.learner.declaration
-    clipped_log_loss = declared.predicts and experiment.loss.caveat(declared.training_loss)
-    return declared.revision + bool(clipped_log_loss) + _solves_uneven(experiment, measures)
+    clips = experiment.loss_caveat is not None  # its worst trials were once counted as failed
+    return experiment.learner.declaration.revision + clips + _solves_uneven(experiment, measures)
 
 
 def _solves_uneven(experiment: Experiment, measures: tuple[Measure, ...]) -> bool:

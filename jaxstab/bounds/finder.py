@@ -35,8 +35,8 @@ def applicable(
     delta = checks.real_number("delta", delta, above=0, below=1)
     if experiment.domain.weights is not None:
         unweighted = _bounds(experiment, measures, delta)
-        reason = "it is proved for rows that all count alike"
-        return [dataclasses.replace(bound, value=None, reason=reason) for bound in unweighted]
+        reason = "the rows have weights, and the theorem is for rows that all count alike"
+        return [dataclasses.replace(b, value=None, reason=b.reason or reason) for b in unweighted]
     return _bounds(experiment, measures, delta)
 
 

@@ -80,11 +80,6 @@ class Distribution(eqx.Module):
         """What is lost of these rows if they are rounded to float32."""
         return None
 
-    @property
-    def weight_spread(self) -> float:
-        """E[w²]/E[w]²: how many weighted rows it takes to make a mean as good as one plain row."""
-        return 1.0
-
     def faint_direction(self, n: int, centred: bool) -> float | None:
         """The size of a combination of features that float32 cannot solve for, if one is known."""
         return None

@@ -39,6 +39,7 @@ class Domain:
         classes: The number of classes, if the labels do name classes.
         labelled: Whether the rows have labels.
         weights: The range of the rows' weights, if they have any.
+        weight_spread: E[w²]/E[w]²: how many weighted rows make a mean as good as one plain row.
     """
 
     features: Range = REALS
@@ -49,6 +50,7 @@ class Domain:
     classes: int | None = None
     labelled: bool = True
     weights: Range | None = None
+    weight_spread: float = 1.0
 
     @property
     def binary(self) -> bool:

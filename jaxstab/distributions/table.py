@@ -58,7 +58,6 @@ class Table(Distribution):
     classes: int | None = eqx.field(static=True)
     _domain: Domain = eqx.field(static=True, repr=False, init=False)
     _rounding: str | None = eqx.field(static=True, repr=False, init=False)
-    _spread: float = eqx.field(static=True, repr=False, init=False)
     _names: tuple[str, ...] | None = eqx.field(static=True, repr=False, init=False)
     weights: Float[np.ndarray, " rows"] | None = None
     keep_dtype: bool = eqx.field(default=False, static=True)
@@ -84,7 +83,6 @@ class Table(Distribution):
                 f"x has {size:,} rows but y has {len(self.y):,}: give one label per row."
             )
         self.weights = None if weights is None else _weights(weights, size)
-        self._spread = 1.0 if self.weights is None else _spread(self.weights)
         self.classes = (
             named if classes is None else checks.whole_number("classes", classes, least=2)
         )
@@ -130,10 +128,6 @@ class Table(Distribution):
             return None
         # With too few rows the shortest solution decides, and it weighs the scales together.
         return found.smallest if found.uneven and found.columns >= n else found.faint
-
-    @property
-    def weight_spread(self) -> float:
-        return self._spread
 
     def _spectrum(self, centred: bool) -> precision.Spectrum | None:
         if centred not in self._spectra:
@@ -246,4 +240,5 @@ def _table_domain(
         feature_domain(x, domain),
         classes=classes or domain.classes,
         weights=None if weights is None else Range(float(weights.min()), float(weights.max())),
+        weight_spread=1.0 if weights is None else _spread(weights),
     )

@@ -40,7 +40,8 @@ def _weights_ignored(experiment: Experiment) -> str | None:
         return None
     return (
         f"The rows have weights, and {type(experiment.learner).__name__} does not declare that "
-        "it trains on them. They weigh its losses and changes all the same."
+        "it trains on them; its losses and changes are weighted in any case. If it does read them, "
+        "declare reads_weights=True, or give a fit function a parameter `weights`."
     )
 
 

@@ -30,7 +30,7 @@ class TestedMeasure(Measure):
 
     def _spare_test_rows(self, experiment: Experiment) -> int:
         experiment.require_rows(experiment.n + 1, "Scoring on rows left out")
-        usual = max(math.ceil(1024 * experiment.distribution.weight_spread), 4 * experiment.n)
+        usual = max(math.ceil(1024 * experiment.domain.weight_spread), 4 * experiment.n)
         return experiment.spare_rows(self.test_size or usual, experiment.n)
 
 

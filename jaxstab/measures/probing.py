@@ -25,7 +25,7 @@ def check_probes(measure: Measure, experiment: Experiment, wanted: int, used: in
 def uneven_weights(experiment: Experiment, rows: int, argument: str) -> list[str]:
     """A warning, if a weighted mean over so few rows is biased by the heavy ones that it misses."""
     spread, left = (
-        experiment.distribution.weight_spread,
+        experiment.domain.weight_spread,
         experiment.spare_rows(rows + 1, experiment.n + 1),
     )
     if spread < _EVEN or rows >= _FEWEST_EFFECTIVE * spread or left < rows:

@@ -123,7 +123,9 @@ class Comparison(Report, Mapping[str, Result]):
             if quantity in each
         }
         differences = {(q, f"{a} − {b}"): each for (a, b, q), each in self.differences.items()}
-        verdicts = [verdict(a, b, each) for (a, b, _), each in self.differences.items()]
+        verdicts = [
+            _qualified(verdict(a, b, each), each) for (a, b, _), each in self.differences.items()
+        ]
         header, rows = display.columns(differences, "interval")
         named = [(key[0], each) for key, each in (*estimates.items(), *differences.items())]
         own_header, own_rows = display.columns(estimates, f"{level} interval")
@@ -244,6 +246,11 @@ def verdict(first: str, second: str, difference: Estimate) -> str:
     if difference.high < 0 or difference.low > 0:
         return f"{first if difference.high < 0 else second} is lower"
     return "undecided"
+
+
+def _qualified(said: str, difference: Estimate) -> str:
+    low, high = difference.guaranteed or (1, 1)
+    return f"{said}, but not by guarantee" if said.endswith("lower") and low <= 0 <= high else said
 
 
 def _named(learners: Any) -> dict[str, Learner]:

@@ -15,7 +15,7 @@ from jaxstab.engine.ranges import Ranges, with_ranges
 from jaxstab.learners import ReplicableQueries
 from jaxstab.questions.promised_size import last_true
 from jaxstab.questions.targets import Answer, Target
-from jaxstab.results.estimates import summarise
+from jaxstab.results.estimates import BETTING, summarise
 from jaxstab.stats.estimate import Estimate
 
 _RESOLUTION = 0.02  # of n
@@ -90,7 +90,7 @@ class Tester(NamedTuple):
     def decisive(self, estimates: list[Estimate]) -> list[Estimate]:
         """With the intervals that decide."""
         return [
-            e.guaranteeing(*e.guaranteed, "betting")
+            e.guaranteeing(*e.guaranteed, BETTING)
             if self.guaranteed and e.guaranteed and e.approximate
             else e
             for e in estimates

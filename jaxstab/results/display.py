@@ -13,7 +13,7 @@ import equinox as eqx
 from jaxstab.bounds.bound import Bound, tightest
 from jaxstab.checks import printable
 from jaxstab.results.doubts import listed
-from jaxstab.results.estimates import UNBOUNDED
+from jaxstab.results.estimates import BETTING, UNBOUNDED
 from jaxstab.stats.estimate import Estimate
 
 _SIGNS = {"estimate": "", "lower bound": "≥ ", "upper bound": "≤ "}
@@ -152,6 +152,7 @@ def guaranteed_cell(estimate: Estimate) -> str:
 
 def interval_notes(estimates: Iterable[tuple[str, Estimate]]) -> list[str]:
     """What a table must say about those of its intervals that are not guaranteed."""
+    estimates = list(estimates)
     unsure = [(name, each) for name, each in estimates if each.approximate]
     usual = [(name, each) for name, each in unsure if UNBOUNDED not in each.method]
     notes = []
@@ -163,7 +164,12 @@ def interval_notes(estimates: Iterable[tuple[str, Estimate]]) -> list[str]:
     if any(guaranteed_cell(each) for _, each in usual):
         notes[0] += " Those are shown where they tell another story."
     if unbounded := [name for name, each in unsure if each.guaranteed is None]:
-        notes.append(f"No range is known for {listed(unbounded)}, so no interval is guaranteed.")
+        notes.append(
+            f"No interval is guaranteed for {listed(unbounded)}: that takes a known range, from a "
+            "bounded loss, the learner's prediction_range or ranges=."
+        )
+    if any(each.method == BETTING for _, each in estimates):
+        notes.insert(0, "Intervals of bounded means are guaranteed: they hold for any law.")
     return notes
 
 

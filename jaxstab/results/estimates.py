@@ -16,6 +16,7 @@ from jaxstab.stats.summary import Summary
 COLUMNS = ("quantity", "value", "low", "high", "stderr", "trials", "failed", "kind")
 INTERVALS = ("approximate", "guaranteed")
 # How an interval was made, where a note must say so.
+BETTING = "betting"
 UNBOUNDED = "no known range, so nothing is guaranteed"
 ASSUMED = "for predictions within the labels' range"
 UNADJUSTED = "not adjusted for stopping"
@@ -38,7 +39,7 @@ def summarise(
     found = intervals.mean(seen, level, quantity.range, quantity.kind)
     found = intervals.with_guarantee(found, seen, level, quantity.limits)
     if guaranteed and found.guaranteed:
-        found = found.guaranteeing(*found.guaranteed, "betting")
+        found = found.guaranteeing(*found.guaranteed, BETTING)
     elif guaranteed and seen.finished:
         low = quantity.limits.low if quantity.limits.low <= seen.least else -math.inf
         found = dataclasses.replace(found, low=low, high=math.inf, method=UNBOUNDED)

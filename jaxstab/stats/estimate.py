@@ -79,7 +79,9 @@ class Estimate:
         """`value`, `low` and `high` as text, with the digits that the interval's width supports."""
         width, size = self.high - self.low, abs(self.value)
         if 0 < width < math.inf and not math.isnan(self.stderr):
-            places = 1 - math.floor(math.log10(width))
+            # A guaranteed interval can be far wider than the value is uncertain.
+            fine = 4 * self.stderr if self.method == "betting" and self.stderr else width
+            places = 1 - math.floor(math.log10(max(min(width, fine), width / 100)))
             if places <= 8 and size + width < 1e9:
                 places = max(places, 0)
                 return tuple(f"{x:z.{places}f}" for x in (self.value, self.low, self.high))  # type: ignore[return-value]

@@ -38,6 +38,7 @@ def compile_quickly(quickly):
 def pytest_runtest_setup(item):
     """Most tests spend their time compiling, and half of that goes into optimising machine code."""
     marked = any(item.get_closest_marker(name) for name in ("optimized", "slow"))
+    marked &= not item.get_closest_marker("unoptimized")
     compile_quickly(not (marked or item.config.getoption("--optimized")))
 
 

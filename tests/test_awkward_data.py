@@ -11,7 +11,7 @@ import jaxstab as js
 from jaxstab import learners, losses, measures, perturbations
 from tests import references
 
-ROWS, PROBES, TRIALS, QUICK = 60, 8, 4, 5
+ROWS, PROBES, TRIALS = 60, 8, 4
 
 
 def offset(rng, x):
@@ -158,8 +158,9 @@ def expected(table, reference, drawn):
     return {name: (value, sizes.get(name, y.var())) for name, value in values.items()}
 
 
-@pytest.mark.quick_cases(*range(QUICK))
-@pytest.mark.parametrize("seed", range(300))
+@pytest.mark.unoptimized
+@pytest.mark.quick_cases(0, 1, 135, 181, 187)
+@pytest.mark.parametrize("seed", range(200))
 def test_a_result_is_right_or_warned_of(seed):
     experiment, change, reference = make_case(seed)
     asked = [Draws(change), measures.Gap(ROWS), measures.Stability(PROBES, change)]

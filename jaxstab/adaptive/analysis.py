@@ -36,6 +36,10 @@ class Outcome(NamedTuple):
     reported: Float[Array, "*points"]
     over_budget: Bool[Array, ""]
 
+    def _compared(self) -> Model:
+        """What is reported about a model is no part of it."""
+        return self.model
+
 
 class Analysis(Learner):
     """An analyst whose queries a mechanism answers. Its last query is its report on the model.

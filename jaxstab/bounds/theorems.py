@@ -183,7 +183,7 @@ def _penalised(experiment: Experiment, fact: PenalisedMinimum) -> Movement:
         raise Inapplicable("the intercept is not penalised")
     distance = stability.regularized_erm(1.0, fact.l2, experiment.n) * linear.lipschitz
     # Each entry of a vector label is a problem of its own, and all of them move.
-    entries = 1 if experiment.domain.classes else _remembered_size(experiment, _label)
+    entries = _remembered_size(experiment, _label)
     return linear.movement(distance, uniform=True)._replace(
         parameters=distance * math.sqrt(entries)
     )

@@ -1,6 +1,7 @@
 """An experiment: a learner, a distribution, a sample size and a loss."""
 
 import math
+import weakref
 from typing import Any
 
 import equinox as eqx
@@ -15,7 +16,7 @@ from jaxstab.core.loss import Absolute, Loss, NoLoss
 from jaxstab.core.scope import DTYPES, Scope, current
 
 MOST_ROWS = 2**31 - 1
-ASSUMED_LOSS = Absolute()  # known by its identity from one that the user chose
+_DEFAULTS = weakref.WeakValueDictionary[int, Loss]()  # by id: an equal loss may be a chosen one
 
 
 class Experiment(eqx.Module):
@@ -149,8 +150,18 @@ class Experiment(eqx.Module):
 
 
 def default_loss(learner: Learner, distribution: Distribution) -> Loss:
-    unscored = ASSUMED_LOSS if distribution.domain.labelled else NoLoss()
-    return learner.declaration.training_loss or unscored
+    unscored = Absolute() if distribution.domain.labelled else NoLoss()
+    return as_default(learner.declaration.training_loss or unscored)
+
+
+def as_default(loss: Loss) -> Loss:
+    _DEFAULTS[id(loss)] = loss
+    return loss
+
+
+def is_default(loss: Loss) -> bool:
+    """Whether an experiment has this loss because it was given none."""
+    return id(loss) in _DEFAULTS
 
 
 def scope_of(experiment: Experiment) -> Scope:

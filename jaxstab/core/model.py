@@ -53,12 +53,18 @@ def parameters(model: Model) -> PyTree:
 
 
 def contents(model: Model) -> PyTree:
-    """All of `model`, but for where any rows that it holds came from."""
-    return jax.tree.map(
-        lambda part: (part.x, part.y, part.weights) if isinstance(part, Dataset) else part,
-        model,
-        is_leaf=lambda part: isinstance(part, Dataset),
-    )
+    """All of `model`, but for where its rows came from and what it reports about itself."""
+
+    def own(part: Any) -> PyTree:
+        if isinstance(part, Dataset):
+            return part.x, part.y, part.weights
+        return contents(part._compared()) if _reports(part) else part
+
+    return jax.tree.map(own, model, is_leaf=lambda p: isinstance(p, Dataset) or _reports(p))
+
+
+def _reports(part: Any) -> bool:
+    return hasattr(type(part), "_compared")
 
 
 def hides_arrays(first: Model, second: Model) -> bool:

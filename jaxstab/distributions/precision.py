@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, PyTree
 
 _ROWS_READ, _MOST_COLUMNS = 2000, 500
-_FEWEST_STEPS = 256
+_FEWEST_STEPS, _FEWEST_IF_ROUNDED = 256, 4096  # of float32, across a column's values
 _ADVICE = 'Subtract its mean, or give the Experiment dtype="float64".'
 
 
@@ -36,11 +36,14 @@ def coarse_column(x: PyTree, y: np.ndarray | None) -> str | None:
         low, high = columns.min(0).astype(float), columns.max(0).astype(float)
         some = _some(columns)
         lower, middle, upper = np.quantile(some, [0.25, 0.5, 0.75], axis=0)
+        fewest = np.where(
+            (some.astype(np.float32) != some).any(0), _FEWEST_IF_ROUNDED, _FEWEST_STEPS
+        )
         # The middle half too, since one stray value would make the whole range look wide.
         for spread, centre in ((high - low, np.maximum(-low, high)), (2 * (upper - lower), middle)):
             steps = spread / np.spacing(np.abs(centre).astype(np.float32))
             # Less than a step of float64's own rounding is one value, computed in two ways.
-            for column in np.flatnonzero((steps > 1e-6) & (steps < _FEWEST_STEPS)):
+            for column in np.flatnonzero((steps > 1e-6) & (steps < fewest)):
                 return (
                     f"Column {column} of {name} varies by only {spread[column]:g} around "
                     f"{middle[column]:g}, which float32 rounds coarsely. {_ADVICE}"
@@ -58,14 +61,18 @@ def coarse_column(x: PyTree, y: np.ndarray | None) -> str | None:
 def spectrum(x: PyTree, centred: bool) -> Spectrum | None:
     """From some of the rows. None for a table too wide to examine quickly."""
     rows = np.hstack([_some(a).reshape(len(_some(a)), -1) for a in jax.tree.leaves(x)], dtype=float)
+    rounding = rows.astype(np.float32) - rows
     rows = rows - rows[0] if centred else rows  # so that a constant column becomes exactly 0
-    rows = (rows - rows.mean(0) if centred else rows)[:, np.abs(rows).max(0) > 0]
+    used = np.abs(rows).max(0) > 0
+    rows, rounding = (rows - rows.mean(0) if centred else rows)[:, used], rounding[:, used]
     if not rows.size:
         return None
     sizes, faint = np.sqrt(np.square(rows).mean(0)), None
     if rows.shape[1] <= _MOST_COLUMNS:
         _, strengths, directions = np.linalg.svd(rows / sizes, full_matrices=False)
-        doubtful = (strengths > 1e-12 * strengths[0]) & (strengths < 1e-4 * strengths[0])
+        noise = np.linalg.norm(rounding / sizes @ directions.T, axis=0)
+        weak = strengths < np.maximum(1e-4 * strengths[0], 1000 * noise)
+        doubtful = weak & (strengths > 1e-12 * strengths[0])
         lengths = np.linalg.norm(directions / sizes, axis=1) * np.sqrt(len(rows))
         faint = float((strengths / lengths)[doubtful].max()) if doubtful.any() else None
     return Spectrum(faint, float(sizes.min()), bool(sizes.max() > 1e3 * sizes.min()), len(sizes))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from jaxstab.core.declarations import PenalisedMinimum
-from jaxstab.core.experiment import ASSUMED_LOSS, Experiment
+from jaxstab.core.experiment import Experiment, is_default
 from jaxstab.core.scope import in_float32
 
 _MOST_CODES = 100
@@ -47,7 +47,8 @@ def _weights_ignored(experiment: Experiment) -> str | None:
 
 def _codes_as_amounts(experiment: Experiment) -> str | None:
     domain = experiment.domain
-    if experiment.loss is not ASSUMED_LOSS or domain.classes or not domain.whole_labels:
+    unsaid = is_default(experiment.loss) and experiment.learner.declaration.training_loss is None
+    if not unsaid or domain.classes or not domain.whole_labels:
         return None
     if not (domain.labels.low <= 1 < domain.labels.high < _MOST_CODES):
         return None

@@ -70,7 +70,9 @@ def cause_of_failure(recipe: Recipe, seed: int, trial: int | None, engine: Engin
     if advice is None:
         advice = "Lower the learning rate or scale the features." if declared.iterations else ""
     causes = {
-        "rows": Cause("The distribution drew a row that is NaN or infinite.", mistake=True),
+        "rows": Cause(
+            "The distribution drew a row that is NaN, infinite or outside its domain.", mistake=True
+        ),
         "model": Cause(f"A fitted model held NaN or infinity. {advice}".rstrip()),
         "model in scale": Cause(f"A fitted model blew up. {advice} {_BLOW_UP}"),
         "predictions": Cause(

@@ -29,12 +29,16 @@ def column_space(x: Matrix) -> tuple[Matrix, Array]:
 def _solve(x: Matrix, y: Labels, penalty: Array) -> Weights:
     norms = _norms(x)
     smallest = jnp.hypot(norms, jnp.sqrt(penalty)).min(where=norms > 0, initial=jnp.inf)
-    uneven = jnp.finfo(x.dtype).eps * norms.max(initial=0) > _DIGITS_AT_STAKE * smallest
+    plain, sizes = _by_svd(x, y, penalty)
+    rounding = jnp.finfo(x.dtype).eps * norms.max(initial=0)
+    # Scales that are only somewhat uneven matter too, if the columns also nearly repeat.
+    faint = rounding > 100 * _DIGITS_AT_STAKE * jnp.hypot(sizes[-1], jnp.sqrt(penalty))
+    uneven = (rounding > _DIGITS_AT_STAKE * smallest) | (faint & (norms.max() > 8 * smallest))
     # Under vmap a cond would compute both sides. This loop runs only if some trial needs it.
     return lax.while_loop(
         lambda state: state[0],
         lambda state: (jnp.bool_(False), _on_even_scales(x, y, penalty)),
-        (uneven, _plain(x, y, penalty)),
+        (uneven, plain),
     )[1]
 
 
@@ -44,9 +48,14 @@ def _solve_jvp(given: tuple, tangents: tuple) -> tuple[Weights, Weights]:
 
 
 def _plain(x: Matrix, y: Array, penalty: Array | float = 0.0) -> Array:
+    return _by_svd(x, y, penalty)[0]
+
+
+def _by_svd(x: Matrix, y: Array, penalty: Array | float) -> tuple[Array, Array]:
+    """The solution, and the singular values."""
     u, sizes, vt = jnp.linalg.svd(x, full_matrices=False)
     gains = jnp.where(_above_rounding(sizes), sizes / (sizes**2 + penalty), 0)
-    return _dot(vt.T * gains, _dot(u.T, y))
+    return _dot(vt.T * gains, _dot(u.T, y)), sizes
 
 
 def _on_even_scales(x: Matrix, y: Labels, penalty: Array) -> Weights:

@@ -110,7 +110,8 @@ class Sklearn(Learner):
                 "the same groups and number them differently. Wrap it in an estimator whose "
                 "predict gives something with a meaning, such as the distance to a centre."
             )
-        if estimators.classifies(self.estimator) and not domain.classes:
+        fractional = any(end % 1 > 0 for end in domain.labels)  # which it refuses by itself
+        if estimators.classifies(self.estimator) and not domain.classes and not fractional:
             advice = "Code them as 0, 1, 2, …, and give the distribution classes=."
             if domain.whole_labels and domain.labels.high < math.inf:
                 advice = f"Give the distribution classes={int(domain.labels.high) + 1}."

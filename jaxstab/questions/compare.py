@@ -11,9 +11,9 @@ import numpy as np
 from jaxstab import checks
 from jaxstab.core.distribution import Distribution
 from jaxstab.core.domain import Domain, Range
-from jaxstab.core.experiment import ASSUMED_LOSS, Experiment
+from jaxstab.core.experiment import Experiment, as_default
 from jaxstab.core.learner import Learner
-from jaxstab.core.loss import Loss
+from jaxstab.core.loss import Absolute, Loss
 from jaxstab.core.measure import Measure, Quantity
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.ranges import with_ranges
@@ -192,7 +192,7 @@ def compare(
         if first and all(first == other for other in others):
             loss = first
         elif getattr(distribution, "domain", Domain()).labelled:
-            loss = ASSUMED_LOSS
+            loss = as_default(Absolute())
     if measures is None:
         measures = Gap()
     elif isinstance(measures, Iterator):

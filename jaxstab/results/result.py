@@ -85,7 +85,6 @@ class Result(Report, Mapping[str, Estimate]):
     Each entry of an array is a quantity of its own, such as "p[3]".
 
     Attributes:
-        bounds: What the theorems say of these quantities, or why they do not apply.
         meanings: What each quantity is, in a phrase.
         diagnostics: How often each event that the learner reports happened.
         experiment: What was run. None in a result that was loaded, since it is code.
@@ -100,7 +99,7 @@ class Result(Report, Mapping[str, Estimate]):
 
     _saved = (
         *("trials", "seed", "level", "device", "seconds", "sequential", "shortcuts", "_notes"),
-        *("diagnostics", "bounds", "_subject", "_described", "_ranges", "_estimates", "_kept"),
+        *("diagnostics", "_bounds", "_subject", "_described", "_ranges", "_estimates", "_kept"),
     )
     _origin: Origin | None = None
     _guaranteed = False
@@ -124,7 +123,7 @@ class Result(Report, Mapping[str, Estimate]):
         self._guaranteed = guaranteed
         self._subject, self._described = Subject.of(origin.experiment), dict(origin.described)
         self._ranges = {name: quantity.range for name, quantity in origin.quantities.items()}
-        self.bounds = origin.bounds()
+        self._bounds = origin.bounds()
         self._estimates, self.diagnostics = (
             {name: self._summarise(name, each, tally.summary(name)) for name, each in group.items()}
             for group in (origin.quantities, origin.events)
@@ -222,6 +221,11 @@ class Result(Report, Mapping[str, Estimate]):
         q = checks.real_number("q", q, above=0, below=1)
         found = intervals.quantile(self._values[name], q, self.level, self._ranges[name])
         return dataclasses.replace(found, kind=kind_per_trial(self._quantity(name)))
+
+    @property
+    def bounds(self) -> list[Bound]:
+        """What the theorems say of these quantities, or why they do not apply."""
+        return self._bounds
 
     def bound(self, name: str) -> Bound | None:
         """The tightest bound on a quantity, if any applies."""

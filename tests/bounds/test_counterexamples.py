@@ -33,6 +33,7 @@ def test_stability_of_order_below_n_is_no_stability():
         assert 0.5 in result["gap"]
 
 
+@pytest.mark.slow
 def test_knn_is_not_stable_if_ties_are_broken_by_the_data():
     def nearest_by_unstable_ties(model, x):
         y = model[1]

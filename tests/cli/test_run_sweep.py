@@ -56,7 +56,7 @@ def test_rows_go_to_stdout_and_to_the_folder(tmp_path):
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out/results.csv"), pd.DataFrame(rows))
     assert json.loads(command("run", study, "--json").out) == rows
     table = command("run", study).out
-    assert table.count("parameter_change") == 4  # three rows, and its meaning
+    assert table.count("parameter_change") == 5  # three rows, its meaning, and its lack of a range
     assert command("run", write(study, DESCENT), "--out", tmp_path / "out").status == 2
 
 
@@ -104,7 +104,7 @@ def test_bad_options_are_refused(tmp_path, options, cause):
 @pytest.mark.parametrize(
     ("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 130)]
 )
-@pytest.mark.quick_cases(0, 1)
+@pytest.mark.quick_cases(0)
 def test_a_stopped_sweep_resumes_to_the_unbroken_results(slow, tmp_path, stop, status):
     study, unbroken = slow
     with process("run", study, "--out", tmp_path) as running:
@@ -119,6 +119,7 @@ def test_a_stopped_sweep_resumes_to_the_unbroken_results(slow, tmp_path, stop, s
     assert (tmp_path / "results.csv").read_text() == unbroken
 
 
+@pytest.mark.slow
 def test_two_processes_can_share_a_folder(slow, tmp_path):
     study, unbroken = slow
     arguments = "run", study, "--out", tmp_path

@@ -26,6 +26,7 @@ def wide(*arguments, **options):
 @pytest.mark.parametrize(
     "learner", [L.Ridge(intercept=True), L.Sklearn(LinearRegression())], ids=["ridge", "host"]
 )
+@pytest.mark.quick_cases(0)
 def test_an_effect_that_float32_cannot_resolve_matches_numpy(learner):
     table = D.Table(ROWS[:, :2], 1e9 + ROWS[:, 2])
     result = js.run(wide(learner, table, 20, js.losses.Squared()), M.Gap(), 4)
@@ -46,12 +47,14 @@ def test_a_seed_draws_the_same_rows_with_more_digits():
     assert_allclose(np.linalg.norm(np.asarray(second.x), axis=1), 1, rtol=1e-14)
 
 
+@pytest.mark.slow
 def test_exact_risks_have_the_digits_too():
     result = js.run(wide(L.Ridge(), D.LinearGaussian(2, 0.3), 9, js.losses.Absolute()), M.Gap(), 2)
     spread = math.hypot(*(np.asarray(result.replay(1).model) - [1, 0]), 0.3)
     assert result.samples["risk"][1] == pytest.approx(spread * math.sqrt(2 / math.pi), rel=1e-12)
 
 
+@pytest.mark.slow
 def test_a_flax_model_is_trained_in_it():
     learner = L.SGD(js.losses.Squared(), 2, 0.1, model=linen.Dense(1))
     model = js.replay(wide(learner, D.Table(np.float32(ROWS), ROWS[:, 0]), 9), 0).model
@@ -59,7 +62,7 @@ def test_a_flax_model_is_trained_in_it():
 
 
 @pytest.mark.parametrize("name", cases.CELLS)
-@pytest.mark.quick_cases(0, 11, 13, 15)
+@pytest.mark.quick_cases(13, 15)
 def test_every_built_in_gives_its_float32_values_in_float64(name):
     experiment, measures = cases.CELLS[name]
     narrow = js.run(experiment, measures, cases.TRIALS, cases.SEED)
@@ -69,6 +72,7 @@ def test_every_built_in_gives_its_float32_values_in_float64(name):
         assert_allclose(values, narrow.samples[quantity], rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_other_questions_take_it():
     y = 1e9 + ROWS[:, 2]
     found = js.influence(L.Mean(), (ROWS, y), dtype="float64")

@@ -154,8 +154,8 @@ def test_an_integer_row_that_breaks_its_domain_fails_its_trial():
         return jnp.zeros((n, 2), int) + 3, jnp.full(n, 2 * (n == 4))
 
     rows = D.from_function(sample, classes=2, keep_dtype=True)
-    with pytest.warns(js.FailedTrialsWarning):
-        assert js.run(js.Experiment(L.Mean(), rows, 4), M.Gap(8), 3)["gap"].failed == 3
+    with pytest.raises(ValueError, match=r"Every trial fails.*domain"):
+        js.run(js.Experiment(L.Mean(), rows, 4), M.Gap(8), 3)
 
 
 @pytest.mark.parametrize(
@@ -261,6 +261,7 @@ def test_distances_are_over_parameters_and_agreement_over_all():
     assert [(each.value, each.failed) for each in result.values()] == [(0, 0), (0, 0)]
 
 
+@pytest.mark.slow
 def test_the_worst_case_among_rows_of_tokens_is_found_and_saved(tmp_path):
     table = D.Table({"tokens": TOKENS}, BINARY, weights=np.ones(60))
     experiment = js.Experiment(L.Mean(), table, 4)

@@ -140,6 +140,7 @@ def test_users_text_stays_text():
 
 
 @pytest.mark.optimized
+@pytest.mark.slow
 def test_a_million_trials_stay_under_one_and_a_half_gigabytes():
     trials, peak = python(
         """

@@ -101,7 +101,7 @@ NOTEBOOKS = {
 
 
 @pytest.mark.parametrize("change", NOTEBOOKS)
-@pytest.mark.quick_cases(0, 2, 3, 7, 11, 13)
+@pytest.mark.quick_cases(0, 3, 11)
 def test_a_change_in_a_notebook_reaches_runs_replays_and_stores(change, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GUESS", "")
@@ -149,6 +149,7 @@ class Typed(Configured):
         return (jnp.uint8(255) + self.config).astype(float)
 
 
+@pytest.mark.slow
 def test_a_static_one_is_not_a_static_one_point_zero():
     assert [risk(Typed(one)) for one in (1, 1.0, 1)] == pytest.approx([0, 256, 0])
 

@@ -17,7 +17,7 @@ def constant(model, x):
 @pytest.mark.parametrize(
     "perturbation", [P.ReplaceOne(4), P.RemoveOne(), P.FlipLabel(), P.ReplaceSeveral(3)], ids=repr
 )
-@pytest.mark.quick_cases(1, 3)
+@pytest.mark.quick_cases(3)
 def test_each_quantity_matches_numpy_on_the_replayed_trial(perturbation):
     experiment = js.Experiment(L.KNN(3), D.GaussianClasses(2), 21, js.losses.Squared())
     measures = [M.Gap(50), M.Stability(40, perturbation), M.Churn(40, perturbation)]

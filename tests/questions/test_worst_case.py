@@ -29,6 +29,7 @@ def test_knn_reaches_exactly_one_over_k(distribution, where):
         assert (np.abs(x[:, None] - TABLE.x).max(2).min(1) < 1e-6).all()
 
 
+@pytest.mark.slow
 def test_the_mean_of_labels_in_the_unit_interval_reaches_exactly_one_over_n():
     experiment = js.Experiment(MEAN, D.LinearGaussian(2), 40)
     found = js.worst_case(experiment, box=(-1, 2), label_range=(0, 1), on="prediction", rounds=100)

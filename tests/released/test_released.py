@@ -76,7 +76,7 @@ def test_a_cell_keeps_its_name_unless_it_was_corrected(name, same_sklearn):
 
 
 @pytest.mark.parametrize("name", CELLS)
-@pytest.mark.quick_cases(1, 4, 13, 25)
+@pytest.mark.quick_cases(1, 4, 25)
 def test_a_cell_that_keeps_its_name_keeps_its_values(name):
     result = js.run(*cases.CELLS[name], cases.TRIALS, cases.SEED)
     for quantity, values in CELLS[name]["values"].items():

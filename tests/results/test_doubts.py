@@ -12,6 +12,7 @@ from jaxstab import learners, losses, measures
 from jaxstab.distributions import LinearGaussian, Table
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.program import Programs
+from jaxstab.sweeps.grid.cells import Setup
 from tests import references
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -77,6 +78,28 @@ def test_vector_labels_keep_to_their_bound():
     result = js.run(js.Experiment(learners.Ridge(50.0), table, 50), measures.ParameterChange(), 99)
     bound = result.bound("parameter_change").value
     assert bound / 10 < result.samples["parameter_change"].max() <= bound
+
+
+def test_vector_labels_of_two_classes_have_the_same_bound():
+    tables = (Table(np.ones(9), np.eye(9), True, classes=classes) for classes in (None, 2))
+    experiments = (js.Experiment(learners.Ridge(10.0), table, 20) for table in tables)
+    amounts, classes = (js.bounds.applicable(e, [measures.ParameterChange()]) for e in experiments)
+    assert amounts == classes
+
+
+@pytest.mark.parametrize("base", [learners.Ridge(), learners.Mean(), learners.KNN(1)])
+def test_a_swept_learner_brings_its_own_loss_unless_one_was_chosen(base):
+    swept = {"learner": learners.LogisticRegression(0.1)}
+    for chosen, used in (None, losses.Logistic()), (losses.Squared(), losses.Squared()):
+        experiment = js.Experiment(base, js.distributions.GaussianClasses(2), 30, chosen)
+        assert Setup(experiment, (), 0).at(swept).experiment.loss == used
+
+
+def test_what_an_analysis_reports_is_no_part_of_its_model():
+    fixed = js.adaptive.from_functions(lambda key, oracle: jnp.ones(2), lambda w, x: x @ w > 0)
+    experiment = js.Experiment(js.adaptive.Analysis(fixed), js.distributions.GaussianClasses(2), 20)
+    result = js.run(experiment, [measures.Replicability(), measures.ParameterChange()], 20)
+    assert (result["replicability"].value, result["parameter_change"].value) == (1, 0)
 
 
 @pytest.mark.parametrize("scale", [3e6, 1e-5])

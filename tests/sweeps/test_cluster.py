@@ -86,6 +86,7 @@ def test_workers_follow_the_drivers_precision_and_report_errors(client):
     assert np.isnan(second)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_changes_no_result(client, slow, monkeypatch):
     monkeypatch.setattr(cluster, "SECONDS_PER_TASK", 0.1)
     victim, killed = min(client.run(os.getpid).values()), []

@@ -2,17 +2,26 @@
 
 import jax
 
+from jaxstab.adaptive import Analysis
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
 from jaxstab.distributions import Table
 from jaxstab.learners import Ridge
-from jaxstab.measures import ExcessRisk
+from jaxstab.measures import ExcessRisk, ParameterChange, Replicability
 
 
 def revision(experiment: Experiment, measures: tuple[Measure, ...]) -> int:
     """Part of a cell's name. It is 0 for a cell whose trials have always been the same."""
     clips = experiment.loss_caveat is not None  # its worst trials were once counted as failed
-    return experiment.learner.declaration.revision + clips + _solves_uneven(experiment, measures)
+    compares = any(isinstance(each, Replicability | ParameterChange) for each in measures)
+    drops_report = compares and isinstance(experiment.learner, Analysis)
+    forgives_rounding = any(
+        getattr(m, "tolerance", 0) for m in measures if isinstance(m, Replicability)
+    )
+    corrected = clips + drops_report + forgives_rounding
+    return (
+        experiment.learner.declaration.revision + corrected + _solves_uneven(experiment, measures)
+    )
 
 
 def _solves_uneven(experiment: Experiment, measures: tuple[Measure, ...]) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxstab import checks
-from jaxstab.core.experiment import Experiment
+from jaxstab.core.experiment import Experiment, is_default
 from jaxstab.core.loss import Absolute, NoLoss
 
 
@@ -75,4 +75,4 @@ def _has_default_loss(experiment: Experiment) -> bool:
     trained_on = experiment.learner.declaration.training_loss
     if trained_on is None:
         return type(experiment.loss) in (Absolute, NoLoss)
-    return experiment.loss is trained_on
+    return experiment.loss is trained_on or is_default(experiment.loss)

@@ -20,7 +20,8 @@ from jaxstab.core.declarations import Declaration, GradientSteps, LinearModels
 from jaxstab.core.loss import Loss
 from jaxstab.core.trees import squared_norm, widened
 from jaxstab.core.user_code import call_traced
-from jaxstab.learners.optimizers import Built, Objective, Optimizer, State, Stepper
+from jaxstab.learners.optimizer_states import Built, State
+from jaxstab.learners.optimizers import Objective, Optimizer, Stepper
 from jaxstab.learners.scoring import ScoringLearner
 from jaxstab.losses import CrossEntropy
 from jaxstab.models.adapters import as_architecture

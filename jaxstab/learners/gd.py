@@ -8,7 +8,7 @@ from jaxstab.core import trees
 from jaxstab.core.data import Edits, Sample
 from jaxstab.core.learner import Pair
 from jaxstab.learners.descent import Descent, Keys, mean_weight
-from jaxstab.learners.optimizers import State, evaluation_point
+from jaxstab.learners.optimizer_states import State, evaluation_point
 
 
 class GD(Descent):

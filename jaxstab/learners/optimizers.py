@@ -9,7 +9,6 @@ import functools
 import inspect
 import numbers
 import re
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -22,32 +21,13 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab import checks
-from jaxstab.core import random
+from jaxstab.learners import optimizer_states as states
+from jaxstab.learners.optimizer_states import Built, State, evaluation_point
 
-Built: TypeAlias = optax.GradientTransformation | optax.MultiSteps
 Optimizer: TypeAlias = Built | Callable[..., Built]
 
 _EXTRAS = ("value", "grad", "value_fn", "obj_fn", "grad_fn")
 _PROBE_STEPS = 8
-
-# Parts and wrappers go by the names of their states, which optax does not all export.
-_PRIVATE, _LOOKAHEAD = "DifferentiallyPrivateAggregateState", "LookaheadState"
-_SCHEDULE_FREE, _SAM = "ScheduleFreeState", "SAMState"
-_INJECTED = {"InjectHyperparamsState", "InjectStatefulHyperparamsState"}
-_PASS_GRADIENTS_IN = {*_INJECTED, _LOOKAHEAD, _SCHEDULE_FREE}
-_PASS_UPDATES_OUT = {
-    *_INJECTED,
-    *("ApplyIfFiniteState", "ConditionallyMaskState", "MultiStepsState"),
-    *("MaskedState", "PartitionState", "dict"),
-}
-_TWO_POINTS = {_SCHEDULE_FREE: "schedule_free", _LOOKAHEAD: "lookahead", _SAM: "sam"}
-
-
-class State(NamedTuple):
-    """`params` are the optimizer's own iterate. The model is `evaluation_point(state)`."""
-
-    params: PyTree
-    optimizer: optax.OptState
 
 
 class Objective(NamedTuple):
@@ -78,7 +58,7 @@ class Stepper(NamedTuple):
             raise ValueError("optimizer_options are for a factory, such as optax.adam itself.")
         built = self._build()
         try:
-            outline = _outline(built, jax.ShapeDtypeStruct((2,), jnp.float32))
+            outline = states.outline_of(built, jax.ShapeDtypeStruct((2,), jnp.float32))
         except Exception:
             return  # it may need the model's own tree, as a mask does, so `start` decides
         self._check_parts(outline)
@@ -95,11 +75,11 @@ class Stepper(NamedTuple):
         """`key()` replaces the optimizer's own random keys. It is called only if there are any."""
         built = self._build()
         with self._explained("cannot start from this model's parameters"):
-            outline = _outline(built, params)
+            outline = states.outline_of(built, params)
         self._check_parts(outline)
-        if _holds(outline, _LOOKAHEAD):
+        if states.holds(outline, states.LOOKAHEAD):
             params = optax.LookaheadParams.init_synced(params)
-        state = State(params, _reseeded(built.init(params), key))
+        state = State(params, states.reseeded(built.init(params), key))
         with self._explained("keeps a point to evaluate that is not shaped like the model"):
             jax.eval_shape(evaluation_point, state)
         return state
@@ -107,7 +87,7 @@ class Stepper(NamedTuple):
     def step(self, state: State, objective: Objective) -> State:
         params = state.params
         here = params.fast if isinstance(params, optax.LookaheadParams) else params
-        by_row = _holds(state.optimizer, _PRIVATE)
+        by_row = states.holds(state.optimizer, states.PRIVATE)
         gradient = (objective.row_gradients if by_row else jax.grad(objective.value))(here)
         offers = {
             "value": lambda: objective.value(here),
@@ -178,25 +158,25 @@ class Stepper(NamedTuple):
                 _check_option(parameters[name], value)
 
     def _check_parts(self, state: optax.OptState) -> None:
-        for part, around in _parts(state):
-            kind = _kind(part)
-            if kind == _PRIVATE and not _reached(around, 0, _PASS_GRADIENTS_IN):
+        for part, around in states.parts_of(state):
+            kind = states.kind_of(part)
+            if kind == states.PRIVATE and not states.reached(around, 0, states.PASS_GRADIENTS_IN):
                 raise ValueError(
                     "dpsgd and differentially_private_aggregate take each row's gradient, which "
                     "what comes before or around them here cannot pass on. Put the aggregate "
                     "first: optax.chain(differentially_private_aggregate(…), the_rest)."
                 )
-            if kind == _SAM and any(map(_is_key, jax.tree.leaves(part.adv_state))):
+            if kind == states.SAM and any(map(states.is_key, jax.tree.leaves(part.adv_state))):
                 raise ValueError(
                     "sam restarts its adv_optimizer from a fixed key, so every trial would draw "
                     "the same noise. Put the randomness in its outer optimizer."
                 )
-            if not _has_two_points(part):
+            if not states.has_two_points(part):
                 continue
-            name = _TWO_POINTS[kind]
-            otherwise = ", or give sam opaque_mode=True" if kind == _SAM else ""
-            wrappers = _INJECTED if kind == _LOOKAHEAD else _PASS_UPDATES_OUT
-            if not _reached(around, -1, wrappers):
+            name = states.TWO_POINTS[kind]
+            otherwise = ", or give sam opaque_mode=True" if kind == states.SAM else ""
+            wrappers = states.INJECTED if kind == states.LOOKAHEAD else states.PASS_UPDATES_OUT
+            if not states.reached(around, -1, wrappers):
                 raise ValueError(
                     f"{name} keeps a second point to evaluate, which what comes after or around "
                     f"it here would put out of step. Make {name} the outermost wrapper, or the "
@@ -235,29 +215,6 @@ class Stepper(NamedTuple):
         return "Check that it trains this model in a plain optax loop."
 
 
-def evaluation_point(state: State) -> PyTree:
-    """The parameters that optax says to evaluate. For most optimizers, the iterate itself."""
-    params = state.params
-    for part, _ in _parts(state.optimizer):
-        if not _has_two_points(part):
-            continue
-        if _kind(part) == _LOOKAHEAD:
-            return params.slow
-        kept = part.cache if _kind(part) == _SAM else part.z
-        params = jax.tree.map(functools.partial(_evaluated, part), params, kept)
-    return params
-
-
-def _evaluated(part: Any, iterate: Array, kept: Array | optax.MaskedNode) -> Array:
-    if isinstance(kept, optax.MaskedNode):
-        return iterate
-    if jnp.shape(kept) != jnp.shape(iterate):
-        raise ValueError("a wrapper such as optax.flatten reshapes it")
-    if _kind(part) == _SAM:  # between two true steps, the iterate is the adversary's
-        return jnp.where(part.steps_since_sync == 0, iterate, kept)
-    return optax.contrib.schedule_free_eval_params(part._replace(z=kept), iterate)
-
-
 def _call_with_what_it_asks(
     update: Callable[..., Any], offers: Mapping[str, Callable[[], Any]]
 ) -> Any:
@@ -274,74 +231,6 @@ def _call_with_what_it_asks(
         given |= {name: offers[name]() for name in asked}
 
 
-def _outline(built: Built, params: PyTree) -> optax.OptState:
-    """The first state's shapes. A pair is tried first, since lookahead logs a warning otherwise."""
-
-    def outline(params: PyTree) -> optax.OptState:
-        return jax.eval_shape(lambda params: built.init(params), params)  # a new function: no cache
-
-    with contextlib.suppress(Exception):
-        if _holds(paired := outline(optax.LookaheadParams.init_synced(params)), _LOOKAHEAD):
-            return paired
-    return outline(params)
-
-
-class _Place(NamedTuple):
-    parent: Any
-    position: int
-    siblings: int
-
-
-def _parts(node: Any, around: tuple[_Place, ...] = ()) -> Iterator[tuple[Any, tuple[_Place, ...]]]:
-    """Every node of a state, with the nodes around it."""
-    yield node, around
-    children = jax.tree.leaves(node, is_leaf=lambda each: each is not node)
-    for position, child in enumerate(children):
-        if child is not node:
-            yield from _parts(child, (*around, _Place(node, position, len(children))))
-
-
-def _reached(around: tuple[_Place, ...], end: int, wrappers: set[str]) -> bool:
-    """Whether a part lies at this end (0 or −1) of each chain, and within only these wrappers."""
-    return all(
-        position == end % siblings
-        if type(parent) in (tuple, OrderedDict)
-        else _kind(parent) in wrappers
-        for parent, position, siblings in around
-    )
-
-
-def _kind(part: Any) -> str:
-    return type(part).__name__
-
-
-def _holds(state: optax.OptState, kind: str) -> bool:
-    return any(_kind(part) == kind for part, _ in _parts(state))
-
-
-def _has_two_points(part: Any) -> bool:
-    is_opaque = _kind(part) == _SAM and part.cache is None
-    return _kind(part) in _TWO_POINTS and not is_opaque
-
-
-def _is_key(leaf: Any) -> bool:
-    if (dtype := getattr(leaf, "dtype", None)) is None:
-        return False
-    is_raw = dtype == np.uint32 and leaf.shape[-1:] == (2,)  # from jax.random.PRNGKey
-    return is_raw or jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
-
-
-def _reseeded(state: optax.OptState, key: Callable[[], PRNGKeyArray]) -> optax.OptState:
-    leaves, structure = jax.tree.flatten(state)
-    for number, place in enumerate(i for i, leaf in enumerate(leaves) if _is_key(leaf)):
-        old, new = leaves[place], random.fold(key(), number)
-        is_raw = old.dtype == np.uint32
-        if shape := old.shape[:-1] if is_raw else old.shape:
-            new = jax.random.split(new, shape)
-        leaves[place] = jax.random.key_data(new) if is_raw else new
-    return jax.tree.unflatten(structure, leaves)
-
-
 @functools.lru_cache(maxsize=32)  # a sweep builds the same optimizer's learner many times
 def _ascends(settings: Stepper) -> bool:
     """Whether the first move is uphill. Comparing two opposite slopes cancels noise and decay."""
@@ -356,7 +245,9 @@ def _ascends(settings: Stepper) -> bool:
             return state, evaluation_point(state)
 
         start = stepper.start(jnp.ones(2, jnp.float32), lambda: jax.random.key(0))
-        if any("Linesearch" in _kind(part) for part, _ in _parts(start.optimizer)):
+        if any(
+            "Linesearch" in states.kind_of(part) for part, _ in states.parts_of(start.optimizer)
+        ):
             return jnp.zeros((1, 2))  # it goes downhill or nowhere, and is slow to compile
         return lax.scan(step, start, length=_PROBE_STEPS)[1]
 

@@ -18,7 +18,7 @@ from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Pair
 from jaxstab.kernels.linear_sgd import LinearSteps
 from jaxstab.learners.descent import Descent, Keys, mean_weight
-from jaxstab.learners.optimizers import State, evaluation_point
+from jaxstab.learners.optimizer_states import State, evaluation_point
 from jaxstab.learners.orders import Order, visits
 from jaxstab.models.linear import Linear
 from jaxstab.projections import Ball

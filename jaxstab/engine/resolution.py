@@ -12,7 +12,7 @@ from jaxstab.engine.plan import Plan
 from jaxstab.losses import Squared
 from jaxstab.stats.tally import Tally
 
-_FEWEST_STEPS = 16  # of float32, in an effect: rounding then adds under 1% to its mean size
+_FEWEST_STEPS = 32  # of float32, in an effect: rounding then errs by a few percent in one trial
 _POWERS: dict[type, int] = {Absolute: 1, Squared: 2}
 _TRIALS_READ = 4096
 _ADVICE = 'Use dtype="float64", or centre labels that lie far from 0.'

@@ -11,16 +11,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.interpreters import partial_eval
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxstab import checks
 from jaxstab.core import random
-from jaxstab.core.data import Features, Labels, Sample
+from jaxstab.core.data import Features, Labels, Sample, skip
 from jaxstab.core.declarations import Declaration, GradientSteps, LinearModels
 from jaxstab.core.loss import Loss
 from jaxstab.core.trees import squared_norm, widened
 from jaxstab.core.user_code import call_traced
-from jaxstab.learners.optimizer_states import Built, State
+from jaxstab.learners.optimizer_states import Built, State, evaluation_point
 from jaxstab.learners.optimizers import Objective, Optimizer, Stepper
 from jaxstab.learners.scoring import ScoringLearner
 from jaxstab.losses import CrossEntropy
@@ -167,7 +168,12 @@ class Descent(ScoringLearner):
             params: PyTree, x: Features, y: Labels, weights: Array | None, row: Array | None = None
         ) -> Float[Array, ""]:
             key = random.fold(keys.dropout, taken)
-            scores = self._scores(params, x, key if row is None else random.fold(key, row))
+            if row is None and places is not None:
+                # Masks go by position, so the rows that stay are put where they were before.
+                filled = jnp.zeros(len(batch) + len(removed), int).at[places].set(own)
+                scores = self._scores(params, jax.tree.map(lambda a: a[filled], x), key)[places]
+            else:
+                scores = self._scores(params, x, key if row is None else random.fold(key, row))
             losses = self.loss.of_score(scores, y)
             if weights is not None and mean_weight is not None:
                 losses *= weights / mean_weight
@@ -176,12 +182,21 @@ class Descent(ScoringLearner):
         def row_gradients(params: PyTree) -> PyTree:
             alone = jax.tree.map(lambda column: column[:, None], columns)
             gradient = functools.partial(jax.grad(value), params)
-            return jax.vmap(gradient)(*alone, jnp.arange(len(batch)))
+            return jax.vmap(gradient)(*alone, own if places is None else places)
 
-        columns = batch.x, batch.y, batch.weights
+        columns, own = (batch.x, batch.y, batch.weights), jnp.arange(len(batch))
+        removed: Any
+        removed, places = getattr(batch, "removed", None), None
+        if removed is not None and self._draws_noise(evaluation_point(state), batch.x, keys):
+            places = skip(own, removed)
         objective = Objective(lambda params: value(params, *columns), row_gradients)
         moved = self._stepper.step(state, objective)
         return moved._replace(params=self._project(moved.params))
+
+    def _draws_noise(self, params: PyTree, x: Features, keys: Keys) -> bool:
+        """Whether the model reads its key while training, as for dropout."""
+        traced = jax.make_jaxpr(lambda key: self._scores(params, x, key))(keys.dropout).jaxpr
+        return partial_eval.dce_jaxpr(traced, [True])[1][0]
 
     def _scores(self, params: PyTree, x: Features, key: PRNGKeyArray | None) -> Array:
         scores = self.model.apply(params, x, key)

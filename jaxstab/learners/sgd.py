@@ -2,6 +2,7 @@
 
 import functools
 import typing
+import warnings
 from collections.abc import Sequence
 
 import equinox as eqx
@@ -59,6 +60,7 @@ class SGD(Descent):
         before = self._visits(keys, n, None)
         if (entering := edits.entering(sample)) is None:
             after = self._visits(keys, n, jnp.sort(edits.rows))
+            self._warn_of_shifted_masks(keys, rows)
         else:
             rows, hits = rows.join(entering), before[..., None] == edits.rows
             after = jnp.where(hits.any(-1), n + hits.argmax(-1).astype(jnp.int32), before)
@@ -85,6 +87,17 @@ class SGD(Descent):
             raise ValueError(
                 f"batch_size = {self.batch_size} is more than the n = {n} rows that "
                 f"order={self.order!r} goes through. Lower it, or use GD."
+            )
+
+    def _warn_of_shifted_masks(self, keys: Keys, rows: Dataset) -> None:
+        if self.order == "replacement":
+            return
+        if self._draws_noise(evaluation_point(self._start(keys, rows)), rows.x, keys):
+            warnings.warn(
+                f"With order={self.order!r}, removing a row brings each later row to another step "
+                "and so another dropout mask. The change then includes the noise of the masks. Use "
+                'order="replacement", or ReplaceOne().',
+                stacklevel=1,
             )
 
     def _gradient_steps(self) -> GradientSteps:

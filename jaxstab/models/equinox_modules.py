@@ -17,6 +17,7 @@ from jaxstab.models.signatures import (
     mode_flags,
     parameter_names,
     state_error,
+    warn_of_frozen_draws,
 )
 
 
@@ -71,6 +72,9 @@ def from_equinox(model: Any) -> Architecture:
     if any(map(_is_state, jax.tree.leaves(module, is_leaf=_is_state))):
         raise state_error("an eqx.nn.StateIndex")
     arrays, settings = eqx.partition(module, eqx.is_array)
+    if build is not None and (untrained := _untrained(module)):
+        other = _built(build, jax.random.key(1, impl="threefry2x32"))
+        warn_of_frozen_draws(untrained, _untrained(other))
     return EquinoxModel(build, arrays, tuple(_flatten(settings)[0]))
 
 
@@ -83,6 +87,10 @@ def _built(build: Callable[..., Any], key: PRNGKeyArray) -> eqx.Module:
             "give the pair (init, apply)."
         )
     return module
+
+
+def _untrained(module: eqx.Module) -> list[Array]:
+    return [a for a in jax.tree.leaves(module) if eqx.is_array(a) and not eqx.is_inexact_array(a)]
 
 
 def _flatten(tree: PyTree) -> tuple[list[Any], Any]:

@@ -18,6 +18,7 @@ from jaxstab.models.signatures import (
     mode_flags,
     parameter_names,
     state_error,
+    warn_of_frozen_draws,
 )
 
 
@@ -108,6 +109,9 @@ def from_flax(model: Any) -> Architecture:
     if jax.tree.leaves(nnx.state(module, nnx.BatchStat)):
         raise state_error("an nnx.BatchStat")
     graph, *states = nnx.split(module, nnx.Param, nnx.RngKey, ...)
+    if build is not None and jax.tree.leaves(states[-1]):
+        other = _built(build, jax.random.key(1, impl="threefry2x32"))
+        warn_of_frozen_draws(states[-1], nnx.split(other, nnx.Param, nnx.RngKey, ...)[-1])
     return NnxModel(build, graph, *map(nnx.to_pure_dict, states))
 
 

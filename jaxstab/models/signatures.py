@@ -2,9 +2,13 @@
 
 import functools
 import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any
 
+from jaxtyping import PyTree
+
+from jaxstab.core import trees
 from jaxstab.core.user_code import call_traced
 
 
@@ -51,3 +55,15 @@ def state_error(found: str) -> ValueError:
         "normalisation does, and GD and SGD update parameters only. Use LayerNorm or GroupNorm, "
         "or write the training loop for learners.from_functions(fit, predict)."
     )
+
+
+def warn_of_frozen_draws(first: PyTree, second: PyTree) -> None:
+    """Given the untrained arrays of two builds with different keys."""
+    if not trees.agree(first, second, 0.0):
+        warnings.warn(
+            "Your model draws arrays at random that are not trained, such as a mask or a fixed "
+            "projection. They are drawn once, so every trial shares them and the results leave out "
+            "their chance. To draw them in each trial, make them floating-point parameters, and "
+            "read them through jax.lax.stop_gradient.",
+            stacklevel=3,
+        )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxstab import checks
@@ -69,21 +70,24 @@ class Decomposition(Measure):
                 Dataset(probes.x, decisions(each, probes.y), domain=probes.domain).targets()
                 for each in (f, g)
             )
-        elif probes.domain.binary and f.ndim > probes.y.ndim:
-            f, g = f[..., 1], g[..., 1]
         y = probes.targets()
+        two_outputs = probes.domain.binary and f.ndim > y.ndim  # which need not sum to 1
+
+        def per_output(ones: _Points) -> _Points:
+            return jnp.stack([1 - ones, ones], -1) if two_outputs else ones
 
         def product(a: _Points, b: _Points) -> Float[Array, ""]:
-            terms = (a * b).sum(-1) / 2 if probes.domain.multiclass else a * b
+            terms = (a * b).sum(-1) / 2 if probes.domain.multiclass or two_outputs else a * b
             return average(per_row(terms), probes)
 
+        shape, y = y.shape, per_output(y)
         terms = {
             "risk": average(scores[0].loss + scores[1].loss, probes) / 2,
             "variance": product(f - g, f - g) / 2,
             "bias_and_noise": product(f - y, g - y),
         }
         if self.conditional_mean is not None:
-            best = self._best(probes, y.shape)
+            best = per_output(self._best(probes, shape))
             terms |= {"bias": product(f - best, g - best), "noise": product(best - y, best - y)}
         return terms
 

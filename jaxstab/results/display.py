@@ -3,6 +3,7 @@
 import dataclasses
 import html
 import itertools
+import math
 import shutil
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
@@ -117,7 +118,7 @@ def cells(estimate: Estimate) -> tuple[str, str]:
     value, low, high = estimate.rounded()
     if value == "nan":
         return "none", ""
-    sampled_maximum = estimate.kind == "lower bound" and estimate.low == estimate.value
+    sampled_maximum = estimate.kind == "lower bound" and math.isnan(estimate.stderr)
     return _SIGNS[estimate.kind] + value, "lower bound" if sampled_maximum else f"[{low}, {high}]"
 
 

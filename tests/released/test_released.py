@@ -110,3 +110,12 @@ def test_a_saved_witness_opens_and_replays():
     assert (witness.index, witness.test_x.tolist()) == (expected["index"], expected["test_x"])
     replayed = witness.replay(cases.SEARCHED, 64, 5).value
     assert replayed == pytest.approx(expected["replayed"], rel=1e-4)
+
+
+@pytest.mark.parametrize("kind", cases.RESULTS)
+def test_a_saved_result_opens_whole(kind):
+    folder = RELEASE.with_name("0.2.0")
+    loaded = js.load(folder / f"{kind.replace(' ', '-')}.jaxstab")
+    rows = json.loads((folder / "rows.json").read_text())[kind]
+    pd.testing.assert_frame_equal(loaded.to_pandas(), pd.DataFrame(rows))
+    assert "<b>" not in loaded.to_html()

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +13,7 @@ from jaxstab import learners, losses, measures
 from jaxstab.distributions import LinearGaussian, Table
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.program import Programs
+from jaxstab.perturbations import RemoveOne
 from jaxstab.sweeps.grid.cells import Setup
 from tests import references
 
@@ -290,3 +292,33 @@ def test_heavy_rows_are_not_missed_by_the_test_rows():
     assert references.z_score(js.run(experiment, measures.Gap(), 99).samples["risk"], 0.5) < 4
     for few in measures.Gap(1024), measures.Stability():
         assert "uneven" in Plan.of(experiment, few).recipe.cautions()[0]
+
+
+def test_the_rows_that_stay_keep_their_dropout_masks():
+    model, data = js.models.MLP([8], dropout=0.5), js.distributions.GaussianClasses(2)
+    experiment = js.Experiment(learners.GD(losses.Logistic(), 20, 0.5, model=model), data, 100)
+    ends = [measures.ParameterChange(RemoveOne(at), prefix=f"{at}_") for at in (0, 99)]
+    first, last = js.run(experiment, ends, 200).samples.values()
+    assert references.z_score(first - last, 0) < 4  # rows are exchangeable
+    shuffled = learners.SGD(losses.Logistic(), 5, 0.5, model=model, order="reshuffle")
+    with pytest.warns(UserWarning, match="another dropout mask"):
+        Programs()(Plan.of(js.Experiment(shuffled, data, 100), ends[0]).recipe)
+
+
+def test_a_builders_untrained_draws_are_warned_of():
+    class Sparse(eqx.Module):
+        mask: jax.Array
+
+        def __call__(self, x):
+            return self.mask @ x
+
+    with pytest.warns(UserWarning, match="drawn once"):
+        js.models.from_equinox(lambda key: Sparse(jax.random.bernoulli(key, 0.5, (64,))))
+    js.models.from_equinox(lambda key: Sparse(jnp.ones(64, bool)))
+
+
+def test_two_outputs_split_into_terms_that_sum_to_the_risk():
+    learner = learners.from_functions(lambda k, x, y: x.mean(0), lambda m, x: m + 0 * x)
+    experiment = js.Experiment(learner, js.distributions.GaussianClasses(2), 9, losses.Squared())
+    terms = js.bias_variance(experiment, 9, probes=8).samples
+    np.testing.assert_allclose(terms["variance"] + terms["bias_and_noise"], terms["risk"], 1e-5)

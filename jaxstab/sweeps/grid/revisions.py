@@ -6,7 +6,7 @@ from jaxstab.adaptive import Analysis
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
 from jaxstab.distributions import Table
-from jaxstab.learners import Ridge
+from jaxstab.learners import GD, Ridge
 from jaxstab.measures import ExcessRisk, ParameterChange, Replicability
 
 
@@ -18,7 +18,13 @@ def revision(experiment: Experiment, measures: tuple[Measure, ...]) -> int:
     forgives_rounding = any(
         getattr(m, "tolerance", 0) for m in measures if isinstance(m, Replicability)
     )
-    corrected = clips + drops_report + forgives_rounding
+    removes = any(change.removed_rows for each in measures for change in each.perturbations)
+    keeps_masks = (
+        removes
+        and isinstance(learner := experiment.learner, GD)
+        and bool(getattr(learner.model, "dropout", 0))
+    )
+    corrected = keeps_masks + clips + drops_report + forgives_rounding
     return (
         experiment.learner.declaration.revision + corrected + _solves_uneven(experiment, measures)
     )

@@ -212,7 +212,7 @@ class Hinge(_MarginLoss):
 
     def __call__(self, prediction: _Predictions, y: _Labels) -> _Losses:
         positive = prediction if prediction.ndim == y.ndim else prediction[..., 1]
-        return self.of_score(2 * positive - 1, y)
+        return Hinge.of_score(self, 2 * positive - 1, y)
 
     def link(self, score: _Predictions) -> _Predictions:
         return _on_its_side(jnp.clip((score + 1) / 2, 0, 1), score)

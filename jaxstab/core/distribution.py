@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
@@ -14,6 +14,7 @@ from jaxstab.core.domain import Domain
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner, QueryAnswerer
 from jaxstab.core.loss import Loss
+from jaxstab.core.overrides import fall_back
 from jaxstab.core.random import Role
 
 RiskFormula = Callable[[Fit], Float[Array, ""]]
@@ -55,6 +56,11 @@ class Shortcut(NamedTuple):
 
 class Distribution(eqx.Module):
     """A source of rows. Subclasses implement `sample`; the rest is optional."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        exact = "risk_formula", "answer_formula", "population", "shortcut"
+        fall_back(cls, Distribution, exact, by=["sample", "deal"])
 
     @abc.abstractmethod
     def sample(self, key: PRNGKeyArray, n: int) -> Sample:

@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool
 from jaxstab.core.declarations import Declaration, Dependence
 from jaxstab.core.domain import Domain, Range
 from jaxstab.core.model import Model
+from jaxstab.core.overrides import outdated
 
 _SILENT = Declaration()
 
@@ -46,7 +47,14 @@ class Hooks:
             changes["dependence"] = self.mechanism
         if "largest_norm" in own or "largest_norm" in vars(self):
             changes["largest_norm"] = lambda: self.largest_norm
-        return self.declare().replace(**changes) if changes else self.declare()
+        declared = self.declare()
+        if outdated(type(self), "declare", ["fit", "predict", "outputs"]):
+            # Its parent's theorems, exact risks and ranges were for the parent's own code.
+            kept: dict[str, Any] = {"prediction_range": _SILENT.prediction_range}
+            if not outdated(type(self), "declare", ["fit"]):
+                kept |= {"iterations": declared.iterations, "largest_norm": declared.largest_norm}
+            declared = declared.wrapped(**kept)
+        return declared.replace(**changes) if changes else declared
 
     def check(self, domain: Domain, n: int) -> None:
         self.declare().check(domain, n)

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -11,6 +11,7 @@ from jaxstab.core.data import Edits, Features, Sample
 from jaxstab.core.hooks import Hooks
 from jaxstab.core.loss import Outputs
 from jaxstab.core.model import Model
+from jaxstab.core.overrides import fall_back
 
 
 class Pair(NamedTuple):
@@ -36,6 +37,11 @@ class Learner(eqx.Module, Hooks):
     Fields that set a shape are static; other numbers are leaves, so that a new value of one does
     not compile anew. All else that is known of a learner comes from `declare`.
     """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        fall_back(cls, Learner, ["fit_pair"], by=["fit"])
+        fall_back(cls, Learner, ["outputs"], by=["predict"])
 
     @abc.abstractmethod
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Model:

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int, Shaped
 
 from jaxstab.core.data import flatten_rows
 from jaxstab.core.domain import REALS, Domain, Range
+from jaxstab.core.overrides import fall_back
 
 
 class Outputs(NamedTuple):
@@ -56,6 +57,11 @@ class Loss(eqx.Module):
     reads_scores: ClassVar[bool] = False
     needs_labels: ClassVar[bool] = False
     without_scores: ClassVar[str | None] = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        claims = "range", "lipschitz", "score_lipschitz", "score_range", "curvature", "corners"
+        fall_back(cls, Loss, ["of_score", "of_outputs", *claims], by=["__call__"])
 
     @abc.abstractmethod
     def __call__(

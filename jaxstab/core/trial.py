@@ -16,6 +16,7 @@ from jaxstab.core.fit import Fit, Scores
 from jaxstab.core.learner import Pair
 from jaxstab.core.loss import decisions, per_row
 from jaxstab.core.model import Model
+from jaxstab.core.overrides import outdated
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
 from jaxstab.core.scope import scoped
@@ -166,7 +167,8 @@ class Neighbour:
         self.after = Fit(experiment, pair.after, original, self.touched)
         self.distances = pair.distances
         self._original = original
-        self._contrast = pair.contrast
+        predicts_otherwise = outdated(type(experiment.learner), "fit_pair", ["predict", "outputs"])
+        self._contrast = None if predicts_otherwise else pair.contrast
         self._scope = scope_of(experiment)
 
     @property

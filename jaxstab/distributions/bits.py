@@ -82,7 +82,7 @@ class RandomBits(Distribution):
 
     def risk_formula(self, learner: Learner, loss: Loss) -> RiskFormula | None:
         in_unit = learner.declaration.prediction_range(self.domain).within(UNIT)
-        guessing = isinstance(loss, ZeroOne) or (isinstance(loss, Absolute) and in_unit)
+        guessing = type(loss) is ZeroOne or (type(loss) is Absolute and in_unit)
         if guessing and not self._planted:
             return lambda fit: as_float(0.5)  # the label is a coin that no feature has seen
         models = learner.declaration.hypotheses

@@ -14,6 +14,12 @@ from jaxstab.distributions.table import Table
 
 def coded_like(table: Table, name: str, other: Distribution) -> Distribution:
     """`other`, with its text labels under the table's numbers for them."""
+    ours, theirs = table._columns, getattr(other, "_columns", None)
+    if ours and theirs and ours != theirs and set(ours) & set(theirs):
+        raise ValueError(
+            f"The {name} have the columns {list(theirs)}, but the table has {list(ours)}. Give "
+            "both the same columns, in the same order."
+        )
     if not isinstance(other, Table) or other._names is None or table._names in (None, other._names):
         return other
     assert table._names is not None

@@ -21,6 +21,7 @@ from jaxstab.core.domain import Domain, Range
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner, QueryAnswerer
 from jaxstab.core.loss import Loss
+from jaxstab.core.overrides import outdated
 from jaxstab.core.trees import widened
 from jaxstab.distributions import precision
 from jaxstab.distributions.rows import (
@@ -58,6 +59,7 @@ class Table(Distribution):
     classes: int | None = eqx.field(static=True)
     _domain: Domain = eqx.field(static=True, repr=False, init=False)
     _rounding: str | None = eqx.field(static=True, repr=False, init=False)
+    _columns: tuple[str, ...] | None = eqx.field(static=True, repr=False, init=False)
     _names: tuple[str, ...] | None = eqx.field(static=True, repr=False, init=False)
     weights: Float[np.ndarray, " rows"] | None = None
     keep_dtype: bool = eqx.field(default=False, static=True)
@@ -76,6 +78,7 @@ class Table(Distribution):
         self.keep_dtype = checks.flag("keep_dtype", keep_dtype)
         self.y, self._names = (None, None) if y is None else _labels(y)
         named = None if self._names is None else max(2, len(self._names))
+        self._columns = tuple(map(str, x.columns)) if hasattr(x, "columns") else None
         self.x = _features(x, None if y is None else len(self.y), self.keep_dtype)
         size = row_count(self.x)
         if y is not None and size != len(self.y):
@@ -101,6 +104,11 @@ class Table(Distribution):
     def deal(self, key: PRNGKeyArray, part: Part) -> Dataset:
         if self.replace:
             return super().deal(key, part).dense()
+        if outdated(type(self), "deal", ["sample"]):
+            raise ValueError(
+                f"{type(self).__name__} overrides sample, but a table without replacement deals "
+                "its rows through deal. Override that too, or give replace=True."
+            )
         shuffle_key = random.fold(key, random.Role.DEAL.value)
         return self._shuffled(shuffle_key, part.start % row_count(self.x), part.size)
 

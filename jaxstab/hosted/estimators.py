@@ -164,6 +164,11 @@ def ignores_seed(estimator: Any, x: np.ndarray, y: np.ndarray) -> bool:
     return before == pickle.dumps((watched.get_state(), np.random.get_state()))  # noqa: NPY002
 
 
+def has_own_threshold(estimator: Any) -> bool:
+    kinds = (kind.__name__ for part in _parts(estimator) for kind in type(part).__mro__)
+    return "BaseThresholdClassifier" in kinds
+
+
 def groups_rows(estimator: Any) -> bool:
     """Whether its predictions are the numbers of clusters, or of a mixture's components."""
     from sklearn.base import ClusterMixin, DensityMixin

@@ -60,8 +60,6 @@ class Bagged(Learner):
         return each.mean(0)
 
     def outputs(self, model: Model, rows: Sample) -> Outputs:
-        if type(self).predict is not Bagged.predict:
-            return super().outputs(model, rows)
         return _averaged(self._per_bag(self._scorer(model, rows)))
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:

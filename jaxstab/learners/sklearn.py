@@ -1,6 +1,7 @@
 """Any scikit-learn estimator as a learner."""
 
 import math
+import warnings
 from typing import Any
 
 import equinox as eqx
@@ -49,6 +50,12 @@ class Sklearn(Learner):
         self.probabilities = checks.flag("probabilities", self.probabilities)
         self.processes = checks.flag("processes", self.processes)
         self.estimator = estimators.checked_clone(self.estimator)
+        if self.probabilities and estimators.has_own_threshold(self.estimator):
+            warnings.warn(
+                "This classifier decides at a threshold of its own, but its probabilities would be "
+                "cut at ½. Give probabilities=False to measure its own decisions.",
+                stacklevel=4,
+            )
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Training:
         return Training(
@@ -59,8 +66,6 @@ class Sklearn(Learner):
         return self._outputs(model, x).prediction
 
     def outputs(self, model: Training, rows: Sample) -> Outputs:
-        if type(self).predict is not Sklearn.predict:
-            return super().outputs(model, rows)
         return self._outputs(model, rows.x)
 
     def _outputs(self, model: Training, x: Features) -> Outputs:

@@ -36,7 +36,7 @@ def solver_for(experiment: Experiment, tolerance: float) -> Solver | str:
     within, curvature = models.constraint, loss.curvature
     if within is not None and not isinstance(within, Projection):
         return "nothing is known about the set behind your projection"
-    if within is None and not isinstance(loss, Squared | Logistic | CrossEntropy):
+    if within is None and type(loss) not in (Squared, Logistic, CrossEntropy):
         return f"no solver certifies the unconstrained minimum of {type(loss).__name__}()"
     if within is not None and not (curvature and curvature.convex and curvature.smoothness):
         return f"{type(loss).__name__}() is not known to be both convex and smooth"

@@ -44,7 +44,7 @@ class Replicability(Measure):
         if self.probes is not None:
             experiment.require_predictions("Replicability(probes=…)")
             result = f"predictions at {experiment.spare_rows(self.probes, 2 * experiment.n):,} rows"
-        within = f", to within {self.tolerance:g}" if self.tolerance else ""
+        within = f", to within {self.tolerance:g}" if self.tolerance else ", bit for bit"
         meaning = f"chance that two independent samples give the same {result}{within}"
         return {"replicability": Quantity(meaning, "probability", UNIT, kind, worst="smallest")}
 

@@ -36,7 +36,7 @@ class Decomposition(Measure):
     conditional_mean: Callable[[Array], Array] | None = eqx.field(static=True)
 
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
-        if not isinstance(experiment.loss, Squared | ZeroOne):
+        if type(experiment.loss) not in (Squared, ZeroOne):
             raise ValueError(
                 f"Only the squared and the 0-1 loss split into bias and variance, and this "
                 f"experiment scores with {experiment.loss!r}. Give it loss=Squared() or "

@@ -2,11 +2,14 @@
 
 import math
 
+import jax
 import numpy as np
 
 from jaxstab.core.declarations import PenalisedMinimum
 from jaxstab.core.experiment import Experiment, is_default
 from jaxstab.core.scope import in_float32
+from jaxstab.identity.computation import outline_of
+from jaxstab.losses import Hinge
 
 _MOST_CODES = 100
 _FEWEST_STEPS = 8  # of float32, in the widest effect that one of n labels can have on their mean
@@ -14,6 +17,7 @@ _FEWEST_STEPS = 8  # of float32, in the widest effect that one of n labels can h
 
 def of_experiment(experiment: Experiment) -> list[str]:
     found = [_weights_ignored(experiment), _codes_as_amounts(experiment)]
+    found += [_empty_class(experiment), _wrapping_labels(experiment), _capped_loss(experiment)]
     if in_float32(experiment.dtype):
         found += [experiment.distribution.float32_caveat, _lost_direction(experiment)]
         found.append(_beyond_squares(experiment))
@@ -56,6 +60,46 @@ def _codes_as_amounts(experiment: Experiment) -> str | None:
         f"The labels are whole numbers in {domain.labels}, and are scored as amounts. If they name "
         f"classes, give the distribution classes={int(domain.labels.high) + 1}. If they are "
         "amounts, say so with loss=Absolute() or loss=Squared()."
+    )
+
+
+def _empty_class(experiment: Experiment) -> str | None:
+    domain = experiment.domain
+    if not domain.classes or experiment.distribution.domain.classes or domain.labels.low < 1:
+        return None
+    return (
+        f"The labels lie in {domain.labels}, and classes are counted from 0. So there are "
+        f"{domain.classes} classes, though no row has the first. Subtract {domain.labels.low:g} "
+        f"from the labels, or give the distribution classes={domain.classes} if that is meant."
+    )
+
+
+def _wrapping_labels(experiment: Experiment) -> str | None:
+    """A user's own code is given whole labels as integers, since they may be class numbers."""
+    largest, learner = max(map(abs, experiment.domain.labels)), experiment.learner
+    if experiment.domain.classes or not 2**31 <= experiment.n * largest**2 < math.inf:
+        return None
+    if learner.declaration.model_is_rows or not outline_of(learner, code=False).foreign:
+        return None
+    rows = jax.eval_shape(lambda: experiment.distribution.sample(jax.random.key(0), 1).dense())
+    if rows.y is None or rows.y.dtype.kind != "i" or rows.y.ndim > 1:
+        return None
+    return (
+        f"The labels are integers as large as {largest:,.0f}, and reach your code as int32, in "
+        "which their sums and squares wrap around. If they are amounts, give them as floats."
+    )
+
+
+def _capped_loss(experiment: Experiment) -> str | None:
+    declared = experiment.learner.declaration
+    if declared.gives_scores or type(declared.training_loss) is not Hinge:
+        return None
+    if type(experiment.loss) is not Hinge:
+        return None
+    return (
+        f"{type(experiment.learner).__name__} has no scores, so its hinge loss is taken on "
+        "predictions and never exceeds 2, unlike that of the learner inside it. To set the two "
+        "side by side, give both Experiments loss=ZeroOne() or loss=Absolute()."
     )
 
 

@@ -13,6 +13,7 @@ from jaxstab.core.distribution import Population
 from jaxstab.core.domain import Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Quantity
+from jaxstab.core.scope import in_float32
 from jaxstab.core.trial import Trial
 from jaxstab.core.user_code import call_traced
 from jaxstab.measures.gap import RiskMeasure
@@ -75,6 +76,21 @@ class ExcessRisk(RiskMeasure):
             for name, meaning in meanings.items()
             if name not in unknown
         }
+
+    def cautions(self, experiment: Experiment) -> list[str]:
+        """The best model has no penalty, so it uses every direction of the features."""
+        found, models = super().cautions(experiment), experiment.learner.declaration.hypotheses
+        solves = self.best_risk is None or self.best_train_risk is None
+        unbounded = isinstance(models, LinearModels) and models.features and not models.constraint
+        if not (solves and unbounded and in_float32(experiment.dtype)):
+            return found
+        if experiment.distribution.faint_direction(experiment.n, models.intercept) is None:
+            return found
+        return [
+            *found,
+            "The best model uses a combination of the features that is too faint for float32, so "
+            'the excess risk may be understated. Give the Experiment dtype="float64".',
+        ]
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         sample, values = trial.sample, {}

@@ -322,3 +322,33 @@ def test_two_outputs_split_into_terms_that_sum_to_the_risk():
     experiment = js.Experiment(learner, js.distributions.GaussianClasses(2), 9, losses.Squared())
     terms = js.bias_variance(experiment, 9, probes=8).samples
     np.testing.assert_allclose(terms["variance"] + terms["bias_and_noise"], terms["risk"], 1e-5)
+
+
+def cautions_of(learner, table, loss=None, measure=()):
+    return " ".join(Plan.of(js.Experiment(learner, table, 100, loss), measure).recipe.cautions())
+
+
+def test_an_excess_over_a_model_that_float32_cannot_find_is_warned_of():
+    ridge, excess, y = learners.Ridge(0.1), measures.ExcessRisk(), NORMAL[:, 0]
+    powers = Table(np.vander(UNIFORM[:400], 16), y, replace=True)
+    assert "understated" in cautions_of(ridge, powers, measure=excess)
+    assert not cautions_of(ridge, Table(NORMAL, y, replace=True), measure=excess)
+
+
+def test_integer_labels_that_would_wrap_in_a_users_fit_are_warned_of():
+    prices, own = np.arange(100_000, 100_400) * 4, constant(lambda key, x, y: (y * y).mean())
+    assert "wrap around" in cautions_of(own, Table(NORMAL, prices))
+    assert "wrap around" not in cautions_of(own, Table(NORMAL, prices.astype(float)))
+    assert "wrap around" not in cautions_of(learners.Mean(), Table(NORMAL, prices))
+
+
+def test_a_hinge_loss_that_bags_cap_is_warned_of():
+    svm, table = learners.SGD(losses.Hinge(), 10, 0.1), Table(NORMAL, NORMAL[:, 0] > 0)
+    assert "never exceeds 2" in cautions_of(learners.Bagged(svm), table)
+    assert not cautions_of(svm, table) + cautions_of(learners.Bagged(svm), table, losses.ZeroOne())
+
+
+def test_classes_counted_from_one_are_warned_of():
+    knn, y = learners.KNN(1), 1 + (NORMAL[:, 0] > 0)
+    assert "Subtract 1" in cautions_of(knn, Table(NORMAL, y), losses.ZeroOne())
+    assert not cautions_of(knn, Table(NORMAL, y, classes=3), losses.ZeroOne())

@@ -1,6 +1,8 @@
 """The ways in which an experiment may not do what its author takes it to, seen before it runs."""
 
+import collections
 import math
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -22,6 +24,20 @@ def of_experiment(experiment: Experiment) -> list[str]:
         found += [experiment.distribution.float32_caveat, _lost_direction(experiment)]
         found.append(_beyond_squares(experiment))
     return [each for each in found if each]
+
+
+def of_several(experiments: Sequence[Experiment]) -> list[str]:
+    """For experiments that are set side by side. A training loss can make classes of labels."""
+    readings = collections.defaultdict(set)
+    for each in experiments:
+        if not each.distribution.domain.classes and each.distribution.domain.whole_labels:
+            readings[each.distribution.domain, type(each.loss)].add(each.domain.classes)
+    mixed = [max(filter(None, each)) for each in readings.values() if len(each) > 1]
+    return [
+        "One learner reads the labels as classes and another as amounts, so the same loss means "
+        f"two things. Give the distribution classes={classes}."
+        for classes in mixed[:1]
+    ]
 
 
 def of_one_row(experiment: Experiment) -> list[str]:

@@ -20,7 +20,7 @@ from jaxstab.engine.hardware import is_out_of_memory
 from jaxstab.identity.digests import digest
 
 _MOST_BYTES = 2**28
-_ENTRIES = "jit_run_batches-*"
+_ENTRIES = "jit_run_batches*"
 _CONFIGURING = threading.Lock()  # JAX has one cache for the whole process
 
 

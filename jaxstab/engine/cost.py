@@ -1,5 +1,6 @@
 """A rough price of one trial, read off its trace, from which the batch size is chosen."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -10,6 +11,9 @@ _LINEAR_ALGEBRA = frozenset(
     "cholesky eig eigh geqp3 geqrf hessenberg householder_product lu ormqr qr schur svd "  # noqa: SIM905
     "triangular_solve tridiagonal tridiagonal_solve".split()
 )
+_UNFUSED = frozenset(
+    "conv_general_dilated dot_general optimization_barrier scan sort top_k while".split()  # noqa: SIM905
+)
 
 
 class Cost(NamedTuple):
@@ -19,37 +23,43 @@ class Cost(NamedTuple):
     waits: bool = False  # whether a loop's length can differ between the trials of a batch
     calls_host: bool = False
     matrices: int = 0  # the most that one call of a linear-algebra library is given
+    unfused: bool = False  # whether XLA keeps some result of it in memory
+    adds_in_any_order: bool = False  # as a GPU does for a convolution or a scattered sum
+    lanes: bool = False  # whether a kernel puts a batch's trials into one machine vector
 
     def then(self, other: "Cost", times: int = 1) -> "Cost":
-        return Cost(
-            max(self.largest_array, other.largest_array),
-            self.work + times * other.work,
-            self.operations + times * other.operations,
-            self.waits or other.waits,
-            self.calls_host or other.calls_host,
-            max(self.matrices, other.matrices),
+        merged = Cost(*map(max, self, other))  # type: ignore[arg-type]
+        return merged._replace(
+            work=self.work + times * other.work,
+            operations=self.operations + times * other.operations,
         )
 
 
 def cost_of(jaxpr: Any) -> Cost:
-    total = Cost()
-    for equation in jaxpr.eqns:
-        total = total.then(_own_cost(equation))
-        for inner in core.jaxprs_in_params(equation.params):
-            total = total.then(cost_of(inner), _trips(equation))
+    return functools.reduce(Cost.then, map(cost_of_step, jaxpr.eqns), Cost())
+
+
+def cost_of_step(equation: Any) -> Cost:
+    total = _own_cost(equation)
+    for inner in core.jaxprs_in_params(equation.params):
+        total = total.then(cost_of(inner), _trips(equation))
     return total
 
 
 def _own_cost(equation: Any) -> Cost:
     name = equation.primitive.name
     arrays = [variable.aval for variable in equation.outvars if hasattr(variable.aval, "shape")]
+    scatters_floats = name == "scatter-add" and arrays[0].dtype.kind not in "iub"
     return Cost(
         max((math.prod(array.shape) * array.dtype.itemsize for array in arrays), default=0),
         sum(math.prod(array.shape) for array in arrays) * _terms_per_element(equation),
         1,
-        name == "while",
-        name in ("host_call", "pure_callback", "io_callback"),
-        math.prod(equation.invars[0].aval.shape[:-2]) if name in _LINEAR_ALGEBRA else 0,
+        waits=name == "while",
+        calls_host=name in ("host_call", "pure_callback", "io_callback"),
+        matrices=math.prod(equation.invars[0].aval.shape[:-2]) if name in _LINEAR_ALGEBRA else 0,
+        unfused=name in _UNFUSED or name in _LINEAR_ALGEBRA,
+        adds_in_any_order=scatters_floats or name == "conv_general_dilated",
+        lanes=name == "custom_vmap_call",
     )
 
 

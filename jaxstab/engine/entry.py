@@ -8,9 +8,10 @@ from typing import Any, Self
 from jaxstab import checks
 from jaxstab.core import random
 from jaxstab.engine import hardware
+from jaxstab.engine.batches import Chunk, joined
 from jaxstab.engine.program import Program, Programs
 from jaxstab.engine.progress import Progress, Report, reporting
-from jaxstab.engine.runner import Chunk, Job, Runner, joined
+from jaxstab.engine.runner import Job, Runner
 from jaxstab.engine.task import Task
 from jaxstab.identity.computation import split
 

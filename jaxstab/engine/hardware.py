@@ -1,6 +1,7 @@
 """The devices of this machine: which there are, their memory, and how each likes its work."""
 
 import collections
+import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ import jax
 import psutil
 
 from jaxstab.engine.cost import Cost
+from jaxstab.engine.unused_gpu import warn_of_unused_gpu
 
 Device = Any  # `jax.Device`, which type checkers cannot see
 Devices = Device | Sequence[Device] | str | None
@@ -24,7 +26,7 @@ class BatchLimits(NamedTuple):
         trials: The trials of a batch.
         elements_per_operation: Below this, starting an operation costs more than doing it. A
             batch may then outgrow `array_bytes`, as in a long loop of small steps.
-        values_per_call: The output buffer of one call, unless a batch needs more.
+        values_per_call: The output buffer of one call, which holds at least one batch.
         calls_in_flight: Per thread. With two, the host handles one while the device runs the other.
     """
 
@@ -38,8 +40,9 @@ class BatchLimits(NamedTuple):
 
 # A core is fastest while a batch stays in its cache. An accelerator wants all that it can get.
 _CPU = BatchLimits(600_000, 2**31, 2**9, 640, values_per_call=2**17, calls_in_flight=1)
-_ACCELERATOR = BatchLimits(2**29, 2**38, 2**18, 2**20, values_per_call=2**21, calls_in_flight=2)
+_ACCELERATOR = BatchLimits(2**29, 2**38, 2**18, 2**20, values_per_call=0, calls_in_flight=2)
 _MOST_OUTGROWTH = 16
+_LANES = 16  # floats in the widest machine vector
 
 _UNWANTED_CPU_PASSES = (
     "cpu-parallel-task-assigner",  # each core runs trials of its own
@@ -53,8 +56,12 @@ _CPU_COMPILER_OPTIONS = {
 }
 
 
-def choose_devices(devices: Devices) -> list[Device]:
+def choose_devices(devices: Devices, prefer_cpu: bool = False) -> list[Device]:
+    """With `prefer_cpu` the default is the CPU, since one thread for each GPU leaves cores idle."""
     if devices is None:
+        warn_of_unused_gpu()
+        with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out
+            return jax.local_devices(backend="cpu" if prefer_cpu else None)
         return jax.local_devices()
     if isinstance(devices, str):
         try:
@@ -97,8 +104,11 @@ def batch_limits(platform: str) -> BatchLimits:
     return _CPU if platform == "cpu" else _ACCELERATOR
 
 
-def batch_size_for(device: Device, cost: Cost, host_batch: int = 1) -> int:
-    """A power of two. One that does not depend on the number of trials compiles only once."""
+def batch_size_for(device: Device, cost: Cost, share: int, host_batch: int = 1) -> int:
+    """For a thread that will be given `share` trials, of which it then computes under twice.
+
+    It is a power of two, so that runs of other lengths seldom compile anew.
+    """
     if cost.matrices and device.platform == "cpu":  # see `deadlocks_side_by_side`
         return 1
     wanted = _CPU._replace(trials=host_batch) if cost.calls_host else batch_limits(device.platform)
@@ -111,7 +121,9 @@ def batch_size_for(device: Device, cost: Cost, host_batch: int = 1) -> int:
     size = max(wanted.array_bytes // array, worth_starting)
     if cost.waits:  # all wait for the slowest, so a batch should be no larger than it must
         size = min(size, 2 * wanted.elements_per_operation * cost.operations // work)
-    fitting = min(size, wanted.work // work, wanted.trials)
+    if cost.lanes:
+        size = max(size, min(_LANES, _MOST_OUTGROWTH * wanted.array_bytes // array))
+    fitting = min(size, wanted.work // work, wanted.trials, share)
     return 2 ** (max(1, fitting).bit_length() - 1)
 
 
@@ -129,12 +141,16 @@ def deadlocks_side_by_side(device: Device, cost: Cost, batch_size: int) -> bool:
     return device.platform == "cpu" and cost.matrices * batch_size > 1
 
 
-def compiler_options(device: Device) -> dict[str, Any]:
+def compiler_options(device: Device, cost: Cost) -> dict[str, Any]:
+    if device.platform == "gpu" and cost.adds_in_any_order:  # or equal fits would end apart
+        return {"xla_gpu_exclude_nondeterministic_ops": True}
     return _CPU_COMPILER_OPTIONS if device.platform == "cpu" else {}
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, jax.errors.JaxRuntimeError) and "RESOURCE_EXHAUSTED" in str(error)
+    """JAX raises its own error on a program's first call, and a `ValueError` on later ones."""
+    is_from_jax = isinstance(error, jax.errors.JaxRuntimeError | ValueError)
+    return is_from_jax and "RESOURCE_EXHAUSTED" in str(error)
 
 
 def free_memory(device: Device) -> int:

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from jaxstab.bounds.bound import Bound
 from jaxstab.bounds.finder import applicable
 from jaxstab.core.trial import Trial
-from jaxstab.engine.diagnosis import Cause, cause_of_failure, examine
+from jaxstab.engine.diagnosis import Cause, cause_of_failure
 from jaxstab.engine.entry import Engine
 from jaxstab.engine.hardware import Devices
 from jaxstab.engine.plan import Plan
@@ -55,11 +55,10 @@ class Run:
         return self.cause(trial).text
 
     def unresolved(self, tally: Tally) -> str | None:
-        def largest_prediction() -> float:
-            with Engine(None, self._platform) as engine:
-                return examine(self._plan.recipe, self._seed, 0, engine)["largest prediction"]
-
-        return unresolved(self._plan, tally, largest_prediction)
+        with Engine(None, self._platform) as engine:
+            return unresolved(
+                self._plan, self._seed, engine, lambda name, most: tally.summary(name).values[:most]
+            )
 
     def replay(self, trial: int) -> Trial:
         if self._computation(Programs()) != self._stamp:

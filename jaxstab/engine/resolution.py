@@ -8,9 +8,12 @@ import numpy as np
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.loss import Absolute
 from jaxstab.core.scope import in_float32
+from jaxstab.engine.diagnosis import examine
+from jaxstab.engine.entry import Engine
 from jaxstab.engine.plan import Plan
 from jaxstab.losses import Squared
-from jaxstab.stats.tally import Tally
+
+Reader = Callable[[str, int], np.ndarray]
 
 _FEWEST_STEPS = 32  # of float32, in an effect: rounding then errs by a few percent in one trial
 _POWERS: dict[type, int] = {Absolute: 1, Squared: 2}
@@ -18,10 +21,10 @@ _TRIALS_READ = 4096
 _ADVICE = 'Use dtype="float64", or centre labels that lie far from 0.'
 
 
-def unresolved(plan: Plan, tally: Tally, largest_prediction: Callable[[], float]) -> str | None:
+def unresolved(plan: Plan, seed: int, engine: Engine, first_values: Reader) -> str | None:
     """A warning, if changes or errors are so small beside the predictions that they are rounding.
 
-    `largest_prediction` costs a compilation, so it is asked only if the values look rounded.
+    `first_values(name, trials)` gives what a quantity was in up to that many trials.
     """
     experiment = plan.experiment
     if not in_float32(experiment.dtype) or not experiment.learner.declaration.predicts:
@@ -30,14 +33,15 @@ def unresolved(plan: Plan, tally: Tally, largest_prediction: Callable[[], float]
     for name in plan.quantities:
         if not name.endswith("max_prediction_change"):
             continue
-        changes = tally.summary(name).values[:_TRIALS_READ]
+        changes = first_values(name, _TRIALS_READ)
         changes = changes[changes > 0]
         if not len(changes) or not _few_digits(changes):
             continue
-        size = size if math.isfinite(size) else largest_prediction()
+        if math.isinf(size):  # this costs a compilation, so only if the values look rounded
+            size = examine(plan.recipe, seed, 0, engine)["largest prediction"]
         if changes.max() < 4 * (least := _least_resolved(size)) and np.median(changes) < least:
             return _rounded_changes(size, float(np.median(changes)))
-    return _rounded_errors(experiment, plan, tally)
+    return _rounded_errors(experiment, plan, first_values)
 
 
 def unresolved_effect(experiment: Experiment, changes: np.ndarray) -> str | None:
@@ -56,14 +60,15 @@ def _rounded_changes(size: float, change: float) -> str:
     )
 
 
-def _rounded_errors(experiment: Experiment, plan: Plan, tally: Tally) -> str | None:
+def _rounded_errors(experiment: Experiment, plan: Plan, first_values: Reader) -> str | None:
     power = _POWERS.get(type(experiment.loss))
     size = max(map(abs, experiment.domain.labels))
     if power is None or experiment.domain.classes or math.isinf(size):
         return None
-    if "risk" not in plan.quantities or not (seen := tally.summary("risk")).finished:
+    risks = first_values("risk", _TRIALS_READ) if "risk" in plan.quantities else np.zeros(0)
+    if not len(risks := risks[risks >= 0]):
         return None
-    if not 0 < (error := seen.mean ** (1 / power)) < _least_resolved(size):
+    if not 0 < (error := float(risks.mean()) ** (1 / power)) < _least_resolved(size):
         return None
     return (
         f"Labels of size {size:.3g} are missed by about {error:.2g}, which float32 cannot resolve: "

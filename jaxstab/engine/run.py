@@ -13,12 +13,12 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
 from jaxstab.core.trial import Trial
 from jaxstab.engine import hardware, stopping
+from jaxstab.engine.batches import Chunk
 from jaxstab.engine.entry import Engine, FailedTrialsWarning, on_ctrl_c
 from jaxstab.engine.origin import Run
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.progress import Progress
 from jaxstab.engine.ranges import Ranges, with_ranges
-from jaxstab.engine.runner import Chunk
 from jaxstab.results.estimates import wants_guarantee
 from jaxstab.results.result import Result
 from jaxstab.stats.tally import Tally

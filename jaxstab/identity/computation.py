@@ -10,7 +10,8 @@ An outline stands in for the trace only where reading the code proves that the t
 Where that cannot be known, the code is traced again.
 """
 
-from collections.abc import Callable, Hashable
+import contextlib
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
@@ -61,11 +62,12 @@ def outline_of(tree: Any, arrays: Arrays | None = None, *, code: bool = True) ->
 def split(tree: Tree) -> tuple[list[Any], Callable[[list[Any]], Tree]]:
     """A pytree's numbers, which a program takes as arguments, and how to put others in."""
     leaves, structure = jax.tree.flatten(tree)
+    fixed = {place: leaf for place, leaf in enumerate(leaves) if not _is_number(leaf)}
 
-    def rebuilt(numbers: list[Any]) -> Tree:
-        supply = iter(numbers)
+    def rebuilt(numbers: list[Any]) -> Tree:  # which does not keep a table alive
+        supply, places = iter(numbers), range(structure.num_leaves)  # type: ignore[attr-defined]
         return jax.tree.unflatten(
-            structure, [next(supply) if _is_number(leaf) else leaf for leaf in leaves]
+            structure, [fixed[p] if p in fixed else next(supply) for p in places]
         )
 
     return [leaf for leaf in leaves if _is_number(leaf)], rebuilt
@@ -82,6 +84,15 @@ def changeable(numbers: list[Any]) -> str:
 def jax_settings() -> dict[str, Any]:
     """Those of JAX's settings that change what a trial gives, as they are in this thread."""
     return {name: getattr(jax.config, f"jax_{name}") for name in _JAX_SETTINGS}
+
+
+@contextlib.contextmanager
+def with_settings(settings: dict[str, Any]) -> Iterator[None]:
+    """Put what `jax_settings` gave in force again, in any thread."""
+    with contextlib.ExitStack() as stack:
+        for name, value in settings.items():
+            stack.enter_context(getattr(jax, name)(value))
+        yield
 
 
 def _is_number(leaf: Any) -> bool:

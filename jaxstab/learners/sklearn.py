@@ -6,6 +6,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -86,7 +87,11 @@ class Sklearn(Learner):
         )
         training = as_matrix(rows.x), rows.y, *jax.tree.leaves(rows.weights if keywords else None)
         answer = calls.ask(request, random.bits(model.key, (2,)), probes, *training)
-        return Outputs(answer[:, 1], chances=answer) if classes == 2 else Outputs(answer)
+        if classes != 2:
+            return Outputs(answer)
+        # An estimator gives a tied vote to its first class, and ½ would decide for the second.
+        tied, below_half = answer[:, 1] == 0.5, 0.5 - jnp.finfo(answer.dtype).eps / 4
+        return Outputs(jnp.where(tied, below_half, answer[:, 1]), chances=answer)
 
     def declare(self) -> Declaration:
         def prediction_range(domain: Domain) -> Range:

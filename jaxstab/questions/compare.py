@@ -15,6 +15,7 @@ from jaxstab.core.experiment import Experiment, as_default
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Absolute, Loss
 from jaxstab.core.measure import Measure, Quantity
+from jaxstab.engine import cautions
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.ranges import with_ranges
 from jaxstab.engine.run import run
@@ -203,6 +204,8 @@ def compare(
             experiment = Experiment(learner, distribution, n, loss, dtype=dtype)
             # A shortcut is chosen for one learner, and would give it other rows than the rest.
             plans[name] = with_ranges(Plan.of(experiment, measures, shortcuts=False))
+    for mistake in cautions.of_several([plan.experiment for plan in plans.values()]):
+        raise ValueError(mistake)
     compared, results = comparable(plans, quantities), {}
     options |= {"level": level, "intervals": intervals, "shortcuts": False}
     for name, plan in plans.items():

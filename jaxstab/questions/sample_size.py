@@ -150,9 +150,11 @@ def sample_size(
             if largest or not (tester.guaranteed and any(each.seemed for each in tester.tried)):
                 raise
             found, estimates = find(tester._replace(guaranteed=False))
-    confirmed = not any(estimate.approximate for estimate in estimates.values())
-    if not confirmed:
-        message = f"n = {found.n:,} seems to be enough, but is not sure to be. {_UNCONFIRMED}"
+        doubt = tester.rounding(found)
+    if not doubt and any(estimate.approximate for estimate in estimates.values()):
+        doubt = _UNCONFIRMED
+    if not (confirmed := doubt is None):
+        message = f"n = {found.n:,} seems to be enough, but is not sure to be. {doubt}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
     if rstat:
         theory = _rstat_size(experiment, tau, rho, delta)

@@ -12,6 +12,7 @@ from jaxstab.core.measure import Measure
 from jaxstab.engine.entry import Engine
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.ranges import Ranges, with_ranges
+from jaxstab.engine.resolution import unresolved
 from jaxstab.learners import ReplicableQueries
 from jaxstab.questions.promised_size import last_true
 from jaxstab.questions.targets import Answer, Target
@@ -86,6 +87,16 @@ class Tester(NamedTuple):
             summarise(quantity, target.values(each), 1 - alpha)
             for target, quantity, each in zip(self.targets, quantities, values, strict=True)
         ]
+
+    def rounding(self, experiment: Experiment) -> str | None:
+        """A warning, if float32 does not resolve what is measured at this n."""
+        plan = self.plan(experiment)
+
+        def first_values(name: str, most: int) -> np.ndarray:
+            values = self.engine.gather(plan.recipe, self.seed, 0, min(most, self.trials or 256))
+            return values[:, plan.columns.index(name)]
+
+        return unresolved(plan, self.seed, self.engine, first_values)
 
     def decisive(self, estimates: list[Estimate]) -> list[Estimate]:
         """With the intervals that decide."""

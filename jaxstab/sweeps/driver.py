@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import signal
 import tempfile
 import threading
@@ -11,13 +12,17 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from jaxstab import checks
 from jaxstab.core import random
-from jaxstab.engine import hardware
+from jaxstab.engine import cautions, hardware
+from jaxstab.engine.entry import Engine
 from jaxstab.engine.progress import Progress, reporting
+from jaxstab.engine.resolution import unresolved
 from jaxstab.results.estimates import wants_guarantee
 from jaxstab.stats.tally import Tally
-from jaxstab.sweeps.grid.axes import Grid
+from jaxstab.sweeps.grid.axes import Grid, place
 from jaxstab.sweeps.grid.cells import Cell, Setup, make_cells
 from jaxstab.sweeps.store.folder import Store, SweepWarning
 from jaxstab.sweeps.store.manifest import Manifest
@@ -75,9 +80,9 @@ class Request:
             hardware.choose_devices(devices)
         shortcuts = checks.flag("shortcuts", shortcuts)
         cells = make_cells(grid, setup_at, shortcuts, version, builder=builder)
-        for caution in dict.fromkeys(
-            each for cell in cells for each in cell.plan.recipe.cautions()
-        ):
+        found = [each for cell in cells for each in cell.plan.recipe.cautions()]
+        found += cautions.of_several([cell.plan.experiment for cell in cells])
+        for caution in dict.fromkeys(found):
             warnings.warn(caution, UserWarning, stacklevel=3)
         if kept and (unseen := next((cell.unseen for cell in cells if cell.unseen), None)):
             warnings.warn(
@@ -117,7 +122,10 @@ class Request:
                         _compute(work, executor, store, counts, progress)
             except KeyboardInterrupt as caught:
                 interrupt = caught
-            return Ending(publish(store, manifest), counts.computed, len(counts.failed), interrupt)
+            published = publish(store, manifest)
+            if interrupt is None:
+                self._warn_of_rounding(store)
+            return Ending(published, counts.computed, len(counts.failed), interrupt)
         except OSError as error:
             if error.errno is None or isinstance(error, ConnectionError):
                 raise
@@ -125,6 +133,19 @@ class Request:
                 f"Cannot save to {folder}: {error.strerror}. What was saved before is intact, and "
                 "once that is mended the same sweep resumes from there."
             ) from error
+
+    def _warn_of_rounding(self, store: Store) -> None:
+        def first_values(cell: Cell, name: str, most: int) -> np.ndarray:
+            blocks = store.blocks(cell.id, [name], min(most, self.trials))
+            return np.concatenate([np.zeros(0), *(values[:, 0] for _, values in blocks)])
+
+        with Engine(None, self.local.devices) as engine:
+            for cell in sorted(self.cells, key=lambda cell: store.parts_of(cell.id)):
+                read = functools.partial(first_values, cell)
+                if doubt := unresolved(cell.plan, cell.seed, engine, read):
+                    where = f"At {place(cell.labels)}, and maybe elsewhere: " if cell.labels else ""
+                    warnings.warn(where + doubt, SweepWarning, stacklevel=4)
+                    return
 
 
 @contextlib.contextmanager

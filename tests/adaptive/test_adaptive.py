@@ -151,7 +151,8 @@ def test_lowers_for_cuda_and_tpu_with_full_precision(mechanism):
         A.Analysis(A.TopFeatures([1, 2]), mechanism), D.GaussianClasses(3), 12
     )
     program = Programs()(Plan.of(experiment, A.Overstatement(4)).recipe)
-    exported = jax.export.export(program.jitted(4), platforms=["cuda", "tpu"])(*program.arguments())
+    loops = program.loops("gpu")
+    exported = jax.export.export(loops.jitted(4), platforms=["cuda", "tpu"])(*loops.arguments())
     products = re.findall(r"stablehlo\.dot_general.*", exported.mlir_module())
     assert products
     assert all("HIGHEST" in product for product in products)

@@ -67,7 +67,7 @@ def test_every_built_in_gives_its_float32_values_in_float64(name):
     experiment, measures = cases.CELLS[name]
     narrow = js.run(experiment, measures, cases.TRIALS, cases.SEED)
     experiment = dataclasses.replace(experiment, dtype="float64")
-    assert Programs()(Plan.of(experiment, measures).recipe)._output.dtype == np.float64
+    assert Programs()(Plan.of(experiment, measures).recipe).loops().output[0].dtype == np.float64
     for quantity, values in js.run(experiment, measures, cases.TRIALS, cases.SEED).samples.items():
         assert_allclose(values, narrow.samples[quantity], rtol=1e-3, atol=1e-4)
 

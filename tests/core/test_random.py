@@ -9,9 +9,10 @@ from scipy import stats
 
 from jaxstab.core import random
 from jaxstab.engine import hardware
+from jaxstab.engine.cost import Cost
 
 KEY = jax.random.key(11)
-TUNED = hardware.compiler_options(jax.devices()[0])
+TUNED = hardware.compiler_options(jax.devices()[0], Cost())
 RARE = 1e-4  # the p-value below which a seeded test of a law fails
 
 

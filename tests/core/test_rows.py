@@ -220,7 +220,8 @@ def test_weights_count_in_votes_risks_and_changes_and_withhold_the_bounds():
         expected = np.average(values, weights=WEIGHTS[np.asarray(rows.ids)])
         assert result.samples[name][2] == pytest.approx(expected, rel=1e-4)
     assert {bound.reason for bound in result.bounds} == {
-        "it is proved for rows that all count alike"
+        "a table drawn without replacement does not give independent rows",
+        "the rows have weights, and the theorem is for rows that all count alike",
     }
 
 

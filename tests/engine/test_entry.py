@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxstab as js
-from jaxstab.engine.program import Program
+from jaxstab.engine.loops import Loops
 
 L, D, M = js.learners, js.distributions, js.measures
 MEAN, Y = js.Experiment(L.Mean(), D.RandomBits(1), 8), np.arange(40.0)
@@ -62,7 +62,7 @@ def test_ctrl_c_gives_what_was_found(ask):
 @pytest.fixture
 def small_device(monkeypatch):
     """Its memory holds batches up to the size in this list, and the sizes that failed follow."""
-    sizes, loop = [], Program.loop
+    sizes, loop = [], Loops.loop
 
     def limited(self, device, batch_size):
         def exhausted(*arguments):
@@ -74,7 +74,7 @@ def small_device(monkeypatch):
         compiled = loop(self, device, batch_size)
         return compiled._replace(call=exhausted) if sizes and batch_size > sizes[0] else compiled
 
-    monkeypatch.setattr(Program, "loop", limited)
+    monkeypatch.setattr(Loops, "loop", limited)
     return sizes
 
 

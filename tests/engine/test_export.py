@@ -70,9 +70,8 @@ CASES = {
 def test_lowers_for_cuda_and_tpu_with_full_precision(case):
     learner, distribution, measures = CASES[case]
     program = Programs()(Plan.of(js.Experiment(learner, distribution, 12), measures).recipe)
-    exported = jax.export.export(program.jitted(4, "gpu"), platforms=["cuda", "tpu"])(
-        *program.arguments()
-    )
+    loops = program.loops("gpu")
+    exported = jax.export.export(loops.jitted(4), platforms=["cuda", "tpu"])(*loops.arguments())
     assert exported.platforms == ("cuda", "tpu")
     products = re.findall(r"stablehlo\.dot_general.*", exported.mlir_module())
     assert all("HIGHEST" in product for product in products)

@@ -168,7 +168,7 @@ def test_a_users_product_is_traced_at_the_highest_precision_unless_chosen(chosen
     ).recipe
     with jax.default_matmul_precision(chosen):
         program = Programs()(recipe)
-    text = program.jitted(4).lower(*program.arguments()).as_text()
+    text = program.loops().jitted(4).lower(*program.loops().arguments()).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products
     assert all("HIGHEST" in line for line in products) == (chosen is None)
@@ -352,3 +352,37 @@ def test_classes_counted_from_one_are_warned_of():
     knn, y = learners.KNN(1), 1 + (NORMAL[:, 0] > 0)
     assert "Subtract 1" in cautions_of(knn, Table(NORMAL, y), losses.ZeroOne())
     assert not cautions_of(knn, Table(NORMAL, y, classes=3), losses.ZeroOne())
+
+
+def test_an_estimators_tied_vote_goes_where_it_sends_it():
+    from sklearn.neighbors import KNeighborsClassifier
+
+    table, voter = Table(NORMAL, UNIFORM[:400] < 0.2), KNeighborsClassifier(2)
+    risks = [
+        js.run(js.Experiment(learner, table, 100, losses.ZeroOne()), measures.Gap(), 4).samples
+        for learner in (learners.Sklearn(voter), learners.Sklearn(voter, probabilities=False))
+    ]
+    np.testing.assert_array_equal(risks[0]["risk"], risks[1]["risk"])
+
+
+def test_one_loss_cannot_mean_two_things():
+    both = {"classes": learners.GD(losses.CrossEntropy(), 2, 0.1), "amounts": learners.Mean()}
+    table = Table(NORMAL, np.arange(400) % 3)
+    with pytest.raises(ValueError, match="classes=3"):
+        js.compare(both, table, 20, loss=losses.Squared())
+    base = js.Experiment(learners.Mean(), table, 20, losses.Squared())
+    with pytest.warns(UserWarning, match="classes=3"):
+        js.sweep(base, measures.Gap(8), {"learner": [*both.values()]}, 2)
+
+
+def test_sweeps_and_searches_notice_rounding_too():
+    still = js.Experiment(
+        learners.GD(losses.Logistic(), 2, 1e-6), js.distributions.LogisticSphere(4), 200
+    )
+    with pytest.warns(Warning, match="learning_rate = 1e-06.*largely rounding"):
+        js.sweep(still, measures.Stability(), {"learner.learning_rate": [1.0, 1e-6]}, 50)
+    with pytest.warns(RuntimeWarning, match="largely rounding"):
+        found = js.sample_size(
+            still, measures.Stability(), "prediction_change", at_most=0.9, trials=50, largest=200
+        )
+    assert not found.confirmed

@@ -138,5 +138,11 @@ def worst_case(
     elif upper is not None and upper < lower.low <= upper * (1 + 1e-3):  # by rounding alone
         lower = lower.with_ends(lambda _, high: (upper, high))
         lower = dataclasses.replace(lower, value=min(lower.value, upper))
+    elif upper is not None and upper < lower.low:
+        message = (
+            f"The change at the witness, {lower.value:.2g}, is largely rounding: it exceeds the "
+            f'bound of {upper:.2g}. Give the Experiment dtype="float64".'
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
     how = "gradient and random search" if outcome.by_gradient else "random search"
     return WorstCase(lower, upper, witness, bounds, f"by {how} over {space}")

@@ -6,8 +6,8 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.scope import Scope
+from jaxstab.engine.batches import joined
 from jaxstab.engine.entry import Engine
-from jaxstab.engine.runner import joined
 from jaxstab.questions.worst import moves
 from jaxstab.questions.worst.moves import Candidate, at
 from jaxstab.questions.worst.space import Space

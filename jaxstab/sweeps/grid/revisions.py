@@ -6,8 +6,16 @@ from jaxstab.adaptive import Analysis
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
 from jaxstab.distributions import Table
-from jaxstab.learners import GD, Ridge
-from jaxstab.measures import ExcessRisk, ParameterChange, Replicability
+from jaxstab.learners import GD, Ridge, Sklearn
+from jaxstab.losses import ZeroOne
+from jaxstab.measures import (
+    Churn,
+    ExcessRisk,
+    ParameterChange,
+    Replicability,
+    SampleChange,
+    SeedChange,
+)
 
 
 def revision(experiment: Experiment, measures: tuple[Measure, ...]) -> int:
@@ -25,9 +33,18 @@ def revision(experiment: Experiment, measures: tuple[Measure, ...]) -> int:
         and bool(getattr(learner.model, "dropout", 0))
     )
     corrected = keeps_masks + clips + drops_report + forgives_rounding
+    corrected += _breaks_ties(experiment, measures)
     return (
         experiment.learner.declaration.revision + corrected + _solves_uneven(experiment, measures)
     )
+
+
+def _breaks_ties(experiment: Experiment, measures: tuple[Measure, ...]) -> bool:
+    """An estimator's tied vote once went to the second class."""
+    learner, counting = experiment.learner, Churn | SampleChange | SeedChange
+    decides = isinstance(experiment.loss, ZeroOne) or any(isinstance(m, counting) for m in measures)
+    votes = isinstance(learner, Sklearn) and hasattr(learner.estimator, "predict_proba")
+    return decides and votes and experiment.domain.binary
 
 
 def _solves_uneven(experiment: Experiment, measures: tuple[Measure, ...]) -> bool:

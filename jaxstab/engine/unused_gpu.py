@@ -1,0 +1,43 @@
+"""Notices an NVIDIA GPU that JAX cannot use, since a run then falls back on the CPU in silence."""
+
+import functools
+import os
+import re
+import warnings
+from importlib import metadata
+from pathlib import Path
+
+import jax
+
+_DEVICES, _DRIVER = Path("/dev"), Path("/proc/driver/nvidia/version")
+_LEAST_DRIVER = {13: 580, 12: 525}  # for each version of CUDA
+_EXTRAS = {13: "cuda", 12: "cuda12"}
+
+
+@functools.cache
+def warn_of_unused_gpu() -> None:
+    if (advice := unused_gpu()) is not None:
+        warnings.warn(advice, UserWarning, stacklevel=1)
+
+
+def unused_gpu() -> str | None:
+    """What to do about it, or None if there is no such GPU or the user chose the CPU."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    chosen = hidden or jax.config.jax_platforms  # type: ignore[attr-defined]
+    if chosen or jax.default_backend() != "cpu" or not any(_DEVICES.glob("nvidia[0-9]*")):
+        return None
+    return (
+        f"This machine has an NVIDIA GPU that JAX cannot use, so trials run on the CPU. {_fix()} "
+        "To choose the CPU, set JAX_PLATFORMS=cpu."
+    )
+
+
+def _fix() -> str:
+    version = re.search(r"\b(\d{3})\.\d+", _DRIVER.read_text() if _DRIVER.exists() else "")
+    driver = int(version[1]) if version else _LEAST_DRIVER[13]
+    cuda = next((cuda for cuda, least in _LEAST_DRIVER.items() if driver >= least), None)
+    if cuda is None:
+        return f"Its driver is version {driver}, and JAX needs {_LEAST_DRIVER[12]} or newer."
+    if any(metadata.distributions(name=f"jax-cuda{cuda}-plugin")):
+        return "To see why, run: JAX_PLATFORMS=cuda python -c 'import jax; jax.devices()'."
+    return f"Install jaxstab with its {_EXTRAS[cuda]} extra, which suits this driver."

@@ -12,6 +12,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from jaxstab.core.domain import Domain
+from jaxstab.core.stock import stock_of, stocked
 from jaxstab.core.trees import as_float
 from jaxstab.kernels.fusion import lookup
 
@@ -20,6 +21,7 @@ Labels = Any  # Shaped[Array, "n *label"], or None for rows that have no labels
 
 NO_ID = -1
 _PER_ROW = ("x", "y", "weights", "ids", "intact")
+_WORTH_A_PASS = 64  # how many times a sample's size a table can be, for a run to go through it once
 
 
 class Sample(eqx.Module):
@@ -56,17 +58,19 @@ class Sample(eqx.Module):
         return row_count(self.x) if y is None else y.shape[0]
 
     def within(self, domain: Domain) -> Self:
-        return dataclasses.replace(self, domain=domain)
+        return stocked(dataclasses.replace(self, domain=domain), stock_of(self))
 
     def dense(self) -> "Dataset":
         return Dataset(**_columns(self), domain=self.domain)
 
     def take(self, rows: Int[Array, " m"]) -> "Dataset":
         """The rows at these positions, which must lie in 0, …, n − 1."""
-        return map_rows(lambda column: lookup(column, rows), self)
+        return _rearranged(lambda column: lookup(column, rows), self)
 
     def magnitude(self) -> Float[Array, ""]:
         """The largest absolute feature or label, and at least 1. NaN if any of them is."""
+        if (stock := stock_of(self)) and len(stock) <= _WORTH_A_PASS * len(self):
+            return lookup(stock.once(_magnitudes), self.ids).max()
         sizes = [jnp.abs(as_float(a)).max(initial=1) for a in jax.tree.leaves((self.x, self.y))]
         largest = jnp.stack(sizes).max()
         return largest if self.intact is None else jnp.where(self.intact.all(), largest, jnp.nan)
@@ -101,7 +105,7 @@ class Dataset(Sample):
 
     def join(self, other: Sample) -> "Dataset":
         """These rows, followed by the other's."""
-        return map_rows(lambda *both: jnp.concatenate(both), *_alike(self, other.dense()))
+        return _rearranged(lambda *both: jnp.concatenate(both), *_alike(self, other.dense()))
 
 
 class Edits(eqx.Module):
@@ -121,9 +125,9 @@ class Edits(eqx.Module):
         if (entering := self.entering(sample)) is None:
             removed = jnp.sort(self.rows)
             kept = sample.take(skip(lax.iota(jnp.int32, len(sample) - len(removed)), removed))
-            return dataclasses.replace(kept, removed=removed)
+            return stocked(dataclasses.replace(kept, removed=removed), stock_of(kept))
         both = _alike(sample.dense(), entering)
-        return map_rows(lambda old, new: jnp.asarray(old).at[self.rows].set(new), *both)
+        return _rearranged(lambda old, new: jnp.asarray(old).at[self.rows].set(new), *both)
 
     def entering(self, sample: Sample) -> Dataset | None:
         """The replacements, with their weights."""
@@ -137,6 +141,16 @@ class Edits(eqx.Module):
         entering = self.entering(sample)
         added = 0 if entering is None else total(entering)
         return total(sample) + (added - total(sample.take(self.rows)))
+
+    def change_nothing(self, sample: Sample) -> Bool[Array, ""]:
+        """Whether the rows that come in are those that leave, or none of them has any weight."""
+        leaving, entering = sample.take(self.rows), self.entering(sample)
+        weights = self.touched(sample).weights
+        idle = jnp.bool_(False) if weights is None else (weights == 0).all()
+        if entering is None:
+            return idle
+        parts = [jax.tree.leaves((s.x, s.y, s.weights)) for s in _alike(leaving, entering)]
+        return idle | jnp.stack([(a == b).all() for a, b in zip(*parts, strict=True)]).all()
 
     def size_after(self, n: int) -> int:
         return n - len(self.rows) if self.replacements is None else n
@@ -185,6 +199,15 @@ def skip(positions: Int[Array, "*shape"], removed: Int[Array, " m"]) -> Int[Arra
     """Where these positions of a shortened list were before `removed` (ascending) was cut out."""
     gaps = removed - lax.iota(jnp.int32, len(removed))
     return positions + (gaps <= positions[..., None]).sum(-1, dtype=jnp.int32)
+
+
+def _rearranged(function: Callable[..., Array], *samples: Sample) -> Dataset:
+    """`map_rows`, for a function that moves rows and changes none."""
+    return stocked(map_rows(function, *samples), stock_of(*samples))
+
+
+def _magnitudes(rows: Dataset) -> Float[Array, " n"]:
+    return jax.vmap(Sample.magnitude)(map_rows(lambda column: column[:, None], rows))
 
 
 def _columns(sample: Sample) -> dict[str, Any]:

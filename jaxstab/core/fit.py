@@ -62,6 +62,8 @@ class Fit:
     @scoped
     def sound(self) -> Bool[Array, ""]:
         """Whether the training rows are finite, and the model finite, and no parameter blown up."""
+        if isinstance(self.model, Sample) and self._experiment.learner.declaration.model_is_rows:
+            return jnp.isfinite(self._magnitude)
         sound = jnp.isfinite(self._magnitude) & trees.bounded(self.parameters, self._limit)
         has_state = len(trees.numbers(self.model)) > len(trees.numbers(self.parameters))
         return sound & trees.bounded(self.model, jnp.inf) if has_state else sound

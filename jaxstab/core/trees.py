@@ -28,7 +28,8 @@ def as_float(array: ArrayLike) -> Float[Array, "..."]:
 
 def widened(tree: PyTree) -> PyTree:
     """In an experiment in float64, `tree` with all its floats in that. Otherwise as it is."""
-    if working_float() != jnp.float64:
+    floats = filter(_is_float, jax.tree.leaves(tree))
+    if working_float() != jnp.float64 or all(map(_is_wide, floats)):
         return tree
     return jax.tree.map(lambda leaf: as_float(leaf) if _is_float(leaf) else leaf, tree)
 
@@ -54,6 +55,10 @@ def bounded(tree: PyTree, limit: float | Float[Array, ""]) -> Bool[Array, ""]:
     return _all([jnp.isfinite(leaf) & (jnp.abs(leaf) <= limit) for leaf in floats])
 
 
+def choose(condition: Bool[Array, ""], if_true: PyTree, if_false: PyTree) -> PyTree:
+    return jax.tree.map(functools.partial(jnp.where, condition), if_true, if_false)
+
+
 def _within(a: Array, b: Array, tolerance: float | Array) -> Bool[Array, "..."]:
     """A difference that is the tolerance but for rounding, such as 0.4 − 0.3, is within it."""
     if not jnp.issubdtype(a.dtype, jnp.floating):
@@ -69,6 +74,10 @@ def _keys(tree: PyTree) -> list[Array]:
 
 def _is_float(leaf: object) -> bool:
     return eqx.is_array(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating)  # type: ignore[attr-defined]
+
+
+def _is_wide(leaf: Array) -> bool:
+    return isinstance(leaf, jax.Array) and leaf.dtype == jnp.float64
 
 
 def _all(conditions: list[Array]) -> Bool[Array, ""]:

@@ -22,6 +22,7 @@ from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner, QueryAnswerer
 from jaxstab.core.loss import Loss
 from jaxstab.core.overrides import outdated
+from jaxstab.core.stock import Stock, stocked
 from jaxstab.core.trees import widened
 from jaxstab.distributions import precision
 from jaxstab.distributions.rows import (
@@ -32,6 +33,7 @@ from jaxstab.distributions.rows import (
     leaves_as_arrays,
     numeric,
 )
+from jaxstab.kernels import passes
 
 
 class Table(Distribution):
@@ -168,11 +170,21 @@ class Table(Distribution):
 
     def _take(self, ids: Int[Array, " n"]) -> Dataset:
         stored = Dataset(self.x, self.y, weights=self.weights, domain=self.domain)  # type: ignore[arg-type]
-        return dataclasses.replace(widened(stored.take(ids)), ids=ids)
+        return stocked(dataclasses.replace(widened(stored.take(ids)), ids=ids), _stock(self))
 
 
 def all_rows(table: Table) -> Dataset:
     """The whole table, in order."""
+    return stocked(_in_order(table), _stock(table))
+
+
+def _stock(table: Table) -> Stock | None:
+    if not passes.in_first_pass():
+        return None
+    return passes.one_for(table, lambda: Stock(_in_order(table), distinct=not table.replace))
+
+
+def _in_order(table: Table) -> Dataset:
     x, y, weights = widened(jax.tree.map(jnp.asarray, (table.x, table.y, table.weights)))
     return Dataset(
         x, y, weights=weights, ids=lax.iota(jnp.int32, row_count(x)), domain=table.domain

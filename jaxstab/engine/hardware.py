@@ -42,7 +42,7 @@ class BatchLimits(NamedTuple):
 _CPU = BatchLimits(600_000, 2**31, 2**9, 640, values_per_call=2**17, calls_in_flight=1)
 _ACCELERATOR = BatchLimits(2**29, 2**38, 2**18, 2**20, values_per_call=0, calls_in_flight=2)
 _MOST_OUTGROWTH = 16
-_LANES = 16  # floats in the widest machine vector
+_LANES = 64  # a shorter loop is unrolled, and then not vectorised
 
 _UNWANTED_CPU_PASSES = (
     "cpu-parallel-task-assigner",  # each core runs trials of its own

@@ -1,11 +1,14 @@
 """Squared Euclidean distances between probes and rows, in bounded memory."""
 
 from collections.abc import Callable
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxstab.kernels.forms import on_accelerator
 from jaxstab.kernels.fusion import stored, transposed
 
 _DISTANCES_AT_ONCE = 2**17  # per trial: bounds the memory of a search, whatever n is
@@ -39,17 +42,23 @@ def squared_distances(
     return lax.fori_loop(0, groups, add_group, total) if groups else total
 
 
+def is_narrow(rows: Float[Array, "d n"]) -> bool:
+    """Whether a distance is one expression, which XLA can fuse into what reads it."""
+    return len(rows) <= _FEATURES_AT_ONCE
+
+
 def block_size(n: int) -> int:
     """How many probes to set against n rows at a time."""
-    return max(_FEWEST_PROBES, _DISTANCES_AT_ONCE // n)
+    at_once = _DISTANCES_AT_ONCE * (8 if on_accelerator() else 1)
+    return max(_FEWEST_PROBES, at_once // n)
 
 
-def in_blocks(function: Callable[[Array], Array], probes: Array, n: int) -> Array:
-    """`function(by_feature(probes))`, on a block of probes at a time."""
-    blocks = -(-len(probes) // block_size(n))
-    if blocks <= 1:
-        return function(by_feature(probes))
-    size = -(-len(probes) // blocks)
+def in_blocks(function: Callable[[Array], Any], probes: Array, n: int, multiple: int = 1) -> Any:
+    """`function(by_feature(probes))`, on a block of probes at a time, of a size with `multiple`."""
+    blocks = -(-len(probes) // max(multiple, block_size(n) // multiple * multiple))
+    size = -(-len(probes) // (blocks * multiple)) * multiple
     padded = jnp.pad(probes, [(0, blocks * size - len(probes)), (0, 0)], mode="edge")
+    if blocks == 1:
+        return jax.tree.map(lambda each: each[: len(probes)], function(by_feature(padded)))
     results = lax.map(lambda block: function(by_feature(block)), padded.reshape(blocks, size, -1))
-    return lax.collapse(results, 0, 2)[: len(probes)]
+    return jax.tree.map(lambda each: lax.collapse(each, 0, 2)[: len(probes)], results)

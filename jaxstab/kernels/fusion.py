@@ -4,9 +4,15 @@ Left alone, XLA computes a cheap-looking array again inside every operation that
 turns a transposition into strided reads.
 """
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
+
+from jaxstab.kernels.forms import on_accelerator
+
+_LONGEST_FUSED = 32
 
 
 def lookup(table: ArrayLike, positions: Array) -> Array:
@@ -20,6 +26,24 @@ def short_sum(array: Array, axis: int) -> Array:
     """`array.sum(axis)`, in a form that XLA compiles. A plain sum goes to a library on the CPU,
     which takes several times as long over a short axis."""
     return lax.reduce(array, jnp.zeros((), array.dtype), lambda a, b: a - (-b), (axis,))
+
+
+def fused_reduce(array: Array, identity: ArrayLike, combine: Callable[..., Array]) -> Array:
+    """A reduction of the first axis. The CPU's own would first store `array`, if that is long."""
+    whole = len(array) // _LONGEST_FUSED * _LONGEST_FUSED
+    if len(array) <= _LONGEST_FUSED or on_accelerator():
+        return lax.reduce(array, identity, combine, (0,))
+    parts = array[:whole].reshape(_LONGEST_FUSED, -1, *array.shape[1:])
+    first = fused_reduce(stored(fused_reduce(parts, identity, combine)), identity, combine)
+    return (
+        first
+        if whole == len(array)
+        else combine(first, fused_reduce(array[whole:], identity, combine))
+    )
+
+
+def fused_sum(array: Array) -> Array:
+    return fused_reduce(array, jnp.zeros((), array.dtype), lambda a, b: a - (-b))
 
 
 def stored(array: Array) -> Array:

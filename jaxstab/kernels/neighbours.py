@@ -6,14 +6,23 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxstab.kernels.distances import block_size, by_feature, in_blocks, squared_distances
-from jaxstab.kernels.fusion import lookup, stored
+from jaxstab.kernels import passes, selection
+from jaxstab.kernels.distances import (
+    block_size,
+    by_feature,
+    in_blocks,
+    is_narrow,
+    squared_distances,
+)
+from jaxstab.kernels.forms import on_accelerator
+from jaxstab.kernels.fusion import lookup, short_sum, stored
 from jaxstab.kernels.masks import fold_marked
 
 _SEARCHES_AT_ONCE = 4
+_FEWEST_SIDE_BY_SIDE, _LANES = 24, 64  # probes
+_MOST_CODED = 2**14  # rows, beyond which a position leaves a distance too few digits
 
 
 class Voters(NamedTuple):
@@ -25,19 +34,69 @@ def vote(
     k: int, voters: Voters, probes: Float[Array, "m d"], weights: Float[Array, " n"] | None = None
 ) -> Float[Array, "m *output"]:
     """The mean target of each probe's k nearest rows. Of two at one distance, the earlier is."""
-    rows = by_feature(voters.x)
+    n, rows = len(voters.x), by_feature(voters.x)
 
-    def at_block(block: Float[Array, "d m"]) -> Array:
-        distances = squared_distances(block, rows)
-        if weights is not None:
-            distances = jnp.where(weights > 0, distances, jnp.inf)
-        closeness, nearest = lax.top_k(-distances, k)  # which prefers the lower index on a tie
-        votes = voters.targets[nearest]
-        if weights is not None:
-            votes *= _along(weights[nearest] / weights[nearest].mean(1, keepdims=True), votes)
-        return _unless_overflowed(votes.mean(1), closeness)
+    def exactly(block: Float[Array, "d m"]) -> Array:
+        def distances() -> Float[Array, "m n"]:
+            found = squared_distances(block, rows)
+            return found if weights is None else jnp.where(weights > 0, found, jnp.inf)
 
-    return in_blocks(at_block, probes, len(voters.x))
+        near, nearest = selection.nearest(distances if is_narrow(rows) else _known(distances()), k)
+        return _unless_overflowed(_mean_of(nearest.T, voters.targets, weights), near)
+
+    is_single = jnp.result_type(voters.x, probes) == jnp.float32
+    if (
+        on_accelerator()
+        or not is_single
+        or not k < n <= _MOST_CODED
+        or len(probes) < _FEWEST_SIDE_BY_SIDE
+    ):
+        return in_blocks(exactly, probes, n)
+    votes, sure = _vote_side_by_side(k, voters, probes, weights)
+    group = min(block_size(n), max(_SEARCHES_AT_ONCE, len(probes) // 128))
+    return _where_needed(lambda chosen, _: exactly(by_feature(probes[chosen])), ~sure, votes, group)
+
+
+def _vote_side_by_side(
+    k: int, voters: Voters, probes: Float[Array, "m d"], weights: Float[Array, " n"] | None
+) -> tuple[Float[Array, "m *output"], Bool[Array, " m"]]:
+    """By distances that lack a few digits, and whether those could not have mattered."""
+    n, in_order = len(voters.x), k < selection.MOST_PASSES
+    group = selection.group_size(n, k + 1) if in_order else 1
+    rows = by_feature(jnp.pad(voters.x, ((0, -n % group), (0, 0)), constant_values=jnp.inf))
+    if weights is not None:
+        rows = stored(jnp.where(jnp.pad(weights, (0, -n % group)) > 0, rows, jnp.inf))
+    size = rows.shape[1]
+
+    def at_block(block: Float[Array, "d m"]) -> tuple[Array, Array]:
+        keys = selection.coded(squared_distances(rows, block))
+        if in_order:
+            found = selection.smallest_coded(keys, k + 1, group)
+            nearest = stored(jnp.minimum(selection.position(found[:k], size), n - 1))
+            votes, last, following = _mean_of(nearest, voters.targets, weights), *found[k - 1 :]
+        else:
+            last = selection.kth_smallest(keys, k)
+            following = last + 1 + selection.least_from(keys, last + 1)
+            shares = jnp.where(keys <= last, 1.0 if weights is None else weights[:, None], 0)
+            total = jnp.tensordot(shares, voters.targets, (0, 0), precision="highest")
+            votes = total / (k if weights is None else _along(shares.sum(0), total))
+        return votes, selection.surely_before(last, following, size)
+
+    return in_blocks(at_block, probes, n, multiple=_LANES)
+
+
+def _mean_of(
+    nearest: Int[Array, "k m"], targets: Float[Array, "n *output"], weights: Array | None
+) -> Float[Array, "m *output"]:
+    votes = stored(lookup(targets, nearest))
+    if weights is None:
+        return short_sum(votes, 0) / len(nearest)
+    shares = stored(lookup(weights, nearest))
+    return short_sum(votes * _along(shares / short_sum(shares, 0), votes), 0)
+
+
+def _known(value: Array) -> Callable[[], Array]:
+    return lambda: value
 
 
 def vote_twice(
@@ -72,6 +131,20 @@ def vote_twice(
             _SEARCHES_AT_ONCE,
         )
 
+    if on_accelerator() and passes.in_first_pass():
+        # Some rows are near many probes, so the usual number is far from a limit.
+        most = min(len(probes), 6 * len(probes) * len(touched) * k // n + 4 * len(touched) + 16)
+        nearest_edit = squared_distances(by_feature(probes), rows[:, n:]).min(1, keepdims=True)
+        # Computed apart, the two distances may round differently. A further search does no harm.
+        limit = stored(nearest_edit * (1 - 64 * jnp.finfo(nearest_edit.dtype).eps))
+        needed = (squared_distances(by_feature(probes), rows[:, :n]) < limit).sum(1) < k
+        passes.require(needed.sum() <= most)
+        chosen = jnp.nonzero(needed, size=most, fill_value=len(probes))[0]
+        distances = stored(squared_distances(by_feature(probes.at[chosen].get(mode="clip")), rows))
+        found = _search_once(k, distances, voters, edited, entering)
+        filled = jnp.full((len(probes), *found.shape[1:]), stand_in, found.dtype)
+        return filled.at[chosen].set(found, mode="drop")
+
     few = math.isqrt(len(touched) * k * n)  # which balances the costs of the two counts
     if 4 * few > n:
         return in_blocks(among_all, probes, n)
@@ -92,9 +165,9 @@ def _search_once(
 ) -> Float[Array, "m 2 *output"]:
     """One search among the rows that both samples have. Each side then merges its own in."""
     n, targets = len(voters.x), voters.targets
-    shared = jnp.where(stored(jnp.zeros(n, bool).at[edited].set(True)), jnp.inf, distances[:, :n])
-    closeness, nearest = lax.top_k(-shared, k)
-    near, near_targets = -closeness, targets[nearest]
+    is_edited = stored(jnp.zeros(n, bool).at[edited].set(True))
+    near, nearest = selection.nearest(lambda: jnp.where(is_edited, jnp.inf, distances[:, :n]), k)
+    near_targets = targets[nearest]
 
     def merged(own: Float[Array, "m e"], own_targets: Float[Array, "e *output"]) -> Array:
         ahead = _nearer(own, edited, near, nearest)

@@ -9,7 +9,7 @@ own `scan`, a kernel takes the exact way at once.
 import contextvars
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax.numpy as jnp
 from jax.extend import core
@@ -18,28 +18,40 @@ from jaxtyping import Array, Bool
 Value = TypeVar("Value")
 Sure = Bool[Array, ""]
 
-_LISTENER = contextvars.ContextVar[tuple[Any, list[Sure]] | None]("listener", default=None)
+
+class _Listener(NamedTuple):
+    trace: Any
+    heard: list[Sure]
+    made: dict[int, tuple[Any, Any]]
+
+
+_LISTENER = contextvars.ContextVar[_Listener | None]("listener", default=None)
 
 
 def in_first_pass() -> bool:
     """Whether `require` can be called here."""
     listener = _LISTENER.get()
-    return listener is not None and listener[0] == core.get_opaque_trace_state()
+    return listener is not None and listener.trace == core.get_opaque_trace_state()
 
 
 def require(sure: Bool[Array, "..."] | None) -> None:
     """Have this trial computed again in the second pass, unless all of `sure` holds."""
     if sure is not None:
-        listener = _LISTENER.get()
-        assert listener is not None
-        assert in_first_pass()
-        listener[1].append(sure.all())
+        _listener().heard.append(sure.all())
+
+
+def one_for(owner: object, make: Callable[[], Value]) -> Value:
+    """`make()`, called once for this owner in this first pass."""
+    made = _listener().made
+    if id(owner) not in made:
+        made[id(owner)] = make(), owner  # which is kept, so that nothing else is given its id
+    return made[id(owner)][0]
 
 
 def first_pass(function: Callable[[], Value]) -> tuple[Value, Sure | None]:
     """What `function` gives by the quick ways, and whether that is right. None says always."""
     heard: list[Sure] = []
-    token = _LISTENER.set((core.get_opaque_trace_state(), heard))
+    token = _LISTENER.set(_Listener(core.get_opaque_trace_state(), heard, {}))
     try:
         value = function()
     finally:
@@ -52,3 +64,10 @@ def passed_on(function: Callable[..., Value]) -> Callable[..., tuple[Value, Sure
     if not in_first_pass():
         return lambda *arguments: (function(*arguments), None)
     return lambda *arguments: first_pass(lambda: function(*arguments))
+
+
+def _listener() -> _Listener:
+    listener = _LISTENER.get()
+    assert listener is not None
+    assert in_first_pass()
+    return listener

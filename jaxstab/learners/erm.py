@@ -1,18 +1,30 @@
 """Exact empirical risk minimisers."""
 
+import math
+
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab import checks
-from jaxstab.core.data import Features, Sample, as_matrix, average, flatten_rows, masses, row_count
+from jaxstab.core.data import (
+    Edits,
+    Features,
+    Sample,
+    as_matrix,
+    average,
+    flatten_rows,
+    masses,
+    row_count,
+)
 from jaxstab.core.declarations import Declaration, LinearModels, PenalisedMinimum, UniformlyStable
 from jaxstab.core.domain import Domain
-from jaxstab.core.learner import Learner
+from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Loss
 from jaxstab.core.scope import working_float
-from jaxstab.core.trees import as_float
-from jaxstab.kernels import least_squares, solvers
+from jaxstab.core.trees import as_float, choose
+from jaxstab.kernels import least_squares, normal_equations, passes, solvers
+from jaxstab.learners.designs import Laid
 from jaxstab.learners.scoring import ScoringLearner
 from jaxstab.losses import Logistic, Squared
 from jaxstab.models.linear import Linear
@@ -81,15 +93,31 @@ class Ridge(_LinearMinimiser):
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> PyTree:
         x, targets, penalty = as_matrix(sample.x), sample.targets(), len(sample) * self.l2 / 2
+        if len(x) > x.shape[1] and (laid := Laid.shared(sample, self.intercept)):
+            return self._fit_shared(laid)
         y = flatten_rows(targets) if targets.ndim > 2 else targets
         design = [_centred(part, sample) if self.intercept else part for part in (x, y)]
+        roots = jnp.sqrt(len(sample) * masses(sample))
         if sample.weights is not None:
-            design = [(jnp.sqrt(len(sample) * masses(sample)) * part.T).T for part in design]
-        w = least_squares.solve(design[0], design[1], penalty).reshape(-1, *targets.shape[1:])
+            design = [(roots * part.T).T for part in design]
+        if passes.in_first_pass():
+            null = roots / math.sqrt(len(x)) if self.intercept else None
+            w = normal_equations.solve(design[0], design[1], penalty, null)
+        else:
+            w = least_squares.solve(design[0], design[1], penalty)
+        w = w.reshape(-1, *targets.shape[1:])
         if not self.intercept:
             return w
         explained = jnp.tensordot(average(x, sample), w, 1, precision="highest")
         return w, average(targets, sample) - explained
+
+    def _fit_shared(self, laid: Laid) -> PyTree:
+        rows, targets = laid.rows, laid.rows.targets()
+        level = average(targets, rows) if self.intercept else 0
+        y, penalties = flatten_rows(targets - level).T, laid.penalties(self.l2 / 2)
+        found = normal_equations.least_squares(laid.design, y, masses(rows), penalties)
+        model = laid.model(found.T.reshape(-1, *targets.shape[1:]))
+        return (model[0], model[1] + level) if self.intercept else model
 
     def declare(self) -> Declaration:
         return self._declare(Squared())
@@ -111,16 +139,29 @@ class LogisticRegression(_LinearMinimiser):
         self.l2 = checks.real_number("l2", self.l2, above=0)
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> PyTree:
+        return self._fit_from(None, sample)
+
+    def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
+        if not passes.in_first_pass():
+            return super().fit_pair(key, sample, edits)
+        before = self.fit(key, sample)
+        after, same = self._fit_from(before, edits.apply(sample)), edits.change_nothing(sample)
+        return Pair(before, choose(same, before, after))
+
+    def _fit_from(self, nearby: PyTree, sample: Sample) -> PyTree:
         if sample.y.ndim > 1:
             raise ValueError("LogisticRegression takes one label per row. For several, use GD.")
-        x = as_matrix(sample.x)
-        centre, l2 = average(x, sample), jnp.full(x.shape[1], self.l2, x.dtype)
-        if self.intercept:
-            x, l2 = jnp.pad(x - centre, ((0, 0), (0, 1)), constant_values=1), jnp.pad(l2, (0, 1))
-        mass, goal = masses(sample).astype(x.dtype), _NEWTON_GOALS[working_float().name]
-        found = solvers.logistic_newton(x, as_float(sample.y), mass, l2, goal)
-        w = jnp.where(found.gap <= _NEWTON_TOLERANCE, found.weights, jnp.nan)
-        return (w[:-1], w[-1] - (centre * w[:-1]).sum()) if self.intercept else w
+        laid = Laid.shared(sample, self.intercept) or Laid.own(sample, self.intercept)
+        x, goal = laid.design.x, _NEWTON_GOALS[working_float().name]
+        y, mass = (as_float(each).astype(x.dtype) for each in (laid.rows.y, masses(laid.rows)))
+        if passes.in_first_pass():
+            start = None if nearby is None else laid.solution(nearby)
+            l2 = laid.penalties(self.l2)
+            return laid.model(
+                normal_equations.logistic(laid.design, y, mass, l2, goal, start).weights
+            )
+        found = solvers.logistic_newton(x, y, mass, laid.penalties(self.l2), goal)
+        return laid.model(jnp.where(found.gap <= _NEWTON_TOLERANCE, found.weights, jnp.nan))
 
     def declare(self) -> Declaration:
         return self._declare(Logistic())

@@ -12,6 +12,7 @@ from jaxstab.core.loss import Outputs
 from jaxstab.core.trees import as_float
 from jaxstab.kernels import neighbours
 from jaxstab.learners.knn_edits import NeighbourLists
+from jaxstab.learners.knn_table import TableVotes
 
 
 class KNN(Learner):
@@ -29,10 +30,19 @@ class KNN(Learner):
         self.k = checks.whole_number("k", self.k)
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Dataset:
-        return Dataset(sample.x, sample.y, weights=sample.weights, domain=sample.domain)
+        model = Dataset(sample.x, sample.y, weights=sample.weights, domain=sample.domain)
+        # No part of the pytree, so that a model which is rebuilt, and perhaps changed, loses it.
+        if votes := TableVotes.of(self.k, sample):
+            vars(model)["_votes"] = {self.k: votes}
+        return model
 
     def predict(self, model: Dataset, x: Features) -> Float[Array, "m *output"]:
         return neighbours.vote(self.k, _voters(model), as_matrix(x), model.weights)
+
+    def outputs(self, model: Dataset, rows: Sample) -> Outputs:
+        known = vars(model).get("_votes", {}).get(self.k)
+        votes = known.at(rows) if known else None
+        return Outputs(self.predict(model, rows.x) if votes is None else votes)
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
         before, after = self.fit(key, sample), self.fit(key, edits.apply(sample))

@@ -9,6 +9,7 @@ from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import REALS, UNIT
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss, Outputs
+from jaxstab.learners.tallies import row_by_row
 
 
 class ScoringLearner(Learner):
@@ -31,4 +32,8 @@ class ScoringLearner(Learner):
         return self.training_loss.link(self._scores(model, x, None))
 
     def outputs(self, model: PyTree, rows: Sample) -> Outputs:
-        return self.training_loss.outputs(self._scores(model, rows.x, None))
+        def scores(x: Features) -> Float[Array, "n *output"]:
+            return self._scores(model, x, None)
+
+        is_linear = self.declare().hypotheses is not None
+        return self.training_loss.outputs(row_by_row(scores, rows) if is_linear else scores(rows.x))

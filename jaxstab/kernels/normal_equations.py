@@ -1,0 +1,125 @@
+"""The first pass's way to least squares and to logistic regression.
+
+Normal equations square the condition number. So each step here corrects by the residual on the rows
+themselves, and a trial whose steps do not shrink quickly is left to the second pass.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxstab.kernels import passes
+from jaxstab.kernels.design import Design
+from jaxstab.kernels.fusion import short_sum, stored
+from jaxstab.kernels.inverse import Inverse
+
+Vector = Float[Array, " d"]
+PerRow = Float[Array, " n"]
+
+_MOST_STEPS = 32
+_NEAR = 0.5  # a change of any score, within which the curvature changes by under e^0.5
+
+
+def solve(
+    x: Float[Array, "n d"], y: Float[Array, "n *label"], penalty: float | Array, null: PerRow | None
+) -> Float[Array, "d *label"]:
+    """As `least_squares.solve`. If x and y were centred, `null` is the unit vector taken out."""
+    labels = y.reshape(len(y), -1).T
+    if len(x) > x.shape[1]:
+        found = least_squares(Design.own(x), labels, None, jnp.full(x.shape[1], penalty, x.dtype))
+    else:
+        found = _wide_least_squares(x, labels, penalty, null)
+    return found.T.reshape(-1, *y.shape[1:])
+
+
+def least_squares(
+    design: Design, y: Float[Array, "m n"], weights: PerRow | None, penalty: Vector
+) -> Float[Array, "m d"]:
+    """Minimise Σ weightsᵢ·(xᵢ·w − yᵢ)² + Σ penaltyⱼ·wⱼ², for each of m sets of labels."""
+    inverse = Inverse.of(design.gram(weights) + jnp.diag(penalty))
+    counts = 1 if weights is None else weights
+    first = stored(inverse.times(design.pulled(counts * y)))
+    residual = design.pulled(counts * (y - design.scores(first))) - penalty * first
+    correction = stored(inverse.times(residual))
+    is_small = _is_small(correction / inverse.scales, first / inverse.scales)
+    passes.require(inverse.is_accurate() & is_small)
+    return first + correction
+
+
+def _wide_least_squares(
+    x: Float[Array, "n d"], y: Float[Array, "m n"], penalty: float | Array, null: PerRow | None
+) -> Float[Array, "m d"]:
+    """The same with fewer rows than columns, through the rows' inner products."""
+    design = Design.own(x.T)
+    gram = design.gram(None) + penalty * jnp.eye(len(x), dtype=x.dtype)
+    if null is not None:
+        gram += jnp.trace(gram) / len(x) * null[:, None] * null
+    inverse = Inverse.of(gram)
+    duals = stored(inverse.times(y))
+    first = design.scores(duals)
+    correction = design.scores(inverse.times(y - design.pulled(first) - penalty * duals))
+    passes.require(inverse.is_accurate() & _is_small(correction, first))
+    return first + correction
+
+
+def _is_small(correction: Float[Array, "m d"], solution: Float[Array, "m d"]) -> Array:
+    """The error that a correction leaves is about its square."""
+    limit = jnp.sqrt(jnp.finfo(solution.dtype).eps) * jnp.abs(solution).max(1)
+    return (jnp.abs(correction).max(1) <= limit) & jnp.isfinite(limit)
+
+
+class Minimum(NamedTuple):
+    weights: Vector
+    gap: Float[Array, ""]
+
+
+def logistic(
+    design: Design, y: PerRow, mass: PerRow, l2: Vector, goal: float, start: Vector | None = None
+) -> Minimum:
+    """Minimise Σ massᵢ·logistic(xᵢ·w, yᵢ) + Σ l2ⱼ·wⱼ²/2, to a certified gap of `goal`.
+
+    Newton's full steps come near. The last Hessian then serves for the rest of the way, as no
+    score moves far enough to change it much. The certificate is that of `solvers.logistic_newton`.
+    """
+    signs, present = 1 - 2 * y, mass > 0
+
+    def scores(w: Vector) -> PerRow:
+        return design.scores(w[None])[0]
+
+    def gradient(w: Vector, wrong: PerRow) -> Vector:
+        return stored(design.pulled((mass * signs * wrong)[None])[0] + l2 * w)
+
+    def reach(moves: PerRow) -> Array:
+        return jnp.where(present, jnp.abs(moves), 0).max()
+
+    def newton(state: tuple) -> tuple:
+        taken, _, w, now, _, _ = state
+        wrong = stored(jax.nn.sigmoid(signs * now))
+        inverse = Inverse.of(design.gram(mass * wrong * (1 - wrong)) + jnp.diag(l2))
+        w = stored(w - inverse.times(gradient(w, wrong)[None])[0])
+        later = scores(w)
+        return taken + 1, reach(later - now), w, later, now, inverse
+
+    def chord(state: tuple) -> tuple:
+        taken, _, w, _ = state
+        slope = gradient(w, jax.nn.sigmoid(signs * scores(w)))
+        step = stored(inverse.times(slope[None])[0])
+        return taken + 1, short_sum(slope * step, 0), w - step, w
+
+    def until(limit: float, step: Callable[[tuple], tuple], *state: Any) -> tuple:
+        first = jnp.int32(0), jnp.array(jnp.inf, l2.dtype), *state
+        return lax.while_loop(lambda s: (s[0] < _MOST_STEPS) & (s[1] > limit), step, first)[1:]
+
+    w = jnp.zeros_like(l2) if start is None else start
+    now, blank = scores(w), Inverse(jnp.diag(l2), l2)
+    _, w, _, anchor, inverse = until(_NEAR, newton, w, now, now, blank)
+    decrement, w, certified = until(goal / 4, chord, w, w)
+    drift = jnp.exp(reach(scores(certified) - anchor))
+    gap = drift * decrement
+    leverage = drift * jnp.square((design.extents * jnp.sqrt(inverse.diagonal())).sum())
+    passes.require(inverse.is_accurate() & (drift <= 4) & (gap <= goal) & (leverage * gap <= 1))
+    return Minimum(w, gap)

@@ -1,0 +1,42 @@
+"""Samples of a small table as weights on all its rows. Trials then share each matrix product."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxstab.core.data import Dataset, Features, Sample
+from jaxstab.core.stock import Stock, stock_of
+from jaxstab.core.trees import as_float
+from jaxstab.kernels import passes
+from jaxstab.kernels.fusion import lookup, stored
+
+_MOST_ROWS_EACH = 4  # of the table, for each row of the sample
+
+
+def small_stock(sample: Sample) -> Stock | None:
+    """The sample's table, if work on all of it that trials share is less than work on a copy."""
+    stock = stock_of(sample)
+    is_small = stock is not None and len(stock) <= _MOST_ROWS_EACH * len(sample)
+    return stock if is_small and passes.in_first_pass() else None
+
+
+def tallied(sample: Sample, stock: Stock) -> Dataset:
+    """The table, weighted by how often the sample holds each row.
+
+    A row of weight 0 can still overflow, so `require` that what comes of these rows is finite.
+    """
+    table = stock.rows
+    counts = jnp.zeros(len(table), jnp.int32).at[sample.ids].add(1, mode="promise_in_bounds")
+    weights = as_float(counts) * (1 if table.weights is None else as_float(table.weights))
+    return Dataset(table.x, table.y, weights=stored(weights), domain=sample.domain)
+
+
+def row_by_row(
+    function: Callable[[Features], Float[Array, "n *output"]], rows: Sample
+) -> Float[Array, "n *output"]:
+    """`function(rows.x)`, for a product of each row with the model."""
+    stock = stock_of(rows)
+    if stock is None or len(stock) > 4 * _MOST_ROWS_EACH * len(rows):
+        return function(rows.x)
+    return stored(lookup(stored(function(stock.rows.x)), rows.ids))

@@ -18,6 +18,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 from jaxstab.checks import whole_number
 from jaxstab.core.scope import working_float
 from jaxstab.kernels.cipher import Shape, bits, counters, fold, normals, threefry
+from jaxstab.kernels.forms import on_accelerator
 from jaxstab.kernels.fusion import stored
 
 MOST_TRIALS = 2**32 - 1
@@ -91,14 +92,14 @@ def shuffled(key: PRNGKeyArray, n: int, positions: Int[Array, "*shape"]) -> Int[
         pivot, salt = round_draws
         partners = pivot - entries
         partners = jnp.where(partners < 0, partners + n, partners)
-        coin = _scramble(jnp.maximum(entries, partners).astype(jnp.uint32) ^ salt) >> 31
+        coin = scramble(jnp.maximum(entries, partners).astype(jnp.uint32) ^ salt) >> 31
         return jnp.where(coin == 1, partners, entries), None
 
     draws = integers(key, (rounds,), n), bits(key, (rounds,), stream=1)
-    return lax.scan(swap, positions.astype(jnp.int32), draws)[0]
+    return lax.scan(swap, positions.astype(jnp.int32), draws, unroll=on_accelerator())[0]
 
 
-def _scramble(word: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
+def scramble(word: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:
     """The multiplications of MurmurHash3's finalizer: each input bit reaches the top bit."""
     word = (word ^ (word >> 16)) * np.uint32(0x85EBCA6B)
     return (word ^ (word >> 13)) * np.uint32(0xC2B2AE35)

@@ -5,7 +5,7 @@ themselves, and a trial whose steps do not shrink quickly is left to the second 
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ from jaxstab.kernels.inverse import Inverse
 Vector = Float[Array, " d"]
 PerRow = Float[Array, " n"]
 
-_MOST_STEPS = 32
+_MOST_STEPS, _LONGEST = 32, 3
 _NEAR = 0.5  # a change of any score, within which the curvature changes by under e^0.5
 
 
@@ -72,17 +72,12 @@ def _is_small(correction: Float[Array, "m d"], solution: Float[Array, "m d"]) ->
     return (jnp.abs(correction).max(1) <= limit) & jnp.isfinite(limit)
 
 
-class Minimum(NamedTuple):
-    weights: Vector
-    gap: Float[Array, ""]
-
-
 def logistic(
     design: Design, y: PerRow, mass: PerRow, l2: Vector, goal: float, start: Vector | None = None
-) -> Minimum:
+) -> Vector:
     """Minimise Σ massᵢ·logistic(xᵢ·w, yᵢ) + Σ l2ⱼ·wⱼ²/2, to a certified gap of `goal`.
 
-    Newton's full steps come near. The last Hessian then serves for the rest of the way, as no
+    Newton's steps come near. The last Hessian then serves for the rest of the way, as no
     score moves far enough to change it much. The certificate is that of `solvers.logistic_newton`.
     """
     signs, present = 1 - 2 * y, mass > 0
@@ -100,9 +95,26 @@ def logistic(
         taken, _, w, now, _, _ = state
         wrong = stored(jax.nn.sigmoid(signs * now))
         inverse = Inverse.of(design.gram(mass * wrong * (1 - wrong)) + jnp.diag(l2))
-        w = stored(w - inverse.times(gradient(w, wrong)[None])[0])
-        later = scores(w)
-        return taken + 1, reach(later - now), w, later, now, inverse
+        slope = gradient(w, wrong)
+        step = stored(inverse.times(slope[None])[0])
+        moves = scores(step)
+        share = stored(length(w, now, step, moves, short_sum(slope * step, 0)))
+        return (
+            taken + 1,
+            jnp.maximum(share, 1) * reach(moves),
+            w - share * step,
+            now - share * moves,
+            now,
+            inverse,
+        )
+
+    def length(w: Vector, now: PerRow, step: Vector, moves: PerRow, first_fall: Array) -> Array:
+        """Further, if the objective still falls at the step's end, and else back by the secant."""
+        wrong = stored(jax.nn.sigmoid(signs * (now - moves)))
+        fall = (mass * signs * wrong * moves).sum() + short_sum(l2 * (w - step) * step, 0)
+        bend = (mass * wrong * (1 - wrong) * moves**2).sum() + short_sum(l2 * step**2, 0)
+        best = jnp.where(fall > 0, 1 + fall / bend, first_fall / (first_fall - fall))
+        return jnp.where(first_fall > goal, jnp.minimum(best, _LONGEST), 1)
 
     def chord(state: tuple) -> tuple:
         taken, _, w, _ = state
@@ -122,4 +134,4 @@ def logistic(
     gap = drift * decrement
     leverage = drift * jnp.square((design.extents * jnp.sqrt(inverse.diagonal())).sum())
     passes.require(inverse.is_accurate() & (drift <= 4) & (gap <= goal) & (leverage * gap <= 1))
-    return Minimum(w, gap)
+    return w

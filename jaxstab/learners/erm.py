@@ -157,9 +157,7 @@ class LogisticRegression(_LinearMinimiser):
         if passes.in_first_pass():
             start = None if nearby is None else laid.solution(nearby)
             l2 = laid.penalties(self.l2)
-            return laid.model(
-                normal_equations.logistic(laid.design, y, mass, l2, goal, start).weights
-            )
+            return laid.model(normal_equations.logistic(laid.design, y, mass, l2, goal, start))
         found = solvers.logistic_newton(x, y, mass, laid.penalties(self.l2), goal)
         return laid.model(jnp.where(found.gap <= _NEWTON_TOLERANCE, found.weights, jnp.nan))
 

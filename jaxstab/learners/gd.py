@@ -29,9 +29,6 @@ class GD(Descent):
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
         (before, after), distances = self._train(key, sample, edits.apply(sample))
-        if small_stock(sample):  # equal rows at two places of a table are added in another order
-            same = edits.change_nothing(sample)
-            after, distances = trees.choose(same, before, after), jnp.where(same, 0, distances)
         return Pair(before, after, distances=distances)
 
     def _train(self, key: PRNGKeyArray, *samples: Sample) -> _Trained:

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jax import lax
+from jaxtyping import Array, Float, Int
 
-from jaxstab.core.data import Dataset, Features, Sample
+from jaxstab.core import random
+from jaxstab.core.data import Dataset, Features, Sample, as_matrix
 from jaxstab.core.stock import Stock, stock_of
 from jaxstab.core.trees import as_float
 from jaxstab.kernels import passes
@@ -27,7 +29,8 @@ def tallied(sample: Sample, stock: Stock) -> Dataset:
     A row of weight 0 can still overflow, so `require` that what comes of these rows is finite.
     """
     table = stock.rows
-    counts = jnp.zeros(len(table), jnp.int32).at[sample.ids].add(1, mode="promise_in_bounds")
+    ids = lookup(stock.once(_first_twins), sample.ids)  # type: ignore[arg-type]
+    counts = jnp.zeros(len(table), jnp.int32).at[ids].add(1, mode="promise_in_bounds")
     weights = as_float(counts) * (1 if table.weights is None else as_float(table.weights))
     return Dataset(table.x, table.y, weights=stored(weights), domain=sample.domain)
 
@@ -40,3 +43,18 @@ def row_by_row(
     if stock is None or len(stock) > 4 * _MOST_ROWS_EACH * len(rows):
         return function(rows.x)
     return stored(lookup(stored(function(stock.rows.x)), rows.ids))
+
+
+def _first_twins(table: Dataset) -> Int[Array, " rows"]:
+    """The first row that equals each. Equal samples then have equal tallies, and round alike."""
+    rows = as_matrix((table.x, table.y, table.weights))
+    words = lax.bitcast_convert_type(rows.astype(jnp.float32), jnp.uint32)
+    salted = random.scramble(random.scramble(words) + lax.iota(jnp.uint32, rows.shape[1]))
+    hashes, places = (
+        (salted ^ salted >> 15).sum(1, dtype=jnp.uint32),
+        lax.iota(jnp.int32, len(rows)),
+    )
+    hashes, order = lax.sort((hashes, places), num_keys=2)
+    run_starts = lax.cummax(jnp.where(hashes != jnp.roll(hashes, 1), places, 0))
+    first = places.at[order].set(order[run_starts])
+    return jnp.where((rows[first] == rows).all(1), first, places)

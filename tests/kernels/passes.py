@@ -1,0 +1,28 @@
+"""A trial's first pass, in either form of the kernels, without the second pass to cover for it."""
+
+import jax
+import numpy as np
+
+import jaxstab as js
+from jaxstab.core import random
+from jaxstab.core.experiment import scope_of
+from jaxstab.kernels import forms, passes
+
+
+def first_passes(experiment, read, form="cpu", perturbation=None, trials=6):
+    """`read(trial)` for each trial, and which of them are sure."""
+
+    def one(index):
+        key = random.trial_key(random.seed_words(0), index)
+        trial = js.Trial(experiment, key, perturbation or js.perturbations.ReplaceOne())
+        return passes.first_pass(lambda: read(trial))
+
+    with scope_of(experiment).entered(), forms.traced_for(form):
+        values, sure = jax.device_get(jax.jit(jax.vmap(one))(np.arange(trials, dtype=np.uint32)))
+    each = [jax.tree.map(lambda a, t=t: a[t], values) for t in range(trials)]
+    return each, np.ones(trials, bool) if sure is None else sure
+
+
+def both_fits(trial):
+    neighbour = trial.neighbour()
+    return (trial.sample.dense(), neighbour.before.model), (neighbour.sample, neighbour.model)

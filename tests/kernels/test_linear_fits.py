@@ -1,0 +1,157 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+import jaxstab as js
+from tests import references
+from tests.kernels.passes import both_fits, first_passes
+
+L, D, M, P = js.learners, js.distributions, js.measures, js.perturbations
+RNG = np.random.default_rng(0)
+X = np.float32(RNG.normal(size=(90, 5)))
+AMOUNTS = np.float32(X[:, 0] + RNG.normal(size=90))
+CLASSES, COUNTS = (AMOUNTS > 0).astype(int), RNG.integers(0, 4, 90)
+UNEVEN = X * np.float32([1e4, 1, 1e-4, 1, 1]) + np.float32([0, 1e3, 0, 0, 0])
+
+
+def repeated(rows):
+    """Whole weights, as copies of the rows."""
+    counts = 1 if rows.weights is None else np.int32(rows.weights)
+    return (np.float64(np.repeat(each, counts, 0)) for each in (rows.x, rows.y))
+
+
+@pytest.mark.quick_cases(0, 2, 3, 5)
+@pytest.mark.parametrize(
+    ("rows", "n", "l2", "intercept", "perturbation"),
+    [
+        (D.LinearGaussian(7), 30, 0.1, False, P.ReplaceOne()),
+        (D.LinearGaussian(97), 130, 0.1, True, P.ReplaceOne()),
+        (D.LinearGaussian(40), 12, 0.0, True, P.RemoveOne()),
+        (D.Table(UNEVEN, AMOUNTS + 1e3), 40, 0.0, True, P.RemoveOne()),
+        (D.Table(UNEVEN, AMOUNTS), 12, 0.01, True, P.ReplaceOne()),
+        (D.Table(X, AMOUNTS, True, weights=COUNTS), 50, 0.1, True, P.ReplaceSeveral(3)),
+        (D.Table(X, AMOUNTS, weights=COUNTS + 1), 4, 0.1, True, P.ReplaceOne()),
+    ],
+)
+def test_ridge(rows, n, l2, intercept, perturbation):
+    experiment = js.Experiment(L.Ridge(l2, intercept=intercept), rows, n)
+    trials, sure = first_passes(experiment, both_fits, perturbation=perturbation, trials=2)
+    assert sure.all()
+    for sample, model in (side for trial in trials for side in trial):
+        x, y = repeated(sample)
+        (w, _), found = references.ridge(x, y, l2, intercept), model[0] if intercept else model
+        np.testing.assert_allclose(found * x.std(0), w * x.std(0), atol=2e-5)
+
+
+@pytest.mark.quick_cases(0, 1, 2)
+@pytest.mark.parametrize(
+    ("rows", "n", "perturbation"),
+    [
+        (D.LogisticSphere(6), 50, P.ReplaceOne()),
+        (D.Table(X, CLASSES, True, weights=COUNTS), 60, P.RemoveOne()),
+        (D.Table(X, CLASSES), 60, P.FlipLabel()),
+        (D.Table(X * np.float32([1e3, 1, 1e-3, 1, 1]), CLASSES), 15, P.ReplaceOne()),
+    ],
+)
+def test_logistic_regression(rows, n, perturbation):
+    experiment = js.Experiment(L.LogisticRegression(0.01), rows, n)
+    trials, sure = first_passes(experiment, both_fits, perturbation=perturbation)
+    assert sure.all()
+    for sample, model in (side for trial in trials for side in trial):
+        x, y = repeated(sample)
+        expected = references.logistic_regression(x, y, 0.01)
+        np.testing.assert_allclose(model * x.std(0), expected * x.std(0), atol=5e-6)
+
+
+def test_the_logistic_intercept_is_where_the_gradient_vanishes():
+    experiment = js.Experiment(
+        L.LogisticRegression(0.1, intercept=True), D.Table(X + 3, CLASSES), 50
+    )
+    trials, sure = first_passes(experiment, both_fits)
+    assert sure.all()
+    for sample, (w, b) in (side for trial in trials for side in trial):
+        errors = 1 / (1 + np.exp(-np.float64(sample.x) @ w - b)) - sample.y
+        np.testing.assert_allclose([*errors @ sample.x / 50 + 0.1 * w, errors.mean()], 0, atol=3e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"optimizer_options": {"momentum": 0.5}}])
+def test_gradient_descent_on_a_table(options):
+    model = js.models.Linear(intercept=True)
+    learner = L.GD(js.losses.Logistic(), 9, lambda t: 1 / (1 + t), 0.5, 0.1, model=model, **options)
+    experiment = js.Experiment(learner, D.Table(X, CLASSES, True, weights=COUNTS), 40)
+    trials, sure = first_passes(experiment, lambda t: (both_fits(t), t.neighbour().distances))
+    assert sure.all()
+    for sides, distances in trials:
+        paths = []
+        for sample, (w, b) in sides:
+            x, y = repeated(sample)
+            x, rates = np.column_stack([x, np.ones(len(x))]), 1 / np.arange(1, 10)
+            settings = lambda w: references.onto_ball(w, 0.5), 0.1, 0.5 * bool(options)
+            paths.append(
+                references.descend(x, y, "logistic", [np.arange(len(x))] * 9, rates, *settings)
+            )
+            np.testing.assert_allclose([*w, b], paths[-1][-1], atol=1e-6)
+        np.testing.assert_allclose(
+            distances, np.linalg.norm(np.subtract(*paths), axis=1), atol=1e-6
+        )
+
+
+@pytest.mark.optimized
+@pytest.mark.parametrize(
+    "learner", [L.LogisticRegression(0.1), L.GD(js.losses.Logistic(), 9, 1.0), L.Ridge(0.1)]
+)
+def test_a_row_that_is_replaced_by_its_twin_changes_nothing(learner):
+    twins = D.Table(np.tile(X[:3], (30, 1)), np.tile([0, 1, 1], 30))
+
+    def read(trial):
+        touched = trial.neighbour().touched
+        return touched.ids % 3, M.ParameterChange()(trial)["parameter_change"]
+
+    trials, sure = first_passes(js.Experiment(learner, twins, 50), read, trials=24)
+    assert sure.all()
+    assert {(kinds[0] == kinds[1], change == 0) for kinds, change in trials} == {
+        (True, True),
+        (False, False),
+    }
+
+
+def test_a_singular_sample_is_left_to_the_second_pass():
+    rare = np.column_stack([X[:, 0], X[:, 0] + (np.arange(90) < 2)])
+    experiment = js.Experiment(L.Ridge(), D.Table(rare, AMOUNTS), 30)
+    samples, sure = first_passes(experiment, lambda t: (t.fit.model, t.sample)[1], trials=12)
+    np.testing.assert_array_equal(sure, [(sample.ids < 2).any() for sample in samples])
+    assert 0 < sure.sum() < 12
+
+    class Length(M.Measure):
+        def quantities(self, experiment):
+            return {"length": M.Quantity("of the model")}
+
+        def __call__(self, trial):
+            return {"length": jax.numpy.linalg.norm(trial.model)}
+
+    expected = [np.linalg.norm(references.ridge(s.x, s.y, 0, False)[0]) for s in samples]
+    np.testing.assert_allclose(js.run(experiment, Length(), 12).samples["length"], expected, 1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_a_row_outside_the_sample_cannot_spoil_it():
+    wild = np.vstack([X[1:], np.full(5, 3e38, np.float32)])
+    experiment = js.Experiment(L.GD(js.losses.Squared(), 9, 0.2), D.Table(wild, 9 * AMOUNTS), 30)
+    found = js.run(experiment, M.ParameterChange(), 12).samples["parameter_change"]
+    replays = [js.replay(experiment, trial) for trial in range(12)]
+    expected = [M.ParameterChange()(trial)["parameter_change"] for trial in replays]
+    assert np.isfinite(expected).any()
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
+def test_rows_that_a_learner_changes_are_not_taken_for_the_tables():
+    class Doubled(L.Ridge):
+        def fit(self, key, sample):
+            return super().fit(key, dataclasses.replace(sample, x=2 * sample.x))
+
+    trials, _ = first_passes(js.Experiment(Doubled(0.1), D.Table(X, AMOUNTS), 40), both_fits)
+    sample, model = trials[0][0]
+    np.testing.assert_allclose(model, references.ridge(2 * sample.x, sample.y, 0.1, False)[0], 1e-4)

@@ -89,7 +89,10 @@ def gd(table: Table = cancer, n: int = 300, steps: int = 200, rate: float = 0.1)
         chosen = _memberships(rng, trials, len(x), n)
         row_rates, weights = f32(rate / n) * chosen, np.zeros((trials, x.shape[1]), f32)
         for _ in range(steps):
-            weights -= (row_rates * (_sigmoid(weights @ x.T) - labels)) @ x
+            slopes = _sigmoid(weights @ x.T)
+            slopes -= labels
+            slopes *= row_rates
+            weights -= slopes @ x
         return _logistic_gaps(weights @ x.T, y, chosen)
 
     learner = js.learners.GD(js.losses.Logistic(), steps, rate)
@@ -164,11 +167,16 @@ def _peer(values: Callable[[np.random.Generator, int], Any], at_once: int = 1) -
 
 def _memberships(rng, trials, rows, n):
     """For each trial, which n of the table's rows it trains on."""
-    return rng.permuted(np.broadcast_to(np.arange(rows) < n, (trials, rows)), axis=1)
+    return rng.permuted(np.tile(np.arange(rows) < n, (trials, 1)), axis=1)
 
 
 def _sigmoid(scores):
-    return 0.5 * np.tanh(0.5 * scores) + 0.5
+    """In place, as (tanh(s/2) + 1)/2, which NumPy computes faster than by exp."""
+    scores *= 0.5
+    np.tanh(scores, out=scores)
+    scores += 1
+    scores *= 0.5
+    return scores
 
 
 def _logistic_gaps(scores, y, chosen):

@@ -41,15 +41,21 @@ def agreements(self: Sample) -> Int[Array, " d"]:
 
 
 @_summary
+def agreements_among(self: Sample, wanted: Bool[Array, " d"]) -> Int[Array, " d"]:
+    """`agreements` of the wanted features. The others get any number from 0 to n."""
+    return agreements(self)
+
+
+@_summary
 def promising(self: Sample) -> Bool[Array, " d"]:
     """Which features equal the label in a share ½ + 1/√n of the rows, or more."""
     return agreements(self) >= promising_count(len(self))
 
 
 @_summary
-def votes(self: Sample, voters: Bool[Array, " d"]) -> Int[Array, " n"]:
+def votes(self: Sample, voters: Bool[Array, "*votes d"]) -> Int[Array, "*votes n"]:
     """For each row, how many of the features marked in `voters` are 1."""
-    return ((as_matrix(self.x) == 1) & voters).sum(1, dtype=jnp.int32)
+    return ((as_matrix(self.x) == 1) & voters[..., None, :]).sum(-1, dtype=jnp.int32)
 
 
 def promising_count(n: int) -> int:

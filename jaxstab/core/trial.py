@@ -1,7 +1,7 @@
 """One trial: its samples and its fits, each made on first use and then shared."""
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -156,15 +156,22 @@ class Changes(NamedTuple):
             flipped = jnp.where(jnp.isnan(rise), jnp.nan, per_row(trees.as_float(differ)))
         return cls(moved, rise, flipped)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Changes"]) -> "Changes":
+        """At the rows of each part in turn. A failure in one part fails them all."""
+        whole = jax.tree.map(lambda *each: jnp.concatenate(each), *parts)
+        failed = jnp.isnan(whole.prediction).any()
+        return jax.tree.map(lambda each: jnp.where(failed, jnp.nan, each), whole)
+
 
 class Neighbour:
     """A sample S′ that differs from S by `edits`, and the fits `before` and `after` them."""
 
     def __init__(self, experiment: Experiment, original: Sample, edits: Edits, pair: Pair) -> None:
         self.edits = edits
-        self.touched = edits.touched(original)
+        entering = [] if edits.replacements is None else [edits.replacements]
         self.before = Fit(experiment, pair.before, original)
-        self.after = Fit(experiment, pair.after, original, self.touched)
+        self.after = Fit(experiment, pair.after, original, *entering)
         self.distances = pair.distances
         self._original = original
         predicts_otherwise = outdated(type(experiment.learner), "fit_pair", ["predict", "outputs"])
@@ -175,6 +182,12 @@ class Neighbour:
     @scoped
     def sample(self) -> Dataset:
         return self.edits.apply(self._original)
+
+    @property
+    @scoped
+    def touched(self) -> Dataset:
+        """The rows that leave, followed by the rows that come in."""
+        return self.edits.touched(self._original)
 
     @property
     def model(self) -> Model:

@@ -10,18 +10,22 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxstab import checks
 from jaxstab.core import random
+from jaxstab.core.data import Sample
 from jaxstab.core.declarations import LinearModels
-from jaxstab.core.distribution import Distribution, Population, RiskFormula, Shortcut
+from jaxstab.core.distribution import Distribution, Part, Population, RiskFormula, Shortcut
 from jaxstab.core.domain import BINARY_LABELS, UNIT, Domain
 from jaxstab.core.learner import Learner, QueryAnswerer
 from jaxstab.core.loss import Loss
+from jaxstab.core.overrides import outdated
+from jaxstab.core.random import Role
 from jaxstab.core.trees import as_float
 from jaxstab.distributions.counted import CountsFirst
+from jaxstab.distributions.crowd import Crowd
+from jaxstab.distributions.drawn import Columns, ScoredBits
 from jaxstab.distributions.packed import PackedBits
 from jaxstab.distributions.promising import PromisingFirst, Run
 from jaxstab.distributions.quadrature import binomial_masses
 from jaxstab.kernels.binomial import binomial
-from jaxstab.kernels.bits import bernoulli_words
 from jaxstab.losses import Absolute, ZeroOne
 from jaxstab.votes import Votes
 
@@ -63,17 +67,14 @@ class RandomBits(Distribution):
             )
 
     def sample(self, key: PRNGKeyArray, n: int) -> PackedBits:
-        words = -(-n // 32)
-        labels = random.bits(key, (words,))
-        columns = []
-        if self._planted:
-            shape, positive = (words, self._planted), labels[:, None]
-            if_one = bernoulli_words(key, shape, self.p + self.signal, stream=2)
-            if_zero = bernoulli_words(key, shape, jnp.maximum(self.p - self.signal, 0), stream=3)
-            columns.append((positive & if_one) | (~positive & if_zero))
-        if self._planted < self.d:
-            columns.append(bernoulli_words(key, (words, self.d - self._planted), self.p, stream=1))
-        return PackedBits(jnp.concatenate(columns, axis=1), labels, n)
+        columns = self._columns(key, n)
+        return PackedBits(columns.whole(), columns.labels, n)
+
+    def deal(self, key: PRNGKeyArray, part: Part) -> Sample:
+        if part.role not in (Role.TEST, Role.PROBES) or outdated(type(self), "deal", ["sample"]):
+            return super().deal(key, part)
+        columns = self._columns(random.fold(key, part.role.value), part.size)
+        return ScoredBits(columns.whole(), columns.labels, part.size, columns)
 
     @property
     def domain(self) -> Domain:
@@ -112,8 +113,12 @@ class RandomBits(Distribution):
         if statistic == "promising" and self.p == 0.5 and self.d >= max(n, _WIDE):
             kinds = (self._planted, min(0.5 + self.signal, 1)), (self.d - self._planted, 0.5)
             runs = tuple(Run.of(length, n, chance) for length, chance in kinds if length)
-            return Shortcut("promising features first", PromisingFirst(self, runs))
+            first = PromisingFirst(self, runs, Crowd(n, self._planted, self.d - self._planted))
+            return Shortcut("promising features first", first)
         return None
+
+    def _columns(self, key: PRNGKeyArray, n: int) -> Columns:
+        return Columns.of(key, n, self.p, self.signal, self.d, self._planted)
 
     def _risk_of_vote(self, kept: Bool[Array, " d"], votes: Votes, loss: Loss) -> Float[Array, ""]:
         """Given the label, the vote is the sum of two binomials: the signal's and the noise's."""

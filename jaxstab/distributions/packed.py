@@ -48,7 +48,7 @@ class PackedBits(Sample):
     def agreements(self) -> Int[Array, " d"]:
         return self._count_ones(~(self.features ^ self.labels[:, None]))
 
-    def votes(self, voters: Bool[Array, " d"]) -> Int[Array, " n"]:
+    def votes(self, voters: Bool[Array, "*votes d"]) -> Int[Array, "*votes n"]:
         return sums_of_marked(self.features, voters, self.n)
 
     def _count_ones(self, words: UInt32[Array, "words d"]) -> Int[Array, " d"]:

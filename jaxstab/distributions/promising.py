@@ -3,6 +3,8 @@
 The Query learner keeps one feature in forty of pure noise, and reads the rows of those alone.
 """
 
+import dataclasses
+
 import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
@@ -10,9 +12,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from jaxstab.core import random
 from jaxstab.core.data import Dataset, Sample
-from jaxstab.core.distribution import Reordered
+from jaxstab.core.distribution import Part, Reordered
+from jaxstab.distributions import taken
+from jaxstab.distributions.crowd import Crowd
+from jaxstab.distributions.drawn import ScoredBits
 from jaxstab.distributions.packed import PackedBits
 from jaxstab.kernels import subsets
+from jaxstab.kernels.barriers import stored_on_cpu
 from jaxstab.kernels.binomial import Counts, binomial, split_binomial
 from jaxstab.kernels.bits import votes_of_columns
 from jaxstab.kernels.fusion import lookup, stored
@@ -52,7 +58,11 @@ class PromisingBits(Sample):
     labels: UInt32[Array, " words"]
     runs: tuple[Run, ...]
     key: PRNGKeyArray
-    n: int = eqx.field(static=True)
+    crowd: Crowd = eqx.field(static=True)
+
+    @property
+    def n(self) -> int:
+        return self.crowd.n
 
     def __len__(self) -> int:
         return self.n
@@ -66,7 +76,17 @@ class PromisingBits(Sample):
         return PackedBits(self.labels[:, None], self.labels, self.n).y
 
     def take(self, rows: Int[Array, " m"]) -> Dataset:
-        return self._packed().take(rows)
+        plain = self._packed().take(rows)
+        if len(rows) > taken.MOST_ROWS:
+            return plain
+        origin = {"source": self, "rows": rows, "original": plain.x}
+        return taken.TakenBits(plain.x, plain.y, domain=self.domain, **origin)
+
+    def entries(self, rows: Int[Array, " m"], features: Int[Array, " k"]) -> Bool[Array, "m k"]:
+        """`x[rows][:, features] == 1`."""
+        sizes = self._agreements(features)
+        agree = subsets.members(self.key, features, sizes, self.n, _COLUMNS, rows)
+        return agree == (lookup(self.y, rows) == 1)[:, None]
 
     def magnitude(self) -> Float[Array, ""]:
         return jnp.float32(1)
@@ -77,20 +97,21 @@ class PromisingBits(Sample):
     def promising(self) -> Bool[Array, " d"]:
         return self.marks
 
-    def votes(self, voters: Bool[Array, " d"]) -> Int[Array, " n"]:
-        return votes_of_columns(self._columns, voters, self.n)
+    def votes(self, voters: Bool[Array, "*votes d"]) -> Int[Array, "*votes n"]:
+        room = self.crowd.voters(voters.size // len(self.marks))
+        return votes_of_columns(self._columns, voters, self.n, room)
 
     def _packed(self) -> PackedBits:
         columns = self._columns(lax.iota(jnp.int32, len(self.marks)))
         return PackedBits(columns, self.labels, self.n, domain=self.domain)
 
     def _agreements(self, features: Int[Array, " m"]) -> Int[Array, " m"]:
-        word = stored(random.threefry(self.key, features.astype(jnp.uint32), _COUNTS)[0])
+        word = stored_on_cpu(random.threefry(self.key, features.astype(jnp.uint32), _COUNTS)[0])
         marked, counts, start = lookup(self.marks, features), jnp.zeros_like(features), 0
         for run in self.runs:
             drawn = jnp.where(marked, run.above.count(word), run.below.count(word))
             counts, start = jnp.where(features >= start, drawn, counts), start + run.length
-        return stored(counts)
+        return stored_on_cpu(counts)
 
     def _columns(self, features: Int[Array, " m"]) -> UInt32[Array, "words m"]:
         sizes = self._agreements(features)
@@ -102,6 +123,15 @@ class PromisingFirst(Reordered):
     """`plain`, whose features come in one or two runs, with the promising ones drawn first."""
 
     runs: tuple[Run, ...]
+    crowd: Crowd = eqx.field(static=True)
+
+    def deal(self, key: PRNGKeyArray, part: Part) -> Sample:
+        # As a constant and no longer an argument, p = ½ needs no loop over its digits.
+        fair = eqx.tree_at(lambda shortcut: shortcut.plain.p, self, 0.5)
+        rows = Reordered.deal(fair, key, part)
+        if isinstance(rows, ScoredBits):
+            return dataclasses.replace(rows, crowd=self.crowd)
+        return rows
 
     def sample(self, key: PRNGKeyArray, n: int) -> PromisingBits:
         marks = [
@@ -109,4 +139,4 @@ class PromisingFirst(Reordered):
             for number, run in enumerate(self.runs)
         ]
         labels = random.bits(key, (-(-n // 32),), _LABELS)
-        return PromisingBits(stored(jnp.concatenate(marks)), labels, self.runs, key, n)
+        return PromisingBits(stored(jnp.concatenate(marks)), labels, self.runs, key, self.crowd)

@@ -10,7 +10,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 from scipy import special
 
 from jaxstab.kernels import cipher
-from jaxstab.kernels.fusion import lookup, stored
+from jaxstab.kernels.barriers import stored_on_cpu
+from jaxstab.kernels.fusion import lookup
 
 _OUTCOMES = 2**32  # of one random word, each of which is given to one count
 
@@ -44,9 +45,9 @@ class Counts(eqx.Module):
     def count(self, word: UInt32[Array, "*shape"]) -> Int[Array, "*shape"]:
         per_slot = np.uint32(_OUTCOMES // len(self.slots))
         slot = word // per_slot
-        entry = stored(lookup(self.slots, slot.astype(jnp.int32)))
+        entry = stored_on_cpu(lookup(self.slots, slot.astype(jnp.int32)))
         chosen = jnp.where(word % per_slot < entry % per_slot, slot, entry // per_slot)
-        return stored(self.lowest + chosen.astype(jnp.int32))
+        return stored_on_cpu(self.lowest + chosen.astype(jnp.int32))
 
 
 @functools.lru_cache(maxsize=32)

@@ -36,6 +36,14 @@ def bits(
     return _interleaved(stored_pair(*threefry(key, _pair_counters(shape), stream)), shape)
 
 
+def bits_at(
+    key: PRNGKeyArray, positions: UInt32[Array, "*shape"], stream: int | UInt32[Array, ""] = 0
+) -> UInt32[Array, "*shape"]:
+    """The words that `bits` has at these positions, if it is read flat."""
+    even, odd = threefry(key, positions >> 1, stream)
+    return stored(jnp.where(positions & 1 == 0, even, odd))
+
+
 def normals(
     key: PRNGKeyArray, shape: Shape, stream: int, dtype: DTypeLike
 ) -> Float[Array, "*shape"]:

@@ -7,6 +7,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, UInt32
 
+from jaxstab.kernels import passes
+from jaxstab.kernels.barriers import stored_on_cpu
+from jaxstab.kernels.forms import on_accelerator
 from jaxstab.kernels.fusion import lookup, short_sum, stored
 
 State = TypeVar("State")
@@ -17,24 +20,39 @@ def fold_marked(
     state: State,
     marked: Bool[Array, " size"],
     group: int,
+    room: int | None = None,
 ) -> State:
     """Apply `step(state, positions, real)` to the marked positions in some order, by groups.
 
     The last group is filled up with positions that lie in range, and that `real` leaves unmarked.
+    `room` is a number of marks that is seldom exceeded. An accelerator's first pass then takes one
+    group of that size, and needs no loop.
     """
     words = _packed(marked)
     counts = lax.population_count(words).astype(jnp.int32)
     ends = jnp.cumsum(counts, dtype=jnp.int32)
 
-    def next_group(number: Array, state: State) -> State:
-        ranks = number * group + lax.iota(jnp.int32, group)
+    def take(ranks: Array, state: State) -> State:
         word = _first_above(ends, ranks)
-        rank_in_word = stored(ranks - lookup(ends - counts, word)).astype(jnp.uint32)
-        bit = _place_of_one(stored(lookup(words, word)), rank_in_word)
+        rank_in_word = stored_on_cpu(ranks - lookup(ends - counts, word)).astype(jnp.uint32)
+        bit = _place_of_one(stored_on_cpu(lookup(words, word)), rank_in_word)
         positions = jnp.minimum(len(words) * bit.astype(jnp.int32) + word, len(marked) - 1)
         return step(state, stored(positions), ranks < ends[-1])
 
+    def next_group(number: Array, state: State) -> State:
+        return take(number * group + lax.iota(jnp.int32, group), state)
+
+    if room is not None and on_accelerator() and passes.in_first_pass():
+        passes.require(ends[-1] <= room)
+        return take(lax.iota(jnp.int32, room), state)
     return lax.fori_loop(jnp.int32(0), -(-ends[-1] // group), next_group, state)
+
+
+def group_for(size: int) -> int:
+    """A group for `fold_marked`, where a few in a hundred of `size` positions are marked."""
+    if on_accelerator():
+        return max(128, 2 ** (size.bit_length() - 4))
+    return max(32, 2 ** (size.bit_length() - 8))
 
 
 def count_marked(marked: Bool[Array, " size"]) -> Int[Array, ""]:
@@ -43,7 +61,7 @@ def count_marked(marked: Bool[Array, " size"]) -> Int[Array, ""]:
 
 def _packed(marked: Bool[Array, " size"]) -> UInt32[Array, " words"]:
     """Bit b of word w is position b·words + w, so that neighbouring words fill side by side."""
-    flags = jnp.pad(stored(marked), (0, -len(marked) % 32)).reshape(32, -1).astype(jnp.uint32)
+    flags = jnp.pad(stored_on_cpu(marked), (0, -len(marked) % 32)).reshape(32, -1).astype(jnp.uint32)
     return stored(short_sum(flags << lax.iota(jnp.uint32, 32)[:, None], 0))
 
 
@@ -56,7 +74,7 @@ def _first_above(ends: Int[Array, " words"], ranks: Int[Array, " m"]) -> Int[Arr
     place = jnp.zeros_like(ranks)
     for power in reversed(range(last.bit_length())):
         ahead = jnp.minimum(place + 2**power, last)
-        place = stored(jnp.where(lookup(ends, ahead - 1) <= ranks, ahead, place))
+        place = stored_on_cpu(jnp.where(lookup(ends, ahead - 1) <= ranks, ahead, place))
     return place
 
 

@@ -3,7 +3,8 @@
 from typing import Literal
 
 import equinox as eqx
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxstab import checks
 from jaxstab.core.data import Dataset, Edits, Features, Sample
@@ -13,7 +14,7 @@ from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Outputs
 from jaxstab.core.trees import as_float
 from jaxstab.kernels.masks import count_marked
-from jaxstab.votes import Votes, agreements, promising, promising_count, votes
+from jaxstab.votes import Votes, agreements, agreements_among, promising, promising_count, votes
 
 
 class FeatureVote(Learner):
@@ -34,7 +35,7 @@ class FeatureVote(Learner):
         return self.outputs(model, Dataset(x)).prediction
 
     def outputs(self, model: Bool[Array, " d"], rows: Sample) -> Outputs:
-        return Outputs(as_float(votes(rows, model) >= self.hypotheses.needed(count_marked(model))))
+        return self._verdict(model, votes(rows, model))
 
     def declare(self) -> Declaration:
         return Declaration(
@@ -46,6 +47,18 @@ class FeatureVote(Learner):
                 lambda voters: (voters + 1) // 2 if self.vote == "majority" else voters
             ),
         )
+
+    def _verdict(self, model: Bool[Array, " d"], ones: Int[Array, " n"]) -> Outputs:
+        return Outputs(as_float(ones >= self.hypotheses.needed(count_marked(model))))
+
+    def _pair(self, before: Bool[Array, " d"], after: Bool[Array, " d"]) -> Pair:
+        """The two models share nearly all their voters, whose columns are then built once."""
+
+        def contrast(rows: Sample) -> tuple[Outputs, Outputs]:
+            ones = votes(rows, jnp.stack([before, after]))
+            return self._verdict(before, ones[0]), self._verdict(after, ones[1])
+
+        return Pair(before, after, contrast)
 
     def _check(self, domain: Domain, n: int) -> None:
         if not (domain.bits and domain.binary):
@@ -68,7 +81,13 @@ class QueryLearner(FeatureVote):
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
         needed = promising_count(edits.size_after(len(sample)))
-        return Pair(self.fit(key, sample), edits.adjust(sample, agreements) >= needed)
+        counts, edited = agreements(sample), len(edits.rows)
+        # An edited row matters only to the features that it can take across the threshold.
+        if (entering := edits.replacements) is not None:
+            counts += agreements_among(entering, jnp.abs(2 * (counts - needed) + 1) < 2 * edited)
+        undecided = (counts >= needed) & (counts < needed + edited)
+        counts -= agreements_among(sample.take(edits.rows), undecided)
+        return self._pair(self.fit(key, sample), counts >= needed)
 
     def declare(self) -> Declaration:
         return super().declare().replace(statistic="promising")

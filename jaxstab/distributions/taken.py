@@ -1,0 +1,68 @@
+"""A few rows of a sample whose columns are dear: built only at the features that are read."""
+
+from typing import Protocol
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxstab.core.data import Dataset
+from jaxstab.distributions.crowd import Crowd
+from jaxstab.kernels.fusion import lookup, short_sum
+from jaxstab.kernels.masks import fold_marked, group_for
+from jaxstab.votes import agreements, votes
+
+MOST_ROWS = 32
+
+
+class Source(Protocol):
+    """What the rows were taken from."""
+
+    @property
+    def crowd(self) -> Crowd: ...
+
+    def entries(self, rows: Int[Array, " m"], features: Int[Array, " k"]) -> Bool[Array, "m k"]: ...
+
+
+class TakenBits(Dataset):
+    """The `rows` of `source`. The compiler drops `x` if nothing but these summaries is read.
+
+    Attributes:
+        original: The `x` that the source stands for. A copy with any other is a plain dataset.
+    """
+
+    source: Source = eqx.field(kw_only=True, repr=False)
+    rows: Int[Array, " m"] = eqx.field(kw_only=True, repr=False)
+    original: Float[Array, "m d"] = eqx.field(kw_only=True, repr=False)
+
+    def magnitude(self) -> Float[Array, ""]:
+        if self.x is not self.original:
+            return super().magnitude()
+        return Dataset((), self.y, intact=self.intact).magnitude()
+
+    def agreements_among(self, wanted: Bool[Array, " d"]) -> Int[Array, " d"]:
+        if self.x is not self.original:
+            return agreements(self)
+
+        def fill(counts: Array, features: Array, real: Array) -> Array:
+            agree = self.source.entries(self.rows, features) == self.y[:, None]
+            places = jnp.where(real, features, len(wanted))
+            return counts.at[places].set(agree.sum(0, dtype=jnp.uint8), mode="drop")
+
+        counts, room = jnp.zeros(len(wanted), jnp.uint8), self.source.crowd.at_edge(len(self))
+        return fold_marked(fill, counts, wanted, group_for(len(wanted)), room).astype(jnp.int32)
+
+    def votes(self, voters: Bool[Array, "*votes d"]) -> Int[Array, "*votes m"]:
+        if self.x is not self.original:
+            return votes(Dataset(self.x), voters)
+        each = voters.reshape(-1, voters.shape[-1])
+
+        def add(counts: Array, features: Array, real: Array) -> Array:
+            voting = jnp.stack([real & lookup(mask, features) for mask in each])
+            ones = voting[:, None] & self.source.entries(self.rows, features)
+            return counts + short_sum(ones.astype(jnp.int32), 2)
+
+        counts, group = jnp.zeros((len(each), len(self)), jnp.int32), group_for(each.shape[1])
+        room = self.source.crowd.voters(len(each), len(self))
+        counts = fold_marked(add, counts, each.any(0), group, room)
+        return counts.reshape(*voters.shape[:-1], -1)

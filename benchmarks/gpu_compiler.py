@@ -83,8 +83,9 @@ def counts(program: str) -> Counts:
         in_place = re.search("dynamic.update.slice|scatter", name)
         fused = "".join(bodies[each] for each in _callees("calls", rest))
         return Counts(
-            launches=1,
-            bytes=0 if in_place else _bytes(shape),
+            # An asynchronous operation is two instructions, and its start's shape holds its inputs.
+            launches=int(not opcode.endswith("-done")),
+            bytes=0 if in_place or opcode.endswith("-start") else _bytes(shape),
             sorts=int(opcode == "sort" or " sort(" in fused or "RadixSort" in rest),
             solver_calls=int(bool(_SOLVER.search(rest))),
         )

@@ -71,7 +71,7 @@ class RandomBits(Distribution):
         return PackedBits(columns.whole(), columns.labels, n)
 
     def deal(self, key: PRNGKeyArray, part: Part) -> Sample:
-        if part.role not in (Role.TEST, Role.PROBES) or outdated(type(self), "deal", ["sample"]):
+        if part.role in (Role.SAMPLE, Role.REPLICA) or outdated(type(self), "deal", ["sample"]):
             return super().deal(key, part)
         columns = self._columns(random.fold(key, part.role.value), part.size)
         return ScoredBits(columns.whole(), columns.labels, part.size, columns)

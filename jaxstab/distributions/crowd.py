@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from scipy import special
 
+from jaxstab.kernels.forms import on_accelerator
 from jaxstab.votes import promising_count
 
-_DEVIATIONS = 5  # of spare room, so that under one trial in a million needs the second pass
+# Deviations to spare. Without room a core takes another turn, and an accelerator a second pass.
+_SPARE_ON_CPU, _SPARE_ON_ACCELERATOR = 3, 5
 
 
 class Crowd(NamedTuple):
@@ -23,8 +25,11 @@ class Crowd(NamedTuple):
     def voters(self, models: int, edited: int | None = None) -> int | None:
         """For those that any of several models keeps, if their samples differ in `edited` rows."""
         needed = promising_count(self.n)
-        within_reach = 1.0 if edited is None else self._reaching(needed - edited)
-        return self._room(min(models * self._reaching(needed), within_reach))
+        share = self._reaching(needed)
+        # Another feature is kept only if it is near, and disagreed in some row that left.
+        near = 1.0 if edited is None else self._reaching(needed - edited) - share
+        others = near if edited is None else near * (1 - 0.5**edited)
+        return self._room(share + min((models - 1) * share, others))
 
     def at_edge(self, edited: int) -> int | None:
         """For those that so many edited rows could take across the threshold."""
@@ -36,5 +41,8 @@ class Crowd(NamedTuple):
 
     def _room(self, share: float) -> int | None:
         mean = share * self.noise
-        room = self.planted + mean + _DEVIATIONS * (math.sqrt(mean) + 1)
-        return 32 * math.ceil(room / 32) if 4 * room <= self.planted + self.noise else None
+        if not on_accelerator() and 4 * self.planted > mean:  # a core pays for idle room
+            return None
+        spare = _SPARE_ON_ACCELERATOR if on_accelerator() else _SPARE_ON_CPU
+        room = self.planted + mean + spare * (math.sqrt(mean) + 1)
+        return 16 * math.ceil(room / 16) if 4 * room <= self.planted + self.noise else None

@@ -2,11 +2,14 @@
 
 import equinox as eqx
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt32
 
 from jaxstab.core import random
+from jaxstab.core.data import Dataset
 from jaxstab.distributions.crowd import Crowd
 from jaxstab.distributions.packed import PackedBits
+from jaxstab.distributions.taken import TakenBits
 from jaxstab.kernels.bits import bernoulli_words, votes_of_columns
 
 _NOISE, _IF_ONE, _IF_ZERO = 1, 2, 3  # streams
@@ -57,17 +60,30 @@ class Columns(eqx.Module):
 
 
 class ScoredBits(PackedBits):
-    """Rows to score a model on. If only votes are read, only the voters' columns are drawn.
-
-    Attributes:
-        crowd: How many voters to expect, if that is known.
-    """
+    """Rows that a model meets once. If only votes are read, only the voters' columns are drawn."""
 
     columns: Columns
-    crowd: Crowd | None = eqx.field(default=None, static=True)
 
     def votes(self, voters: Bool[Array, "*votes d"]) -> Int[Array, "*votes n"]:
         if self.columns.d <= _NARROW:
             return super().votes(voters)
-        room = self.crowd.voters(voters.size // self.columns.d) if self.crowd else None
-        return votes_of_columns(self.columns.at, voters, self.n, room)
+        return votes_of_columns(self.columns.at, voters, self.n, self._room(voters))
+
+    def _room(self, voters: Bool[Array, "*votes d"]) -> int | None:
+        return None
+
+
+class CrowdedBits(ScoredBits):
+    """The same, where the number of voters is roughly known."""
+
+    crowd: Crowd = eqx.field(static=True)
+
+    def dense(self) -> Dataset:
+        return TakenBits.of(super().dense(), self, lax.iota(jnp.int32, self.n))
+
+    def entries(self, rows: Int[Array, " m"], features: Int[Array, " k"]) -> Bool[Array, "m k"]:
+        """`x[rows][:, features] == 1`."""
+        return PackedBits(self.columns.at(features), self.labels, self.n).take(rows).x == 1
+
+    def _room(self, voters: Bool[Array, "*votes d"]) -> int | None:
+        return self.crowd.voters(voters.size // self.columns.d)

@@ -3,7 +3,7 @@
 The Query learner keeps one feature in forty of pure noise, and reads the rows of those alone.
 """
 
-import dataclasses
+import itertools
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -13,13 +13,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 from jaxstab.core import random
 from jaxstab.core.data import Dataset, Sample
 from jaxstab.core.distribution import Part, Reordered
-from jaxstab.distributions import taken
 from jaxstab.distributions.crowd import Crowd
-from jaxstab.distributions.drawn import ScoredBits
+from jaxstab.distributions.drawn import CrowdedBits, ScoredBits
 from jaxstab.distributions.packed import PackedBits
+from jaxstab.distributions.taken import TakenBits
 from jaxstab.kernels import subsets
 from jaxstab.kernels.barriers import stored_on_cpu
-from jaxstab.kernels.binomial import Counts, binomial, split_binomial
+from jaxstab.kernels.binomial import Counts, binomial, count_by, split_binomial
 from jaxstab.kernels.bits import votes_of_columns
 from jaxstab.kernels.fusion import lookup, stored
 from jaxstab.votes import promising_count
@@ -76,15 +76,11 @@ class PromisingBits(Sample):
         return PackedBits(self.labels[:, None], self.labels, self.n).y
 
     def take(self, rows: Int[Array, " m"]) -> Dataset:
-        plain = self._packed().take(rows)
-        if len(rows) > taken.MOST_ROWS:
-            return plain
-        origin = {"source": self, "rows": rows, "original": plain.x}
-        return taken.TakenBits(plain.x, plain.y, domain=self.domain, **origin)
+        return TakenBits.of(self._packed().take(rows), self, rows)
 
     def entries(self, rows: Int[Array, " m"], features: Int[Array, " k"]) -> Bool[Array, "m k"]:
         """`x[rows][:, features] == 1`."""
-        sizes = self._agreements(features)
+        sizes = self._agreements(features, lookup(self.marks, features))
         agree = subsets.members(self.key, features, sizes, self.n, _COLUMNS, rows)
         return agree == (lookup(self.y, rows) == 1)[:, None]
 
@@ -92,7 +88,7 @@ class PromisingBits(Sample):
         return jnp.float32(1)
 
     def agreements(self) -> Int[Array, " d"]:
-        return self._agreements(lax.iota(jnp.int32, len(self.marks)))
+        return self._agreements(lax.iota(jnp.int32, len(self.marks)), self.marks)
 
     def promising(self) -> Bool[Array, " d"]:
         return self.marks
@@ -105,16 +101,15 @@ class PromisingBits(Sample):
         columns = self._columns(lax.iota(jnp.int32, len(self.marks)))
         return PackedBits(columns, self.labels, self.n, domain=self.domain)
 
-    def _agreements(self, features: Int[Array, " m"]) -> Int[Array, " m"]:
+    def _agreements(self, features: Int[Array, " m"], marks: Bool[Array, " m"]) -> Int[Array, " m"]:
         word = stored_on_cpu(random.threefry(self.key, features.astype(jnp.uint32), _COUNTS)[0])
-        marked, counts, start = lookup(self.marks, features), jnp.zeros_like(features), 0
-        for run in self.runs:
-            drawn = jnp.where(marked, run.above.count(word), run.below.count(word))
-            counts, start = jnp.where(features >= start, drawn, counts), start + run.length
-        return stored_on_cpu(counts)
+        laws, which = [law for run in self.runs for law in (run.below, run.above)], jnp.int32(marks)
+        for start in itertools.accumulate(run.length for run in self.runs[:-1]):
+            which += 2 * jnp.int32(features >= start)
+        return count_by(laws, which, word)
 
     def _columns(self, features: Int[Array, " m"]) -> UInt32[Array, "words m"]:
-        sizes = self._agreements(features)
+        sizes = self._agreements(features, lookup(self.marks, features))
         agreeing = subsets.of_sizes(self.key, features, sizes, self.n, _COLUMNS)
         return ~(agreeing ^ self.labels[:, None])
 
@@ -130,7 +125,7 @@ class PromisingFirst(Reordered):
         fair = eqx.tree_at(lambda shortcut: shortcut.plain.p, self, 0.5)
         rows = Reordered.deal(fair, key, part)
         if isinstance(rows, ScoredBits):
-            return dataclasses.replace(rows, crowd=self.crowd)
+            return CrowdedBits(rows.features, rows.labels, rows.n, rows.columns, self.crowd)
         return rows
 
     def sample(self, key: PRNGKeyArray, n: int) -> PromisingBits:

@@ -1,6 +1,6 @@
 """A few rows of a sample whose columns are dear: built only at the features that are read."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jaxstab.kernels.fusion import lookup, short_sum
 from jaxstab.kernels.masks import fold_marked, group_for
 from jaxstab.votes import agreements, votes
 
-MOST_ROWS = 32
+_MOST_ROWS = 32
 
 
 class Source(Protocol):
@@ -34,6 +34,14 @@ class TakenBits(Dataset):
     source: Source = eqx.field(kw_only=True, repr=False)
     rows: Int[Array, " m"] = eqx.field(kw_only=True, repr=False)
     original: Float[Array, "m d"] = eqx.field(kw_only=True, repr=False)
+
+    @classmethod
+    def of(cls, plain: Dataset, source: Source, rows: Int[Array, " m"]) -> Dataset:
+        """`plain`, which holds these rows of `source`. Many rows are better built whole."""
+        if len(rows) > _MOST_ROWS:
+            return plain
+        origin: dict[str, Any] = {"source": source, "rows": rows, "original": plain.x}
+        return cls(plain.x, plain.y, domain=plain.domain, **origin)
 
     def magnitude(self) -> Float[Array, ""]:
         if self.x is not self.original:

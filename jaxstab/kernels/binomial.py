@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -43,11 +44,21 @@ class Counts(eqx.Module):
         return self.count(cipher.bits(key, shape))
 
     def count(self, word: UInt32[Array, "*shape"]) -> Int[Array, "*shape"]:
-        per_slot = np.uint32(_OUTCOMES // len(self.slots))
-        slot = word // per_slot
-        entry = stored_on_cpu(lookup(self.slots, slot.astype(jnp.int32)))
-        chosen = jnp.where(word % per_slot < entry % per_slot, slot, entry // per_slot)
-        return stored_on_cpu(self.lowest + chosen.astype(jnp.int32))
+        return count_by([self], 0, word)
+
+
+def count_by(
+    laws: Sequence[Counts], which: Int[Array, "*shape"] | int, word: UInt32[Array, "*shape"]
+) -> Int[Array, "*shape"]:
+    """Each word's count under `laws[which]`, by one lookup. The tables must be of one size."""
+    size = len(laws[0].slots)
+    slots, per_slot = jnp.concatenate([law.slots for law in laws]), np.uint32(_OUTCOMES // size)
+    slot, lowest = word // per_slot, jnp.asarray(laws[0].lowest)
+    for number, law in enumerate(laws[1:], 1):
+        lowest = jnp.where(which == number, law.lowest, lowest)
+    entry = stored_on_cpu(lookup(slots, which * size + slot.astype(jnp.int32)))
+    chosen = jnp.where(word % per_slot < entry % per_slot, slot, entry // per_slot)
+    return stored_on_cpu(lowest + chosen.astype(jnp.int32))
 
 
 @functools.lru_cache(maxsize=32)

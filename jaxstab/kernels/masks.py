@@ -25,10 +25,10 @@ def fold_marked(
     """Apply `step(state, positions, real)` to the marked positions in some order, by groups.
 
     The last group is filled up with positions that lie in range, and that `real` leaves unmarked.
-    `room` is a number of marks that is seldom exceeded. An accelerator's first pass then takes one
-    group of that size, and needs no loop.
+    `room` is a number of marks that is seldom exceeded, and then serves as the group. In its first
+    pass an accelerator takes one such group, and needs no loop.
     """
-    words = _packed(marked)
+    words, group = _packed(marked), room or group
     counts = lax.population_count(words).astype(jnp.int32)
     ends = jnp.cumsum(counts, dtype=jnp.int32)
 
@@ -42,7 +42,7 @@ def fold_marked(
     def next_group(number: Array, state: State) -> State:
         return take(number * group + lax.iota(jnp.int32, group), state)
 
-    if room is not None and on_accelerator() and passes.in_first_pass():
+    if room and on_accelerator() and passes.in_first_pass():
         passes.require(ends[-1] <= room)
         return take(lax.iota(jnp.int32, room), state)
     return lax.fori_loop(jnp.int32(0), -(-ends[-1] // group), next_group, state)
@@ -68,11 +68,10 @@ def _packed(marked: Bool[Array, " size"]) -> UInt32[Array, " words"]:
 def _first_above(ends: Int[Array, " words"], ranks: Int[Array, " m"]) -> Int[Array, " m"]:
     """For each rank, the first of the ascending `ends` that exceeds it, or else the last."""
     last = len(ends) - 1
-    if last < 32:
-        return (ends[:last] <= ranks[:, None]).sum(1, dtype=jnp.int32)
-
-    place = jnp.zeros_like(ranks)
-    for power in reversed(range(last.bit_length())):
+    halvings = max(0, last.bit_length() - 5)  # after a look at every one of up to 32 landmarks
+    landmarks = ends[2**halvings - 1 : last : 2**halvings, None]
+    place = stored_on_cpu(short_sum((landmarks <= ranks).astype(jnp.int32), 0) << halvings)
+    for power in reversed(range(halvings)):
         ahead = jnp.minimum(place + 2**power, last)
         place = stored_on_cpu(jnp.where(lookup(ends, ahead - 1) <= ranks, ahead, place))
     return place

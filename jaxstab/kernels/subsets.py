@@ -21,15 +21,16 @@ from jaxstab.kernels.forms import on_accelerator
 from jaxstab.kernels.fusion import lookup, stored
 
 BLOCK = 16
-_BLOCKS_A_TURN = 16  # of an accelerator's loop
+_MOST_UNROLLED = 32  # blocks
+_MOST_PATTERNS = math.comb(BLOCK, BLOCK // 2)  # with one number of ones
 
 
 def independent(key: PRNGKeyArray, per_block: Counts, n: int, stream: int) -> Bool[Array, " n"]:
     """n independent marks, given the binomial law of how many a block holds."""
     blocks = lax.iota(jnp.uint32, -(-n // BLOCK))
     for_size, for_pattern = stored_pair_on_cpu(*cipher.threefry(key, blocks, stream))
-    spans = stored_on_cpu(lookup(_spans(BLOCK), per_block.count(for_size)))
-    patterns = stored(_pattern(spans, for_pattern))
+    sizes = per_block.count(for_size)
+    patterns = stored(_pattern(sizes, _binomial_coefficient(BLOCK, sizes), for_pattern))
     return stored_on_cpu(patterns >> lax.iota(jnp.uint32, BLOCK)[:, None] & 1 == 1).ravel()[:n]
 
 
@@ -39,7 +40,7 @@ def of_sizes(
     """For each name, a uniform choice of its size among n rows. It depends on no other name."""
     blocks = lax.iota(jnp.int32, -(-n // BLOCK))
     for_size, for_pattern = stored_pair_on_cpu(*_words(key, names, first_stream + blocks))
-    shares = _shares(lambda block: for_size[block], sizes, n)
+    shares = _shares(for_size, sizes, n)
     patterns = _patterns_of(shares, blocks, n, for_pattern)
     halves = jnp.pad(patterns, ((0, len(patterns) % 2), (0, 0))).reshape(-1, 2, len(names))
     return halves[:, 0] | halves[:, 1] << BLOCK
@@ -57,7 +58,7 @@ def members(
     every = lax.iota(jnp.int32, -(-n // BLOCK))
     for_size = stored_on_cpu(_words(key, names, first_stream + every)[0])
     blocks = rows // BLOCK
-    shares = stored_on_cpu(lookup(_shares(lambda block: for_size[block], sizes, n), blocks))
+    shares = stored_on_cpu(lookup(_shares(for_size, sizes, n), blocks))
     patterns = _patterns_of(shares, blocks, n, _words(key, names, first_stream + blocks)[1])
     return patterns >> (rows % BLOCK).astype(jnp.uint32)[:, None] & 1 == 1
 
@@ -68,26 +69,34 @@ def _words(
     return cipher.threefry(key, names.astype(jnp.uint32), streams[:, None])
 
 
-def _shares(words_of, sizes: Int[Array, " m"], n: int) -> Int[Array, "blocks m"]:
+def _shares(
+    words: UInt32[Array, "blocks m"], sizes: Int[Array, " m"], n: int
+) -> Int[Array, "blocks m"]:
     """How many of each set's rows lie in each block. The last block takes what is left."""
     whole = (n - 1) // BLOCK
 
-    def next_block(left: Array, block: Array) -> tuple[Array, Array]:
-        return left - _hypergeometric(left, n - BLOCK * block, words_of(block)), left
+    def next_block(left: Array, block: Array | int) -> tuple[Array, Array]:
+        left -= _hypergeometric(left, jnp.int32(n - BLOCK * block), words[block])
+        return left, left
 
-    unroll = _BLOCKS_A_TURN if on_accelerator() else 1
-    left, before = lax.scan(next_block, sizes, lax.iota(jnp.int32, whole), unroll=unroll)
-    lefts = jnp.vstack([before, left, jnp.zeros_like(left)])
-    return stored_on_cpu(lefts[:-1] - lefts[1:])
+    if on_accelerator() and whole <= _MOST_UNROLLED:  # one kernel a block, where a loop has four
+        after = [sizes]
+        for block in range(whole):
+            after.append(stored(next_block(after[-1], block)[0]))
+    else:
+        after = [sizes, lax.scan(next_block, sizes, lax.iota(jnp.int32, whole))[1]]
+    lefts = stored_on_cpu(jnp.vstack([*after, jnp.zeros_like(sizes)]))
+    return lefts[:-1] - lefts[1:]
 
 
 def _patterns_of(
     shares: Int[Array, "r m"], blocks: Int[Array, " r"], n: int, words: UInt32[Array, "r m"]
 ) -> UInt32[Array, "r m"]:
-    last = (n - 1) // BLOCK
-    spans = np.concatenate([_spans(BLOCK), _spans(n - BLOCK * last)])
-    places = shares + jnp.where(blocks == last, BLOCK + 1, 0).astype(jnp.int32)[:, None]
-    return _pattern(stored_on_cpu(lookup(spans, stored_on_cpu(places))), words)
+    choices = _binomial_coefficient(BLOCK, shares)
+    if n % BLOCK:
+        is_short = (blocks == n // BLOCK)[:, None]
+        choices = jnp.where(is_short, _binomial_coefficient(n % BLOCK, shares), choices)
+    return _pattern(shares, choices, words)
 
 
 @jax.jit
@@ -100,33 +109,53 @@ def _hypergeometric(
     scale = lax.bitcast_convert_type((95 + lax.clz(rows)) << 23, jnp.float32)
 
     def falling_powers(top: Array) -> list[Array]:
-        factors = (top.astype(jnp.float32) * scale - k * scale for k in range(BLOCK))
+        real = top.astype(jnp.float32)
+        if on_accelerator():  # where each multiple of the scale would be a kernel of its own
+            factors = [(real - k) * scale for k in range(BLOCK)]
+        else:
+            factors = [real * scale - k * scale for k in range(BLOCK)]
         return [*itertools.accumulate(factors, jnp.multiply, initial=jnp.float32(1))]
 
     of_marked, of_others = falling_powers(marked), falling_powers(rows - marked)
     masses = (math.comb(BLOCK, k) * of_marked[k] * of_others[BLOCK - k] for k in range(BLOCK + 1))
     *edges, total = itertools.accumulate(masses)
     mark = (word >> 8).astype(jnp.int32).astype(jnp.float32) * 2.0**-24 * total  # below the total
-    count = jnp.zeros_like(marked)
-    for number, edge in enumerate(edges, 1):
-        count = jnp.where(edge <= mark, number, count)
+    return _edges_up_to(edges, mark)
+
+
+def _edges_up_to(edges: list[Array], mark: Array) -> Int[Array, " m"]:
+    """How many of the ascending edges are at most the mark, by bisection among the first 15."""
+    *edges, last = edges
+    count = (last <= mark).astype(jnp.int32)
+    while edges:
+        half = len(edges) // 2
+        is_above = edges[half] <= mark
+        count = jnp.where(is_above, count + (half + 1), count)
+        pairs = zip(edges[:half], edges[half + 1 :], strict=True)
+        edges = [lax.select(is_above, high, low) for low, high in pairs]
     return count
 
 
-def _pattern(span: UInt32[Array, " m"], word: UInt32[Array, " m"]) -> UInt32[Array, " m"]:
-    position = (span >> 16) + lax.mulhi(word, span & 0xFFFF)
-    pattern = lookup(_patterns(), stored_on_cpu(position.astype(jnp.int32)))
-    return stored_on_cpu(pattern.astype(jnp.uint32))
+def _binomial_coefficient(rows: int, ones: Int[Array, "*shape"]) -> UInt32[Array, "*shape"]:
+    """By selection, which is quicker than a lookup."""
+    fewer, ways = jnp.minimum(ones, rows - ones), jnp.ones(ones.shape, jnp.uint32)
+    for k in range(1, rows // 2 + 1):
+        ways = jnp.where(fewer == k, np.uint32(math.comb(rows, k)), ways)
+    return ways
 
 
-def _spans(rows: int) -> UInt32[np.ndarray, " sizes"]:
-    """For each number of ones: where its patterns start (high half), and how many fit in `rows`."""
-    sizes = range(BLOCK + 1)
-    starts = np.cumsum([0, *(math.comb(BLOCK, size) for size in sizes[:-1])])
-    return (starts << 16 | [math.comb(rows, size) for size in sizes]).astype(np.uint32)
+def _pattern(
+    ones: Int[Array, "*shape"], choices: UInt32[Array, "*shape"], word: UInt32[Array, "*shape"]
+) -> UInt32[Array, "*shape"]:
+    """One of the first `choices` patterns that have so many ones."""
+    chosen = ((word >> 16) * choices + ((word & 0xFFFF) * choices >> 16)) >> 16  # ⌊word·choices/2³²⌋
+    place = stored_on_cpu(ones * _MOST_PATTERNS + chosen.astype(jnp.int32))
+    return stored_on_cpu(lookup(_patterns(), place).astype(jnp.uint32))
 
 
 @functools.cache
-def _patterns() -> UInt16[np.ndarray, " patterns"]:
-    """By their number of ones and then ascending, so those that fit a short block come first."""
-    return np.argsort(np.bitwise_count(np.arange(2**BLOCK)), kind="stable").astype(np.uint16)
+def _patterns() -> UInt16[np.ndarray, " places"]:
+    """A row for each number of ones, ascending, so those that fit a short block come first."""
+    every = np.arange(2**BLOCK, dtype=np.uint16)
+    rows = (every[np.bitwise_count(every) == ones] for ones in range(BLOCK + 1))
+    return np.concatenate([np.resize(row, _MOST_PATTERNS) for row in rows])

@@ -29,6 +29,7 @@ def fold_marked(
     pass an accelerator takes one such group, and needs no loop.
     """
     words, group = _packed(marked), room or group
+    import os; group=int(os.environ.get('G',group))
     counts = lax.population_count(words).astype(jnp.int32)
     ends = jnp.cumsum(counts, dtype=jnp.int32)
 
@@ -42,9 +43,9 @@ def fold_marked(
     def next_group(number: Array, state: State) -> State:
         return take(number * group + lax.iota(jnp.int32, group), state)
 
-    if room and on_accelerator() and passes.in_first_pass():
-        passes.require(ends[-1] <= room)
-        return take(lax.iota(jnp.int32, room), state)
+    if room and (on_accelerator() or os.environ.get('F')=='1') and passes.in_first_pass():
+        passes.require(ends[-1] <= group)
+        return take(lax.iota(jnp.int32, group), state)
     return lax.fori_loop(jnp.int32(0), -(-ends[-1] // group), next_group, state)
 
 

@@ -38,10 +38,22 @@ def of_sizes(
     key: PRNGKeyArray, names: Int[Array, " m"], sizes: Int[Array, " m"], n: int, first_stream: int
 ) -> UInt32[Array, "words m"]:
     """For each name, a uniform choice of its size among n rows. It depends on no other name."""
-    blocks = lax.iota(jnp.int32, -(-n // BLOCK))
-    for_size, for_pattern = stored_pair_on_cpu(*_words(key, names, first_stream + blocks))
-    shares = _shares(for_size, sizes, n)
-    patterns = _patterns_of(shares, blocks, n, for_pattern)
+    import os
+    whole = (n - 1) // BLOCK
+    if os.environ.get("V") == "1":
+      def next_block(left, block):
+        for_size, for_pattern = stored_pair_on_cpu(*cipher.threefry(key, names.astype(jnp.uint32), first_stream + block))
+        share = stored_on_cpu(_hypergeometric(left, n - BLOCK * block, for_size))
+        place = stored_on_cpu(share * _MOST_PATTERNS + lax.mulhi(for_pattern, _binomial_coefficient(BLOCK, share)).astype(jnp.int32))
+        return left - share, lookup(_patterns(), place)
+      left, patterns = lax.scan(next_block, sizes, lax.iota(jnp.int32, whole))
+      word = cipher.threefry(key, names.astype(jnp.uint32), first_stream + whole)[1]
+      last = _pattern(left, _binomial_coefficient(n - BLOCK * whole, left), word)
+      patterns = jnp.vstack([stored(patterns).astype(jnp.uint32), last])
+    else:
+      blocks = lax.iota(jnp.int32, -(-n // BLOCK))
+      for_size, for_pattern = stored_pair_on_cpu(*_words(key, names, first_stream + blocks))
+      patterns = _patterns_of(_shares(for_size, sizes, n), blocks, n, for_pattern)
     halves = jnp.pad(patterns, ((0, len(patterns) % 2), (0, 0))).reshape(-1, 2, len(names))
     return halves[:, 0] | halves[:, 1] << BLOCK
 
@@ -55,10 +67,19 @@ def members(
     rows: Int[Array, " r"],
 ) -> Bool[Array, "r m"]:
     """Whether each of a few rows is in each of the sets that `of_sizes` gives."""
-    every = lax.iota(jnp.int32, -(-n // BLOCK))
-    for_size = stored_on_cpu(_words(key, names, first_stream + every)[0])
-    blocks = rows // BLOCK
-    shares = stored_on_cpu(lookup(_shares(for_size, sizes, n), blocks))
+    blocks, whole = rows // BLOCK, (n - 1) // BLOCK
+
+    def next_block(block: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        left, shares = state
+        word = stored_on_cpu(_words(key, names, first_stream + block[None])[0][0])
+        share = stored_on_cpu(_hypergeometric(left, n - BLOCK * block, word))
+        return left - share, jnp.where((blocks == block)[:, None], share, shares)
+
+    # A core stops at the last block that is asked for. An accelerator wants a fixed length.
+    stop = whole if on_accelerator() else jnp.minimum(blocks.max(initial=-1) + 1, whole)
+    start = sizes, jnp.zeros((len(rows), len(names)), jnp.int32)
+    left, shares = lax.fori_loop(np.int32(0), np.int32(0) + stop, next_block, start)
+    shares = jnp.where((blocks == whole)[:, None], left, shares)
     patterns = _patterns_of(shares, blocks, n, _words(key, names, first_stream + blocks)[1])
     return patterns >> (rows % BLOCK).astype(jnp.uint32)[:, None] & 1 == 1
 

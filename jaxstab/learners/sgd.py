@@ -17,7 +17,12 @@ from jaxstab.core.data import Dataset, Edits, Sample, as_matrix
 from jaxstab.core.declarations import Declaration, GradientSteps
 from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Pair
-from jaxstab.kernels.linear_sgd import LinearSteps
+from jaxstab.kernels import linear_sgd, linear_sgd_blocks
+from jaxstab.kernels.forms import on_accelerator
+from jaxstab.kernels.fusion import lookup
+from jaxstab.kernels.linear_steps import LinearSteps, Visits
+from jaxstab.kernels.packed_scan import packed_scan
+from jaxstab.kernels.small_products import fusing_small_products
 from jaxstab.learners.descent import Descent, Keys, mean_weight
 from jaxstab.learners.optimizer_states import State, evaluation_point
 from jaxstab.learners.orders import Order, visits
@@ -25,6 +30,8 @@ from jaxstab.models.linear import Linear
 from jaxstab.projections import Ball
 
 _Batches = Int[Array, "steps batch_size runs"]
+_Means = Float[Array, " runs"] | None
+_Trained = tuple[PyTree, Float[Array, " steps"]]
 _WIDEST_VECTORISED, _MOST_ROWS_VECTORISED = 64, 8  # beyond these, transposing the rows does not pay
 
 
@@ -50,9 +57,7 @@ class SGD(Descent):
     def fit(self, key: PRNGKeyArray, sample: Sample) -> PyTree:
         rows = sample.dense()
         batches = self.batches(key, len(rows), rows.removed)
-        if self._can_vectorise(rows):
-            return _run(_train_vectorised((self, rows), key, batches[..., None]), 0)
-        return _run(self._train_any(key, rows, batches[..., None], [rows])[0], 0)
+        return _run(self._train(key, rows, batches[..., None], [rows])[0], 0)
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
         """Both runs in one loop, over one table that holds S and the rows that replace some."""
@@ -65,9 +70,7 @@ class SGD(Descent):
             rows, hits = rows.join(entering), before[..., None] == edits.rows
             after = jnp.where(hits.any(-1), n + hits.argmax(-1).astype(jnp.int32), before)
         batches = jnp.stack([before, after], axis=-1)
-        params, distances = self._train_any(key, rows, batches, [sample, edits.apply(sample)])
-        if self._can_vectorise(rows):  # the loop above is then dropped, unless `distances` is read
-            params = _train_vectorised((self, rows), key, batches)
+        params, distances = self._train(key, rows, batches, [sample, edits.apply(sample)])
         return Pair(_run(params, 0), _run(params, 1), distances=distances)
 
     def batches(
@@ -109,52 +112,81 @@ class SGD(Descent):
         rows = visits(keys.order, self.order, n, self.steps * self.batch_size, removed)
         return rows.reshape(self.steps, self.batch_size)
 
-    def _train_any(
-        self, key: PRNGKeyArray, rows: Dataset, batches: _Batches, samples: Sequence[Sample] = ()
-    ) -> tuple[PyTree, Float[Array, " steps"]]:
+    def _train(
+        self, key: PRNGKeyArray, rows: Dataset, batches: _Batches, samples: Sequence[Sample]
+    ) -> _Trained:
         """The last models, with a first axis for the runs, and how far the last run is from the
-        first after each step. Weighted rows need each run's own sample, in `samples`."""
-        keys, runs = Keys.of(key), batches.shape[-1]
+        first after each step. `samples` are the runs' own, by which weighted rows are scaled."""
         means = None if rows.weights is None else jnp.array([*map(mean_weight, samples)])
+        if self._is_linear(rows):
+            if on_accelerator() and linear_sgd_blocks.serves(self.batch_size):
+                weights, distances = linear_sgd_blocks.train(*self._linear(rows, batches, means))
+                return self._as_models(weights), distances
+            width = sum(leaf.size for leaf in jax.tree.leaves(rows.x)) // len(rows)
+            if width <= _WIDEST_VECTORISED and self.batch_size <= _MOST_ROWS_VECTORISED:
+                return _train_vectorised((self, rows, means), key, batches)
+        return self._train_any(key, rows, batches, means)
+
+    def _train_any(
+        self, key: PRNGKeyArray, rows: Dataset, batches: _Batches, means: _Means
+    ) -> _Trained:
+        keys, runs = Keys.of(key), batches.shape[-1]
+
+        def advance(taken: Array, state: State, batch: Dataset, mean: Array | None) -> State:
+            step = functools.partial(self._step, keys, taken)
+            return (fusing_small_products(step) if on_accelerator() else step)(state, batch, mean)
 
         def step(states: State, inputs: tuple[Array, Array]) -> tuple[State, Array]:
             taken, positions = inputs
-            advance = jax.vmap(functools.partial(self._step, keys, taken))
-            states = advance(states, jax.vmap(rows.take)(positions), means)
+            advance_all = jax.vmap(functools.partial(advance, taken))
+            states = advance_all(states, jax.vmap(rows.take)(positions), means)
             models = jax.vmap(evaluation_point)(states)
             return states, trees.distance(_run(models, 0), _run(models, -1))
 
         start = jax.tree.map(lambda leaf: jnp.stack([leaf] * runs), self._start(keys, rows))
         inputs = lax.iota(jnp.int32, self.steps), batches.swapaxes(1, 2)
-        end, distances = lax.scan(step, start, inputs)
+        end, distances = (packed_scan if on_accelerator() else lax.scan)(step, start, inputs)
         return jax.vmap(evaluation_point)(end), distances
 
-    def _can_vectorise(self, rows: Dataset) -> bool:
-        if rows.y is None or rows.weights is not None:
-            return False
-        one_score = rows.y.ndim == 1 and not rows.domain.multiclass
-        width = sum(leaf.size for leaf in jax.tree.leaves(rows.x)) // len(rows)
-        narrow = width <= _WIDEST_VECTORISED and self.batch_size <= _MOST_ROWS_VECTORISED
+    def _is_linear(self, rows: Dataset) -> bool:
+        """Whether `LinearSteps` describes this training."""
+        one_score = rows.y is not None and rows.y.ndim == 1 and not rows.domain.multiclass
         round_set = self._constraint is None or type(self._constraint) is Ball
-        return type(self.model) is Linear and self._plain and one_score and narrow and round_set
+        return type(self.model) is Linear and self._plain and one_score and round_set
+
+    def _linear(
+        self, rows: Dataset, batches: _Batches, means: _Means
+    ) -> tuple[LinearSteps, Float[Array, "n d"], Array, Visits]:
+        """The arguments of the linear kernels. An intercept is a last feature of ones."""
+        rule = LinearSteps(self.loss.of_score, self.learning_rate, self.l2, self._constraint)  # type: ignore[arg-type]
+        x = jnp.pad(as_matrix(rows.x), ((0, 0), (0, int(self.model.intercept))), constant_values=1)
+        weights = None if rows.weights is None else lookup(rows.weights, batches) / means
+        return rule, x, rows.y, Visits(batches, weights)
+
+    def _as_models(self, weights: Float[Array, "d runs"]) -> PyTree:
+        return (weights[:-1].T, weights[-1]) if self.model.intercept else weights.T
 
 
 @eqx.filter_custom_jvp
-def _train_vectorised(inputs: tuple[SGD, Dataset], key: PRNGKeyArray, batches: _Batches) -> PyTree:
-    sgd, rows = inputs
-    x, intercept = as_matrix(rows.x), sgd.model.intercept
-    shrink = sgd._constraint.shrink if isinstance(sgd._constraint, Ball) else None
-    steps = LinearSteps(sgd.loss.of_score, sgd.learning_rate, sgd.l2, shrink)  # type: ignore[arg-type]
-    weights = steps(jnp.pad(x, ((0, 0), (0, int(intercept))), constant_values=1), rows.y, batches).T
-    return (weights[:, :-1], weights[:, -1]) if intercept else weights
+def _train_vectorised(
+    inputs: tuple[SGD, Dataset, _Means], key: PRNGKeyArray, batches: _Batches
+) -> _Trained:
+    """Each result has a loop of its own, which is dropped if no one reads it."""
+    sgd, rows, means = inputs
+    arguments = sgd._linear(rows, batches, means)
+    models = sgd._as_models(linear_sgd.last_iterates(*arguments))
+    if batches.shape[-1] == 1:
+        return models, jnp.zeros(sgd.steps, arguments[1].dtype)
+    return models, linear_sgd.distances(*arguments)
 
 
 @_train_vectorised.def_jvp
-def _differentiate_the_general_loop(primals: tuple, tangents: tuple) -> tuple[PyTree, PyTree]:
+def _differentiate_the_general_loop(primals: tuple, tangents: tuple) -> tuple[_Trained, _Trained]:
     inputs, key, batches = primals
 
-    def train(inputs: tuple[SGD, Dataset]) -> PyTree:
-        return inputs[0]._train_any(key, inputs[1], batches)[0]
+    def train(inputs: tuple[SGD, Dataset, _Means]) -> _Trained:
+        sgd, rows, means = inputs
+        return sgd._train_any(key, rows, batches, means)
 
     return eqx.filter_jvp(train, (inputs,), tangents[:1])
 

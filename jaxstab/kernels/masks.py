@@ -29,7 +29,6 @@ def fold_marked(
     pass an accelerator takes one such group, and needs no loop.
     """
     words, group = _packed(marked), room or group
-    import os; group=int(os.environ.get('G',group))
     counts = lax.population_count(words).astype(jnp.int32)
     ends = jnp.cumsum(counts, dtype=jnp.int32)
 
@@ -43,7 +42,7 @@ def fold_marked(
     def next_group(number: Array, state: State) -> State:
         return take(number * group + lax.iota(jnp.int32, group), state)
 
-    if room and (on_accelerator() or os.environ.get('F')=='1') and passes.in_first_pass():
+    if room and on_accelerator() and passes.in_first_pass():
         passes.require(ends[-1] <= group)
         return take(lax.iota(jnp.int32, group), state)
     return lax.fori_loop(jnp.int32(0), -(-ends[-1] // group), next_group, state)
@@ -62,7 +61,9 @@ def count_marked(marked: Bool[Array, " size"]) -> Int[Array, ""]:
 
 def _packed(marked: Bool[Array, " size"]) -> UInt32[Array, " words"]:
     """Bit b of word w is position b·words + w, so that neighbouring words fill side by side."""
-    flags = jnp.pad(stored_on_cpu(marked), (0, -len(marked) % 32)).reshape(32, -1).astype(jnp.uint32)
+    flags = (
+        jnp.pad(stored_on_cpu(marked), (0, -len(marked) % 32)).reshape(32, -1).astype(jnp.uint32)
+    )
     return stored(short_sum(flags << lax.iota(jnp.uint32, 32)[:, None], 0))
 
 

@@ -38,22 +38,9 @@ def of_sizes(
     key: PRNGKeyArray, names: Int[Array, " m"], sizes: Int[Array, " m"], n: int, first_stream: int
 ) -> UInt32[Array, "words m"]:
     """For each name, a uniform choice of its size among n rows. It depends on no other name."""
-    import os
-    whole = (n - 1) // BLOCK
-    if os.environ.get("V") == "1":
-      def next_block(left, block):
-        for_size, for_pattern = stored_pair_on_cpu(*cipher.threefry(key, names.astype(jnp.uint32), first_stream + block))
-        share = stored_on_cpu(_hypergeometric(left, n - BLOCK * block, for_size))
-        place = stored_on_cpu(share * _MOST_PATTERNS + lax.mulhi(for_pattern, _binomial_coefficient(BLOCK, share)).astype(jnp.int32))
-        return left - share, lookup(_patterns(), place)
-      left, patterns = lax.scan(next_block, sizes, lax.iota(jnp.int32, whole))
-      word = cipher.threefry(key, names.astype(jnp.uint32), first_stream + whole)[1]
-      last = _pattern(left, _binomial_coefficient(n - BLOCK * whole, left), word)
-      patterns = jnp.vstack([stored(patterns).astype(jnp.uint32), last])
-    else:
-      blocks = lax.iota(jnp.int32, -(-n // BLOCK))
-      for_size, for_pattern = stored_pair_on_cpu(*_words(key, names, first_stream + blocks))
-      patterns = _patterns_of(_shares(for_size, sizes, n), blocks, n, for_pattern)
+    blocks = lax.iota(jnp.int32, -(-n // BLOCK))
+    for_size, for_pattern = stored_pair_on_cpu(*_words(key, names, first_stream + blocks))
+    patterns = _patterns_of(_shares(for_size, sizes, n), blocks, n, for_pattern)
     halves = jnp.pad(patterns, ((0, len(patterns) % 2), (0, 0))).reshape(-1, 2, len(names))
     return halves[:, 0] | halves[:, 1] << BLOCK
 
@@ -169,7 +156,8 @@ def _pattern(
     ones: Int[Array, "*shape"], choices: UInt32[Array, "*shape"], word: UInt32[Array, "*shape"]
 ) -> UInt32[Array, "*shape"]:
     """One of the first `choices` patterns that have so many ones."""
-    chosen = ((word >> 16) * choices + ((word & 0xFFFF) * choices >> 16)) >> 16  # ⌊word·choices/2³²⌋
+    # ⌊word·choices/2³²⌋, within 32 bits
+    chosen = ((word >> 16) * choices + ((word & 0xFFFF) * choices >> 16)) >> 16
     place = stored_on_cpu(ones * _MOST_PATTERNS + chosen.astype(jnp.int32))
     return stored_on_cpu(lookup(_patterns(), place).astype(jnp.uint32))
 

@@ -1,0 +1,168 @@
+"""Every built-in learner under every measure, beside the fits and predictions that the cell needs.
+
+Those are timed through `js.run` too, by a measure that does nothing else. A ratio well above 1 is
+work that the measure or the engine adds.
+"""
+
+import functools
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import numpy as np
+import optax
+
+import jaxstab as js
+from benchmarks import everyday
+
+N, PROBES = 200, 256
+D, L, M = js.distributions, js.learners, js.measures
+clock = time.perf_counter
+
+
+class Needs(NamedTuple):
+    """A measure's fits, and the rows at which each predicts. `None` is S and the test rows."""
+
+    measure: Any
+    fits: int
+    rows: int | None
+
+
+MEASURES = {
+    "Gap": Needs(M.Gap(), 1, None),
+    "ExcessRisk": Needs(M.ExcessRisk(), 1, None),  # and one exact minimiser
+    "QueryError": Needs(M.QueryError(), 2, 0),  # the second is on the test rows
+    "Stability": Needs(M.Stability(), 2, PROBES),
+    "Churn": Needs(M.Churn(), 2, PROBES),
+    "AverageStability": Needs(M.AverageStability(), 2, 1),
+    "ParameterChange": Needs(M.ParameterChange(), 2, 0),
+    "Trajectory": Needs(M.Trajectory(), 2, 0),
+    "SeedChange": Needs(M.SeedChange(), 2, PROBES),
+    "SampleChange": Needs(M.SampleChange(), 2, PROBES),
+    "Replicability": Needs(M.Replicability(), 2, 0),
+}
+
+
+class Plain(M.Measure):
+    """One fit, and its predictions at some fresh rows."""
+
+    rows: int = eqx.field(static=True)
+
+    def quantities(self, experiment):
+        return {"total": M.Quantity("a sum that reads all of the model and its predictions")}
+
+    def __call__(self, trial):
+        learner = trial.experiment.learner
+        total = sum(leaf.sum() for leaf in jax.tree.leaves(trial.model) if eqx.is_array(leaf))
+        if self.rows:
+            total += learner.predict(trial.model, trial.probes(self.rows).x).sum()
+        return {"total": total * 1.0}
+
+
+def learners() -> dict[str, tuple[Any, str]]:
+    """Each with the kind of rows that it takes."""
+    logistic, entropy = js.losses.Logistic(), js.losses.CrossEntropy()
+    sgd = functools.partial(L.SGD, steps=400, learning_rate=0.05)
+    return {
+        "Mean": (L.Mean(), "numbers"),
+        "Ridge": (L.Ridge(0.1, intercept=True), "numbers"),
+        "LogisticRegression": (L.LogisticRegression(0.01, intercept=True), "binary"),
+        "KNN": (L.KNN(5), "binary"),
+        "KNN, 10 classes": (L.KNN(5), "classes"),
+        "GD": (L.GD(logistic, 50, 0.1), "binary"),
+        "GD, ball": (L.GD(js.losses.Squared(), 50, 0.05, radius=1), "numbers"),
+        "GD, 10 classes": (L.GD(entropy, 50, 0.1), "classes"),
+        "GD, momentum": (L.GD(logistic, 50, 0.1, optimizer=_momentum), "binary"),
+        "SGD": (sgd(logistic, radius=4), "binary"),
+        "SGD, shuffle-once": (sgd(logistic, order="shuffle-once"), "binary"),
+        "SGD, reshuffle": (sgd(logistic, order="reshuffle"), "binary"),
+        "SGD, 10 classes": (sgd(entropy), "classes"),
+        "SGD, Adam": (sgd(logistic, optimizer=optax.adam), "binary"),
+        "SGD, MLP": (sgd(logistic, batch_size=8, model=js.models.MLP(16)), "binary"),
+        "Bagged Ridge": (L.Bagged(L.Ridge(0.1), 16), "numbers"),
+        "Bagged KNN": (L.Bagged(L.KNN(1), 16), "binary"),
+        "QueryLearner": (L.QueryLearner(), "bits"),
+        "ReplicableQueryLearner": (L.ReplicableQueryLearner(0.2, 0.5, 0.1), "bits"),
+        "StatisticalQueries": (L.StatisticalQueries(), "bits"),
+        "ReplicableQueries": (L.ReplicableQueries(0.1), "bits"),
+    }
+
+
+def _momentum(learning_rate):
+    return optax.sgd(learning_rate, momentum=0.9)
+
+
+@functools.cache
+def sources(kind: str) -> dict[str, Any]:
+    from sklearn import datasets
+
+    if kind == "binary":
+        return {"synthetic": D.GaussianClasses(16), "table": D.Table(*everyday.cancer())}
+    if kind == "numbers":
+        x, y = datasets.load_diabetes(return_X_y=True)
+        return {"synthetic": D.LinearGaussian(16), "table": D.Table(x / x.std(0), y / y.std())}
+    if kind == "classes":
+        x, y = datasets.load_digits(return_X_y=True)
+        synthetic = D.from_function(_ten_clusters, classes=10)
+        return {"synthetic": synthetic, "table": D.Table(x / 16, y, classes=10)}
+    bits = np.random.default_rng(0).integers(2, size=(1000, 513))
+    return {"synthetic": D.RandomBits(2048), "table": D.Table(bits[:, 1:], bits[:, 0])}
+
+
+def _ten_clusters(key, n):
+    for_labels, for_noise = jax.random.split(key)
+    y = jax.random.randint(for_labels, (n,), 0, 10)
+    return jax.random.normal(for_noise, (n, 16)) + 2 * jax.nn.one_hot(y, 16), y
+
+
+def microseconds(experiment: Any, measure: Any, seconds: float) -> float:
+    """For one trial, in the best of three warm runs."""
+
+    def elapsed(trials: int) -> float:
+        start = clock()
+        js.run(experiment, measure, trials, progress=False)
+        return clock() - start
+
+    trials = 64
+    elapsed(trials)
+    while (spent := elapsed(trials)) < seconds / 4:
+        trials *= 4
+    trials = max(64, int(trials * seconds / spent))
+    return 1e6 * min(elapsed(trials) for _ in range(3)) / trials
+
+
+def cells(experiment: Any, seconds: float, measures: Sequence[str]) -> Iterator[tuple[str, float]]:
+    """Each measure that applies, with its time over that of the work which it needs."""
+    plain: Callable[[Any, int], float] = functools.cache(
+        lambda exact, rows: microseconds(
+            _exact(experiment) if exact else experiment, Plain(rows), seconds
+        )
+    )
+    probes = experiment.spare_rows(PROBES, N)
+    for name in measures:
+        measure, fits, rows = MEASURES[name]
+        try:
+            spent = microseconds(experiment, measure, seconds)
+        except ValueError:
+            continue
+        rows = N + experiment.spare_rows(1024, N) if rows is None else min(rows, probes)
+        each_row = max(0, plain(False, probes) - plain(False, 0)) / probes if rows else 0
+        needed = fits * (plain(False, 0) + rows * each_row)
+        yield name, spent / (needed + (plain(True, 0) if name == "ExcessRisk" else 0))
+
+
+def _exact(experiment: Any) -> Any:
+    is_squared = isinstance(experiment.loss, js.losses.Squared)
+    learner = L.Ridge() if is_squared else L.LogisticRegression(1e-4)
+    return js.Experiment(learner, experiment.distribution, N)
+
+
+def row(name: str, source: str, seconds: float, measures: Sequence[str] = ()) -> dict[str, Any]:
+    learner, kind = learners()[name]
+    experiment = js.Experiment(learner, sources(kind)[source], N)
+    with warnings.catch_warnings(action="ignore"):
+        ratios = dict(cells(experiment, seconds, measures or [*MEASURES]))
+    return {"learner": name, "rows": source} | {each: ratios.get(each) for each in MEASURES}

@@ -17,6 +17,7 @@ from jaxstab.engine import compiling, hardware
 from jaxstab.engine.cost import cost_of
 from jaxstab.engine.hardware import Device
 from jaxstab.engine.sharing import divided
+from jaxstab.kernels import forms
 
 _TURN = threading.Lock()
 
@@ -86,7 +87,8 @@ class Loops:
             def batch_from(first: Array) -> list[Array]:
                 if batch_size == 1:  # outside vmap, gathers and loops take simpler forms
                     return [value[None] for value in trial(start + first)]
-                return jax.vmap(trial)(start + first + lax.iota(jnp.uint32, batch_size))
+                with forms.traced_for(self._platform):  # a kernel's rule for vmap traces it anew
+                    return jax.vmap(trial)(start + first + lax.iota(jnp.uint32, batch_size))
 
             def run_batch(batch: Array, buffers: list[Array]) -> list[Array]:
                 first = batch * np.uint32(batch_size)

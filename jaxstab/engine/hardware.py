@@ -40,7 +40,7 @@ class BatchLimits(NamedTuple):
 
 # A core is fastest while a batch stays in its cache. An accelerator wants all that it can get.
 _CPU = BatchLimits(600_000, 2**31, 2**9, 640, values_per_call=2**17, calls_in_flight=1)
-_ACCELERATOR = BatchLimits(2**29, 2**38, 2**18, 2**20, values_per_call=0, calls_in_flight=2)
+_ACCELERATOR = BatchLimits(2**31, 2**39, 2**18, 2**20, values_per_call=0, calls_in_flight=2)
 _MOST_OUTGROWTH = 16
 _LANES = 64  # a shorter loop is unrolled, and then not vectorised
 

@@ -42,9 +42,16 @@ def squared_distances(
     return lax.fori_loop(0, groups, add_group, total) if groups else total
 
 
-def is_narrow(rows: Float[Array, "d n"]) -> bool:
-    """Whether a distance is one expression, which XLA can fuse into what reads it."""
-    return len(rows) <= _FEATURES_AT_ONCE
+def on_demand(
+    probes: Float[Array, "d m"], rows: Float[Array, "d n"]
+) -> Callable[[], Float[Array, "m n"]]:
+    """`squared_distances`, as a function for a loop to call. With few features they are one
+    expression, which XLA fuses into what reads it, and that is quicker than reading memory."""
+    if len(rows) > _FEATURES_AT_ONCE:
+        known = squared_distances(probes, rows)
+        return lambda: known
+    features = stored([*zip(probes, rows, strict=True)])
+    return lambda: sum(jnp.square(probe[:, None] - row) for probe, row in features)
 
 
 def block_size(n: int) -> int:

@@ -13,7 +13,7 @@ from jaxstab.kernels.distances import (
     block_size,
     by_feature,
     in_blocks,
-    is_narrow,
+    on_demand,
     squared_distances,
 )
 from jaxstab.kernels.forms import on_accelerator
@@ -37,13 +37,14 @@ def vote(
     n, rows = len(voters.x), by_feature(voters.x)
 
     def exactly(block: Float[Array, "d m"]) -> Array:
-        def distances() -> Float[Array, "m n"]:
-            found = squared_distances(block, rows)
-            return found if weights is None else jnp.where(weights > 0, found, jnp.inf)
-
-        near, nearest = selection.nearest(distances if is_narrow(rows) else _known(distances()), k)
+        distances = squared_distances(block, rows)
+        if weights is not None:
+            distances = jnp.where(weights > 0, distances, jnp.inf)
+        near, nearest = selection.nearest(distances, k)
         return _unless_overflowed(_mean_of(nearest.T, voters.targets, weights), near)
 
+    if selection.takes_passes(k):
+        return _vote_by_passes(k, voters, probes, weights)
     is_single = jnp.result_type(voters.x, probes) == jnp.float32
     if (
         on_accelerator()
@@ -55,6 +56,26 @@ def vote(
     votes, sure = _vote_side_by_side(k, voters, probes, weights)
     group = min(block_size(n), max(_SEARCHES_AT_ONCE, len(probes) // 128))
     return _where_needed(lambda chosen, _: exactly(by_feature(probes[chosen])), ~sure, votes, group)
+
+
+def _vote_by_passes(
+    k: int, voters: Voters, probes: Float[Array, "m d"], weights: Float[Array, " n"] | None
+) -> Float[Array, "m *output"]:
+    x = voters.x if weights is None else jnp.where(weights[:, None] > 0, voters.x, jnp.inf)
+    rows = by_feature(x)
+
+    def ballot(places: Int[Array, " m"]) -> tuple[Array, Array | None]:
+        votes = lookup(voters.targets, places)
+        if weights is None:
+            return votes, None
+        shares = _along(lookup(weights, places), votes)
+        return shares * votes, shares
+
+    def at_block(block: Float[Array, "d m"]) -> Array:
+        (total, shares), furthest = selection.sum_over_nearest(ballot, on_demand(block, rows), k)
+        return _unless_overflowed(total / (k if shares is None else shares), furthest[:, None])
+
+    return in_blocks(at_block, probes, len(x))
 
 
 def _vote_side_by_side(
@@ -93,10 +114,6 @@ def _mean_of(
         return short_sum(votes, 0) / len(nearest)
     shares = stored(lookup(weights, nearest))
     return short_sum(votes * _along(shares / short_sum(shares, 0), votes), 0)
-
-
-def _known(value: Array) -> Callable[[], Array]:
-    return lambda: value
 
 
 def vote_twice(
@@ -166,7 +183,7 @@ def _search_once(
     """One search among the rows that both samples have. Each side then merges its own in."""
     n, targets = len(voters.x), voters.targets
     is_edited = stored(jnp.zeros(n, bool).at[edited].set(True))
-    near, nearest = selection.nearest(lambda: jnp.where(is_edited, jnp.inf, distances[:, :n]), k)
+    near, nearest = selection.nearest(jnp.where(is_edited, jnp.inf, distances[:, :n]), k)
     near_targets = targets[nearest]
 
     def merged(own: Float[Array, "m e"], own_targets: Float[Array, "e *output"]) -> Array:

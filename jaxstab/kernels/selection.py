@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int, UInt32
+from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
 
 from jaxstab.kernels.forms import on_accelerator
 from jaxstab.kernels.fusion import fused_reduce, fused_sum, lookup, stored
@@ -92,27 +92,54 @@ def smallest_coded(keys: Keys, k: int, group: int) -> UInt32[Array, "k m"]:
 
 
 def nearest(
-    distances: Callable[[], Float[Array, "m n"]], k: int
+    distances: Float[Array, "m n"], k: int
 ) -> tuple[Float[Array, "m k"], Int[Array, "m k"]]:
-    """Exactly, with the earlier of two equal ones first. An accelerator's `top_k` sorts them all,
-    so there each takes a pass, and `distances` can be computed anew in it and never written."""
-    if not on_accelerator() or k > MOST_PASSES:
-        closeness, places = lax.top_k(-distances(), k)
+    """Exactly, with the earlier of two equal ones first."""
+    if not takes_passes(k):
+        closeness, places = lax.top_k(-distances, k)
         return -closeness, places
+    found = [_before_all(distances)]
+    for _ in range(k):
+        found.append(_next_nearest(distances, found[-1]))
+    values, places = (jnp.stack(each, 1) for each in zip(*found[1:], strict=True))
+    return values, places
 
-    def next_row(last: tuple[Array, Array], _: None) -> tuple[tuple, tuple]:
-        values = distances()
-        places = lax.broadcasted_iota(jnp.int32, values.shape, 1)
-        later = _before((last[0][:, None], last[1][:, None]), (values, places))
-        none = jnp.array(jnp.inf, values.dtype), jnp.int32(values.shape[1] - 1)
-        left = jnp.where(later, values, none[0]), places
-        found = lax.reduce(left, none, _earlier, (1,))
-        return found, found
 
-    shape = jax.eval_shape(distances)
-    start = jnp.full(shape.shape[0], -jnp.inf, shape.dtype), jnp.zeros(shape.shape[0], jnp.int32)
-    values, places = lax.scan(next_row, start, length=k)[1]
-    return values.T, places.T
+def takes_passes(k: int) -> bool:
+    """An accelerator's `top_k` sorts the whole list, so there each of a few takes a pass."""
+    return on_accelerator() and k <= MOST_PASSES
+
+
+def sum_over_nearest(
+    term: Callable[[Int[Array, " m"]], PyTree], distances: Callable[[], Float[Array, "m n"]], k: int
+) -> tuple[PyTree, Float[Array, " m"]]:
+    """The sum of `term` at the k nearest places, and the distance of the last.
+
+    `distances` is called in each pass, so that it need never be written to memory.
+    """
+
+    def add_next(_: Array, state: tuple) -> tuple:
+        last = _next_nearest(distances(), state[1])
+        return jax.tree.map(jnp.add, state[0], term(last[1])), last
+
+    start = _before_all(jax.eval_shape(distances))
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, start[1]))
+    total, (furthest, _) = lax.fori_loop(0, k, add_next, (zeros, start))
+    return total, furthest
+
+
+def _before_all(distances: Float[Array, "m n"]) -> tuple[Array, Array]:
+    lists = distances.shape[0]
+    return jnp.full(lists, -jnp.inf, distances.dtype), jnp.zeros(lists, jnp.int32)
+
+
+def _next_nearest(
+    distances: Float[Array, "m n"], last: tuple[Array, Array]
+) -> tuple[Float[Array, " m"], Int[Array, " m"]]:
+    places = lax.broadcasted_iota(jnp.int32, distances.shape, 1)
+    later = _before((last[0][:, None], last[1][:, None]), (distances, places))
+    none = jnp.array(jnp.inf, distances.dtype), jnp.int32(distances.shape[1] - 1)
+    return lax.reduce((jnp.where(later, distances, none[0]), places), none, _earlier, (1,))
 
 
 def _before(a: tuple[Array, Array], b: tuple[Array, Array]) -> Array:

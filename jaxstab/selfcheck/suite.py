@@ -1,0 +1,85 @@
+"""The list of checks, and a way to run each that turns any error into a finding."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import jax
+
+from jaxstab.engine import hardware
+from jaxstab.selfcheck import bits, draws, exact, fits, layers, neighbours, speed
+from jaxstab.selfcheck.verdicts import Mismatch
+
+CHECKS: dict[str, Callable[[], str]] = {
+    "random draws": draws.random_draws,
+    "binomials": draws.binomials,
+    "votes of fair bits": bits.fair_bits,
+    "votes of biased bits": bits.biased_bits,
+    "ridge": partial(fits.ridge, fits.synthetic),
+    "ridge on a table": partial(fits.ridge, fits.table),
+    "singular least squares": fits.singular_least_squares,
+    "logistic regression": partial(fits.logistic_regression, fits.synthetic),
+    "logistic regression on a table": partial(fits.logistic_regression, fits.table),
+    "GD on a table": fits.gradient_descent,
+    "linear SGD": fits.linear_sgd,
+    "SGD on an MLP": fits.network_sgd,
+    "k-NN": neighbours.on_synthetic_rows,
+    "k-NN on a table": neighbours.on_a_table,
+    "S′ = S with a convolution": layers.convolution,
+    "S′ = S with an embedding": layers.embedding,
+    "gap of the Query learner": exact.query_gap,
+    "replicability of rSTAT": exact.replicability,
+    "gap of 5-NN on coin flips": exact.neighbours_gap,
+    "training risk of least squares": exact.least_squares_risk,
+}
+WORKLOADS: dict[str, Callable[[], speed.Workload]] = {
+    "query": speed.query,
+    "replicable": speed.replicable,
+    "knn": speed.knn,
+    "sgd": speed.sgd,
+}
+
+
+class Finding(NamedTuple):
+    """The outcome of a check, or of timing a workload."""
+
+    name: str
+    passed: bool
+    detail: str
+    trials_per_second: float | None = None
+
+
+def device() -> str:
+    """What runs use by default."""
+    try:
+        return hardware.describe(hardware.threads(hardware.choose_devices(None)))
+    except (RuntimeError, AssertionError) as error:  # the second, if JAX finds no platform at all
+        raise OSError(f"JAX {jax.__version__} cannot start a device. {error}".strip()) from None
+
+
+def checks() -> Iterator[Finding]:
+    for name, check in CHECKS.items():
+        try:
+            with warnings.catch_warnings(action="ignore"):  # about experiments that no user chose
+                finding = Finding(name, True, check())
+        except Exception as error:
+            finding = _failure(name, error)
+        yield finding
+
+
+def speeds() -> Iterator[Finding]:
+    for name, workload in WORKLOADS.items():
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                rate = speed.trials_per_second(*workload())
+            finding = Finding(name, True, f"{float(f'{rate:.3g}'):,.0f} trials a second", rate)
+        except Exception as error:
+            finding = _failure(name, error)
+        yield finding
+
+
+def _failure(name: str, error: Exception) -> Finding:
+    text = str(error).strip().partition("\n")[0]
+    is_verdict = isinstance(error, Mismatch)
+    return Finding(name, False, text if is_verdict else f"{type(error).__name__}: {text}")

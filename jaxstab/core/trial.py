@@ -204,6 +204,15 @@ class Neighbour:
         scores = self.before.scores(rows, before), self.after.scores(rows, after)
         return Changes.between(*scores, rows.within(self._original.domain))
 
+    @scoped
+    def changes_with_touched(self, rows: Sample) -> Changes:
+        """`changes` at `rows`, followed by those at the touched rows."""
+        if isinstance(rows, Dataset) or self._contrast is None:
+            return self.changes(rows.dense().join(self.touched))
+        # The contrast may read little of compact rows, and a join would build them whole.
+        parts = rows, self._original.take(self.edits.rows), self.edits.replacements
+        return Changes.joined([self.changes(part) for part in parts if part is not None])
+
     def guard(self, value: Array) -> Array:
         """`value`, or NaN if either model is not sound."""
         return self.before.guard(self.after.guard(value))

@@ -16,7 +16,6 @@ from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.trial import Changes, Trial
 from jaxstab.measures.probing import change_ranges, change_sizes, check_probes, uneven_weights
 from jaxstab.perturbations import ReplaceOne
-from jaxstab.votes import Votes
 
 
 class NeighbourMeasure(Measure):
@@ -75,11 +74,7 @@ class ProbedMeasure(NeighbourMeasure):
         """The changes at the probes and then at the touched rows; and the probes."""
         neighbour = trial.neighbour(self.perturbation)
         probes = trial.probes(self.probes, replacements=self.perturbation.fresh_rows)
-        if not isinstance(trial.experiment.learner.declaration.hypotheses, Votes):
-            return neighbour.changes(probes.dense().join(neighbour.touched)), probes
-        # A vote reads few columns of each part, and joining the parts would build them all.
-        parts = probes, trial.sample.take(neighbour.edits.rows), neighbour.edits.replacements
-        return Changes.joined([neighbour.changes(p) for p in parts if p is not None]), probes
+        return neighbour.changes_with_touched(probes), probes
 
 
 class Stability(ProbedMeasure):

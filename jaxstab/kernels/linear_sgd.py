@@ -6,40 +6,54 @@ vector, which is slow. Here runs lie on the last axis, and `vmap` adds more of t
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.experimental.layout import Layout, with_layout_constraint
-from jaxtyping import Array, Float, Int, Shaped
+from jaxtyping import Array, Float, Int, PyTree, Shaped
 
 from jaxstab.kernels.forms import on_accelerator
 from jaxstab.kernels.fusion import lookup, short_sum, stored
-from jaxstab.kernels.linear_steps import LinearSteps, Visits
+from jaxstab.kernels.linear_steps import LinearSteps, Visits, difference
 
 _VALUES_PER_BLOCK = 512  # of one run's rows that are gathered and transposed together
 _LONGEST_FUSED_SUM = 32  # XLA splits a longer one into kernels that store every term
 
 
-def last_iterates(
-    rule: LinearSteps, x: Float[Array, "n d"], y: Shaped[Array, " n"], visits: Visits
-) -> Float[Array, "d runs"]:
-    return _side_by_side(lambda *data: _train(*data, paired=False)[0], rule, x, y, visits)
+class _Iterates(NamedTuple):
+    """Each run's w, as `shrink`·`weights`. Leaving that product to the next step saves a pass."""
+
+    weights: Float[Array, "d runs"]
+    shrink: Float[Array, " runs"]
+
+    @classmethod
+    def of(cls, rule: LinearSteps, weights: Float[Array, "d runs"]) -> "_Iterates":
+        return cls(weights, rule.shrink(_feature_sum(jnp.square(weights))))
+
+    def squared_distances(self, pairs: int) -> Float[Array, " pairs"]:
+        (u, v), (a, b) = ((each[..., :pairs], each[..., pairs : 2 * pairs]) for each in self)
+        return stored(_feature_sum(jnp.square(difference(a, u, b, v))))
 
 
-def distances(
+def train(
     rule: LinearSteps, x: Float[Array, "n d"], y: Shaped[Array, " n"], visits: Visits
-) -> Float[Array, " steps"]:
-    """How far apart two runs are after each step."""
-    return _side_by_side(lambda *data: _train(*data, paired=True)[1], rule, x, y, visits)[:, 0]
+) -> tuple[Float[Array, "d runs"], Float[Array, " steps"]]:
+    """The last iterates of one run or two, and how far apart they are after each step.
+
+    XLA drops the work for the distances if no one reads them.
+    """
+    paired = visits.rows.shape[-1] == 2
+    weights, distances = _side_by_side(functools.partial(_train, paired), rule, x, y, visits)
+    return weights, distances[:, 0] if paired else jnp.zeros(len(visits.rows), x.dtype)
 
 
 def _train(
-    rule: LinearSteps, x: Array, y: Array, visits: Visits, paired: bool
+    paired: bool, rule: LinearSteps, x: Float[Array, "n d"], y: Shaped[Array, " n"], visits: Visits
 ) -> tuple[Float[Array, "d runs"], Float[Array, "steps pairs"] | None]:
-    """With `paired`, each run of the first half is followed beside its like in the second."""
+    """With `paired`, each run of the first half is compared with its partner in the second."""
     steps, batch_size, wanted = visits.rows.shape
     # Runs left over from whole vectors round differently, and equal runs must end equal.
     runs = 2 ** (wanted - 1).bit_length()
@@ -48,58 +62,43 @@ def _train(
     padding = (0, -steps % size), (0, 0), (0, runs - wanted)
     padded = jax.tree.map(lambda each: stored(jnp.pad(each, padding).ravel()), visits)
 
-    def run_block(weights: Array, block: Array) -> tuple[Array, Array | None]:
+    def run_block(iterates: _Iterates, block: Array) -> tuple[_Iterates, Array | None]:
         rows, counts = jax.tree.map(lambda a: a.reshape(-1, size, batch_size, runs)[block], padded)
         features = _runs_last(lookup(x, rows.ravel()).reshape(-1, runs, x.shape[1]))
-        features = features.reshape(size, batch_size, -1, runs)
         labels = stored(lookup(y, rows.ravel())).reshape(rows.shape)
 
-        def step(weights: Array, within: Array) -> tuple[Array, Array | None]:
-            taken, shrink = block * size + within, _shrink(rule, weights)
-            batch = jax.tree.map(lambda each: each[within], (features, labels, counts))
-            moved = _step(rule, taken, weights, shrink, *batch)
-            moved = jnp.where(taken < steps, moved, weights) if steps % size else moved
-            return moved, _squared_distances(weights, shrink, wanted // 2) if paired else None
+        def step(iterates: _Iterates, within: Array) -> tuple[_Iterates, Array | None]:
+            taken = block * size + within
+            batch = lax.dynamic_slice_in_dim(features, within * batch_size, batch_size)
+            of_rows = jax.tree.map(lambda each: each[within], (labels, counts))
+            moved = _step(rule, taken, iterates, batch, *of_rows)
+            moved = jnp.where(taken < steps, moved, iterates.weights) if steps % size else moved
+            iterates = _Iterates.of(rule, moved)
+            return iterates, iterates.squared_distances(wanted // 2) if paired else None
 
-        return _counted_scan(step, weights, size)
+        return _counted_scan(step, iterates, size)
 
-    weights, squares = _counted_scan(run_block, jnp.zeros((x.shape[1], runs), x.dtype), blocks)
-    shrink = _shrink(rule, weights)
-    if paired:  # a step reports the distance that it starts from
-        last = _squared_distances(weights, shrink, wanted // 2)
-        squares = jnp.vstack([lax.collapse(squares, 0, 2)[1:steps], last])
-    return stored(weights * shrink)[:, :wanted], jnp.sqrt(squares) if paired else None
+    start = _Iterates(jnp.zeros((x.shape[1], runs), x.dtype), jnp.ones(runs, x.dtype))
+    end, squares = _counted_scan(run_block, start, blocks)
+    distances = jnp.sqrt(lax.collapse(squares, 0, 2)[:steps]) if paired else None
+    return stored(end.weights * end.shrink)[:, :wanted], distances
 
 
 def _step(
     rule: LinearSteps,
     taken: Int[Array, ""],
-    weights: Float[Array, "d runs"],
-    shrink: Float[Array, " runs"],
+    iterates: _Iterates,
     x: Float[Array, "batch_size d runs"],
     y: Shaped[Array, "batch_size runs"],
     counts: Float[Array, "batch_size runs"] | None,
 ) -> Float[Array, "d runs"]:
-    """From one unprojected iterate to the next: projecting first saves a pass over them."""
-    rate = rule.rate(taken)
+    """The next weights, before they are projected."""
+    (weights, shrink), rate = iterates, rule.rate(taken)
     slopes = rule.slopes((shrink * _feature_sum(weights * x)).ravel(), y.ravel())
     slopes = slopes if counts is None else slopes * counts.ravel()
     moves = stored((rate / len(x) * slopes).astype(x.dtype).reshape(len(x), 1, -1))
     kept = (shrink * (1 - rate * rule.l2)).astype(x.dtype)
     return kept * weights - short_sum(moves * x, 0)
-
-
-def _shrink(rule: LinearSteps, weights: Float[Array, "d runs"]) -> Float[Array, " runs"]:
-    shrink = rule.shrink(_feature_sum(jnp.square(weights)))
-    return shrink if rule.ball is None else stored(shrink)
-
-
-def _squared_distances(
-    weights: Float[Array, "d runs"], shrink: Float[Array, " runs"], pairs: int
-) -> Float[Array, " pairs"]:
-    (u, v), (a, b) = ((each[..., :pairs], each[..., pairs : 2 * pairs]) for each in (weights, shrink))
-    # a·u − b·v, in a form that is 0 for equal runs even if a product is fused into the sum.
-    return _feature_sum(jnp.square(a * (u - v) + (a - b) * v))
 
 
 def _feature_sum(terms: Float[Array, "*batch d runs"]) -> Float[Array, "*batch runs"]:
@@ -120,10 +119,10 @@ def _runs_last(rows: Float[Array, "m runs d"]) -> Float[Array, "m d runs"]:
     return stored(with_layout_constraint(rows.swapaxes(1, 2), Layout((0, 1, 2))))
 
 
-def _counted_scan(step: Callable[[Array, Array], Any], start: Array, length: int) -> Any:
+def _counted_scan(step: Callable[[PyTree, Array], Any], start: PyTree, length: int) -> Any:
     """`lax.scan` over 0, …, length − 1, with no array of those numbers to read."""
 
-    def counted(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Any]:
+    def counted(carry: tuple[PyTree, Array], _: None) -> tuple[tuple[PyTree, Array], Any]:
         state, output = step(*carry)
         return (state, carry[1] + 1), output
 
@@ -131,11 +130,11 @@ def _counted_scan(step: Callable[[Array, Array], Any], start: Array, length: int
     return end, outputs
 
 
-def _side_by_side(train: Callable[..., Array], rule: LinearSteps, *data: Any) -> Array:
+def _side_by_side(train: Callable[..., PyTree], rule: LinearSteps, *data: Any) -> PyTree:
     """`train(rule, x, y, visits)`, with a rule for `vmap` that adds to the runs."""
     numbers, rest = eqx.partition(rule, eqx.is_array)
 
-    def of_numbers(numbers: Any, *data: Any) -> Array:
+    def of_numbers(numbers: Any, *data: Any) -> PyTree:
         return train(eqx.combine(numbers, rest), *data)
 
     widening = jax.custom_batching.custom_vmap(of_numbers)
@@ -144,17 +143,17 @@ def _side_by_side(train: Callable[..., Array], rule: LinearSteps, *data: Any) ->
 
 
 def _widen(
-    widening: Callable[..., Array],
-    train: Callable[..., Array],
+    widening: Callable[..., PyTree],
+    train: Callable[..., PyTree],
     trials: int,
     batched: list[Any],
     numbers: Any,
     *data: Any,
-) -> tuple[Array, bool]:
+) -> tuple[PyTree, PyTree]:
     """The rule for `vmap`: one table of all the trials' rows, and all their runs side by side."""
     if any(jax.tree.leaves(batched[0])):  # each trial has settings of its own
         axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, batched)
-        return jax.vmap(train, axes)(numbers, *data), True
+        return _all_batched(jax.vmap(train, axes)(numbers, *data))
     x, y, visits = jax.tree.map(
         lambda each, is_batched: each if is_batched else lax.broadcast(each, (trials,)),
         data,
@@ -167,5 +166,12 @@ def _widen(
     else:  # one table serves them all
         x, y = data[:2]
     visits = jax.tree.map(lambda each: lax.collapse(jnp.moveaxis(each, 0, -1), 2, 4), visits)
-    result = widening(numbers, x, y, visits)
-    return jnp.moveaxis(result.reshape(len(result), -1, trials), -1, 0), True
+
+    def by_trial(result: Array) -> Array:
+        return jnp.moveaxis(result.reshape(len(result), -1, trials), -1, 0)
+
+    return _all_batched(jax.tree.map(by_trial, widening(numbers, x, y, visits)))
+
+
+def _all_batched(results: PyTree) -> tuple[PyTree, PyTree]:
+    return results, jax.tree.map(lambda _: True, results)

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int, Shaped
 
 from jaxstab.kernels import passes
 from jaxstab.kernels.fusion import lookup, stored
-from jaxstab.kernels.linear_steps import LinearSteps, Visits
+from jaxstab.kernels.linear_steps import LinearSteps, Visits, difference
 
 _ROWS_PER_BLOCK = 16  # the recurrences grow with its square
 _MOST_CANCELLATION = 16  # how far a squared norm may lie below the terms that it is made of
@@ -46,13 +46,15 @@ def train(
         (rows, counts), rates = block
         advance = jax.vmap(functools.partial(_advance, rule, x, y, rates))
         path = advance(weights, rows, counts)
-        projected = _projected(rule, jnp.stack(path))
-        return path[-1], jnp.linalg.norm(projected[:, 0] - projected[:, -1], axis=-1)
+        iterates = jnp.stack(path)
+        shrink = _shrink(rule, iterates)
+        gaps = difference(shrink[:, 0], iterates[:, 0], shrink[:, -1], iterates[:, -1])
+        return path[-1], jnp.linalg.norm(gaps, axis=-1)
 
     rates = jax.vmap(rule.rate)(lax.iota(jnp.int32, steps)).astype(x.dtype)
     blocks = jax.tree.map(in_blocks, visits), jnp.pad(rates, (idle, 0)).reshape(-1, size)
     weights, distances = lax.scan(run_block, jnp.zeros((runs, x.shape[1]), x.dtype), blocks)
-    weights = _projected(rule, weights)
+    weights = stored(weights * _shrink(rule, weights))
     # A factor beyond ±1 would let the recurrences' rounding errors grow.
     passes.require(jnp.isfinite(weights).all() & (rates.max() * rule.l2 <= 2))
     return weights.T, distances.ravel()[idle:]
@@ -116,7 +118,8 @@ def _coefficients(
 
         before, square = scores, kept * (kept * square)
         scores = before[:first] + [
-            kept * before[row] - _total([move * inner[min(i, row), max(i, row)] for i, move in moves.items()])
+            kept * before[row]
+            - _total([move * inner[min(i, row), max(i, row)] for i, move in moves.items()])
             for row in range(first, rows)
         ]
         if rule.ball is not None:
@@ -127,9 +130,8 @@ def _coefficients(
     return [*coefficients[:-1], (jnp.where(sure, kept, jnp.nan), moves)]
 
 
-def _projected(rule: LinearSteps, weights: Float[Array, "*runs d"]) -> Float[Array, "*runs d"]:
-    """Stored, or the product could be fused into a difference that should be 0."""
-    return stored(weights * rule.shrink(jnp.square(weights).sum(-1, keepdims=True)))
+def _shrink(rule: LinearSteps, weights: Float[Array, "*runs d"]) -> Float[Array, "*runs 1"]:
+    return rule.shrink(jnp.square(weights).sum(-1, keepdims=True))
 
 
 def _total(terms: list[Array]) -> Array:

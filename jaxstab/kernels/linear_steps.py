@@ -51,3 +51,8 @@ class LinearSteps(eqx.Module):
         if self.ball is None:
             return jnp.ones_like(square)
         return self.ball.shrink(square).astype(square.dtype)
+
+
+def difference(a: Array, u: Array, b: Array, v: Array) -> Array:
+    """a·u − b·v, in a form that is 0 for equal runs even if a product is fused into the sum."""
+    return a * (u - v) + (a - b) * v

@@ -33,7 +33,8 @@ def packed_scan(
 
     def pack(state: PyTree) -> tuple[Array, dict[int, Array]]:
         arrays = dict(enumerate(structure.flatten_up_to(state)))
-        return stored(jnp.hstack([arrays.pop(i).reshape(len(leaves[i]), -1) for i in small])), arrays
+        parts = [arrays.pop(i).reshape(len(leaves[i]), -1) for i in small]
+        return stored(jnp.hstack(parts)), arrays
 
     def unpack(packed: Array, others: dict[int, Array]) -> PyTree:
         parts = zip(small, jnp.split(packed, edges, axis=1), strict=True)
@@ -49,4 +50,6 @@ def packed_scan(
 
 
 def _is_small(leaf: Array) -> bool:
-    return jnp.issubdtype(leaf.dtype, jnp.floating) and 0 < leaf.size <= len(leaf) * _LARGEST_PACKED
+    # A step may change a weak type, and packing would fix it.
+    is_float = jnp.issubdtype(leaf.dtype, jnp.floating) and not jax.typeof(leaf).weak_type
+    return is_float and 0 < leaf.size <= len(leaf) * _LARGEST_PACKED

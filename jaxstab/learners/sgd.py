@@ -171,13 +171,9 @@ class SGD(Descent):
 def _train_vectorised(
     inputs: tuple[SGD, Dataset, _Means], key: PRNGKeyArray, batches: _Batches
 ) -> _Trained:
-    """Each result has a loop of its own, which is dropped if no one reads it."""
     sgd, rows, means = inputs
-    arguments = sgd._linear(rows, batches, means)
-    models = sgd._as_models(linear_sgd.last_iterates(*arguments))
-    if batches.shape[-1] == 1:
-        return models, jnp.zeros(sgd.steps, arguments[1].dtype)
-    return models, linear_sgd.distances(*arguments)
+    weights, distances = linear_sgd.train(*sgd._linear(rows, batches, means))
+    return sgd._as_models(weights), distances
 
 
 @_train_vectorised.def_jvp

@@ -19,7 +19,9 @@ from jaxstab.kernels.forms import on_accelerator
 from jaxstab.kernels.fusion import lookup, short_sum, stored
 from jaxstab.kernels.linear_steps import LinearSteps, Visits, difference
 
-_VALUES_PER_BLOCK = 512  # of one run's rows that are gathered and transposed together
+_VALUES_PER_BLOCK = 256  # of one run's rows that are gathered and transposed together
+_ROWS_FETCHED_AT_ONCE = 32  # with more, the compiler works out a row's address for each feature
+_NARROWEST_GROUPED = 12  # with fewer features, starting a group's kernels costs more than it saves
 _LONGEST_FUSED_SUM = 32  # XLA splits a longer one into kernels that store every term
 
 
@@ -34,54 +36,123 @@ class _Iterates(NamedTuple):
         return cls(weights, rule.shrink(_feature_sum(jnp.square(weights))))
 
     def squared_distances(self, pairs: int) -> Float[Array, " pairs"]:
-        (u, v), (a, b) = ((each[..., :pairs], each[..., pairs : 2 * pairs]) for each in self)
+        (u, v), (a, b) = ((each[..., :pairs], each[..., -pairs:]) for each in self)
         return stored(_feature_sum(jnp.square(difference(a, u, b, v))))
 
 
+class _Trials(NamedTuple):
+    """What the runs of each trial read: `Visits`, with a last axis for the trials.
+
+    Attributes:
+        swap: If given, `rows` holds the first run alone. The second reads swap[1] for swap[0].
+    """
+
+    rows: Int[Array, "steps batch_size runs trials"]
+    swap: Int[Array, "2 trials"] | None
+    weights: Float[Array, "steps batch_size runs trials"] | None
+
+
 def train(
-    rule: LinearSteps, x: Float[Array, "n d"], y: Shaped[Array, " n"], visits: Visits
+    rule: LinearSteps,
+    x: Float[Array, "n d"],
+    y: Shaped[Array, " n"],
+    visits: Visits,
+    replaced: Int[Array, ""] | None = None,
 ) -> tuple[Float[Array, "d runs"], Float[Array, " steps"]]:
     """The last iterates of one run or two, and how far apart they are after each step.
 
     XLA drops the work for the distances if no one reads them.
+
+    Args:
+        replaced: Says that the second run differs from the first only by reading the last row of
+            `x` in place of this one. The runs then share the work of fetching their rows.
     """
-    paired = visits.rows.shape[-1] == 2
-    weights, distances = _side_by_side(functools.partial(_train, paired), rule, x, y, visits)
-    return weights, distances[:, 0] if paired else jnp.zeros(len(visits.rows), x.dtype)
+    trial = _Trials(visits.rows, None, visits.weights)
+    if replaced is not None and not on_accelerator():
+        swap = jnp.array([replaced, len(x) - 1], jnp.int32)
+        trial = trial._replace(rows=visits.rows[..., :1], swap=swap)
+    trials = jax.tree.map(lambda each: each[..., None], trial)
+    weights, distances = _side_by_side(_train_in_groups, rule, x, y, trials)
+    return weights[..., 0], distances[..., 0]
+
+
+def _train_in_groups(
+    rule: LinearSteps, x: Float[Array, "n d"], y: Shaped[Array, " n"], trials: _Trials
+) -> tuple[Float[Array, "d runs trials"], Float[Array, "steps trials"]]:
+    """A few trials at a time, so that their rows stay in a core's cache."""
+    *_, fetched, wanted = trials.rows.shape
+    # Runs left over from whole vectors round differently, and equal runs must end equal.
+    size = 2 ** (wanted - 1).bit_length()
+    if not on_accelerator() and x.shape[1] >= _NARROWEST_GROUPED:
+        size = min(size, _ROWS_FETCHED_AT_ONCE // fetched)
+
+    def grouped(array: Array) -> Array:
+        array = jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -wanted % size)])
+        return jnp.moveaxis(array.reshape(*array.shape[:-1], -1, size), -2, 0)
+
+    results = lax.map(functools.partial(_train, rule, x, y), jax.tree.map(grouped, trials))
+    return jax.tree.map(lambda a: lax.collapse(jnp.moveaxis(a, 0, -2), -2)[..., :wanted], results)
 
 
 def _train(
-    paired: bool, rule: LinearSteps, x: Float[Array, "n d"], y: Shaped[Array, " n"], visits: Visits
-) -> tuple[Float[Array, "d runs"], Float[Array, "steps pairs"] | None]:
-    """With `paired`, each run of the first half is compared with its partner in the second."""
-    steps, batch_size, wanted = visits.rows.shape
-    # Runs left over from whole vectors round differently, and equal runs must end equal.
-    runs = 2 ** (wanted - 1).bit_length()
-    size = min(steps, max(1, _VALUES_PER_BLOCK // (batch_size * x.shape[1])))
+    rule: LinearSteps, x: Float[Array, "n d"], y: Shaped[Array, " n"], trials: _Trials
+) -> tuple[Float[Array, "d runs trials"], Float[Array, "steps trials"]]:
+    (steps, batch_size, runs, count), d = trials.rows.shape, x.shape[1]
+    runs = runs if trials.swap is None else 2
+    size = min(steps, max(1, _VALUES_PER_BLOCK // (batch_size * d)))
     blocks = -(-steps // size)
-    padding = (0, -steps % size), (0, 0), (0, runs - wanted)
-    padded = jax.tree.map(lambda each: stored(jnp.pad(each, padding).ravel()), visits)
 
-    def run_block(iterates: _Iterates, block: Array) -> tuple[_Iterates, Array | None]:
-        rows, counts = jax.tree.map(lambda a: a.reshape(-1, size, batch_size, runs)[block], padded)
-        features = _runs_last(lookup(x, rows.ravel()).reshape(-1, runs, x.shape[1]))
-        labels = stored(lookup(y, rows.ravel())).reshape(rows.shape)
+    def in_blocks(array: Array) -> Array:
+        array = jnp.pad(array, ((0, -steps % size), (0, 0), (0, 0), (0, 0)))
+        return stored(array.ravel()).reshape(blocks, -1)
 
-        def step(iterates: _Iterates, within: Array) -> tuple[_Iterates, Array | None]:
+    all_visits = jax.tree.map(in_blocks, (trials.rows, trials.weights))
+    fetch = _fetcher(x, trials.swap)
+
+    def run_block(iterates: _Iterates, block: Array) -> tuple[_Iterates, Array]:
+        rows, counts = jax.tree.map(lambda each: stored(each[block]), all_visits)
+        rows, features = fetch(rows.reshape(size * batch_size, -1))
+        of_rows = stored(lookup(y, rows.ravel())), counts
+
+        def step(iterates: _Iterates, within: Array) -> tuple[_Iterates, Array]:
             taken = block * size + within
             batch = lax.dynamic_slice_in_dim(features, within * batch_size, batch_size)
-            of_rows = jax.tree.map(lambda each: each[within], (labels, counts))
-            moved = _step(rule, taken, iterates, batch, *of_rows)
+            of_batch = jax.tree.map(lambda a: a.reshape(size, batch_size, -1)[within], of_rows)
+            moved = _step(rule, taken, iterates, batch, *of_batch)
             moved = jnp.where(taken < steps, moved, iterates.weights) if steps % size else moved
             iterates = _Iterates.of(rule, moved)
-            return iterates, iterates.squared_distances(wanted // 2) if paired else None
+            return iterates, iterates.squared_distances(count)
 
         return _counted_scan(step, iterates, size)
 
-    start = _Iterates(jnp.zeros((x.shape[1], runs), x.dtype), jnp.ones(runs, x.dtype))
+    start = _Iterates(jnp.zeros((d, runs * count), x.dtype), jnp.ones(runs * count, x.dtype))
     end, squares = _counted_scan(run_block, start, blocks)
-    distances = jnp.sqrt(lax.collapse(squares, 0, 2)[:steps]) if paired else None
-    return stored(end.weights * end.shrink)[:, :wanted], distances
+    distances = jnp.sqrt(lax.collapse(squares, 0, 2)[:steps])
+    return stored(end.weights * end.shrink).reshape(d, runs, count), distances
+
+
+def _fetcher(
+    x: Float[Array, "n d"], swap: Int[Array, "2 trials"] | None
+) -> Callable[[Array], tuple[Int[Array, "m runs"], Float[Array, "m d runs"]]]:
+    """From a block of `_Trials.rows` to the rows of every run, and their features."""
+
+    def features(rows: Int[Array, "m runs"]) -> Float[Array, "m d runs"]:
+        return _runs_last(lookup(x, rows.ravel()).reshape(*rows.shape, -1))
+
+    if swap is None:
+        return lambda rows: (rows, features(rows))
+    leaving, entering = swap
+    word = jnp.dtype(f"int{8 * x.dtype.itemsize}")
+    spare = features(entering[None])[0].view(word)
+
+    def of_both(rows: Int[Array, "m trials"]) -> tuple[Array, Array]:
+        both = stored(jnp.stack([rows, jnp.where(rows == leaving, entering, rows)], 1))
+        # `where` would not be vectorised. The entering row is the last, hence the sign.
+        swapped = ((rows[:, None] - both) >> 31).astype(word)[:, None]
+        chosen = features(rows).view(word)[:, :, None] & ~swapped | spare[:, None] & swapped
+        return lax.collapse(both, 1), lax.collapse(stored(chosen.view(x.dtype)), 2)
+
+    return of_both
 
 
 def _step(
@@ -131,7 +202,7 @@ def _counted_scan(step: Callable[[PyTree, Array], Any], start: PyTree, length: i
 
 
 def _side_by_side(train: Callable[..., PyTree], rule: LinearSteps, *data: Any) -> PyTree:
-    """`train(rule, x, y, visits)`, with a rule for `vmap` that adds to the runs."""
+    """`train(rule, x, y, trials)`, with a rule for `vmap` that adds to the runs."""
     numbers, rest = eqx.partition(rule, eqx.is_array)
 
     def of_numbers(numbers: Any, *data: Any) -> PyTree:
@@ -145,7 +216,7 @@ def _side_by_side(train: Callable[..., PyTree], rule: LinearSteps, *data: Any) -
 def _widen(
     widening: Callable[..., PyTree],
     train: Callable[..., PyTree],
-    trials: int,
+    count: int,
     batched: list[Any],
     numbers: Any,
     *data: Any,
@@ -154,23 +225,27 @@ def _widen(
     if any(jax.tree.leaves(batched[0])):  # each trial has settings of its own
         axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, batched)
         return _all_batched(jax.vmap(train, axes)(numbers, *data))
-    x, y, visits = jax.tree.map(
-        lambda each, is_batched: each if is_batched else lax.broadcast(each, (trials,)),
+    x, y, trials = jax.tree.map(
+        lambda each, is_batched: each if is_batched else lax.broadcast(each, (count,)),
         data,
         tuple(batched[1:]),
     )
+    trials = jax.tree.map(lambda each: jnp.moveaxis(each, 0, -1), trials)
     if batched[1] or batched[2]:
-        first_rows = x.shape[1] * lax.iota(jnp.int32, trials)
-        visits = visits._replace(rows=visits.rows + first_rows[:, None, None, None])
-        x, y = lax.collapse(x, 0, 2), y.ravel()
+        first_rows = x.shape[1] * lax.iota(jnp.int32, count)
+        rows, swap = jax.tree.map(
+            lambda each: each + lax.broadcast(first_rows, each.shape[:-1]),
+            (trials.rows, trials.swap),
+        )
+        x, y, trials = lax.collapse(x, 0, 2), y.ravel(), trials._replace(rows=rows, swap=swap)
     else:  # one table serves them all
         x, y = data[:2]
-    visits = jax.tree.map(lambda each: lax.collapse(jnp.moveaxis(each, 0, -1), 2, 4), visits)
 
     def by_trial(result: Array) -> Array:
-        return jnp.moveaxis(result.reshape(len(result), -1, trials), -1, 0)
+        return jnp.moveaxis(result.reshape(*result.shape[:-1], -1, count), -1, 0)
 
-    return _all_batched(jax.tree.map(by_trial, widening(numbers, x, y, visits)))
+    results = widening(numbers, x, y, jax.tree.map(lambda each: lax.collapse(each, -2), trials))
+    return _all_batched(jax.tree.map(by_trial, results))
 
 
 def _all_batched(results: PyTree) -> tuple[PyTree, PyTree]:

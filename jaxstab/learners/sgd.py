@@ -31,6 +31,7 @@ from jaxstab.projections import Ball
 
 _Batches = Int[Array, "steps batch_size runs"]
 _Means = Float[Array, " runs"] | None
+_Row = Int[Array, ""] | None
 _Trained = tuple[PyTree, Float[Array, " steps"]]
 _WIDEST_VECTORISED, _MOST_ROWS_VECTORISED = 64, 8  # beyond these, transposing the rows does not pay
 
@@ -62,15 +63,16 @@ class SGD(Descent):
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
         """Both runs in one loop, over one table that holds S and the rows that replace some."""
         keys, rows, n = Keys.of(key), sample.dense(), len(sample)
-        before = self._visits(keys, n, None)
+        before, replaced = self._visits(keys, n, None), None
         if (entering := edits.entering(sample)) is None:
             after = self._visits(keys, n, jnp.sort(edits.rows))
             self._warn_of_shifted_masks(keys, rows)
         else:
             rows, hits = rows.join(entering), before[..., None] == edits.rows
             after = jnp.where(hits.any(-1), n + hits.argmax(-1).astype(jnp.int32), before)
-        batches = jnp.stack([before, after], axis=-1)
-        params, distances = self._train(key, rows, batches, [sample, edits.apply(sample)])
+            replaced = edits.rows[0] if len(edits.rows) == 1 else None
+        batches, samples = jnp.stack([before, after], axis=-1), [sample, edits.apply(sample)]
+        params, distances = self._train(key, rows, batches, samples, replaced)
         return Pair(_run(params, 0), _run(params, 1), distances=distances)
 
     def batches(
@@ -113,10 +115,16 @@ class SGD(Descent):
         return rows.reshape(self.steps, self.batch_size)
 
     def _train(
-        self, key: PRNGKeyArray, rows: Dataset, batches: _Batches, samples: Sequence[Sample]
+        self,
+        key: PRNGKeyArray,
+        rows: Dataset,
+        batches: _Batches,
+        samples: Sequence[Sample],
+        replaced: _Row = None,
     ) -> _Trained:
         """The last models, with a first axis for the runs, and how far the last run is from the
-        first after each step. `samples` are the runs' own, by which weighted rows are scaled."""
+        first after each step. `samples` are the runs' own, by which weighted rows are scaled.
+        `replaced` is as for `linear_sgd.train`."""
         means = None if rows.weights is None else jnp.array([*map(mean_weight, samples)])
         if self._is_linear(rows):
             if on_accelerator() and linear_sgd_blocks.serves(self.batch_size):
@@ -124,7 +132,7 @@ class SGD(Descent):
                 return self._as_models(weights), distances
             width = sum(leaf.size for leaf in jax.tree.leaves(rows.x)) // len(rows)
             if width <= _WIDEST_VECTORISED and self.batch_size <= _MOST_ROWS_VECTORISED:
-                return _train_vectorised((self, rows, means), key, batches)
+                return _train_vectorised((self, rows, means), key, batches, replaced)
         return self._train_any(key, rows, batches, means)
 
     def _train_any(
@@ -169,16 +177,16 @@ class SGD(Descent):
 
 @eqx.filter_custom_jvp
 def _train_vectorised(
-    inputs: tuple[SGD, Dataset, _Means], key: PRNGKeyArray, batches: _Batches
+    inputs: tuple[SGD, Dataset, _Means], key: PRNGKeyArray, batches: _Batches, replaced: _Row
 ) -> _Trained:
     sgd, rows, means = inputs
-    weights, distances = linear_sgd.train(*sgd._linear(rows, batches, means))
+    weights, distances = linear_sgd.train(*sgd._linear(rows, batches, means), replaced)
     return sgd._as_models(weights), distances
 
 
 @_train_vectorised.def_jvp
 def _differentiate_the_general_loop(primals: tuple, tangents: tuple) -> tuple[_Trained, _Trained]:
-    inputs, key, batches = primals
+    inputs, key, batches, _ = primals
 
     def train(inputs: tuple[SGD, Dataset, _Means]) -> _Trained:
         sgd, rows, means = inputs

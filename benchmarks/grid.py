@@ -119,19 +119,19 @@ def _ten_clusters(key, n):
 
 
 def microseconds(experiment: Any, measure: Any, seconds: float) -> float:
-    """For one trial, in the best of three warm runs."""
+    """For one trial, in the better of two warm runs, less what a run costs whatever its length."""
 
     def elapsed(trials: int) -> float:
         start = clock()
         js.run(experiment, measure, trials, progress=False)
         return clock() - start
 
-    trials = 64
+    trials = 1024  # a shorter run would compile a smaller batch
     elapsed(trials)
-    while (spent := elapsed(trials)) < seconds / 4:
-        trials *= 4
-    trials = max(64, int(trials * seconds / spent))
-    return 1e6 * min(elapsed(trials) for _ in range(3)) / trials
+    while (spent := elapsed(trials)) < seconds:
+        trials = int(trials * min(8, 1.5 * seconds / spent))
+    fixed = min(elapsed(1), elapsed(1), spent / 2)
+    return 1e6 * (min(spent, elapsed(trials)) - fixed) / trials
 
 
 def cells(experiment: Any, seconds: float, measures: Sequence[str]) -> Iterator[tuple[str, float]]:
@@ -141,15 +141,16 @@ def cells(experiment: Any, seconds: float, measures: Sequence[str]) -> Iterator[
             _exact(experiment) if exact else experiment, Plain(rows), seconds
         )
     )
-    probes = experiment.spare_rows(PROBES, N)
     for name in measures:
         measure, fits, rows = MEASURES[name]
         try:
             spent = microseconds(experiment, measure, seconds)
         except ValueError:
             continue
-        rows = N + experiment.spare_rows(1024, N) if rows is None else min(rows, probes)
-        each_row = max(0, plain(False, probes) - plain(False, 0)) / probes if rows else 0
+        rows = N + experiment.spare_rows(1024, N) if rows is None else rows
+        rows = experiment.spare_rows(rows, N) if rows == PROBES else rows
+        timed = experiment.spare_rows(max(rows, PROBES), N)
+        each_row = max(0, plain(False, timed) - plain(False, 0)) / timed if rows else 0
         needed = fits * (plain(False, 0) + rows * each_row)
         yield name, spent / (needed + (plain(True, 0) if name == "ExcessRisk" else 0))
 

@@ -8,6 +8,7 @@ import equinox as eqx
 import numpy as np
 
 from jaxstab import checks
+from jaxstab.core.asking import asked_once
 from jaxstab.core.declarations import LinearModels
 from jaxstab.core.distribution import Distribution, RiskFormula
 from jaxstab.core.domain import Domain, Range
@@ -81,6 +82,7 @@ class Experiment(eqx.Module):
         declared.check(self.domain, self.n)
 
     @property
+    @asked_once
     def domain(self) -> Domain:
         """The distribution's domain, with its labels as the losses read them."""
         domain, trained_on = self.distribution.domain, self.learner.declaration.training_loss

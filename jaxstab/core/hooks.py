@@ -5,6 +5,7 @@ from typing import Any
 
 from jaxtyping import Array, Bool
 
+from jaxstab.core.asking import asked_once
 from jaxstab.core.declarations import Declaration, Dependence
 from jaxstab.core.domain import Domain, Range
 from jaxstab.core.model import Model
@@ -38,6 +39,7 @@ class Hooks:
         return _SILENT
 
     @property
+    @asked_once
     def declaration(self) -> Declaration:
         """`declare()`, with any hook that is overridden in place. Everything else reads this."""
         classes = type(self).__mro__

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxstab import checks
 from jaxstab.core import random
+from jaxstab.core.asking import asking_once
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
 from jaxstab.core.trial import Trial
@@ -77,15 +78,16 @@ def run(
         >>> round(result["max_prediction_change"].value, 6)
         0.2
     """
-    plan = with_ranges(Plan.of(experiment, measures, shortcuts), ranges)
-    enough = None if precision is None else stopping.narrower_than(precision, plan, level)
-    if trials is None:
-        trials = stopping.USUAL_CAP if enough else 1000
-    options = {"keep": checks.flag("keep_samples", keep_samples)}
-    options["guaranteed"] = wants_guarantee(intervals)
-    result, tally = execute(
-        plan, trials, seed, level, batch_size, devices, progress, enough, watched=(), **options
-    )
+    with asking_once():
+        plan = with_ranges(Plan.of(experiment, measures, shortcuts), ranges)
+        enough = None if precision is None else stopping.narrower_than(precision, plan, level)
+        if trials is None:
+            trials = stopping.USUAL_CAP if enough else 1000
+        options = {"keep": checks.flag("keep_samples", keep_samples)}
+        options["guaranteed"] = wants_guarantee(intervals)
+        result, tally = execute(
+            plan, trials, seed, level, batch_size, devices, progress, enough, watched=(), **options
+        )
     if enough and not enough(tally):
         message = f"The precision was not reached within {result.trials:,} trials. Raise trials."
         warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxstab.kernels import passes
 from jaxstab.kernels.design import Design
@@ -75,7 +75,39 @@ def _is_small(correction: Float[Array, "m d"], solution: Float[Array, "m d"]) ->
 def logistic(
     design: Design, y: PerRow, mass: PerRow, l2: Vector, goal: float, start: Vector | None = None
 ) -> Vector:
-    """Minimise Σ massᵢ·logistic(xᵢ·w, yᵢ) + Σ l2ⱼ·wⱼ²/2, to a certified gap of `goal`.
+    """Minimise Σ massᵢ·logistic(xᵢ·w, yᵢ) + Σ l2ⱼ·wⱼ²/2, to a certified gap of `goal`."""
+    w, certified = _logistic(design, y, mass, l2, goal, start, lambda w, scores: False)
+    passes.require(certified)
+    return w
+
+
+def least_logistic_loss(
+    design: Design, y: PerRow, mass: PerRow, goal: float | Array
+) -> Float[Array, ""]:
+    """The infimum with no penalty, or a little less. It is 0 if a plane separates the classes."""
+    signs, zeros = 1 - 2 * y, jnp.zeros_like(design.extents)
+
+    def separates(w: Vector, scores: PerRow) -> Array:
+        rounding = 64 * jnp.finfo(w.dtype).eps * (design.extents * jnp.abs(w)).sum()
+        return ((signs * scores < -rounding) | (mass == 0)).all()
+
+    w, certified = _logistic(design, y, mass, zeros, goal, None, separates)
+    scores = design.scores(w[None])[0]
+    passes.require(certified | (separated := separates(w, scores)))
+    # The last step is taken after the certificate, and can widen the gap ninefold.
+    return jnp.where(separated, 0, (mass * jax.nn.softplus(signs * scores)).sum() - 9 * goal)
+
+
+def _logistic(
+    design: Design,
+    y: PerRow,
+    mass: PerRow,
+    l2: Vector,
+    goal: float | Array,
+    start: Vector | None,
+    suffices: Callable[[Vector, PerRow], Array | bool],
+) -> tuple[Vector, Bool[Array, ""]]:
+    """A minimiser and whether it is certified, or the first w that `suffices` with its scores.
 
     Newton's steps come near. The last Hessian then serves for the rest of the way, as no
     score moves far enough to change it much. The certificate is that of `solvers.logistic_newton`.
@@ -99,14 +131,9 @@ def logistic(
         step = stored(inverse.times(slope[None])[0])
         moves = scores(step)
         share = stored(length(w, now, step, moves, short_sum(slope * step, 0)))
-        return (
-            taken + 1,
-            jnp.maximum(share, 1) * reach(moves),
-            w - share * step,
-            now - share * moves,
-            now,
-            inverse,
-        )
+        w, after = w - share * step, now - share * moves
+        moved = jnp.where(suffices(w, after), 0, jnp.maximum(share, 1) * reach(moves))
+        return taken + 1, moved, w, after, now, inverse
 
     def length(w: Vector, now: PerRow, step: Vector, moves: PerRow, first_fall: Array) -> Array:
         """Further, if the objective still falls at the step's end, and else back by the secant."""
@@ -122,16 +149,15 @@ def logistic(
         step = stored(inverse.times(slope[None])[0])
         return taken + 1, short_sum(slope * step, 0), w - step, w
 
-    def until(limit: float, step: Callable[[tuple], tuple], *state: Any) -> tuple:
+    def until(limit: float | Array, step: Callable[[tuple], tuple], *state: Any) -> tuple:
         first = jnp.int32(0), jnp.array(jnp.inf, l2.dtype), *state
         return lax.while_loop(lambda s: (s[0] < _MOST_STEPS) & (s[1] > limit), step, first)[1:]
 
     w = jnp.zeros_like(l2) if start is None else start
     now, blank = scores(w), Inverse(jnp.diag(l2), l2)
-    _, w, _, anchor, inverse = until(_NEAR, newton, w, now, now, blank)
-    decrement, w, certified = until(goal / 4, chord, w, w)
+    _, w, now, anchor, inverse = until(_NEAR, newton, w, now, now, blank)
+    decrement, w, certified = until(jnp.where(suffices(w, now), jnp.inf, goal / 4), chord, w, w)
     drift = jnp.exp(reach(scores(certified) - anchor))
     gap = drift * decrement
     leverage = drift * jnp.square((design.extents * jnp.sqrt(inverse.diagonal())).sum())
-    passes.require(inverse.is_accurate() & (drift <= 4) & (gap <= goal) & (leverage * gap <= 1))
-    return w
+    return w, inverse.is_accurate() & (drift <= 4) & (gap <= goal) & (leverage * gap <= 1)

@@ -80,7 +80,7 @@ def projected_descent(
     the set lies below the tangent plane, whose lowest point certifies the gap.
     """
     objective = jax.value_and_grad(lambda w: _dot(mass, losses(_dot(x, w))))
-    rate = 1 / jnp.maximum(smoothness * jnp.linalg.eigvalsh(_dot(x.T * mass, x))[-1], 1e-30)
+    rate = 1 / jnp.maximum(smoothness * _top_eigenvalue(_dot(x.T * mass, x)), 1e-30)
 
     def advance(state: tuple[Array, Solution, Vector, Scalar]) -> tuple:
         taken, last, ahead, streak = state
@@ -97,6 +97,15 @@ def projected_descent(
         advance,
         (jnp.int32(0), Solution(zeros, far, far), zeros, jnp.zeros((), x.dtype)),
     )[1]
+
+
+def _top_eigenvalue(gram: Float[Array, "d d"]) -> Scalar:
+    """From above, within a factor of d^(1/32), and with no library call for each matrix."""
+    bound = jnp.ones((), gram.dtype)
+    for squarings in range(6):
+        trace = jnp.maximum(jnp.trace(gram), jnp.finfo(gram.dtype).tiny)
+        bound, gram = bound * trace**0.5**squarings, _dot(gram / trace, gram / trace)
+    return bound
 
 
 def _dot(a: Array, b: Array) -> Array:

@@ -18,6 +18,7 @@ from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Outputs
 from jaxstab.core.model import Model
 from jaxstab.core.trees import as_float
+from jaxstab.kernels import passes
 
 _BAGS_AT_ONCE = 8
 
@@ -134,9 +135,9 @@ class Bagged(Learner):
     ) -> PyTree:
         """`function` of each bag's number, stacked. Bags that are not `needed` stay as `known`."""
         at_once = min(self.bags, _BAGS_AT_ONCE)
-        in_group = eqx.filter_vmap(function)
+        in_group = eqx.filter_vmap(passes.passed_on(function))
         slots = -(-self.bags // at_once) * at_once
-        shapes = eqx.filter_eval_shape(in_group, jnp.zeros(at_once, jnp.int32))
+        shapes, doubts = eqx.filter_eval_shape(in_group, jnp.zeros(at_once, jnp.int32))
         shapes, fixed = eqx.partition(shapes, lambda leaf: isinstance(leaf, jax.ShapeDtypeStruct))
         groups: int | Array
         if needed is None:
@@ -146,12 +147,15 @@ class Bagged(Learner):
             queue = jnp.nonzero(needed, size=slots, fill_value=self.bags)[0].astype(jnp.int32)
             groups, start = -(-needed.sum() // at_once), eqx.filter(known, eqx.is_array)
 
-        def fill(group: Array, results: PyTree) -> PyTree:
-            bags = queue.reshape(-1, at_once)[group]
-            found = eqx.filter(in_group(jnp.minimum(bags, self.bags - 1)), eqx.is_array)
-            return jax.tree.map(lambda old, new: old.at[bags].set(new, mode="drop"), results, found)
+        def fill(group: Array, state: tuple[PyTree, Array]) -> tuple[PyTree, Array]:
+            (results, sure), bags = state, queue.reshape(-1, at_once)[group]
+            found, each_sure = eqx.filter(in_group(jnp.minimum(bags, self.bags - 1)), eqx.is_array)
+            results = jax.tree.map(lambda a, b: a.at[bags].set(b, mode="drop"), results, found)
+            return results, sure if doubts is None else sure & each_sure.all()
 
-        return eqx.combine(lax.fori_loop(0, groups, fill, start), fixed)
+        results, sure = lax.fori_loop(0, groups, fill, (start, jnp.bool_(True)))
+        passes.require(None if doubts is None else sure)
+        return eqx.combine(results, fixed)
 
 
 def _of(models: Model, bag: Int[Array, ""]) -> Model:

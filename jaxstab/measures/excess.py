@@ -116,8 +116,8 @@ class ExcessRisk(RiskMeasure):
             population = experiment.distribution.population(models)
             unsolved = "the best model on this distribution has no closed form"
             optima = {
-                "excess_risk": (lambda _: infimum(population())) if population else unsolved,
-                "excess_train_risk": lambda sample: infimum(Population.of(sample)),
+                "excess_risk": (lambda _: infimum(population(), False)) if population else unsolved,
+                "excess_train_risk": lambda sample: infimum(Population.of(sample), True),
             }
         if self.best_risk is not None:
             optima["excess_risk"] = lambda _: self.best_risk

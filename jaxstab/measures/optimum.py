@@ -9,11 +9,15 @@ from jaxstab.core.declarations import LinearModels
 from jaxstab.core.distribution import Population
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.trees import as_float
-from jaxstab.kernels import least_squares, solvers
+from jaxstab.kernels import least_squares, normal_equations, passes, solvers
+from jaxstab.kernels.design import Design
 from jaxstab.losses import CrossEntropy, Logistic, Squared
 from jaxstab.projections import Projection
 
-Solver = Callable[[Population], Float[Array, ""]]
+# The second argument says whether the rows are one trial's own, and so worth a first pass.
+Solver = Callable[[Population, bool], Float[Array, ""]]
+
+_FIRST_PASS_GAP = 1e-12
 
 
 def solver_for(experiment: Experiment, tolerance: float) -> Solver | str:
@@ -41,10 +45,12 @@ def solver_for(experiment: Experiment, tolerance: float) -> Solver | str:
     if within is not None and not (curvature and curvature.convex and curvature.smoothness):
         return f"{type(loss).__name__}() is not known to be both convex and smooth"
 
-    def infimum(rows: Population) -> Float[Array, ""]:
+    def infimum(rows: Population, own: bool) -> Float[Array, ""]:
         x, y, mass = _design(models, rows.x), as_float(rows.y).astype(rows.x.dtype), rows.mass
         if y.ndim > 1:
             raise ValueError("The optimum is not known for vector labels. Give it to ExcessRisk.")
+        if own and within is None and passes.in_first_pass() and len(x) > x.shape[1] > 0:
+            return _quickly(x, y, mass, models.intercept, isinstance(loss, Squared), tolerance)
         if within is not None:
             assert curvature is not None
             assert curvature.smoothness is not None
@@ -62,6 +68,25 @@ def solver_for(experiment: Experiment, tolerance: float) -> Solver | str:
         return jnp.where(found.gap <= tolerance, found.value - jnp.maximum(found.gap, 0), jnp.nan)
 
     return infimum
+
+
+def _quickly(
+    x: Float[Array, "n d"],
+    y: Float[Array, " n"],
+    mass: Float[Array, " n"],
+    intercept: bool,
+    squared: bool,
+    tolerance: float,
+) -> Float[Array, ""]:
+    if intercept:  # the same models, by columns that are further from repeating one another
+        x = x - (mass[:, None] * x).sum(0).at[-1].set(0)
+    design = Design.own(x)
+    if not squared:
+        goal = jnp.minimum(_FIRST_PASS_GAP, tolerance / 16)
+        return normal_equations.least_logistic_loss(design, y, mass, goal)
+    y = y - (mass * y).sum() if intercept else y
+    w = normal_equations.least_squares(design, y[None], mass, jnp.zeros_like(design.extents))
+    return (mass * (design.scores(w)[0] - y) ** 2).sum()
 
 
 def is_closed_form(experiment: Experiment) -> bool:

@@ -155,3 +155,48 @@ def test_rows_that_a_learner_changes_are_not_taken_for_the_tables():
     trials, _ = first_passes(js.Experiment(Doubled(0.1), D.Table(X, AMOUNTS), 40), both_fits)
     sample, model = trials[0][0]
     np.testing.assert_allclose(model, references.ridge(2 * sample.x, sample.y, 0.1, False)[0], 1e-4)
+
+
+def least_loss(learner, x, y):
+    """By plain Newton steps in float64, which on separable rows drive the loss to 0."""
+    x = np.column_stack([x - x.mean(0), np.ones(len(x))])
+    if isinstance(learner, L.Ridge):
+        return np.mean((x @ np.linalg.lstsq(x, y)[0] - y) ** 2)
+    w = np.zeros(x.shape[1])
+    for _ in range(25):
+        p = (1 + np.tanh(x @ w / 2)) / 2
+        w -= np.linalg.lstsq(x.T * (p * (1 - p)) @ x, x.T @ (p - y))[0]
+    return np.logaddexp(0, (1 - 2 * y) * (x @ w)).mean()
+
+
+@pytest.mark.quick_cases(1, 2)
+@pytest.mark.parametrize(
+    ("learner", "rows", "n"),
+    [
+        (L.Ridge(1, intercept=True), D.Table(UNEVEN, AMOUNTS, weights=COUNTS), 40),
+        (L.LogisticRegression(1, intercept=True), D.Table(X + 9, CLASSES, weights=COUNTS + 1), 70),
+        (L.LogisticRegression(1, intercept=True), D.Table(X, np.int32(X[:, 0] > 0.3)), 30),
+    ],
+)
+def test_the_least_training_risk(learner, rows, n):
+    def read(trial):
+        excess = M.ExcessRisk(best_risk=0.0)(trial)["excess_train_risk"]
+        return trial.sample.dense(), trial.fit.risk(trial.sample) - excess
+
+    trials, sure = first_passes(js.Experiment(learner, rows, n), read)
+    assert sure.all()
+    for sample, least in trials:
+        assert least == pytest.approx(least_loss(learner, *repeated(sample)), abs=1e-5)
+
+
+def test_one_doubtful_bag_sends_its_trial_to_the_second_pass():
+    rare = np.column_stack([X, np.arange(90) < 3])  # a bag without these rows is singular
+    experiment = js.Experiment(L.Bagged(L.Ridge(), bags=2), D.Table(rare, AMOUNTS), 80)
+
+    def read(trial):
+        return trial.sample.dense(), trial.model
+
+    trials, sure = first_passes(experiment, read, trials=16)
+    assert 0 < sure.sum() < len(sure)
+    for index in np.flatnonzero(sure)[:2]:
+        np.testing.assert_allclose(trials[index][1], js.replay(experiment, index).model, atol=1e-4)

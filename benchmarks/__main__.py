@@ -11,15 +11,16 @@ import sys
 from pathlib import Path
 
 from benchmarks import exact, floors, scaling, start, timing
-from benchmarks.workloads import SHAPES, SIZES, WORKLOADS, Case
+from benchmarks.workloads import EVERYDAY, SHAPES, WORKLOADS, Case
 
-PARTS = ("exact", "workloads", "shapes", "scaling", "start")
+PARTS = ("exact", "workloads", "everyday", "shapes", "scaling", "start")
+NAMES = [case.workload for case in (*WORKLOADS, *EVERYDAY)]
 TIMING_ONLY = {"sgd_sklearn"}  # it neither projects nor samples with replacement
 
 
 def raced(case: Case, seconds: float) -> list[dict]:
     entries = [(name, case) for name in ("jaxstab", *case.peers)]
-    ours, *theirs = timing.race(entries, seconds, rounds=7 if case in WORKLOADS[:4] else 3)
+    ours, *theirs = timing.race(entries, seconds, rounds=5 if case in WORKLOADS[:4] else 3)
     answer, slack = case.answer or (ours.mean, 0)
     rows = []
     for each in (ours, *theirs):
@@ -62,6 +63,8 @@ def tables(parts: list[str], only: list[str], seconds: float):
     if "workloads" in parts:
         yield "workloads", (rows := races(WORKLOADS))
         yield from beside_floors(rows).items()
+    if "everyday" in parts:
+        yield "everyday", races(EVERYDAY)
     if "shapes" in parts:
         yield "shapes", races(SHAPES)
     if "scaling" in parts:
@@ -85,8 +88,8 @@ def markdown(rows: list[dict]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
-    parser.add_argument("--only", nargs="+", choices=SIZES, default=[*SIZES], help="workloads")
-    parser.add_argument("--seconds", type=float, default=0.4, help="length of each timed run")
+    parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES, help="workloads")
+    parser.add_argument("--seconds", type=float, default=1.0, help="length of each timed run")
     parser.add_argument("--out", type=Path, help="a folder for results.json and tables.md")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):

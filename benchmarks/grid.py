@@ -4,6 +4,7 @@ Those are timed through `js.run` too, by a measure that does nothing else. A rat
 work that the measure or the engine adds.
 """
 
+import argparse
 import functools
 import time
 import warnings
@@ -167,3 +168,24 @@ def row(name: str, source: str, seconds: float, measures: Sequence[str] = ()) ->
     with warnings.catch_warnings(action="ignore"):
         ratios = dict(cells(experiment, seconds, measures or [*MEASURES]))
     return {"learner": name, "rows": source} | {each: ratios.get(each) for each in MEASURES}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.grid", description=__doc__)
+    parser.add_argument("learners", nargs="*", help="as the table names them; by default all")
+    parser.add_argument("--measures", nargs="+", choices=MEASURES, default=[*MEASURES])
+    parser.add_argument("--seconds", type=float, default=0.15, help="length of each timed run")
+    options = parser.parse_args()
+    if unknown := set(options.learners) - set(learners()):
+        parser.error(f"no learner {unknown.pop()!r}; choose from {'; '.join(learners())}")
+    print("| learner | rows |", " | ".join(options.measures), "|")
+    print("|---" * (2 + len(options.measures)) + "|")
+    for name in options.learners or learners():
+        for source in ("synthetic", "table"):
+            ratios = map(row(name, source, options.seconds, options.measures).get, options.measures)
+            shown = ("–" if ratio is None else f"{ratio:.1f}" for ratio in ratios)
+            print(f"| {name} | {source} |", " | ".join(shown), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

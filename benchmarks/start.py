@@ -5,9 +5,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 _RUN = "import jaxstab as js; print(js.run(js.Experiment({}, 100), js.measures.{}, 200))"
+_README = (Path(__file__).parents[1] / "README.md").read_text("utf-8")
 COMMANDS = {
+    "the README's example": _README.split("```python")[1].split("```")[0],
     "Query learner, Gap": _RUN.format(
         "js.learners.QueryLearner(), js.distributions.RandomBits(500)", "Gap()"
     ),

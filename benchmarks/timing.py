@@ -105,6 +105,10 @@ def _warm_up(name: str, case: Case, seconds: float) -> tuple[float, int]:
     global _contender
     if name == "jaxstab":
         _contender = jaxstab_for(case)
+    elif name == "numpy":
+        from benchmarks import everyday
+
+        _contender = everyday.CASES[case.workload]().peer
     elif case.workload == "mlp":
         from benchmarks import network
 
@@ -116,7 +120,7 @@ def _warm_up(name: str, case: Case, seconds: float) -> tuple[float, int]:
         _contender = getattr(peers, name)
     first_call, values = _timed(4)
     trials = len(values)  # a peer may round up to a whole batch
-    while (elapsed := _timed(trials)[0]) < seconds / 4:
+    while (elapsed := _timed(trials)[0]) < seconds / 2:
         trials *= 4
     return first_call, max(len(values), int(trials * seconds / elapsed))
 

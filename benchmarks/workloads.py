@@ -18,7 +18,8 @@ class Case:
     """A workload, at its usual sizes except for `changes`.
 
     Attributes:
-        peers: Functions of `benchmarks.peers` or `benchmarks.network`. Ratios are to each.
+        peers: Functions of `benchmarks.peers` or `benchmarks.network`, or "numpy" for an
+            everyday case's own. Ratios are to each.
         answer: The right mean and how precisely it is known. Without one, the peers must agree.
     """
 
@@ -29,7 +30,7 @@ class Case:
 
     @property
     def sizes(self) -> dict[str, Any]:
-        return SIZES[self.workload] | self.changes
+        return SIZES.get(self.workload, {}) | self.changes
 
     def __str__(self) -> str:
         return ", ".join([self.workload, *(f"{key}={size}" for key, size in self.changes.items())])
@@ -41,6 +42,10 @@ WORKLOADS = (
     Case("knn", {}, ("knn_sklearn", "knn_faiss", "knn_numba"), (0.00062, 1e-5)),
     Case("sgd", {}, ("sgd_sklearn", "sgd_numba"), (0.250, 1e-3)),
     Case("mlp", {}, ("mlp_jit_vmap", "mlp_torch_vmap")),
+)
+EVERYDAY = tuple(
+    Case(name, {}, ("numpy",))
+    for name in ("ridge", "logistic", "gd", "knn_table", "knn_gap", "query_stability")
 )
 SHAPES = (
     Case("query", {"shortcuts": False}, ("query_numpy",), (0.498703, 5e-7)),
@@ -60,8 +65,10 @@ SHAPES = (
 def call_for(case: Case) -> tuple[Any, Any, str]:
     """The experiment, the measure, and the quantity whose mean is the answer."""
     import jaxstab as js
-    from benchmarks import network, tables
+    from benchmarks import everyday, network, tables
 
+    if case.workload in everyday.CASES:
+        return everyday.CASES[case.workload]()[:3]
     learners, distributions, measures = js.learners, js.distributions, js.measures
     sizes = case.sizes
     n, d = sizes["n"], sizes["d"]

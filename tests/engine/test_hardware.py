@@ -1,0 +1,116 @@
+"""What the engine does for an accelerator, as far as that can be seen without one."""
+
+import types
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxstab as js
+from jaxstab.engine import hardware, unused_gpu
+from jaxstab.engine.loops import Loops
+from jaxstab.engine.plan import Plan
+from jaxstab.engine.program import Programs
+from jaxstab.engine.runner import Job, Runner
+from jaxstab.identity.computation import split
+
+L, D, M = js.learners, js.distributions, js.measures
+GPU = types.SimpleNamespace(platform="gpu")
+MEAN = js.Experiment(L.Mean(), D.LinearGaussian(2), 8)
+X = np.random.default_rng(0).normal(size=(300, 4))
+TABLE = D.Table(X, np.int32(X[:, 0] > 0))
+
+
+def program_of(experiment, measure):
+    return Programs()(Plan.of(experiment, measure).recipe)
+
+
+@pytest.mark.parametrize("trials", [5, 500])
+def test_a_short_run_is_spread_over_the_devices_and_barely_padded(trials, monkeypatch):
+    computed, loop = [], Loops.loop
+
+    def counting(self, device, batch_size):
+        def call(*arguments):
+            computed.append(batch_size * int(arguments[-1]))
+            return compiled.call(*arguments)
+
+        compiled = loop(self, device, batch_size)
+        return compiled._replace(call=call)
+
+    accelerator = hardware.batch_limits("gpu")
+    monkeypatch.setattr(Loops, "loop", counting)
+    monkeypatch.setattr(hardware, "batch_limits", lambda platform: accelerator)
+    task = Plan.of(js.Experiment(L.Mean(), D.LinearGaussian(2), 9), M.Gap()).recipe
+    runner = Runner(Programs()(task), cores=4, trials=trials, few=True)
+    pieces = list(runner.pieces([Job(split(task)[0], 0, 0, trials)]))
+    assert pieces[-1].stop == trials <= sum(computed) <= 2 * trials
+    assert len(computed) >= min(4, trials // 2)
+
+
+def test_lack_of_memory_is_recognised_as_a_value_error(monkeypatch):
+    expected, loop = js.run(MEAN, M.Gap(), 12, batch_size=2).samples["gap"], Loops.loop
+
+    def exhausted(*arguments):
+        raise ValueError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 1 bytes.")
+
+    def limited(self, device, size):
+        fitting = loop(self, device, 2)
+        return fitting if size == 2 else fitting._replace(call=exhausted, batch_size=size)
+
+    monkeypatch.setattr(Loops, "loop", limited)
+    assert (js.run(MEAN, M.Gap(), 12, batch_size=4).samples["gap"] == expected).all()
+
+
+@pytest.mark.parametrize(
+    ("fit", "careful"),
+    [
+        (lambda key, x, y: y.mean(), False),
+        (lambda key, x, y: jax.grad(lambda e: e[jnp.int32(y > 0)].sum())(x[:2, 0]).sum(), True),
+        (lambda key, x, y: jnp.convolve(x[:, 0], y).sum(), True),
+    ],
+    ids=["plain", "embedding", "convolution"],
+)
+def test_sums_in_any_order_are_forbidden_on_a_gpu(fit, careful):
+    learner = L.from_functions(fit, lambda model, x: jnp.full(len(x), model))
+    experiment = js.Experiment(learner, MEAN.distribution, 8)
+    cost = program_of(experiment, M.ParameterChange()).loops("gpu").cost
+    assert (
+        "xla_gpu_exclude_nondeterministic_ops" in hardware.compiler_options(GPU, cost)
+    ) == careful
+
+
+def test_host_learners_get_the_cpu_of_a_gpu_machine(monkeypatch):
+    from sklearn.dummy import DummyClassifier
+
+    cpus = jax.local_devices()
+    program = program_of(js.Experiment(L.Sklearn(DummyClassifier()), TABLE, 20), M.Gap())
+    monkeypatch.setattr(jax, "local_devices", lambda backend=None: cpus if backend else [GPU])
+    assert Runner(program).threads == hardware.usable_cores()
+
+
+def test_a_table_is_sorted_outside_the_trials_and_walked_without_a_loop_over_blocks():
+    loops = program_of(js.Experiment(L.KNN(3), TABLE, 150), M.Gap()).loops("gpu")
+    text = loops.jitted(64).lower(*loops.arguments()).as_text()
+    assert "top_k" not in text
+    assert "x300x64xui32" in text  # the keys of every row at once
+
+
+@pytest.mark.parametrize(
+    ("driver", "advice"),
+    [("590.44.01", "its cuda extra"), ("550.54.15", "its cuda12 extra"), ("470.82", "needs 525")],
+)
+def test_a_gpu_that_jax_cannot_use_is_noticed(driver, advice, tmp_path, monkeypatch):
+    monkeypatch.setattr(unused_gpu, "_DEVICES", tmp_path)
+    monkeypatch.setattr(unused_gpu, "_DRIVER", tmp_path / "version")
+    monkeypatch.setattr(unused_gpu.metadata, "distributions", lambda name: [])
+    without = types.SimpleNamespace(jax_platforms=None)
+    cpu_only = types.SimpleNamespace(config=without, default_backend=lambda: "cpu")
+    monkeypatch.setattr(unused_gpu, "jax", cpu_only)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert unused_gpu.unused_gpu() is None
+    (tmp_path / "nvidia0").touch()
+    (tmp_path / "version").write_text(f"NVRM version: NVIDIA UNIX x86_64 Kernel Module  {driver}")
+    assert advice in unused_gpu.unused_gpu()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert unused_gpu.unused_gpu() is None

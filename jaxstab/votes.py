@@ -24,6 +24,17 @@ class Votes(NamedTuple):
     needed: Callable[[Int[Array, ""]], Int[Array, ""]]
 
 
+class Band(NamedTuple):
+    """The features that equal the label in at least `low` and under `high` of so many rows."""
+
+    rows: int
+    low: int
+    high: int
+
+    def holds(self, counts: Int[Array, " d"]) -> Bool[Array, " d"]:
+        return (counts >= self.low) & (counts < self.high)
+
+
 def _summary(plain: Summary) -> Summary:
     setattr(Sample, plain.__name__, plain)
 
@@ -41,8 +52,8 @@ def agreements(self: Sample) -> Int[Array, " d"]:
 
 
 @_summary
-def agreements_among(self: Sample, wanted: Bool[Array, " d"]) -> Int[Array, " d"]:
-    """`agreements` of the wanted features. The others get any number from 0 to n."""
+def agreements_among(self: Sample, band: Band, counts: Int[Array, " d"]) -> Int[Array, " d"]:
+    """`agreements` where `counts` lie in the band. The others get any number from 0 to n."""
     return agreements(self)
 
 
@@ -53,9 +64,15 @@ def promising(self: Sample) -> Bool[Array, " d"]:
 
 
 @_summary
-def votes(self: Sample, voters: Bool[Array, "*votes d"]) -> Int[Array, "*votes n"]:
+def votes(self: Sample, voters: Bool[Array, " d"]) -> Int[Array, " n"]:
     """For each row, how many of the features marked in `voters` are 1."""
-    return ((as_matrix(self.x) == 1) & voters[..., None, :]).sum(-1, dtype=jnp.int32)
+    return ((as_matrix(self.x) == 1) & voters).sum(1, dtype=jnp.int32)
+
+
+@_summary
+def paired_votes(self: Sample, voters: Bool[Array, "2 d"], edited: int) -> Int[Array, "2 n"]:
+    """The `votes` of two models whose samples differ in `edited` rows."""
+    return jnp.stack([votes(self, each) for each in voters])
 
 
 def promising_count(n: int) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from scipy import special
 
 from jaxstab.kernels.forms import on_accelerator
-from jaxstab.votes import promising_count
+from jaxstab.votes import Band, promising_count
 
 # Deviations to spare. Without room a core takes another turn, and an accelerator a second pass.
 _SPARE_ON_CPU, _SPARE_ON_ACCELERATOR = 3, 5
@@ -22,22 +22,16 @@ class Crowd(NamedTuple):
     planted: int
     noise: int
 
-    def voters(self, models: int, edited: int | None = None) -> int | None:
-        """For those that any of several models keeps, if their samples differ in `edited` rows."""
+    def voters(self, edited: int = 0) -> int | None:
+        """For those that the model keeps, or that of a sample which differs in `edited` rows."""
         needed = promising_count(self.n)
-        share = self._reaching(needed)
+        kept = _reaching(self.n, needed)
         # Another feature is kept only if it is near, and disagreed in some row that left.
-        near = 1.0 if edited is None else self._reaching(needed - edited) - share
-        others = near if edited is None else near * (1 - 0.5**edited)
-        return self._room(share + min((models - 1) * share, others))
+        near = _reaching(self.n, needed - edited) - kept
+        return self._room(kept + min(kept, near * (1 - 0.5**edited)))
 
-    def at_edge(self, edited: int) -> int | None:
-        """For those that so many edited rows could take across the threshold."""
-        needed = promising_count(self.n)
-        return self._room(self._reaching(needed - edited) - self._reaching(needed + edited))
-
-    def _reaching(self, count: int) -> float:
-        return float(special.bdtrc(min(count - 1, self.n), self.n, 0.5)) if count > 0 else 1.0
+    def within(self, band: Band) -> int | None:
+        return self._room(_reaching(band.rows, band.low) - _reaching(band.rows, band.high))
 
     def _room(self, share: float) -> int | None:
         mean = share * self.noise
@@ -46,3 +40,8 @@ class Crowd(NamedTuple):
         spare = _SPARE_ON_ACCELERATOR if on_accelerator() else _SPARE_ON_CPU
         room = self.planted + mean + spare * (math.sqrt(mean) + 1)
         return 16 * math.ceil(room / 16) if 4 * room <= self.planted + self.noise else None
+
+
+def _reaching(rows: int, count: int) -> float:
+    """The chance that a feature of noise equals the label in at least `count` rows."""
+    return float(special.bdtrc(min(count - 1, rows), rows, 0.5)) if count > 0 else 1.0

@@ -64,12 +64,12 @@ class ScoredBits(PackedBits):
 
     columns: Columns
 
-    def votes(self, voters: Bool[Array, "*votes d"]) -> Int[Array, "*votes n"]:
+    def _votes(self, voters: Bool[Array, "*votes d"], edited: int) -> Int[Array, "*votes n"]:
         if self.columns.d <= _NARROW:
-            return super().votes(voters)
-        return votes_of_columns(self.columns.at, voters, self.n, self._room(voters))
+            return super()._votes(voters, edited)
+        return votes_of_columns(self.columns.at, voters, self.n, self._room(edited))
 
-    def _room(self, voters: Bool[Array, "*votes d"]) -> int | None:
+    def _room(self, edited: int) -> int | None:
         return None
 
 
@@ -85,5 +85,5 @@ class CrowdedBits(ScoredBits):
         """`x[rows][:, features] == 1`."""
         return PackedBits(self.columns.at(features), self.labels, self.n).take(rows).x == 1
 
-    def _room(self, voters: Bool[Array, "*votes d"]) -> int | None:
-        return self.crowd.voters(voters.size // self.columns.d)
+    def _room(self, edited: int) -> int | None:
+        return self.crowd.voters(edited)

@@ -48,7 +48,13 @@ class PackedBits(Sample):
     def agreements(self) -> Int[Array, " d"]:
         return self._count_ones(~(self.features ^ self.labels[:, None]))
 
-    def votes(self, voters: Bool[Array, "*votes d"]) -> Int[Array, "*votes n"]:
+    def votes(self, voters: Bool[Array, " d"]) -> Int[Array, " n"]:
+        return self._votes(voters, 0)
+
+    def paired_votes(self, voters: Bool[Array, "2 d"], edited: int) -> Int[Array, "2 n"]:
+        return self._votes(voters, edited)
+
+    def _votes(self, voters: Bool[Array, "*votes d"], edited: int) -> Int[Array, "*votes n"]:
         return sums_of_marked(self.features, voters, self.n)
 
     def _count_ones(self, words: UInt32[Array, "words d"]) -> Int[Array, " d"]:

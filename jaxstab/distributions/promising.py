@@ -93,9 +93,8 @@ class PromisingBits(Sample):
     def promising(self) -> Bool[Array, " d"]:
         return self.marks
 
-    def votes(self, voters: Bool[Array, "*votes d"]) -> Int[Array, "*votes n"]:
-        room = self.crowd.voters(voters.size // len(self.marks))
-        return votes_of_columns(self._columns, voters, self.n, room)
+    def votes(self, voters: Bool[Array, " d"]) -> Int[Array, " n"]:
+        return votes_of_columns(self._columns, voters, self.n, self.crowd.voters())
 
     def _packed(self) -> PackedBits:
         columns = self._columns(lax.iota(jnp.int32, len(self.marks)))

@@ -10,7 +10,7 @@ from jaxstab.core.data import Dataset
 from jaxstab.distributions.crowd import Crowd
 from jaxstab.kernels.fusion import lookup, short_sum
 from jaxstab.kernels.masks import fold_marked, group_for
-from jaxstab.votes import agreements, votes
+from jaxstab.votes import Band, agreements, votes
 
 _MOST_ROWS = 32
 
@@ -48,22 +48,29 @@ class TakenBits(Dataset):
             return super().magnitude()
         return Dataset((), self.y, intact=self.intact).magnitude()
 
-    def agreements_among(self, wanted: Bool[Array, " d"]) -> Int[Array, " d"]:
+    def agreements_among(self, band: Band, counts: Int[Array, " d"]) -> Int[Array, " d"]:
         if self.x is not self.original:
             return agreements(self)
 
-        def fill(counts: Array, features: Array, real: Array) -> Array:
+        d = len(counts)
+
+        def fill(found: Array, features: Array, real: Array) -> Array:
             agree = self.source.entries(self.rows, features) == self.y[:, None]
-            places = jnp.where(real, features, len(wanted))
-            return counts.at[places].set(agree.sum(0, dtype=jnp.uint8), mode="drop")
+            places = jnp.where(real, features, d)
+            return found.at[places].set(agree.sum(0, dtype=jnp.uint8), mode="drop")
 
-        counts, room = jnp.zeros(len(wanted), jnp.uint8), self.source.crowd.at_edge(len(self))
-        return fold_marked(fill, counts, wanted, group_for(len(wanted)), room).astype(jnp.int32)
+        found, room = jnp.zeros(d, jnp.uint8), self.source.crowd.within(band)
+        return fold_marked(fill, found, band.holds(counts), group_for(d), room).astype(jnp.int32)
 
-    def votes(self, voters: Bool[Array, "*votes d"]) -> Int[Array, "*votes m"]:
+    def votes(self, voters: Bool[Array, " d"]) -> Int[Array, " m"]:
+        return self._votes(voters[None], 0)[0]
+
+    def paired_votes(self, voters: Bool[Array, "2 d"], edited: int) -> Int[Array, "2 m"]:
+        return self._votes(voters, edited)
+
+    def _votes(self, each: Bool[Array, "models d"], edited: int) -> Int[Array, "models m"]:
         if self.x is not self.original:
-            return votes(Dataset(self.x), voters)
-        each = voters.reshape(-1, voters.shape[-1])
+            return jnp.stack([votes(Dataset(self.x), voters) for voters in each])
 
         def add(counts: Array, features: Array, real: Array) -> Array:
             voting = jnp.stack([real & lookup(mask, features) for mask in each])
@@ -71,6 +78,4 @@ class TakenBits(Dataset):
             return counts + short_sum(ones.astype(jnp.int32), 2)
 
         counts, group = jnp.zeros((len(each), len(self)), jnp.int32), group_for(each.shape[1])
-        room = self.source.crowd.voters(len(each), len(self))
-        counts = fold_marked(add, counts, each.any(0), group, room)
-        return counts.reshape(*voters.shape[:-1], -1)
+        return fold_marked(add, counts, each.any(0), group, self.source.crowd.voters(edited))

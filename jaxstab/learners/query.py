@@ -14,7 +14,16 @@ from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Outputs
 from jaxstab.core.trees import as_float
 from jaxstab.kernels.masks import count_marked
-from jaxstab.votes import Votes, agreements, agreements_among, promising, promising_count, votes
+from jaxstab.votes import (
+    Band,
+    Votes,
+    agreements,
+    agreements_among,
+    paired_votes,
+    promising,
+    promising_count,
+    votes,
+)
 
 
 class FeatureVote(Learner):
@@ -51,11 +60,11 @@ class FeatureVote(Learner):
     def _verdict(self, model: Bool[Array, " d"], ones: Int[Array, " n"]) -> Outputs:
         return Outputs(as_float(ones >= self.hypotheses.needed(count_marked(model))))
 
-    def _pair(self, before: Bool[Array, " d"], after: Bool[Array, " d"]) -> Pair:
+    def _pair(self, before: Bool[Array, " d"], after: Bool[Array, " d"], edits: Edits) -> Pair:
         """The two models share nearly all their voters, whose columns are then built once."""
 
         def contrast(rows: Sample) -> tuple[Outputs, Outputs]:
-            ones = votes(rows, jnp.stack([before, after]))
+            ones = paired_votes(rows, jnp.stack([before, after]), len(edits.rows))
             return self._verdict(before, ones[0]), self._verdict(after, ones[1])
 
         return Pair(before, after, contrast)
@@ -80,14 +89,14 @@ class QueryLearner(FeatureVote):
         return promising(sample)
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
-        needed = promising_count(edits.size_after(len(sample)))
-        counts, edited = agreements(sample), len(edits.rows)
+        n, edited = len(sample), len(edits.rows)
+        counts, needed = agreements(sample), promising_count(edits.size_after(n))
         # An edited row matters only to the features that it can take across the threshold.
         if (entering := edits.replacements) is not None:
-            counts += agreements_among(entering, jnp.abs(2 * (counts - needed) + 1) < 2 * edited)
-        undecided = (counts >= needed) & (counts < needed + edited)
-        counts -= agreements_among(sample.take(edits.rows), undecided)
-        return self._pair(self.fit(key, sample), counts >= needed)
+            counts += agreements_among(entering, Band(n, needed - edited, needed + edited), counts)
+        undecided = Band(edits.size_after(n) + edited, needed, needed + edited)
+        counts -= agreements_among(sample.take(edits.rows), undecided, counts)
+        return self._pair(self.fit(key, sample), counts >= needed, edits)
 
     def declare(self) -> Declaration:
         return super().declare().replace(statistic="promising")

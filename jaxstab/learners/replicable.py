@@ -100,7 +100,7 @@ class ReplicableQueryLearner(FeatureVote):
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
         counts = edits.adjust(sample, agreements)
         after = self._keep(key, counts / float(edits.size_after(len(sample))))
-        return self._pair(self.fit(key, sample), after)
+        return self._pair(self.fit(key, sample), after, edits)
 
     def width_for(self, queries: int) -> float:
         """The spacing of the grid, with this many features."""

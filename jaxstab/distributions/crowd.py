@@ -8,8 +8,8 @@ from scipy import special
 from jaxstab.kernels.forms import on_accelerator
 from jaxstab.votes import Band, promising_count
 
-# Deviations to spare. Without room a core takes another turn, and an accelerator a second pass.
-_SPARE_ON_CPU, _SPARE_ON_ACCELERATOR = 3, 5
+# Deviations to spare. A trial that lacks room takes a second pass, which must first be compiled.
+_SPARE_ON_CPU, _SPARE_ON_ACCELERATOR = 4.5, 5
 
 
 class Crowd(NamedTuple):

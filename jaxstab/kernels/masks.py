@@ -13,6 +13,7 @@ from jaxstab.kernels.forms import on_accelerator
 from jaxstab.kernels.fusion import lookup, short_sum, stored
 
 State = TypeVar("State")
+_LANES = 16
 
 
 def fold_marked(
@@ -25,12 +26,12 @@ def fold_marked(
     """Apply `step(state, positions, real)` to the marked positions in some order, by groups.
 
     The last group is filled up with positions that lie in range, and that `real` leaves unmarked.
-    `room` is a number of marks that is seldom exceeded, and then serves as the group. In its first
-    pass an accelerator takes one such group, and needs no loop.
+    `room` is a number of marks that is seldom exceeded, and then serves as the group. A first pass
+    takes one such group, and needs no loop.
     """
     words, group = _packed(marked), room or group
     counts = lax.population_count(words).astype(jnp.int32)
-    ends = jnp.cumsum(counts, dtype=jnp.int32)
+    ends = _running_sums(counts)
 
     def take(ranks: Array, state: State) -> State:
         word = _first_above(ends, ranks)
@@ -42,7 +43,7 @@ def fold_marked(
     def next_group(number: Array, state: State) -> State:
         return take(number * group + lax.iota(jnp.int32, group), state)
 
-    if room and on_accelerator() and passes.in_first_pass():
+    if room and passes.in_first_pass():
         passes.require(ends[-1] <= group)
         return take(lax.iota(jnp.int32, group), state)
     return lax.fori_loop(jnp.int32(0), -(-ends[-1] // group), next_group, state)
@@ -65,6 +66,17 @@ def _packed(marked: Bool[Array, " size"]) -> UInt32[Array, " words"]:
         jnp.pad(stored_on_cpu(marked), (0, -len(marked) % 32)).reshape(32, -1).astype(jnp.uint32)
     )
     return stored(short_sum(flags << lax.iota(jnp.uint32, 32)[:, None], 0))
+
+
+def _running_sums(counts: Int[Array, " words"]) -> Int[Array, " words"]:
+    """`cumsum`. A CPU's own adds one number at a time, and a triangle of ones does 16."""
+    if on_accelerator() or len(counts) <= _LANES:
+        return jnp.cumsum(counts, dtype=jnp.int32)
+    rows = stored(jnp.pad(counts, (0, -len(counts) % _LANES))).reshape(-1, _LANES)
+    lanes = lax.iota(jnp.int32, _LANES)
+    within = stored(sum(jnp.where(lanes >= k, rows[:, k, None], 0) for k in range(_LANES)))
+    before = _running_sums(within[:, -1]) - within[:, -1]
+    return stored(within + before[:, None]).ravel()[: len(counts)]
 
 
 def _first_above(ends: Int[Array, " words"], ranks: Int[Array, " m"]) -> Int[Array, " m"]:

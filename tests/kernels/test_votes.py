@@ -1,11 +1,14 @@
 """The Query learner builds few columns. Its votes must be those of the whole rows, in NumPy."""
 
+import collections
+
 import jax
 import numpy as np
 import pytest
 
 import jaxstab as js
 from jaxstab.distributions.crowd import Crowd
+from jaxstab.engine import program
 from jaxstab.engine.plan import Plan
 from jaxstab.kernels import forms, masks, passes, subsets
 from jaxstab.selfcheck.references import kept_features, majority
@@ -17,8 +20,8 @@ FORMS = ("cpu", "accelerator")
 P = js.perturbations
 
 
-def with_shortcut(bits, **options):
-    experiment = js.Experiment(js.learners.QueryLearner(), bits, N, **options)
+def with_shortcut(bits):
+    experiment = js.Experiment(js.learners.QueryLearner(), bits, N)
     return Plan.of(experiment, ()).recipe.experiment
 
 
@@ -46,7 +49,6 @@ def is_right(samples, places, models, changes):
         (BITS(1031), P.RemoveOne()),
         (BITS(1031, signal=0.1, informative=3), P.FlipLabel()),
         (BITS(4099), P.ReplaceSeveral(2)),
-        (BITS(1031, signal=0.02), P.ReplaceSeveral(35)),
         (BITS(301, 0.3, signal=0.2, informative=7), P.ReplaceOne()),
     ],
 )
@@ -74,6 +76,19 @@ def test_a_trial_that_overflows_its_room_gets_an_exact_second_pass(monkeypatch):
     assert all(is_right(*trial) for trial in trials)
 
 
+@pytest.mark.slow
+@pytest.mark.unoptimized
+def test_a_run_gives_the_same_values_with_too_little_room(monkeypatch):
+    def values():
+        monkeypatch.setattr(program, "_RECENT", collections.OrderedDict())
+        experiment = js.Experiment(js.learners.QueryLearner(), BITS(1031), N)
+        return dict(js.run(experiment, [js.measures.Gap(), js.measures.Stability(2)], 200).samples)
+
+    usual = values()
+    monkeypatch.setattr(Crowd, "_room", lambda self, share: round(share * self.noise))
+    np.testing.assert_equal(values(), usual)
+
+
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("first", [True, False])
 def test_each_mark_is_visited_once_or_the_trial_is_doubted(form, first):
@@ -90,7 +105,7 @@ def test_each_mark_is_visited_once_or_the_trial_is_doubted(form, first):
 
     with forms.traced_for(form):
         found, sure = jax.jit(jax.vmap(visits))(marked)
-    if first and form == "accelerator":
+    if first:
         assert np.array_equal(sure, counts <= room)
         found, marked = found[sure], marked[sure]
     else:

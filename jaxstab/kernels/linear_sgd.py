@@ -21,7 +21,7 @@ from jaxstab.kernels.linear_steps import LinearSteps, Visits, difference
 
 _VALUES_PER_BLOCK = 256  # of one run's rows that are gathered and transposed together
 _ROWS_FETCHED_AT_ONCE = 32  # with more, the compiler works out a row's address for each feature
-_NARROWEST_GROUPED = 12  # with fewer features, starting a group's kernels costs more than it saves
+_NARROWEST_GROUPED = 16  # with fewer features, starting a group's kernels costs more than it saves
 _LONGEST_FUSED_SUM = 32  # XLA splits a longer one into kernels that store every term
 
 
@@ -37,7 +37,8 @@ class _Iterates(NamedTuple):
 
     def squared_distances(self, pairs: int) -> Float[Array, " pairs"]:
         (u, v), (a, b) = ((each[..., :pairs], each[..., -pairs:]) for each in self)
-        return stored(_feature_sum(jnp.square(difference(a, u, b, v))))
+        gaps = stored(difference(a, u, b, v))  # inside the sum, this would not be vectorised
+        return stored(_feature_sum(jnp.square(gaps)))
 
 
 class _Trials(NamedTuple):

@@ -51,7 +51,7 @@ def train(
         gaps = difference(shrink[:, 0], iterates[:, 0], shrink[:, -1], iterates[:, -1])
         return path[-1], jnp.linalg.norm(gaps, axis=-1)
 
-    rates = jax.vmap(rule.rate)(lax.iota(jnp.int32, steps)).astype(x.dtype)
+    rates = jnp.asarray(jax.vmap(rule.rate)(lax.iota(jnp.int32, steps)), x.dtype)
     blocks = jax.tree.map(in_blocks, visits), jnp.pad(rates, (idle, 0)).reshape(-1, size)
     weights, distances = lax.scan(run_block, jnp.zeros((runs, x.shape[1]), x.dtype), blocks)
     weights = stored(weights * _shrink(rule, weights))
@@ -91,7 +91,8 @@ def _inner_products(
 
     left, right = np.triu_indices(len(rows) + 1)
     products = stored((vectors(left) * vectors(right)).sum(1))
-    return {pair: products[k : k + 1] for k, pair in enumerate(zip(left, right, strict=True))}
+    pairs = zip(left.tolist(), right.tolist(), strict=True)
+    return {pair: products[k : k + 1] for k, pair in enumerate(pairs)}
 
 
 def _coefficients(

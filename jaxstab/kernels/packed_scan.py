@@ -32,14 +32,14 @@ def packed_scan(
     edges = np.cumsum([leaves[i][0].size for i in small])[:-1]
 
     def pack(state: PyTree) -> tuple[Array, dict[int, Array]]:
-        arrays = dict(enumerate(structure.flatten_up_to(state)))
+        arrays = dict(enumerate(jax.tree.leaves(state)))
         parts = [arrays.pop(i).reshape(len(leaves[i]), -1) for i in small]
         return stored(jnp.hstack(parts)), arrays
 
     def unpack(packed: Array, others: dict[int, Array]) -> PyTree:
         parts = zip(small, jnp.split(packed, edges, axis=1), strict=True)
         arrays = others | {i: part.reshape(leaves[i].shape) for i, part in parts}
-        return structure.unflatten(arrays[i] for i in range(len(leaves)))
+        return jax.tree.unflatten(structure, [arrays[i] for i in range(len(leaves))])
 
     def packed_step(carry: tuple, each: Any) -> tuple[tuple, Any]:
         state, output = step(unpack(*carry), each)

@@ -168,8 +168,9 @@ class SGD(Descent):
         """The arguments of the linear kernels. An intercept is a last feature of ones."""
         rule = LinearSteps(self.loss.of_score, self.learning_rate, self.l2, self._constraint)  # type: ignore[arg-type]
         x = jnp.pad(as_matrix(rows.x), ((0, 0), (0, int(self.model.intercept))), constant_values=1)
-        weights = None if rows.weights is None else lookup(rows.weights, batches) / means
-        return rule, x, rows.y, Visits(batches, weights)
+        if rows.weights is None or means is None:
+            return rule, x, rows.y, Visits(batches)
+        return rule, x, rows.y, Visits(batches, lookup(rows.weights, batches) / means)
 
     def _as_models(self, weights: Float[Array, "d runs"]) -> PyTree:
         return (weights[:-1].T, weights[-1]) if self.model.intercept else weights.T

@@ -4,19 +4,20 @@ Every array that a loop carries is written by a kernel of its own, and every tur
 for its counter and its inputs. So small arrays are carried as one, and a turn takes several steps.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, PyTree
 
 from jaxstab.kernels.fusion import stored
 
 _LARGEST_PACKED = 2**12  # values of one run
-_STEPS_PER_TURN = 4
+_LARGEST_SHORT = 2**7  # arrays of up to this many come first, and are read in one kernel
+_STEPS_PER_TURN = 5
 _MOST_ARRAYS = 16  # a state with more belongs to a step that is slow to compile
 
 
@@ -29,7 +30,10 @@ def packed_scan(
     small = [i for i in small if leaves[i].dtype == leaves[small[0]].dtype]
     if not small or len(leaves) > _MOST_ARRAYS:
         return lax.scan(step, start, inputs)
-    edges = np.cumsum([leaves[i][0].size for i in small])[:-1]
+    sizes = {i: leaves[i].size // len(leaves[i]) for i in small}
+    small.sort(key=sizes.__getitem__)
+    ends = dict(zip(small, itertools.accumulate(sizes[i] for i in small), strict=True))
+    short = sum(size for size in sizes.values() if size <= _LARGEST_SHORT)
 
     def pack(state: PyTree) -> tuple[Array, dict[int, Array]]:
         arrays = dict(enumerate(jax.tree.leaves(state)))
@@ -37,8 +41,11 @@ def packed_scan(
         return stored(jnp.hstack(parts)), arrays
 
     def unpack(packed: Array, others: dict[int, Array]) -> PyTree:
-        parts = zip(small, jnp.split(packed, edges, axis=1), strict=True)
-        arrays = others | {i: part.reshape(leaves[i].shape) for i, part in parts}
+        # XLA would cut each short array out of a long one in a kernel of its own.
+        head, arrays = stored(packed[:, :short]) if short < packed.shape[1] else packed, {**others}
+        for i, end in ends.items():
+            source = head if end <= short else packed
+            arrays[i] = source[:, end - sizes[i] : end].reshape(leaves[i].shape)
         return jax.tree.unflatten(structure, [arrays[i] for i in range(len(leaves))])
 
     def packed_step(carry: tuple, each: Any) -> tuple[tuple, Any]:

@@ -208,7 +208,7 @@ def test_a_norm_that_cancels_is_left_to_the_second_pass():
 @pytest.mark.parametrize(
     "settings",
     [
-        {"model": js.models.MLP(4, dropout=0.2), "optimizer": optax.adam},
+        {"model": js.models.MLP(27, dropout=0.2), "optimizer": optax.adam},
         {"model": js.models.MLP((6, 3), "tanh"), "radius": 2.0, "batch_size": 3},
     ],
 )

@@ -3,14 +3,19 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from jaxstab.core import random
 from jaxstab.core.data import Dataset, Sample
 from jaxstab.core.distribution import Reordered
 from jaxstab.core.scope import working_float
 from jaxstab.kernels.binomial import Counts
+from jaxstab.kernels.forms import on_accelerator
+from jaxstab.kernels.fusion import stored, stored_pair
+
+_WIDE = 32  # features
 
 
 class CountedBits(Sample):
@@ -45,11 +50,9 @@ class CountedBits(Sample):
         return self.counts
 
     def _features(self, rows: Int[Array, " m"]) -> Float[Array, "m d"]:
-        def ranks(feature: Array) -> Array:
-            return random.shuffled(random.fold(self.key, feature), self.n, rows)
-
         features = lax.iota(jnp.uint32, len(self.counts))
-        return (self.counts > jax.vmap(ranks)(features).T).astype(working_float())
+        keys = jax.vmap(lambda feature: random.fold(self.key, feature))(features)
+        return (self.counts > _ranks(keys, self.n, rows)).astype(working_float())
 
     def _labels(self, rows: Int[Array, " m"]) -> Float[Array, " m"]:
         words, _ = random.threefry(self.key, rows.astype(jnp.uint32), stream=1)
@@ -64,3 +67,23 @@ class CountsFirst(Reordered):
 
     def sample(self, key: PRNGKeyArray, n: int) -> CountedBits:
         return CountedBits(self.binomial.sample(key, (self.d,)), key, n)
+
+
+def _ranks(keys: Shaped[Array, " d"], n: int, rows: Int[Array, " m"]) -> Int[Array, "m d"]:
+    """`random.shuffled` under each key. With the keys on the last axis, a CPU vectorises it."""
+    if len(keys) < _WIDE or on_accelerator():
+        return jax.vmap(lambda key: random.shuffled(key, n, rows))(keys).T
+
+    def two_rounds(entries: Array, pair: Array) -> tuple[Array, None]:
+        for odd, salt in enumerate(stored_pair(*random.threefry(keys, pair, stream=1))):
+            high, low = random.threefry(keys, 2 * pair + odd)
+            span = np.uint32(n)
+            carry = high * span + lax.mulhi(low, span) < high * span
+            partners = stored((lax.mulhi(high, span) + carry).astype(jnp.int32)) - entries
+            partners = jnp.where(partners < 0, partners + n, partners)
+            coin = random.scramble(jnp.maximum(entries, partners).astype(jnp.uint32) ^ salt) >> 31
+            entries = stored(jnp.where(coin == 1, partners, entries))
+        return entries, None
+
+    start = jnp.broadcast_to(rows.astype(jnp.int32)[:, None], (len(rows), len(keys)))
+    return lax.scan(two_rounds, start, lax.iota(jnp.uint32, n.bit_length() + 12))[0]

@@ -54,7 +54,7 @@ def normals(
 
 
 @jax.jit
-def _encrypt(key: UInt32[Array, "2"], a: Array, b: Array) -> tuple[Array, Array]:
+def _encrypt(key: UInt32[Array, "2 *keys"], a: Array, b: Array) -> tuple[Array, Array]:
     """Threefry-2x32-20 (Salmon et al. 2011) of the block (a, b)."""
     schedule = (key[0], key[1], key[0] ^ key[1] ^ _KEY_PARITY)
     a, b = jnp.broadcast_arrays(a + schedule[0], b + schedule[1])
@@ -102,8 +102,10 @@ def _interleaved(pair: tuple[Array, Array], shape: Shape) -> Array:
     return stored(both).ravel()[: math.prod(shape)].reshape(shape)
 
 
-def _key_words(key: PRNGKeyArray) -> UInt32[Array, "2"]:
-    return jax.random.key_data(key)[:2]
+def _key_words(key: PRNGKeyArray) -> UInt32[Array, "2 *keys"]:
+    """An array of keys is broadcast against the counters."""
+    words = jax.random.key_data(key)
+    return words[:2] if words.ndim == 1 else stored(jnp.moveaxis(words, -1, 0)[:2])
 
 
 def _pair_counters(shape: Shape) -> UInt32[Array, " pairs"]:

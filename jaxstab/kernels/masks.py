@@ -1,5 +1,6 @@
 """Work on the marked positions of a mask alone, with shapes that do not depend on the marks."""
 
+import functools
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -74,7 +75,8 @@ def _running_sums(counts: Int[Array, " words"]) -> Int[Array, " words"]:
         return jnp.cumsum(counts, dtype=jnp.int32)
     rows = stored(jnp.pad(counts, (0, -len(counts) % _LANES))).reshape(-1, _LANES)
     lanes = lax.iota(jnp.int32, _LANES)
-    within = stored(sum(jnp.where(lanes >= k, rows[:, k, None], 0) for k in range(_LANES)))
+    terms = (jnp.where(lanes >= k, rows[:, k, None], 0) for k in range(_LANES))
+    within = stored(functools.reduce(jnp.add, terms))
     before = _running_sums(within[:, -1]) - within[:, -1]
     return stored(within + before[:, None]).ravel()[: len(counts)]
 

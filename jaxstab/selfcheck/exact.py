@@ -11,7 +11,7 @@ def query_gap() -> str:
 
 
 def replicability() -> str:
-    learner, bit = js.learners.ReplicableQueries(0.001), js.distributions.RandomBits(1, 0.3)
+    learner, bit = js.learners.ReplicableQueries(width=0.001), js.distributions.RandomBits(1, 0.3)
     experiment = js.Experiment(learner, bit, 10**8)
     return _has_mean(experiment, js.measures.Replicability(), "replicability", 10**6, 0.948291)
 

@@ -56,7 +56,7 @@ def read(
     with Engine() as engine:
         task = _Reading(with_shortcuts, perturbation or ReplaceOrKeep(), reader)
         leaves, structure = jax.tree.flatten(engine.gather(task, 0, 0, trials))
-    return [structure.unflatten(each) for each in zip(*leaves, strict=True)]
+    return [jax.tree.unflatten(structure, each) for each in zip(*leaves, strict=True)]
 
 
 def both_samples(trial: Trial) -> tuple[Rows, Rows]:

@@ -15,7 +15,7 @@ def query() -> Workload:
 
 
 def replicable() -> Workload:
-    learner, bits = js.learners.ReplicableQueries(0.1), js.distributions.RandomBits(16)
+    learner, bits = js.learners.ReplicableQueries(width=0.1), js.distributions.RandomBits(16)
     return js.Experiment(learner, bits, 65_536), js.measures.Replicability()
 
 

@@ -70,7 +70,7 @@ class Sample(eqx.Module):
     def magnitude(self) -> Float[Array, ""]:
         """The largest absolute feature or label, and at least 1. NaN if any of them is."""
         if (stock := stock_of(self)) and len(stock) <= _WORTH_A_PASS * len(self):
-            return lookup(stock.once(_magnitudes), self.ids).max()
+            return lookup(stock.once(_magnitudes), self.ids).max()  # type: ignore[arg-type]
         sizes = [jnp.abs(as_float(a)).max(initial=1) for a in jax.tree.leaves((self.x, self.y))]
         largest = jnp.stack(sizes).max()
         return largest if self.intact is None else jnp.where(self.intact.all(), largest, jnp.nan)

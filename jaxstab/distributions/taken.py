@@ -1,8 +1,7 @@
 """A few rows of a sample whose columns are dear: built only at the features that are read."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
-import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -25,41 +24,36 @@ class Source(Protocol):
 
 
 class TakenBits(Dataset):
-    """The `rows` of `source`. The compiler drops `x` if nothing but these summaries is read.
+    """Some rows of a source. The compiler drops `x` if nothing but these summaries is read.
 
-    Attributes:
-        original: The `x` that the source stands for. A copy with any other is a plain dataset.
+    The source is no part of the pytree, so a copy, which may have been changed, is a plain dataset.
     """
-
-    source: Source = eqx.field(kw_only=True, repr=False)
-    rows: Int[Array, " m"] = eqx.field(kw_only=True, repr=False)
-    original: Float[Array, "m d"] = eqx.field(kw_only=True, repr=False)
 
     @classmethod
     def of(cls, plain: Dataset, source: Source, rows: Int[Array, " m"]) -> Dataset:
         """`plain`, which holds these rows of `source`. Many rows are better built whole."""
         if len(rows) > _MOST_ROWS:
             return plain
-        origin: dict[str, Any] = {"source": source, "rows": rows, "original": plain.x}
-        return cls(plain.x, plain.y, domain=plain.domain, **origin)
+        taken = cls(plain.x, plain.y, domain=plain.domain)
+        vars(taken)["_origin"] = source, rows
+        return taken
 
     def magnitude(self) -> Float[Array, ""]:
-        if self.x is not self.original:
+        if "_origin" not in vars(self):
             return super().magnitude()
         return Dataset((), self.y, intact=self.intact).magnitude()
 
     def agreements_among(self, band: Band, counts: Int[Array, " d"]) -> Int[Array, " d"]:
-        if self.x is not self.original:
+        if "_origin" not in vars(self):
             return agreements(self)
-
-        d = len(counts)
+        (source, rows), d = vars(self)["_origin"], len(counts)
 
         def fill(found: Array, features: Array, real: Array) -> Array:
-            agree = self.source.entries(self.rows, features) == self.y[:, None]
+            agree = source.entries(rows, features) == self.y[:, None]
             places = jnp.where(real, features, d)
             return found.at[places].set(agree.sum(0, dtype=jnp.uint8), mode="drop")
 
-        found, room = jnp.zeros(d, jnp.uint8), self.source.crowd.within(band)
+        found, room = jnp.zeros(d, jnp.uint8), source.crowd.within(band)
         return fold_marked(fill, found, band.holds(counts), group_for(d), room).astype(jnp.int32)
 
     def votes(self, voters: Bool[Array, " d"]) -> Int[Array, " m"]:
@@ -69,13 +63,14 @@ class TakenBits(Dataset):
         return self._votes(voters, edited)
 
     def _votes(self, each: Bool[Array, "models d"], edited: int) -> Int[Array, "models m"]:
-        if self.x is not self.original:
+        if "_origin" not in vars(self):
             return jnp.stack([votes(Dataset(self.x), voters) for voters in each])
+        source, rows = vars(self)["_origin"]
 
         def add(counts: Array, features: Array, real: Array) -> Array:
             voting = jnp.stack([real & lookup(mask, features) for mask in each])
-            ones = voting[:, None] & self.source.entries(self.rows, features)
+            ones = voting[:, None] & source.entries(rows, features)
             return counts + short_sum(ones.astype(jnp.int32), 2)
 
         counts, group = jnp.zeros((len(each), len(self)), jnp.int32), group_for(each.shape[1])
-        return fold_marked(add, counts, each.any(0), group, self.source.crowd.voters(edited))
+        return fold_marked(add, counts, each.any(0), group, source.crowd.voters(edited))

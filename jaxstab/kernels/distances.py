@@ -1,5 +1,6 @@
 """Squared Euclidean distances between probes and rows, in bounded memory."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -51,7 +52,7 @@ def on_demand(
         known = squared_distances(probes, rows)
         return lambda: known
     features = stored([*zip(probes, rows, strict=True)])
-    return lambda: sum(jnp.square(probe[:, None] - row) for probe, row in features)
+    return lambda: functools.reduce(jnp.add, (jnp.square(a[:, None] - b) for a, b in features))
 
 
 def block_size(n: int) -> int:

@@ -5,17 +5,21 @@ turns a transposition into strided reads.
 """
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from jaxstab.kernels.forms import on_accelerator
 
+Arrays = TypeVar("Arrays")
+
 _LONGEST_FUSED = 32
 
 
-def lookup(table: ArrayLike, positions: Array) -> Array:
+def lookup(table: ArrayLike, positions: Array | np.ndarray) -> Array:
     """`table[positions]`, for positions that are known to lie in 0, …, len(table) − 1."""
     return (
         jnp.asarray(table).at[positions].get(mode="promise_in_bounds", wrap_negative_indices=False)
@@ -46,7 +50,7 @@ def fused_sum(array: Array) -> Array:
     return fused_reduce(array, jnp.zeros((), array.dtype), lambda a, b: a - (-b))
 
 
-def stored(array: Array) -> Array:
+def stored(array: Arrays) -> Arrays:
     """`array`, computed once and kept in memory."""
     return lax.optimization_barrier(array)
 

@@ -133,7 +133,7 @@ def _walk(
         start = jnp.minimum(block * size, table - size)
         found = at_block(jax.tree.map(lambda a: lax.dynamic_slice_in_dim(a, start, size), lists))
         return jax.tree.map(
-            lambda *a: lax.dynamic_update_slice_in_dim(*a, start, 0), results, found
+            lambda old, new: lax.dynamic_update_slice_in_dim(old, new, start, 0), results, found
         )
 
     blank = jnp.zeros((*targets.shape, lanes), targets.dtype), jnp.zeros((table, lanes), bool)

@@ -42,7 +42,7 @@ def row_by_row(
     stock = stock_of(rows)
     if stock is None or len(stock) > 4 * _MOST_ROWS_EACH * len(rows):
         return function(rows.x)
-    return stored(lookup(stored(function(stock.rows.x)), rows.ids))
+    return stored(lookup(stored(function(stock.rows.x)), rows.ids))  # type: ignore[arg-type]
 
 
 def _first_twins(table: Dataset) -> Int[Array, " rows"]:

@@ -2,6 +2,7 @@ import math
 from fractions import Fraction
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -114,3 +115,16 @@ def test_rstat_and_its_adjusted_sums_match_numpy(shortcuts):
     for side in (trial, trial.neighbour(P.ReplaceOne()), trial.neighbour(P.RemoveOne())):
         expected = references.rstat(np.float64(side.sample.x).mean(0), offsets, 0.13)
         np.testing.assert_allclose(side.model, expected, atol=1e-6)
+
+
+def test_a_perturbation_can_map_over_the_rows_that_a_shortcut_gives():
+    class SecondOfTwo(js.perturbations.ReplaceOne):
+        def edits(self, key, sample, fresh):
+            both = jax.tree.map(lambda *a: jnp.concatenate(a), sample.take(jnp.arange(1)), fresh())
+            return js.Edits(jnp.arange(1), jax.tree.map(lambda a: a[1:], both))
+
+    experiment = js.Experiment(js.learners.QueryLearner(), js.distributions.RandomBits(1024), 16)
+    trial = js.replay(experiment, 0)
+    mapped, plain = (trial.neighbour(each) for each in (SecondOfTwo(), None))
+    assert (mapped.edits.replacements.x == plain.edits.replacements.x).all()
+    assert (mapped.model == experiment.learner.fit(trial.algorithm_key, mapped.sample)).all()

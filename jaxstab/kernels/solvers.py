@@ -73,15 +73,32 @@ def projected_descent(
     mass: PerRow,
     within: ConvexSet,
     goal: float,
+    quadratic: bool = False,
 ) -> Solution:
     """Minimise Σ massᵢ·losses(x·w)ᵢ over a bounded convex set, for convex, smooth losses.
 
     The method is Nesterov's, restarted when its momentum points uphill. By convexity no point of
-    the set lies below the tangent plane, whose lowest point certifies the gap.
+    the set lies below the tangent plane, whose lowest point certifies the gap. With `quadratic`
+    losses, whose curvature is `smoothness`, the Gram matrix first stands in for the rows.
     """
     objective = jax.value_and_grad(lambda w: _dot(mass, losses(_dot(x, w))))
-    rate = 1 / jnp.maximum(smoothness * _top_eigenvalue(_dot(x.T * mass, x)), 1e-30)
+    hessian, start = smoothness * _dot(x.T * mass, x), jnp.zeros(x.shape[1], x.dtype)
+    rate = 1 / jnp.maximum(_top_eigenvalue(hessian), 1e-30)
+    if quadratic:
+        value, slope = objective(start)
+        start = _accelerated(
+            lambda w: (value, slope + (hessian * w).sum(1)), rate, within, start, goal / 2
+        ).weights
+    return _accelerated(objective, rate, within, start, goal)
 
+
+def _accelerated(
+    objective: Callable[[Vector], tuple[Scalar, Vector]],
+    rate: Scalar,
+    within: ConvexSet,
+    start: Vector,
+    goal: float,
+) -> Solution:
     def advance(state: tuple[Array, Solution, Vector, Scalar]) -> tuple:
         taken, last, ahead, streak = state
         w = within(ahead - rate * objective(ahead)[1])
@@ -91,11 +108,11 @@ def projected_descent(
         gap = _dot(gradient, w) + within.support(-gradient)
         return taken + 1, Solution(w, value, gap), ahead, streak
 
-    zeros, far = jnp.zeros(x.shape[1], x.dtype), jnp.array(jnp.inf, x.dtype)
+    far = jnp.array(jnp.inf, start.dtype)
     return lax.while_loop(
         lambda state: (state[0] < _MOST_GRADIENT_STEPS) & (state[1].gap > goal),
         advance,
-        (jnp.int32(0), Solution(zeros, far, far), zeros, jnp.zeros((), x.dtype)),
+        (jnp.int32(0), Solution(start, far, far), start, jnp.zeros((), start.dtype)),
     )[1]
 
 

@@ -56,7 +56,13 @@ def solver_for(experiment: Experiment, tolerance: float) -> Solver | str:
             assert curvature.smoothness is not None
             scorer, smoothness = models.scorer(loss), curvature.smoothness
             found = solvers.projected_descent(
-                lambda scores: scorer(scores, y), smoothness, x, mass, within, tolerance / 4
+                lambda scores: scorer(scores, y),
+                smoothness,
+                x,
+                mass,
+                within,
+                tolerance / 4,
+                quadratic=type(loss) is Squared,
             )
         elif isinstance(loss, Squared):
             root = jnp.sqrt(mass)

@@ -131,7 +131,7 @@ class Loops:
 
 
 def _shapes(types: list[Any], device: Device | None) -> list[jax.ShapeDtypeStruct]:
-    sharding = device and jax.sharding.SingleDeviceSharding(device)
+    sharding = device and jax.sharding.make_single_device_sharding(device)
     return [
         jax.ShapeDtypeStruct(each.shape, each.dtype, weak_type=each.weak_type, sharding=sharding)
         for each in types

@@ -49,11 +49,12 @@ class Summary:
 
     @functools.cached_property
     def mean(self) -> float:
-        return float(self._values.mean())
+        return float(self._values.sum()) / self.finished
 
     @functools.cached_property
     def variance(self) -> float:
-        return float(self._values.var())
+        deviations = self._values - self.mean
+        return float(np.square(deviations, out=deviations).sum()) / self.finished
 
     @functools.cached_property
     def least(self) -> float:

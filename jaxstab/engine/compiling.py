@@ -21,23 +21,33 @@ from jaxstab.identity.digests import digest
 
 _MOST_BYTES = 2**28
 _ENTRIES = "jit_run_batches*"
-_CONFIGURING = threading.Lock()  # JAX has one cache for the whole process
+_TURN = threading.Condition()
+_AT_WORK: list[Path | None] = []  # the folder of each compilation that is under way
+_CONFIGURED = contextlib.ExitStack()
 
 
 def compiled(lowered: Any, options: dict[str, Any], *, cache: bool) -> Any:
     """`lowered`, compiled now or by an earlier process."""
-    folder = _folder() if cache else None
-    with _CONFIGURING:
-        if folder is None:
-            return _compile(lowered, options)
-        with _cache_in(folder), warnings.catch_warnings(record=True) as complaints:
-            warnings.filterwarnings("always", ".*persistent compilation cache")
-            executable = _compile(lowered, options)
-        # JAX never writes over an entry that it could not read.
-        damaged = any("Error reading" in str(each.message) for each in complaints)
-        with contextlib.suppress(OSError):  # another process was first
-            _prune(folder, 0 if damaged else _MOST_BYTES)
-        return executable
+    with _turn(_folder() if cache else None):
+        return _compile(lowered, options)
+
+
+@contextlib.contextmanager
+def _turn(folder: Path | None) -> Iterator[None]:
+    """JAX has one cache for the whole process, so compilations overlap only if they share it."""
+    with _TURN:
+        _TURN.wait_for(lambda: set(_AT_WORK) <= {folder})
+        if folder is not None and not _AT_WORK:
+            _CONFIGURED.enter_context(_cache_in(folder))
+        _AT_WORK.append(folder)
+    try:
+        yield
+    finally:
+        with _TURN:
+            _AT_WORK.pop()
+            if not _AT_WORK:
+                _TURN.notify_all()
+                _CONFIGURED.close()
 
 
 def _compile(lowered: Any, options: dict[str, Any]) -> Any:
@@ -63,9 +73,15 @@ def _cache_in(folder: Path) -> Iterator[None]:
     theirs = {name: getattr(jax.config, name) for name in ours}
     try:
         configure(ours)
-        yield
+        with warnings.catch_warnings(record=True) as complaints:
+            warnings.filterwarnings("always", ".*persistent compilation cache")
+            yield
     finally:
         configure(theirs)
+    # JAX never writes over an entry that it could not read.
+    damaged = any("Error reading" in str(each.message) for each in complaints)
+    with contextlib.suppress(OSError):  # another process was first
+        _prune(folder, 0 if damaged else _MOST_BYTES)
 
 
 def _folder() -> Path | None:

@@ -1,8 +1,10 @@
 """The one way in. Whatever enters here has devices, progress, Ctrl-C and recovery of memory."""
 
 import contextlib
+import functools
 import warnings
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent import futures
 from typing import Any, Self
 
 from jaxstab import checks
@@ -79,6 +81,25 @@ class Engine:
         self.device = self._last[1].device
         return self._last[1]
 
+    def compile_together(self, tasks: Iterable[Task], trials: int) -> None:
+        """For tasks that will run in turn, since XLA compiles a program on one core.
+
+        Any mistake is left for the task's own run to report.
+        """
+        programs = set[Program]()
+        for task in tasks:
+            with contextlib.suppress(Exception):
+                program = self.programs(task)
+                device, *_ = hardware.choose_devices(self._where[1], program.cost.calls_host)
+                program.loops(device.platform)  # a user's code is traced in this thread
+                programs.add(program)
+        start = functools.partial(Runner, **_sizes(trials))
+        pool = futures.ThreadPoolExecutor(hardware.usable_cores() + 1, "jaxstab")
+        try:
+            futures.wait([pool.submit(start, each, *self._where) for each in programs])
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
     def stream(
         self, task: Task, seed: int, start: int, stop: int, *, few: bool = False
     ) -> Generator[Chunk, None, None]:
@@ -90,8 +111,7 @@ class Engine:
             self._warned.add(caution)
             warnings.warn(caution, UserWarning, stacklevel=4)
         trials = stop - start
-        sizes = {"trials": trials, "host_batch": hardware.host_batch_for(trials), "few": few}
-        runner = self.runner(self.programs(task), **sizes)
+        runner = self.runner(self.programs(task), **_sizes(trials), few=few)
         self._total = max(self._total, self._done + trials)
         return self._chunks(runner, Job(split(task)[0], random.checked_seed(seed), start, stop))
 
@@ -109,6 +129,10 @@ class Engine:
                 yield values
                 self._done += stop - start
                 self._report(self._done, self._total)
+
+
+def _sizes(trials: int) -> dict[str, Any]:
+    return {"trials": trials, "host_batch": hardware.host_batch_for(trials)}
 
 
 @contextlib.contextmanager

@@ -15,7 +15,9 @@ from jaxstab.core.experiment import Experiment, as_default
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Absolute, Loss
 from jaxstab.core.measure import Measure, Quantity
+from jaxstab.core.random import MOST_TRIALS
 from jaxstab.engine import cautions
+from jaxstab.engine.entry import Engine, on_ctrl_c
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.ranges import with_ranges
 from jaxstab.engine.run import run
@@ -207,6 +209,9 @@ def compare(
     for mistake in cautions.of_several([plan.experiment for plan in plans.values()]):
         raise ValueError(mistake)
     compared, results = comparable(plans, quantities), {}
+    trials = checks.whole_number("trials", trials, most=MOST_TRIALS)
+    with on_ctrl_c(lambda: (None, "")), Engine(**options) as engine:
+        engine.compile_together([plan.recipe for plan in plans.values()], trials)
     options |= {"level": level, "intervals": intervals, "shortcuts": False}
     for name, plan in plans.items():
         with _about(name):

@@ -1,3 +1,5 @@
+import threading
+
 import jax
 import numpy as np
 import pytest
@@ -68,3 +70,20 @@ def test_the_oldest_entries_make_room(run, tmp_path, monkeypatch):
     run(n=9)
     assert len(entries(tmp_path)) == 1
     assert not oldest.exists()
+
+
+def test_compared_learners_compile_side_by_side_and_once(run, tmp_path, monkeypatch):
+    settings, compile_alone = dict(jax.config.values), compiling._compile
+    both, met = threading.Barrier(2, timeout=60), []
+
+    def compile_beside_another(*arguments):
+        met.append(both.wait())
+        return compile_alone(*arguments)
+
+    monkeypatch.setattr(compiling, "_compile", compile_beside_another)
+    constant = js.learners.from_functions(lambda key, x, y: 0.5, lambda m, x: m + 0 * x[:, 0])
+    learners = {"mean": js.learners.Mean(), "constant": constant}
+    js.compare(learners, js.distributions.RandomBits(1), 8, js.measures.ParameterChange(), 50)
+    assert sorted(met) == [0, 1]
+    assert len(entries(tmp_path)) == 2
+    assert jax.config.values == settings

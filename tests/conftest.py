@@ -19,6 +19,13 @@ def pytest_addoption(parser):
     parser.addoption("--optimized", action="store_true", help="optimise machine code in all tests")
 
 
+def pytest_configure(config):
+    """jax 0.10 still has an older code generator, which saves the quick tests a third."""
+    quick = config.getoption("markexpr") == "not slow" and not config.getoption("--optimized")
+    if quick and jax.__version_info__ < (0, 11):
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     cases = collections.Counter()

@@ -44,11 +44,16 @@ def solver_for(experiment: Experiment, tolerance: float) -> Solver | str:
         return f"no solver certifies the unconstrained minimum of {type(loss).__name__}()"
     if within is not None and not (curvature and curvature.convex and curvature.smoothness):
         return f"{type(loss).__name__}() is not known to be both convex and smooth"
+    is_constant = models.intercept and not models.features
 
     def infimum(rows: Population, own: bool) -> Float[Array, ""]:
         x, y, mass = _design(models, rows.x), as_float(rows.y).astype(rows.x.dtype), rows.mass
         if y.ndim > 1:
             raise ValueError("The optimum is not known for vector labels. Give it to ExcessRisk.")
+        if within is None and isinstance(loss, Squared) and is_constant:
+            centred = y - (mass * y).sum()
+            centred -= (mass * centred).sum()  # what the first mean lost to rounding
+            return (mass * centred**2).sum()
         if own and within is None and passes.in_first_pass() and len(x) > x.shape[1] > 0:
             return _quickly(x, y, mass, models.intercept, isinstance(loss, Squared), tolerance)
         if within is not None:

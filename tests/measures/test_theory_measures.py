@@ -57,6 +57,15 @@ def test_the_certified_training_optimum_matches_scipy(projection, constraint):
     assert result["excess_train_risk"].failed == 0
 
 
+def test_the_best_constant_has_the_risk_of_the_variance():
+    y = np.float32(np.random.default_rng(0).normal(100, 2, 50))
+    experiment = js.Experiment(L.Mean(), D.Table(np.zeros((50, 1)), y, replace=True), 10)
+    samples = js.run(experiment, [M.Gap(), M.ExcessRisk()], 20).samples
+    best = samples["risk"] - samples["excess_risk"]
+    np.testing.assert_allclose(best, np.float64(y).var(), rtol=1e-5)
+    assert np.abs(samples["excess_train_risk"]).max() < 1e-5
+
+
 def test_a_separable_sample_has_training_optimum_zero():
     experiment = js.Experiment(L.LogisticRegression(0.1), D.LogisticSphere(12), 8)
     samples = js.run(experiment, [M.Gap(), M.ExcessRisk()], 50).samples

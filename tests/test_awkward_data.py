@@ -159,8 +159,8 @@ def expected(table, reference, drawn):
 
 
 @pytest.mark.unoptimized
-@pytest.mark.quick_cases(0, 1, 135, 181, 187)
 @pytest.mark.parametrize("seed", range(200))
+@pytest.mark.quick_cases(1, 135)
 def test_a_result_is_right_or_warned_of(seed):
     experiment, change, reference = make_case(seed)
     asked = [Draws(change), measures.Gap(ROWS), measures.Stability(PROBES, change)]

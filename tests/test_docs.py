@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import jaxstab as js
+from tests.libraries import flax_nnx
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -27,6 +28,8 @@ def test_examples_run(page, tmp_path, monkeypatch, cached):
         if named := re.match(r"# (\S+\.(?:toml|py))\n", code):
             (tmp_path / named[1]).write_text(code, encoding="utf-8")
         elif language == "python":
+            if "import nnx" in code:
+                flax_nnx()
             exec(compile(code, page.name, "exec"), namespace)
         elif language == "console":
             for arguments in re.findall(r"^\$ jaxstab (.*)", code, re.MULTILINE):

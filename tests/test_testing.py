@@ -56,11 +56,13 @@ def build(factory):
 
 
 @pytest.mark.parametrize("name", built_ins(js.learners, js.learners.Learner))
+@pytest.mark.quick_cases(1, 4, 7)
 def test_every_built_in_learner_keeps_the_contract(name):
     check_learner(build(getattr(js.learners, name)), js.distributions.RandomBits(4))
 
 
 @pytest.mark.parametrize("name", built_ins(js.distributions, js.distributions.Distribution))
+@pytest.mark.quick_cases(0, 3)
 def test_every_built_in_distribution_keeps_the_contract(name):
     check_distribution(build(getattr(js.distributions, name)))
 
@@ -99,6 +101,7 @@ def learner(fit=lambda key, x, y: y.mean(), predict=lambda model, x: model * x[:
         (Boastful(), "beyond the declared range"),
     ],
 )
+@pytest.mark.quick_cases(0, 1, 4, 5)
 def test_a_broken_learner_is_caught(broken, message):
     with pytest.raises(ContractError, match=message):
         check_learner(broken)

@@ -146,6 +146,7 @@ def test_unbounded_labels_need_a_report():
 
 
 @pytest.mark.parametrize("mechanism", MECHANISMS, ids=lambda each: type(each).__name__)
+@pytest.mark.quick_cases(0)
 def test_lowers_for_cuda_and_tpu_with_full_precision(mechanism):
     experiment = js.Experiment(
         A.Analysis(A.TopFeatures([1, 2]), mechanism), D.GaussianClasses(3), 12

@@ -90,6 +90,7 @@ def test_a_users_estimator_is_compared_on_the_same_rows(audit, tmp_path):
     assert (tmp_path / "pages/r.html").exists()
 
 
+@pytest.mark.slow
 def test_a_learner_that_always_fails_is_reported_with_its_message(audit):
     status, text, _ = audit("--learner=sklearn.svm:SVC", "--trials=4")
     assert status == 2

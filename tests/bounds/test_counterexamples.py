@@ -18,12 +18,14 @@ def gaps_of_zero(n):
     return js.run(js.Experiment(ZERO, D.RandomBits(1), n), M.Gap(), 20_000, level=0.999)
 
 
+@pytest.mark.slow
 def test_the_floor_of_the_mean_is_an_and_which_does_not_overfit():
     floor = js.Experiment(L.QueryLearner(vote="floor"), D.RandomBits(3500), 100)
     assert js.run(floor, M.Gap(), 1000)["gap"].high < 0.01
     assert js.bounds.query_learner_gap(100, 3500) > 0.48
 
 
+@pytest.mark.slow
 def test_stability_of_order_below_n_is_no_stability():
     # 1-NN moves a loss by at most 1, which is o(n), and yet its gap stays at ½.
     for n in (10, 100):
@@ -75,6 +77,7 @@ def test_the_absolute_value_of_generalization_is_inside_the_mean():
     assert 0.25 in result["abs_gap"]
 
 
+@pytest.mark.slow
 def test_stability_alone_does_not_give_consistency():
     stuck = L.GD(js.losses.Squared(), steps=1, learning_rate=0.0)
     measures = [M.ExcessRisk(), M.AverageStability()]

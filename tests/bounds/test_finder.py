@@ -100,7 +100,7 @@ def test_bounds_follow_the_perturbation():
 @pytest.mark.parametrize(
     "learner", [L.GD(LOGISTIC, 30, 0.5, 2.0, 0.2), L.LogisticRegression(0.5), L.KNN(4)], ids=type
 )
-@pytest.mark.quick_cases(0, 1)
+@pytest.mark.slow
 def test_measurements_respect_their_bounds_and_are_shown_beside_them(learner):
     measures = [M.Gap(), M.Stability(16), M.ParameterChange()]
     result = js.run(js.Experiment(learner, SPHERE, 20), measures, 500)

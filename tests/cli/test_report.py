@@ -15,6 +15,7 @@ CHANGE = js.measures.ParameterChange()
 STORED = Path(__file__).parents[1] / "sweeps" / "released" / "0.1.0" / "store"
 
 
+@pytest.mark.slow
 def test_the_page_is_self_contained_with_figures_and_slopes(tmp_path):
     # One small step from 0 moves the parameters in proportion to the rate.
     axes = {"learner.learning_rate": [1e-5, 1e-4, 1e-3], "distribution.noise": [1.0, 2.0]}

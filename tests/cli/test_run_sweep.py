@@ -130,6 +130,7 @@ def test_two_processes_can_share_a_folder(slow, tmp_path):
     assert len(load_sweep(tmp_path).samples()) == 1000
 
 
+@pytest.mark.slow
 def test_local_workers_give_the_same_results_and_use_only_the_loopback_address(slow, tmp_path):
     study, unbroken = slow
     hooks = write(tmp_path / "hooks" / "sitecustomize.py", LOOPBACK_ONLY).parent

@@ -62,7 +62,7 @@ def test_a_flax_model_is_trained_in_it():
 
 
 @pytest.mark.parametrize("name", cases.CELLS)
-@pytest.mark.quick_cases(13, 15)
+@pytest.mark.quick_cases(13)
 def test_every_built_in_gives_its_float32_values_in_float64(name):
     experiment, measures = cases.CELLS[name]
     narrow = js.run(experiment, measures, cases.TRIALS, cases.SEED)

@@ -83,7 +83,7 @@ def test_features_keep_their_types_in_a_pytree_or_when_asked(given, types):
     [L.KNN(3), L.Ridge(0.1), L.SGD(losses.Squared(), 5, 0.05)],
     ids=lambda e: type(e).__name__,
 )
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 def test_built_in_learners_read_a_dict_as_its_columns(learner):
     whole, parts = (
         js.run(js.Experiment(learner, D.Table(x, AMOUNTS), 20), M.Stability(8), 4).samples[
@@ -122,6 +122,7 @@ def test_ids_are_no_part_of_a_model():
 CENTRE = L.from_functions(lambda key, x, y: x.mean(0), lambda centre, x: x - centre)
 
 
+@pytest.mark.slow
 def test_rows_need_no_labels():
     experiment = js.Experiment(CENTRE, D.Table(X, replace=True), 10)
     result = js.run(experiment, [M.Stability(4), M.SampleChange(4)], 5)

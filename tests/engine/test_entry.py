@@ -33,6 +33,7 @@ def frame(answer):
 
 
 @each_question
+@pytest.mark.quick_cases(0, 1)
 def test_progress_reaches_the_end_on_the_chosen_devices(ask):
     calls = []
     ask(progress=lambda *counts: calls.append(counts), devices=jax.devices()[:1])

@@ -50,6 +50,7 @@ def test_another_seed_gives_other_trials(result, seed):
     assert abs(np.corrcoef(other.samples["gap"], result.samples["gap"])[0, 1]) < 4 / 300**0.5
 
 
+@pytest.mark.slow
 def test_one_and_four_devices_agree_with_jax_started_first():
     found = python(
         """
@@ -75,6 +76,7 @@ def test_one_and_four_devices_agree_with_jax_started_first():
     assert found["changed"] == found["loaded"] == []
 
 
+@pytest.mark.slow
 def test_x64_keeps_the_draws(result):
     with jax.enable_x64():
         other = js.run(KNN, [M.Gap(16), M.Stability(4)], trials=300, seed=7)
@@ -113,6 +115,7 @@ def test_progress_goes_to_stderr(capsys):
     assert (out, err.splitlines()[-1].split(": ")[-1]) == ("", "2,000/2,000 trials")
 
 
+@pytest.mark.slow
 def test_the_batch_shrinks_to_fit_memory(monkeypatch, result):
     program = Programs()(Plan.of(KNN, M.Gap(16)).recipe)
     roomy = Runner(program, cores=1)

@@ -228,6 +228,7 @@ def test_set_params_reaches_the_next_run():
     assert risk(learner) == pytest.approx(4)
 
 
+@pytest.mark.slow
 def test_a_fitted_step_is_part_of_an_estimator():
     rows, data = np.random.default_rng(0).normal(size=(99, 2)), js.distributions.LinearGaussian(2)
     learners = {
@@ -240,6 +241,7 @@ def test_a_fitted_step_is_part_of_an_estimator():
 
 @pytest.mark.parametrize("inside", [False, True], ids=["imported above", "imported inside"])
 @pytest.mark.filterwarnings("ignore:Other processes cannot fit")
+@pytest.mark.quick_cases(0)
 def test_an_edited_helper_in_a_package_renames_an_estimators_cell(inside, tmp_path, monkeypatch):
     (tmp_path / "lab").mkdir()
     (tmp_path / "lab" / "__init__.py").touch()

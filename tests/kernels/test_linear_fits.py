@@ -22,7 +22,6 @@ def repeated(rows):
     return (np.float64(np.repeat(each, counts, 0)) for each in (rows.x, rows.y))
 
 
-@pytest.mark.quick_cases(0, 2, 3, 5)
 @pytest.mark.parametrize(
     ("rows", "n", "l2", "intercept", "perturbation"),
     [
@@ -35,6 +34,7 @@ def repeated(rows):
         (D.Table(X, AMOUNTS, weights=COUNTS + 1), 4, 0.1, True, P.ReplaceOne()),
     ],
 )
+@pytest.mark.quick_cases(0, 5)
 def test_ridge(rows, n, l2, intercept, perturbation):
     experiment = js.Experiment(L.Ridge(l2, intercept=intercept), rows, n)
     trials, sure = first_passes(experiment, both_fits, perturbation=perturbation, trials=2)
@@ -45,7 +45,6 @@ def test_ridge(rows, n, l2, intercept, perturbation):
         np.testing.assert_allclose(found * x.std(0), w * x.std(0), atol=2e-5)
 
 
-@pytest.mark.quick_cases(0, 1, 2)
 @pytest.mark.parametrize(
     ("rows", "n", "perturbation"),
     [
@@ -55,6 +54,7 @@ def test_ridge(rows, n, l2, intercept, perturbation):
         (D.Table(X * np.float32([1e3, 1, 1e-3, 1, 1]), CLASSES), 15, P.ReplaceOne()),
     ],
 )
+@pytest.mark.quick_cases(1)
 def test_logistic_regression(rows, n, perturbation):
     experiment = js.Experiment(L.LogisticRegression(0.01), rows, n)
     trials, sure = first_passes(experiment, both_fits, perturbation=perturbation)
@@ -102,6 +102,7 @@ def test_gradient_descent_on_a_table(options):
 @pytest.mark.parametrize(
     "learner", [L.LogisticRegression(0.1), L.GD(js.losses.Logistic(), 9, 1.0), L.Ridge(0.1)]
 )
+@pytest.mark.quick_cases(1)
 def test_a_row_that_is_replaced_by_its_twin_changes_nothing(learner):
     twins = D.Table(np.tile(X[:3], (30, 1)), np.tile([0, 1, 1], 30))
 
@@ -169,7 +170,6 @@ def least_loss(learner, x, y):
     return np.logaddexp(0, (1 - 2 * y) * (x @ w)).mean()
 
 
-@pytest.mark.quick_cases(1, 2)
 @pytest.mark.parametrize(
     ("learner", "rows", "n"),
     [
@@ -178,6 +178,7 @@ def least_loss(learner, x, y):
         (L.LogisticRegression(1, intercept=True), D.Table(X, np.int32(X[:, 0] > 0.3)), 30),
     ],
 )
+@pytest.mark.quick_cases(2)
 def test_the_least_training_risk(learner, rows, n):
     def read(trial):
         excess = M.ExcessRisk(best_risk=0.0)(trial)["excess_train_risk"]
@@ -189,6 +190,7 @@ def test_the_least_training_risk(learner, rows, n):
         assert least == pytest.approx(least_loss(learner, *repeated(sample)), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_one_doubtful_bag_sends_its_trial_to_the_second_pass():
     rare = np.column_stack([X, np.arange(90) < 3])  # a bag without these rows is singular
     experiment = js.Experiment(L.Bagged(L.Ridge(), bags=2), D.Table(rare, AMOUNTS), 80)

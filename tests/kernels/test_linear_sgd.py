@@ -73,7 +73,7 @@ def test_training_can_be_differentiated():
 
 @pytest.mark.parametrize("batch_size", [3, None])
 @pytest.mark.optimized
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 def test_a_run_gives_the_general_loops_values(batch_size):
     def changes(learner, **options):
         experiment = js.Experiment(learner, SPHERE, N)

@@ -71,6 +71,7 @@ def test_a_list_that_runs_out_says_so(k):
     assert not vote(np.append(ids[1:], ids[1]))[1].any()
 
 
+@pytest.mark.slow
 def test_a_table_of_few_distinct_rows_gets_the_second_pass():
     rng = np.random.default_rng(3)
     x, y = rng.integers(0, 2, (300, 1)), rng.random(300)

@@ -79,6 +79,7 @@ def test_the_bound_holds_for_majority_by_enumeration():
     assert js.bounds.bagging(n, size / n, bags) == pytest.approx(5 / (4 * 11 * 7) + 5 / 84)
 
 
+@pytest.mark.slow
 def test_a_run_shows_the_bound_and_obeys_it():
     parity = L.from_functions(
         lambda key, x, y: y.sum() % 2, lambda m, x: jnp.full(len(x), m), prediction_range=(0, 1)
@@ -138,6 +139,7 @@ def test_other_learners_keep_the_contract_when_bagged(base):
     js.testing.check_learner(L.Bagged(base, bags=3))
 
 
+@pytest.mark.slow
 def test_lowers_for_cuda_and_tpu_with_full_precision():
     learner = L.Bagged(L.SGD(js.losses.Logistic(), 5, 0.1), bags=10)
     experiment = js.Experiment(learner, D.LogisticSphere(3), 12)

@@ -60,6 +60,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.quick_cases(0, 2, 4, 6, 8, 10)
 def test_gd_and_sgd_match_numpy(case):
     loss, settings, plain = CASES[case]
     settings = {"steps": STEPS, "learning_rate": 0.3} | settings
@@ -126,6 +127,7 @@ def test_a_removal_changes_only_the_visits_to_that_row():
 
 @pytest.mark.parametrize("kind", [L.GD, L.SGD])
 @pytest.mark.optimized
+@pytest.mark.quick_cases(1)
 def test_an_unchanged_sample_gives_exactly_zero(kind):
     class Unchanged(P.Perturbation):
         def edits(self, key, sample, fresh):

@@ -22,6 +22,7 @@ def rows(kind, rng, n, d):
     ("n", "d", "k", "m"), [(45, 3, 1, 1), (77, 37, 5, 3), (33, 2, 32, 1), (400, 3, 4, 2)]
 )
 @pytest.mark.optimized
+@pytest.mark.quick_cases(0, 3, 5)
 def test_the_fast_path_and_refitting_both_match_numpy(n, d, k, m, remove):
     learner, rng = js.learners.KNN(k), np.random.default_rng(1)
 
@@ -59,6 +60,7 @@ def test_one_row_moves_a_prediction_by_exactly_one_over_k_despite_ties():
 
 
 @pytest.mark.parametrize("k", [1, 5])
+@pytest.mark.quick_cases(1)
 def test_the_gap_on_coin_flips_is_one_over_two_k(k):
     coins = js.distributions.GaussianClasses(2, separation=0.0)
     result = js.run(

@@ -30,7 +30,7 @@ KEY = jax.random.key(0)
     ],
 )
 @pytest.mark.optimized
-@pytest.mark.quick_cases(0, 2, 4)
+@pytest.mark.quick_cases(0)
 def test_the_exact_gap_of_the_query_learner(n, d, gap):
     result = js.run(js.Experiment(L.QueryLearner(), RandomBits(d), n), M.Gap(), 4000, level=0.999)
     assert gap in result["gap"]
@@ -117,6 +117,7 @@ def test_rstat_and_its_adjusted_sums_match_numpy(shortcuts):
         np.testing.assert_allclose(side.model, expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_perturbation_can_map_over_the_rows_that_a_shortcut_gives():
     class SecondOfTwo(js.perturbations.ReplaceOne):
         def edits(self, key, sample, fresh):

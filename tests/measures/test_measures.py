@@ -88,7 +88,7 @@ def test_measures_share_fits():
 
 
 @pytest.mark.parametrize("bad", [jnp.nan, jnp.inf, 1e9])
-@pytest.mark.quick_cases(0, 2)
+@pytest.mark.quick_cases(0)
 def test_failed_trials_are_counted_and_never_look_stable(bad):
     flaky = L.from_functions(
         lambda key, x, y: jnp.where(jax.random.uniform(key) < 0.25, bad, 0.5),

@@ -41,7 +41,7 @@ def test_average_stability_is_taken_at_the_swapped_row():
     ],
 )
 @pytest.mark.filterwarnings("ignore::scipy.optimize.OptimizeWarning")
-@pytest.mark.quick_cases(0, 2)
+@pytest.mark.quick_cases(0)
 def test_the_certified_training_optimum_matches_scipy(projection, constraint):
     learner = L.GD(losses.Logistic(), 2, 0.5, projection=projection)
     result = js.run(js.Experiment(learner, D.GaussianClasses(3, 1.0), 60), M.ExcessRisk(), 50)
@@ -73,6 +73,7 @@ def test_a_separable_sample_has_training_optimum_zero():
 
 
 @pytest.mark.parametrize("radius", [1.0, None])
+@pytest.mark.slow
 def test_the_population_optimum_on_the_sphere(radius):
     experiment = js.Experiment(L.SGD(losses.Logistic(), 5, 0.5, radius), D.LogisticSphere(3), 20)
     samples = js.run(experiment, [M.Gap(), M.ExcessRisk()], 4).samples
@@ -142,6 +143,7 @@ def test_rstat_keeps_its_guarantee():
     assert 0.8 in [bound.value for bound in result.bounds]
 
 
+@pytest.mark.slow
 def test_the_replicable_query_learner_keeps_the_signal_and_no_noise():
     learner = L.ReplicableQueryLearner(0.1, 0.5, 0.05)
     bits, n = (

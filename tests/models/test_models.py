@@ -6,11 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import linen, nnx
+from flax import linen
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxstab as js
 from jaxstab.models.adapters import as_architecture
+from tests.libraries import flax_nnx
 
 X = jnp.asarray(np.random.default_rng(0).normal(size=(6, 3)), jnp.float32)
 KEYS = [jax.random.key(seed) for seed in range(2)]
@@ -38,13 +39,18 @@ class LinenNet(linen.Module):
         return linen.Dense(1)(hidden)
 
 
-class NnxNet(nnx.Module):
-    def __init__(self, *, rngs):
-        self.first, self.drop = nnx.Linear(3, 16, rngs=rngs), nnx.Dropout(0.3, rngs=rngs)
-        self.second = nnx.Linear(16, 2, rngs=rngs)
+def nnx_net():
+    nnx = flax_nnx()
 
-    def __call__(self, x):
-        return self.second(self.drop(jnp.tanh(self.first(x))))
+    class Net(nnx.Module):
+        def __init__(self, *, rngs):
+            self.first, self.drop = nnx.Linear(3, 16, rngs=rngs), nnx.Dropout(0.3, rngs=rngs)
+            self.second = nnx.Linear(16, 2, rngs=rngs)
+
+        def __call__(self, x):
+            return self.second(self.drop(jnp.tanh(self.first(x))))
+
+    return Net
 
 
 MODELS = {
@@ -53,17 +59,20 @@ MODELS = {
     "key second": (init, lambda params, rng, x: apply(params, x, rng)),
     "equinox": equinox_net,
     "linen": LinenNet(),
-    "nnx": NnxNet,
 }
+
+
+def named(name):
+    return nnx_net() if name == "nnx" else MODELS[name]
 
 
 def flat(tree):
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [*MODELS, "nnx"])
 def test_first_weights_and_dropout_come_from_the_key(name):
-    model = as_architecture(MODELS[name])
+    model = as_architecture(named(name))
     first, again, other = (model.init(key, X[:1], ()) for key in (KEYS[0], *KEYS))
     assert_array_equal(flat(first), flat(again))
     assert (flat(first) != flat(other)).any()
@@ -78,7 +87,7 @@ def test_first_weights_and_dropout_come_from_the_key(name):
 @pytest.mark.parametrize("name", ["mlp", "pair", "equinox", "linen", "nnx"])
 def test_it_learns_and_one_row_moves_it_less_than_the_seed(name):
     learner = js.learners.SGD(
-        js.losses.Logistic(), 150, 0.02, model=MODELS[name], optimizer=optax.adam, batch_size=8
+        js.losses.Logistic(), 150, 0.02, model=named(name), optimizer=optax.adam, batch_size=8
     )
     data = js.distributions.GaussianClasses(3, separation=3.0)
     experiment = js.Experiment(learner, data, 400, js.losses.ZeroOne())
@@ -107,6 +116,7 @@ def test_a_built_module_starts_from_its_weights_and_follows_numpy(library):
         module = eqx.nn.Linear(3, 1, use_bias=False, key=KEYS[0])
         weights = np.array(module.weight, float).ravel()
     else:
+        nnx = flax_nnx()
         module = nnx.Linear(3, 1, use_bias=False, rngs=nnx.Rngs(0))
         weights = np.array(module.kernel[...], float).ravel()
     with pytest.warns(UserWarning, match="already has its weights"):
@@ -123,6 +133,12 @@ def test_a_layer_that_takes_its_key_by_keyword_is_a_builder():
     assert model.apply(model.init(KEYS[0], X[:1], (4,)), X, None).shape == (6, 4)
 
 
+def test_batch_normalisation_in_nnx_is_refused():
+    nnx = flax_nnx()
+    with pytest.raises(ValueError, match="batch normalisation"):
+        as_architecture(lambda rngs: nnx.BatchNorm(3, rngs=rngs)).init(KEYS[0], X[:1], ())
+
+
 @pytest.mark.parametrize(
     ("model", "message"),
     [
@@ -130,7 +146,6 @@ def test_a_layer_that_takes_its_key_by_keyword_is_a_builder():
         ("mlp", "Got str"),
         (lambda key: {"w": 1.0}, "returned dict"),
         (lambda key: eqx.nn.BatchNorm(3, "batch", mode="batch"), "batch normalisation"),
-        (lambda rngs: nnx.BatchNorm(3, rngs=rngs), "batch normalisation"),
         (linen.BatchNorm(use_running_average=False), "batch normalisation"),
         (linen.Dense(5), r"scores of shape \(1, 5\)"),
         (lambda key: eqx.nn.Linear(4, 1, key=key), r"model function \(Linear\) raised"),

@@ -26,7 +26,7 @@ def test_a_shifted_noisy_mean_has_its_exact_terms():
 
 
 @pytest.mark.parametrize("shares", [[0.7, 0.3], [0.5, 0.3, 0.2]])
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 def test_the_nearest_of_unrelated_labels_has_no_bias_under_the_zero_one_loss(shares):
     def sample(key, n):
         first, second = jax.random.split(key)

@@ -46,6 +46,7 @@ def test_it_prints_and_tabulates(found):
     assert "<again>" not in found._repr_html_()
 
 
+@pytest.mark.slow
 def test_a_learner_with_a_shortcut_gets_the_same_rows_and_failures_are_counted():
     fragile = js.learners.from_functions(
         lambda key, x, y: jnp.where(y[0] == 1, jnp.nan, 0.5), lambda m, x: jnp.full(len(x), m)

@@ -17,6 +17,7 @@ def test_the_mean_needs_one_over_twice_the_target():
     assert "Theory asks for 23" in str(found)
 
 
+@pytest.mark.slow
 def test_a_target_that_no_n_reaches_is_refused():
     coins = D.Table(np.arange(40.0), np.random.default_rng(0).random(40) < 0.5)
     with pytest.raises(ValueError, match=r"No n up to 39 was shown to reach gap ≤ 0.05"):

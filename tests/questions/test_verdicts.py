@@ -89,6 +89,7 @@ def test_influence_is_exact_only_if_the_seed_is_never_read():
     assert (steps.exact, steps.trials) == (True, 1)
 
 
+@pytest.mark.slow
 def test_the_lower_end_of_a_worst_case_is_never_lifted():
     still = constant(lambda k, x, y: jnp.zeros(()), prediction_range=(0, 1), stability=9e-7)
     found = js.worst_case(js.Experiment(still, GaussianClasses(1), 3), box=(0, 1), rounds=1)

@@ -38,6 +38,7 @@ def test_the_mean_of_labels_in_the_unit_interval_reaches_exactly_one_over_n():
     assert -1 <= found.witness.x.min() <= found.witness.x.max() <= 2
 
 
+@pytest.mark.slow
 def test_a_witness_is_found_by_gradient_saved_and_replayed(tmp_path):
     # One step from 0 moves w by rate·x/2, so two opposite rows part the scores by 0.5 in ½ of runs.
     sgd = L.SGD(js.losses.Logistic(), steps=1, learning_rate=0.5)

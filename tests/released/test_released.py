@@ -3,6 +3,7 @@
 Each folder beside this file was written by that release, from `cases.py`. Never write one again.
 """
 
+import dataclasses
 import inspect
 import json
 import shutil
@@ -71,12 +72,15 @@ def test_the_pinned_cells_hold_every_released_built_in():
 @pytest.mark.parametrize("name", CELLS)
 def test_a_cell_keeps_its_name_unless_it_was_corrected(name, same_sklearn):
     experiment, measures = cases.CELLS[name]
+    if name == "sklearn":  # its name holds the defaults too, and this one has since changed
+        pipeline = sklearn.clone(experiment.learner.estimator).set_params(transform_input=None)
+        experiment = dataclasses.replace(experiment, learner=js.learners.Sklearn(pipeline))
     (cell,) = make_cells(Grid(), Setup(experiment, measures, cases.SEED).at, True, None)
     assert (cell.id != CELLS[name]["id"]) == (name in CORRECTED)
 
 
 @pytest.mark.parametrize("name", CELLS)
-@pytest.mark.quick_cases(1, 4, 25)
+@pytest.mark.quick_cases(4)
 def test_a_cell_that_keeps_its_name_keeps_its_values(name):
     result = js.run(*cases.CELLS[name], cases.TRIALS, cases.SEED)
     for quantity, values in CELLS[name]["values"].items():

@@ -94,6 +94,7 @@ def test_a_false_claim_fails(tmp_path, monkeypatch):
     assert "<b>" not in page
 
 
+@pytest.mark.slow
 def test_a_study_writes_its_claims_and_one_self_contained_page(tmp_path):
     status, rows, page = reproduce(tmp_path, "rstat")
     assert list(rows[0]) == ["study", "claim", "measured", "low", "high", "predicted", "verdict"]

@@ -275,6 +275,7 @@ def test_a_tiny_score_keeps_its_decision(loss):
     assert not losses.ZeroOne()(losses.CrossEntropy().link(1e-9 * jnp.eye(3)), jnp.arange(3)).any()
 
 
+@pytest.mark.slow
 def test_bags_keep_a_confident_mistake_at_its_size():
     x, y = np.repeat([-1, 1, 1.5], [50, 50, 2]), np.repeat([0, 1, 0], [50, 50, 2])
     bagged = learners.Bagged(learners.GD(losses.Logistic(), 1, 40.0), bags=2)
@@ -294,6 +295,7 @@ def test_heavy_rows_are_not_missed_by_the_test_rows():
         assert "uneven" in Plan.of(experiment, few).recipe.cautions()[0]
 
 
+@pytest.mark.slow
 def test_the_rows_that_stay_keep_their_dropout_masks():
     model, data = js.models.MLP([8], dropout=0.5), js.distributions.GaussianClasses(2)
     experiment = js.Experiment(learners.GD(losses.Logistic(), 20, 0.5, model=model), data, 100)
@@ -375,6 +377,7 @@ def test_one_loss_cannot_mean_two_things():
         js.sweep(base, measures.Gap(8), {"learner": [*both.values()]}, 2)
 
 
+@pytest.mark.slow
 def test_sweeps_and_searches_notice_rounding_too():
     still = js.Experiment(
         learners.GD(losses.Logistic(), 2, 1e-6), js.distributions.LogisticSphere(4), 200

@@ -56,6 +56,7 @@ def test_an_unknown_field_is_refused(results):
         js.plots.curve(results, "loss_change", "rate")
 
 
+@pytest.mark.slow
 def test_a_curve_takes_a_sweep(tmp_path):
     experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), 4)
     axes, quantity = {"n": [8, 4], "seed": [1, 2]}, "max_prediction_change"

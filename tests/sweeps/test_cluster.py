@@ -60,6 +60,7 @@ def test_workers_split_a_cell_and_compile_once_each(client, tmp_path):
         assert not [name for name in plugins if "jaxstab" in name]
 
 
+@pytest.mark.slow
 def test_a_table_is_sent_once_however_many_cells_use_it(client, monkeypatch):
     x = np.random.default_rng(0).normal(size=(20_000, 4))
     experiment = js.Experiment(descent().learner, js.distributions.Table(x, x[:, 0]), 10)
@@ -77,6 +78,7 @@ def test_a_table_is_sent_once_however_many_cells_use_it(client, monkeypatch):
     assert x.nbytes < sum(sent) < 1.5 * x.nbytes
 
 
+@pytest.mark.slow
 def test_workers_follow_the_drivers_precision_and_report_errors(client):
     axes = {"learner": [Constant(0.1), Picky(-1.0)]}
     with jax.enable_x64(), pytest.warns(SweepWarning, match="no negative guesses"):

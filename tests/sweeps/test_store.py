@@ -99,6 +99,7 @@ def test_a_folder_that_holds_something_else_is_refused(tmp_path, name):
     assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [(name, "precious")]
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_sweep_and_keeps_what_was_saved(tmp_path, monkeypatch):
     def fsync(descriptor):
         if [*tmp_path.glob("trials/*.parquet")]:

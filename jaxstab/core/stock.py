@@ -12,10 +12,12 @@ from typing import Any, TypeVar
 import jax
 from jax.extend import core
 
+from jaxstab.core.marks import Marks
 from jaxstab.kernels.fusion import stored
 
 Rows = TypeVar("Rows")
 Value = TypeVar("Value")
+_STOCKS: Marks["Stock"] = Marks()
 
 
 class Stock:
@@ -46,14 +48,14 @@ class Stock:
 
 def stock_of(*samples: Any) -> Stock | None:
     """The stock that all these samples are in, if there is one."""
-    first, *others = (vars(sample).get("_stock") for sample in samples)
+    first, *others = map(_STOCKS.of, samples)
     return first if all(other is first for other in others) else None
 
 
 def stocked(sample: Rows, stock: Stock | None) -> Rows:
     """`sample`, which was just made, marked as being in `stock`."""
     if stock is not None:
-        vars(sample)["_stock"] = stock
+        _STOCKS.put(sample, stock)
     return sample
 
 

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxstab.core.data import Dataset
+from jaxstab.core.marks import Marks
 from jaxstab.distributions.crowd import Crowd
 from jaxstab.kernels.fusion import lookup, short_sum
 from jaxstab.kernels.masks import fold_marked, group_for
@@ -23,6 +24,9 @@ class Source(Protocol):
     def entries(self, rows: Int[Array, " m"], features: Int[Array, " k"]) -> Bool[Array, "m k"]: ...
 
 
+_ORIGINS = Marks[tuple[Source, Array]]()
+
+
 class TakenBits(Dataset):
     """Some rows of a source. The compiler drops `x` if nothing but these summaries is read.
 
@@ -35,18 +39,18 @@ class TakenBits(Dataset):
         if len(rows) > _MOST_ROWS:
             return plain
         taken = cls(plain.x, plain.y, domain=plain.domain)
-        vars(taken)["_origin"] = source, rows
+        _ORIGINS.put(taken, (source, rows))
         return taken
 
     def magnitude(self) -> Float[Array, ""]:
-        if "_origin" not in vars(self):
+        if _ORIGINS.of(self) is None:
             return super().magnitude()
         return Dataset((), self.y, intact=self.intact).magnitude()
 
     def agreements_among(self, band: Band, counts: Int[Array, " d"]) -> Int[Array, " d"]:
-        if "_origin" not in vars(self):
+        if (origin := _ORIGINS.of(self)) is None:
             return agreements(self)
-        (source, rows), d = vars(self)["_origin"], len(counts)
+        (source, rows), d = origin, len(counts)
 
         def fill(found: Array, features: Array, real: Array) -> Array:
             agree = source.entries(rows, features) == self.y[:, None]
@@ -63,9 +67,9 @@ class TakenBits(Dataset):
         return self._votes(voters, edited)
 
     def _votes(self, each: Bool[Array, "models d"], edited: int) -> Int[Array, "models m"]:
-        if "_origin" not in vars(self):
+        if (origin := _ORIGINS.of(self)) is None:
             return jnp.stack([votes(Dataset(self.x), voters) for voters in each])
-        source, rows = vars(self)["_origin"]
+        source, rows = origin
 
         def add(counts: Array, features: Array, real: Array) -> Array:
             voting = jnp.stack([real & lookup(mask, features) for mask in each])

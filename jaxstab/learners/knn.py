@@ -9,10 +9,13 @@ from jaxstab.core.declarations import Declaration, UniformlyStable
 from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Outputs
+from jaxstab.core.marks import Marks
 from jaxstab.core.trees import as_float
 from jaxstab.kernels import neighbours
 from jaxstab.learners.knn_edits import NeighbourLists
 from jaxstab.learners.knn_table import TableVotes
+
+_VOTES = Marks[dict[int, TableVotes]]()  # of a model, by k
 
 
 class KNN(Learner):
@@ -31,16 +34,15 @@ class KNN(Learner):
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Dataset:
         model = Dataset(sample.x, sample.y, weights=sample.weights, domain=sample.domain)
-        # No part of the pytree, so that a model which is rebuilt, and perhaps changed, loses it.
         if votes := TableVotes.of(self.k, sample):
-            vars(model)["_votes"] = {self.k: votes}
+            _VOTES.put(model, {self.k: votes})
         return model
 
     def predict(self, model: Dataset, x: Features) -> Float[Array, "m *output"]:
         return neighbours.vote(self.k, _voters(model), as_matrix(x), model.weights)
 
     def outputs(self, model: Dataset, rows: Sample) -> Outputs:
-        known = vars(model).get("_votes", {}).get(self.k)
+        known = (_VOTES.of(model) or {}).get(self.k)
         votes = known.at(rows) if known else None
         return Outputs(self.predict(model, rows.x) if votes is None else votes)
 

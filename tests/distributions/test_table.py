@@ -1,3 +1,6 @@
+import dataclasses
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -69,3 +72,19 @@ def test_a_column_that_float32_would_flatten_is_pointed_out():
     with pytest.warns(UserWarning, match='Column 0 of x varies by only 59.*dtype="float64"'):
         result = js.run(experiment, js.measures.ParameterChange(), 2)
     assert any("Column 0" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("part", ["sample", "model"])
+def test_rows_and_a_model_of_them_are_pytrees_like_any_other(part):
+    class Chosen(M.Measure):
+        def quantities(self, experiment):
+            return {"total": M.Quantity("the sum of the features, twice over")}
+
+        def __call__(self, trial):
+            own = getattr(trial, part)
+            doubled = jax.tree.map(jnp.add, own, dataclasses.replace(own))
+            return {"total": jax.lax.cond(own.x[0, 0] < 0, lambda: own, lambda: doubled).x.sum()}
+
+    experiment = js.Experiment(js.learners.KNN(1), Table(IDS[:, None], IDS % 2), 40)
+    result = js.run(experiment, Chosen(), 2)
+    assert result.samples["total"][1] == 2 * result.replay(1).sample.x.sum()

@@ -4,6 +4,7 @@ import pytest
 
 import jaxstab as js
 from jaxstab.kernels import forms, lists, neighbours
+from jaxstab.learners.knn import _VOTES
 from tests import references
 from tests.kernels.passes import first_passes
 
@@ -47,7 +48,7 @@ def test_the_lists_of_a_table_break_ties_by_position_in_the_sample(form, k, repl
 
     def read(trial):
         rows = trial.sample.join(trial.test_rows(300))
-        assert vars(trial.model)["_votes"][k].at(rows) is not None
+        assert _VOTES.of(trial.model)[k].at(rows) is not None
         return trial.sample, rows.x, trial.fit.predictions(rows)
 
     trials, sure = first_passes(js.Experiment(L.KNN(k), table, 200), read, form)

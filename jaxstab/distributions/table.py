@@ -1,7 +1,6 @@
 """A user's own rows as a distribution."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +20,7 @@ from jaxstab.core.domain import Domain, Range
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner, QueryAnswerer
 from jaxstab.core.loss import Loss
+from jaxstab.core.marks import Marks
 from jaxstab.core.overrides import outdated
 from jaxstab.core.stock import Stock, stocked
 from jaxstab.core.trees import widened
@@ -34,6 +34,8 @@ from jaxstab.distributions.rows import (
     numeric,
 )
 from jaxstab.kernels import passes
+
+_SPECTRA = Marks[dict[bool, precision.Spectrum | None]]()  # by whether the rows are centred
 
 
 class Table(Distribution):
@@ -140,13 +142,11 @@ class Table(Distribution):
         return found.smallest if found.uneven and found.columns >= n else found.faint
 
     def _spectrum(self, centred: bool) -> precision.Spectrum | None:
-        if centred not in self._spectra:
-            self._spectra[centred] = precision.spectrum(self.x, centred)
-        return self._spectra[centred]
-
-    @functools.cached_property
-    def _spectra(self) -> dict[bool, precision.Spectrum | None]:
-        return {}
+        if (known := _SPECTRA.of(self)) is None:
+            _SPECTRA.put(self, known := {})
+        if centred not in known:
+            known[centred] = precision.spectrum(self.x, centred)
+        return known[centred]
 
     def risk_formula(self, learner: Learner, loss: Loss) -> RiskFormula | None:
         def whole_table(fit: Fit) -> Float[Array, ""]:

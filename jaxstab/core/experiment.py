@@ -53,7 +53,12 @@ class Experiment(eqx.Module):
         blow_up: float = 1e6,
         dtype: Any = "float32",
     ) -> None:
-        checks.instance("learner", learner, Learner, "KNN(5) or from_functions(fit, predict)")
+        checks.instance(
+            "learner",
+            learner,
+            Learner,
+            "KNN(5), Sklearn(estimator) or from_functions(fit, predict)",
+        )
         checks.instance("distribution", distribution, Distribution, "Table(x, y)")
         loss = loss or default_loss(learner, distribution)
         checks.instance("loss", loss, Loss, "Squared() or losses.from_function(f)")

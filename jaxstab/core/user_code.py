@@ -1,9 +1,10 @@
 """Imports and calls users' code, with errors that speak of that code rather than of JAX."""
 
+import contextlib
 import importlib
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +37,21 @@ def call_traced(name: str, function: Callable[..., Any], *arguments: Any) -> Any
         return function(*arguments)
     except Exception as error:
         label = f"Your {name} function ({getattr(function, '__name__', type(function).__name__)})"
-        for kinds, advice in _TRACING_ADVICE.items():
-            if isinstance(error, kinds):  # type: ignore[arg-type]
-                raise ValueError(f"{label} cannot be traced by JAX: {advice}.") from error
+        _explain_tracer(label, error)
         given = ", ".join(map(_describe, arguments))
         raise ValueError(
             f"{label} raised {type(error).__name__} when called with ({given}): {error}"
         ) from error
+
+
+@contextlib.contextmanager
+def explaining_tracers(label: str) -> Iterator[None]:
+    """Give advice for JAX's errors of tracing, and let any other error pass."""
+    try:
+        yield
+    except Exception as error:
+        _explain_tracer(label, error)
+        raise
 
 
 def one_array(name: str, returned: Any) -> jax.Array:
@@ -81,6 +90,12 @@ def imported(path: str, folder: Path, where: str) -> Any:
             f"{getattr(loaded, '__file__', module)} has no {name!r}, which {where} names. "
             f"{checks.suggestion(name, public)}"
         ) from None
+
+
+def _explain_tracer(label: str, error: Exception) -> None:
+    for kinds, advice in _TRACING_ADVICE.items():
+        if isinstance(error, kinds):  # type: ignore[arg-type]
+            raise ValueError(f"{label} cannot be traced by JAX: {advice}.") from error
 
 
 def _describe(argument: Any) -> str:

@@ -17,6 +17,7 @@ from jaxstab.core.measure import Masked, Measure, Quantity, as_measures
 from jaxstab.core.scope import Scope
 from jaxstab.core.trees import as_float, bounded
 from jaxstab.core.trial import Trial
+from jaxstab.core.user_code import explaining_tracers
 from jaxstab.engine import cautions
 from jaxstab.engine.task import Task
 from jaxstab.identity.computation import outline_of
@@ -50,7 +51,8 @@ class Recipe(Task):
                 trial.neighbour(perturbation)
         values: dict[str, Array] = {}
         for measure in self.measures:
-            values |= _marked(measure, measure(trial))
+            with explaining_tracers(f"{type(measure).__name__}, or code that it calls,"):
+                values |= _marked(measure, measure(trial))
         if (declared := self.experiment.learner.declaration).events:
             events = declared.diagnose(trial.model)
             values |= {name: trial.fit.guard(happened) for name, happened in events.items()}
@@ -58,7 +60,7 @@ class Recipe(Task):
         if returned != dict(self.shapes):
             raise ValueError(
                 f"The measures describe quantities of shapes {dict(self.shapes)}, "
-                f"but one trial returns {returned}."
+                f"but one trial returns {returned}. Describe each as Quantity(…, shape=…)."
             )
         return jnp.concatenate([values[name].ravel() for name, _ in self.shapes])
 

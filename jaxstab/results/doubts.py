@@ -1,5 +1,6 @@
 """Signs, in the values of trials, that an estimate is not to be trusted. Each is a sentence."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
 
@@ -48,6 +49,28 @@ def heavy_tail_warning(names: Iterable[str]) -> str:
         f"The tail of {listed(names)} is too heavy to trust the interval: a few trials carry the "
         "mean, and rarer ones may carry more. Read `quantile` or `tail`, use a bounded loss, or "
         "declare a range."
+    )
+
+
+def broken_ranges(
+    quantities: Mapping[str, Quantity], estimates: Mapping[str, Estimate], tally: Tally
+) -> Iterator[str]:
+    """How each mean left the range that was declared for it, and so lost its guarantee."""
+    for name, estimate in estimates.items():
+        limits = quantities[name].limits
+        is_declared = quantities[name].proven is None and math.isfinite(limits.width)
+        if is_declared and estimate.approximate and not estimate.guaranteed:
+            seen = tally.summary(name)
+            if seen.finished and intervals.kept_limits(seen, limits) is None:
+                value = max(seen.least, seen.most, key=lambda end: abs(2 * end - sum(limits)))
+                yield f"{name} = {value:.4g}, outside its declared range {limits}"
+
+
+def broken_range_warning(breaches: list[str]) -> str:
+    more = f", and {len(breaches) - 1:,} more ranges are broken" if breaches[1:] else ""
+    return (
+        f"A trial gave {breaches[0]}{more}. No interval that rests on such a range is guaranteed. "
+        "Declare one that every trial must keep to."
     )
 
 

@@ -261,6 +261,8 @@ class Result(Report, Mapping[str, Estimate]):
     def _find_doubts(self, origin: Origin, tally: Tally) -> Iterator[str | None]:
         if broken := [*doubts.broken_bounds(self.bounds, origin.quantities, self, tally)]:
             yield doubts.broken_bound_warning([how for _, how in broken])
+        if outside := [*doubts.broken_ranges(origin.quantities, self, tally)]:
+            yield doubts.broken_range_warning(outside)
         yield origin.unresolved(tally)
         if not self._guaranteed and (heavy := doubts.heavy_tailed(self, tally)):
             yield doubts.heavy_tail_warning(heavy)
@@ -312,10 +314,14 @@ class Result(Report, Mapping[str, Estimate]):
         shown: dict[str, Estimate] = {}
         for name, quantity in self._described.items():
             entries = quantity.columns(name)
-            spaced = entries[:: -max(1, len(entries) // _ENTRIES_SHOWN)]
-            shown |= {entry: self[entry] for entry in reversed(spaced)}
+            largest = entries[np.nan_to_num(np.abs([self[e].value for e in entries])).argmax()]
+            chosen = {*entries[:: -max(1, len(entries) // _ENTRIES_SHOWN)], largest}
+            shown |= {entry: self[entry] for entry in entries if entry in chosen}
         notes = list(self.notes)
         if len(shown) < len(self):
-            notes.append("Only some entries are shown; `series`, `array` and `to_pandas` have all.")
+            notes.append(
+                "Only some entries are shown, with the largest; `series`, `array` and `to_pandas` "
+                "have all."
+            )
         table = display.TextTable.of_estimates(heading, shown, self.meanings, self.level, notes)
         return [table.with_bounds(self.bounds)]

@@ -24,7 +24,7 @@ def rows_to_keep(
             f"{raw.place(row, needed[gaps[:, row].argmax()])}: the value is missing "
             f"({dropped.sum():,} of {len(dropped):,} rows have a missing value). Fill it in, or "
             'pass missing="drop" to drop such rows, missing="impute" to use the column\'s median, '
-            'or missing="keep" to leave NaN.'
+            'or missing="keep" to leave NaN. A row without its target is always dropped.'
         )
     names = listing(column.name for column, gap in zip(needed, gaps, strict=True) if gap.any())
     if dropped.all():

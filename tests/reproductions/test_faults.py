@@ -88,7 +88,7 @@ def pair_with_two_seeds(patch):
     def fit_pair(self, key, sample, edits):
         n, rows = len(sample), sample.dense().join(edits.apply(sample))
         before, after = (self._visits(Keys.of(each), n, None) for each in jax.random.split(key))
-        params, distances = self._train_any(key, rows, jnp.stack([before, n + after], -1))
+        params, distances = self._train_any(key, rows, jnp.stack([before, n + after], -1), None)
         return Pair(params[0], params[1], distances=distances)
 
     patch.setattr(SGD, "fit_pair", fit_pair)

@@ -130,3 +130,17 @@ def test_a_billion_values_take_under_a_gigabyte():
     ended = subprocess.run([sys.executable, "-c", textwrap.dedent(code)], capture_output=True)
     assert ended.returncode == 0, ended.stderr
     assert int(ended.stdout) < 1e6
+
+
+def test_the_table_shows_an_arrays_largest_entry():
+    class Spike(js.measures.Measure):
+        def quantities(self, experiment):
+            return {"spike": js.measures.Quantity("one large entry", shape=(40,))}
+
+        def __call__(self, trial):
+            return {"spike": np.where(np.arange(40) == 13, -9.0, 1.0)}
+
+    experiment = js.Experiment(js.learners.Mean(), js.distributions.LinearGaussian(1), 2)
+    text = str(js.run(experiment, Spike(), 2))
+    assert "spike[13]" in text
+    assert "spike[14]" not in text

@@ -389,3 +389,35 @@ def test_sweeps_and_searches_notice_rounding_too():
             still, measures.Stability(), "prediction_change", at_most=0.9, trials=50, largest=200
         )
     assert not found.confirmed
+
+
+class FirstLabel(measures.Measure):
+    def quantities(self, experiment):
+        return {"label": measures.Quantity("the first row's label", range=js.Range(0, 1))}
+
+    def __call__(self, trial):
+        return {"label": trial.sample.y[0]}
+
+
+@pytest.mark.parametrize("intervals", ["approximate", "guaranteed"])
+def test_a_range_that_the_trials_leave_is_named(intervals, tmp_path, recwarn):
+    experiment = js.Experiment(learners.Mean(), Table(np.zeros((4, 1)), [0.5, 0.5, -2.5, 1.5]), 2)
+    with pytest.warns(RuntimeWarning, match=r"label = -2.5, outside its declared range \[0, 1\]"):
+        result = js.run(experiment, FirstLabel(), 50, intervals=intervals)
+    assert result["label"].guaranteed is None
+    with pytest.warns(
+        RuntimeWarning, match=r"label = -2.5, outside its declared range .* at n ?= ?2"
+    ):
+        js.sweep(experiment, FirstLabel(), {"n": [2]}, trials=50, out=tmp_path / "out")
+    recwarn.clear()
+    js.run(experiment, FirstLabel(), 50, intervals=intervals, ranges={"label": (-2.5, 1.5)})
+    assert not recwarn
+
+
+def test_numpy_in_a_measure_gets_advice():
+    class InNumpy(FirstLabel):
+        def __call__(self, trial):
+            return {"label": np.linalg.norm(trial.sample.y)}
+
+    with pytest.raises(ValueError, match=r"InNumpy, or code that it calls, .* Use jax.numpy"):
+        js.run(js.Experiment(learners.Mean(), LinearGaussian(1), 2), InNumpy())

@@ -39,6 +39,7 @@ class Outcome(NamedTuple):
     events: dict[str, Estimate]
     error: str | None
     broken: list[tuple[doubts.Promise, str]]
+    outside: list[str]
     heavy: list[str]
 
 
@@ -124,6 +125,8 @@ class StoredSweep(Report):
         found, outcomes = [], self._outcomes
         if broken := [f"{how} at {place(o.cell.point)}" for o in outcomes for _, how in o.broken]:
             found.append(doubts.broken_bound_warning(broken))
+        if outside := [f"{how} at {place(o.cell.point)}" for o in outcomes for how in o.outside]:
+            found.append(doubts.broken_range_warning(outside))
         if heavy := [each for each in outcomes if each.heavy]:
             first = place(heavy[0].cell.point)
             where = f"In {len(heavy):,} of {len(outcomes):,} cells, first at {first}"
@@ -190,6 +193,7 @@ class StoredSweep(Report):
             events if started else {},
             error,
             [*doubts.broken_bounds(cell.bounds, quantities, estimates, tally)],
+            [*doubts.broken_ranges(quantities, estimates, tally)],
             [] if sure else doubts.heavy_tailed(estimates, tally),
         )
 

@@ -42,6 +42,7 @@ class BatchLimits(NamedTuple):
 _CPU = BatchLimits(600_000, 2**31, 2**9, 640, values_per_call=2**17, calls_in_flight=1)
 _ACCELERATOR = BatchLimits(2**31, 2**39, 2**18, 2**20, values_per_call=0, calls_in_flight=2)
 _MOST_OUTGROWTH = 16
+_FEWEST_IN_SMALL_STEPS = 4  # with fewer trials, SGD on wide rows is half as fast
 _LANES = 64  # a shorter loop is unrolled, and then not vectorised
 
 _UNWANTED_CPU_PASSES = (
@@ -113,8 +114,9 @@ def batch_size_for(device: Device, cost: Cost, share: int, host_batch: int = 1) 
         return 1
     wanted = _CPU._replace(trials=host_batch) if cost.calls_host else batch_limits(device.platform)
     array, work = max(1, cost.largest_array), max(1, cost.work)
+    filling = wanted.elements_per_operation * cost.operations // work
     worth_starting = min(
-        wanted.elements_per_operation * cost.operations // work,
+        max(filling, _FEWEST_IN_SMALL_STEPS) if filling else 0,
         _MOST_OUTGROWTH * wanted.array_bytes // array,
         wanted.trials // _MOST_OUTGROWTH,
     )

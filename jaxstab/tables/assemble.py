@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxstab.tables.cells import interpret
+from jaxstab.tables.cells import interpret, without_missing
 from jaxstab.tables.data import TableData
 from jaxstab.tables.encoding import dates_as_days, encode_features, encode_target
+from jaxstab.tables.groups import group_codes, is_repeating_identifier
 from jaxstab.tables.missing import fill, rows_to_keep
 from jaxstab.tables.raw import Column, RawTable, listing
 from jaxstab.tables.screening import holds_dates, may_be_identifier, reason_to_leave_out
@@ -19,6 +20,7 @@ def assemble(
     features: list[str] | None,
     exclude: list[str],
     categorical: list[str],
+    group: str | None,
     task: str | None,
     missing: str,
     decimal: str | None,
@@ -27,11 +29,13 @@ def assemble(
     if not len(raw.lines):
         raise ValueError("The table has no rows of data. Add some below the header.")
     declared = {raw.find(key, "categorical") for key in categorical}
-    chosen = [
-        replace(raw.columns[at], categorical=True) if at in declared else raw.columns[at]
-        for at in _positions(raw, target, features, exclude)
+    columns = [
+        replace(column, categorical=True) if at in declared else column
+        for at, column in enumerate(raw.columns)
     ]
-    outcome, *inputs = interpret(raw, chosen, decimal)
+    group_at = None if group is None else raw.find(group, "group")
+    positions = _positions(raw, target, group_at, features, exclude)
+    outcome, *inputs = interpret(raw, [columns[at] for at in positions], decimal)
     _check_target(outcome)
     if features is None:
         inputs = _screen(inputs, raw.notes)
@@ -43,10 +47,16 @@ def assemble(
     for column in (outcome, *inputs):
         _check_numbers(raw, column, can_exclude=column is not outcome)
 
-    kept = rows_to_keep(raw, outcome, inputs, missing)
+    grouping = [] if group_at is None else [without_missing(columns[group_at])]
+    kept = rows_to_keep(raw, outcome, inputs + (grouping if missing == "drop" else []), missing)
+    groups = group_codes(raw, grouping[0], kept) if grouping else None
     y, classes = encode_target(outcome.select(kept), task, raw.notes)
     inputs = [fill(column.select(kept), missing, raw.notes) for column in inputs]
-    x, feature_names = encode_features(inputs, raw.notes)
+    x, feature_names, frame = encode_features(inputs, missing, raw.notes)
+    frame.index = raw.lines[kept] if raw.axes is None else raw.axes[0][kept]
+    if raw.axes is not None:
+        labels = dict(zip((column.name for column in columns), raw.axes[1], strict=True))
+        frame.columns = [labels[name] for name in frame.columns]
     return TableData(
         x=x,
         y=y,
@@ -56,11 +66,19 @@ def assemble(
         classes=classes,
         lines=raw.lines[kept],
         notes=tuple(raw.notes),
+        frame=frame,
+        groups=groups,
+        group=grouping[0].name if grouping else None,
+        repeating_identifiers=tuple(
+            column.name
+            for at, column in enumerate(columns)
+            if at not in (positions[0], group_at) and is_repeating_identifier(column, kept)
+        ),
     )
 
 
 def _positions(
-    raw: RawTable, target: str, features: list[str] | None, exclude: list[str]
+    raw: RawTable, target: str, group_at: int | None, features: list[str] | None, exclude: list[str]
 ) -> list[int]:
     """The target's position, then those of the candidate features."""
     target_at = raw.find(target, "target")
@@ -69,9 +87,15 @@ def _positions(
     if target_at in (*named, *excluded):
         option = "features" if target_at in named else "exclude"
         raise ValueError(f"{raw.columns[target_at].name!r} is the target. Take it out of {option}.")
+    if group_at == target_at:
+        raise ValueError(f"{raw.columns[target_at].name!r} is the target. Choose another group.")
+    if group_at in named:
+        raise ValueError(f"{raw.columns[group_at].name!r} is the group. Take it out of features.")
     candidates = range(len(raw.columns)) if features is None else named
-    positions = dict.fromkeys([target_at, *(at for at in candidates if at not in excluded)])
-    if unused := [column.name for at, column in enumerate(raw.columns) if at not in positions]:
+    barred = {*excluded, group_at}
+    positions = dict.fromkeys([target_at, *(at for at in candidates if at not in barred)])
+    used = {*positions, group_at}
+    if unused := [column.name for at, column in enumerate(raw.columns) if at not in used]:
         raw.notes.append(f"Left out as asked: {listing(unused)}.")
     return list(positions)
 

@@ -26,7 +26,7 @@ def categorize(column: Column, notes: list[str]) -> tuple[Int[np.ndarray, " rows
             f'To keep them apart, pass categorical=["{column.name}"].'
         )
     codes = {spelling: code for code, spellings in enumerate(ordered) for spelling in spellings}
-    names = [tidy(spellings[0]) for spellings in ordered]
+    names = [each[0] if column.categorical else tidy(each[0]) for each in ordered]
     return np.array([codes.get(cell, -1) for cell in cells]), names
 
 

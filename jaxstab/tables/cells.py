@@ -33,7 +33,7 @@ _SAMPLE = 100
 
 def interpret(raw: RawTable, columns: list[Column], decimal: str | None) -> list[Column]:
     """`columns` with missing cells emptied and, where numbers prevail, their text parsed."""
-    columns = [_without_missing(column) for column in columns]
+    columns = [without_missing(column) for column in columns]
     spelled = [_plain_spelling(column) for column in columns]
     marks = [decimal or _mark_shown(text) for text, _ in spelled]
     shown = set(marks) - {None}
@@ -46,7 +46,7 @@ def interpret(raw: RawTable, columns: list[Column], decimal: str | None) -> list
     ]
 
 
-def _without_missing(column: Column) -> Column:
+def without_missing(column: Column) -> Column:
     text = pc.utf8_trim_whitespace(column.text)
     return replace(column, text=_blank(text, [""] if column.categorical else _MISSING))
 

@@ -1,9 +1,13 @@
 """What reading a table gives."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Float64, Int
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +23,12 @@ class TableData:
         classes: The name of each class code, or None for regression.
         lines: Each row's line in the file or row in the sheet; otherwise its number, from 1.
         notes: All that was inferred, encoded, left out or dropped, as sentences.
+        frame: The features before text is encoded: floats and categoricals, under their own
+            names. Its index is that of a source frame, or else `lines`.
+        groups: Each row's group, as a code from 0, or None without `group`.
+        group: The name of the column that gave `groups`, or None.
+        repeating_identifiers: Columns besides `group` that identify a person or another unit,
+            and hold a value more than once. Such rows are hardly independent.
     """
 
     x: Float64[np.ndarray, "rows features"] = field(repr=False)
@@ -29,6 +39,21 @@ class TableData:
     classes: tuple[str, ...] | None
     lines: Int[np.ndarray, " rows"] = field(repr=False)
     notes: tuple[str, ...]
+    frame: "pd.DataFrame" = field(default=None, repr=False)
+    groups: Int[np.ndarray, " rows"] | None = field(default=None, repr=False)
+    group: str | None = None
+    repeating_identifiers: tuple[str, ...] = ()
+
+    def select(self, rows: np.ndarray) -> "TableData":
+        """The table with only these rows, given as indices or as a mask."""
+        return replace(
+            self,
+            x=self.x[rows],
+            y=self.y[rows],
+            lines=self.lines[rows],
+            frame=None if self.frame is None else self.frame.iloc[rows],
+            groups=None if self.groups is None else self.groups[rows],
+        )
 
     def duplicates(self) -> list[Int[np.ndarray, " copies"]]:
         """Groups of row indices that agree in `x` and `y`, in order of first appearance."""

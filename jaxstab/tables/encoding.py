@@ -12,20 +12,26 @@ _MAX_INFERRED_CLASSES = 20
 
 
 def encode_features(
-    columns: list[Column], notes: list[str]
-) -> tuple[Float64[np.ndarray, "rows features"], tuple[str, ...]]:
-    """The feature matrix and its columns' names."""
+    columns: list[Column], missing: str, notes: list[str]
+) -> tuple[Float64[np.ndarray, "rows features"], tuple[str, ...], pd.DataFrame]:
+    """The feature matrix, its columns' names, and the features before text is encoded."""
+    plain: dict[str, np.ndarray | pd.Categorical] = {}
     names: list[str] = []
     vectors: list[np.ndarray] = []
     for column in columns:
         if not is_categorical(column):
             names.append(column.name)
             vectors.append(column.numbers)
+            plain[column.name] = column.numbers
             continue
         codes, values = categorize(column, notes)
+        plain[column.name] = pd.Categorical.from_codes(codes, list(values))
         if (codes < 0).any():
-            codes = np.where(codes < 0, len(values), codes)
-            values.append("(missing)")
+            if "(missing)" not in values:
+                values.append("(missing)")
+            codes = np.where(codes < 0, values.index("(missing)"), codes)
+            if missing == "impute":
+                plain[column.name] = pd.Categorical.from_codes(codes, values)
         limits.check_shape(len(codes), len(names) + len(values))
         kept = [1] if len(values) == 2 else range(len(values))
         names += [f"{column.name}={values[code]}" for code in kept]
@@ -33,7 +39,7 @@ def encode_features(
         how = f"1 for {values[1]!r}, 0 for {values[0]!r}" if len(values) == 2 else None
         how = how or f"one 0/1 column for each of {listing(values)}"
         notes.append(f"Encoded {column.name!r} as {how}.")
-    return np.ascontiguousarray(np.array(vectors, np.float64).T), tuple(names)
+    return np.ascontiguousarray(np.array(vectors, np.float64).T), tuple(names), pd.DataFrame(plain)
 
 
 def encode_target(

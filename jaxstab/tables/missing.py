@@ -10,10 +10,10 @@ from jaxstab.tables.raw import Column, RawTable, line_listing, listing
 
 
 def rows_to_keep(
-    raw: RawTable, target: Column, features: list[Column], rule: str
+    raw: RawTable, target: Column, others: list[Column], rule: str
 ) -> Bool[np.ndarray, " rows"]:
     """The rows that `rule` lets through. Under "error", a missing cell is refused."""
-    needed = [target, *features] if rule in ("error", "drop") else [target]
+    needed = [target, *others] if rule in ("error", "drop") else [target]
     gaps = np.array([column.is_missing for column in needed])
     dropped = np.logical_or.reduce(gaps)
     if not dropped.any():

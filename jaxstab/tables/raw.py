@@ -65,6 +65,8 @@ class RawTable:
     notes: list[str] = field(default_factory=list)
     # Where commas separate the cells, 1.234 is a decimal unless other numbers say otherwise.
     comma_separated: bool = False
+    # A frame's own labels for its rows and its columns.
+    axes: Sequence[Any] | None = None
 
     def place(self, row: int | np.integer, column: Column) -> str:
         """How a message about one cell begins."""
@@ -91,6 +93,11 @@ def tidy(text: str) -> str:
 def fold(name: str) -> str:
     """What all spellings of a column's name share: "Body Mass" is "body_mass"."""
     return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", tidy(name))).casefold()
+
+
+def words(name: str) -> str:
+    """`PassengerId` and `passenger_id` both give "passenger id"."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\s_.-]+", " ", name).strip().lower()
 
 
 def column_names(header: Iterable[Any]) -> list[str]:

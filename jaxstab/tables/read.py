@@ -19,6 +19,7 @@ def read_table(
     features: Iterable[str | int] | None = None,
     exclude: Iterable[str | int] = (),
     categorical: Iterable[str | int] = (),
+    group: str | int | None = None,
     task: str | None = None,
     missing: str = "error",
     sheet: str | None = None,
@@ -35,6 +36,8 @@ def read_table(
             By default, all others that do not.
         exclude: Columns to leave out.
         categorical: Columns in which each value, exactly as written, is a category.
+        group: The column that says whose row each is, such as a patient's identifier. It is no
+            feature, and gives the result's `groups`.
         task: "classification" or "regression". By default it is inferred from the target.
         missing: What to do about missing cells: "error" refuses them, "drop" drops their rows,
             "impute" fills in the column's median, and "keep" leaves NaN.
@@ -60,6 +63,7 @@ def read_table(
         features=None if features is None else _column_keys("features", features),
         exclude=_column_keys("exclude", exclude),
         categorical=_column_keys("categorical", categorical),
+        group=None if group is None else _column_key("group", group),
         task=task,
         missing=missing,
         decimal=decimal,

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pyarrow.compute as pc
 
-from jaxstab.tables.raw import Column
+from jaxstab.tables.raw import Column, words
 
 MAX_CATEGORIES = 100
 # In fewer rows, distinct or consecutive whole numbers arise by chance or by design.
@@ -34,7 +34,7 @@ def reason_to_leave_out(column: Column) -> str | None:
         return None
     if holds_dates(column):
         return "holds dates or times"
-    name = _words(column.name)
+    name = words(column.name)
     values = column.numbers[column.is_number]
     if not len(values):
         distinct = pc.count_distinct(pc.utf8_lower(column.text)).as_py()
@@ -75,11 +75,6 @@ def _are_coded_dates(name: str, values: np.ndarray) -> bool:
     elif _TIME_NAME.search(name):  # a "time" of 40,000 is more likely a duration than a day
         ranges = _UNIX_RANGES
     return any(low <= values.min() and values.max() <= high for low, high in ranges)
-
-
-def _words(name: str) -> str:
-    """`PassengerId` and `passenger_id` both give "passenger id"."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\s_.-]+", " ", name).strip().lower()
 
 
 def _are_whole(values: np.ndarray) -> bool:

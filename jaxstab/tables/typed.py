@@ -10,18 +10,19 @@ from typing import IO, Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxstab.tables import limits
-from jaxstab.tables.raw import Column, RawTable, column_names, listing
+from jaxstab.tables.raw import TEXT, Column, RawTable, column_names, listing
 
 
 def load_frame(frame: pd.DataFrame) -> RawTable:
-    """A frame's columns. Its index is not used."""
+    """A frame's columns. Its index is no feature."""
     limits.check_shape(*frame.shape)
     names = column_names(frame.columns)
     columns = [_column(name, frame.iloc[:, at]) for at, name in enumerate(names)]
-    return RawTable(columns, np.arange(1, len(frame) + 1))
+    return RawTable(columns, np.arange(1, len(frame) + 1), axes=frame.axes)
 
 
 def load_parquet(path: Path) -> RawTable:
@@ -30,7 +31,7 @@ def load_parquet(path: Path) -> RawTable:
     limits.check_shape(metadata.num_rows, metadata.num_columns)
     with _as_damaged_parquet(path), pq.ParquetFile(path, metadata=metadata) as file:
         frame = file.read().to_pandas()
-    return load_frame(frame)
+    return replace(load_frame(frame), axes=None)
 
 
 def load_npy(path: Path) -> RawTable:
@@ -38,7 +39,8 @@ def load_npy(path: Path) -> RawTable:
     with path.open("rb") as file:
         array = _read_array(file, path)
     if array.dtype.names and array.ndim == 1:
-        return load_frame(pd.DataFrame({name: list(array[name]) for name in array.dtype.names}))
+        frame = pd.DataFrame({name: list(array[name]) for name in array.dtype.names})
+        return replace(load_frame(frame), axes=None)
     if array.ndim != 2:
         raise ValueError(
             f"{path} holds an array of shape {array.shape}. Save rows × columns, "
@@ -102,9 +104,12 @@ def _column(name: str, values: Any) -> Column:
     if values.dtype.kind == "c":
         raise ValueError(f"Column {name!r} holds complex numbers. Split it into two real columns.")
     if values.dtype.kind in "iuf":
-        if isinstance(values, pd.Series):
-            values = values.to_numpy(np.float64, na_value=np.nan)
-        return Column.of_numbers(name, values)
+        is_series = isinstance(values, pd.Series)
+        numbers = values.to_numpy(np.float64, na_value=np.nan) if is_series else values
+        if values.dtype.kind != "f" and (np.abs(numbers) > 2**53).any():
+            # As floats, long identifiers would run together.
+            return Column.of_text(name, pa.array(values).cast(TEXT))
+        return Column.of_numbers(name, numbers)
     series = pd.Series(values)
     cells = [
         None if absent else cell.decode(errors="replace") if isinstance(cell, bytes) else cell

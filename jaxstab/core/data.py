@@ -20,7 +20,7 @@ Features = Any  # PyTree[Shaped[Array, "n ..."]]: one array, or any pytree of th
 Labels = Any  # Shaped[Array, "n *label"], or None for rows that have no labels
 
 NO_ID = -1
-_PER_ROW = ("x", "y", "weights", "ids", "intact")
+_PER_ROW = ("x", "y", "weights", "ids", "intact", "present")
 _WORTH_A_PASS = 64  # how many times a sample's size a table can be, for a run to go through it once
 
 
@@ -35,6 +35,8 @@ class Sample(eqx.Module):
         weights: How much each row counts in a mean over rows, or None if all count alike.
         ids: For rows of a table, their positions in it. A row from elsewhere has −1.
         intact: False for a row that breaks its domain, and that has no float to hold a NaN.
+        present: False for padding, which fills a sample of random size up to a fixed shape. It
+            may stand anywhere, is a copy of a real row, and has weight 0. None if there is none.
         domain: What is known about the distribution that the rows came from.
     """
 
@@ -52,6 +54,7 @@ class Sample(eqx.Module):
     weights: Float[Array, " n"] | None = eqx.field(default=None, kw_only=True, repr=False)
     ids: Int[Array, " n"] | None = eqx.field(default=None, kw_only=True, repr=False)
     intact: Bool[Array, " n"] | None = eqx.field(default=None, kw_only=True, repr=False)
+    present: Bool[Array, " n"] | None = eqx.field(default=None, kw_only=True, repr=False)
 
     def __len__(self) -> int:
         y = self.y
@@ -181,6 +184,13 @@ def masses(rows: Sample) -> Float[Array, " n"]:
     return as_float(rows.weights) / as_float(rows.weights).sum()
 
 
+def only(rows: Sample, present: Bool[Array, " n"]) -> Dataset:
+    """The same rows, with the others turned into padding."""
+    present = present if rows.present is None else present & rows.present
+    weights = as_float(present) if rows.weights is None else jnp.where(present, rows.weights, 0)
+    return dataclasses.replace(rows.dense(), weights=weights, present=present)
+
+
 def row_count(x: Features) -> int:
     return jax.tree.leaves(x)[0].shape[0]
 
@@ -216,11 +226,12 @@ def _columns(sample: Sample) -> dict[str, Any]:
 
 def _alike(*samples: Dataset) -> list[Dataset]:
     """The samples, each with every optional column that any of them has."""
-    usual: dict[str, Any] = {"weights": np.float32(1), "ids": np.int32(NO_ID), "intact": np.True_}
-    present = [name for name in usual if any(getattr(s, name) is not None for s in samples)]
+    usual: dict[str, Any] = {"weights": np.float32(1), "ids": np.int32(NO_ID)}
+    usual |= {"intact": np.True_, "present": np.True_}
+    held = [name for name in usual if any(getattr(s, name) is not None for s in samples)]
 
     def completed(sample: Dataset) -> Dataset:
-        absent = [name for name in present if getattr(sample, name) is None]
+        absent = [name for name in held if getattr(sample, name) is None]
         filled: dict[str, Any] = {name: jnp.full(len(sample), usual[name]) for name in absent}
         return dataclasses.replace(sample, **filled) if filled else sample
 

@@ -120,6 +120,8 @@ class Declaration:
         predicts: False for an algorithm whose result is the model itself.
         needs_labels: Whether it cannot train on rows that have none.
         reads_weights: Whether it trains on the rows' weights, if they have any.
+        skips_padding: Whether it trains as if a sample's padding were not there. By default it is
+            taken to if it reads weights.
         training_loss: What it minimises, which is also the default loss to score it with.
         gives_scores: Whether its `outputs` hold the scores behind its predictions.
         check: `check(domain, n)` raises `ValueError` if it cannot train on n such rows.
@@ -130,6 +132,8 @@ class Declaration:
         failure_messages: Gives why fits failed, if they run on the host. It is asked after a run.
         failure_advice: What to try when its model is not finite or blows up.
         model_is_rows: Whether what `fit` returns is the training rows, and not what they teach.
+        summary: `summary(model)` gives what to compare of two models, if not the models themselves.
+        clusters: Whether a prediction is the number of a cluster, and so no amount.
         ignores_seed: If it fits on the host, `ignores_seed(rows)` says whether a fit on those draws
             nothing at random. For any other learner that is read from its trace.
         hypotheses: The form of the models, if it is one whose exact risk a distribution may know.
@@ -165,6 +169,9 @@ class Declaration:
     statistic: str | None = None
     row_edits: Callable[[Dataset, Dataset | None], RowEdits | None] | None = None
     revision: int = 0
+    skips_padding: bool | None = None
+    summary: Callable[[Model], Any] | None = None
+    clusters: bool = False
 
     def replace(self, **changes: Any) -> "Declaration":
         """A copy with these fields changed."""
@@ -189,4 +196,5 @@ _OF_THE_MODEL = (
     "row_edits",
     "gives_scores",
     "ignores_seed",
+    "summary",
 )

@@ -40,6 +40,10 @@ class Domain:
         labelled: Whether the rows have labels.
         weights: The range of the rows' weights, if they have any.
         weight_spread: E[w²]/E[w]²: how many weighted rows make a mean as good as one plain row.
+        padded: Whether samples vary in size, and so hold padding: see `Sample.present`. They then
+            have weights even if `weights` is None.
+        grouped: Whether rows are drawn in whole groups. n then counts those.
+        stratified: Whether each sample holds a fixed number of each class.
     """
 
     features: Range = REALS
@@ -51,6 +55,14 @@ class Domain:
     labelled: bool = True
     weights: Range | None = None
     weight_spread: float = 1.0
+    padded: bool = False
+    grouped: bool = False
+    stratified: bool = False
+
+    @property
+    def unit(self) -> str:
+        """What n counts."""
+        return "group" if self.grouped else "row"
 
     @property
     def binary(self) -> bool:

@@ -6,8 +6,9 @@ from jaxstab.measures.average import AverageStability
 from jaxstab.measures.baselines import SampleChange, SeedChange
 from jaxstab.measures.excess import ExcessRisk
 from jaxstab.measures.gap import Gap
+from jaxstab.measures.parameters import ParameterChange
 from jaxstab.measures.replicability import Replicability
-from jaxstab.measures.stability import Churn, ParameterChange, Stability
+from jaxstab.measures.stability import Churn, Stability
 from jaxstab.measures.trajectory import Trajectory
 
 __all__ = [

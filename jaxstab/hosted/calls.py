@@ -80,9 +80,13 @@ def _answers(
     for trial in np.ndindex(batch):
         supply = (array[trial] for array in spread)
         asked += [(each, [*itertools.islice(supply, each.arity)]) for each in requests]
-    answers = requests[0].answer_all(asked)
+    answers: dict[int, np.ndarray] = {}
+    for kind in dict.fromkeys(map(type, requests)):
+        places = [place for place, (each, _) in enumerate(asked) if type(each) is kind]
+        answers |= zip(places, kind.answer_all([asked[place] for place in places]), strict=True)
+    in_order = [answers[place] for place in range(len(asked))]
     return [
-        np.array(answers[place :: len(requests)], result.dtype).reshape(result.shape)
+        np.array(in_order[place :: len(requests)], result.dtype).reshape(result.shape)
         for place, result in enumerate(_results(requests=requests, batch=batch))
     ]
 

@@ -30,11 +30,13 @@ def assemble(
         raise ValueError("The table has no rows of data. Add some below the header.")
     declared = {raw.find(key, "categorical") for key in categorical}
     columns = [
-        replace(column, categorical=True) if at in declared else column
+        replace(column, categorical=True, nominal=False) if at in declared else column
         for at, column in enumerate(raw.columns)
     ]
     group_at = None if group is None else raw.find(group, "group")
     positions = _positions(raw, target, group_at, features, exclude)
+    if task == "regression" and columns[positions[0]].nominal:
+        columns[positions[0]] = replace(columns[positions[0]], categorical=False)
     outcome, *inputs = interpret(raw, [columns[at] for at in positions], decimal)
     _check_target(outcome)
     if features is None:
@@ -105,6 +107,8 @@ def _screen(columns: list[Column], notes: list[str]) -> list[Column]:
     for column in columns:
         if reason := reason_to_leave_out(column):
             fix = "" if column.is_missing.all() else " To use it, list it in features."
+            if column.is_number.any() and column.is_text.any():
+                fix = f' To use it, pass categorical=["{column.name}"].'
             notes.append(f"Left out {column.name!r}, which {reason}.{fix}")
         else:
             kept.append(column)

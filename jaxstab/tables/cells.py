@@ -9,12 +9,12 @@ from jaxtyping import Bool
 
 from jaxstab.tables.raw import Column, RawTable
 
-_MISSING = [
+MISSING = [
     *("", "?", "NA", "na", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "Null", "null", "<NA>"),
     *("NaT", "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"),
 ]
 # Among words, each of these may well be a category.
-_MISSING_AMONG_NUMBERS = ["None", "none", "NONE", "-", "--", "–", "—", "."]
+MISSING_AMONG_NUMBERS = ["None", "none", "NONE", "-", "--", "–", "—", "."]
 
 _OTHER_MARK = {".": ",", ",": "."}
 _NUMBER = {
@@ -48,7 +48,7 @@ def interpret(raw: RawTable, columns: list[Column], decimal: str | None) -> list
 
 def without_missing(column: Column) -> Column:
     text = pc.utf8_trim_whitespace(column.text)
-    return replace(column, text=_blank(text, [""] if column.categorical else _MISSING))
+    return replace(column, text=_blank(text, [""] if column.categorical else MISSING))
 
 
 def _plain_spelling(column: Column) -> tuple[pa.Array, str]:
@@ -58,7 +58,7 @@ def _plain_spelling(column: Column) -> tuple[pa.Array, str]:
         return pa.nulls(len(text), text.type), ""
     if _cast(text, ".") is not None or _cast(text, ",") is not None:
         return text, ""
-    text = pc.utf8_normalize(_blank(text, _MISSING_AMONG_NUMBERS), "NFKC")
+    text = pc.utf8_normalize(_blank(text, MISSING_AMONG_NUMBERS), "NFKC")
     for pattern, plain in ((r"[−–]", "-"), (r"^\((.*\d.*)\)$|^(.*\d)-$", r"-\1\2")):
         text = pc.replace_substring_regex(text, pattern, plain)
     parts = pc.extract_regex(text, _WITH_UNIT)

@@ -9,85 +9,116 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
+import pyarrow.compute as pc
 
 from jaxstab.tables import limits
-from jaxstab.tables.layout import HEAD_ROWS, Row, split_header, without_blanks
-from jaxstab.tables.raw import TEXT, Column, RawTable
-from jaxstab.text import decode
+from jaxstab.tables.layout import HEAD_ROWS, split_header, without_blanks
+from jaxstab.tables.raw import RawTable, Row, text_columns
 
 # Ties go to the earliest: commas also turn up inside numbers and prose.
 _SEPARATORS = "\t;|,"
-_CELLS_PER_BATCH = 100_000
+_SPACES = " "  # any run of spaces and tabs
+_TWO_NUMBERS = re.compile(r"(^|\s)[-+]?[\d.]+ +[-+]?[\d.]+(\s|$)")
 
 
-def load_delimited(path: Path, target: str) -> RawTable:
-    notes: list[str] = []
-    content = _as_utf8(path, notes)
-    separator = max(_SEPARATORS, key=lambda candidate: _fit(content, candidate, target))
-    names, body = split_header(_rows(content, separator), target, "line", notes)
+def load_delimited(
+    content: bytes, path: Path, target: str, header: bool | None, notes: list[str]
+) -> RawTable:
+    separator = _separator(content, target)
+    rows = _rows(content, separator)
+    if separator == _SPACES:
+        rows = _with_titles_whole(rows, _head(content, separator))
+    names, body = split_header(rows, target, header, "line", notes)
     if len(names) == 1:
         raise ValueError(
             f"{path} has a single column, {names[0][:60]!r}. A table needs a target and features, "
-            "separated by commas, semicolons, tabs or bars."
+            "separated by commas, semicolons, tabs, bars or spaces."
         )
     limits.check_shape(content.count(b"\n") or content.count(b"\r"), len(names))
+    if separator == _SPACES:
+        names[0] = names[0].removeprefix("# ")
     if separator != ",":
-        notes.append(f"Cells are separated by {separator!r}.")
-
-    # Batches keep the cells in Arrow's buffers, which take far less room than Python strings.
-    lines, batches = [], [pa.array([], TEXT)]
-    while batch := list(itertools.islice(body, 1 + _CELLS_PER_BATCH // len(names))):
-        lines += [row.line for row in batch]
-        batches.append(pa.array([row.cells for row in batch], pa.list_(TEXT)).flatten())
-    cells = pa.concat_arrays(batches)
-    columns = [
-        Column.of_text(name, cells.take(np.arange(at, len(cells), len(names))))
-        for at, name in enumerate(names)
-    ]
-    return RawTable(columns, np.array(lines), "line", notes, comma_separated=separator == ",")
+        notes.append(f"Cells are separated by {repr(separator).replace(repr(_SPACES), 'spaces')}.")
+    columns, lines = text_columns(names, body)
+    # A separator at the end of each line makes no column, or -1 would miss the target.
+    is_unnamed = names[-1] in (f"x{len(names) - 1}", f"unnamed {len(names)}")
+    if is_unnamed and pc.all(pc.equal(columns[-1].text, "")).as_py():
+        notes.append(f"Left out {columns.pop().name!r}, which is empty.")
+    return RawTable(columns, lines, "line", notes, comma_separated=separator == ",")
 
 
-def _as_utf8(path: Path, notes: list[str]) -> bytes:
-    text, encoding = decode(path.read_bytes(), path)
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise ValueError(
-            f"Line {line} holds a NUL character, as binary data does. Remove it, or save {path} "
-            "again as CSV, Parquet, xlsx, .npy or .npz."
-        )
-    if encoding != "utf_8":
-        notes.append(f"Read the text as {encoding.replace('_', '-')}.")
-    return text.encode()
+def _separator(content: bytes, target: str) -> str:
+    heads = {each: _head(content, each) for each in _SEPARATORS + _SPACES}
+    fits = {each: _fit(head, target) for each, head in heads.items()}
+    best = max(_SEPARATORS, key=fits.__getitem__)
+    (named, alike, _), head, spaced = fits[best], heads[best], heads[_SPACES]
+    # Spaces are inside the cells of any table, so they need more than a good fit.
+    if fits[_SPACES][:2] < (named, alike) or not spaced:
+        return best
+    no_other = alike <= 1 or (not named and 2 * alike <= len(spaced))
+    crowded = sum(any(map(_TWO_NUMBERS.search, row.cells)) for row in head) > len(head) / 2
+    padded = any(cell.endswith(tuple(_SEPARATORS)) for cell in spaced[-1].cells)
+    evener = alike < fits[_SPACES][1] == len(spaced)
+    return _SPACES if no_other or (not padded and (crowded or evener)) else best
 
 
-def _fit(content: bytes, separator: str, target: str) -> tuple[bool, int]:
-    """Whether `separator` sets the target's name apart, and how many rows it splits alike."""
+def _head(content: bytes, separator: str) -> list[Row]:
     head = []
     with contextlib.suppress(ValueError):  # with the wrong separator, quotes look misplaced
         for row in itertools.islice(without_blanks(_rows(content, separator)), HEAD_ROWS):
-            if len(row.cells) > 1:
-                head.append(row)
-    widths = Counter(len(row.cells) for row in head)
-    return any(row.mentions(target) for row in head), max(widths.values(), default=0)
+            head.append(row)
+    return head
+
+
+def _fit(head: list[Row], target: str) -> tuple[bool, int, int]:
+    """Whether the target's name is set apart, how many rows are alike, and how many numbers."""
+    split = [row for row in head if len(row.cells) > 1]
+    alike = max(Counter(len(row.cells) for row in split).values(), default=0)
+    numbers = sum(row.count_numbers() for row in split[-10:])
+    return any(row.mentions(target) for row in split), alike, numbers
+
+
+def _with_titles_whole(rows: Iterator[Row], head: list[Row]) -> Iterator[Row]:
+    """`rows`, with each line of prose above the table as one cell, not one for each word."""
+    widths = Counter(len(row.cells) for row in reversed(head))
+    width = widths.most_common(1)[0][0]
+    at = next(at for at, row in enumerate(head) if len(row.cells) == width)
+    # R leaves the row names without a name, so its header is one cell short.
+    if (
+        at
+        and len(head[at - 1].cells) == width - 1
+        and (head[at].quoted or head[at].count_numbers())
+    ):
+        at -= 1
+    for row in rows:
+        is_prose = row.line < head[at].line and 2 * row.count_numbers() < len(row.cells)
+        yield Row(row.line, [" ".join(row.cells)]) if is_prose else row
 
 
 def _rows(content: bytes, separator: str) -> Iterator[Row]:
     # Strict parsing catches an unclosed quote, but would also refuse spaces after a closed one.
     padding = re.compile(f'" +(?=[{separator}\r\n]|$)')
-    lines = io.TextIOWrapper(io.BytesIO(content), encoding="utf-8", newline="")
-    reader = csv.reader(
-        (padding.sub('"', text) if '"' in text else text for text in lines),
-        delimiter=separator,
-        skipinitialspace=True,
-        strict=True,
-    )
+    is_from_r = separator in "\t " and content.startswith(b'"')
+    quoted = False
+
+    def lines() -> Iterator[str]:
+        nonlocal quoted
+        for text in io.TextIOWrapper(io.BytesIO(content), encoding="utf-8", newline=""):
+            quoted = text.startswith('"')
+            if is_from_r:  # which writes a quote inside a value as \"
+                text = re.sub(r'\\"(?![\t\r\n]|$)', '""', text)
+            if separator == _SPACES:
+                text = text.replace("\t", " ").replace("\xa0", " ").strip() + "\n"
+            yield padding.sub('"', text) if '"' in text else text
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=True)
     line = 1
     try:
         for cells in reader:
+            if separator == _SPACES and cells[:1] == ["#"]:
+                cells[:2] = [" ".join(cells[:2])]
             if not (line == 1 and cells and cells[0].startswith("sep=")):  # Excel's hint
-                yield Row(line, cells)
+                yield Row(line, cells, quoted)
             line = reader.line_num + 1
     except csv.Error as error:
         raise ValueError(

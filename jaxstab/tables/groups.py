@@ -16,7 +16,7 @@ _UNITS = (
     "|student|employee|household|donor|speaker|writer|animal|account"
 )
 _UNIT_NAME = re.compile(
-    r"^id\b|\b(id|uuid|guid|identifier)( code)?$|^(mrn|pid|uid|usubjid)$"
+    r"^id\b|\b(id|uuid|guid|identifier)( code)?$|^(mrn|pid|uid|qid|usubjid)$"
     rf"|^({_UNITS}) ?(id|#|no|nr|nbr|num|number|code|key|name)?$"
 )
 # These name a kind or a place, which unrelated rows share.

@@ -4,31 +4,14 @@ import itertools
 import re
 import statistics
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
 
-from jaxstab.tables.raw import column_names, fold, line_listing
+from jaxstab.tables.header import is_header
+from jaxstab.tables.raw import Row, column_names, fold, line_listing, listing, plain_names, words
 
 HEAD_ROWS = 200
 
 _BLANK = re.compile(r"\s*([-=_*]{3,}\s*)?")
-_NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
 _TOTAL = re.compile(r"(grand)?(totals?|sum|mean|average):?")
-
-
-class Row(NamedTuple):
-    """A line's cells, in which "" is an empty one."""
-
-    line: int
-    cells: list[Any]
-
-    def filled(self) -> list[str]:
-        return [text for cell in self.cells if (text := str(cell).strip())]
-
-    def mentions(self, name: str) -> bool:
-        return not _NUMBER.fullmatch(name) and fold(name) in map(fold, self.filled())
-
-    def count_numbers(self) -> int:
-        return sum(bool(_NUMBER.fullmatch(cell)) for cell in self.filled())
 
 
 def without_blanks(rows: Iterable[Row]) -> Iterator[Row]:
@@ -37,28 +20,87 @@ def without_blanks(rows: Iterable[Row]) -> Iterator[Row]:
 
 
 def split_header(
-    rows: Iterable[Row], target: str, line_word: str, notes: list[str]
+    rows: Iterable[Row], target: str, header: bool | None, line_word: str, notes: list[str]
 ) -> tuple[list[str], Iterator[Row]]:
     """The column names and the data rows, which all have one cell for each name."""
     rows = without_blanks(rows)
     head = list(itertools.islice(rows, HEAD_ROWS))
     if not head:
-        raise ValueError("The table is empty. It needs a header and rows of data.")
-    at = _header_position(head, target)
-    header = head[at]
-    if not header.mentions(target) and 2 * header.count_numbers() >= len(header.filled()):
-        # A frame without names is saved with the header 0, 1, 2, ….
-        counting = [str(position) for position in range(len(header.filled()))]
-        if header.filled() != counting:
-            raise ValueError(
-                f"{line_word.capitalize()} {header.line} holds numbers where the header should "
-                f"be. Add a {line_word} of column names that includes the target."
-            )
+        raise ValueError("The table is empty. It needs rows of data.")
+    at = _header_position(head, "" if header is False else target)
+    first = head[at]
+    row_names = header is not False and _has_row_names(first, head[at + 1 :])
+    if header is None and not _is_header(first, head[at + 1 :], row_names, target, line_word):
+        header, row_names = False, False
+        notes.append(
+            f"Assumed that there is no header, as {line_word} {first.line} looks like data, and "
+            "named the columns x0, x1, …. If it holds names, pass header=True."
+        )
+    if header is False:
+        # A row with gaps is as short as a title, but has numbers.
+        at = next(n for n, row in enumerate(head) if n == at or _may_be_data(row, first))
+        first = head[at]
+    skipped = line_listing(line_word, [row.line for row in head[:at]])
+    if header is False:
+        if at:
+            notes.append(f"Skipped {skipped}, above the table.")
+        body = _without_total(itertools.chain(head[at:], rows), line_word, notes)
+        return plain_names(len(first.cells)), _aligned(body, first, "first row", line_word, notes)
     if at:
-        above = line_listing(line_word, [row.line for row in head[:at]])
-        notes.append(f"Took {line_word} {header.line} as the header and skipped {above}.")
+        notes.append(f"Took {line_word} {first.line} as the header and skipped {skipped}.")
+    elif header is None and (first.count_numbers() or not first.mentions(target)):
+        notes.append(
+            f"Took {line_word} {first.line} as the header. If it is data, pass header=False."
+        )
     body = _without_total(itertools.chain(head[at + 1 :], rows), line_word, notes)
-    return column_names(header.cells), _aligned(body, header, line_word, notes)
+    if row_names:
+        notes.append("Left out the row names: the first cell of each row, which the header lacks.")
+        body = _without_row_names(body, first, line_word)
+    return column_names(first.cells), _aligned(body, first, "header", line_word, notes)
+
+
+def _is_header(first: Row, below: list[Row], row_names: bool, target: str, line_word: str) -> bool:
+    cells, *rest = ([str(cell).strip() for cell in row.cells] for row in (first, *below))
+    target_at = list(map(fold, cells)).index(fold(target)) if first.mentions(target) else None
+    found = is_header(cells, [row[1:] for row in rest] if row_names else rest, target_at)
+    if found is not None:
+        return found
+    fix = "header=False"
+    if target_at is not None:
+        fix += f" and give the target by its position, {target_at}, as {target!r} is then a value"
+    raise ValueError(
+        f"{line_word.capitalize()} {first.line} could be the header or a row of data: "
+        f"{listing(cell[:30] for cell in cells)}. If it names the columns, pass header=True. "
+        f"If it is data, pass {fix}."
+    )
+
+
+def _may_be_data(row: Row, usual: Row) -> bool:
+    numbers = row.count_numbers()
+    return 2 * numbers > len(row.filled()) or (numbers > 0 and len(row.cells) == len(usual.cells))
+
+
+def _has_row_names(header: Row, below: list[Row]) -> bool:
+    """Whether each row starts with a name of its own that has no column, as R writes them."""
+    longer = [row for row in below if len(row.cells) == len(header.cells) + 1]
+    if 2 * sum(bool(str(row.cells[-1]).strip()) for row in longer) <= len(below):
+        return False
+    names = [row.cells[0] for row in longer]
+    if len(set(names)) < len(names) or "id" in words(header.cells[0]).split():
+        return False
+    # Other bare numbers may as well be data, under a header that lacks its last name.
+    counting = names == [str(number) for number in range(1, len(names) + 1)]
+    return counting or all(row.quoted or row.cells[0][:1].isalpha() for row in longer)
+
+
+def _without_row_names(rows: Iterator[Row], header: Row, line_word: str) -> Iterator[Row]:
+    for row in rows:
+        if len(row.cells) != len(header.cells) + 1:
+            raise ValueError(
+                f"{line_word.capitalize()} {row.line} has {len(row.cells)} cell(s), but the others "
+                f"have a row name and {len(header.cells)} more. Complete or delete the {line_word}."
+            )
+        yield Row(row.line, row.cells[1:])
 
 
 def _header_position(head: list[Row], target: str) -> int:
@@ -95,19 +137,21 @@ def _without_total(rows: Iterator[Row], line_word: str, notes: list[str]) -> Ite
         yield last
 
 
-def _aligned(rows: Iterator[Row], header: Row, line_word: str, notes: list[str]) -> Iterator[Row]:
+def _aligned(
+    rows: Iterator[Row], header: Row, role: str, line_word: str, notes: list[str]
+) -> Iterator[Row]:
     width = len(header.cells)
     named = max(at for at, cell in enumerate(header.cells, 1) if str(cell).strip())
     comments = []
     for row in rows:
-        line, cells = row
+        line, cells, _ = row
         if len(cells) == width:
             yield row
         elif str(cells[0]).startswith("# "):
             comments.append(line)
         elif len(cells) < named or Row(line, cells[width:]).filled():
             raise ValueError(
-                f"{line_word.capitalize()} {line} has {len(cells)} cell(s), but the header on "
+                f"{line_word.capitalize()} {line} has {len(cells)} cell(s), but the {role} on "
                 f"{line_word} {header.line} has {width}. Complete or delete the {line_word}, "
                 "and put quotes around any value that contains the separator."
             )

@@ -9,14 +9,18 @@ def check_bytes(size: int) -> None:
     """Refuse a file, or the unpacked content of an archive, that is too large."""
     if size > MAX_BYTES:
         raise ValueError(
-            f"The file holds {size:,} bytes, and the limit is {MAX_BYTES:,}. "
+            f"The file holds {size:,} bytes or more, and the limit is {MAX_BYTES:,}. "
             "Save a sample of its rows."
         )
 
 
+def allows(rows: int, columns: int) -> bool:
+    return columns <= MAX_COLUMNS and rows * columns <= MAX_CELLS
+
+
 def check_shape(rows: int, columns: int) -> None:
     """Refuse a table with too many columns or cells."""
-    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+    if not allows(rows, columns):
         raise ValueError(
             f"The table comes to {rows:,} rows × {columns:,} columns, and the limit is "
             f"{MAX_CELLS:,} cells and {MAX_COLUMNS:,} columns. Use fewer rows or columns."

@@ -1,10 +1,11 @@
 """Named columns of cells: the form that every source takes before its cells are interpreted."""
 
+import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,26 @@ from jaxtyping import Bool, Float64, Int
 from jaxstab.checks import suggestion
 
 TEXT = pa.large_string()
+
+_NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
+_CELLS_PER_BATCH = 100_000
+
+
+class Row(NamedTuple):
+    """A line's cells, in which "" is an empty one."""
+
+    line: int
+    cells: list[Any]
+    quoted: bool = False  # whether the line starts with a quote
+
+    def filled(self) -> list[str]:
+        return [text for cell in self.cells if (text := str(cell).strip())]
+
+    def mentions(self, name: str) -> bool:
+        return not _NUMBER.fullmatch(name) and fold(name) in map(fold, self.filled())
+
+    def count_numbers(self) -> int:
+        return sum(bool(_NUMBER.fullmatch(cell)) for cell in self.filled())
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +44,8 @@ class Column:
     numbers: Float64[np.ndarray, " rows"]
     text: pa.Array
     categorical: bool = False
+    # Categorical on the file's word, not the user's, so it may still be an identifier or a date.
+    nominal: bool = False
 
     @classmethod
     def of_numbers(cls, name: str, numbers: np.ndarray) -> "Column":
@@ -67,6 +90,8 @@ class RawTable:
     comma_separated: bool = False
     # A frame's own labels for its rows and its columns.
     axes: Sequence[Any] | None = None
+    # What else the target may be called, where the format says which column it is.
+    target_aliases: dict[str, int] = field(default_factory=dict)
 
     def place(self, row: int | np.integer, column: Column) -> str:
         """How a message about one cell begins."""
@@ -75,6 +100,8 @@ class RawTable:
     def find(self, key: str, option: str) -> int:
         """The position of the column that `key` names, or else numbers."""
         names = [column.name for column in self.columns]
+        if option == "target" and key in self.target_aliases:
+            return self.target_aliases[key]
         if key in names:
             return names.index(key)
         matches = [at for at, name in enumerate(names) if fold(name) == fold(key)]
@@ -82,7 +109,40 @@ class RawTable:
             return matches[0]
         if re.fullmatch(r"-?\d+", key) and -len(names) <= int(key) < len(names):
             return int(key) % len(names)
-        raise ValueError(f"{option}: there is no column {key!r}. {suggestion(key, names)}")
+        fix = suggestion(key, names)
+        if names == plain_names(len(names)):
+            fix = (
+                f"The table has no header, so its columns are x0 to {names[-1]}. "
+                "Give one of these, or a position: 0 is the first, -1 the last."
+            )
+        raise ValueError(f"{option}: there is no column {key!r}. {fix}")
+
+    def rename(self, names: list[str]) -> None:
+        if len(names) != len(self.columns):
+            raise ValueError(
+                f"names has {len(names)} entries, but the table has {len(self.columns)} columns. "
+                "Give one for each column, the target included."
+            )
+        names = column_names(names)
+        self.columns = [replace(c, name=name) for c, name in zip(self.columns, names, strict=True)]
+        self.axes = self.axes and [self.axes[0], names]
+
+
+def text_columns(
+    names: list[str], rows: Iterator[Row]
+) -> tuple[list[Column], Int[np.ndarray, " rows"]]:
+    """The columns of `rows`, which have one text for each name, and their lines."""
+    # Batches keep the cells in Arrow's buffers, which take far less room than Python strings.
+    lines, batches = [], [pa.array([], TEXT)]
+    while batch := list(itertools.islice(rows, 1 + _CELLS_PER_BATCH // max(1, len(names)))):
+        lines += [row.line for row in batch]
+        batches.append(pa.array([row.cells for row in batch], pa.list_(TEXT)).flatten())
+    cells = pa.concat_arrays(batches)
+    columns = [
+        Column.of_text(name, cells.take(np.arange(at, len(cells), len(names))))
+        for at, name in enumerate(names)
+    ]
+    return columns, np.array(lines)
 
 
 def tidy(text: str) -> str:
@@ -92,7 +152,7 @@ def tidy(text: str) -> str:
 
 def fold(name: str) -> str:
     """What all spellings of a column's name share: "Body Mass" is "body_mass"."""
-    return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", tidy(name))).casefold()
+    return re.sub(r"^# (?=\w+$)|[\s_]", "", unicodedata.normalize("NFKC", tidy(name))).casefold()
 
 
 def words(name: str) -> str:
@@ -111,6 +171,11 @@ def column_names(header: Iterable[Any]) -> list[str]:
             )
         positions[name] = position
     return list(positions)
+
+
+def plain_names(count: int) -> list[str]:
+    """The names of columns that have no header."""
+    return [f"x{position}" for position in range(count)]
 
 
 def listing(items: Iterable[Any], most: int = 8) -> str:

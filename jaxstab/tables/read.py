@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from jaxstab.checks import one_of
+from jaxstab.checks import flag, one_of
 from jaxstab.tables.data import TableData
 
 if TYPE_CHECKING:
@@ -16,6 +16,8 @@ def read_table(
     source: "str | os.PathLike[str] | pd.DataFrame",
     target: str | int,
     *,
+    header: bool | None = None,
+    names: Iterable[str] | None = None,
     features: Iterable[str | int] | None = None,
     exclude: Iterable[str | int] = (),
     categorical: Iterable[str | int] = (),
@@ -30,8 +32,12 @@ def read_table(
     Columns are given by name, in any letter case, or by position (0 is the first, -1 the last).
 
     Args:
-        source: A CSV, TSV, Parquet, xlsx, .npy or .npz file, or a pandas DataFrame.
+        source: A pandas DataFrame, or a file, which may be compressed: CSV, TSV, columns set apart
+            by spaces, ARFF, LIBSVM, Parquet, xlsx, .npy or .npz.
         target: The column to predict.
+        header: Whether a text file or sheet has a row of column names. By default the rows show
+            it. Without one, the columns are x0, x1, ….
+        names: A name for each column, in place of those that it has.
         features: Exactly the columns to use, even if they look like identifiers or dates.
             By default, all others that do not.
         exclude: Columns to leave out.
@@ -57,8 +63,14 @@ def read_table(
     if decimal is not None:
         one_of("decimal", decimal, (".", ","))
     name = _column_key("target", target)
+    header = None if header is None else flag("header", header)
+    # With `names`, the target's name says nothing of the file, where it might be a value.
+    sought = name if names is None else ""
+    raw = load(source, sought, header, None if sheet is None else str(sheet))
+    if names is not None:
+        raw.rename(_column_keys("names", names))
     return assemble(
-        load(source, name, None if sheet is None else str(sheet)),
+        raw,
         name,
         features=None if features is None else _column_keys("features", features),
         exclude=_column_keys("exclude", exclude),

@@ -24,18 +24,25 @@ _DATE_NAME = re.compile(r"(?<!\bto )\b(date|datetime|timestamp|dob)\b")
 _TIME_NAME = re.compile(r"\b(time|created|updated)\b| (at|on)$")
 _IDENTIFIER_NAME = re.compile(r"^id\b|\b(id|uuid|identifier|zip|zipcode|postcode)( code)?$")
 _COUNTER_NAME = re.compile(r"^(#|index|idx|row|rownames|unnamed.*)$|\b(no|nr|number|key|code)$")
+_ROW_NAMES = re.compile(r"unnamed 1|unnamed: 0|row ?names")
+# Such as PC 17599, v57, 85123A or B, but not "about 30", "12kg" or "unknown".
+_CODE = r"^([A-Z][^a-z]*\d|[A-Z]+/|[a-z]{1,2}\d\d|\d{4,}[A-JN-Z]$|[A-Z]$)"
 
 
 def reason_to_leave_out(column: Column) -> str | None:
     """Why `column` is no feature, as the end of a sentence about it; None if it is one."""
     if column.is_missing.all():
         return "is empty"
-    if column.categorical:
+    if column.categorical and not column.nominal:
         return None
     if holds_dates(column):
         return "holds dates or times"
     name = words(column.name)
     values = column.numbers[column.is_number]
+    if name == "qid":
+        return "is named like an identifier"
+    if _ROW_NAMES.fullmatch(name) and column.is_text.any() and _never_repeats(column):
+        return "names the rows"
     if not len(values):
         distinct = pc.count_distinct(pc.utf8_lower(column.text)).as_py()
         if distinct == 1 and column.is_text.all():
@@ -43,6 +50,8 @@ def reason_to_leave_out(column: Column) -> str | None:
         if distinct > min(MAX_CATEGORIES, max(5, column.is_text.sum() / 2)):
             return f"has {distinct:,} different texts, like an identifier or free text"
         return None
+    if code := _code_among_numbers(column):
+        return f"mixes numbers with codes such as {code!r}"
     if _are_coded_dates(name, values):
         return "holds dates written as numbers"
     if not _are_whole(values):
@@ -65,7 +74,25 @@ def may_be_identifier(column: Column) -> bool:
 def holds_dates(column: Column) -> bool:
     """Whether most of the cells are dates or times of day."""
     dates = pc.sum(pc.match_substring_regex(column.text, _DATE)).as_py() or 0
-    return not column.categorical and 2 * dates > int((~column.is_missing).sum())
+    as_written = column.categorical and not column.nominal
+    return not as_written and 2 * dates > int((~column.is_missing).sum())
+
+
+def _code_among_numbers(column: Column) -> str | None:
+    """One of the codes, if there are too many to be slips in a column of numbers."""
+    text = column.text.drop_null()
+    codes = text.filter(pc.match_substring_regex(text, _CODE))
+    distinct = len(pc.unique(codes))
+    if distinct < 2 or 2 * len(codes) < len(text):
+        return None
+    values = column.numbers[column.is_number]
+    common = 10 * len(codes) >= len(values) and _are_whole(values)
+    return codes[0].as_py() if common or distinct >= 10 else None
+
+
+def _never_repeats(column: Column) -> bool:
+    texts = pc.count_distinct(column.text).as_py()
+    return texts == column.is_text.sum() and _are_distinct(column.numbers[column.is_number])
 
 
 def _are_coded_dates(name: str, values: np.ndarray) -> bool:

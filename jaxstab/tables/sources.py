@@ -1,29 +1,34 @@
 """Recognise a source by its content, and load it as a raw table."""
 
 import os
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from jaxstab.checks import suggestion
-from jaxstab.tables import limits
+from jaxstab.tables import archives, limits
+from jaxstab.tables.arff import is_arff, load_arff
 from jaxstab.tables.delimited import load_delimited
+from jaxstab.tables.libsvm import is_libsvm, load_libsvm
 from jaxstab.tables.raw import RawTable
 from jaxstab.tables.typed import load_frame, load_npy, load_npz, load_parquet
 from jaxstab.tables.workbook import load_workbook
+from jaxstab.text import decode
 
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an .xls or password-protected workbook. Save it as a plain .xlsx",
-    b"\x1f\x8b": "compressed with gzip. Unpack it first",
+    b"\x1f\x9d": "a .Z file. Unpack it first, with gzip -d",
+    b"7z\xbc\xaf": "a 7-Zip archive. Unpack it first",
+    b"Rar!\x1a": "a RAR archive. Unpack it first",
+    b"RDX2\n": "an R data file. Save the table with write.csv",
+    b"RDX3\n": "an R data file. Save the table with write.csv",
+    b"X\n\0\0\0": "an R data file. Save the table with write.csv",
 }
-# zipfile raises RuntimeError for a password, and for an unknown version or compression.
-_ARCHIVE_ERRORS = zipfile.BadZipFile, zlib.error, EOFError, RuntimeError
+_MAX_LAYERS = 3  # a .tar.gz in a .zip
 
 
-def load(source: Any, target: str, sheet: str | None) -> RawTable:
+def load(source: Any, target: str, header: bool | None, sheet: str | None) -> RawTable:
     """The cells of `source`. The `target` helps to find the header and the sheet."""
     if isinstance(source, pd.DataFrame):
         _refuse_sheet(sheet)
@@ -35,15 +40,22 @@ def load(source: Any, target: str, sheet: str | None) -> RawTable:
     path = Path(source).expanduser()
     try:
         _check_file(path)
-        return _load_file(path, target, sheet)
+        content = path.read_bytes()
     except OSError as error:
         raise ValueError(
             f"Cannot read {path}: {error}. Check its permissions, or save it again."
         ) from error
-    except _ARCHIVE_ERRORS as error:
+    notes: list[str] = []
+    try:
+        for _ in range(_MAX_LAYERS):
+            content = archives.unpack(content, path, notes)
+        raw = _load_content(content, path, target, header, sheet)
+    except (OSError, *archives.ERRORS) as error:
         raise ValueError(
-            f"{path} is a damaged or encrypted archive ({error!r}). Save it again."
+            f"{path} is a damaged or encrypted archive ({error!r}). Download or save it again."
         ) from error
+    raw.notes[:0] = notes
+    return raw
 
 
 def _check_file(path: Path) -> None:
@@ -58,31 +70,42 @@ def _check_file(path: Path) -> None:
     limits.check_bytes(path.stat().st_size)
 
 
-def _load_file(path: Path, target: str, sheet: str | None) -> RawTable:
-    with path.open("rb") as file:
-        start = file.read(8)
+def _load_content(
+    content: bytes, path: Path, target: str, header: bool | None, sheet: str | None
+) -> RawTable:
     for signature, problem in _UNSUPPORTED.items():
-        if start.startswith(signature):
+        if content.startswith(signature):
             raise ValueError(f"{path} is {problem}.")
-    members = _archive_members(path) if start.startswith(b"PK\x03\x04") else []
-    if any(member.startswith("xl/") for member in members):
-        return load_workbook(path, target, sheet)
+    kind = archives.zip_kind(content)
+    if kind == "xlsx":
+        return load_workbook(content, path, target, header, sheet)
     _refuse_sheet(sheet)
-    if members:
-        if not all(member.endswith(".npy") for member in members):
-            raise ValueError(f"{path} is an archive, but not .xlsx or .npz. Save the table as CSV.")
-        return load_npz(path)
-    if start.startswith(b"\x93NUMPY"):
-        return load_npy(path)
-    if start.startswith(b"PAR1\x15"):
-        return load_parquet(path)
-    return load_delimited(path, target)
+    if kind == "npz":
+        return load_npz(content, path)
+    if content.startswith(b"\x93NUMPY"):
+        return load_npy(content, path)
+    if content.startswith(b"PAR1\x15"):
+        return load_parquet(content, path)
+    notes: list[str] = []
+    content = _as_utf8(content, path, notes)
+    if is_arff(content):
+        return load_arff(content, notes)
+    if is_libsvm(content):
+        return load_libsvm(content, target, notes)
+    return load_delimited(content, path, target, header, notes)
 
 
-def _archive_members(path: Path) -> list[str]:
-    with zipfile.ZipFile(path) as archive:
-        limits.check_bytes(sum(member.file_size for member in archive.infolist()))
-        return archive.namelist()
+def _as_utf8(content: bytes, path: Path, notes: list[str]) -> bytes:
+    text, encoding = decode(content, path)
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ValueError(
+            f"Line {line} holds a NUL character, as binary data does. Remove it, or save {path} "
+            "again as CSV, Parquet, xlsx, .npy or .npz."
+        )
+    if encoding != "utf_8":
+        notes.append(f"Read the text as {encoding.replace('_', '-')}.")
+    return text.removesuffix("\x1a").encode()  # DOS ended its files with this mark
 
 
 def _refuse_sheet(sheet: str | None) -> None:

@@ -1,9 +1,8 @@
 """Sources whose columns carry a type: pandas frames, Parquet and NumPy files."""
 
-import contextlib
+import io
 import math
 import zipfile
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -25,19 +24,20 @@ def load_frame(frame: pd.DataFrame) -> RawTable:
     return RawTable(columns, np.arange(1, len(frame) + 1), axes=frame.axes)
 
 
-def load_parquet(path: Path) -> RawTable:
-    with _as_damaged_parquet(path):
-        metadata = pq.read_metadata(path)
-    limits.check_shape(metadata.num_rows, metadata.num_columns)
-    with _as_damaged_parquet(path), pq.ParquetFile(path, metadata=metadata) as file:
-        frame = file.read().to_pandas()
+def load_parquet(content: bytes, path: Path) -> RawTable:
+    try:
+        file = pq.ParquetFile(pa.BufferReader(content))
+        shape = file.metadata.num_rows, file.metadata.num_columns
+        frame = file.read().to_pandas() if limits.allows(*shape) else None
+    except Exception as error:  # garbled pandas metadata fails in many ways, outside Arrow
+        raise ValueError(f"{path} is a damaged Parquet file ({error}). Save it again.") from error
+    limits.check_shape(*shape)
     return replace(load_frame(frame), axes=None)
 
 
-def load_npy(path: Path) -> RawTable:
+def load_npy(content: bytes, path: Path) -> RawTable:
     """A matrix, with columns named x0, x1, …, or a structured array."""
-    with path.open("rb") as file:
-        array = _read_array(file, path)
+    array = _read_array(io.BytesIO(content), path)
     if array.dtype.names and array.ndim == 1:
         frame = pd.DataFrame({name: list(array[name]) for name in array.dtype.names})
         return replace(load_frame(frame), axes=None)
@@ -49,10 +49,10 @@ def load_npy(path: Path) -> RawTable:
     return _array_grid({"x": array})
 
 
-def load_npz(path: Path) -> RawTable:
+def load_npz(content: bytes, path: Path) -> RawTable:
     """Every array, side by side: a vector y is the column y, and a larger x is x0, x1, …."""
     arrays = {}
-    with zipfile.ZipFile(path) as archive:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
         for member in archive.namelist():
             with archive.open(member) as file:
                 arrays[member.removesuffix(".npy")] = _read_array(file, path)
@@ -65,14 +65,6 @@ def load_npz(path: Path) -> RawTable:
             "Save only the features and the target: numpy.savez(path, x=x, y=y)."
         )
     return _array_grid(arrays)
-
-
-@contextlib.contextmanager
-def _as_damaged_parquet(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # garbled pandas metadata fails in many ways, outside Arrow
-        raise ValueError(f"{path} is a damaged Parquet file ({error}). Save it again.") from error
 
 
 def _read_array(file: IO[bytes], path: Path) -> np.ndarray:

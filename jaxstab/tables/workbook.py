@@ -1,5 +1,6 @@
 """Excel workbooks."""
 
+import io
 import itertools
 import re
 import zipfile
@@ -12,19 +13,20 @@ import python_calamine as calamine
 
 from jaxstab.checks import suggestion
 from jaxstab.tables import limits
-from jaxstab.tables.layout import HEAD_ROWS, Row, split_header, without_blanks
-from jaxstab.tables.raw import Column, RawTable, fold, listing
+from jaxstab.tables.layout import HEAD_ROWS, split_header, without_blanks
+from jaxstab.tables.raw import Column, RawTable, Row, fold, listing
 
 _DIMENSION = re.compile(rb'<(?:\w+:)?dimension ref="(?:[A-Z]+\d+:)?([A-Z]+)(\d+)"')
 _FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})(\d+)"[^<>/]*><(?!/)')
 
 
-def load_workbook(path: Path, target: str, sheet: str | None) -> RawTable:
+def load_workbook(
+    content: bytes, path: Path, target: str, header: bool | None, sheet: str | None
+) -> RawTable:
     """One sheet's cells. A formula gives the value that was last saved with it."""
-    _check_extents(path)
+    _check_extents(content)
     try:
-        with path.open("rb") as file:
-            book = calamine.CalamineWorkbook.from_filelike(file)
+        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
         titles = [
             each.name
             for each in book.sheets_metadata
@@ -39,16 +41,16 @@ def load_workbook(path: Path, target: str, sheet: str | None) -> RawTable:
     title = _find_sheet(sheets, target)
     notes = [f"Read the sheet {title!r}."] if len(titles) > 1 else []
     limits.check_shape(sheets[title].height, sheets[title].width)
-    names, body = split_header(_rows(sheets[title]), target, "row", notes)
+    names, body = split_header(_rows(sheets[title]), target, header, "row", notes)
     rows = list(body)
     cells = np.array([row.cells for row in rows], object).reshape(len(rows), len(names))
     columns = [_column(name, cells[:, at].tolist()) for at, name in enumerate(names)]
     return RawTable(columns, np.array([row.line for row in rows]), "row", notes)
 
 
-def _check_extents(path: Path) -> None:
+def _check_extents(content: bytes) -> None:
     """Refuse a sheet that spans too many cells: the reader would set memory aside for them all."""
-    with zipfile.ZipFile(path) as archive:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
         for member in archive.namelist():
             if not member.startswith("xl/worksheets/") or not member.endswith(".xml"):
                 continue

@@ -3,7 +3,9 @@
 import charset_normalizer
 
 # Left to choose among all encodings, it takes a short Western text for something rarer.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["utf_8", "cp1252"]
+# These write a line break with a zero byte. Without one, digits and tabs would pass for Chinese.
+_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 
 
 def decode(raw: bytes, source: object) -> tuple[str, str]:
@@ -15,7 +17,7 @@ def decode(raw: bytes, source: object) -> tuple[str, str]:
         steps=1,
         chunk_size=16,
         threshold=10,
-        cp_isolation=_ENCODINGS,
+        cp_isolation=_ENCODINGS + (_WIDE_ENCODINGS if b"\0" in raw else []),
         preemptive_behaviour=False,
     ).best()
     if found is None:

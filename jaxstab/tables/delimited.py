@@ -99,12 +99,11 @@ def _rows(content: bytes, separator: str) -> Iterator[Row]:
     # Strict parsing catches an unclosed quote, but would also refuse spaces after a closed one.
     padding = re.compile(f'" +(?=[{separator}\r\n]|$)')
     is_from_r = separator in "\t " and content.startswith(b'"')
-    quoted = False
+    taken: list[str] = []  # the lines of the row being read
 
     def lines() -> Iterator[str]:
-        nonlocal quoted
         for text in io.TextIOWrapper(io.BytesIO(content), encoding="utf-8", newline=""):
-            quoted = text.startswith('"')
+            taken.append(text)
             if is_from_r:  # which writes a quote inside a value as \"
                 text = re.sub(r'\\"(?![\t\r\n]|$)', '""', text)
             if separator == _SPACES:
@@ -118,7 +117,8 @@ def _rows(content: bytes, separator: str) -> Iterator[Row]:
             if separator == _SPACES and cells[:1] == ["#"]:
                 cells[:2] = [" ".join(cells[:2])]
             if not (line == 1 and cells and cells[0].startswith("sep=")):  # Excel's hint
-                yield Row(line, cells, quoted)
+                yield Row(line, cells, taken[0].startswith('"'))
+            taken.clear()
             line = reader.line_num + 1
     except csv.Error as error:
         raise ValueError(

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxstab.tables.cells import MISSING, MISSING_AMONG_NUMBERS
-from jaxstab.tables.raw import fold
 
-_NUMBER = re.compile(r"[-+−]?(?:[.,]?\d[\d.,]*(?:e[-+]?\d+)?|\binf\b)")
+_NUMBER = re.compile(r"[-+−]?(?:[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?|\b[iI]nf\b)")
 _QUANTITY = re.compile(r"\W*0")
 _GAPS = {cell.casefold() for cell in (*MISSING, *MISSING_AMONG_NUMBERS)}
 
@@ -31,7 +30,7 @@ def is_header(first: list[str], below: list[list[str]], target_at: int | None) -
     if target_at is not None:
         if signs[target_at] == "value":
             return True if names + new >= values else None
-        if names or not values or (count["value"] < max(1, new) and not numbers):
+        if names or not values or (count["value"] < new and not numbers):
             return True
         return True if not count["value"] and _may_be_names(numbers, 1, 3) else None
     if _counts_from_zero(first):
@@ -68,7 +67,7 @@ def _sign(cell: str, column: list[str]) -> str:
 
 def _shape(cell: str) -> str:
     """What cells of one kind share: "12.5 kg" and "3 kg" both give "0kg"."""
-    return _NUMBER.sub("0", fold(cell)).removesuffix(".")
+    return _NUMBER.sub("0", "".join(cell.split())).removesuffix(".")
 
 
 def _counts_from_zero(cells: list[str]) -> bool:
@@ -81,6 +80,8 @@ def _may_be_names(numbers: list[tuple[str, list[str]]], min_rows: int, min_steps
     cells = _floats([cell for cell, _ in numbers])
     steps = np.diff(cells)
     if len(cells) >= min_steps and steps[0] and np.allclose(steps, steps[0]):
+        return True
+    if len(cells) >= 7 and (steps > 0).all():  # by chance, once in 5,040 rows
         return True
     far = 0
     for cell, column in numbers:

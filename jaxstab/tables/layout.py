@@ -60,6 +60,8 @@ def split_header(
 
 
 def _is_header(first: Row, below: list[Row], row_names: bool, target: str, line_word: str) -> bool:
+    if row_names and first.quoted:
+        return True
     cells, *rest = ([str(cell).strip() for cell in row.cells] for row in (first, *below))
     target_at = list(map(fold, cells)).index(fold(target)) if first.mentions(target) else None
     found = is_header(cells, [row[1:] for row in rest] if row_names else rest, target_at)
@@ -86,11 +88,14 @@ def _has_row_names(header: Row, below: list[Row]) -> bool:
     if 2 * sum(bool(str(row.cells[-1]).strip()) for row in longer) <= len(below):
         return False
     names = [row.cells[0] for row in longer]
-    if len(set(names)) < len(names) or "id" in words(header.cells[0]).split():
+    if len(set(names)) < len(names):
         return False
-    # Other bare numbers may as well be data, under a header that lacks its last name.
+    if all(row.quoted for row in longer):
+        return True
+    # Without R's quotes, they may as well be data, under a header that lacks its last name.
     counting = names == [str(number) for number in range(1, len(names) + 1)]
-    return counting or all(row.quoted or row.cells[0][:1].isalpha() for row in longer)
+    is_named = {"id", "name"} & set(words(header.cells[0]).split())
+    return not is_named and (counting or all(name[:1].isalpha() for name in names))
 
 
 def _without_row_names(rows: Iterator[Row], header: Row, line_word: str) -> Iterator[Row]:

@@ -98,7 +98,7 @@ def check_distribution(distribution: Distribution, n: int = 64, *, seed: int = 0
     """
     checks.instance("distribution", distribution, Distribution, "Table(x, y)")
     n = min(checks.whole_number("n", n, least=2), (distribution.capacity or 2 * n) // 2)
-    domain = distribution.domain
+    domain, length = distribution.domain, distribution.lengths(n)[1]
 
     def draw(key: PRNGKeyArray) -> PyTree:
         sample = distribution.sample(key, n)
@@ -108,7 +108,8 @@ def check_distribution(distribution: Distribution, n: int = 64, *, seed: int = 0
             jax.tree.leaves(sample.dense()),
         )
         _require(
-            getattr(sample.x, "ndim", 2) > 1 and all(each.shape[:1] == (n,) for each in arrays),
+            getattr(sample.x, "ndim", 2) > 1
+            and all(each.shape[:1] == (length,) for each in arrays),
             f"Asked for {n} rows, sample gave x and y of shapes {shapes}, not (n, …) and (n,).",
         )
         parts = Part(random.Role.SAMPLE, n, 0), Part(random.Role.REPLICA, n, n)
@@ -139,7 +140,7 @@ def check_distribution(distribution: Distribution, n: int = 64, *, seed: int = 0
     _require((first != second).any(), "deal gave the same rows for two parts of a trial.")
     _require(_close(*summaries), "The sample's summaries disagree with its own x and y.")
     _require_within(x, domain.features, "features")
-    norms = np.linalg.norm(x.reshape(_TRIALS * n, -1), axis=1)
+    norms = np.linalg.norm(x.reshape(_TRIALS * length, -1), axis=1)
     _require_within(norms, Range(0.0, domain.feature_norm), "norms of the rows")
     _require(not domain.bits or np.isin(x, (0, 1)).all(), "The domain says bits, but x has others.")
     _require(domain.labelled == (y is not None), "Rows without labels need Domain(labelled=False).")

@@ -16,6 +16,10 @@ from jaxstab.core.measure import Measure
 _MEANS = ("gap", "average_stability")
 _CHANGES = ("prediction_change", "loss_change", "max_prediction_change", "max_loss_change")
 _DEPENDENT = "a table drawn without replacement does not give independent rows"
+_GROUPED = "rows come in groups, and the theorem is for independent rows, changed one at a time"
+_STRATIFIED = "a stratified sample does not have independent rows"
+_WEIGHTED = "the rows have weights, and the theorem is for rows that all count alike"
+_OF_THE_DRAW = ("gap", "abs_gap", "query_error", "replicability")
 
 
 def applicable(
@@ -33,11 +37,16 @@ def applicable(
     """
     checks.instance("experiment", experiment, Experiment, "Experiment(learner, distribution, n)")
     delta = checks.real_number("delta", delta, above=0, below=1)
+    found = _bounds(experiment, measures, delta)
+    if experiment.domain.grouped:
+        return [_withheld(bound, _GROUPED) for bound in found]
     if experiment.domain.weights is not None:
-        unweighted = _bounds(experiment, measures, delta)
-        reason = "the rows have weights, and the theorem is for rows that all count alike"
-        return [dataclasses.replace(b, value=None, reason=b.reason or reason) for b in unweighted]
-    return _bounds(experiment, measures, delta)
+        return [_withheld(bound, _WEIGHTED) for bound in found]
+    return found
+
+
+def _withheld(bound: Bound, reason: str) -> Bound:
+    return dataclasses.replace(bound, value=None, reason=bound.reason or reason)
 
 
 def _bounds(
@@ -51,6 +60,8 @@ def _bounds(
         return list(_bagged(experiment, dependence, measures))
     if isinstance(dependence, Answers):
         found += _answered(experiment, dependence, delta)
+    if experiment.domain.stratified:  # one changed row still moves a fit by no more
+        found = [_withheld(b, _STRATIFIED) if b.quantity in _OF_THE_DRAW else b for b in found]
     if measures is None:
         return found
     return [

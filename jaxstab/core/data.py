@@ -20,7 +20,7 @@ Features = Any  # PyTree[Shaped[Array, "n ..."]]: one array, or any pytree of th
 Labels = Any  # Shaped[Array, "n *label"], or None for rows that have no labels
 
 NO_ID = -1
-_PER_ROW = ("x", "y", "weights", "ids", "intact", "present")
+_PER_ROW = ("x", "y", "weights", "ids", "intact", "present", "groups")
 _WORTH_A_PASS = 64  # how many times a sample's size a table can be, for a run to go through it once
 
 
@@ -37,6 +37,8 @@ class Sample(eqx.Module):
         intact: False for a row that breaks its domain, and that has no float to hold a NaN.
         present: False for padding, which fills a sample of random size up to a fixed shape. It
             may stand anywhere, is a copy of a real row, and has weight 0. None if there is none.
+        groups: Rows with the same number belong together, as one person's rows or the copies of one
+            row do. An inner cross-validation must not part them.
         domain: What is known about the distribution that the rows came from.
     """
 
@@ -55,6 +57,7 @@ class Sample(eqx.Module):
     ids: Int[Array, " n"] | None = eqx.field(default=None, kw_only=True, repr=False)
     intact: Bool[Array, " n"] | None = eqx.field(default=None, kw_only=True, repr=False)
     present: Bool[Array, " n"] | None = eqx.field(default=None, kw_only=True, repr=False)
+    groups: Int[Array, " n"] | None = eqx.field(default=None, kw_only=True, repr=False)
 
     def __len__(self) -> int:
         y = self.y
@@ -227,7 +230,7 @@ def _columns(sample: Sample) -> dict[str, Any]:
 def _alike(*samples: Dataset) -> list[Dataset]:
     """The samples, each with every optional column that any of them has."""
     usual: dict[str, Any] = {"weights": np.float32(1), "ids": np.int32(NO_ID)}
-    usual |= {"intact": np.True_, "present": np.True_}
+    usual |= {"intact": np.True_, "present": np.True_, "groups": np.int32(NO_ID)}
     held = [name for name in usual if any(getattr(s, name) is not None for s in samples)]
 
     def completed(sample: Dataset) -> Dataset:

@@ -8,13 +8,14 @@ import equinox as eqx
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from jaxstab.core import random
-from jaxstab.core.data import Sample, as_matrix, masses
+from jaxstab.core.data import Dataset, Edits, Sample, as_matrix, masses
 from jaxstab.core.declarations import LinearModels
 from jaxstab.core.domain import Domain
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner, QueryAnswerer
 from jaxstab.core.loss import Loss
 from jaxstab.core.overrides import fall_back
+from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
 
 RiskFormula = Callable[[Fit], Float[Array, ""]]
@@ -28,11 +29,15 @@ class Part(NamedTuple):
         size: How many there are.
         start: Where they lie in the trial's shuffle of a finite table; negative counts from the
             end. Parts that a quantity sets against each other never overlap.
+        n: For rows that are not trained on, the size of a training sample.
+        samples: For such rows, how many training samples they must lie outside of.
     """
 
     role: Role
     size: int
     start: int
+    n: int = 0
+    samples: int = 0
 
 
 class Population(NamedTuple):
@@ -73,7 +78,7 @@ class Distribution(eqx.Module):
 
     @property
     def capacity(self) -> int | None:
-        """How many rows one trial can draw, if they run out."""
+        """How many rows, or groups, one trial can draw, if they run out."""
         return None
 
     @property
@@ -93,6 +98,21 @@ class Distribution(eqx.Module):
     def deal(self, key: PRNGKeyArray, part: Part) -> Sample:
         """One part of the trial that has this key. By default the parts are independent."""
         return self.sample(random.fold(key, part.role.value), part.size)
+
+    def lengths(self, n: int) -> tuple[int, int]:
+        """The fewest rows in a sample of size n, and the length of its arrays."""
+        return n, n
+
+    def perturbed(
+        self,
+        key: PRNGKeyArray,
+        perturbation: Perturbation,
+        sample: Sample,
+        n: int,
+        fresh: Callable[[], Dataset],
+    ) -> tuple[Sample, Edits]:
+        """The sample of the trial that has this key, and the edits that make its neighbour."""
+        return sample, perturbation.edits(random.fold(key, Role.PERTURBATION.value), sample, fresh)
 
     def risk_formula(self, learner: Learner, loss: Loss) -> RiskFormula | None:
         """The exact population risk of this learner's models, if it can be computed.

@@ -26,7 +26,7 @@ class Experiment(eqx.Module):
     Args:
         learner: The algorithm under study.
         distribution: Where its rows come from.
-        n: The number of training rows.
+        n: The number of training rows, or of groups if the distribution has them.
         loss: By default the learner's training loss, or else `Absolute()`. Rows without labels
             have no loss unless one is given.
         blow_up: A trial fails if a parameter or prediction exceeds this multiple of the largest
@@ -84,7 +84,7 @@ class Experiment(eqx.Module):
                 f"{type(culprit).__name__} needs labels, and these rows have none. Give y, or use "
                 "learners.from_functions and losses.from_function, whose y is then None."
             )
-        declared.check(self.domain, self.n)
+        self.require_trainable(self.n)
 
     @property
     @asked_once
@@ -132,12 +132,25 @@ class Experiment(eqx.Module):
         capacity = self.distribution.capacity
         return wanted if capacity is None else min(wanted, capacity - used)
 
+    def require_trainable(self, n: int) -> None:
+        """Raise `ValueError` if the learner cannot train on every sample of size n."""
+        if self.domain.padded:
+            require_skipping(self.learner, "The groups differ in size")
+        fewest, _ = self.distribution.lengths(n)
+        try:
+            self.learner.declaration.check(self.domain, fewest)
+        except ValueError as error:
+            if not self.domain.grouped:
+                raise
+            raise ValueError(f"{n:,} groups can hold as few as {fewest:,} rows. {error}") from None
+
     def require_rows(self, needed: int, purpose: str) -> None:
         capacity = self.distribution.capacity
         if capacity is not None and needed > capacity:
             raise ValueError(
-                f"{purpose} needs {needed:,} distinct rows at n = {self.n:,}, but the table has "
-                f"{capacity:,}. Lower n, or draw with replacement (replace=True)."
+                f"{purpose} needs {needed:,} distinct {self.distribution.domain.unit}s at n = "
+                f"{self.n:,}, but the table has {capacity:,}. Lower n, or draw with replacement "
+                "(replace=True)."
             )
 
     def require_predictions(self, purpose: str) -> None:
@@ -154,6 +167,18 @@ class Experiment(eqx.Module):
                 f"{purpose} needs a loss, and these rows have no labels. Give y, or give the "
                 "Experiment a loss=losses.from_function(f), whose y is then None."
             )
+
+
+def require_skipping(learner: Learner, cause: str) -> None:
+    """Refuse a learner that would train on padding as if it were rows."""
+    declared = learner.declaration
+    if not (declared.reads_weights if declared.skips_padding is None else declared.skips_padding):
+        raise ValueError(
+            f"{cause}, so samples are padded with rows of weight 0, and {type(learner).__name__} "
+            "would train on those. Give its fit function a parameter `weights` and use them (in a "
+            "subclass, use sample.weights and declare reads_weights=True), or fit on the host, "
+            "which gets the real rows alone: from_functions(fit, predict, host=True)."
+        )
 
 
 def default_loss(learner: Learner, distribution: Distribution) -> Loss:

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
 
 from jaxstab.checks import whole_number
 from jaxstab.core.scope import working_float
@@ -70,10 +70,12 @@ def normal(key: PRNGKeyArray, shape: Shape, stream: int = 0) -> Float[Array, "*s
     return normals(key, shape, stream, working_float())
 
 
-def integers(key: PRNGKeyArray, shape: Shape, n: int, stream: int = 0) -> Int[Array, "*shape"]:
+def integers(
+    key: PRNGKeyArray, shape: Shape, n: int | Int[ArrayLike, "#*shape"], stream: int = 0
+) -> Int[Array, "*shape"]:
     """Uniform on 0, …, n − 1: ⌊n·u⌋ for a 64-bit fraction u, so the bias is below n/2⁶⁴."""
     high, low = threefry(key, counters(shape), stream)
-    span = np.uint32(n)
+    span = np.uint32(n) if isinstance(n, int) else jnp.broadcast_to(n, shape).astype(jnp.uint32)
     fraction = high * span
     carry = fraction + lax.mulhi(low, span) < fraction
     return stored((lax.mulhi(high, span) + carry).astype(jnp.int32))
@@ -89,14 +91,30 @@ def shuffled(key: PRNGKeyArray, n: int, positions: Int[Array, "*shape"]) -> Int[
     rounds = 2 * n.bit_length() + 24
 
     def swap(entries: Array, round_draws: tuple[Array, Array]) -> tuple[Array, None]:
-        pivot, salt = round_draws
-        partners = pivot - entries
-        partners = jnp.where(partners < 0, partners + n, partners)
-        coin = scramble(jnp.maximum(entries, partners).astype(jnp.uint32) ^ salt) >> 31
-        return jnp.where(coin == 1, partners, entries), None
+        return _swapped(entries, n, *round_draws), None
 
     draws = integers(key, (rounds,), n), bits(key, (rounds,), stream=1)
     return lax.scan(swap, positions.astype(jnp.int32), draws, unroll=on_accelerator())[0]
+
+
+def shuffled_within(
+    key: PRNGKeyArray, sizes: Int[np.ndarray, " lists"], lists: Int[Array, " m"], positions: Array
+) -> Int[Array, " m"]:
+    """`shuffled` for several lists, each with its own permutation. `lists` says which is read."""
+    shape, own = (2 * int(sizes.max()).bit_length() + 24, len(sizes)), jnp.asarray(sizes)[lists]
+
+    def swap(entries: Array, round_draws: tuple[Array, Array]) -> tuple[Array, None]:
+        return _swapped(entries, own, *(each[lists] for each in round_draws)), None
+
+    draws = integers(key, shape, sizes), bits(key, shape, stream=1)
+    return lax.scan(swap, positions.astype(jnp.int32), draws, unroll=on_accelerator())[0]
+
+
+def _swapped(entries: Array, n: int | Array, pivot: Array, salt: Array) -> Array:
+    partners = pivot - entries
+    partners = jnp.where(partners < 0, partners + n, partners)
+    coin = scramble(jnp.maximum(entries, partners).astype(jnp.uint32) ^ salt) >> 31
+    return jnp.where(coin == 1, partners, entries)
 
 
 def scramble(word: UInt32[Array, "*shape"]) -> UInt32[Array, "*shape"]:

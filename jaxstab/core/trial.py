@@ -100,12 +100,13 @@ class Trial:
     def test_rows(self, wanted: int) -> Sample:
         """Rows that are not in S. A table gives all it has left, if that is fewer."""
         size = self.experiment.spare_rows(wanted, self.experiment.n)
-        return self._deal(Part(Role.TEST, size, -size))
+        return self._deal(Part(Role.TEST, size, -size, self.experiment.n, 1))
 
     def probes(self, wanted: int, *, samples: int = 1, replacements: int = 0) -> Sample:
         """Rows outside the first `samples` training samples and the rows that replace theirs."""
-        size = self.experiment.spare_rows(wanted, samples * self.experiment.n + replacements)
-        return self._deal(Part(Role.PROBES, size, -size - replacements))
+        n = self.experiment.n
+        size = self.experiment.spare_rows(wanted, samples * n + replacements)
+        return self._deal(Part(Role.PROBES, size, -size - replacements, n, samples))
 
     def key(self, role: Role) -> PRNGKeyArray:
         return random.fold(self._key, role.value)
@@ -124,14 +125,16 @@ class Trial:
 
     @scoped
     def _perturb(self, perturbation: Perturbation) -> "Neighbour":
-        size = perturbation.fresh_rows
-        edits = perturbation.edits(
-            self.key(Role.PERTURBATION),
+        size, n = perturbation.fresh_rows, self.experiment.n
+        sample, edits = self.experiment.distribution.perturbed(
+            self._key,
+            perturbation,
             self.sample,
-            lambda: self._deal(Part(Role.REPLACEMENTS, size, -size)).dense(),
+            n,
+            lambda: self._deal(Part(Role.REPLACEMENTS, size, -size, n, 1)).dense(),
         )
-        pair = self.experiment.learner.fit_pair(self.algorithm_key, self.sample, edits)
-        return Neighbour(self.experiment, self.sample, edits, pair)
+        pair = self.experiment.learner.fit_pair(self.algorithm_key, sample, edits)
+        return Neighbour(self.experiment, sample, edits, pair)
 
 
 class Changes(NamedTuple):

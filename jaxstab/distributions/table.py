@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
 
 from jaxstab import checks
 from jaxstab.core import random
-from jaxstab.core.data import Dataset, row_count
+from jaxstab.core.data import Dataset, Edits, Sample, row_count
 from jaxstab.core.declarations import LinearModels
 from jaxstab.core.distribution import Distribution, Part, Population, RiskFormula
 from jaxstab.core.domain import Domain, Range
@@ -22,9 +22,12 @@ from jaxstab.core.learner import Learner, QueryAnswerer
 from jaxstab.core.loss import Loss
 from jaxstab.core.marks import Marks
 from jaxstab.core.overrides import outdated
+from jaxstab.core.perturbation import Perturbation
+from jaxstab.core.random import Role
 from jaxstab.core.stock import Stock, stocked
 from jaxstab.core.trees import widened
 from jaxstab.distributions import precision
+from jaxstab.distributions.groups import group_codes
 from jaxstab.distributions.rows import (
     feature_domain,
     in_own_type,
@@ -33,6 +36,7 @@ from jaxstab.distributions.rows import (
     leaves_as_arrays,
     numeric,
 )
+from jaxstab.distributions.units import Units
 from jaxstab.kernels import passes
 
 _SPECTRA = Marks[dict[bool, precision.Spectrum | None]]()  # by whether the rows are centred
@@ -55,6 +59,10 @@ class Table(Distribution):
         weights: How much each row counts, in training and in every mean over rows. They leave the
             chance of drawing a row alone.
         keep_dtype: Whether `x`, if it is one array, keeps its type, as tokens must.
+        groups: For each row, the person or other unit that it belongs to, as a number or text. A
+            group is drawn whole, n counts groups, and a perturbation acts on a whole group.
+        stratify: Whether every training sample holds each class in proportion, and at least once.
+            A row is then replaced by one of its own class.
     """
 
     x: PyTree[Shaped[np.ndarray, "rows ..."]]
@@ -67,6 +75,9 @@ class Table(Distribution):
     _names: tuple[str, ...] | None = eqx.field(static=True, repr=False, init=False)
     weights: Float[np.ndarray, " rows"] | None = None
     keep_dtype: bool = eqx.field(default=False, static=True)
+    groups: Int[np.ndarray, " rows"] | None = None
+    stratify: bool = eqx.field(default=False, static=True)
+    _units: Units | None = eqx.field(default=None, repr=False, init=False)
 
     def __init__(
         self,
@@ -77,6 +88,8 @@ class Table(Distribution):
         classes: int | None = None,
         weights: Any = None,
         keep_dtype: bool = False,
+        groups: Any = None,
+        stratify: bool = False,
     ) -> None:
         self.replace = checks.flag("replace", replace)
         self.keep_dtype = checks.flag("keep_dtype", keep_dtype)
@@ -93,7 +106,16 @@ class Table(Distribution):
         self.classes = (
             named if classes is None else checks.whole_number("classes", classes, least=2)
         )
-        self._domain = _table_domain(self.x, self.y, self.classes, self.weights)
+        self.groups = None if groups is None else _frozen(group_codes(groups, size))
+        self.stratify = checks.flag("stratify", stratify)
+        domain = _table_domain(self.x, self.y, self.classes, self.weights)
+        self._units = _units(self)
+        self._domain = dataclasses.replace(
+            domain,
+            grouped=groups is not None,
+            stratified=self.stratify,
+            padded=self._units is not None and self._units.groups.uneven,
+        )
         self._rounding = precision.coarse_column(self.x, self.y)
         self.x, self.y, self.weights = jax.tree.map(_frozen, (self.x, self.y, self.weights))
 
@@ -101,20 +123,44 @@ class Table(Distribution):
         return self
 
     def sample(self, key: PRNGKeyArray, n: int) -> Dataset:
+        if self._units is not None:
+            return self._units.rows(self._take, self._units.draw(key, Part(Role.SAMPLE, n, 0)))
         if self.replace:
             return self._take(random.integers(key, (n,), row_count(self.x)))
         return self._shuffled(key, 0, n)
 
     def deal(self, key: PRNGKeyArray, part: Part) -> Dataset:
-        if self.replace:
+        if self.replace and self._units is None:
             return super().deal(key, part).dense()
         if outdated(type(self), "deal", ["sample"]):
             raise ValueError(
                 f"{type(self).__name__} overrides sample, but a table without replacement deals "
-                "its rows through deal. Override that too, or give replace=True."
+                "its rows through deal, as does one with groups or strata. Override that too, or "
+                "give replace=True."
             )
-        shuffle_key = random.fold(key, random.Role.DEAL.value)
+        if self._units is not None:
+            return self._units.rows(self._take, self._units.draw(key, part))
+        shuffle_key = random.fold(key, Role.DEAL.value)
         return self._shuffled(shuffle_key, part.start % row_count(self.x), part.size)
+
+    def lengths(self, n: int) -> tuple[int, int]:
+        if (units := self._units) is None:
+            return n, n
+        if units.strata is not None:
+            units.strata.quotas(n)  # which refuses too small an n
+        return units.groups.fewest_rows(n, self.replace), units.room(n)
+
+    def perturbed(
+        self,
+        key: PRNGKeyArray,
+        perturbation: Perturbation,
+        sample: Sample,
+        n: int,
+        fresh: Callable[[], Dataset],
+    ) -> tuple[Sample, Edits]:
+        if self._units is None:
+            return super().perturbed(key, perturbation, sample, n, fresh)
+        return self._units.perturbed(self._take, key, perturbation, sample, n)
 
     @property
     def domain(self) -> Domain:
@@ -122,14 +168,18 @@ class Table(Distribution):
 
     @property
     def capacity(self) -> int | None:
-        return None if self.replace else row_count(self.x)
+        return None if self.replace else unit_count(self)
 
     @property
     def caveat(self) -> str:
-        return (
-            f"Intervals cover the chance in drawing from these {row_count(self.x):,} rows. They "
-            "do not cover how the table differs from the population that it came from."
+        drawn = f"{unit_count(self):,} {self.domain.unit}s"
+        caveat = (
+            f"Intervals cover the chance in drawing from these {drawn}. They do not cover how the "
+            "table differs from the population that it came from."
         )
+        if self.groups is None:
+            return caveat
+        return f"n and the probes count whole groups, and a mean is over all their rows. {caveat}"
 
     @property
     def float32_caveat(self) -> str | None:
@@ -169,13 +219,32 @@ class Table(Distribution):
         return self._take(random.shuffled(key, rows, start + lax.iota(jnp.int32, size)))
 
     def _take(self, ids: Int[Array, " n"]) -> Dataset:
-        stored = Dataset(self.x, self.y, weights=self.weights, domain=self.domain)  # type: ignore[arg-type]
+        extras: dict[str, Any] = {"weights": self.weights, "groups": self.groups}
+        stored = Dataset(self.x, self.y, **extras, domain=self.domain)
         return stocked(dataclasses.replace(widened(stored.take(ids)), ids=ids), _stock(self))
 
 
 def all_rows(table: Table) -> Dataset:
     """The whole table, in order."""
     return stocked(_in_order(table), _stock(table))
+
+
+def unit_count(table: Table) -> int:
+    """The number of its groups, or else of its rows."""
+    return row_count(table.x) if table._units is None else len(table._units.groups)
+
+
+def _units(table: Table) -> Units | None:
+    if not table.stratify:
+        return None if table.groups is None else Units(table.groups, None, (), table.replace)
+    if table.y is None or table.y.ndim > 1 or (table.y % 1).any():
+        raise ValueError(
+            "stratify=True keeps each class in every sample, so it needs one class per row in y: "
+            "text or whole numbers. Leave it out for other labels."
+        )
+    held, labels = np.unique(table.y, return_inverse=True)
+    names = [repr(table._names[int(each)]) if table._names else f"{each:g}" for each in held]
+    return Units(table.groups, labels, names, table.replace)
 
 
 def _stock(table: Table) -> Stock | None:
@@ -186,9 +255,8 @@ def _stock(table: Table) -> Stock | None:
 
 def _in_order(table: Table) -> Dataset:
     x, y, weights = widened(jax.tree.map(jnp.asarray, (table.x, table.y, table.weights)))
-    return Dataset(
-        x, y, weights=weights, ids=lax.iota(jnp.int32, row_count(x)), domain=table.domain
-    )
+    ids, groups = lax.iota(jnp.int32, row_count(x)), jax.tree.map(jnp.asarray, table.groups)
+    return Dataset(x, y, weights=weights, ids=ids, groups=groups, domain=table.domain)
 
 
 def _frozen(array: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import re
 from collections.abc import Iterable, Mapping
 
 import equinox as eqx
@@ -95,7 +96,7 @@ class Plan:
         listed, described = as_measures(measures), []
         for measure in listed:
             checks.instance("Each measure", measure, Measure, "jaxstab.measures.Gap()")
-            quantities = measure.quantities(experiment)
+            quantities = _in_units(measure, experiment)
             described += [(measure.prefix + name, each) for name, each in quantities.items()]
         learner = experiment.learner.declaration
         events = {
@@ -148,6 +149,18 @@ class Plan:
         index = checks.whole_number("trial", index, least=0, most=random.MOST_TRIALS - 1)
         with Scope(self.experiment.dtype, outline_of(self.recipe).code).entered():
             return self.recipe.trial(jnp.asarray(random.seed_words(seed)), jnp.uint32(index))
+
+
+def _in_units(measure: Measure, experiment: Experiment) -> dict[str, Quantity]:
+    """A perturbation speaks of rows, though it acts on whole groups if there are any."""
+    quantities = measure.quantities(experiment)
+    for clause in map(str, measure.perturbations if experiment.domain.grouped else ()):
+        worded = re.sub(r"\brow(s?)\b", r"group\1", clause)
+        quantities = {
+            name: dataclasses.replace(each, meaning=each.meaning.replace(clause, worded))
+            for name, each in quantities.items()
+        }
+    return quantities
 
 
 def _marked(measure: Measure, returned: Mapping[str, Array | Masked]) -> dict[str, Array]:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxstab import checks
 from jaxstab.core import random
-from jaxstab.core.data import Dataset, Edits, Features, Sample
+from jaxstab.core.data import Dataset, Edits, Features, Sample, only
 from jaxstab.core.declarations import Bags, Declaration
 from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Learner, Pair
@@ -64,6 +64,8 @@ class Bagged(Learner):
         return _averaged(self._per_bag(self._scorer(model, rows)))
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
+        if sample.present is not None:  # any bag may change with the number of rows
+            return super().fit_pair(key, sample, edits)
         members = self.members(key, len(sample), _removed(sample))
         touched = (members[..., None] == edits.rows).any((1, 2))
         before = self.fit(key, sample)
@@ -117,8 +119,20 @@ class Bagged(Learner):
         return max(1, min(math.ceil(round(self.share * n, 6)), n - 1))  # 0.07·100 exceeds 7
 
     def _fitter(self, key: PRNGKeyArray, sample: Sample) -> Callable[[Array], Model]:
+        if sample.present is not None:
+            return lambda bag: self.learner.fit(_keys(key, bag)[1], self._padded(key, sample, bag))
         members, rows = self.members(key, len(sample), _removed(sample)), sample.dense()
         return lambda bag: self.learner.fit(_keys(key, bag)[1], rows.take(members[bag]))
+
+    def _padded(self, key: PRNGKeyArray, sample: Sample, bag: Int[Array, ""]) -> Dataset:
+        """One bag of a sample with padding: the first of its real rows in a shuffle of all."""
+        length, present = len(sample), jnp.asarray(sample.present)
+        order = random.shuffled(_keys(key, bag)[0], length, lax.iota(jnp.int32, length))
+        room = self._size(length)
+        rows = order[jnp.nonzero(present[order], size=room, fill_value=present[order].argmax())]
+        size = jnp.array([*map(self._size, range(length + 1))])[present.sum()]
+        kept = lax.iota(jnp.int32, room) < size
+        return only(sample.take(jnp.where(kept, rows, rows[0])), kept)
 
     def _scorer(self, models: Model, rows: Sample) -> Callable[[Array], Outputs]:
         def outputs(bag: Array) -> Outputs:

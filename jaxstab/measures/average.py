@@ -16,8 +16,8 @@ class AverageStability(NeighbourMeasure):
     """`average_stability` = E[ℓ(A(S), z′) − ℓ(A(S′), z′)], where z′ replaces a random row of S.
 
     The loss is taken at the row that came in: at a fresh one the mean is 0. For every learner
-    this equals the mean gap, sign included. With weighted rows, that loss counts by the row's share
-    of the training risk, and the two differ by a term of order 1/n.
+    this equals the mean gap, sign included. With weights or uneven groups, that loss counts by its
+    share of the training risk, and the two differ by a term of order 1/n, as they do under strata.
     """
 
     @property
@@ -28,17 +28,23 @@ class AverageStability(NeighbourMeasure):
         experiment.require_loss("AverageStability()")
         self._check_neighbour(experiment)
         width = experiment.loss_range.width
-        meaning = "how much less a row loses once it is trained on; equals the mean gap"
-        if (weights := experiment.domain.weights) is not None:
-            width *= min(experiment.n, weights.high / weights.low) if weights.low else experiment.n
+        unit = experiment.domain.unit
+        meaning = f"how much less a {unit} loses once it is trained on; equals the mean gap"
+        domain, n = experiment.domain, experiment.n
+        if (weights := domain.weights) is not None:
+            width *= min(n, weights.high / weights.low) if weights.low and not domain.padded else n
             meaning = meaning.replace("equals", "by weight, and near")
+        elif domain.padded or domain.stratified:
+            width *= n if domain.padded else 1
+            meaning = meaning.replace("equals", "near")
         return {"average_stability": Quantity(meaning, range=Range(-width, width), worst="size")}
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         neighbour = trial.neighbour(self.perturbation)
         entering = neighbour.edits.entering(trial.sample)
         assert entering is not None
-        fall = -neighbour.changes(entering).loss[0]
-        if entering.weights is not None:
-            fall *= trial.experiment.n * masses(neighbour.sample)[neighbour.edits.rows[0]]
-        return {"average_stability": fall}
+        falls = -neighbour.changes(entering).loss
+        if entering.weights is None:
+            return {"average_stability": falls.mean()}
+        shares = masses(neighbour.sample)[neighbour.edits.rows]
+        return {"average_stability": (trial.experiment.n * shares * falls).sum()}

@@ -3,10 +3,11 @@
 from typing import TYPE_CHECKING
 
 import equinox as eqx
+import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxstab import checks
-from jaxstab.core.data import Sample, average
+from jaxstab.core.data import Sample, average, only
 from jaxstab.core.domain import UNIT
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure, Quantity
@@ -40,7 +41,7 @@ class NeighbourMeasure(Measure):
         if perturbation.removed_rows >= n:
             raise ValueError(f"{perturbation!r} leaves no row to train on at n = {n}. Raise n.")
         try:
-            experiment.learner.declaration.check(experiment.domain, n - perturbation.removed_rows)
+            experiment.require_trainable(n - perturbation.removed_rows)
         except ValueError as error:
             raise ValueError(f"After {perturbation!r}: {error}") from None
 
@@ -72,6 +73,10 @@ class ProbedMeasure(NeighbourMeasure):
         """The changes at the probes and then at the touched rows; and the probes."""
         neighbour = trial.neighbour(self.perturbation)
         probes = trial.probes(self.probes, replacements=self.perturbation.fresh_rows)
+        fresh, experiment = neighbour.edits.replacements, trial.experiment
+        if experiment.domain.stratified and experiment.distribution.capacity and fresh is not None:
+            # A replacement is chosen by its class, so no place in the shuffle is kept for it.
+            probes = only(probes, ~jnp.isin(probes.ids, fresh.ids))  # type: ignore[arg-type]
         return neighbour.changes_with_touched(probes), probes
 
 

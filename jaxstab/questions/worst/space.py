@@ -39,6 +39,11 @@ class Space(Distribution):
         cls, experiment: Experiment, radius: float | None, box: Any, label_range: Any
     ) -> "Space":
         distribution, facts = experiment.distribution, experiment.domain
+        if facts.grouped:
+            raise ValueError(
+                "worst_case changes one row at a time, and this table has groups. Leave groups "
+                "out, or use Stability(), whose maxima are over whole groups."
+            )
         if radius is not None and box is not None:
             raise ValueError("Give radius or box, not both.")
         if isinstance(distribution, Table) and (radius, box, label_range) == (None,) * 3:

@@ -10,17 +10,21 @@ class Scaling(NamedTuple):
     spread: Any
 
     @classmethod
-    def of(cls, values: Any, *, filled: bool = False) -> "Scaling":
-        """With `filled`, the spread is that of the column once its mean fills the missing cells."""
+    def of(cls, values: Any, *, filled: bool = False, rows: Any = None) -> "Scaling":
+        """Of the rows in the mask `rows`, or of all.
+
+        With `filled`, the spread is that of the column once its mean fills the missing cells.
+        """
         xp = values.__array_namespace__()
-        present = ~xp.isnan(values)
+        present = ~xp.isnan(values) if rows is None else (~xp.isnan(values).T & rows).T
+        total = len(values) if rows is None else rows.sum()
         count = xp.maximum(present.sum(0), 1)
         centre = xp.where(present, values, 0).sum(0) / count
         squares = xp.square(xp.where(present, values - centre, 0)).sum(0)
         least, most = (xp.where(present, values, end) for end in (xp.inf, -xp.inf))
         # A constant column's spread is rounding error, which would blow a new value up.
         varies = least.min(0) < most.max(0)
-        spread = xp.sqrt(squares / (len(values) if filled else count))
+        spread = xp.sqrt(squares / (total if filled else count))
         constant = xp.where(present.any(0), most.max(0), 0)
         return cls(xp.where(varies, centre, constant), xp.where(varies, spread, 1))
 

@@ -1,6 +1,7 @@
 """Runs an audit, and holds what it found."""
 
 import dataclasses
+import math
 import warnings
 from collections.abc import Callable, Sequence
 
@@ -22,7 +23,8 @@ from jaxstab.engine.plan import Plan
 from jaxstab.engine.ranges import with_ranges
 from jaxstab.engine.run import execute
 from jaxstab.losses import Squared, ZeroOne
-from jaxstab.measures import Churn, Gap, SampleChange, SeedChange, Stability
+from jaxstab.measures import Churn, Gap, SampleChange, Score, SeedChange, Stability
+from jaxstab.measures.metrics import Metric, metric_of
 from jaxstab.questions.compare import Comparison, comparable
 from jaxstab.results.result import Result
 from jaxstab.scaling import standardized
@@ -30,7 +32,9 @@ from jaxstab.tables import TableData
 
 FEWEST_ROWS = 10
 _MOST_TRAINING_ROWS = 2000  # unless asked for more
-_TEST_ROWS = 2000
+_TEST_ROWS, _PROBES = 2000, 256
+_RARE = 0.4  # of an even share: 20% of the rows, with two classes
+_SURELY_DRAWN = 7  # expected rows of a class, which then is absent from one sample in a thousand
 _LEVEL = 0.95
 _COMPARED = ("risk", "gap", "prediction_change", "sample_prediction_change")
 
@@ -41,6 +45,8 @@ class Findings:
 
     Attributes:
         duplicates: The groups of rows that are equal in every column used.
+        metrics: Those that the report leads with.
+        stratified: Whether each sample was given its share of each class.
         influential: For each learner that could be fitted, its most influential rows.
     """
 
@@ -49,12 +55,15 @@ class Findings:
     candidates: list[Candidate]
     comparison: Comparison
     influential: dict[str, Influential]
+    metrics: list[Metric]
+    stratified: bool
 
 
 def audit(
     data: TableData,
     learners: Sequence[str] = (),
     *,
+    metrics: Sequence[str] = (),
     n: int | None = None,
     trials: int = 200,
     seed: int = 0,
@@ -65,19 +74,29 @@ def audit(
     Args:
         data: The table. Its missing features may be NaN.
         learners: Names of built-in learners, or `module:object`. By default all the built-ins.
-        n: Training rows in each trial.
+        metrics: Names of metrics to report. By default AUC if a class is rare, and else none.
+        n: Training rows in each trial, or groups if the table has them.
         trials: How many splits to draw.
         seed: As for `run`.
         announce: Is told of each step as it begins.
     """
-    n, seed = _training_rows(len(data.y), n), checked_seed(seed)
+    n, seed = _training_size(data, n), checked_seed(seed)
     trials = checks.whole_number("trials", trials, least=2, most=MOST_TRIALS)
-    chosen = candidates(learners, bool(data.classes), n)
+    chosen = candidates(learners, bool(data.classes), n * len(data.y) // unit_count(data))
     loss: Loss = ZeroOne() if data.classes else Squared()
-    measures: list[Measure] = [Gap(_TEST_ROWS), Stability(), SampleChange(), SeedChange()]
+    tested, probes = (_in_units(data, rows) for rows in (_TEST_ROWS, _PROBES))
+    measures: list[Measure] = [
+        Gap(tested),
+        Stability(probes),
+        SampleChange(probes),
+        SeedChange(probes),
+    ]
     if data.classes:
-        measures.insert(2, Churn())
-    tables = {ours: _table(data, ours) for ours in {each.built_in for each in chosen}}
+        measures.insert(2, Churn(probes))
+    names = dict.fromkeys(metric_of(each).name for each in metrics or _usual_metrics(data))
+    measures += [Score(name, test_size=tested) for name in names]
+    stratified = _needs_strata(data, n)
+    tables = {ours: _table(data, ours, stratified) for ours in {each.built_in for each in chosen}}
     plans = {}
     for each in chosen:
         table, incomplete = tables[each.built_in]
@@ -98,8 +117,9 @@ def audit(
             results[each.name] = result
             if result["risk"].failed < trials:
                 influential[each.name] = search.run(each, _on_whole_table(each), is_random(result))
-    comparison = Comparison(results, comparable(plans, _COMPARED))
-    return Findings(data, data.duplicates(), chosen, comparison, influential)
+    comparison = Comparison(results, comparable(plans, [*names, *_COMPARED]))
+    leading = [*map(metric_of, names)]
+    return Findings(data, _leaks(data), chosen, comparison, influential, leading, stratified)
 
 
 def is_random(result: Result) -> bool:
@@ -108,31 +128,69 @@ def is_random(result: Result) -> bool:
     return seed > 1e-4 * sample
 
 
-def _training_rows(rows: int, asked: int | None) -> int:
-    if rows < FEWEST_ROWS:
+def unit_count(data: TableData) -> int:
+    """The number of groups, or else of rows."""
+    return len(data.y if data.groups is None else np.unique(data.groups))
+
+
+def _in_units(data: TableData, rows: int) -> int:
+    return math.ceil(rows * unit_count(data) / len(data.y))
+
+
+def _training_size(data: TableData, asked: int | None) -> int:
+    count, units = unit_count(data), "rows" if data.groups is None else "groups"
+    if count < FEWEST_ROWS:
         raise ValueError(
-            f"The table has {rows} usable rows, and an audit needs at least {FEWEST_ROWS}: two "
-            "training samples, and rows to test on."
+            f"The table has {count} usable {units}, and an audit needs at least {FEWEST_ROWS}: two "
+            f"training samples, and {units} to test on."
         )
     if asked is None:
-        return min(2 * rows // 5, _MOST_TRAINING_ROWS)
-    n, most = checks.whole_number("n", asked, least=2), (rows - 1) // 2
+        return min(2 * count // 5, max(2, _in_units(data, _MOST_TRAINING_ROWS)))
+    n, most = checks.whole_number("n", asked, least=2), (count - 1) // 2
     if n > most:
         raise ValueError(
             f"n = {n:,} is too many: each trial takes two separate samples of n from the "
-            f"{rows:,} rows, and at least one more. Use at most {most:,}."
+            f"{count:,} {units}, and at least one more. Use at most {most:,}."
         )
     return n
 
 
-def _table(data: TableData, built_in: bool) -> tuple[Table, tuple[int, ...]]:
+def _usual_metrics(data: TableData) -> list[str]:
+    """Where a class is rare, never naming it is seldom wrong, so the error rate misleads."""
+    if not data.classes:
+        return []
+    counts = np.unique(data.y, return_counts=True)[1]
+    return ["auc"] if counts.min() < _RARE * counts.mean() else []
+
+
+def _needs_strata(data: TableData, n: int) -> bool:
+    """Whether a sample might lack a class, and the table has enough of each to prevent that."""
+    if not data.classes:
+        return False
+    units = Table(np.zeros(len(data.y)), data.y, groups=data.groups, stratify=True)._units
+    assert units is not None
+    assert units.strata is not None
+    sizes = np.array(units.strata.sizes)
+    if n * sizes.min() / sizes.sum() >= _SURELY_DRAWN or n < len(sizes):
+        return False
+    return bool((2 * units.strata.quotas(n) <= sizes).all())
+
+
+def _leaks(data: TableData) -> list[Int[np.ndarray, " copies"]]:
+    """The sets of equal rows that a split can part."""
+    found, groups = data.duplicates(), data.groups
+    return found if groups is None else [each for each in found if np.ptp(groups[each])]
+
+
+def _table(data: TableData, built_in: bool, stratify: bool) -> tuple[Table, tuple[int, ...]]:
     x, y = data.x, data.y
     if built_in:
         # This only guards float32's digits: each fit standardizes again, which undoes any shift
         # and scale, so nothing leaks.
         x, y = standardized(x).astype(np.float32), y if data.classes else y - y.mean()
     x, incomplete = mark_gaps(x)
-    return Table(x, y, classes=len(data.classes) if data.classes else None), incomplete
+    classes = len(data.classes) if data.classes else None
+    return Table(x, y, classes=classes, groups=data.groups, stratify=stratify), incomplete
 
 
 def _on_whole_table(candidate: Candidate) -> Learner:

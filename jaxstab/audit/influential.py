@@ -19,6 +19,7 @@ from jaxstab.tables import TableData
 MOST_ROWS = 5000  # to train on
 _SEEDS = 8  # for each row, if the learner is random
 _SHOWN = 5
+_TIED = 1e-4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,17 +29,24 @@ class Influential:
     Attributes:
         found: The effects of the rows that were tried.
         trained_on: The rows of the table that the fits had, which `found` numbers from 0.
+        rounding: A change that float32 could make by itself.
     """
 
     found: Influence
     trained_on: Int[np.ndarray, " rows"]
+    rounding: float
 
     def top(self) -> list[tuple[int, Estimate, Estimate]]:
-        """For each, its position in the table, its prediction_change and its risk_change."""
-        estimate = self.found.estimate
+        """For each, its position in the table, its prediction_change and its risk_change.
+
+        A row that does no more than the first one left out is not named: the choice is arbitrary.
+        """
+        estimate, ranked = self.found.estimate, self.found.ranking()
+        bar = estimate(ranked[_SHOWN]).value if len(ranked) > _SHOWN else 0.0
         return [
-            (int(self.trained_on[row]), estimate(row), estimate(row, "risk_change"))
-            for row in self.found.ranking()[:_SHOWN]
+            (int(self.trained_on[row]), change, estimate(row, "risk_change"))
+            for row in ranked[:_SHOWN]
+            if not (change := estimate(row)).value <= bar * (1 + _TIED) + self.rounding
         ]
 
 
@@ -74,7 +82,7 @@ class RowSearch:
             trials=trials,
             seed=self._seed,
         )
-        return Influential(found, self._rows)
+        return Influential(found, self._rows, 1e-7 * (1 if self._classes else np.abs(y).max()))
 
 
 def _suspicion(

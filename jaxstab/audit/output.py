@@ -75,9 +75,12 @@ def _figure(findings: Findings) -> "Figure":
     figure, (risks, changes) = style.new_figure(
         1, 2, size=(10, 1.6 + 0.7 * len(results)), sharey=True
     )
-    _bars(risks, findings, {"train_risk": "training rows", "risk": "new rows"}, style.COLOURS[4:])
-    risks.set_xlabel("share of wrong decisions" if classes else "mean squared error")
-    causes = {f"{cause}prediction_change": text for cause, text in wording.CAUSES.items()}
+    lead, title = "risk", "share of wrong decisions" if classes else "mean squared error"
+    if findings.metrics:
+        lead, title = findings.metrics[0].name, findings.metrics[0].title
+    _bars(risks, findings, {f"train_{lead}": "training rows", lead: "new rows"}, style.COLOURS[4:])
+    risks.set_xlabel(title)
+    causes = {f"{cause}prediction_change": text for cause, text in wording.causes(findings).items()}
     _bars(changes, findings, causes, style.COLOURS)
     changes.set_xlabel("mean change of the prediction")
     risks.set_yticks(range(len(results)), [style.literal(name) for name in results])
@@ -95,6 +98,6 @@ def _bars(axes: "Axes", findings: Findings, labels: dict[str, str], colours: Seq
         centres = np.arange(len(value)) - 0.4 + (place + 0.5) * height
         lengths, colour = np.nan_to_num(value), colours[place]
         axes.barh(centres, lengths, 0.9 * height, xerr=errors, color=colour, label=label)
-    axes.set_xlim(left=0)
+    axes.set_xlim(left=min(0, axes.dataLim.x0))
     axes.grid(axis="y", visible=False)
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize=9)

@@ -1,6 +1,7 @@
 """Preprocessing that is part of the learner, and so never sees a row that is not trained on."""
 
 import dataclasses
+import math
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -39,9 +40,10 @@ class Preprocessed(Learner):
         if self._is_idle:
             return self.learner.fit(key, sample)
         rows = sample.dense()
-        features, target, y = Scaling.of(self._unmarked(rows.x), filled=True), None, rows.y
+        features = Scaling.of(self._unmarked(rows.x), filled=True, rows=rows.present)
+        target, y = None, rows.y
         if self.standardize and not rows.domain.classes:
-            target = Scaling.of(y)
+            target = Scaling.of(y, rows=rows.present)
             y = target.apply(y)
         x, domain = self._transform(rows.x, features), self._domain(rows.domain)
         model = self.learner.fit(key, dataclasses.replace(rows, x=x, y=y, domain=domain))
@@ -97,11 +99,10 @@ class Preprocessed(Learner):
 
     def _domain(self, domain: Domain) -> Domain:
         """Nothing that was known of the features holds any longer."""
+        domain = dataclasses.replace(domain, features=REALS, feature_norm=math.inf, bits=False)
         if self.standardize and not domain.classes:
-            return Domain()
-        return Domain(
-            labels=domain.labels, whole_labels=domain.whole_labels, classes=domain.classes
-        )
+            return dataclasses.replace(domain, labels=REALS, whole_labels=False)
+        return domain
 
 
 def mark_gaps(x: Float[np.ndarray, "rows d"]) -> tuple[np.ndarray, tuple[int, ...]]:

@@ -2,11 +2,12 @@
 
 import dataclasses
 import math
+import shlex
 from collections.abc import Sequence
 
 import numpy as np
 
-from jaxstab.audit.findings import Findings, is_random
+from jaxstab.audit.findings import Findings, is_random, unit_count
 from jaxstab.questions.compare import verdict
 from jaxstab.questions.ranking import cell
 from jaxstab.results.result import Result
@@ -19,6 +20,19 @@ _COMPARED = {
     "gap": "gap",
     "prediction_change": "change from one row",
     "sample_prediction_change": "change from a fresh sample",
+}
+_METRICS = {
+    "auc": "AUC is the chance that a row of a class is ranked above a row outside it: 0.5 is "
+    "guessing, and 1 is perfect.",
+    "average_precision": "Average precision is how many of the rows ranked at or above a row of a "
+    "class are of that class, as a share. Guessing gives the class's share of the table.",
+    "brier": "The Brier score is the squared error of the probabilities: lower is better.",
+    "f1": "The F1 score is the harmonic mean of precision and recall.",
+    "calibration_slope": "A calibration slope below 1 means that predictions are too extreme, and "
+    "above 1 too cautious.",
+    "accuracy": "Accuracy is the share of right decisions.",
+    "balanced_accuracy": "Balanced accuracy is each class's share of right decisions, averaged.",
+    "r2": "R² is the share of the target's variance that the predictions explain.",
 }
 
 
@@ -35,10 +49,13 @@ class Section:
 def overview(findings: Findings) -> list[str]:
     data, result = findings.data, next(iter(findings.comparison.values()))
     task = f"classification into {len(data.classes)} classes" if data.classes else "regression"
+    size, drawn = f"{len(data.y):,} rows", "rows"
+    if data.group is not None:
+        size, drawn = f"{size} in {unit_count(data):,} groups by {data.group!r}", "groups, whole,"
     return [
         f"Predicting {data.target!r} ({task}) from {_count(data.x.shape[1], 'feature')}, with "
-        f"{len(data.y):,} rows. Each of {result.trials:,} trials (seed {result.seed}) trains on "
-        f"{result.experiment.n:,} random rows and tests on others.",
+        f"{size}. Each of {result.trials:,} trials (seed {result.seed}) trains on "
+        f"{result.experiment.n:,} random {drawn} and tests on others.",
         "Brackets hold 95% intervals. They are conditional on this table: they cover the chance in "
         "splitting its rows, not how it differs from the population that it came from.",
     ]
@@ -51,6 +68,12 @@ def cautions(findings: Findings) -> list[str]:
         f"{name}, without one row: {each.found.failures}"
         for name, each in findings.influential.items()
         if each.found.failures
+    ]
+    found += [
+        f"{name!r} looks like an identifier, and its values repeat. If rows that share one are of "
+        "the same person or unit, they can fall on both sides of a split, and new rows look "
+        f"easier than a new person would be. Audit again with --group {shlex.quote(name)}."
+        for name in findings.data.repeating_identifiers
     ]
     if groups := findings.duplicates:
         examples = "; ".join(listing(findings.data.lines[g].tolist(), 4) for g in groups[:3])
@@ -65,13 +88,18 @@ def cautions(findings: Findings) -> list[str]:
     return found
 
 
+def causes(findings: Findings) -> dict[str, str]:
+    """What to call each thing that is changed, by the prefix of its quantities."""
+    return {prefix: text.replace("row", _unit(findings)) for prefix, text in CAUSES.items()}
+
+
 def sections(findings: Findings) -> list[Section]:
-    parts = [_summary, _risks, _changes, _differences, _influential, _method]
+    parts = [_summary, _scores, _risks, _changes, _differences, _influential, _method]
     return [section for part in parts if (section := part(findings)) is not None]
 
 
 def _summary(findings: Findings) -> Section:
-    data, sentences = findings.data, []
+    data, sentences, unit = findings.data, [], _unit(findings)
     for name, result in findings.comparison.items():
         risk, train = result["risk"].value, result["train_risk"].value
         if math.isnan(risk):
@@ -82,14 +110,17 @@ def _summary(findings: Findings) -> Section:
                 f"is wrong on {_share(risk)} of new rows, and {_share(train)} of its training rows"
             )
             one, sample, seed = (_share(result[f"{cause}churn"].value) for cause in CAUSES)
-            moves = f"Replacing one training row flips {one} of its decisions"
+            moves = f"Replacing one training {unit} flips {one} of its decisions"
         else:
             fit = (
                 f"misses {data.target!r} by {_number(risk**0.5)} on new rows (root mean square), "
                 f"and by {_number(train**0.5)} on its training rows"
             )
             one, sample, seed = (_number(result[f"{c}prediction_change"].value) for c in CAUSES)
-            moves = f"Replacing one training row moves a prediction by {one} on average"
+            moves = f"Replacing one training {unit} moves a prediction by {one} on average"
+        for metric in findings.metrics[:1]:
+            new, own = (_number(result[side + metric.name].value) for side in ("", "train_"))
+            fit = f"has {metric.title} {new} on new rows, and {own} on its training rows. It {fit}"
         luck = f", and the seed alone {seed}" if is_random(result) else "; the seed plays no part"
         sentences.append(f"{name} {fit}. {moves}, a fresh sample {sample}{luck}.")
     if data.classes:
@@ -101,6 +132,20 @@ def _summary(findings: Findings) -> Section:
     else:
         sentences.append(f"For scale: always answering the mean misses by {_number(data.y.std())}.")
     return Section("In short", sentences)
+
+
+def _scores(findings: Findings) -> Section | None:
+    sentences = [_METRICS[each.name] for each in findings.metrics]
+    sentences.append("A positive gap is overfitting: the training rows score better.")
+    rows = []
+    for metric in findings.metrics:
+        quantities = metric.name, f"train_{metric.name}", f"{metric.name}_gap"
+        cells = {k: [each[q] for q in quantities] for k, each in findings.comparison.items()}
+        rows += [[name, metric.title, *map(_cell, found)] for name, found in cells.items()]
+        if any(each.undefined for found in cells.values() for each in found):
+            sentences.append(f"A trial has no {metric.title} if {metric.lacking}.")
+    header = ["learner", "", "new rows", "training rows", "gap"]
+    return Section("Scores", sentences, header, rows) if rows else None
 
 
 def _risks(findings: Findings) -> Section:
@@ -123,10 +168,9 @@ def _changes(findings: Findings) -> Section:
         measured["churn"] = "churn"
         unit = "the predicted probability" + " that moves most" * (len(data.classes) > 2)
     sentences = [
-        f"Each trial trains again with one thing changed: one of its rows, all of them, or only "
-        f"the seed. The change is the mean distance by which {unit} then moves at new rows."
-        + " Churn is the share of decisions that flip."
-        * bool(data.classes)
+        f"Each trial trains again with one thing changed: one of its {_unit(findings)}s, all of them, "
+        f"or only the seed. The change is the mean distance by which {unit} then moves at "
+        "new rows." + " Churn is the share of decisions that flip." * bool(data.classes)
     ]
     rows = [
         [
@@ -142,18 +186,25 @@ def _changes(findings: Findings) -> Section:
         for quantity, label in measured.items()
         for name, result in findings.comparison.items()
     ]
-    return Section("What moves the predictions", sentences, ["learner", "", *CAUSES.values()], rows)
+    header = ["learner", "", *causes(findings).values()]
+    return Section("What moves the predictions", sentences, header, rows)
 
 
 def _differences(findings: Findings) -> Section | None:
+    titles = {name: text.replace("row", _unit(findings)) for name, text in _COMPARED.items()}
+    titles |= {metric.name: metric.title for metric in findings.metrics}
+    higher = [m.title for m in findings.metrics if m.higher and m.name != "calibration_slope"]
+    but = f", but for {' and '.join(higher)}" if higher else ""
+    if "calibration_slope" in titles:
+        but += "; a calibration slope is best at 1"
     rows = [
-        [_COMPARED[quantity], f"{a} − {b}", _cell(estimate), verdict(a, b, estimate)]
+        [titles[quantity], f"{a} − {b}", _cell(estimate), verdict(a, b, estimate)]
         for (a, b, quantity), estimate in findings.comparison.differences.items()
     ]
     text = (
         "All learners saw the same rows in each trial, so the luck of the split cancels. These "
-        "intervals all hold together, at 95%. A lower value is better, or steadier. Undecided "
-        "means that the interval holds 0; more trials narrow it."
+        f"intervals all hold together, at 95%. A lower value is better, or steadier{but}. "
+        "Undecided means that the interval holds 0; more trials narrow it."
     )
     header = ["quantity", "difference", "value", "verdict"]
     return Section("Paired differences", [text], header, rows) if rows else None
@@ -177,11 +228,20 @@ def _influential(findings: Findings) -> Section | None:
             scope += "linear fit most, and random others"
         seeds = f", each with {found.trials} seeds" if found.trials > 1 else ""
         sentences.append(f"For {name}, {scope}{seeds}.")
+        if not each.top():
+            most = found.estimate(found.ranking()[0]).value
+            tied = f"the most that one changes is {_number(most)}, and many do that"
+            sentences.append(
+                f"No row stands out for {name}: "
+                f"{tied if most > each.rounding else 'none changes its predictions'}."
+            )
         for row, change, risk in each.top():
             label = data.classes[int(data.y[row])] if data.classes else f"{data.y[row]:.10g}"
             rows.append([name, str(data.lines[row]), label, _cell(change), _cell(risk)])
     header = ["learner", "line", data.target, "change", "rise in squared error"]
-    return Section("Most influential rows", sentences, header, rows) if rows else None
+    if not findings.influential:
+        return None
+    return Section("Most influential rows", sentences, header if rows else (), rows)
 
 
 def _method(findings: Findings) -> Section:
@@ -190,6 +250,11 @@ def _method(findings: Findings) -> Section:
     sentences.append(
         "Intervals are approximate: they cannot allow for a split too rare to be seen."
     )
+    if findings.stratified:
+        sentences.append(
+            "A class is so rare that a sample could lack it. So each sample holds every class in "
+            f"proportion, and a {_unit(findings)} is replaced by one of its own class."
+        )
     gaps = bool(np.isnan(data.x).any())
     steps = ["missing numbers get the mean of the training rows"] * gaps
     if any(each.built_in for each in chosen):
@@ -207,6 +272,10 @@ def _method(findings: Findings) -> Section:
     return Section("How this was done", [*sentences, *data.notes])
 
 
+def _unit(findings: Findings) -> str:
+    return "row" if findings.data.group is None else "group"
+
+
 def _failures(result: Result) -> list[str]:
     return [*result._doubts, *filter(None, [result._failures])]
 
@@ -216,8 +285,11 @@ def _seed_matters(result: Result) -> bool:
 
 
 def _cell(estimate: Estimate) -> str:
-    failed = f" ({estimate.failed:,} failed)" if 0 < estimate.failed < estimate.trials else ""
-    return cell(estimate) + failed
+    if estimate.undefined and math.isnan(estimate.value):
+        return "undefined"
+    counts = {"failed": estimate.failed, "undefined": estimate.undefined}
+    lost = (f" ({count:,} {why})" for why, count in counts.items() if 0 < count < estimate.trials)
+    return cell(estimate) + "".join(lost)
 
 
 def _share(share: float) -> str:
@@ -226,6 +298,8 @@ def _share(share: float) -> str:
 
 def _number(value: float) -> str:
     """Three digits, without an exponent at everyday sizes."""
+    if math.isnan(value):
+        return "undefined"
     return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
 
 

@@ -26,12 +26,22 @@ def _option(metavar: str, help: str, *names: str) -> Any:
 @app.command()
 def audit(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="A CSV, TSV, Parquet, xlsx or NumPy file.")
+        Path,
+        typer.Argument(metavar="FILE", help="A table: text, Parquet, xlsx, ARFF, LIBSVM or NumPy."),
     ],
-    target: Annotated[str, _option("COLUMN", "The column to predict.")],
+    target: Annotated[
+        str, _option("COLUMN", "The column to predict: its name, or -1 for the last.")
+    ],
     learner: Annotated[
         list[str] | None,
         _option("NAME", "knn, linear, mlp, or module:object. Repeatable. By default the three."),
+    ] = None,
+    group: Annotated[
+        str | None, _option("COLUMN", "Keep the rows of each person or other unit together.")
+    ] = None,
+    metric: Annotated[
+        list[str] | None,
+        _option("NAME", "auc, average_precision, brier, f1, calibration_slope, …. Repeatable."),
     ] = None,
     trials: Annotated[int, _option("N", "How many splits to draw. By default 200.")] = 200,
     seed: Annotated[int, _option("N", "Fixes the splits and the learners' randomness.")] = 0,
@@ -56,6 +66,14 @@ def audit(
     drop_duplicates: Annotated[
         bool, typer.Option("--drop-duplicates", help="Keep only the first of equal rows.")
     ] = False,
+    header: Annotated[
+        bool | None,
+        typer.Option(
+            "--header/--no-header",
+            help="Whether a row names the columns. By default inferred.",
+            show_default=False,
+        ),
+    ] = None,
     sheet: Annotated[str | None, _option("NAME", "The sheet of a workbook.")] = None,
     decimal: Annotated[str | None, _option("MARK", "The decimal mark, . or ,")] = None,
 ) -> None:
@@ -74,6 +92,8 @@ def audit(
         missing=_MISSING_RULES[checks.one_of("--missing", missing.lower(), _MISSING_RULES)],
         sheet=sheet,
         decimal=decimal,
+        header=header,
+        group=group,
     )
     out = _checked_destination(out or Path(f"{file.stem}-audit.html"), file)
     files.prepare_folder(out.parent)
@@ -83,7 +103,9 @@ def audit(
     if drop_duplicates:
         data = _without_duplicates(data)
     try:
-        found = findings.audit(data, learner or (), n=n, trials=trials, seed=seed, announce=note)
+        found = findings.audit(
+            data, learner or (), metrics=metric or (), n=n, trials=trials, seed=seed, announce=note
+        )
     except KeyboardInterrupt:
         note("Interrupted, so there is no report. Fewer --trials or one --learner take less time.")
         stop_now()
@@ -118,7 +140,8 @@ def _with_flags(message: str) -> str:
         return f"{_FLAGS.get(match[1], '--' + match[1])} {shlex.quote(match[2])}"
 
     message = re.sub(r' to use the column\'s median, or missing="keep" to leave NaN', "", message)
-    names = "exclude|categorical|task|missing|sheet|decimal"
+    names = "exclude|categorical|task|missing|sheet|decimal|group"
+    message = message.replace("header=False", "--no-header").replace("header=True", "--header")
     message = re.sub(rf'\b({names})=\[?"(.*?)"\]?(?=[ .,]|$)', flag, message)
     return re.sub(
         r"\b(?<=in |of )(features|exclude)(?=\.)|(?<=with )exclude\b",
@@ -144,6 +167,6 @@ def _without_duplicates(data: "TableData") -> "TableData":
     import numpy as np
 
     copies = [row for group in data.duplicates() for row in group[1:]]
-    kept = {name: np.delete(getattr(data, name), copies, 0) for name in ("x", "y", "lines")}
+    kept = data.select(np.delete(np.arange(len(data.y)), copies))
     remark = f"Dropped {len(copies):,} of {len(data.y):,} rows, as copies of earlier ones."
-    return dataclasses.replace(data, notes=(*data.notes, remark), **kept)  # type: ignore[arg-type]
+    return dataclasses.replace(kept, notes=(*data.notes, remark))

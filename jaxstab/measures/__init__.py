@@ -8,6 +8,7 @@ from jaxstab.measures.excess import ExcessRisk
 from jaxstab.measures.gap import Gap
 from jaxstab.measures.parameters import ParameterChange
 from jaxstab.measures.replicability import Replicability
+from jaxstab.measures.score import Score
 from jaxstab.measures.stability import Churn, Stability
 from jaxstab.measures.trajectory import Trajectory
 
@@ -23,6 +24,7 @@ __all__ = [
     "QueryError",
     "Replicability",
     "SampleChange",
+    "Score",
     "SeedChange",
     "Stability",
     "Trajectory",

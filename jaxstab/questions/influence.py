@@ -11,7 +11,6 @@ from jaxtyping import Float, Int
 
 from jaxstab import checks
 from jaxstab.core import random
-from jaxstab.core.data import row_count
 from jaxstab.core.distribution import Distribution
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.learner import Learner
@@ -19,7 +18,7 @@ from jaxstab.core.loss import Loss
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.scope import Scope
 from jaxstab.distributions import Table, companions
-from jaxstab.distributions.table import all_rows
+from jaxstab.distributions.table import all_rows, unit_count
 from jaxstab.engine import hardware
 from jaxstab.engine.entry import Engine, FailedTrialsWarning, on_ctrl_c
 from jaxstab.engine.plan import Plan
@@ -61,7 +60,8 @@ def influence(
 
     Args:
         learner: The algorithm under study.
-        table: The training rows: a `Table`, or the pair (x, y).
+        table: The training rows: a `Table`, or the pair (x, y). If it has groups, each of those is
+            changed in turn, and is known by its place in their sorted list.
         perturbation: `RemoveOne()`, the default; `ReplaceOne()`; or `FlipLabel()`.
         probes: Where the two fits are compared, such as a test set. By default, at all the
             table's other rows.
@@ -89,7 +89,11 @@ def influence(
     """
     seed, level = random.checked_seed(seed), checks.real_number("level", level, above=0, below=1)
     table, perturbation = _as_table("table", table), perturbation or RemoveOne()
-    experiment = Experiment(learner, table, row_count(table.x), loss, dtype=dtype)
+    if table.stratify:  # nothing is drawn
+        table = dataclasses.replace(table, stratify=False)
+    if table.groups is not None and replacements is not None:
+        raise ValueError("A group is replaced by another of the table's. Leave replacements out.")
+    experiment = Experiment(learner, table, unit_count(table), loss, dtype=dtype)
     if probes is not None:
         experiment, probes = _beside(experiment, "probes", _as_table("probes", probes))
     if replacements is not None:
@@ -176,7 +180,8 @@ def _plan(
     _check_perturbation(experiment, perturbation)
     rows = None if probes is None else all_rows(probes).within(experiment.domain)
     prepared = None
-    if (prepare := experiment.learner.declaration.row_edits) is not None:
+    prepare = experiment.learner.declaration.row_edits
+    if prepare is not None and not experiment.domain.grouped:
         prepared = prepare(all_rows(experiment.distribution).within(experiment.domain), rows)  # type: ignore[arg-type]
     effects = RowEffects(perturbation, jnp.asarray(positions), rows, replacements, prepared)
     plan = with_ranges(Plan.of(experiment, effects, shortcuts=False), theorems=False)
@@ -195,9 +200,7 @@ def _check_perturbation(experiment: Experiment, perturbation: Perturbation) -> N
         raise ValueError("The table has one row. influence needs at least two.")
     perturbation.check(experiment.domain, experiment.n)
     try:
-        experiment.learner.declaration.check(
-            experiment.domain, experiment.n - perturbation.removed_rows
-        )
+        experiment.require_trainable(experiment.n - perturbation.removed_rows)
     except ValueError as error:
         raise ValueError(f"After {perturbation!r}: {error}") from None
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -40,7 +40,7 @@ class Influence(Report):
 
     _saved = (
         *("rows", "samples", "meanings", "exact", "trials", "level", "failures"),
-        *("_subject", "_change", "_quantities", "_guaranteed"),
+        *("_subject", "_change", "_quantities", "_guaranteed", "_unit"),
     )
 
     def __init__(
@@ -55,6 +55,8 @@ class Influence(Report):
         guaranteed: bool = False,
     ) -> None:
         self._subject, self._change = Subject.of(experiment), str(perturbation)
+        self._unit = experiment.domain.unit
+        self._change = self._change.replace("row", self._unit)
         self._quantities, self._guaranteed = quantities, guaranteed
         self.rows, self.samples, self.exact, self.level = rows, dict(samples), exact, level
         self.meanings = {name: quantity.meaning for name, quantity in quantities.items()}
@@ -65,10 +67,14 @@ class Influence(Report):
                 each.rstrip(".") for each in experiment.learner.declaration.failure_messages()
             ]
             self.failures = (
-                f"{failed.sum():,} of {failed.size:,} refits failed, first for row "
+                f"{failed.sum():,} of {failed.size:,} refits failed, first for {self._unit} "
                 f"{rows[failed.any(1).argmax()]}, and means leave them out: "
                 f"{'; '.join(reported) or 'a model, prediction or loss was NaN or blew up'}."
             )
+
+    @classmethod
+    def _restored(cls, state: dict[str, Any]) -> Self:
+        return super()._restored({"unit": "row"} | state)
 
     def __getitem__(self, quantity: str) -> Float[np.ndarray, " rows"]:
         if quantity not in self.samples:
@@ -115,15 +121,16 @@ class Influence(Report):
 
     def _blocks(self) -> list[display.Block]:
         subject, ranked = self._subject, self.ranking()[:_ROWS_SHOWN].tolist()
+        unit = self._unit
         precision = (
             "Nothing is random, so the values are exact."
             if self.exact
-            else f"{self.trials:,} trials for each row. The intervals of a column hold for all "
-            f"{len(self.rows):,} rows together, at {100 * self.level:g}%."
+            else f"{self.trials:,} trials for each {unit}. The intervals of a column hold for all "
+            f"{len(self.rows):,} {unit}s together, at {100 * self.level:g}%."
         )
         heading = [
-            f"{subject.learner} on {subject.n:,} rows when {self._change}{subject.scoring}",
-            f"The top {len(ranked)} of {len(self.rows):,} rows. {precision}",
+            f"{subject.learner} on {subject.n:,} {unit}s when {self._change}{subject.scoring}",
+            f"The top {len(ranked)} of {len(self.rows):,} {unit}s. {precision}",
         ]
         shown = [[(name, self.estimate(row, name)) for name in self.samples] for row in ranked]
         cells = [
@@ -132,9 +139,7 @@ class Influence(Report):
         ]
         notes: list[Any] = [f"{name}: {meaning}." for name, meaning in self.meanings.items()]
         notes += [*display.interval_notes(itertools.chain(*shown)), self.failures]
-        return [
-            display.TextTable(heading, ["row", *self.samples], cells, list(filter(None, notes)))
-        ]
+        return [display.TextTable(heading, [unit, *self.samples], cells, list(filter(None, notes)))]
 
 
 def _with_guarantee(estimate: Estimate) -> str:

@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray, UInt32
 
 from jaxstab.core import random
-from jaxstab.core.data import Dataset, Edits, flatten_rows, masses
+from jaxstab.core.data import Dataset, Edits, average, flatten_rows, masses
 from jaxstab.core.declarations import RowEdits
 from jaxstab.core.distribution import Distribution
 from jaxstab.core.domain import Range
@@ -22,7 +22,7 @@ from jaxstab.core.measure import Measure, Quantity
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
 from jaxstab.core.trial import Changes, Neighbour, Trial
-from jaxstab.distributions.table import all_rows
+from jaxstab.distributions.table import Table, all_rows
 from jaxstab.engine import cautions
 from jaxstab.engine.plan import Recipe
 from jaxstab.measures.probing import change_ranges
@@ -58,7 +58,7 @@ class RowEffects(Measure):
                 f"rise of the mean loss {where}; below 0, the row pulls against them", range=signed
             )
             described["own_loss_change"] = Quantity(
-                "rise of the loss at the row itself", range=signed
+                f"rise of the loss at the {experiment.domain.unit} itself", range=signed
             )
         differs = Quantity("a number that differs between two unchanged fits that differ")
         return described | {FINGERPRINT: differs}
@@ -70,17 +70,21 @@ class RowEffects(Measure):
         assert isinstance(trial, RowTrial)
         table, edits = trial.sample, self._edits(trial)
         probes = table if self.probes is None else self.probes.within(table.domain)
-        places = probes.join(table.take(edits.rows))
+        leaving = table.take(edits.rows)
+        places, last = probes.join(leaving), len(probes)
         before, after = self._scores(trial, edits, places)
         changes, shares = Changes.between(before, after, places), masses(probes)
         if self.probes is None:
-            shares = shares.at[trial.row].set(0)
+            shares = shares.at[edits.rows].set(0)
         shares /= shares.sum()
-        values = {"prediction_change": (shares * changes.prediction[:-1]).sum()}
+        values = {"prediction_change": (shares * changes.prediction[:last]).sum()}
         if trial.experiment.has_loss:
-            values["risk_change"] = (shares * changes.loss[:-1]).sum()
-            values["own_loss_change"] = changes.loss[-1]
-        unchanged = flatten_rows(before.prediction[:-1])
+            grouped = table.domain.grouped
+            values["risk_change"] = (shares * changes.loss[:last]).sum()
+            values["own_loss_change"] = (
+                average(changes.loss[last:], leaving) if grouped else changes.loss[-1]
+            )
+        unchanged = flatten_rows(before.prediction[:last])
         weights = 1 + lax.iota(jnp.float32, unchanged.size) * math.pi % 1
         return values | {FINGERPRINT: (jnp.abs(unchanged.ravel()) * weights).mean()}
 
@@ -95,6 +99,8 @@ class RowEffects(Measure):
 
     def _edits(self, trial: "RowTrial") -> Edits:
         table, row = trial.sample, trial.row[None]
+        if table.domain.grouped:
+            return self._group_edits(trial)
 
         def fresh() -> Dataset:
             key = trial.key(Role.REPLACEMENTS)
@@ -112,6 +118,21 @@ class RowEffects(Measure):
         edits = self.perturbation.edits(trial.key(Role.PERTURBATION), table.take(row), fresh)
         return dataclasses.replace(edits, rows=row)
 
+    def _group_edits(self, trial: "RowTrial") -> Edits:
+        table, group = trial.experiment.distribution, trial.row[None]
+        assert isinstance(table, Table)
+        units = table._units
+        assert units is not None
+        count, domain = len(units.groups), trial.sample.domain
+
+        def fresh() -> Dataset:
+            other = random.integers(trial.key(Role.REPLACEMENTS), (1,), count - 1)
+            return units.blocks(table._take, other + (other >= group)).within(domain)
+
+        alone = units.blocks(table._take, group).within(domain)
+        edits = self.perturbation.edits(trial.key(Role.PERTURBATION), alone, fresh)
+        return units.by_row(edits, alone, lax.iota(jnp.int32, count), group, len(trial.sample))
+
 
 class RowTrial(Trial):
     """A trial whose sample is the whole table, in order, and which asks about one row."""
@@ -124,7 +145,12 @@ class RowTrial(Trial):
 
     @property
     def sample(self) -> Dataset:
-        return all_rows(self.experiment.distribution).within(self.experiment.domain)  # type: ignore[arg-type]
+        table = self.experiment.distribution
+        assert isinstance(table, Table)
+        if (units := table._units) is None:
+            return all_rows(table).within(self.experiment.domain)
+        every = lax.iota(jnp.int32, len(units.groups))
+        return units.rows(table._take, every).within(self.experiment.domain)
 
 
 class RowRecipe(Recipe):

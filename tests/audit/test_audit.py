@@ -140,3 +140,41 @@ def test_a_wrong_file_is_refused_before_jax_loads():
         "2",
         "False",
     ]
+
+
+def patients(sick_share):
+    rng = np.random.default_rng(0)
+    person = np.repeat(np.arange(150), rng.integers(3, 6, 150))
+    x = rng.normal(size=(150, 3))[person] + 0.01 * rng.normal(size=(len(person), 3))
+    sick = (np.arange(150) < 150 * sick_share)[person] * 1
+    return pd.DataFrame(x, columns=list("abc")).assign(patient_id=person + 1000, sick=sick)
+
+
+@pytest.mark.slow
+def test_a_repeating_identifier_is_warned_of_and_can_group_the_rows(audit):
+    patients(0.5).rename(columns={"sick": "<b>y"}).to_csv("table.csv", index=False)
+    options = "--learner=knn", "--trials=20", "--json"
+    assert "--group patient_id" in audit(*options)[2]
+    status, text, notes = audit(*options, "--group=patient_id", "--metric=brier")
+    rows = {row["quantity"]: row["value"] for row in json.loads(text)}
+    assert status == 0
+    assert "identifier" not in notes
+    assert abs(rows["risk"] - 0.5) < 3 * 0.5 / np.sqrt(90)  # of 90 new patients
+    assert rows["brier"] > 0.25
+
+
+@pytest.mark.slow
+def test_a_rare_class_leads_with_auc_and_is_in_every_sample():
+    data = js.read_table(patients(0.02), "sick", group="patient_id")
+    found = findings.audit(data, ["knn"], trials=20)
+    assert found.comparison["knn"]["train_auc"].undefined == 0
+    assert re.search(r"In short\s+-+\s+knn has AUC", str(output.Audit(found, "patients")))
+
+
+@pytest.mark.slow
+def test_rows_that_change_nothing_are_not_listed():
+    frame = pd.DataFrame({"x": np.linspace(0, 1, 60) + np.repeat([0, 99], 30)})
+    found = findings.audit(js.read_table(frame.assign(y=frame.x > 50), "y"), ["knn"], trials=4)
+    report = output.Audit(found, "apart")
+    assert "No row stands out for knn: none changes" in " ".join(str(report).split())
+    assert not [row for row in report.to_rows() if row["quantity"].startswith("influence")]

@@ -225,3 +225,17 @@ def test_even_groups_need_no_padding():
     js.Experiment(BLIND, table, 8)
     rows = jax.eval_shape(lambda: table.sample(jax.random.key(0), 8))
     assert (len(rows), rows.present, rows.weights) == (24, None, None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("groups", [EVEN, UNEVEN])
+def test_influence_removes_each_group_in_turn(groups):
+    x, y, table = table_of(groups)
+    found, whole = js.influence(L.Ridge(0.1, intercept=True), table), ridge_by_hand(x, y, x)
+    for group in range(24):
+        rest = groups != group
+        without = ridge_by_hand(x[rest], y[rest], x)
+        moved, rise = np.abs(without - whole), (without - y) ** 2 - (whole - y) ** 2
+        assert found["prediction_change"][group] == pytest.approx(moved[rest].mean(), abs=1e-5)
+        assert found["own_loss_change"][group] == pytest.approx(rise[~rest].mean(), abs=1e-5)
+    assert "on 24 groups when one group is removed" in str(found)

@@ -136,6 +136,9 @@ class Builder:
         missing: Any = "error",
         sheet: str | None = None,
         decimal: Any = None,
+        header: bool | None = None,
+        group: str | int | None = None,
+        stratify: bool = False,
     ) -> distributions.Table:
         if not isinstance(path, str):
             raise ValueError(f"path must be text in quotes, not {path!r}.")
@@ -149,6 +152,8 @@ class Builder:
             missing=missing,
             sheet=sheet,
             decimal=decimal,
+            header=header,
+            group=group,
         )
         x = data.x
         self.notes += [note for note in data.notes if note not in self.notes]
@@ -156,7 +161,9 @@ class Builder:
             x = standardized(x)
             self.notes.append("Features were standardized on the whole table, not in each trial.")
         classes = len(data.classes) if data.classes else None
-        return distributions.Table(x, data.y, replace, classes=classes)
+        return distributions.Table(
+            x, data.y, replace, classes=classes, groups=data.groups, stratify=stratify
+        )
 
 
 @functools.cache

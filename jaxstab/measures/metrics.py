@@ -1,0 +1,247 @@
+"""The metrics that `Score` knows by name, and a user's own."""
+
+import dataclasses
+import functools
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxstab import checks
+from jaxstab.core.data import Sample
+from jaxstab.core.domain import REALS, UNIT, Domain, Range
+from jaxstab.core.loss import Outputs, decisions
+from jaxstab.core.measure import Masked
+from jaxstab.core.trees import as_float
+from jaxstab.hosted import functions
+from jaxstab.kernels import metrics
+from jaxstab.kernels.metrics import Found
+
+
+class Answers(NamedTuple):
+    """What a model says of some rows, with a line for each label and a column for each class.
+
+    Two classes have the one column of the second, and so has an amount.
+
+    Attributes:
+        score: Ranks as `prediction` does, without the ties that rounding makes near 0 and 1.
+    """
+
+    y: Float[Array, "labels columns"]
+    prediction: Float[Array, "labels columns"]
+    score: Float[Array, "labels columns"]
+    decision: Float[Array, "labels columns"]
+    weights: Float[Array, " labels"]
+    domain: Domain
+
+    @classmethod
+    def of(cls, rows: Sample, outputs: Outputs) -> "Answers":
+        domain, prediction = rows.domain, outputs.prediction
+        weights = as_float(jnp.ones(len(rows), bool) if rows.weights is None else rows.weights)
+        if not domain.classes:
+            y, prediction = (as_float(each).reshape(len(rows), -1) for each in (rows.y, prediction))
+            return cls(y, prediction, prediction, prediction, weights, domain)
+        decided, score = decisions(prediction, rows.y), prediction
+        if domain.multiclass:
+            decided = decided[..., None] == jnp.arange(domain.classes)
+        else:
+            score = _logit(outputs, rows.y.ndim)
+            prediction = prediction if prediction.ndim == rows.y.ndim else prediction[..., 1]
+        y, *rest = (
+            as_float(each).reshape(rows.y.size, -1)
+            for each in (rows.targets(), prediction, score, decided)
+        )
+        return cls(y, *rest, jnp.repeat(weights, rows.y.size // len(rows)), domain)  # type: ignore[call-arg]
+
+    def macro(self, metric: Callable[..., Found], said: Float[Array, "labels columns"]) -> Found:
+        """The mean of a metric over the columns in which it is defined."""
+        values, defined = jax.vmap(metric, (1, 1, None))(self.y, said, self.weights)
+        return metrics.ratio(jnp.where(defined, values, 0).sum(), as_float(defined).sum())
+
+    def mean(self, values: Float[Array, "labels columns"]) -> Found:
+        return metrics.ratio((self.weights * values.sum(1)).sum(), self.weights.sum())
+
+
+@dataclasses.dataclass(frozen=True)
+class Metric:
+    """A number for a whole set of rows.
+
+    Attributes:
+        title: What to call it in a sentence.
+        compute: Gives it from the rows and a model's outputs there.
+        higher: Whether more is better. A slope counts as such, since overfitting lowers it.
+        tasks: Which of "two classes", "many classes" and "amounts" it is for.
+        graded: Whether it says little of a model that gives only decisions.
+        lacking: When it has no value.
+    """
+
+    name: str
+    title: str
+    compute: Callable[[Sample, Outputs], Found]
+    range: Callable[[Domain], Range] = lambda domain: UNIT
+    higher: bool = True
+    tasks: tuple[str, ...] = ("two classes", "many classes")
+    graded: bool = False
+    lacking: str | None = None
+
+    def check(self, domain: Domain) -> None:
+        task = "two classes" if domain.binary else "many classes" if domain.classes else "amounts"
+        if not domain.labelled and self.name in _BUILT_IN:
+            raise ValueError(f"{self.name} needs labels, and these rows have none. Give y.")
+        if task not in self.tasks:
+            fitting = ", ".join(name for name, each in _BUILT_IN.items() if task in each.tasks)
+            advice = "" if domain.classes else " If they name classes, give the table classes=."
+            raise ValueError(
+                f"{self.name} is for {' or '.join(self.tasks)}, and these labels are {task}. "
+                f"Choose from {fitting}.{advice}"
+            )
+
+    def __call__(self, rows: Sample, outputs: Outputs) -> Masked:
+        """NaN among the predictions is a failure, and not a value that is undefined."""
+        value, defined = self.compute(rows, outputs)
+        failed = jnp.isnan(outputs.prediction).any()
+        return Masked(jnp.where(failed, jnp.nan, value), defined | failed)
+
+
+def metric_of(
+    given: Any, name: str | None = None, higher: bool = True, decided: bool = False
+) -> Metric:
+    """A built-in metric by its name, or a user's function. The rest is about such a function."""
+    if isinstance(given, str):
+        key = given.strip().lower().replace("-", "_").replace(" ", "_")
+        return _BUILT_IN[checks.one_of("metric", _ALIASES.get(key, key), _BUILT_IN)]
+    checks.function("metric", given, 'a name such as "auc", or metric(y, prediction)')
+    own = getattr(getattr(given, "func", given), "__name__", "")
+    name = name or (own if own.isidentifier() else "score")
+    compute = functools.partial(_on_host, given, decided)
+    return Metric(name, name, compute, lambda domain: REALS, higher, _ALL_TASKS)
+
+
+def _logit(outputs: Outputs, label_rank: int) -> Array:
+    """Of the second of two classes, from whatever holds it most exactly."""
+    if (score := outputs.score) is not None:
+        if score.ndim == label_rank:
+            return score
+        return score[..., 1] - score[..., 0] if score.shape[-1] == 2 else score[..., 0]
+    both = outputs.prediction if outputs.chances is None else outputs.chances
+    if both.ndim > label_rank:
+        return jnp.log(both[..., 1]) - jnp.log(both[..., 0])
+    return jnp.log(both) - jnp.log1p(-both)
+
+
+def _on_host(function: Callable[..., Any], decided: bool, rows: Sample, outputs: Outputs) -> Found:
+    weights = None if rows.domain.weights is None else rows.weights
+    if weights is not None and "sample_weight" not in inspect.signature(function).parameters:
+        raise ValueError("The rows have weights. Give the metric a parameter sample_weight.")
+    if decided and not rows.domain.classes:
+        raise ValueError("decisions=True needs class labels, and these labels are amounts.")
+    said = decisions(outputs.prediction, rows.y) if decided else outputs.prediction
+    y = rows.y.astype(jnp.int32) if rows.domain.classes else rows.y
+    call = functools.partial(_call, function)
+    return functions.evaluate(call, y, said, weights, rows.present), jnp.bool_(True)
+
+
+def _call(function: Callable[..., Any], y: Any, said: Any, weights: Any, present: Any) -> float:
+    if np.isnan(said).any():
+        return np.nan
+    if present is not None:
+        y, said, weights = jax.tree.map(lambda each: each[present], (y, said, weights))
+    try:
+        return function(y, said, **({} if weights is None else {"sample_weight": weights}))
+    except Exception as error:
+        advice = "It is given probabilities; for classes, give Score decisions=True."
+        hint = f" {advice}" if "continuous" in str(error) else ""
+        message = f"The metric raised {type(error).__name__}: {str(error).rstrip('.')}.{hint}"
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
+        return np.nan
+
+
+def _of_answers(metric: Callable[[Answers], Found]) -> Callable[[Sample, Outputs], Found]:
+    return lambda rows, outputs: metric(Answers.of(rows, outputs))
+
+
+def _ranking(metric: Callable[..., Found]) -> Callable[[Sample, Outputs], Found]:
+    def compute(rows: Sample, outputs: Outputs) -> Found:
+        answers = Answers.of(rows, outputs)
+        # A regressor's predictions may leave [0, 1], where they have no logit.
+        plain = outputs.score is None and outputs.chances is None
+        return answers.macro(metric, answers.prediction if plain else answers.score)
+
+    return compute
+
+
+def _by_class(answers: Answers) -> Answers:
+    """With a column for each class, even if there are two."""
+    if answers.domain.multiclass:
+        return answers
+    y, decision = (jnp.hstack([1 - each, each]) for each in (answers.y, answers.decision))
+    return answers._replace(y=y, decision=decision)
+
+
+def _accuracy(answers: Answers) -> Found:
+    both = _by_class(answers)
+    return both.mean(both.y * both.decision)
+
+
+def _balanced_accuracy(answers: Answers) -> Found:
+    both = _by_class(answers)
+    return both.macro(metrics.recall, both.decision)
+
+
+def _slope(answers: Answers) -> Found:
+    slope = metrics.logistic_slope if answers.domain.classes else metrics.linear_slope
+    return answers.macro(slope, answers.score)
+
+
+_ALL_TASKS = ("two classes", "many classes", "amounts")
+_ALIASES = {"roc_auc": "auc", "auroc": "auc", "ap": "average_precision", "brier_score": "brier"}
+_BUILT_IN = {
+    each.name: each
+    for each in (
+        Metric("auc", "AUC", _ranking(metrics.auc), graded=True, lacking="only one class occurs"),
+        Metric(
+            "average_precision",
+            "average precision",
+            _ranking(metrics.average_precision),
+            graded=True,
+            lacking="no row is positive",
+        ),
+        Metric(
+            "brier",
+            "Brier score",
+            _of_answers(lambda each: each.mean((each.prediction - each.y) ** 2)),
+            lambda domain: Range(0.0, 1.0 if domain.binary else 2.0),
+            higher=False,
+        ),
+        Metric(
+            "f1",
+            "F1 score",
+            _of_answers(lambda each: each.macro(metrics.f1, each.decision)),
+            lacking="no row is positive, or is called so",
+        ),
+        Metric(
+            "calibration_slope",
+            "calibration slope",
+            _of_answers(_slope),
+            lambda domain: REALS,
+            tasks=("two classes", "amounts"),
+            graded=True,
+            lacking="the predictions are constant, separate the classes, or reach 0 or 1",
+        ),
+        Metric("accuracy", "accuracy", _of_answers(_accuracy)),
+        Metric("balanced_accuracy", "balanced accuracy", _of_answers(_balanced_accuracy)),
+        Metric(
+            "r2",
+            "R²",
+            _of_answers(lambda each: each.macro(metrics.r2, each.prediction)),
+            lambda domain: Range(high=1.0),
+            tasks=("amounts",),
+            lacking="the labels are constant",
+        ),
+    )
+}

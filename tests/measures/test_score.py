@@ -1,0 +1,131 @@
+"""Metrics of a whole set, against scikit-learn's."""
+
+import jax
+import numpy as np
+import pytest
+from sklearn import metrics as sk
+from sklearn.linear_model import LogisticRegression
+
+import jaxstab as js
+from jaxstab.core.loss import Outputs
+from jaxstab.measures.metrics import metric_of
+
+D, L, M = js.distributions, js.learners, js.measures
+
+
+def slope(y, p, sample_weight):
+    fit = LogisticRegression(C=1e12, tol=1e-12).fit(np.log(p / (1 - p))[:, None], y, sample_weight)
+    return fit.coef_.item()
+
+
+def decided(metric, **fixed):
+    return lambda y, p, **w: metric(y, p >= 0.5 if p.ndim == 1 else p.argmax(1), **fixed, **w)
+
+
+def one_hot(metric):
+    return lambda y, p, **w: metric(np.eye(3)[y], p, **w)
+
+
+def computed(name, y, prediction, classes, weights=None):
+    rows = js.Dataset(y, y, weights=weights, domain=js.Domain(classes=classes))
+    return jax.jit(metric_of(name))(rows, Outputs(np.float32(prediction)))
+
+
+@pytest.mark.parametrize(
+    ("name", "classes", "reference"),
+    [
+        ("auc", 2, sk.roc_auc_score),
+        ("auc", 3, one_hot(sk.roc_auc_score)),
+        ("average_precision", 2, sk.average_precision_score),
+        ("average_precision", 3, one_hot(sk.average_precision_score)),
+        ("brier", 2, sk.brier_score_loss),
+        ("brier", 3, lambda y, p, **w: 3 * one_hot(sk.mean_squared_error)(y, p, **w)),
+        ("f1", 2, decided(sk.f1_score)),
+        ("f1", 3, decided(sk.f1_score, average="macro")),
+        ("accuracy", 2, decided(sk.accuracy_score)),
+        ("balanced_accuracy", 3, decided(sk.balanced_accuracy_score)),
+        ("calibration_slope", 2, slope),
+        (
+            "calibration_slope",
+            None,
+            lambda y, p, **w: np.polyfit(p, y, 1, w=w["sample_weight"] ** 0.5)[0],
+        ),
+        ("r2", None, sk.r2_score),
+    ],
+)
+def test_a_metric_matches_its_reference_with_ties_and_weights(name, classes, reference):
+    rng = np.random.default_rng(0)
+    votes = rng.integers(1, 4, (200, classes or 2))
+    chances = votes / votes.sum(1, keepdims=True)
+    y = (rng.random(200)[:, None] > chances.cumsum(1)).sum(1)
+    p, weights = chances if classes == 3 else chances[:, 1], rng.integers(4, size=200) / 3
+    value, defined = computed(name, y, p, classes, weights)
+    assert defined
+    assert value == pytest.approx(reference(y, p, sample_weight=weights), abs=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "y", "p"),
+    [
+        ("auc", [1, 1, 1, 1], [0.1, 0.2, 0.3, 0.4]),
+        ("f1", [0, 0, 0, 0], [0.1, 0.2, 0.3, 0.4]),
+        ("calibration_slope", [0, 0, 1, 1], [0.1, 0.2, 0.2, 0.4]),
+    ],
+)
+def test_a_metric_without_a_value_is_undefined(name, y, p):
+    assert not computed(name, np.array(y), p, 2).valid
+
+
+def test_scores_that_round_to_one_probability_are_still_ranked():
+    y, score = np.array([0, 1, 0, 1]), np.float32([30, 40, 50, 60])
+    rows = js.Dataset(y, y, domain=js.Domain(classes=2))
+    assert metric_of("auc")(rows, Outputs(jax.nn.sigmoid(score), score)).value == 0.75
+
+
+def test_a_run_agrees_with_a_function_on_the_host():
+    rng = np.random.default_rng(0)
+    x, person = rng.normal(size=(90, 2)), rng.integers(40, size=90)
+    table = D.Table(x, x[:, 0] + rng.normal(size=90) > 0, groups=person)
+    measures = [M.Score("auc"), M.Score(sk.roc_auc_score), M.Score("brier")]
+    found = js.run(js.Experiment(L.KNN(3), table, 15), measures, 6).samples
+    for name in "train_{}", "{}", "{}_gap":
+        np.testing.assert_allclose(
+            found[name.format("auc")], found[name.format("roc_auc_score")], atol=1e-6
+        )
+    np.testing.assert_allclose(found["auc_gap"], found["train_auc"] - found["auc"], atol=1e-6)
+    np.testing.assert_allclose(found["brier_gap"], found["brier"] - found["train_brier"], atol=1e-6)
+
+
+@pytest.mark.slow
+def test_undefined_trials_are_counted_and_failed_ones_apart():
+    table = D.Table(np.arange(40), np.arange(40) < 4)
+    result = js.run(js.Experiment(L.Mean(), table, 5), M.Score("auc"), 2000)
+    lacking = np.prod(np.arange(32, 37) / np.arange(36, 41))
+    assert abs(result["train_auc"].undefined / 2000 - lacking) < 4 * 0.5 / np.sqrt(2000)
+    assert (result["auc"].value, result["auc"].failed) == (0.5, 0)
+    broken = L.from_functions(lambda key, x, y: y.sum(), lambda ones, x: x[:, 0] * 0 / ones)
+    with pytest.warns(js.FailedTrialsWarning):
+        failing = js.run(js.Experiment(broken, table, 5), M.Score("auc"), 2000)["train_auc"]
+    assert (failing.failed, failing.undefined) == (result["train_auc"].undefined, 0)
+
+
+@pytest.mark.slow
+def test_a_function_that_wants_classes_says_so():
+    experiment = js.Experiment(L.KNN(3), D.GaussianClasses(2), 20)
+    with pytest.warns(RuntimeWarning) as caught:
+        js.run(experiment, M.Score(sk.f1_score, test_size=30), 3)
+    assert any("decisions=True" in str(each.message) for each in caught)
+    found = js.run(
+        experiment,
+        [M.Score(sk.f1_score, test_size=30, decisions=True), M.Score("f1", test_size=30)],
+        3,
+    )
+    np.testing.assert_allclose(found.samples["f1"], found.samples["f1_score"], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("metric", "message"), [("aucc", "auc"), ("auc", "these labels are amounts"), (3, "metric")]
+)
+def test_a_metric_that_does_not_apply_is_refused(metric, message):
+    with pytest.raises(ValueError, match=message):
+        js.run(js.Experiment(L.Mean(), D.LinearGaussian(2), 20), M.Score(metric), 2)

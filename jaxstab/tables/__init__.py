@@ -1,4 +1,4 @@
-"""One reader for the tables that people bring: CSV, TSV, Parquet, xlsx, NumPy files and frames."""
+"""One reader for the tables that people bring: text files, workbooks, binary files and frames."""
 
 from jaxstab.tables.data import TableData
 from jaxstab.tables.read import read_table

@@ -98,7 +98,7 @@ def _split(text: str) -> list[str]:
 
 
 def _value(cell: str) -> str:
-    return "" if cell.rstrip() == "?" else _unquote(cell)
+    return "" if cell.rstrip() in ("?", "<null>") else _unquote(cell)
 
 
 def _unquote(cell: str) -> str:

@@ -10,7 +10,12 @@ from jaxstab.tables.encoding import dates_as_days, encode_features, encode_targe
 from jaxstab.tables.groups import group_codes, is_repeating_identifier
 from jaxstab.tables.missing import fill, rows_to_keep
 from jaxstab.tables.raw import Column, RawTable, listing
-from jaxstab.tables.screening import holds_dates, may_be_identifier, reason_to_leave_out
+from jaxstab.tables.screening import (
+    holds_dates,
+    is_scale_with_words,
+    may_be_identifier,
+    reason_to_leave_out,
+)
 
 
 def assemble(
@@ -38,7 +43,7 @@ def assemble(
     if task == "regression" and columns[positions[0]].nominal:
         columns[positions[0]] = replace(columns[positions[0]], categorical=False)
     outcome, *inputs = interpret(raw, [columns[at] for at in positions], decimal)
-    _check_target(outcome)
+    _check_target(outcome, is_last=positions[0] == len(columns) - 1)
     if features is None:
         inputs = _screen(inputs, raw.notes)
     else:
@@ -120,9 +125,12 @@ def _screen(columns: list[Column], notes: list[str]) -> list[Column]:
     return kept
 
 
-def _check_target(column: Column) -> None:
+def _check_target(column: Column, *, is_last: bool) -> None:
     if column.is_missing.all():
-        raise ValueError(f"The target {column.name!r} is empty. Choose another, or fill it in.")
+        hint = " If each line ends in a separator, the last column is at -2." if is_last else ""
+        raise ValueError(
+            f"The target {column.name!r} is empty. Choose another, or fill it in.{hint}"
+        )
     if holds_dates(column):
         raise ValueError(
             f"The target {column.name!r} holds dates or times. Choose another, convert it to "
@@ -136,6 +144,12 @@ def _check_numbers(raw: RawTable, column: Column, *, can_exclude: bool) -> None:
         return
     if column.is_text.any() and column.is_number.sum() >= column.is_text.sum():
         row = column.is_text.argmax()
+        if can_exclude and is_scale_with_words(column):
+            raw.notes.append(
+                f"Read {column.name!r} as categories, since it has few numbers and "
+                f"{column.text[row].as_py()[:60]!r} is common."
+            )
+            return
         exclude = f', or exclude=["{column.name}"] to leave it out' if can_exclude else ""
         raise ValueError(
             f"{raw.place(row, column)}: {column.text[row].as_py()[:60]!r} is not a number like "

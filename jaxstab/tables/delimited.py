@@ -27,7 +27,7 @@ def load_delimited(
     separator = _separator(content, target)
     rows = _rows(content, separator)
     if separator == _SPACES:
-        rows = _with_titles_whole(rows, _head(content, separator))
+        rows = _with_titles_whole(rows, _head(content, separator), target)
     names, body = split_header(rows, target, header, "line", notes)
     if len(names) == 1:
         raise ValueError(
@@ -41,8 +41,7 @@ def load_delimited(
         notes.append(f"Cells are separated by {repr(separator).replace(repr(_SPACES), 'spaces')}.")
     columns, lines = text_columns(names, body)
     # A separator at the end of each line makes no column, or -1 would miss the target.
-    is_unnamed = names[-1] in (f"x{len(names) - 1}", f"unnamed {len(names)}")
-    if is_unnamed and pc.all(pc.equal(columns[-1].text, "")).as_py():
+    if names[-1] == f"unnamed {len(names)}" and pc.all(pc.equal(columns[-1].text, "")).as_py():
         notes.append(f"Left out {columns.pop().name!r}, which is empty.")
     return RawTable(columns, lines, "line", notes, comma_separated=separator == ",")
 
@@ -58,7 +57,8 @@ def _separator(content: bytes, target: str) -> str:
     no_other = alike <= 1 or (not named and 2 * alike <= len(spaced))
     crowded = sum(any(map(_TWO_NUMBERS.search, row.cells)) for row in head) > len(head) / 2
     padded = any(cell.endswith(tuple(_SEPARATORS)) for cell in spaced[-1].cells)
-    evener = alike < fits[_SPACES][1] == len(spaced)
+    ragged = len({len(row.cells) for row in head[1:]}) > 1 or any(len(r.cells) == 1 for r in head)
+    evener = ragged and alike < fits[_SPACES][1] == len(spaced)
     return _SPACES if no_other or (not padded and (crowded or evener)) else best
 
 
@@ -78,7 +78,7 @@ def _fit(head: list[Row], target: str) -> tuple[bool, int, int]:
     return any(row.mentions(target) for row in split), alike, numbers
 
 
-def _with_titles_whole(rows: Iterator[Row], head: list[Row]) -> Iterator[Row]:
+def _with_titles_whole(rows: Iterator[Row], head: list[Row], target: str) -> Iterator[Row]:
     """`rows`, with each line of prose above the table as one cell, not one for each word."""
     widths = Counter(len(row.cells) for row in reversed(head))
     width = widths.most_common(1)[0][0]
@@ -90,6 +90,8 @@ def _with_titles_whole(rows: Iterator[Row], head: list[Row]) -> Iterator[Row]:
         and (head[at].quoted or head[at].count_numbers())
     ):
         at -= 1
+    elif at and head[at - 1].mentions(target) and not head[at].mentions(target):
+        at -= 1  # a header with spaces in its names, to be refused as such
     for row in rows:
         is_prose = row.line < head[at].line and 2 * row.count_numbers() < len(row.cells)
         yield Row(row.line, [" ".join(row.cells)]) if is_prose else row

@@ -24,7 +24,7 @@ _KIND_NAME = re.compile(
     r"\b(zip|zipcode|postcode|postal|type|category|class|status|source|disposition|gender|sex"
     r"|country|state|region|label) id$"
 )
-_SERIAL = r"^(?P<prefix>\pL+[-_ ]?)(?P<digits>\d{2,})$"
+_SERIAL = r"^(?P<prefix>[A-Za-z]+[-_ ]?)(?P<digits>\d{2,})$"
 _MANY = 20
 
 
@@ -80,4 +80,4 @@ def _are_serials(column: Column, distinct: int) -> bool:
 
 
 def _matches_first(column: Column, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(column.text[:_MANY], pattern)).as_py())
+    return any(re.search(pattern, cell.strip()) for cell in column.text[:_MANY].to_pylist() if cell)

@@ -1,6 +1,7 @@
 """Tell whether a table's first row holds names or data, by how it compares with the rows below."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
@@ -67,7 +68,7 @@ def _sign(cell: str, column: list[str]) -> str:
 
 def _shape(cell: str) -> str:
     """What cells of one kind share: "12.5 kg" and "3 kg" both give "0kg"."""
-    return _NUMBER.sub("0", "".join(cell.split())).removesuffix(".")
+    return _NUMBER.sub("0", "".join(unicodedata.normalize("NFKC", cell).split())).removesuffix(".")
 
 
 def _counts_from_zero(cells: list[str]) -> bool:
@@ -80,6 +81,8 @@ def _may_be_names(numbers: list[tuple[str, list[str]]], min_rows: int, min_steps
     cells = _floats([cell for cell, _ in numbers])
     steps = np.diff(cells)
     if len(cells) >= min_steps and steps[0] and np.allclose(steps, steps[0]):
+        return True
+    if len(cells) >= 2 and (steps == 1).all() and 1900 <= cells[0] <= 2100:
         return True
     if len(cells) >= 7 and (steps > 0).all():  # by chance, once in 5,040 rows
         return True

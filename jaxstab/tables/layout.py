@@ -9,6 +9,7 @@ from jaxstab.tables.header import is_header
 from jaxstab.tables.raw import Row, column_names, fold, line_listing, listing, plain_names, words
 
 HEAD_ROWS = 200
+_CELLS_TO_COMPARE = 20_000
 
 _BLANK = re.compile(r"\s*([-=_*]{3,}\s*)?")
 _TOTAL = re.compile(r"(grand)?(totals?|sum|mean|average):?")
@@ -28,31 +29,29 @@ def split_header(
     if not head:
         raise ValueError("The table is empty. It needs rows of data.")
     at = _header_position(head, "" if header is False else target)
-    first = head[at]
-    row_names = header is not False and _has_row_names(first, head[at + 1 :])
-    if header is None and not _is_header(first, head[at + 1 :], row_names, target, line_word):
-        header, row_names = False, False
-        notes.append(
-            f"Assumed that there is no header, as {line_word} {first.line} looks like data, and "
-            "named the columns x0, x1, …. If it holds names, pass header=True."
-        )
-    if header is False:
-        # A row with gaps is as short as a title, but has numbers.
-        at = next(n for n, row in enumerate(head) if n == at or _may_be_data(row, first))
+    first, below = head[at], head[at + 1 :]
+    row_names = header is not False and _has_row_names(first, below)
+    named = _is_header(first, below, row_names, target, line_word) if header is None else header
+    if not named:
+        # A row with gaps is as short as a title.
+        at = next((n for n, row in enumerate(head[:at]) if _may_be_data(row, head[at:])), at)
         first = head[at]
+    place = f"{line_word} {first.line}"
     skipped = line_listing(line_word, [row.line for row in head[:at]])
-    if header is False:
+    body = _without_total(itertools.chain(head[at + named :], rows), line_word, notes)
+    if not named:
+        if header is None:
+            notes.append(
+                f"Assumed that there is no header, as {place} looks like data, and named the "
+                "columns x0, x1, …. If it holds names, pass header=True."
+            )
         if at:
             notes.append(f"Skipped {skipped}, above the table.")
-        body = _without_total(itertools.chain(head[at:], rows), line_word, notes)
         return plain_names(len(first.cells)), _aligned(body, first, "first row", line_word, notes)
     if at:
-        notes.append(f"Took {line_word} {first.line} as the header and skipped {skipped}.")
+        notes.append(f"Took {place} as the header and skipped {skipped}.")
     elif header is None and (first.count_numbers() or not first.mentions(target)):
-        notes.append(
-            f"Took {line_word} {first.line} as the header. If it is data, pass header=False."
-        )
-    body = _without_total(itertools.chain(head[at + 1 :], rows), line_word, notes)
+        notes.append(f"Took {place} as the header. If it is data, pass header=False.")
     if row_names:
         notes.append("Left out the row names: the first cell of each row, which the header lacks.")
         body = _without_row_names(body, first, line_word)
@@ -62,8 +61,13 @@ def split_header(
 def _is_header(first: Row, below: list[Row], row_names: bool, target: str, line_word: str) -> bool:
     if row_names and first.quoted:
         return True
+    below = below[: max(20, _CELLS_TO_COMPARE // len(first.cells))]
     cells, *rest = ([str(cell).strip() for cell in row.cells] for row in (first, *below))
-    target_at = list(map(fold, cells)).index(fold(target)) if first.mentions(target) else None
+    # A number that is no position, such as a year, can only be a name.
+    is_name = first.mentions(target) or (
+        target in cells and target.isdecimal() and int(target) >= len(cells)
+    )
+    target_at = list(map(fold, cells)).index(fold(target)) if is_name else None
     found = is_header(cells, [row[1:] for row in rest] if row_names else rest, target_at)
     if found is not None:
         return found
@@ -77,25 +81,27 @@ def _is_header(first: Row, below: list[Row], row_names: bool, target: str, line_
     )
 
 
-def _may_be_data(row: Row, usual: Row) -> bool:
+def _may_be_data(row: Row, table: list[Row]) -> bool:
     numbers = row.count_numbers()
-    return 2 * numbers > len(row.filled()) or (numbers > 0 and len(row.cells) == len(usual.cells))
+    if len(row.cells) != len(table[0].cells):
+        return 2 * numbers > len(row.filled())
+    pairs = (pair for other in table for pair in zip(row.cells, other.cells, strict=False))
+    return numbers > 0 or any(cell == other != "" for cell, other in pairs)
 
 
 def _has_row_names(header: Row, below: list[Row]) -> bool:
     """Whether each row starts with a name of its own that has no column, as R writes them."""
     longer = [row for row in below if len(row.cells) == len(header.cells) + 1]
-    if 2 * sum(bool(str(row.cells[-1]).strip()) for row in longer) <= len(below):
-        return False
     names = [row.cells[0] for row in longer]
-    if len(set(names)) < len(names):
+    if 2 * len(longer) <= len(below) or len(set(names)) < len(names):
         return False
-    if all(row.quoted for row in longer):
-        return True
-    # Without R's quotes, they may as well be data, under a header that lacks its last name.
-    counting = names == [str(number) for number in range(1, len(names) + 1)]
-    is_named = {"id", "name"} & set(words(header.cells[0]).split())
-    return not is_named and (counting or all(name[:1].isalpha() for name in names))
+    quoted = all(row.quoted for row in longer)
+    counting = names in ([str(n + start) for n in range(len(names))] for start in (0, 1))
+    # They may as well be data, under a header that lacks its last name or a final separator.
+    is_data = bool({"id", "name"} & set(words(header.cells[0]).split()))
+    if all(len(row.filled()) <= len(header.filled()) and not row.cells[-1] for row in longer):
+        return quoted and counting and not is_data
+    return quoted or (not is_data and (counting or all(name[:1].isalpha() for name in names)))
 
 
 def _without_row_names(rows: Iterator[Row], header: Row, line_word: str) -> Iterator[Row]:

@@ -12,7 +12,9 @@ from jaxstab.tables.raw import Column, RawTable
 
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf)"
 _ROW = re.compile(rf"(?ia)({_NUMBER})(?:\s+qid:(\d+))?((?:\s+\d{{1,18}}:{_NUMBER})*+)")
-_LOOKS_LIKE_ROW = re.compile(rf"(?i)([-+.,\w]+\s+)?(qid|\d+):{_NUMBER}(\s+\d+:\S+)*")
+_LOOKS_LIKE_ROW = re.compile(
+    rf"(?i)(({_NUMBER}|[\d,]+|[a-z]+)\s+)?(qid|\d+):{_NUMBER}(\s+\d+:\S+)*"
+)
 _LABEL_KEYS = ("-1", "y", "target", "class")
 
 
@@ -21,8 +23,10 @@ def is_libsvm(content: bytes) -> bool:
     # A row of zeros is a label alone.
     rows = [text for text in head if len(text.split()) > 1 or ":" in text]
     fits = sum(bool(_LOOKS_LIKE_ROW.fullmatch(text)) for text in rows)
-    # A CSV row that ends in a time of day may fit too, but its header does not.
-    return 2 * fits > len(rows) and not re.fullmatch(r"[^\s:]*[,;|][^\s:]*", head[0])
+    # A number and a time of day fit too, but their header does not.
+    return 2 * fits > len(rows) and bool(
+        _LOOKS_LIKE_ROW.fullmatch(head[0]) or _ROW.fullmatch(head[0])
+    )
 
 
 def load_libsvm(content: bytes, target: str, notes: list[str]) -> RawTable:

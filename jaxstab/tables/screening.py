@@ -10,6 +10,7 @@ from jaxstab.tables.raw import Column, words
 MAX_CATEGORIES = 100
 # In fewer rows, distinct or consecutive whole numbers arise by chance or by design.
 _TELLING_ROWS = 20
+_MAX_LEVELS = 7
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = (
@@ -41,7 +42,7 @@ def reason_to_leave_out(column: Column) -> str | None:
     values = column.numbers[column.is_number]
     if name == "qid":
         return "is named like an identifier"
-    if _ROW_NAMES.fullmatch(name) and column.is_text.any() and _never_repeats(column):
+    if _ROW_NAMES.fullmatch(name) and _may_be_row_names(column):
         return "names the rows"
     if not len(values):
         distinct = pc.count_distinct(pc.utf8_lower(column.text)).as_py()
@@ -71,16 +72,27 @@ def may_be_identifier(column: Column) -> bool:
     return len(values) >= _TELLING_ROWS and _are_whole(values) and _are_distinct(values)
 
 
+def is_scale_with_words(column: Column) -> bool:
+    """A few whole numbers, and words too common to be slips: 2, 4 or "more" seats."""
+    values = column.numbers[column.is_number]
+    counts = pc.value_counts(column.text.drop_null()).field("counts").to_pylist()
+    few = len(np.unique(values)) + len(counts) <= _MAX_LEVELS
+    return few and _are_whole(values) and min(counts) >= max(10, len(column.numbers) / 20)
+
+
 def holds_dates(column: Column) -> bool:
     """Whether most of the cells are dates or times of day."""
-    dates = pc.sum(pc.match_substring_regex(column.text, _DATE)).as_py() or 0
-    as_written = column.categorical and not column.nominal
-    return not as_written and 2 * dates > int((~column.is_missing).sum())
+    if not column.is_text.any() or (column.categorical and not column.nominal):
+        return False
+    dates = pc.sum(pc.match_substring_regex(column.text, _DATE)).as_py()
+    return 2 * dates > int((~column.is_missing).sum())
 
 
 def _code_among_numbers(column: Column) -> str | None:
     """One of the codes, if there are too many to be slips in a column of numbers."""
     text = column.text.drop_null()
+    if not len(text):
+        return None
     codes = text.filter(pc.match_substring_regex(text, _CODE))
     distinct = len(pc.unique(codes))
     if distinct < 2 or 2 * len(codes) < len(text):
@@ -90,9 +102,13 @@ def _code_among_numbers(column: Column) -> str | None:
     return codes[0].as_py() if common or distinct >= 10 else None
 
 
-def _never_repeats(column: Column) -> bool:
-    texts = pc.count_distinct(column.text).as_py()
-    return texts == column.is_text.sum() and _are_distinct(column.numbers[column.is_number])
+def _may_be_row_names(column: Column) -> bool:
+    """All different, and mostly words or whole numbers: R calls a second copy of row 7 "7.1"."""
+    values = column.numbers[column.is_number]
+    differ = pc.count_distinct(column.text).as_py() == column.is_text.sum() and _are_distinct(
+        values
+    )
+    return bool(differ and 2 * (values != np.floor(values)).sum() <= len(values))
 
 
 def _are_coded_dates(name: str, values: np.ndarray) -> bool:

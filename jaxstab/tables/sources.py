@@ -1,6 +1,7 @@
 """Recognise a source by its content, and load it as a raw table."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,10 @@ _UNSUPPORTED = {
     b"\x1f\x9d": "a .Z file. Unpack it first, with gzip -d",
     b"7z\xbc\xaf": "a 7-Zip archive. Unpack it first",
     b"Rar!\x1a": "a RAR archive. Unpack it first",
-    b"RDX2\n": "an R data file. Save the table with write.csv",
-    b"RDX3\n": "an R data file. Save the table with write.csv",
-    b"X\n\0\0\0": "an R data file. Save the table with write.csv",
+    rb"RDX[23]\n|X\n\0\0\0": "an R data file. Save the table with write.csv",
+    rb"(?i)\s*<(!doctype )?html": "a web page. Download the raw file that it shows",
+    rb"version https://git-lfs": "a Git LFS pointer. Fetch the file with git lfs pull",
+    rb'[\s[]*\{\s*"[^"]*"\s*:': "JSON. Read it with pandas, and save the table as CSV",
 }
 _MAX_LAYERS = 3  # a .tar.gz in a .zip
 
@@ -74,7 +76,7 @@ def _load_content(
     content: bytes, path: Path, target: str, header: bool | None, sheet: str | None
 ) -> RawTable:
     for signature, problem in _UNSUPPORTED.items():
-        if content.startswith(signature):
+        if re.match(signature, content):
             raise ValueError(f"{path} is {problem}.")
     kind = archives.zip_kind(content)
     if kind == "xlsx":

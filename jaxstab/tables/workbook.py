@@ -109,8 +109,9 @@ def _find_sheet(sheets: dict[str, Any], target: str) -> str:
     naming = [title for title, head in heads.items() if any(row.mentions(target) for row in head)]
     titles = naming or [title for title, head in heads.items() if head] or list(sheets)[:1]
     if len(titles) > 1:
+        holds = f"a column named {target!r}" if naming else "cells, and none names the target"
         raise ValueError(
-            f"{'Each' if naming else 'None'} of the sheets {listing(titles)} has a column named "
-            f'{target!r}. Choose one, as in sheet="{titles[0]}".'
+            f"Each of the sheets {listing(titles)} has {holds}. "
+            f'Choose one, as in sheet="{titles[0]}".'
         )
     return titles[0]

@@ -113,6 +113,31 @@ def test_a_shared_unit_is_removed(form):
     assert table.notes[0].startswith("Removed the unit")
 
 
+@pytest.mark.parametrize("codes", [["PC 17599", "A/5 21171", "STON/O2. 31"], ["85123A", "B", "C"]])
+def test_codes_among_numbers_are_left_out(codes):
+    frame = frame_with("ticket", [*codes, *map(str, range(7000, 7027))])
+    table = read_table(frame, "y")
+    assert table.feature_names == ("x",)
+    assert f"mixes numbers with codes such as {codes[0]!r}" in table.notes[0]
+    assert read_table(frame, "y", categorical="ticket").x.shape == (ROWS, 1 + ROWS)
+
+
+@pytest.mark.parametrize(
+    "words", [["oops"], ["A12"], ["O5", "I7"], ["unknown"] * 12, ["about 3", "12kg", "ca. 7", "<5"]]
+)
+def test_stray_words_among_numbers_are_refused(words):
+    frame = frame_with("m", [*words, *map(str, range(7000, 7000 + ROWS - len(words)))])
+    with pytest.raises(ValueError, match="Row 1, column 'm'"):
+        read_table(frame, "y")
+
+
+def test_a_short_scale_with_a_common_word_is_categories():
+    table = read_table(frame_with("seats", ["2", "4", "more"] * 10), "y")
+    assert table.feature_names == ("x", "seats=2", "seats=4", "seats=more")
+    with pytest.raises(ValueError, match="'more' is not a number"):
+        read_table(frame_with("seats", ["2", "4"] * 14 + ["more"] * 2), "y")
+
+
 def test_categorical_takes_values_as_written(write):
     path = write("doors,zone,y\n2,NA,a\n4,EU,A\n5+,EU,a\n")
     table = read_table(path, "y", categorical=["doors", "zone", "y"])
@@ -156,6 +181,8 @@ def test_an_excluded_column_cannot_fail_the_table(write):
         ({"missing": "dorp"}, "Did you mean 'drop'"),
         ({"task": "classify"}, "Unknown task"),
         ({"decimal": ";"}, "Unknown decimal"),
+        ({"header": "no"}, "true or false"),
+        ({"names": ["a"]}, "names has 1 entries, but the table has 2 columns"),
         ({"sheet": "Data"}, "only to an xlsx"),
     ],
 )

@@ -5,6 +5,10 @@ from jaxstab.tables import read_table
 
 CLEAN = "size,town,sold\n1.5,Köln,yes\n-2.25,Bonn,no\n1300,Köln,no\n4,Bonn,yes\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+FROM_R = (
+    '"size" "town" "sold"\n"1" 1.5 "Köln" "yes"\n"2" -2.25 "Bonn" "no"\n'
+    '"3" 1300 "Köln" "no"\n"4" 4 "Bonn" "yes"\n'
+)
 SAVED_AS = {
     "clean": CLEAN,
     "tabs": CLEAN.replace(",", "\t"),
@@ -28,6 +32,19 @@ SAVED_AS = {
     "total": CLEAN + "Total,,\n",
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "spaces": CLEAN.replace(",", " , ").replace("Bonn", '"Bonn"'),
+    "runs of spaces": "Sales in the year so far\n" + CLEAN.replace(",", "   "),
+    "spaces and tabs": CLEAN.replace(",", " \t").replace("Bonn", '"Bonn"'),
+    "doubled tab": CLEAN.replace(",", "\t").replace("4\t", "4\t\t"),
+    "spaces and decimal commas": SEMICOLONS.replace(";", " "),
+    "numpy.savetxt": "# " + CLEAN.replace(",", " "),
+    "write.table": FROM_R,
+    "write.table with tabs": FROM_R.replace(" ", "\t"),
+    "write.table without quotes": FROM_R.replace('"', ""),
+    "write.table of some rows": FROM_R.replace('"2"', '"17"'),
+    "write.csv": '"",' + FROM_R.replace(" ", ","),
+    "write.csv with row names": '"",' + FROM_R.replace(" ", ",").replace('"2"', '"b"'),
+    "write.csv of a resample": '"",' + FROM_R.replace(" ", ",").replace('"2"', '"1.1"'),
+    "end-of-file mark": CLEAN + "\x1a",
     "letter case": CLEAN.replace("sold", "SOLD").replace("Köln,no", "Köln,No"),
     "minus sign": CLEAN.replace("-", "−"),
     "brackets": CLEAN.replace("-2.25", "(2.25)"),
@@ -40,6 +57,21 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(write, content):
     assert_array_equal(table.x, [[1.5, 1], [-2.25, 0], [1300, 1], [4, 0]])
     assert_array_equal(table.y, [1, 0, 0, 1])
     assert table.feature_names == ("size", "town=Köln")
+
+
+def test_r_escapes_a_quote_with_a_backslash(write):
+    path = write('"id" "who" "y"\n"1" 7 "A \\"B\\" c" 0\n"2" 7 "d" 1\n')
+    assert read_table(path, "y").frame.to_dict("list") == {"id": [7, 7], "who": ['A "B" c', "d"]}
+
+
+def test_spaces_inside_cells_do_not_separate_them(write):
+    table = read_table(write("1.5 kg\tNew York\t0\n2 kg\tSan Jose\t1\n3 kg\tNew York\t1\n"), -1)
+    assert table.x.tolist() == [[1.5, 0], [2, 1], [3, 0]]
+
+
+def test_digits_and_tabs_are_not_taken_for_utf_16(write):
+    path = write("5.7\t7.9\t7.7\t7.3\t7.1\r\n6.8\t8.9\t8.8\t8.5\t7.8\r\n")
+    assert read_table(path, -1).x[0].tolist() == [5.7, 7.9, 7.7, 7.3]
 
 
 def test_lines_count_titles_blank_rows_and_quoted_newlines(write):
@@ -102,6 +134,13 @@ def test_a_point_is_a_decimal_in_a_comma_separated_file(write):
         (bytes(range(256)), "binary data"),
         (b"\x1f\x8b\x08", "damaged or encrypted archive"),
         (b"\x1f\x9d\x90", "Unpack it first"),
+        ("<!DOCTYPE html>\n<html>", "a web page"),
+        ('{"x": 1, "y": 0}\n', "is JSON"),
+        ("body mass  y\n1.5 0\n2.5 1\n", "put quotes around"),
+        ("x,y\n1,5,0\n7,5,1\n", "Line 2 has 3 cell"),
+        ("id,x,y\n1,5,0,4\n2,5,1,4\n", "Line 2 has 4 cell"),
+        ('"x" "y"\n"1" 1.5 0\n"2" 1\n"3" 2 1\n"4" 2 1\n', "Line 3 has 2 cell"),
+        ('"x"\t"y"\n"1"\t1.5\t\n"2"\t2.5\t\n', "target 'y' is empty"),
         (b"\xd0\xcf\x11\xe0", "plain .xlsx"),
         (b"PK\x03\x04cut short", "damaged or encrypted archive"),
         (b"PAR1\x15cut short", "damaged Parquet"),

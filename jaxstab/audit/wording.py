@@ -168,8 +168,8 @@ def _changes(findings: Findings) -> Section:
         measured["churn"] = "churn"
         unit = "the predicted probability" + " that moves most" * (len(data.classes) > 2)
     sentences = [
-        f"Each trial trains again with one thing changed: one of its {_unit(findings)}s, all of them, "
-        f"or only the seed. The change is the mean distance by which {unit} then moves at "
+        f"Each trial trains again with one thing changed: one of its {_unit(findings)}s, all of "
+        f"them, or only the seed. The change is the mean distance by which {unit} then moves at "
         "new rows." + " Churn is the share of decisions that flip." * bool(data.classes)
     ]
     rows = [

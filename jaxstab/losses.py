@@ -19,6 +19,8 @@ from jaxstab.core.loss import (
     LabelLoss,
     Loss,
     Outputs,
+    PaddedLabels,
+    counted_tokens,
     decisions,
     largest_error,
     mean_error,
@@ -101,15 +103,24 @@ class Huber(LabelLoss):
 
 
 class ZeroOne(LabelLoss):
-    """1 if the decision is wrong. The decision is 1 from ½ up, or the first likeliest class."""
+    """1 if the decision is wrong. The decision is 1 from ½ up, or the first likeliest class.
+
+    Args:
+        ignore: With a label per token, the label of padding: see `CrossEntropy`.
+    """
 
     trainable: ClassVar[bool] = False
+    ignore: int | None = eqx.field(default=None, static=True, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self.ignore = _checked_label(self.ignore)
 
     def __call__(self, prediction: _Predictions, y: _Labels) -> _Losses:
-        return per_row((decisions(prediction, y) != y).astype(prediction.dtype))
+        wrong = (decisions(prediction, y) != y).astype(prediction.dtype)
+        return per_row(wrong, counted_tokens(y, self))
 
     def interpret(self, domain: Domain) -> Domain:
-        return _as_classes(self, domain)
+        return _as_classes(self, _padded(self, self.ignore, domain))
 
     def range(self, predictions: Range, domain: Domain) -> Range:
         return UNIT
@@ -125,7 +136,7 @@ class _MarginLoss(LabelLoss):
     reads_scores: ClassVar[bool] = True
 
     def interpret(self, domain: Domain) -> Domain:
-        return _as_binary(self, domain)
+        return _as_binary(self, super().interpret(domain))
 
     def range(self, predictions: Range, domain: Domain) -> Range:
         return Range(0.0, math.inf)
@@ -150,7 +161,8 @@ class _LogLoss(_MarginLoss):
         else:
             chance = _at_label(prediction, y)
         is_chance = (chance >= -_ROUNDING) & (chance <= 1 + _ROUNDING)
-        return per_row(jnp.where(is_chance, -jnp.log(jnp.clip(chance, _LEAST_CHANCE, 1)), jnp.nan))
+        losses = jnp.where(is_chance, -jnp.log(jnp.clip(chance, _LEAST_CHANCE, 1)), jnp.nan)
+        return per_row(losses, counted_tokens(y, self))
 
     def of_outputs(self, outputs: Outputs, y: _Labels) -> _Losses:
         if outputs.score is None and outputs.chances is not None:
@@ -169,9 +181,10 @@ class _LogLoss(_MarginLoss):
         return Outputs(self.link(score), score, both)
 
     def of_score(self, score: _Predictions, y: _Labels) -> _Losses:
+        counted = counted_tokens(y, self)
         if score.ndim == y.ndim:
-            return per_row(_softplus((1 - 2 * y) * score))
-        return per_row(-_at_label(jax.nn.log_softmax(score), y))
+            return per_row(_softplus((1 - 2 * y) * score), counted)
+        return per_row(-_at_label(jax.nn.log_softmax(score), y), counted)
 
     def score_lipschitz(self, scores: Range, domain: Domain) -> float:
         return 1 / (1 + math.exp(-max(-scores.low, scores.high)))
@@ -195,10 +208,19 @@ class CrossEntropy(_LogLoss):
     """−ln p_y for any number of classes, with p = softmax(score). With two it is `Logistic`.
 
     With a label per token, a row's loss is the mean over its tokens.
+
+    Args:
+        ignore: The label of padding. Such tokens count in no loss, churn or change of prediction,
+            and a row that has no others loses 0.
     """
 
+    ignore: int | None = eqx.field(default=None, static=True, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self.ignore = _checked_label(self.ignore)
+
     def interpret(self, domain: Domain) -> Domain:
-        return _as_classes(self, domain)
+        return _as_classes(self, _padded(self, self.ignore, domain))
 
 
 class Hinge(_MarginLoss):
@@ -238,6 +260,7 @@ class FunctionLoss(Loss):
     declared_range: Range = eqx.field(static=True, repr=False)
     declared_lipschitz: float = eqx.field(static=True, repr=False)
     declared_curvature: Curvature = eqx.field(static=True, repr=False)
+    ignore: int | None = eqx.field(default=None, static=True)
 
     def __call__(self, prediction: _Predictions, y: _Labels) -> _Losses:
         losses = one_array("loss", call_traced("loss", self.function, prediction, y))
@@ -248,7 +271,14 @@ class FunctionLoss(Loss):
                 f"Your loss returned shape {losses.shape} for {rows} rows. It must return one "
                 f"loss per row, shape ({rows},): leave out the mean or the sum over rows."
             )
-        return per_row(losses.astype(prediction.dtype))
+        if self.ignore is not None and not per_token:
+            raise ValueError(
+                "With ignore=, your loss must return one loss per token, shaped like y."
+            )
+        return per_row(losses.astype(prediction.dtype), counted_tokens(y, self))
+
+    def interpret(self, domain: Domain) -> Domain:
+        return domain if self.ignore is None else _padded(self, self.ignore, domain)
 
     def range(self, predictions: Range, domain: Domain) -> Range:
         return self.declared_range
@@ -268,6 +298,7 @@ def from_function(
     lipschitz: float | None = None,
     smoothness: float | None = None,
     convex: bool = False,
+    ignore: int | None = None,
 ) -> Loss:
     """A loss from `loss(prediction, y)`, which takes a batch of rows and scores each.
 
@@ -283,13 +314,15 @@ def from_function(
         lipschitz: A bound on the size of its slope.
         smoothness: A bound on the size of its second derivative.
         convex: Whether it is convex.
+        ignore: For a loss per token, the label of padding: see `CrossEntropy`.
     """
     checks.function("loss", loss, "loss(prediction, y)")
     slope = math.inf if lipschitz is None else checks.real_number("lipschitz", lipschitz, above=0)
     if smoothness is not None:
         smoothness = checks.real_number("smoothness", smoothness, above=0)
     curvature = Curvature(checks.flag("convex", convex), smoothness)
-    return FunctionLoss(loss, Range(*checks.interval("range", range)), slope, curvature)
+    limits = Range(*checks.interval("range", range))
+    return FunctionLoss(loss, limits, slope, curvature, _checked_label(ignore))
 
 
 @jax.custom_jvp
@@ -311,6 +344,18 @@ def _at_label(values: Float[Array, "n *label classes"], y: _Labels) -> Float[Arr
     return jnp.where(jnp.arange(values.shape[-1]) == y[..., None], values, 0).sum(-1)
 
 
+def _checked_label(ignore: int | None) -> int | None:
+    return None if ignore is None else checks.whole_number("ignore", ignore, least=-(2**31))
+
+
+def _padded(loss: Loss, ignore: int | None, domain: Domain) -> Domain:
+    """The domain with `ignore` as the label of padding. Two losses must agree on that label."""
+    if ignore is None or (isinstance(domain, PaddedLabels) and domain.ignore != ignore):
+        return LabelLoss.interpret(loss, domain)  # type: ignore[arg-type]
+    facts = {field.name: getattr(domain, field.name) for field in dataclasses.fields(Domain)}
+    return PaddedLabels(**facts, ignore=ignore)
+
+
 def _as_binary(loss: Loss, domain: Domain) -> Domain:
     if not domain.classes and domain.whole_labels and domain.labels.high <= 1:  # one per token
         return dataclasses.replace(domain, classes=2)
@@ -325,6 +370,10 @@ def _as_binary(loss: Loss, domain: Domain) -> Domain:
 def _as_classes(loss: Loss, domain: Domain) -> Domain:
     if domain.classes:
         return domain
+    low, high = domain.labels
+    if isinstance(domain, PaddedLabels) and low == domain.ignore < 0 and high % 1 == 0:
+        # Padding such as −100 hides that the other labels are classes.
+        domain = dataclasses.replace(domain, labels=Range(0.0, high), whole_labels=True)
     if not domain.whole_labels or domain.labels.high >= _MOST_CLASSES:
         raise ValueError(
             f"{loss!r} takes class labels 0, 1, 2, …, but {_describe_labels(domain)}. "

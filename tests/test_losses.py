@@ -1,9 +1,11 @@
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import jaxstab as js
 from jaxstab import losses
 
 P, Y = np.array([0.2, 0.5, 0.9]), np.array([1, 0, 1])
@@ -38,3 +40,33 @@ def test_many_classes():
     assert losses.CrossEntropy().of_score(scores, y)[0] == pytest.approx(-math.log(0.3))
     assert losses.Absolute()(jnp.exp(scores), y)[0] == pytest.approx(0.7)
     assert losses.ZeroOne()(jnp.exp(scores), y)[0] == 1
+
+
+PADDED = np.array([[2, 0, -100], [1, -100, -100], [-100, -100, -100]])
+
+
+def test_padding_counts_in_no_loss():
+    scores = np.random.default_rng(0).normal(size=(3, 3, 3)).astype(np.float32)
+    chances = np.exp(scores) / np.exp(scores).sum(-1, keepdims=True)
+    logs, wrong = -np.log(chances), scores.argmax(-1) != PADDED
+    log_loss = [(logs[0, 0, 2] + logs[0, 1, 0]) / 2, logs[1, 0, 1], 0]
+    errors = [wrong[0, :2].mean(), wrong[1, 0], 0]
+    entropy = losses.CrossEntropy(ignore=-100)
+    own = losses.from_function(lambda p, y: p.argmax(-1) != y, ignore=-100)
+
+    @jax.jit
+    def scored(scores, chances, y):
+        zero_one = losses.ZeroOne(ignore=-100)
+        return entropy.of_score(scores, y), *(f(chances, y) for f in (entropy, zero_one, own))
+
+    expected = [log_loss, log_loss, errors, errors]
+    np.testing.assert_allclose(scored(scores, chances, PADDED), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "scored_by", [losses.ZeroOne(), losses.Absolute(), losses.CrossEntropy(ignore=0)]
+)
+def test_a_loss_that_would_score_the_padding_is_refused(scored_by):
+    learner = js.learners.GD(losses.CrossEntropy(ignore=-100), 1, 0.1)
+    with pytest.raises(ValueError, match=r"ZeroOne\(ignore=-100\)"):
+        js.Experiment(learner, js.distributions.Table(np.eye(3), PADDED), 2, scored_by)

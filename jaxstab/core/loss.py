@@ -1,13 +1,14 @@
 """The interface of a loss, the outputs of a model that it scores, and the default loss."""
 
 import abc
+import dataclasses
 import math
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, Shaped
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from jaxstab.core.data import flatten_rows
 from jaxstab.core.domain import REALS, Domain, Range
@@ -38,6 +39,13 @@ class Curvature(NamedTuple):
 
     convex: bool
     smoothness: float | None
+
+
+@dataclasses.dataclass(frozen=True)
+class PaddedLabels(Domain):
+    """The domain as a loss with `ignore` reads it: tokens with this label are padding."""
+
+    ignore: int = 0
 
 
 class Loss(eqx.Module):
@@ -121,6 +129,15 @@ class LabelLoss(Loss):
 
     needs_labels: ClassVar[bool] = True
 
+    def interpret(self, domain: Domain) -> Domain:
+        if isinstance(domain, PaddedLabels):
+            raise ValueError(
+                f"The learner leaves out the tokens labelled {domain.ignore}, and {self!r} would "
+                f"score them. Give the Experiment ZeroOne(ignore={domain.ignore}), "
+                f"CrossEntropy(ignore={domain.ignore}) or from_function(f, ignore={domain.ignore})."
+            )
+        return domain
+
 
 class NoLoss(Loss):
     """Stands where rows have no labels and no loss was given. Nothing reports its zeros."""
@@ -168,9 +185,29 @@ def mean_error(
     return per_row(size.sum(-1) / 2 if per_class else size)
 
 
-def per_row(losses: Float[Array, "n *label"]) -> Float[Array, " n"]:
-    """A row's loss is the mean over the entries of its label, such as its tokens."""
-    return losses if losses.ndim == 1 else flatten_rows(losses).mean(1)
+def per_row(
+    losses: Float[Array, "n *label"], counted: Bool[Array, "n *label"] | None = None
+) -> Float[Array, " n"]:
+    """A row's loss is the mean over the entries of its label, such as its tokens.
+
+    With `counted` it is over those alone, and is 0 for a row that has none.
+    """
+    if counted is None:
+        return losses if losses.ndim == 1 else flatten_rows(losses).mean(1)
+    total = flatten_rows(jnp.where(counted, losses, 0)).sum(1)
+    return total / jnp.maximum(flatten_rows(counted).sum(1), 1).astype(total.dtype)
+
+
+def counted_tokens(y: Shaped[Array, "n *label"], owner: object) -> Bool[Array, "n *label"] | None:
+    """Which tokens are not padding for a loss or a domain. None if it leaves none out."""
+    if (ignore := getattr(owner, "ignore", None)) is None:
+        return None
+    if y.ndim == 1:
+        raise ValueError(
+            f"ignore={ignore} leaves out tokens, and these rows have one label each. Drop the rows "
+            "that have that label, or give them weight 0."
+        )
+    return (y if jnp.issubdtype(y.dtype, jnp.floating) else y.astype(jnp.int32)) != ignore
 
 
 def decisions(

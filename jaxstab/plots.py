@@ -5,7 +5,16 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jaxstab.results import plots
-from jaxstab.results.plots import band, estimate_band, estimates, histogram, tail, trajectory
+from jaxstab.results.plots import (
+    band,
+    estimate_band,
+    estimates,
+    histogram,
+    layers,
+    risks,
+    tail,
+    trajectory,
+)
 from jaxstab.results.result import Result
 from jaxstab.sweeps.report import plot
 from jaxstab.sweeps.store.stored import StoredSweep, load_sweep
@@ -13,7 +22,17 @@ from jaxstab.sweeps.store.stored import StoredSweep, load_sweep
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["band", "curve", "estimate_band", "estimates", "histogram", "tail", "trajectory"]
+__all__ = [
+    "band",
+    "curve",
+    "estimate_band",
+    "estimates",
+    "histogram",
+    "layers",
+    "risks",
+    "tail",
+    "trajectory",
+]
 
 
 def curve(

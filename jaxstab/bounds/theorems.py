@@ -229,6 +229,8 @@ def _nonconvex(experiment: Experiment, steps: GradientSteps) -> Movement:
 
 
 def _plain_rates(steps: GradientSteps) -> np.ndarray:
+    if steps.departure is not None:
+        raise Inapplicable(f"it is not proved for {steps.departure}")
     if steps.rates is None:
         raise Inapplicable("it is proved for plain gradient steps, not for this optimizer")
     if steps.order not in ("all", "replacement"):

@@ -64,12 +64,14 @@ class GradientSteps(NamedTuple):
         rates: Each step's size, or None if an optimizer decides the steps.
         order: How rows are visited: "all" at each step, or one of SGD's orders.
         batch_size: Rows per step, unless all are visited.
+        departure: What else the learner does to a step, in words, if anything.
     """
 
     rates: Float[np.ndarray, " steps"] | None
     l2: float
     order: str
     batch_size: int = 1
+    departure: str | None = None
 
 
 class PenalisedMinimum(NamedTuple):
@@ -140,7 +142,8 @@ class Declaration:
         dependence: `dependence(domain, n)` says how the model depends on the sample, if in a way
             that a theorem covers.
         largest_norm: Gives a bound on the Euclidean norm of every model's parameters.
-        iterations: The number of training steps, if `fit_pair` gives the distance after each.
+        iterations: The number of training steps, if `fit_pair` gives the distance after each. Or
+            a function that gives it from the sample's length.
         statistic: The method of `Sample` that gives all `fit` needs, if one does. It allows a
             shortcut.
         row_edits: For a deterministic learner, `row_edits(table, probes)` may prepare a quicker
@@ -165,7 +168,7 @@ class Declaration:
     hypotheses: Any = None
     dependence: Callable[[Domain, int], Dependence | None] = lambda domain, n: None
     largest_norm: Callable[[], float] = lambda: math.inf
-    iterations: int | None = None
+    iterations: int | Callable[[int], int] | None = None
     statistic: str | None = None
     row_edits: Callable[[Dataset, Dataset | None], RowEdits | None] | None = None
     revision: int = 0

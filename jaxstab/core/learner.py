@@ -1,11 +1,11 @@
 """The interface of a learning algorithm."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab.core.data import Edits, Features, Sample
 from jaxstab.core.hooks import Hooks
@@ -58,6 +58,35 @@ class Learner(eqx.Module, Hooks):
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
         """Fit on a sample and on its neighbour. An override shares work and changes no result."""
         return Pair(self.fit(key, sample), self.fit(key, edits.apply(sample)))
+
+
+class Watch(NamedTuple):
+    """What to read of a training, after each step that is a multiple of `every`, and the last.
+
+    Attributes:
+        read: Is given the model of S as it then stands, and that of S′ if there is one.
+    """
+
+    every: int
+    read: Callable[..., PyTree]
+
+
+class SteppingLearner(Learner):
+    """A learner that trains in steps, and lets measures look on."""
+
+    @abc.abstractmethod
+    def fit_watched(
+        self, key: PRNGKeyArray, sample: Sample, edits: Edits | None, watches: Sequence[Watch]
+    ) -> tuple[Pair, list[PyTree]]:
+        """`fit_pair`, and each watch's readings, stacked. Without edits both models are of S."""
+
+    @abc.abstractmethod
+    def first_model(self, key: PRNGKeyArray, sample: Sample) -> Model:
+        """The model before any step."""
+
+    @abc.abstractmethod
+    def layers(self, model: Model) -> dict[str, list[Array]]:
+        """A model's parameters, by the name of their layer."""
 
 
 class QueryAnswerer(Learner):

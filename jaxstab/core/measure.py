@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike
 from jaxstab import checks
 from jaxstab.core.domain import REALS, Range
 from jaxstab.core.experiment import Experiment
+from jaxstab.core.learner import Watch
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.trial import Trial
 from jaxstab.stats.estimate import Kind
@@ -106,6 +107,13 @@ class Measure(eqx.Module):
     def perturbations(self) -> tuple[Perturbation, ...]:
         """The neighbours that `__call__` asks for. They are fitted first, to share S's model."""
         return ()
+
+    def watch(self, trial: Trial) -> Watch | None:
+        """What to read while the learner trains, which `trial.readings(self)` then gives.
+
+        All the measures of a run watch one training: of S, and of the first of `perturbations`.
+        """
+        return None
 
     def cautions(self, experiment: Experiment) -> list[str]:
         """Sentences to warn with, if its numbers do not mean here what they seem to."""

@@ -2,25 +2,33 @@
 
 import functools
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab.core import random, trees
 from jaxstab.core.data import Dataset, Edits, Sample, flatten_rows
 from jaxstab.core.distribution import Part
 from jaxstab.core.experiment import Experiment, scope_of
 from jaxstab.core.fit import Fit, Scores
-from jaxstab.core.learner import Pair
-from jaxstab.core.loss import decisions, per_row
+from jaxstab.core.learner import Pair, SteppingLearner, Watch
+from jaxstab.core.loss import counted_tokens, decisions, per_row
 from jaxstab.core.model import Model
 from jaxstab.core.overrides import outdated
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
 from jaxstab.core.scope import scoped
 from jaxstab.identity.computation import outline_of
+
+
+class Watcher(Protocol):
+    """A measure, as far as it follows a training."""
+
+    @property
+    def perturbations(self) -> tuple[Perturbation, ...]: ...
+    def watch(self, trial: "Trial") -> Watch | None: ...
 
 
 class Trial:
@@ -33,10 +41,15 @@ class Trial:
         experiment: What to draw and fit.
         key: The trial's key, from which each role's key is folded.
         perturbation: The one that `neighbour()` applies by default.
+        watchers: The measures that will ask for `readings`, so that one training serves them all.
     """
 
     def __init__(
-        self, experiment: Experiment, key: PRNGKeyArray, perturbation: Perturbation
+        self,
+        experiment: Experiment,
+        key: PRNGKeyArray,
+        perturbation: Perturbation,
+        watchers: Sequence[Watcher] = (),
     ) -> None:
         self.experiment = experiment
         self._key = key
@@ -44,6 +57,8 @@ class Trial:
         self._perturbation = perturbation
         self._parts: dict[Part, Sample] = {}
         self._neighbours: dict[Hashable, tuple[Neighbour, Perturbation]] = {}
+        self._watchers = list(watchers)
+        self._readings: dict[int, tuple[PyTree, Watcher]] = {}  # kept, so that no id is used again
 
     @property
     def sample(self) -> Sample:
@@ -67,6 +82,9 @@ class Trial:
         """The fit on S."""
         for neighbour, _ in self._neighbours.values():
             return neighbour.before
+        if watches := self._watches(self._watchers, None):
+            pair = self._watched(self.sample, None, watches)
+            return Fit(self.experiment, pair.before, self.sample)
         return self.train(self.sample, self.algorithm_key)
 
     @functools.cached_property
@@ -90,12 +108,23 @@ class Trial:
     def neighbour(self, perturbation: Perturbation | None = None) -> "Neighbour":
         """S′ under `perturbation`, with the fits on both S and S′."""
         perturbation = perturbation or self._perturbation
-        numbers = map(id, jax.tree.leaves(perturbation))  # traced ones cannot be compared
-        identity = (outline_of(perturbation).key, *numbers)
-        if identity not in self._neighbours:
+        if (identity := _identity(perturbation)) not in self._neighbours:
             # The perturbation is kept, so that no later object is given one of those ids.
-            self._neighbours[identity] = self._perturb(perturbation), perturbation
+            self._neighbours[identity] = self._perturb(perturbation, self._watchers), perturbation
         return self._neighbours[identity][0]
+
+    def readings(self, watcher: Watcher) -> PyTree:
+        """What this measure's `watch` read along the training, with a first axis for its steps."""
+        perturbation = next(iter(watcher.perturbations), None)
+        self._watchers += [] if any(each is watcher for each in self._watchers) else [watcher]
+        _ = self.fit if perturbation is None else self.neighbour(perturbation)
+        # One that asks only after the training was made needs another.
+        if id(watcher) not in self._readings:
+            if perturbation is None:
+                self._watched(self.sample, None, self._watches([watcher], None))
+            else:
+                self._perturb(perturbation, [watcher])
+        return self._readings[id(watcher)][0]
 
     def test_rows(self, wanted: int) -> Sample:
         """Rows that are not in S. A table gives all it has left, if that is fewer."""
@@ -124,7 +153,7 @@ class Trial:
         return self._parts[part]
 
     @scoped
-    def _perturb(self, perturbation: Perturbation) -> "Neighbour":
+    def _perturb(self, perturbation: Perturbation, watchers: Sequence[Watcher]) -> "Neighbour":
         size, n = perturbation.fresh_rows, self.experiment.n
         sample, edits = self.experiment.distribution.perturbed(
             self._key,
@@ -133,12 +162,50 @@ class Trial:
             n,
             lambda: self._deal(Part(Role.REPLACEMENTS, size, -size, n, 1)).dense(),
         )
-        pair = self.experiment.learner.fit_pair(self.algorithm_key, sample, edits)
+        if watches := self._watches(watchers, perturbation):
+            pair = self._watched(sample, edits, watches)
+        else:
+            pair = self.experiment.learner.fit_pair(self.algorithm_key, sample, edits)
         return Neighbour(self.experiment, sample, edits, pair)
+
+    @scoped
+    def _watches(
+        self, watchers: Sequence[Watcher], perturbation: Perturbation | None
+    ) -> list[tuple[Watcher, Watch]]:
+        """Those that still wait, and that a training of S and of this neighbour can serve."""
+        found = []
+        for watcher in watchers:
+            if id(watcher) in self._readings or (watch := watcher.watch(self)) is None:
+                continue
+            wanted = watcher.perturbations[:1]
+            if not wanted or (perturbation and _identity(wanted[0]) == _identity(perturbation)):
+                found.append((watcher, watch))
+        return found
+
+    @scoped
+    def _watched(
+        self, sample: Sample, edits: Edits | None, watches: Sequence[tuple[Watcher, Watch]]
+    ) -> Pair:
+        learner, reads = self.experiment.learner, [watch for _, watch in watches]
+        if not isinstance(learner, SteppingLearner):
+            raise ValueError(
+                f"{type(learner).__name__} has no steps for a measure to watch. Use GD or SGD."
+            )
+        pair, readings = learner.fit_watched(self.algorithm_key, sample, edits, reads)
+        for (watcher, _), reading in zip(watches, readings, strict=True):
+            self._readings[id(watcher)] = reading, watcher
+        return pair
+
+
+def _identity(perturbation: Perturbation) -> Hashable:
+    numbers = map(id, jax.tree.leaves(perturbation))  # traced ones cannot be compared
+    return (outline_of(perturbation).key, *numbers)
 
 
 class Changes(NamedTuple):
     """How two fits differ at each of n rows. All are NaN if either has failed.
+
+    Tokens that the loss takes for padding count in none.
 
     Attributes:
         prediction: How far the prediction moved. A vector moves as far as its largest entry.
@@ -152,11 +219,17 @@ class Changes(NamedTuple):
 
     @classmethod
     def between(cls, before: Scores, after: Scores, rows: Sample) -> "Changes":
-        moved = flatten_rows(jnp.abs(before.prediction - after.prediction)).max(1)
+        moves, counted = (
+            jnp.abs(before.prediction - after.prediction),
+            counted_tokens(rows.y, rows.domain),
+        )
+        if counted is not None:  # a product, so that a failure's NaN stays
+            moves *= jnp.expand_dims(counted, range(counted.ndim, moves.ndim))
+        moved = flatten_rows(moves).max(1)
         rise, flipped = after.loss - before.loss, None
         if rows.domain.classes:
             differ = decisions(before.prediction, rows.y) != decisions(after.prediction, rows.y)
-            flipped = jnp.where(jnp.isnan(rise), jnp.nan, per_row(trees.as_float(differ)))
+            flipped = jnp.where(jnp.isnan(rise), jnp.nan, per_row(trees.as_float(differ), counted))
         return cls(moved, rise, flipped)
 
     @classmethod

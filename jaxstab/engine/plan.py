@@ -34,7 +34,8 @@ class Recipe(Task):
 
     def trial(self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> Trial:
         wanted = [change for measure in self.measures for change in measure.perturbations]
-        return Trial(self.experiment, random.trial_key(seed, index), [*wanted, ReplaceOne()][0])
+        key = random.trial_key(seed, index)
+        return Trial(self.experiment, key, [*wanted, ReplaceOne()][0], self.measures)
 
     def cautions(self) -> list[str]:
         found = super().cautions()

@@ -1,60 +1,48 @@
-"""What projected GD and SGD share: their settings, and one step."""
+"""What projected GD and SGD share: their settings, and the model that they start from."""
 
-import functools
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.interpreters import partial_eval
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab import checks
-from jaxstab.core import random
-from jaxstab.core.data import Features, Labels, Sample, skip
+from jaxstab.core.data import Features, Sample
 from jaxstab.core.declarations import Declaration, GradientSteps, LinearModels
+from jaxstab.core.domain import Domain
+from jaxstab.core.learner import SteppingLearner
 from jaxstab.core.loss import Loss
-from jaxstab.core.trees import squared_norm, widened
+from jaxstab.core.model import Fitted, Model
+from jaxstab.core.trees import widened
 from jaxstab.core.user_code import call_traced
-from jaxstab.learners.optimizer_states import Built, State, evaluation_point
-from jaxstab.learners.optimizers import Objective, Optimizer, Stepper
+from jaxstab.learners.optimizer_states import Built
+from jaxstab.learners.optimizers import Optimizer, Stepper
 from jaxstab.learners.scoring import ScoringLearner
+from jaxstab.learners.training import Keys
 from jaxstab.losses import CrossEntropy
 from jaxstab.models.adapters import as_architecture
 from jaxstab.models.linear import Linear
+from jaxstab.models.paths import layer_of
+from jaxstab.models.trainable import as_filter
 from jaxstab.projections import Ball, L1Ball, Simplex
 
 _BALL = jax.tree.structure(Ball())
+MOST_STEPS = 2**31 - 1
+_MOST_RATES_CHECKED = 2**20
 
 
-class Keys(NamedTuple):
-    """The learner's randomness, divided among its uses."""
-
-    init: PRNGKeyArray
-    order: PRNGKeyArray
-    dropout: PRNGKeyArray
-    whole: PRNGKeyArray
-
-    @classmethod
-    def of(cls, key: PRNGKeyArray) -> "Keys":
-        init, order, dropout = (random.fold(key, use) for use in range(3))
-        return cls(init, order, dropout, key)
-
-    def optimizer(self) -> PRNGKeyArray:
-        """Made on demand, since few optimizers draw anything."""
-        return random.fold(self.whole, 3)
-
-
-class Descent(ScoringLearner):
+class Descent(ScoringLearner, SteppingLearner):
     """w ← Π(w − αₜ·g), where g is the gradient of the mean loss on some rows plus l2/2·‖w‖².
 
     The model that a fit returns is the last iterate, or the point that the optimizer says to
-    evaluate if it keeps another, as lookahead and the schedule-free ones do.
+    evaluate if it keeps another, as lookahead and the schedule-free ones do. If the model keeps
+    state, such as running statistics, it is `Fitted(parameters, state)`.
 
     Args:
         loss: The training loss.
@@ -68,10 +56,13 @@ class Descent(ScoringLearner):
             `optimizer_options`; or a built optimizer, which has its own rate.
         optimizer_options: Further arguments of the factory.
         projection: Π, in place of `radius`: see `jaxstab.projections`.
+        trainable: Which parameters w stands for: a layer's name such as "Dense_1", a list of
+            names, a function of a name such as "Dense_1/kernel", a pytree of booleans or an NNX
+            filter. The others never change, and a module that has only such is in inference mode.
     """
 
     loss: Loss
-    steps: int = eqx.field(static=True)
+    steps: int | None = eqx.field(default=None, static=True)
     learning_rate: float | Callable[[Array], Array] | None = None
     radius: float | None = None
     l2: float = 0.0
@@ -79,6 +70,7 @@ class Descent(ScoringLearner):
     optimizer: Optimizer | None = eqx.field(default=None, kw_only=True)
     optimizer_options: Mapping[str, Any] | None = eqx.field(default=None, kw_only=True)
     projection: Callable[[PyTree], PyTree] | None = eqx.field(default=None, kw_only=True)
+    trainable: Any = eqx.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         checks.instance("loss", self.loss, Loss, "Logistic() or losses.from_function(f)")
@@ -87,9 +79,11 @@ class Descent(ScoringLearner):
                 f"{self.loss!r} has no gradient to train on. Train on Logistic() or "
                 f"CrossEntropy(), and give loss={self.loss!r} to the Experiment to score with it."
             )
-        self.steps = checks.whole_number("steps", self.steps, most=2**31 - 1)
+        self._check_length()
         self.l2 = checks.real_number("l2", self.l2, least=0)
         self.model = as_architecture(self.model)
+        if self.trainable is not None:
+            self.trainable = as_filter(self.trainable)
         if self.radius is not None:
             self.radius = checks.real_number("radius", self.radius, above=0)
         if self.projection is not None:
@@ -102,22 +96,42 @@ class Descent(ScoringLearner):
 
     def declare(self) -> Declaration:
         models = None
-        if isinstance(self.model, Linear):
+        if isinstance(self.model, Linear) and self.trainable is None:
             models = LinearModels(self.loss, self.model.intercept, constraint=self._constraint)
         return self._declare(self.loss).replace(
             hypotheses=models,
-            dependence=lambda domain, n: self._gradient_steps(),
+            dependence=self._gradient_steps,
             largest_norm=self._largest_norm,
             iterations=self.steps,
             revision=int(self.optimizer is optax.noisy_sgd),  # its first stores share one noise
         )
 
-    def _gradient_steps(self) -> GradientSteps:
-        return GradientSteps(self.step_sizes() if self._plain else None, self.l2, "all")
+    def first_model(self, key: PRNGKeyArray, sample: Sample) -> Model:
+        return self._first(Keys.of(key), sample.dense())
+
+    def layers(self, model: Model) -> dict[str, list[Array]]:
+        params, layers = model.parameters if isinstance(model, Fitted) else model, {}  # type: ignore[var-annotated]
+        names = self.model.parameter_names(params)
+        for name, leaf in zip(names, jax.tree.leaves(params), strict=True):
+            layers.setdefault(layer_of(name), []).append(leaf)
+        return layers
+
+    def _check_length(self) -> None:
+        self.steps = checks.whole_number("steps", self.steps, most=MOST_STEPS)
+
+    def _steps_on(self, n: int | None) -> int:
+        """The number of updates on a sample of this length."""
+        assert self.steps is not None
+        return self.steps
+
+    def _gradient_steps(self, domain: Domain, n: int) -> GradientSteps:
+        frozen = None if self.trainable is None else "a model with frozen parts"
+        rates = self._rates(self._steps_on(n)) if self._plain else None
+        return GradientSteps(rates, self.l2, "all", departure=frozen)
 
     def _largest_norm(self) -> float:
         constraint = self._constraint
-        is_round = isinstance(constraint, Ball | L1Ball | Simplex)
+        is_round = isinstance(constraint, Ball | L1Ball | Simplex) and self.trainable is None
         return constraint.largest_norm(1) if is_round else math.inf  # type: ignore[union-attr]
 
     @property
@@ -130,14 +144,17 @@ class Descent(ScoringLearner):
             return self.projection
         return jax.tree.unflatten(_BALL, [self.radius])  # unchecked, since it may be traced
 
-    def step_sizes(self) -> Float[np.ndarray, " steps"]:
-        """αₜ for each step, on the host."""
-        if callable(self.learning_rate):
-            rates = call_traced("schedule", jax.vmap(self.learning_rate), jnp.arange(self.steps))
-            return np.asarray(rates, np.float64)
-        return np.full(self.steps, self.learning_rate, np.float64)
+    def step_sizes(self, n: int | None = None) -> Float[np.ndarray, " steps"]:
+        """αₜ for each step, on the host. `n`, the number of rows, is needed with `epochs`."""
+        return np.array(self._rates(self._steps_on(n)))
 
-    def _start(self, keys: Keys, sample: Sample) -> State:
+    def _rates(self, steps: int, stride: int = 1) -> Float[np.ndarray, " steps"]:
+        if not callable(self.learning_rate):
+            return np.broadcast_to(np.array(self.learning_rate, np.float64), steps)
+        rates = call_traced("schedule", jax.vmap(self.learning_rate), jnp.arange(0, steps, stride))
+        return np.asarray(rates, np.float64)
+
+    def _first(self, keys: Keys, sample: Sample) -> Model:
         domain, label = sample.domain, () if sample.y is None else sample.y.shape[1:]
         # The softmax of one score per token would be taken across the tokens.
         per_class = domain.multiclass or (label and isinstance(self.loss, CrossEntropy))
@@ -152,54 +169,12 @@ class Descent(ScoringLearner):
                 f"{(1, *output)}: one score per class if there are more than two, else one per "
                 "label. With a label per token, CrossEntropy() always takes one per class."
             )
-        return self._stepper.start(params, keys.optimizer)
-
-    def _step(
-        self,
-        keys: Keys,
-        taken: Int[Array, ""],
-        state: State,
-        batch: Sample,
-        mean_weight: Float[Array, ""] | None,
-    ) -> State:
-        """`mean_weight` is the whole sample's, so that a batch's gradient is unbiased."""
-
-        def value(
-            params: PyTree, x: Features, y: Labels, weights: Array | None, row: Array | None = None
-        ) -> Float[Array, ""]:
-            key = random.fold(keys.dropout, taken)
-            if row is None and places is not None:
-                # Masks go by position, so the rows that stay are put where they were before.
-                filled = jnp.zeros(len(batch) + len(removed), int).at[places].set(own)
-                scores = self._scores(params, jax.tree.map(lambda a: a[filled], x), key)[places]
-            else:
-                scores = self._scores(params, x, key if row is None else random.fold(key, row))
-            losses = self.loss.of_score(scores, y)
-            if weights is not None and mean_weight is not None:
-                losses *= weights / mean_weight
-            return losses.mean() + self.l2 / 2 * squared_norm(params)
-
-        def row_gradients(params: PyTree) -> PyTree:
-            alone = jax.tree.map(lambda column: column[:, None], columns)
-            gradient = functools.partial(jax.grad(value), params)
-            return jax.vmap(gradient)(*alone, own if places is None else places)
-
-        columns, own = (batch.x, batch.y, batch.weights), jnp.arange(len(batch))
-        removed: Any
-        removed, places = getattr(batch, "removed", None), None
-        if removed is not None and self._draws_noise(evaluation_point(state), batch.x, keys):
-            places = skip(own, removed)
-        objective = Objective(lambda params: value(params, *columns), row_gradients)
-        moved = self._stepper.step(state, objective)
-        return moved._replace(params=self._project(moved.params))
-
-    def _draws_noise(self, params: PyTree, x: Features, keys: Keys) -> bool:
-        """Whether the model reads its key while training, as for dropout."""
-        traced = jax.make_jaxpr(lambda key: self._scores(params, x, key))(keys.dropout).jaxpr
-        return partial_eval.dce_jaxpr(traced, [True])[1][0]
+        return params
 
     def _scores(self, params: PyTree, x: Features, key: PRNGKeyArray | None) -> Array:
-        scores = self.model.apply(params, x, key)
+        return self._as_scored(self.model.apply(params, x, key))
+
+    def _as_scored(self, scores: Array) -> Array:
         if scores.shape[1:] == (1,):
             return scores[:, 0]
         if scores.shape[1:] == (2,) and self.loss.reads_scores:
@@ -231,15 +206,16 @@ class Descent(ScoringLearner):
                 "pass the factory (optimizer=optax.adam) to have it applied.",
                 stacklevel=2,
             )
-        elif callable(self.learning_rate):
-            rates = self.step_sizes()
-            if rates.ndim != 1 or not ((rates >= 0) & (rates < math.inf)).all():
-                raise ValueError(
-                    "The learning_rate schedule must give one finite number, at least 0, at each "
-                    f"step, but it reaches {rates.min():g} and {rates.max():g}."
-                )
+        elif self.steps is not None:
+            self._check_schedule(self.steps)
         self._stepper.check()
 
-
-def mean_weight(rows: Sample) -> Float[Array, ""] | None:
-    return None if rows.weights is None else rows.weights.mean()
+    def _check_schedule(self, steps: int) -> None:
+        if not callable(self.learning_rate) or isinstance(self.optimizer, Built):
+            return
+        rates = self._rates(steps, stride=-(-steps // _MOST_RATES_CHECKED))
+        if rates.ndim != 1 or not ((rates >= 0) & (rates < math.inf)).all():
+            raise ValueError(
+                "The learning_rate schedule must give one finite number, at least 0, at each "
+                f"step, but it reaches {rates.min():g} and {rates.max():g}."
+            )

@@ -1,5 +1,8 @@
 """Projected gradient descent."""
 
+import warnings
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -7,16 +10,18 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab.core import trees
 from jaxstab.core.data import Dataset, Edits, Sample, as_matrix, masses
-from jaxstab.core.learner import Pair
+from jaxstab.core.learner import Pair, Watch
 from jaxstab.kernels import passes
 from jaxstab.kernels.linear_gd import SharedSteps
-from jaxstab.learners.descent import Descent, Keys, mean_weight
+from jaxstab.learners.descent import Descent
 from jaxstab.learners.optimizer_states import PRIVATE, State, evaluation_point, holds
 from jaxstab.learners.tallies import small_stock, tallied
+from jaxstab.learners.training import Keys, Training
+from jaxstab.learners.watching import watched_scan
 from jaxstab.models.linear import Linear
 
-# A model for each sample, and how far the last is from the first after each step.
-_Trained = tuple[list[PyTree], Float[Array, " steps"]]
+# A model for each sample, how far the last is from the first after each step, and the readings.
+_Trained = tuple[list[PyTree], Float[Array, " steps"], list[PyTree]]
 
 
 class GD(Descent):
@@ -25,40 +30,55 @@ class GD(Descent):
     __doc__ += f"\n\n    {Descent.__doc__}"
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> PyTree:
-        return self._train(key, sample)[0][0]
+        return self._train(key, [sample])[0][0]
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
-        (before, after), distances = self._train(key, sample, edits.apply(sample))
-        return Pair(before, after, distances=distances)
+        return self.fit_watched(key, sample, edits, ())[0]
 
-    def _train(self, key: PRNGKeyArray, *samples: Sample) -> _Trained:
-        keys = Keys.of(key)
-        start = self._start(keys, samples[0].dense())
+    def fit_watched(
+        self, key: PRNGKeyArray, sample: Sample, edits: Edits | None, watches: Sequence[Watch]
+    ) -> tuple[Pair, list[PyTree]]:
+        samples = [sample] if edits is None else [sample, edits.apply(sample)]
+        models, distances, readings = self._train(key, samples, watches)
+        return Pair(models[0], models[-1], distances=distances), readings
+
+    def _train(
+        self, key: PRNGKeyArray, samples: Sequence[Sample], watches: Sequence[Watch] = ()
+    ) -> _Trained:
+        training = Training(self, Keys.of(key), samples[0].dense())
+        start, padded = training.start, any(each.present is not None for each in samples)
+        if padded or getattr(samples[-1], "removed", None) is not None:
+            _check_uneven(training, samples[-1].dense(), padded)
         sums_rows = type(self.model) is Linear and not holds(start.optimizer, PRIVATE)
-        stocks = [small_stock(sample) if sums_rows else None for sample in samples]
+        stocks = [small_stock(sample) if sums_rows and not padded else None for sample in samples]
         sides = [
             tallied(sample, stock) if stock else sample.dense()
             for sample, stock in zip(samples, stocks, strict=True)
         ]
         one_score = jax.tree.leaves(start.params)[0].ndim == 1 and sides[0].y is not None
-        if all(stocks) and self._plain and one_score:
-            models, distances = self._train_in_lanes(sides)
+        if all(stocks) and self._plain and one_score and self.trainable is None and not watches:
+            trained = self._train_in_lanes(sides)
         else:
-            models, distances = self._train_any(keys, start, sides)
+            trained = self._train_any(training, sides, watches)
         if any(stocks):
-            passes.require(trees.bounded(models, jnp.inf))
-        return models, distances
+            passes.require(trees.bounded(trained[0], jnp.inf))
+        return trained
 
-    def _train_any(self, keys: Keys, start: State, sides: list[Dataset]) -> _Trained:
-        means = [*map(mean_weight, sides)]
+    def _train_any(
+        self, training: Training, sides: list[Dataset], watches: Sequence[Watch]
+    ) -> _Trained:
+        means = [None if side.weights is None else side.weights.mean() for side in sides]
 
         def step(states: list[State], taken: Array) -> tuple[list[State], Array]:
-            runs = zip(states, sides, means, strict=True)
-            states = [self._step(keys, taken, *run) for run in runs]
+            states = [training.step(taken, *run) for run in zip(states, sides, means, strict=True)]
             return states, trees.distance(evaluation_point(states[0]), evaluation_point(states[-1]))
 
-        ends, distances = lax.scan(step, [start] * len(sides), lax.iota(jnp.int32, self.steps))
-        return [*map(evaluation_point, ends)], distances
+        def models(states: list[State]) -> list[PyTree]:
+            return [*map(training.model, states)]
+
+        starts, numbers = [training.start] * len(sides), lax.iota(jnp.int32, self._steps_on(None))
+        ends, distances, readings = watched_scan(step, starts, numbers, models, watches)
+        return models(ends), distances, readings
 
     def _train_in_lanes(self, sides: list[Dataset]) -> _Trained:
         x = jnp.pad(
@@ -67,10 +87,26 @@ class GD(Descent):
         project = jax.tree_util.Partial(GD._project_vector, self)
         settings = self.loss.of_score, self.learning_rate, self.l2, project, self.steps
         vectors, distances = SharedSteps(x, sides[0].y, *settings)(*map(masses, sides))  # type: ignore[arg-type]
-        return [*map(self._from_vector, vectors)], distances
+        return [*map(self._from_vector, vectors)], distances, []
 
     def _project_vector(self, vector: Float[Array, " d"]) -> Float[Array, " d"]:
         return jnp.hstack(jax.tree.leaves(self._project(self._from_vector(vector))))
 
     def _from_vector(self, vector: Float[Array, " d"]) -> PyTree:
         return (vector[:-1], vector[-1]) if self.model.intercept else vector
+
+
+def _check_uneven(training: Training, rows: Dataset, padded: bool) -> None:
+    """For samples that hold padding, or that have lost a row."""
+    if padded and (training.mixes_rows(rows.x) or holds(training.start.optimizer, PRIVATE)):
+        what = "The model's batch statistics" if training.mixes_rows(rows.x) else "The optimizer"
+        raise ValueError(
+            f"{what} would count the padding that fills up these samples, whose size varies. Use "
+            "SGD, which visits only real rows."
+        )
+    if training.mixes_rows(rows.x) and training.draws_noise(rows.x):
+        warnings.warn(
+            "In a model with batch statistics, removing a row brings each later row to another "
+            "dropout mask. The change then includes the noise of the masks. Use ReplaceOne().",
+            stacklevel=1,
+        )

@@ -30,10 +30,14 @@ TWO_POINTS = {_SCHEDULE_FREE: "schedule_free", LOOKAHEAD: "lookahead", SAM: "sam
 
 
 class State(NamedTuple):
-    """`params` are the optimizer's own iterate. The model is `evaluation_point(state)`."""
+    """`params` are the optimizer's own iterate. Those to predict with are `evaluation_point`.
+
+    `model` is the model's own state, if it keeps any.
+    """
 
     params: PyTree
     optimizer: optax.OptState
+    model: PyTree = None
 
 
 def evaluation_point(state: State) -> PyTree:

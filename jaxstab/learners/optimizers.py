@@ -36,10 +36,12 @@ class Objective(NamedTuple):
     Attributes:
         value: The mean over the step's rows, as a function of the parameters.
         row_gradients: Each row's gradient at some parameters, along a new first axis.
+        with_state: For a model that keeps state, `value` and the state after the step.
     """
 
     value: Callable[[PyTree], Float[Array, ""]]
     row_gradients: Callable[[PyTree], PyTree]
+    with_state: Callable[[PyTree], tuple[Float[Array, ""], PyTree]] | None = None
 
 
 class Stepper(NamedTuple):
@@ -88,7 +90,11 @@ class Stepper(NamedTuple):
         params = state.params
         here = params.fast if isinstance(params, optax.LookaheadParams) else params
         by_row = states.holds(state.optimizer, states.PRIVATE)
-        gradient = (objective.row_gradients if by_row else jax.grad(objective.value))(here)
+        if objective.with_state is None or by_row:
+            gradient = (objective.row_gradients if by_row else jax.grad(objective.value))(here)
+            model_state = objective.with_state(here)[1] if objective.with_state else None
+        else:
+            gradient, model_state = jax.grad(objective.with_state, has_aux=True)(here)
         offers = {
             "value": lambda: objective.value(here),
             "grad": lambda: jax.grad(objective.value)(here) if by_row else gradient,
@@ -109,7 +115,7 @@ class Stepper(NamedTuple):
                     "its state changes structure, which a compiled loop cannot hold. If it has "
                     "an optax.monitor, leave that out"
                 )
-        return State(optax.apply_updates(params, updates), optimizer_state)
+        return State(optax.apply_updates(params, updates), optimizer_state, model_state)
 
     @property
     def _name(self) -> str:

@@ -5,12 +5,12 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from jaxstab.core import random
 from jaxstab.core.data import skip
 
-Order = Literal["replacement", "shuffle-once", "reshuffle"]
+Order = Literal["replacement", "shuffle-once", "reshuffle", "fixed"]
 
 
 def visits(
@@ -30,6 +30,10 @@ def visits(
         redrawn = skip(random.integers(key, (length,), remaining, stream=1), removed)
         return jnp.where(_among(rows, removed), redrawn, rows)
 
+    if order == "fixed":
+        rows = lax.iota(jnp.int32, length) % remaining
+        return rows if removed is None else skip(rows, removed)
+
     def epoch(number: Array) -> Array:
         epoch_key, size = random.fold(key, number), min(length, remaining)
         rows = random.shuffled(epoch_key, n, lax.iota(jnp.int32, size + n - remaining))
@@ -41,6 +45,58 @@ def visits(
     if order == "shuffle-once":
         return jnp.tile(epoch(jnp.uint32(0)), epochs)[:length]
     return jax.vmap(epoch)(lax.iota(jnp.uint32, epochs)).ravel()[:length]
+
+
+def visits_among(
+    key: PRNGKeyArray, order: Order, present: Bool[Array, " n"], length: int
+) -> Int[Array, " length"]:
+    """`visits`, with the law that it has on the present rows alone. They keep their numbers.
+
+    It makes the draws for all n rows and passes over the absent ones, so two samples that differ
+    in a few rows stray from each other only where they must.
+    """
+    present = jnp.asarray(present) | ~present.any()  # such a fit fails, but its loop must end
+    if order == "replacement":
+        return _by_rejection(key, present, length)
+    if order == "reshuffle":
+        return _reshuffled(key, present, length)
+    rows = visits(key, order, len(present), len(present))
+    kept = rows[jnp.nonzero(present[rows], size=len(rows))]
+    return kept[lax.iota(jnp.int32, length) % present.sum(dtype=jnp.int32)]
+
+
+def _by_rejection(
+    key: PRNGKeyArray, present: Bool[Array, " n"], length: int
+) -> Int[Array, " length"]:
+    """Each visit goes to the first present row in a sequence of its own."""
+
+    def redraw(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        turn, rows = state
+        others = random.integers(random.fold(key, turn), (length,), len(present))
+        return turn + 1, jnp.where(present[rows], rows, others)
+
+    first = jnp.uint32(0), visits(key, "replacement", len(present), length)
+    return lax.while_loop(lambda state: ~present[state[1]].all(), redraw, first)[1]
+
+
+def _reshuffled(
+    key: PRNGKeyArray, present: Bool[Array, " n"], length: int
+) -> Int[Array, " length"]:
+    """The fewer rows are present, the more permutations it takes. They are made in blocks."""
+    n, epochs = len(present), -(-length // len(present))
+
+    def epoch(number: Array) -> Array:
+        return random.shuffled(random.fold(key, number), n, lax.iota(jnp.int32, n))
+
+    def extend(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        made, filled, kept = state
+        rows = jax.vmap(epoch)(made + lax.iota(jnp.uint32, epochs)).ravel()
+        counts = filled + jnp.cumsum(present[rows], dtype=jnp.int32)
+        kept = kept.at[jnp.where(present[rows], counts - 1, length)].set(rows, mode="drop")
+        return made + epochs, counts[-1], kept
+
+    empty = jnp.uint32(0), jnp.int32(0), jnp.zeros(length, jnp.int32)
+    return lax.while_loop(lambda state: state[1] < length, extend, empty)[2]
 
 
 def _among(rows: Int[Array, " length"], removed: Int[Array, " m"]) -> Array:

@@ -1,39 +1,64 @@
 """Projected stochastic gradient descent."""
 
+import dataclasses
 import functools
 import typing
 import warnings
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxstab import checks
-from jaxstab.core import trees
-from jaxstab.core.data import Dataset, Edits, Sample, as_matrix
+from jaxstab.core import random, trees
+from jaxstab.core.data import Dataset, Edits, Sample, as_matrix, skip
 from jaxstab.core.declarations import Declaration, GradientSteps
 from jaxstab.core.domain import Domain
-from jaxstab.core.learner import Pair
+from jaxstab.core.learner import Pair, Watch
 from jaxstab.kernels import linear_sgd, linear_sgd_blocks
 from jaxstab.kernels.forms import on_accelerator
 from jaxstab.kernels.fusion import lookup
 from jaxstab.kernels.linear_steps import LinearSteps, Visits
 from jaxstab.kernels.packed_scan import packed_scan
 from jaxstab.kernels.small_products import fusing_small_products
-from jaxstab.learners.descent import Descent, Keys, mean_weight
+from jaxstab.learners.augmenting import Augment, augmented, check_augment
+from jaxstab.learners.descent import MOST_STEPS, Descent
 from jaxstab.learners.optimizer_states import State, evaluation_point
-from jaxstab.learners.orders import Order, visits
+from jaxstab.learners.orders import Order, visits, visits_among
+from jaxstab.learners.training import Keys, Training
+from jaxstab.learners.watching import watched_scan
 from jaxstab.models.linear import Linear
 from jaxstab.projections import Ball
 
 _Batches = Int[Array, "steps batch_size runs"]
 _Means = Float[Array, " runs"] | None
 _Row = Int[Array, ""] | None
+# The last models, with a first axis for the runs, and how far the last run is from the first after
+# each step.
 _Trained = tuple[PyTree, Float[Array, " steps"]]
 _WIDEST_VECTORISED, _MOST_ROWS_VECTORISED = 64, 8  # beyond these, transposing the rows does not pay
+
+
+class _Runs(NamedTuple):
+    """The runs that one loop makes, over one table that holds the rows of them all.
+
+    Attributes:
+        means: Each run's mean weight, by which weighted rows are scaled.
+        lengths: How many of the steps each run takes, if not all.
+        replaced: As for `linear_sgd.train`.
+        shifted: Whether a row that both runs hold can come at different steps.
+    """
+
+    rows: Dataset
+    batches: _Batches
+    means: _Means = None
+    lengths: Int[Array, " runs"] | None = None
+    replaced: _Row = None
+    shifted: bool = False
 
 
 class SGD(Descent):
@@ -41,51 +66,88 @@ class SGD(Descent):
 
     Args:
         order: "replacement" draws each row uniformly; "shuffle-once" repeats one random
-            permutation; "reshuffle" takes a new permutation after every n rows.
-        batch_size: Rows per step. They follow that order, across the end of a permutation too.
+            permutation; "reshuffle" takes a new permutation after every n rows; "fixed" goes
+            through the rows in the sample's order, again and again.
+        batch_size: Rows per step. They follow that order, across the end of a pass too, so no
+            batch is short.
+        epochs: The number of passes over the rows, in place of `steps`. It takes
+            ⌈epochs·n/batch_size⌉ steps, and fills the last batch from the next pass.
+        augment: `augment(key, x)` changes a batch of features before a step, and gives the same
+            shapes. Both fits of a pair get the same keys. Risks are taken without it.
     """
 
     __doc__ += f"\n    {Descent.__doc__}"
 
     order: Order = eqx.field(default="replacement", static=True)
     batch_size: int = eqx.field(default=1, static=True)
+    epochs: int | None = eqx.field(default=None, static=True, kw_only=True)
+    augment: Augment | None = eqx.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         checks.one_of("order", self.order, typing.get_args(Order))
         self.batch_size = checks.whole_number("batch_size", self.batch_size)
+        if self.augment is not None:
+            checks.function("augment", self.augment, "augment(key, x) -> x")
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> PyTree:
-        rows = sample.dense()
-        batches = self.batches(key, len(rows), rows.removed)
-        return _run(self._train(key, rows, batches[..., None], [rows])[0], 0)
+        return _run(self._train(key, self._alone(key, sample))[0], 0)
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
         """Both runs in one loop, over one table that holds S and the rows that replace some."""
-        keys, rows, n = Keys.of(key), sample.dense(), len(sample)
-        before, replaced = self._visits(keys, n, None), None
-        if (entering := edits.entering(sample)) is None:
-            after = self._visits(keys, n, jnp.sort(edits.rows))
-            self._warn_of_shifted_masks(keys, rows)
-        else:
-            rows, hits = rows.join(entering), before[..., None] == edits.rows
-            after = jnp.where(hits.any(-1), n + hits.argmax(-1).astype(jnp.int32), before)
-            replaced = edits.rows[0] if len(edits.rows) == 1 else None
-        batches, samples = jnp.stack([before, after], axis=-1), [sample, edits.apply(sample)]
-        params, distances = self._train(key, rows, batches, samples, replaced)
+        params, distances = self._train(key, self._paired(key, sample, edits))
         return Pair(_run(params, 0), _run(params, 1), distances=distances)
 
+    def fit_watched(
+        self, key: PRNGKeyArray, sample: Sample, edits: Edits | None, watches: Sequence[Watch]
+    ) -> tuple[Pair, list[PyTree]]:
+        runs = self._alone(key, sample) if edits is None else self._paired(key, sample, edits)
+        (params, distances), readings = self._train_any(key, runs, watches)
+        return Pair(_run(params, 0), _run(params, -1), distances=distances), readings
+
     def batches(
-        self, key: PRNGKeyArray, n: int, removed: Int[Array, " m"] | None = None
+        self,
+        key: PRNGKeyArray,
+        n: int,
+        removed: Int[Array, " m"] | None = None,
+        present: Bool[Array, " n"] | None = None,
     ) -> Int[Array, "steps batch_size"]:
-        """The rows that `fit` reads at each step, given its key and a sample of n rows."""
+        """The rows that `fit` reads at each step, given its key and a sample of n rows.
+
+        `removed` and `present` are the sample's. With padding, `epochs` end before these do.
+        """
+        steps = self._steps_on(n)
         if removed is None:
-            return self._visits(Keys.of(key), n, None)
-        rows = self._visits(Keys.of(key), n + len(removed), removed)
+            return self._visits(Keys.of(key), steps, n, None, present)
+        rows = self._visits(Keys.of(key), steps, n + len(removed), removed, present)
         return rows - (removed < rows[..., None]).sum(-1, dtype=jnp.int32)
 
     def declare(self) -> Declaration:
-        return super().declare().replace(check=self._check)
+        iterations = self.steps or self._steps_on
+        return super().declare().replace(check=self._check, iterations=iterations)
+
+    def _check_length(self) -> None:
+        if (self.steps is None) == (self.epochs is None):
+            raise ValueError(
+                "Give SGD either steps or epochs. With epochs, name the rate too: "
+                "SGD(loss, epochs=30, learning_rate=0.1)."
+            )
+        if self.epochs is None:
+            super()._check_length()
+        else:
+            self.epochs = checks.whole_number("epochs", self.epochs)
+
+    def _steps_on(self, n: int | None) -> int:
+        if self.epochs is None:
+            return super()._steps_on(n)
+        if n is None:
+            raise ValueError("With epochs, the number of steps depends on the rows: give n.")
+        if self.epochs * n + self.batch_size > MOST_STEPS:
+            raise ValueError(
+                f"{self.epochs:,} epochs of {n:,} rows are more than the {MOST_STEPS:,} visits "
+                "that a fit can make. Lower epochs."
+            )
+        return -(-self.epochs * n // self.batch_size)
 
     def _check(self, domain: Domain, n: int) -> None:
         if self.order != "replacement" and self.batch_size > n:
@@ -93,74 +155,140 @@ class SGD(Descent):
                 f"batch_size = {self.batch_size} is more than the n = {n} rows that "
                 f"order={self.order!r} goes through. Lower it, or use GD."
             )
+        if self.epochs is not None:
+            steps = self._steps_on(n)
+            if not any(isinstance(a, jax.core.Tracer) for a in jax.tree.leaves(self.learning_rate)):
+                with jax.ensure_compile_time_eval():
+                    self._check_schedule(steps)
 
-    def _warn_of_shifted_masks(self, keys: Keys, rows: Dataset) -> None:
-        if self.order == "replacement":
-            return
-        if self._draws_noise(evaluation_point(self._start(keys, rows)), rows.x, keys):
-            warnings.warn(
-                f"With order={self.order!r}, removing a row brings each later row to another step "
-                "and so another dropout mask. The change then includes the noise of the masks. Use "
-                'order="replacement", or ReplaceOne().',
-                stacklevel=1,
-            )
+    def _gradient_steps(self, domain: Domain, n: int) -> GradientSteps:
+        steps = super()._gradient_steps(domain, n)
+        if self.augment is not None:
+            steps = steps._replace(departure="augmented rows")
+        elif self.epochs is not None and domain.padded:
+            steps = steps._replace(departure="a number of steps that varies with the sample")
+        return steps._replace(order=self.order, batch_size=self.batch_size)
 
-    def _gradient_steps(self) -> GradientSteps:
-        return super()._gradient_steps()._replace(order=self.order, batch_size=self.batch_size)
+    def _alone(self, key: PRNGKeyArray, sample: Sample) -> _Runs:
+        rows = sample.dense()
+        batches = self.batches(key, len(rows), rows.removed, rows.present)
+        return _Runs(rows, batches[..., None], _mean_weights(rows, [rows]), self._lengths([rows]))
+
+    def _paired(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> _Runs:
+        keys, rows, n = Keys.of(key), sample.dense(), len(sample)
+        visited = functools.partial(self._visits, keys, self._steps_on(n), n)
+        before, replaced = visited(None, sample.present), None
+        entering, neighbour = edits.entering(sample), functools.cache(lambda: edits.apply(sample))
+        padded = any(each is not None and each.present is not None for each in (sample, entering))
+        present = neighbour().present if padded else None
+        if entering is None:
+            after = visited(jnp.sort(edits.rows), present)
+        else:
+            after = visited(None, present) if padded else before
+            rows, hits = rows.join(entering), after[..., None] == edits.rows
+            after = jnp.where(hits.any(-1), n + hits.argmax(-1).astype(jnp.int32), after)
+            replaced = edits.rows[0] if len(edits.rows) == 1 and not padded else None
+        batches, samples = jnp.stack([before, after], axis=-1), [sample, neighbour()]
+        shifted = self.order != "replacement" and (padded or entering is None)
+        means, lengths = _mean_weights(rows, samples), self._lengths(samples)
+        return _Runs(rows, batches, means, lengths, replaced, shifted)
 
     def _visits(
-        self, keys: Keys, n: int, removed: Int[Array, " m"] | None
-    ) -> Int[Array, "steps batch_size"]:
-        rows = visits(keys.order, self.order, n, self.steps * self.batch_size, removed)
-        return rows.reshape(self.steps, self.batch_size)
-
-    def _train(
         self,
-        key: PRNGKeyArray,
-        rows: Dataset,
-        batches: _Batches,
-        samples: Sequence[Sample],
-        replaced: _Row = None,
-    ) -> _Trained:
-        """The last models, with a first axis for the runs, and how far the last run is from the
-        first after each step. `samples` are the runs' own, by which weighted rows are scaled.
-        `replaced` is as for `linear_sgd.train`."""
-        means = None if rows.weights is None else jnp.array([*map(mean_weight, samples)])
-        if self._is_linear(rows):
+        keys: Keys,
+        steps: int,
+        n: int,
+        removed: Int[Array, " m"] | None,
+        present: Bool[Array, " remaining"] | None,
+    ) -> Int[Array, "steps batch_size"]:
+        """As positions among the n rows that there were before any was removed."""
+        if present is None:
+            rows = visits(keys.order, self.order, n, steps * self.batch_size, removed)
+        else:
+            if removed is not None:
+                places = skip(lax.iota(jnp.int32, len(present)), removed)
+                present = jnp.zeros(n, bool).at[places].set(present)
+            rows = visits_among(keys.order, self.order, present, steps * self.batch_size)
+        return rows.reshape(steps, self.batch_size)
+
+    def _lengths(self, samples: Sequence[Sample]) -> Int[Array, " runs"] | None:
+        alike = all(each.present is None and len(each) == len(samples[0]) for each in samples)
+        if self.epochs is None or alike:
+            return None
+        return -(-self.epochs * jnp.array([*map(_size, samples)], jnp.int32) // self.batch_size)
+
+    def _train(self, key: PRNGKeyArray, runs: _Runs) -> _Trained:
+        rows, batches, means = runs.rows, runs.batches, runs.means
+        if self._is_linear(rows) and runs.lengths is None:
             if on_accelerator() and linear_sgd_blocks.serves(self.batch_size):
                 weights, distances = linear_sgd_blocks.train(*self._linear(rows, batches, means))
                 return self._as_models(weights), distances
             width = sum(leaf.size for leaf in jax.tree.leaves(rows.x)) // len(rows)
             if width <= _WIDEST_VECTORISED and self.batch_size <= _MOST_ROWS_VECTORISED:
-                return _train_vectorised((self, rows, means), key, batches, replaced)
-        return self._train_any(key, rows, batches, means)
+                return _train_vectorised((self, rows, means), key, batches, runs.replaced)
+        return self._train_any(key, runs)[0]
 
     def _train_any(
-        self, key: PRNGKeyArray, rows: Dataset, batches: _Batches, means: _Means
-    ) -> _Trained:
-        keys, runs = Keys.of(key), batches.shape[-1]
+        self, key: PRNGKeyArray, runs: _Runs, watches: Sequence[Watch] = ()
+    ) -> tuple[_Trained, list[PyTree]]:
+        keys, (steps, _, count) = Keys.of(key), runs.batches.shape
+        training = Training(self, keys, runs.rows)
+        self._check_training(training, runs)
 
-        def advance(taken: Array, state: State, batch: Dataset, mean: Array | None) -> State:
-            step = functools.partial(self._step, keys, taken)
-            return (fusing_small_products(step) if on_accelerator() else step)(state, batch, mean)
+        def advance(
+            taken: Array, state: State, batch: Dataset, mean: Array | None, length: Array | None
+        ) -> State:
+            if self.augment is not None:
+                x = augmented(self.augment, random.fold(keys.augmentation(), taken), batch.x)
+                batch = dataclasses.replace(batch, x=x)
+            step = functools.partial(training.step, taken)
+            moved = (fusing_small_products(step) if on_accelerator() else step)(state, batch, mean)
+            return moved if length is None else trees.choose(taken < length, moved, state)
 
         def step(states: State, inputs: tuple[Array, Array]) -> tuple[State, Array]:
             taken, positions = inputs
+            batches = jax.vmap(runs.rows.take)(positions)
             advance_all = jax.vmap(functools.partial(advance, taken))
-            states = advance_all(states, jax.vmap(rows.take)(positions), means)
-            models = jax.vmap(evaluation_point)(states)
-            return states, trees.distance(_run(models, 0), _run(models, -1))
+            states = advance_all(states, batches, runs.means, runs.lengths)
+            trained = jax.vmap(evaluation_point)(states)
+            return states, trees.distance(_run(trained, 0), _run(trained, -1))
 
-        start = jax.tree.map(lambda leaf: jnp.stack([leaf] * runs), self._start(keys, rows))
-        inputs = lax.iota(jnp.int32, self.steps), batches.swapaxes(1, 2)
-        end, distances = (packed_scan if on_accelerator() else lax.scan)(step, start, inputs)
-        return jax.vmap(evaluation_point)(end), distances
+        def models(states: State) -> list[PyTree]:
+            return [training.model(_run(states, number)) for number in range(count)]
+
+        start = jax.tree.map(lambda leaf: jnp.stack([leaf] * count), training.start)
+        inputs = lax.iota(jnp.int32, steps), runs.batches.swapaxes(1, 2)
+        if on_accelerator() and not watches:
+            (end, distances), readings = packed_scan(step, start, inputs), list[PyTree]()
+        else:
+            end, distances, readings = watched_scan(step, start, inputs, models, watches)
+        return (jax.vmap(training.model)(end), distances), readings
+
+    def _check_training(self, training: Training, runs: _Runs) -> None:
+        x = runs.rows.x
+        if self.augment is not None:
+            check_augment(self.augment, x, self.batch_size)
+        if self.batch_size == 1 and training.mixes_rows(x):
+            warnings.warn(
+                "The model takes statistics over each batch, and batch_size is 1: a row is "
+                "normalised by itself. Give SGD a larger batch_size.",
+                stacklevel=1,
+            )
+        if runs.shifted and (self.augment is not None or training.draws_noise(x)):
+            noise = "dropout mask" if self.augment is None else "augmentation"
+            warnings.warn(
+                f"With order={self.order!r}, a change in the number of rows brings each later row "
+                f"to another step and so another {noise}. The change then includes that noise. Use "
+                'order="replacement", or replace single rows.',
+                stacklevel=1,
+            )
 
     def _is_linear(self, rows: Dataset) -> bool:
         """Whether `LinearSteps` describes this training."""
         one_score = rows.y is not None and rows.y.ndim == 1 and not rows.domain.multiclass
         round_set = self._constraint is None or type(self._constraint) is Ball
-        return type(self.model) is Linear and self._plain and one_score and round_set
+        plain = self._plain and self.trainable is None and self.augment is None
+        return type(self.model) is Linear and plain and one_score and round_set
 
     def _linear(
         self, rows: Dataset, batches: _Batches, means: _Means
@@ -191,9 +319,28 @@ def _differentiate_the_general_loop(primals: tuple, tangents: tuple) -> tuple[_T
 
     def train(inputs: tuple[SGD, Dataset, _Means]) -> _Trained:
         sgd, rows, means = inputs
-        return sgd._train_any(key, rows, batches, means)
+        return sgd._train_any(key, _Runs(rows, batches, means))[0]
 
     return eqx.filter_jvp(train, (inputs,), tangents[:1])
+
+
+def _size(sample: Sample) -> int | Int[Array, ""]:
+    return len(sample) if sample.present is None else sample.present.sum(dtype=jnp.int32)
+
+
+def _mean_weights(rows: Dataset, samples: Sequence[Sample]) -> _Means:
+    """Over each sample's present rows, if the table that holds them all has weights."""
+
+    def mean(sample: Sample) -> Float[Array, ""] | float:
+        if sample.weights is None:
+            return 1.0
+        return (
+            sample.weights.mean()
+            if sample.present is None
+            else sample.weights.sum() / _size(sample)
+        )
+
+    return None if rows.weights is None else jnp.array([*map(mean, samples)])
 
 
 def _run(stacked: PyTree, number: int) -> PyTree:

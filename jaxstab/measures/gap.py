@@ -1,6 +1,8 @@
 """The generalization gap."""
 
+import dataclasses
 import math
+from collections.abc import Callable
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -9,9 +11,13 @@ from jaxtyping import Array, Float
 from jaxstab import checks
 from jaxstab.core.domain import Range
 from jaxstab.core.experiment import Experiment
+from jaxstab.core.fit import Fit
+from jaxstab.core.learner import Watch
 from jaxstab.core.measure import Measure, Quantity
+from jaxstab.core.model import Model
 from jaxstab.core.trial import Trial
 from jaxstab.measures.probing import uneven_weights
+from jaxstab.measures.steps import kept_steps, stepping
 
 
 class TestedMeasure(Measure):
@@ -29,7 +35,7 @@ class TestedMeasure(Measure):
             self.test_size = checks.whole_number("test_size", self.test_size)
 
     def _spare_test_rows(self, experiment: Experiment) -> int:
-        experiment.require_rows(experiment.n + 1, "Scoring on rows left out")
+        experiment.require_rows(experiment.n + 1, f"Scoring on {experiment.domain.unit}s left out")
         usual = max(math.ceil(1024 * experiment.domain.weight_spread), 4 * experiment.n)
         return experiment.spare_rows(self.test_size or usual, experiment.n)
 
@@ -48,10 +54,15 @@ class RiskMeasure(TestedMeasure):
         return uneven_weights(experiment, self.test_size, "test_size")
 
     def _risk(self, trial: Trial) -> Float[Array, ""]:
-        formula = trial.experiment.risk_formula
-        if formula is not None:
-            return trial.fit.guard(formula(trial.fit))
-        return trial.fit.risk(trial.test_rows(self._test_rows(trial.experiment)))
+        fit = trial.fit
+        return self._risk_in(trial)(fit)
+
+    def _risk_in(self, trial: Trial) -> Callable[[Fit], Float[Array, ""]]:
+        """The risk of any fit of this trial, always on the same rows."""
+        if (formula := trial.experiment.risk_formula) is not None:
+            return lambda fit: fit.guard(formula(fit))
+        rows = trial.test_rows(self._test_rows(trial.experiment))
+        return lambda fit: fit.risk(rows)
 
 
 class Gap(RiskMeasure):
@@ -59,16 +70,28 @@ class Gap(RiskMeasure):
 
     A positive gap is overfitting. Test rows leave `risk` and `gap` unbiased, but their noise raises
     `abs_gap`, which is then labelled an upper bound.
+
+    Args:
+        every: If given, it also yields `step_train_risk[t]`, `step_risk[t]` and `step_gap[t]` for
+            the model after t steps: each multiple of this, and the last.
     """
+
+    every: int | None = eqx.field(default=None, static=True, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.every is not None:
+            self.every = checks.whole_number("every", self.every)
 
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
         test_rows, losses = self._test_rows(experiment), experiment.loss_range
-        where = f"{test_rows:,} rows not trained on" if test_rows else "the population, exact"
+        unit = f"{experiment.domain.unit}s"
+        where = f"{test_rows:,} {unit} not trained on" if test_rows else "the population, exact"
         bias = (
-            f"Risk is scored on {test_rows:,} rows, whose noise raises {self.prefix}abs_gap by up "
-            f"to the loss's standard deviation over √{test_rows}."
+            f"Risk is scored on {test_rows:,} {unit}, whose noise raises {self.prefix}abs_gap by "
+            f"up to the loss's standard deviation over √{test_rows}."
         )
-        return {
+        described = {
             "train_risk": Quantity("mean loss on the training rows", range=losses),
             "risk": Quantity(f"mean loss on {where}", range=losses),
             "gap": Quantity(
@@ -83,8 +106,40 @@ class Gap(RiskMeasure):
                 caveat=bias if test_rows else None,
             ),
         }
+        if self.every is None:
+            return described
+        stepping(experiment, "Gap(every=…)")
+        steps = kept_steps(experiment, self.every, "Gap(every=…)", curves=3)
+        return described | {
+            f"step_{name}": dataclasses.replace(
+                described[name], meaning=f"{name} after that many steps", points=steps
+            )
+            for name in ("train_risk", "risk", "gap")
+        }
+
+    def watch(self, trial: Trial) -> Watch | None:
+        if self.every is None:
+            return None
+        sample, risk_of = trial.sample, self._risk_in(trial)
+
+        def read(model: Model, *others: Model) -> tuple[Array, Array]:
+            fit = Fit(trial.experiment, model, sample)
+            return fit.risk(sample), risk_of(fit)
+
+        return Watch(self.every, read)
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
-        train_risk, risk = trial.fit.risk(trial.sample), self._risk(trial)
-        gap = risk - train_risk
-        return {"train_risk": train_risk, "risk": risk, "gap": gap, "abs_gap": jnp.abs(gap)}
+        if self.every is None:
+            return _with_gap(trial.fit.risk(trial.sample), self._risk(trial))
+        train_risks, risks = trial.readings(self)
+        along = {
+            "step_train_risk": train_risks,
+            "step_risk": risks,
+            "step_gap": risks - train_risks,
+        }
+        return _with_gap(train_risks[-1], risks[-1]) | along
+
+
+def _with_gap(train_risk: Float[Array, ""], risk: Float[Array, ""]) -> dict[str, Array]:
+    gap = risk - train_risk
+    return {"train_risk": train_risk, "risk": risk, "gap": gap, "abs_gap": jnp.abs(gap)}

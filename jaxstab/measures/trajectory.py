@@ -1,17 +1,27 @@
 """How two coupled training runs drift apart."""
 
+import functools
+import math
+from typing import Literal
+
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from jaxstab import checks
+from jaxstab.core import trees
 from jaxstab.core.domain import Range
 from jaxstab.core.experiment import Experiment
+from jaxstab.core.learner import SteppingLearner, Watch
 from jaxstab.core.measure import Quantity
+from jaxstab.core.model import Model
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.trial import Trial
 from jaxstab.measures.stability import NeighbourMeasure
+from jaxstab.measures.steps import kept_steps, layer_names, stepping
 from jaxstab.perturbations import ReplaceOne
+
+_WHOLE = "step_distance"
 
 
 class Trajectory(NeighbourMeasure):
@@ -20,34 +30,75 @@ class Trajectory(NeighbourMeasure):
     Args:
         every: Keep each step that is a multiple of this, and the last.
         perturbation: How the sample changes.
+        by: With "layer", it also yields each layer's own, such as `step_distance/Dense_0[t]`.
+        normalize: Whether a distance is √(‖w − w′‖²/(‖w‖² + ‖w′‖²)), as in Hardt, Recht and Singer
+            2016. That is at most √2, and is 0 where both are 0.
     """
 
     every: int = eqx.field(default=1, static=True)
     perturbation: Perturbation = eqx.field(default_factory=ReplaceOne)
+    by: Literal["layer"] | None = eqx.field(default=None, static=True, kw_only=True)
+    normalize: bool = eqx.field(default=False, static=True, kw_only=True)
 
     def __post_init__(self) -> None:
         self.every = checks.whole_number("every", self.every)
+        self.normalize = checks.flag("normalize", self.normalize)
+        if self.by is not None:
+            checks.one_of("by", self.by, ["layer"])
 
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
         self._check_neighbour(experiment)
-        meaning = f"distance between the runs after that many steps when {self.perturbation}"
-        steps, distances = (
-            self._steps(experiment),
-            Range(0.0, 2 * experiment.learner.declaration.largest_norm()),
-        )
-        return {"step_distance": Quantity(meaning, range=distances, points=steps)}
+        if self._reads_models:
+            stepping(experiment, "Trajectory(by=…, normalize=…)")
+        layers = layer_names(experiment) if self.by else []
+        steps = kept_steps(experiment, self.every, "Trajectory()", curves=1 + len(layers))
+        what, most = "distance", 2 * experiment.learner.declaration.largest_norm()
+        if self.normalize:
+            what, most = "normalised distance", math.sqrt(2)
+        meanings = {
+            _WHOLE: f"{what} between the runs after that many steps when {self.perturbation}"
+        }
+        meanings |= {_named(layer): f"{what} in that layer" for layer in layers}
+        return {
+            name: Quantity(meaning, range=Range(0.0, most), points=steps)
+            for name, meaning in meanings.items()
+        }
+
+    def watch(self, trial: Trial) -> Watch | None:
+        if not self._reads_models:
+            return None
+        learner = stepping(trial.experiment, "Trajectory(by=…, normalize=…)")
+        return Watch(self.every, functools.partial(self._distances, learner))
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         neighbour = trial.neighbour(self.perturbation)
+        if self._reads_models:
+            return {name: neighbour.guard(each) for name, each in trial.readings(self).items()}
         assert neighbour.distances is not None
-        kept = neighbour.distances[jnp.array(self._steps(trial.experiment)) - 1]
-        return {"step_distance": neighbour.guard(kept)}
+        steps = kept_steps(trial.experiment, self.every, "Trajectory()")
+        return {_WHOLE: neighbour.guard(neighbour.distances[jnp.array(steps) - 1])}
 
-    def _steps(self, experiment: Experiment) -> tuple[int, ...]:
-        last = experiment.learner.declaration.iterations
-        if last is None:
-            raise ValueError(
-                "Trajectory() needs a learner that trains in steps, such as GD or SGD; "
-                f"{type(experiment.learner).__name__} does not. Use ParameterChange()."
-            )
-        return (*range(self.every, last, self.every), last)
+    @property
+    def _reads_models(self) -> bool:
+        """The plain distance comes with every pair, also from the quick loops for linear models."""
+        return self.by is not None or self.normalize
+
+    def _distances(
+        self, learner: SteppingLearner, before: Model, after: Model
+    ) -> dict[str, Float[Array, ""]]:
+        one, other = learner.layers(before), learner.layers(after)
+        parts: dict[str, tuple] = {_WHOLE: ([*one.values()], [*other.values()])}
+        if self.by:
+            parts |= {_named(layer): (one[layer], other[layer]) for layer in one}
+        distances = {name: trees.distance(*both) for name, both in parts.items()}
+        if not self.normalize:
+            return distances
+        norms = {name: jnp.sqrt(trees.squared_norm(both)) for name, both in parts.items()}
+        return {
+            name: distances[name] / jnp.where(norm == 0, 1, norm) for name, norm in norms.items()
+        }
+
+
+def _named(layer: str) -> str:
+    """Square brackets in a quantity's name hold the step."""
+    return f"{_WHOLE}/{layer.replace('[', '(').replace(']', ')')}"

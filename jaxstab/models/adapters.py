@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -10,11 +10,14 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab import checks
 from jaxstab.core.data import Features
+from jaxstab.core.model import Fitted
 from jaxstab.core.user_code import call_traced, one_array
 from jaxstab.models.architecture import Architecture
 from jaxstab.models.equinox_modules import from_equinox
 from jaxstab.models.flax_modules import from_flax, is_flax_module
 from jaxstab.models.linear import Linear
+from jaxstab.models.modes import mode_flags
+from jaxstab.models.paths import Frozen
 from jaxstab.models.signatures import parameter_names
 
 
@@ -22,7 +25,8 @@ class FunctionPair(Architecture):
     """`init(key, x) -> params` and `apply(params, x) -> scores`.
 
     If `apply` has a parameter named `key` or `rng`, it is given a key while training and None
-    while predicting.
+    while predicting. If `init` returns `Fitted(parameters, state)`, `apply` is given that whole,
+    and a flag such as `train` if it takes one, and may return `(scores, state)`.
     """
 
     init_function: Callable[..., PyTree] = eqx.field(static=True)
@@ -34,14 +38,38 @@ class FunctionPair(Architecture):
     def apply(
         self, params: PyTree, x: Features, key: PRNGKeyArray | None
     ) -> Float[Array, "n *output"]:
+        return self._call(params, x, key)[0]
+
+    def advance(
+        self, params: PyTree, x: Features, key: PRNGKeyArray, frozen: Frozen | None
+    ) -> tuple[Float[Array, "n *output"], PyTree]:
+        scores, state = self._call(params, x, key)
+        if state is not None and frozen is not None:
+            raise ValueError(
+                "trainable cannot put part of your apply function in inference mode, and it "
+                "updates state. Keep the frozen parameters in that state, and leave trainable out."
+            )
+        return scores, state
+
+    def _call(self, params: PyTree, x: Features, key: PRNGKeyArray | None) -> tuple[Array, PyTree]:
         function, arguments = self.apply_function, [params, x]
-        names = parameter_names(function)
+        names, has_state = parameter_names(function), isinstance(params, Fitted)
+        options: dict[str, Any] = mode_flags(function, key is not None) if has_state else {}
         name = next((name for name in names if name in ("key", "rng")), None)
         if name in names[1:2]:  # Haiku's order
             arguments.insert(1, key)
         elif name:
-            function = functools.wraps(function)(functools.partial(function, **{name: key}))
-        return one_array("apply", call_traced("apply", function, *arguments))
+            options[name] = key
+        function = functools.wraps(function)(functools.partial(function, **options))
+        returned = call_traced("apply", function, *arguments)
+        if not (has_state and isinstance(returned, tuple) and len(returned) == 2):
+            return one_array("apply", returned), None
+        if not name and not options:
+            raise ValueError(
+                "Your apply function updates state, but cannot tell training from predicting. "
+                "Give it a parameter `train`, or a `key`, which is None while predicting."
+            )
+        return one_array("apply", returned[0]), returned[1]
 
 
 def as_architecture(model: Any) -> Architecture:
@@ -52,12 +80,18 @@ def as_architecture(model: Any) -> Architecture:
         return model
     if isinstance(model, type) and issubclass(model, Architecture):
         checks.instance("model", model, Architecture, "MLP()")
-    if isinstance(model, tuple | list) and len(model) == 2 and all(map(callable, model)):
-        return FunctionPair(*model)
+    if isinstance(model, tuple | list) and len(model) == 2:
+        if all(map(callable, model)):
+            return FunctionPair(*model)
+        if is_flax_module(model[0], "linen") and isinstance(model[1], Mapping):
+            return from_flax(*model)
+        if isinstance(model[1], eqx.nn.State):
+            _warn_of_fixed_start("lambda key: Model(…, key=key)", "from_equinox(module, state)")
+            return from_equinox(*model)
     if is_flax_module(model, "linen"):
         return from_flax(model)
     if is_flax_module(model, "nnx"):
-        _warn_of_fixed_start("lambda rngs: Model(…, rngs=rngs)", "from_flax")
+        _warn_of_fixed_start("lambda rngs: Model(…, rngs=rngs)", "from_flax(module)")
         return from_flax(model)
     if not callable(model):
         raise ValueError(
@@ -66,7 +100,7 @@ def as_architecture(model: Any) -> Architecture:
             f"Got {type(model).__name__}."
         )
     if isinstance(model, eqx.Module):
-        _warn_of_fixed_start("lambda key: Model(…, key=key)", "from_equinox")
+        _warn_of_fixed_start("lambda key: Model(…, key=key)", "from_equinox(module)")
         return from_equinox(model)
     return from_flax(model) if "rngs" in parameter_names(model) else from_equinox(model)
 
@@ -75,6 +109,6 @@ def _warn_of_fixed_start(builder: str, adapter: str) -> None:
     warnings.warn(
         "This module already has its weights, so every trial starts from them and the results "
         f"leave out the chance in initialisation. To draw them in each trial, pass model={builder}"
-        f". To keep them, pass model=jaxstab.models.{adapter}(module).",
+        f". To keep them, pass model=jaxstab.models.{adapter}.",
         stacklevel=2,
     )

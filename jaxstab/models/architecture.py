@@ -1,15 +1,29 @@
 """The interface of a model that is trained by its gradient."""
 
 import abc
+from typing import Any
 
 import equinox as eqx
+import jax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab.core.data import Features
+from jaxstab.core.model import Fitted
+from jaxstab.core.overrides import fall_back
+from jaxstab.models.paths import Frozen, name_of
 
 
 class Architecture(eqx.Module):
-    """How to make parameters, and how they turn rows into scores."""
+    """How to make parameters, and how they turn rows into scores.
+
+    One that keeps state, such as running statistics, returns `Fitted(parameters, state)` from
+    `init`, is given that whole as `params`, and overrides `advance`.
+    """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        fall_back(cls, Architecture, ["advance"], by=["apply"])
+        fall_back(cls, Architecture, ["parameter_names"], by=["init"])
 
     @abc.abstractmethod
     def init(self, key: PRNGKeyArray, x: Features, output: tuple[int, ...]) -> PyTree:
@@ -20,3 +34,24 @@ class Architecture(eqx.Module):
         self, params: PyTree, x: Features, key: PRNGKeyArray | None
     ) -> Float[Array, "n *output"]:
         """Each row's score. `key` drives dropout while training, and is None when predicting."""
+
+    def advance(
+        self, params: PyTree, x: Features, key: PRNGKeyArray, frozen: Frozen | None
+    ) -> tuple[Float[Array, "n *output"], PyTree]:
+        """The scores of a training step, and the state after it: None if that stays as it is.
+
+        `frozen(name)` says whether a part must stay in inference mode.
+        """
+        return self.apply(params, x, key), None
+
+    def parameter_names(self, parameters: PyTree) -> list[str]:
+        """A name such as "Dense_1/kernel" for each leaf."""
+        return [name_of(path) or "weights" for path, _ in jax.tree.leaves_with_path(parameters)]
+
+    def state_names(self, model: Fitted) -> list[str]:
+        """The same for each leaf of the state, under the name of the module that keeps it."""
+        return [name_of(path) for path, _ in jax.tree.leaves_with_path(model.state)]
+
+    def _variables(self, parameters: PyTree) -> list[Any]:
+        """What a filter of (path, value) is given for each leaf."""
+        return jax.tree.leaves(parameters)

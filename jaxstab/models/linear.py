@@ -28,3 +28,6 @@ class Linear(Architecture):
         weights, intercept = params if self.intercept else (params, 0)
         # A GPU's default precision keeps three digits: too few for a change of order 1/n.
         return jnp.tensordot(as_matrix(x), weights, 1, precision="highest") + intercept
+
+    def parameter_names(self, parameters: PyTree) -> list[str]:
+        return ["weights", "intercept"] if self.intercept else ["weights"]

@@ -13,6 +13,7 @@ from jaxstab import checks
 from jaxstab.core import random
 from jaxstab.core.data import Features, as_matrix
 from jaxstab.models.architecture import Architecture
+from jaxstab.models.paths import Frozen
 
 _ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jnp.tanh, "gelu": jax.nn.gelu}
 
@@ -21,7 +22,7 @@ class MLP(Architecture):
     """Dense layers, with as many outputs as the labels need. Rows of any shape are flattened.
 
     The parameters are a list with one pair (weights, bias) per layer. Weights start as
-    N(0, 1/inputs), and biases at 0.
+    N(0, 1/inputs), and biases at 0. Their names are "layer_0/weights", "layer_0/bias" and so on.
 
     Args:
         hidden: The width of each hidden layer, or one width.
@@ -54,10 +55,23 @@ class MLP(Architecture):
     def apply(
         self, params: PyTree, x: Features, key: PRNGKeyArray | None
     ) -> Float[Array, "n *output"]:
+        return self._scores(params, x, key, None)
+
+    def advance(
+        self, params: PyTree, x: Features, key: PRNGKeyArray, frozen: Frozen | None
+    ) -> tuple[Float[Array, "n *output"], None]:
+        return self._scores(params, x, key, frozen), None
+
+    def parameter_names(self, parameters: PyTree) -> list[str]:
+        return [f"layer_{i}/{part}" for i in range(len(parameters)) for part in ("weights", "bias")]
+
+    def _scores(
+        self, params: PyTree, x: Features, key: PRNGKeyArray | None, frozen: Frozen | None
+    ) -> Float[Array, "n *output"]:
         units = as_matrix(x)
         for layer, hidden in enumerate(params[:-1]):
             units = _ACTIVATIONS[self.activation](_dense(units, *hidden))
-            if key is not None and self.dropout:
+            if key is not None and self.dropout and not (frozen and frozen(f"layer_{layer}")):
                 kept = random.uniform(key, units.shape, layer) >= self.dropout
                 units = jnp.where(kept, units / (1 - self.dropout), 0)
         return _dense(units, *params[-1])

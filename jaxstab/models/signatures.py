@@ -25,13 +25,6 @@ def parameter_names(function: Callable) -> list[str]:
     return [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
-def mode_flags(function: Callable, training: bool) -> dict[str, bool]:
-    """The keyword arguments, by their customary names, that switch it to or from training."""
-    flags = dict.fromkeys(("train", "training", "is_training"), training)
-    flags |= dict.fromkeys(("deterministic", "inference"), not training)
-    return {name: flags[name] for name in parameter_names(function) if name in flags}
-
-
 def call_model(module: Any, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     """Call `module` or one of its methods. An error names the module's class."""
     call = functools.partial(method, **options)
@@ -47,14 +40,6 @@ def call_builder(build: Callable[..., Any], name: str, randomness: Any) -> Any:
         return build(**{name: given}) if name in parameter_names(build) else build(given)
 
     return call_traced("model-building", call, randomness)
-
-
-def state_error(found: str) -> ValueError:
-    return ValueError(
-        f"The model keeps state that training would have to update ({found}), as batch "
-        "normalisation does, and GD and SGD update parameters only. Use LayerNorm or GroupNorm, "
-        "or write the training loop for learners.from_functions(fit, predict)."
-    )
 
 
 def warn_of_frozen_draws(first: PyTree, second: PyTree) -> None:

@@ -4,7 +4,7 @@ Pass `ax` to draw into a figure of your own; otherwise pyplot makes a new one.
 """
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,14 +12,16 @@ from numpy.typing import ArrayLike
 
 from jaxstab import checks
 from jaxstab.bounds import Bound
+from jaxstab.results.doubts import listed
 from jaxstab.results.result import Result
-from jaxstab.results.style import THEORY, literal, styled
+from jaxstab.results.style import COLOURS, THEORY, literal, styled
 from jaxstab.stats.estimate import Estimate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_MARKERS = 24
+_DASHES = ("-", "--", ":", "-.")  # for when the colours run out
 
 
 def band(
@@ -75,12 +77,68 @@ def trajectory(
     *,
     ax: "Axes | None" = None,
     label: str | None = None,
+    steps_per_epoch: float | None = None,
     **style: Any,
 ) -> "Axes":
-    """A quantity that has a value per step, such as that of `Trajectory()`."""
-    series, ax = result.series(quantity), axes_to_draw_on(ax)
-    estimate_band(ax, list(series), list(series.values()), label or quantity, **style)
-    return _labelled(ax, "steps", quantity, [result])
+    """A quantity that has a value per step, such as that of `Trajectory()`.
+
+    With `steps_per_epoch`, which is n/batch_size, it is drawn against epochs.
+    """
+    curves = {label or quantity: result.series(quantity)}
+    return _along_training(result, curves, quantity, ax, steps_per_epoch, style)
+
+
+def layers(
+    result: Result,
+    quantity: str = "step_distance",
+    *,
+    ax: "Axes | None" = None,
+    steps_per_epoch: float | None = None,
+    **style: Any,
+) -> "Axes":
+    """A line for each layer of `Trajectory(by="layer")`. One that never differs is only named."""
+    curves = result.layers(quantity)
+    still = [name for name, curve in curves.items() if all(e.value == 0 for e in curve.values())]
+    ax = axes_to_draw_on(ax)
+    if still:
+        ax.plot([], [], " ", label=literal(f"always 0: {listed(still)}"))
+    moving = {name: curve for name, curve in curves.items() if name not in still}
+    meaning = result.meanings[f"{quantity}[{max(result.series(quantity))}]"]
+    y = meaning.partition(" after")[0]
+    return _along_training(result, moving, y, ax, steps_per_epoch, style)
+
+
+def risks(
+    result: Result,
+    prefix: str = "",
+    *,
+    ax: "Axes | None" = None,
+    steps_per_epoch: float | None = None,
+    **style: Any,
+) -> "Axes":
+    """Training risk, risk and gap along training, from the `Gap(every=…)` that has this prefix."""
+    names = {"training risk": "step_train_risk", "risk": "step_risk", "gap": "step_gap"}
+    curves = {label: result.series(prefix + name) for label, name in names.items()}
+    return _along_training(result, curves, "mean loss", ax, steps_per_epoch, style)
+
+
+def _along_training(
+    result: Result,
+    curves: Mapping[str, Mapping[int, Estimate]],
+    y: str,
+    ax: "Axes | None",
+    steps_per_epoch: float | None,
+    style: dict[str, Any],
+) -> "Axes":
+    unit = 1.0
+    if steps_per_epoch is not None:
+        unit = checks.real_number("steps_per_epoch", steps_per_epoch, above=0)
+    ax = axes_to_draw_on(ax)
+    for number, (label, curve) in enumerate(curves.items()):
+        dashes = {"linestyle": _DASHES[number // len(COLOURS) % len(_DASHES)]}
+        own = style if number < len(COLOURS) or "ls" in style else dashes | style
+        estimate_band(ax, np.divide(list(curve), unit), list(curve.values()), label, **own)
+    return _labelled(ax, "steps" if steps_per_epoch is None else "epochs", y, [result])
 
 
 def tail(

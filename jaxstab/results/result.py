@@ -192,9 +192,18 @@ class Result(Report, Mapping[str, Estimate]):
         """The estimates `name[t]` of a quantity that has a value per step, by t."""
         quantity = self._described.get(name)
         if quantity is None or len(quantity.shape) != 1:
-            raise KeyError(f"No quantity {name!r} has a value per step. Trajectory() gives one.")
+            raise KeyError(
+                f"No quantity {name!r} has a value per step. Use Trajectory() or Gap(every=…)."
+            )
         points = quantity.points or range(quantity.shape[0])
         return {point: self[f"{name}[{point}]"] for point in points}
+
+    def layers(self, name: str = "step_distance") -> dict[str, dict[int, Estimate]]:
+        """The `series` of each layer, by its name, as `Trajectory(by="layer")` gives them."""
+        parts = [each for each in self._described if each.startswith(f"{name}/")]
+        if not parts:
+            raise KeyError(f'No quantity {name!r} has layers. Use Trajectory(by="layer").')
+        return {each.removeprefix(f"{name}/"): self.series(each) for each in parts}
 
     def tail(
         self,
@@ -315,7 +324,9 @@ class Result(Report, Mapping[str, Estimate]):
         for name, quantity in self._described.items():
             entries = quantity.columns(name)
             largest = entries[np.nan_to_num(np.abs([self[e].value for e in entries])).argmax()]
-            chosen = {*entries[:: -max(1, len(entries) // _ENTRIES_SHOWN)], largest}
+            is_part = "/" in name and name.partition("/")[0] in self._described  # such as a layer
+            stride = len(entries) if is_part else max(1, len(entries) // _ENTRIES_SHOWN)
+            chosen = {*entries[::-stride], largest}
             shown |= {entry: self[entry] for entry in entries if entry in chosen}
         notes = list(self.notes)
         if len(shown) < len(self):

@@ -133,20 +133,12 @@ def test_a_layer_that_takes_its_key_by_keyword_is_a_builder():
     assert model.apply(model.init(KEYS[0], X[:1], (4,)), X, None).shape == (6, 4)
 
 
-def test_batch_normalisation_in_nnx_is_refused():
-    nnx = flax_nnx()
-    with pytest.raises(ValueError, match="batch normalisation"):
-        as_architecture(lambda rngs: nnx.BatchNorm(3, rngs=rngs)).init(KEYS[0], X[:1], ())
-
-
 @pytest.mark.parametrize(
     ("model", "message"),
     [
         (js.models.MLP, r"call it: MLP\("),
         ("mlp", "Got str"),
         (lambda key: {"w": 1.0}, "returned dict"),
-        (lambda key: eqx.nn.BatchNorm(3, "batch", mode="batch"), "batch normalisation"),
-        (linen.BatchNorm(use_running_average=False), "batch normalisation"),
         (linen.Dense(5), r"scores of shape \(1, 5\)"),
         (lambda key: eqx.nn.Linear(4, 1, key=key), r"model function \(Linear\) raised"),
         ((init, lambda params, x: np.asarray(x) @ params), "cannot be traced"),

@@ -14,7 +14,8 @@ from jaxstab.core.trial import Trial
 from jaxstab.engine import program
 from jaxstab.kernels import neighbours
 from jaxstab.learners import KNN, SGD, Bagged, QueryLearner, ReplicableQueryLearner, replicable
-from jaxstab.learners.descent import Descent, Keys
+from jaxstab.learners.sgd import _Runs
+from jaxstab.learners.training import Training
 from jaxstab.questions.worst.search import Search
 from jaxstab.reproductions import STUDIES
 from jaxstab.reproductions.study import Bench
@@ -81,14 +82,14 @@ def loss_at_a_fresh_row(patch):
 
 
 def steps_that_go_nowhere(patch):
-    patch.setattr(Descent, "_step", lambda self, keys, taken, state, batch, mean_weight: state)
+    patch.setattr(Training, "step", lambda self, taken, state, batch, mean: state)
 
 
 def pair_with_two_seeds(patch):
     def fit_pair(self, key, sample, edits):
         n, rows = len(sample), sample.dense().join(edits.apply(sample))
-        before, after = (self._visits(Keys.of(each), n, None) for each in jax.random.split(key))
-        params, distances = self._train_any(key, rows, jnp.stack([before, n + after], -1), None)
+        before, after = (self.batches(each, n) for each in jax.random.split(key))
+        params, distances = self._train(key, _Runs(rows, jnp.stack([before, n + after], -1)))
         return Pair(params[0], params[1], distances=distances)
 
     patch.setattr(SGD, "fit_pair", fit_pair)

@@ -204,6 +204,8 @@ def flatten_rows(x: Shaped[Array, "n *features"]) -> Shaped[Array, "n d"]:
 
 def as_matrix(x: Features) -> Float[Array, "n d"]:
     """Features as a vector of floats per row: a pytree's arrays side by side, in JAX's order."""
+    if hasattr(x, "obstacle"):  # only positions, in rows that stay on the host
+        raise ValueError(f"These rows cannot be computed with in JAX. {x.obstacle}")
     parts = [flatten_rows(as_float(leaf)) for leaf in jax.tree.leaves(x)]
     return parts[0] if len(parts) == 1 else jnp.hstack(parts)
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Range(NamedTuple):
@@ -44,6 +44,7 @@ class Domain:
             have weights even if `weights` is None.
         grouped: Whether rows are drawn in whole groups. n then counts those.
         stratified: Whether each sample holds a fixed number of each class.
+        originals: For a learner on the host, the table as it was given: see `hosted.originals`.
     """
 
     features: Range = REALS
@@ -58,6 +59,7 @@ class Domain:
     padded: bool = False
     grouped: bool = False
     stratified: bool = False
+    originals: Any = dataclasses.field(default=None, repr=False)
 
     @property
     def unit(self) -> str:

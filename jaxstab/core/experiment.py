@@ -14,7 +14,9 @@ from jaxstab.core.distribution import Distribution, RiskFormula
 from jaxstab.core.domain import Domain, Range
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Absolute, Loss, NoLoss
+from jaxstab.core.reading import as_read
 from jaxstab.core.scope import DTYPES, Scope, current
+from jaxstab.identity import source
 
 MOST_ROWS = 2**31 - 1
 _DEFAULTS = weakref.WeakValueDictionary[int, Loss]()  # by id: an equal loss may be a chosen one
@@ -62,8 +64,8 @@ class Experiment(eqx.Module):
         checks.instance("distribution", distribution, Distribution, "Table(x, y)")
         loss = loss or default_loss(learner, distribution)
         checks.instance("loss", loss, Loss, "Squared() or losses.from_function(f)")
-        self.learner, self.distribution, self.loss = learner, distribution, loss
-        self.n = checks.whole_number("n", n)
+        self.learner, self.loss, self.n = learner, loss, checks.whole_number("n", n)
+        self.distribution = as_read(distribution, learner, loss, self.n)
         self.blow_up = (
             blow_up if blow_up == math.inf else checks.real_number("blow_up", blow_up, least=1)
         )
@@ -154,10 +156,17 @@ class Experiment(eqx.Module):
             )
 
     def require_predictions(self, purpose: str) -> None:
+        """Raise `ValueError` unless the learner predicts amounts or probabilities."""
         if not self.learner.declaration.predicts:
             raise ValueError(
                 f"{purpose} needs predictions, and {type(self.learner).__name__} makes none. "
                 "Use Replicability() or ParameterChange(), which compare its answers."
+            )
+        if self.learner.declaration.clusters:
+            raise ValueError(
+                f"{purpose} would read the number of a cluster as an amount, and that number is "
+                "arbitrary: two fits can find the same groups and number them differently. Give "
+                'distance="partition" to SampleChange, SeedChange, Churn or Replicability.'
             )
 
     def require_loss(self, purpose: str) -> None:
@@ -167,6 +176,11 @@ class Experiment(eqx.Module):
                 f"{purpose} needs a loss, and these rows have no labels. Give y, or give the "
                 "Experiment a loss=losses.from_function(f), whose y is then None."
             )
+
+    def _further_settings(self) -> dict[str, Any]:
+        """What names a stored cell, beside the fields: all else that the host sees of a table."""
+        originals = self.distribution.domain.originals
+        return {} if originals is None else originals.settings(source.read(self.learner).words)
 
 
 def require_skipping(learner: Learner, cause: str) -> None:

@@ -99,7 +99,9 @@ class Fit:
         return average(self.scores(rows).loss, rows)
 
     def _checked(self, rows: Sample, outputs: Outputs) -> Float[Array, "n *output"]:
-        prediction = _one_per_row(trees.as_float(outputs.prediction), rows, self._experiment.domain)
+        prediction, experiment = trees.as_float(outputs.prediction), self._experiment
+        if not experiment.learner.declaration.clusters:  # which have nothing to do with any labels
+            prediction = _one_per_row(prediction, rows, experiment.domain)
         sound = jnp.isfinite(rows.magnitude()) & trees.bounded(prediction, self._limit)
         return jnp.where(self.sound & sound, prediction, jnp.nan)
 

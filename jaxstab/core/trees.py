@@ -40,13 +40,13 @@ def squared_norm(tree: PyTree) -> Float[Array, ""]:
 
 def distance(first: PyTree, second: PyTree) -> Float[Array, ""]:
     """The Euclidean distance between two models."""
-    return jnp.sqrt(squared_norm([_difference(a, b) for a, b in _paired(first, second)]))
+    return jnp.sqrt(squared_norm([_difference(a, b) for a, b in paired(first, second)]))
 
 
 def agree(first: PyTree, second: PyTree, tolerance: float | Array) -> Bool[Array, ""]:
     """Whether no entry differs by more than `tolerance`, and no random key at all."""
     keys = [a == b for a, b in zip(_keys(first), _keys(second), strict=True)]
-    return _all([*keys, *(_within(a, b, tolerance) for a, b in _paired(first, second))])
+    return _all([*keys, *(_within(a, b, tolerance) for a, b in paired(first, second))])
 
 
 def bounded(tree: PyTree, limit: float | Float[Array, ""]) -> Bool[Array, ""]:
@@ -93,7 +93,7 @@ def _difference(a: Array, b: Array) -> Float[Array, "..."]:
     return as_float(jnp.abs(a - b))
 
 
-def _paired(first: PyTree, second: PyTree) -> list[tuple[Array, Array]]:
+def paired(first: PyTree, second: PyTree) -> list[tuple[Array, Array]]:
     a, b = numbers(first), numbers(second)
     shapes = [[leaf.shape for leaf in leaves] for leaves in (a, b)]
     if shapes[0] != shapes[1]:

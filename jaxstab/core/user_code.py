@@ -31,16 +31,22 @@ _TRACING_ADVICE = {
 }
 
 
-def call_traced(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call the function that the user passed as `name`. Its exception stays as the cause."""
+def call_traced(
+    name: str, function: Callable[..., Any], *arguments: Any, otherwise: str = ""
+) -> Any:
+    """Call the function that the user passed as `name`. Its exception stays as the cause.
+
+    `otherwise` is a sentence on how to do without tracing.
+    """
     try:
         return function(*arguments)
     except Exception as error:
         label = f"Your {name} function ({getattr(function, '__name__', type(function).__name__)})"
-        _explain_tracer(label, error)
+        _explain_tracer(label, error, otherwise)
         given = ", ".join(map(_describe, arguments))
         raise ValueError(
             f"{label} raised {type(error).__name__} when called with ({given}): {error}"
+            + (f"\n{otherwise}" if otherwise else "")
         ) from error
 
 
@@ -92,10 +98,11 @@ def imported(path: str, folder: Path, where: str) -> Any:
         ) from None
 
 
-def _explain_tracer(label: str, error: Exception) -> None:
+def _explain_tracer(label: str, error: Exception, otherwise: str = "") -> None:
     for kinds, advice in _TRACING_ADVICE.items():
         if isinstance(error, kinds):  # type: ignore[arg-type]
-            raise ValueError(f"{label} cannot be traced by JAX: {advice}.") from error
+            message = f"{label} cannot be traced by JAX: {advice}. {otherwise}"
+            raise ValueError(message.rstrip()) from error
 
 
 def _describe(argument: Any) -> str:

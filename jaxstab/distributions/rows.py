@@ -102,5 +102,12 @@ def label_domain(y: Shaped[np.ndarray, "rows *label"] | None) -> Domain:
     return BINARY_LABELS if is_binary else Domain(labels=labels, whole_labels=whole)
 
 
+def frozen(array: np.ndarray) -> np.ndarray:
+    """The domain rests on a table's numbers, and so does its name in a sweep."""
+    array = np.require(array, requirements="O")
+    array.flags.writeable = False
+    return array
+
+
 def all_bits(x: PyTree) -> bool:
     return all(((array == 0) | (array == 1)).all() for array in jax.tree.leaves(x))

@@ -24,19 +24,17 @@ from jaxstab.core.marks import Marks
 from jaxstab.core.overrides import outdated
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
+from jaxstab.core.reading import Place
 from jaxstab.core.stock import Stock, stocked
 from jaxstab.core.trees import widened
-from jaxstab.distributions import precision
+from jaxstab.distributions import precision, views
+from jaxstab.distributions.features import read_features
 from jaxstab.distributions.groups import group_codes
-from jaxstab.distributions.rows import (
-    feature_domain,
-    in_own_type,
-    is_tree,
-    label_domain,
-    leaves_as_arrays,
-    numeric,
-)
+from jaxstab.distributions.labels import as_codes, as_written, read_labels
+from jaxstab.distributions.legend import Legend
+from jaxstab.distributions.rows import feature_domain, frozen, label_domain, numeric
 from jaxstab.distributions.units import Units
+from jaxstab.hosted.contents import Contents, Held
 from jaxstab.kernels import passes
 
 _SPECTRA = Marks[dict[bool, precision.Spectrum | None]]()  # by whether the rows are centred
@@ -49,13 +47,15 @@ class Table(Distribution):
 
     Args:
         x: Features, one row per example. In one array, a row may have any shape and is read as
-            floats. In a pytree of arrays, such as a dict, each array keeps its type.
+            floats. In a pytree of arrays, such as a dict, each array keeps its type. A frame,
+            sparse rows, text and NaN reach a learner on the host as they are. Or what `read_table`
+            returns, which brings its own labels, classes, groups and names.
         y: Labels, if there are any: one per row, or an array per row such as one per token. Zeros
             and ones are two classes, and so are two kinds of text; more kinds of text are coded
-            0, 1, 2, … in sorted order.
+            0, 1, 2, … in sorted order. So are other numbers, such as ±1, for a classifier.
         replace: If False, each trial shuffles the table and deals out disjoint rows, and risk is
             scored on rows left out. If True, the table is the population, and risk is exact.
-        classes: The number of classes, to read labels 0, 1, 2, … as classes and not as amounts.
+        classes: The number of classes, to read the labels as classes and not as amounts.
         weights: How much each row counts, in training and in every mean over rows. They leave the
             chance of drawing a row alone.
         keep_dtype: Whether `x`, if it is one array, keeps its type, as tokens must.
@@ -71,13 +71,15 @@ class Table(Distribution):
     classes: int | None = eqx.field(static=True)
     _domain: Domain = eqx.field(static=True, repr=False, init=False)
     _rounding: str | None = eqx.field(static=True, repr=False, init=False)
-    _columns: tuple[str, ...] | None = eqx.field(static=True, repr=False, init=False)
-    _names: tuple[str, ...] | None = eqx.field(static=True, repr=False, init=False)
     weights: Float[np.ndarray, " rows"] | None = None
     keep_dtype: bool = eqx.field(default=False, static=True)
     groups: Int[np.ndarray, " rows"] | None = None
     stratify: bool = eqx.field(default=False, static=True)
     _units: Units | None = eqx.field(default=None, repr=False, init=False)
+    # An argument of the constructor, so that `dataclasses.replace` keeps it.
+    _legend: Legend = eqx.field(
+        default=Legend(), static=True, repr=False, metadata={"named": False}
+    )
 
     def __init__(
         self,
@@ -90,23 +92,31 @@ class Table(Distribution):
         keep_dtype: bool = False,
         groups: Any = None,
         stratify: bool = False,
+        _legend: Legend | None = None,
     ) -> None:
         self.replace = checks.flag("replace", replace)
         self.keep_dtype = checks.flag("keep_dtype", keep_dtype)
-        self.y, self._names = (None, None) if y is None else _labels(y)
-        named = None if self._names is None else max(2, len(self._names))
-        self._columns = tuple(map(str, x.columns)) if hasattr(x, "columns") else None
-        self.x = _features(x, None if y is None else len(self.y), self.keep_dtype)
+        classes = None if classes is None else checks.whole_number("classes", classes, least=2)
+        data = x if hasattr(x, "feature_names") and hasattr(x, "lines") else None
+        if data is not None:
+            x, groups = _encoded_frame(data), data.groups if groups is None else groups
+            if y is None and (y := data.y) is not None and data.classes:
+                y, classes = y.astype(int), classes or max(2, len(data.classes))
+                _legend = Legend(labels=as_written(data.classes))
+        self.y, self.classes, coding = _labels(y, classes, _legend)
+        rows = None if y is None else len(self.y)
+        self.x, legend = read_features(x, rows, self.keep_dtype, _legend)
+        if data is not None and data.frame is not None:
+            given = legend.given(self.x)
+            legend = legend.replace(contents=given, unencoded=Contents(data.frame.copy()))
+        self._legend = legend.replace(**coding)
         size = row_count(self.x)
         if y is not None and size != len(self.y):
             raise ValueError(
                 f"x has {size:,} rows but y has {len(self.y):,}: give one label per row."
             )
         self.weights = None if weights is None else _weights(weights, size)
-        self.classes = (
-            named if classes is None else checks.whole_number("classes", classes, least=2)
-        )
-        self.groups = None if groups is None else _frozen(group_codes(groups, size))
+        self.groups = None if groups is None else frozen(group_codes(groups, size))
         self.stratify = checks.flag("stratify", stratify)
         domain = _table_domain(self.x, self.y, self.classes, self.weights)
         self._units = _units(self)
@@ -116,11 +126,16 @@ class Table(Distribution):
             stratified=self.stratify,
             padded=self._units is not None and self._units.groups.uneven,
         )
-        self._rounding = precision.coarse_column(self.x, self.y)
-        self.x, self.y, self.weights = jax.tree.map(_frozen, (self.x, self.y, self.weights))
+        self._rounding = precision.coarse_column(
+            None if isinstance(self.x, Held) else self.x, self.y
+        )
+        self.x, self.y, self.weights = jax.tree.map(frozen, (self.x, self.y, self.weights))
 
     def __deepcopy__(self, memo: dict) -> "Table":
         return self
+
+    def _view(self, place: Place, classes: bool) -> "Table":
+        return views.view(self, place, classes)
 
     def sample(self, key: PRNGKeyArray, n: int) -> Dataset:
         if self._units is not None:
@@ -243,7 +258,8 @@ def _units(table: Table) -> Units | None:
             "text or whole numbers. Leave it out for other labels."
         )
     held, labels = np.unique(table.y, return_inverse=True)
-    names = [repr(table._names[int(each)]) if table._names else f"{each:g}" for each in held]
+    own = table._legend.labels
+    names = [repr(own[int(each)]) if own else f"{each:g}" for each in held]
     return Units(table.groups, labels, names, table.replace)
 
 
@@ -259,32 +275,32 @@ def _in_order(table: Table) -> Dataset:
     return Dataset(x, y, weights=weights, ids=ids, groups=groups, domain=table.domain)
 
 
-def _frozen(array: np.ndarray) -> np.ndarray:
-    """The domain rests on a table's numbers, and so does its name in a sweep."""
-    array = np.require(array, requirements="O")
-    array.flags.writeable = False
-    return array
+def _encoded_frame(data: Any) -> Any:
+    import pandas as pd
+
+    index = data.lines if data.frame is None else data.frame.index
+    return pd.DataFrame(data.x, index, list(data.feature_names))
 
 
-def _features(x: Any, rows: int | None, keep_dtype: bool) -> PyTree:
-    if is_tree(x, rows):
-        return leaves_as_arrays(x)
-    array = numeric("x", x)
-    array = array[:, None] if array.ndim == 1 else array
-    if keep_dtype:
-        return in_own_type("x", array)
-    is_large = array.dtype.kind in "iu" and np.abs(array, dtype=float).max() > 2**24
-    return array.astype(
-        np.float64 if is_large or array.dtype == np.float64 else np.float32, copy=False
-    )
-
-
-def _labels(given: Any) -> tuple[np.ndarray, tuple[str, ...] | None]:
-    coded, names = _code_text(given)
-    y = numeric("y", coded)
-    y = y[:, 0] if y.shape[1:] == (1,) else y
-    small_integers = y.dtype.kind in "biu" and np.abs(y, dtype=float).max() < 2**24
-    return y.astype(np.int32 if small_integers else np.float64), names
+def _labels(
+    given: Any, classes: int | None, before: Legend | None
+) -> tuple[np.ndarray | None, int | None, dict[str, Any]]:
+    """The labels, the number of classes if that is known, and the legend's account of them."""
+    coding: dict[str, Any] = {"labels": None, "recoded": False, "implied": False}
+    if given is None:
+        return None, classes, coding
+    y, names = read_labels(given)
+    if names is not None:
+        return y, classes or max(2, len(names)), coding | {"labels": names}
+    if classes is None:
+        return y, None, coding
+    if y.min() < 0 or y.max() >= classes or (y % 1).any():
+        if (found := as_codes(y, classes)) and len(found[1]) == classes:
+            return found[0], classes, coding | {"labels": found[1], "recoded": True}
+    elif before is not None and before.labels and y.max() < len(before.labels) <= classes:
+        coding = {name: getattr(before, name) for name in coding}
+        return y.astype(np.int32), classes, coding
+    return y, classes, coding
 
 
 def _weights(given: Any, rows: int) -> Float[np.ndarray, " rows"]:
@@ -305,15 +321,6 @@ def _spread(weights: Float[np.ndarray, " rows"]) -> float:
     return round(float(np.square(weights / weights.mean()).mean()), 3)
 
 
-def _code_text(y: Any) -> tuple[Any, tuple[str, ...] | None]:
-    """Text labels as class numbers, and the classes' names. Others pass through."""
-    labels = np.asarray(y, dtype=object) if isinstance(y, list | tuple) else np.asarray(y)
-    if labels.dtype.kind not in "OUS" or not all(isinstance(v, str | bytes) for v in labels.flat):
-        return y, None
-    names, codes = np.unique(labels, return_inverse=True)
-    return codes.reshape(labels.shape), tuple(names.tolist())
-
-
 def _table_domain(
     x: PyTree, y: np.ndarray | None, classes: int | None, weights: np.ndarray | None
 ) -> Domain:
@@ -322,10 +329,10 @@ def _table_domain(
         found = "there are none" if y is None else f"these are numbers in {domain.labels}"
         raise ValueError(
             f"With classes={classes} the labels must be whole numbers from 0 to {classes - 1}, "
-            f"but {found}."
+            f"or take just {classes} values, but {found}."
         )
     return dataclasses.replace(
-        feature_domain(x, domain),
+        domain if isinstance(x, Held) else feature_domain(x, domain),
         classes=classes or domain.classes,
         weights=None if weights is None else Range(float(weights.min()), float(weights.max())),
         weight_spread=1.0 if weights is None else _spread(weights),

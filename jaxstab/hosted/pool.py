@@ -1,4 +1,4 @@
-"""Spreads scikit-learn fits over processes, since they hold the GIL for much of their time.
+"""Spreads fits on the host over processes, since they hold the GIL for much of their time.
 
 Each caller has a worker to itself while it waits, so a crash is known to be its own.
 """
@@ -14,7 +14,7 @@ from concurrent.futures.process import BrokenProcessPool
 import loky
 
 from jaxstab.hosted import fits
-from jaxstab.hosted.fits import Job, Reply, Template
+from jaxstab.hosted.jobs import Failure, Fitter, Job, Reply
 
 _SECONDS_BEFORE_WORKERS = 0.5  # of fitting in this process: a short run is over before they start
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -30,14 +30,14 @@ class Pool:
         # One local fit at a time: libsvm and liblinear share one random generator per process.
         self._local_turn, self._local_seconds = threading.Lock(), 0.0
 
-    def answer(self, template: Template, packed: bytes | None, jobs: list[Job]) -> Reply:
-        """`packed` is the template as a pickle, or None to keep the fits in this process."""
+    def answer(self, fitter: Fitter, packed: bytes | None, jobs: list[Job]) -> Reply:
+        """`packed` is the fitter as a pickle, or None to keep the fits in this process."""
         if packed is None:
-            return self._answer_here(template, jobs)
+            return self._answer_here(fitter, jobs)
         worker = self._engage()
         try:
             if worker is None:
-                return self._answer_here(template, jobs)
+                return self._answer_here(fitter, jobs)
             try:
                 return worker.submit(fits.answer_in_worker, packed, jobs).result()
             except BrokenProcessPool:
@@ -49,10 +49,10 @@ class Pool:
                 if worker is not None:
                     self._idle.append(worker)
 
-    def _answer_here(self, template: Template, jobs: list[Job]) -> Reply:
+    def _answer_here(self, fitter: Fitter, jobs: list[Job]) -> Reply:
         with self._local_turn:
             began = time.perf_counter()
-            reply = fits.answer(template, jobs)
+            reply = fits.answer(fitter, jobs)
             self._local_seconds += time.perf_counter() - began
             return reply
 
@@ -84,7 +84,7 @@ def _one_by_one(packed: bytes, jobs: list[Job]) -> tuple[loky.ProcessPoolExecuto
         except BrokenProcessPool as error:
             status = re.search(r"\((-?\d+)\)\}", str(error))
             ending = f" with status {status[1]}" if status else ""
-            answers, caught = [f"The process that ran the fit ended{ending}"], []
+            answers, caught = [Failure(f"The process that ran the fit ended{ending}")], []
             worker = _new_worker()
         reply[0].extend(answers)
         reply[1].extend(caught)

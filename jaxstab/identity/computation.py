@@ -11,6 +11,7 @@ Where that cannot be known, the code is traced again.
 """
 
 import contextlib
+import importlib
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,6 +20,7 @@ import jax
 
 from jaxstab.identity import source
 from jaxstab.identity.digests import Arrays, digest, is_frozen
+from jaxstab.identity.libraries import sklearn_config
 
 Tree = TypeVar("Tree")
 
@@ -82,8 +84,9 @@ def changeable(numbers: list[Any]) -> str:
 
 
 def jax_settings() -> dict[str, Any]:
-    """Those of JAX's settings that change what a trial gives, as they are in this thread."""
-    return {name: getattr(jax.config, f"jax_{name}") for name in _JAX_SETTINGS}
+    """This thread's settings that change what a trial gives: JAX's, and any of scikit-learn's."""
+    settings = {name: getattr(jax.config, f"jax_{name}") for name in _JAX_SETTINGS}
+    return settings | {"sklearn": config} if (config := sklearn_config()) else settings
 
 
 @contextlib.contextmanager
@@ -91,7 +94,10 @@ def with_settings(settings: dict[str, Any]) -> Iterator[None]:
     """Put what `jax_settings` gave in force again, in any thread."""
     with contextlib.ExitStack() as stack:
         for name, value in settings.items():
-            stack.enter_context(getattr(jax, name)(value))
+            if name == "sklearn":
+                stack.enter_context(importlib.import_module(name).config_context(**value))
+            else:
+                stack.enter_context(getattr(jax, name)(value))
         yield
 
 

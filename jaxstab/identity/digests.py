@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -22,6 +22,23 @@ def is_frozen(array: Any) -> bool:
     if isinstance(array, np.ndarray):
         return not array.flags.writeable and array.flags.owndata
     return isinstance(array, jax.Array | np.generic | int | float | complex)
+
+
+class Digested:
+    """Something large that never changes, and is known by a hash of it that is taken once."""
+
+    @property
+    def digest(self) -> str:
+        raise NotImplementedError
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (type(other) is type(self) and self.digest == other.digest)
+
+    def __deepcopy__(self, memo: dict) -> Self:
+        return self
 
 
 class Arrays:

@@ -5,6 +5,7 @@ import importlib.metadata
 import re
 import sys
 import sysconfig
+from typing import Any
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
@@ -22,6 +23,8 @@ _OUTSIDE_NAMES = re.compile(
     r"|(load|read)(_.*|txt|mat|lines?)?|fetch_.*|fromfile|genfromtxt|memmap"
     r"|listdir|scandir|iterdir|r?glob|exists|is_?file"
 )
+
+_SKLEARN_LOOKS = ("display", "print_changed_only", "skip_parameter_validation")
 
 
 def package_of(module: str | None) -> str:
@@ -43,6 +46,18 @@ def is_pure(module: str | None) -> bool:
 def reads_outside(name: str) -> bool:
     """Whether a function, attribute or package of this name reads files, settings or a network."""
     return name in _OUTSIDE_PACKAGES or _OUTSIDE_NAMES.fullmatch(name) is not None
+
+
+def sklearn_config() -> dict[str, Any]:
+    """What `set_config` has changed in this thread, of all that can change a fit."""
+    if (module := sys.modules.get("sklearn._config")) is None or not hasattr(module, "get_config"):
+        return {}
+    defaults = getattr(module, "_global_config", {})
+    return {
+        name: value
+        for name, value in module.get_config().items()
+        if name not in _SKLEARN_LOOKS and value != defaults.get(name)
+    }
 
 
 @functools.cache

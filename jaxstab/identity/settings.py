@@ -11,8 +11,8 @@ import equinox as eqx
 import jax
 
 from jaxstab.identity import source
-from jaxstab.identity.digests import Arrays
-from jaxstab.identity.libraries import package_of
+from jaxstab.identity.digests import Arrays, Digested
+from jaxstab.identity.libraries import package_of, sklearn_config
 
 # Raise this when all built-ins draw or compute something else from the same settings and seed. For
 # one learner, raise the `revision` that it declares.
@@ -38,6 +38,8 @@ class Settings:
             return thing
         if eqx.is_array(thing):
             return self(thing.tolist()) if thing.dtype == object else self._arrays(thing)
+        if isinstance(thing, Digested):
+            return thing.digest
         if id(thing) in self._open:
             return "itself"
         self._open.add(id(thing))
@@ -75,6 +77,8 @@ class Settings:
             reading = source.read(gained, self._arrays)
             named["fitted state"] = reading.digest
             self.named_fully &= reading.outside is None
+        if config := sklearn_config():
+            named["set_config"] = self(config)
         return named | self(parameters)
 
 
@@ -82,5 +86,8 @@ def _chosen(thing: Any) -> Iterator[tuple[str, Any]]:
     """The fields that differ from their defaults, so that a later, new field renames no cell."""
     for field in dataclasses.fields(thing):
         value = getattr(thing, field.name)
-        if field.init and not (type(value) is type(field.default) and value == field.default):
+        is_usual = type(value) is type(field.default) and value == field.default
+        if field.init and not is_usual and field.metadata.get("named", True):
             yield field.name, value
+    if hasattr(thing, "_further_settings"):
+        yield from thing._further_settings().items()

@@ -19,7 +19,7 @@ import jax
 import numpy as np
 
 from jaxstab.identity import libraries
-from jaxstab.identity.digests import Arrays, digest
+from jaxstab.identity.digests import Arrays, Digested, digest
 
 _Import = tuple[str, tuple[str, ...]]  # a module, and the names that are taken from it
 
@@ -37,6 +37,7 @@ class Reading(NamedTuple):
         complete: Whether that is provably all that the code's results depend on.
         outside: A name by which the code reads files, settings or a network, if it has one.
         imports: Whether the code imports one of the user's modules as it runs.
+        words: All the text that it holds, in settings and in code.
     """
 
     digest: str
@@ -44,6 +45,7 @@ class Reading(NamedTuple):
     complete: bool
     outside: str | None
     imports: bool
+    words: frozenset[str] = frozenset()
 
 
 def read(thing: Any, arrays: Arrays | None = None, *, code: bool = True) -> Reading:
@@ -53,21 +55,23 @@ def read(thing: Any, arrays: Arrays | None = None, *, code: bool = True) -> Read
         described = [reader.describe(thing), reader.modules()]
     except RecursionError:
         return Reading(digest(id(thing)), True, False, "an object too deep to read", False)
-    return Reading(
-        digest(described), reader.foreign, reader.complete, reader.outside, reader.imports
-    )
+    facts = reader.foreign, reader.complete, reader.outside, reader.imports
+    return Reading(digest(described), *facts, frozenset(reader.words))
 
 
 class _Reader:
     def __init__(self, arrays: Arrays, code: bool) -> None:
         self.foreign, self.complete, self.imports = False, True, False
         self.outside: str | None = None
+        self.words: set[str] = set()
         self._arrays, self._reads_code = arrays, code
         self._seen: dict[int, tuple[Any, Any]] = {}  # with each object, so that no id is reused
         self._names: set[str] = set()  # that any of the user's code mentions
         self._modules: dict[str, types.ModuleType] = {}  # the user's own
 
     def describe(self, thing: Any) -> Any:
+        if isinstance(thing, str):
+            self.words.add(str(thing))
         if type(thing) in _PLAIN:
             return repr(thing)  # which tells 1 from 1.0 and from True
         if type(thing) is tuple:
@@ -106,6 +110,8 @@ class _Reader:
             if thing.dtype == object:
                 return self.describe(thing.tolist())
             return [self._arrays(thing), str(thing.dtype), getattr(thing, "weak_type", False)]
+        if isinstance(thing, Digested):
+            return [type(thing).__name__, thing.digest]
         if isinstance(thing, jax.tree_util.PyTreeDef):
             return self._structure(thing)
         if isinstance(thing, type):

@@ -2,9 +2,9 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import equinox as eqx
-import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxstab import checks
@@ -14,7 +14,10 @@ from jaxstab.core.domain import REALS, Range
 from jaxstab.core.learner import Learner
 from jaxstab.core.model import Model
 from jaxstab.core.user_code import call_traced, one_array
+from jaxstab.learners.numpy_functions import HostFunctions, failing_outside
 from jaxstab.models.signatures import parameter_names
+
+_ON_HOST = "To run plain NumPy as it is, give from_functions host=True."
 
 
 class FunctionLearner(Learner):
@@ -24,21 +27,18 @@ class FunctionLearner(Learner):
     predict_function: Callable[[Model, Array], Array] = eqx.field(static=True)
     declared_range: Range = eqx.field(static=True, repr=False)
     stability: float | None = eqx.field(default=None, static=True, repr=False)
+    summary: Callable[[Model], Any] | None = eqx.field(default=None, static=True, repr=False)
+    clusters: bool = eqx.field(default=False, static=True, repr=False)
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Model:
         fit = self.fit_function
         if sample.weights is not None and self.declare().reads_weights:
             fit = functools.wraps(fit)(functools.partial(fit, weights=sample.weights))
-        return call_traced("fit", fit, key, sample.x, sample.y)
+        return call_traced("fit", fit, key, sample.x, sample.y, otherwise=_ON_HOST)
 
     def predict(self, model: Model, x: Features) -> Float[Array, "n *output"]:
-        prediction = one_array("predict", call_traced("predict", self.predict_function, model, x))
-        if self.declared_range == REALS:
-            return prediction
-        # Exact risks and theorems rest on the declared range, so a breach must fail the trial.
-        low, high = self.declared_range
-        inside = (low - 1e-6 * abs(low) <= prediction) & (prediction <= high + 1e-6 * abs(high))
-        return jnp.where(inside, prediction, jnp.nan)
+        returned = call_traced("predict", self.predict_function, model, x, otherwise=_ON_HOST)
+        return failing_outside(self.declared_range, one_array("predict", returned))
 
     def declare(self) -> Declaration:
         stable = None if self.stability is None else UniformlyStable(self.stability)
@@ -46,6 +46,8 @@ class FunctionLearner(Learner):
             reads_weights="weights" in parameter_names(self.fit_function)[3:],
             prediction_range=lambda domain: self.declared_range,
             dependence=lambda domain, n: stable,
+            summary=self.summary and functools.partial(call_traced, "summary", self.summary),
+            clusters=self.clusters,
         )
 
 
@@ -55,8 +57,12 @@ def from_functions(
     *,
     prediction_range: tuple[float, float] = REALS,
     stability: float | None = None,
+    summary: Callable[[Model], Any] | None = None,
+    clusters: bool = False,
+    host: bool = False,
+    processes: bool = True,
 ) -> Learner:
-    """A learner from two functions that JAX can trace.
+    """A learner from two functions that JAX can trace, or with `host=True` from any two.
 
     Args:
         fit: `fit(key, x, y) -> model`, where the model is any pytree, or a `Fitted` if it has
@@ -67,10 +73,28 @@ def from_functions(
             predicts outside it is counted as failed.
         stability: For a deterministic learner, an ε that you have proved: replacing one row moves
             no prediction by more. Bounds are derived from it.
+        summary: `summary(model)` gives what `ParameterChange` and `Replicability` compare, if not
+            the whole model.
+        clusters: Whether a prediction is the number of a cluster, which is arbitrary.
+        host: Whether to call them outside JAX, with NumPy arrays. `fit(rng, x, y)` then takes all
+            its randomness from `rng`, a NumPy generator, and may return any object. A fit that
+            raises is a failed trial.
+        processes: With `host`, as for `Sklearn`.
+
+    Example:
+        >>> import jaxstab as js, numpy as np
+        >>> learner = js.learners.from_functions(
+        ...     lambda rng, x, y: np.linalg.lstsq(x, y)[0], lambda w, x: x @ w, host=True
+        ... )
     """
     checks.function("fit", fit, "fit(key, x, y) -> model")
     checks.function("predict", predict, "predict(model, x)")
     declared = Range(*checks.interval("prediction_range", prediction_range))
     if stability is not None:
         stability = checks.proven("stability", stability)
-    return FunctionLearner(fit, predict, declared, stability)
+    if summary is not None:
+        checks.function("summary", summary, "summary(model)")
+    shared = fit, predict, declared, stability, summary, checks.flag("clusters", clusters)
+    if checks.flag("host", host):
+        return HostFunctions(*shared, checks.flag("processes", processes))
+    return FunctionLearner(*shared)

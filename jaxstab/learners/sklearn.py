@@ -1,49 +1,62 @@
 """Any scikit-learn estimator as a learner."""
 
+import copy
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Int
 
 from jaxstab import checks
-from jaxstab.core import random
-from jaxstab.core.data import Dataset, Features, Sample, as_matrix
+from jaxstab.core.data import Features
 from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import REALS, UNIT, Domain, Range
-from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Outputs
-from jaxstab.hosted import calls, estimators
+from jaxstab.hosted import estimators
+from jaxstab.hosted.blueprints import Blueprint
+from jaxstab.hosted.fitters import EstimatorFitter
+from jaxstab.hosted.rows import Form
+from jaxstab.identity import source
+from jaxstab.identity.digests import digest
+from jaxstab.identity.libraries import sklearn_config
+from jaxstab.identity.settings import Settings
+from jaxstab.learners.on_host import HostLearner, Training
 
 
-class Training(eqx.Module):
-    """What determines a fitted estimator, and stands for it inside JAX."""
-
-    key: PRNGKeyArray
-    rows: Dataset
-
-
-class Sklearn(Learner):
+class Sklearn(HostLearner):
     """A scikit-learn estimator or pipeline. Each fit is of a fresh clone, on the host.
 
     Every `random_state` in it, however deeply nested, is derived from the trial's key. A fit that
-    raises is a failed trial, and the result quotes its message. Rows are flattened and given as
-    float64, and their weights as `sample_weight`. The fitted estimator stays outside JAX, so
-    compare predictions and not parameters.
+    raises is a failed trial, and the result quotes its message. A table's frame, sparse rows or
+    text reach it as they were given. Other rows are flattened and given as float64, and weights as
+    `sample_weight`.
 
     Args:
-        estimator: Anything that `sklearn.base.clone` can copy, with `fit` and `predict`.
+        estimator: Anything that `sklearn.base.clone` can copy, with `fit`. One that has no
+            `predict` predicts with `transform`, on rows without labels.
+        summary: `summary(fitted)` gives what `ParameterChange` and `Replicability` compare:
+            numbers, a mask, a list of names or of indices, or a dict of those.
         probabilities: Whether a classifier that has `predict_proba` predicts with it. Otherwise
             its prediction is 1 for the class that it names, and 0 for the others.
         processes: Whether a long run may fit in worker processes, one per core. With False, fits
             run one at a time in this process, where a debugger can reach them.
+
+    Example:
+        >>> import jaxstab as js
+        >>> from sklearn.linear_model import Lasso
+        >>> lasso = js.learners.Sklearn(Lasso(1e6), summary=lambda fitted: fitted.coef_ != 0)
+        >>> experiment = js.Experiment(lasso, js.distributions.LinearGaussian(3), n=20)
+        >>> js.run(experiment, js.measures.Replicability(), trials=4)["replicability"].value
+        1.0
     """
 
     estimator: Any
+    summary: Callable[[Any], Any] | None = eqx.field(
+        default=None, static=True, kw_only=True, repr=False
+    )
     probabilities: bool = eqx.field(default=True, static=True, kw_only=True, repr=False)
     processes: bool = eqx.field(default=True, static=True, kw_only=True, repr=False)
 
@@ -51,6 +64,13 @@ class Sklearn(Learner):
         self.probabilities = checks.flag("probabilities", self.probabilities)
         self.processes = checks.flag("processes", self.processes)
         self.estimator = estimators.checked_clone(self.estimator)
+        if self.summary is not None:
+            checks.function("summary", self.summary, "summary(fitted)")
+        elif self._method is None:
+            raise ValueError(
+                f"{type(self.estimator).__name__} has no predict, so there is nothing to measure. "
+                "End a pipeline with a predictor, or give summary=."
+            )
         if self.probabilities and estimators.has_own_threshold(self.estimator):
             warnings.warn(
                 "This classifier decides at a threshold of its own, but its probabilities would be "
@@ -58,70 +78,102 @@ class Sklearn(Learner):
                 stacklevel=4,
             )
 
-    def fit(self, key: PRNGKeyArray, sample: Sample) -> Training:
-        return Training(
-            key, Dataset(sample.x, sample.y, weights=sample.weights, domain=sample.domain)
+    def declare(self) -> Declaration:
+        def prediction_range(domain: Domain) -> Range:
+            return UNIT if self._classes(domain) else REALS
+
+        return self._declared(
+            predicts=self._method is not None,
+            needs_labels=estimators.needs_labels(self.estimator),
+            clusters=estimators.groups_rows(self.estimator),
+            summary=None if self.summary is None else self._summary,
+            check=self._check,
+            prediction_range=prediction_range,
         )
 
-    def predict(self, model: Training, x: Features) -> Float[Array, "m *output"]:
-        return self._outputs(model, x).prediction
+    @property
+    def _method(self) -> str | None:
+        """The one that gives a prediction per row, if any does."""
+        if estimators.offers(self.estimator, "predict"):
+            return "predict"
+        transforms = estimators.offers(self.estimator, "transform")
+        return "transform" if transforms and not estimators.needs_labels(self.estimator) else None
 
-    def outputs(self, model: Training, rows: Sample) -> Outputs:
-        return self._outputs(model, rows.x)
-
-    def _outputs(self, model: Training, x: Features) -> Outputs:
-        rows, probes = model.rows, as_matrix(x)
-        classes = rows.domain.classes if estimators.classifies(self.estimator) else None
+    def _outputs(self, model: Training, x: Features, ids: Int[Array, " m"] | None) -> Outputs:
+        rows, classes = model.rows, self._classes(model.rows.domain)
         if classes and rows.y.ndim > 1:
             raise ValueError("Sklearn takes one class per row. For one per token, use GD or SGD.")
-        graded = classes and self.probabilities and hasattr(self.estimator, "predict_proba")
-        output = (classes,) if classes else rows.y.shape[1:]
-        keywords = () if rows.weights is None else estimators.weight_keywords(self.estimator)
-        request = estimators.Predictions(
-            estimators.Blueprint(self.estimator, self.processes),
-            keywords,
-            classes,
-            "predict_proba" if graded else "predict",
-            (len(probes), *output),
-            probes.dtype.name,
-        )
-        training = as_matrix(rows.x), rows.y, *jax.tree.leaves(rows.weights if keywords else None)
-        answer = calls.ask(request, random.bits(model.key, (2,)), probes, *training)
+        output: tuple[int, ...] | None = None if rows.y is None else rows.y.shape[1:]
+        if self._method != "predict":
+            self._check_transform(rows.domain)
+        elif classes or estimators.groups_rows(self.estimator):
+            output = (classes,) if classes else ()
+        answer = self._predicted(model, x, ids, output)
         if classes != 2:
             return Outputs(answer)
         # An estimator gives a tied vote to its first class, and ½ would decide for the second.
         tied, below_half = answer[:, 1] == 0.5, 0.5 - jnp.finfo(answer.dtype).eps / 4
         return Outputs(jnp.where(tied, below_half, answer[:, 1]), chances=answer)
 
-    def declare(self) -> Declaration:
-        def prediction_range(domain: Domain) -> Range:
-            return UNIT if domain.classes and estimators.classifies(self.estimator) else REALS
-
-        return Declaration(
-            needs_labels=True,
-            reads_weights=bool(estimators.weight_keywords(self.estimator)),
-            model_is_rows=True,
-            ignores_seed=self._ignores_seed,
-            check=self._check,
-            prediction_range=prediction_range,
-            failure_messages=lambda: estimators.failure_messages(self.estimator),
+    def _blueprint(self, domain: Domain) -> Blueprint:
+        # A clone may share parts with the original, which the user can still change.
+        estimator = copy.deepcopy(estimators.checked_clone(self.estimator))
+        graded = self._classes(domain) and self.probabilities
+        has_chances = graded and estimators.offers(estimator, "predict_proba")
+        fitter = EstimatorFitter(
+            estimator,
+            estimators.seeded_parts(estimator),
+            self.summary,
+            "predict_proba" if has_chances else self._method or "predict",
+            estimators.weight_keywords(estimator),
+            sklearn_config(),
+            source.read((estimator, self.summary)).words,
+            estimators.keyed_by_class(estimator),
         )
+        return Blueprint(fitter, self.processes, self._failures_name())
 
-    def _ignores_seed(self, rows: Dataset) -> bool:
-        x, y = np.asarray(as_matrix(rows.x), float), np.asarray(rows.y)
-        is_class = estimators.classifies(self.estimator)
-        return estimators.ignores_seed(self.estimator, x, y.astype(int if is_class else float))
+    def _form(self, x: Features, domain: Domain) -> Form:
+        table = domain.originals
+        given = None if table is None else table.contents
+        if table is not None and table.unencoded is not None:
+            before, after = (set(each.value.columns) for each in (table.unencoded, given))
+            names_text = not source.read(self.estimator).words.isdisjoint(before - after)
+            if names_text or estimators.selects_by_type(self.estimator):
+                given = table.unencoded
+        return Form.of(x, domain, given, flat=True)
+
+    def _classes(self, domain: Domain) -> int | None:
+        return domain.classes if estimators.classifies(self.estimator) else None
+
+    def _takes_weights(self) -> bool:
+        return bool(estimators.weight_keywords(self.estimator))
+
+    def _failures_name(self) -> str:
+        return digest(Settings()(self.estimator))
+
+    def _check_transform(self, domain: Domain) -> None:
+        name = type(self.estimator).__name__
+        if domain.labelled or self._method is None:
+            raise ValueError(
+                f"{name} does not predict labels. End a pipeline with a predictor, leave y out to "
+                "compare what it transforms rows into, or compare its summary=."
+            )
+        if estimators.finds_components(self.estimator):
+            warnings.warn(
+                f"The signs and the order of {name}'s components are arbitrary, and they move its "
+                "predictions. To ignore them, give summary=lambda fitted: fitted.components_ and "
+                'use ParameterChange(distance="subspace").',
+                stacklevel=2,
+            )
 
     def _check(self, domain: Domain, n: int) -> None:
-        name = type(self.estimator).__name__
-        if estimators.groups_rows(self.estimator):
-            raise ValueError(
-                f"{name} predicts the number of a cluster, which is arbitrary: two fits can find "
-                "the same groups and number them differently. Wrap it in an estimator whose "
-                "predict gives something with a meaning, such as the distance to a centre."
-            )
+        name, estimator = type(self.estimator).__name__, self.estimator
+        if self._method != "predict":
+            if domain.labelled and self.summary is None:
+                self._check_transform(domain)
+            return
         fractional = any(end % 1 > 0 for end in domain.labels)  # which it refuses by itself
-        if estimators.classifies(self.estimator) and not domain.classes and not fractional:
+        if estimators.classifies(estimator) and not domain.classes and not fractional:
             advice = "Code them as 0, 1, 2, …, and give the distribution classes=."
             if domain.whole_labels and domain.labels.high < math.inf:
                 advice = f"Give the distribution classes={int(domain.labels.high) + 1}."
@@ -129,7 +181,8 @@ class Sklearn(Learner):
                 f"{name} is a classifier, but these labels are read as amounts, so a 9 for a 1 "
                 f"would cost eight times as much as a 2. {advice}"
             )
-        if domain.multiclass and not estimators.classifies(self.estimator):
+        scores_classes = estimators.classifies(estimator) or estimators.groups_rows(estimator)
+        if domain.multiclass and not scores_classes:
             raise ValueError(
                 f"These labels name {domain.classes} classes, but {name} "
                 "is no classifier. Use a classifier, or read the labels as amounts: leave out "

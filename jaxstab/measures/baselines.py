@@ -13,6 +13,7 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Fit
 from jaxstab.core.measure import Measure, Quantity
 from jaxstab.core.trial import Changes, Trial
+from jaxstab.measures import partitions
 from jaxstab.measures.probing import change_ranges, change_sizes, check_probes, uneven_weights
 
 
@@ -20,11 +21,13 @@ class _Refit(Measure):
     """Compares the fit on S with one other fit, at fresh probes."""
 
     probes: int = eqx.field(default=256, static=True)
+    distance: str | None = eqx.field(default=None, static=True, kw_only=True)
     _source: eqx.AbstractClassVar[str]
     _samples: eqx.AbstractClassVar[int]
 
     def __post_init__(self) -> None:
         self.probes = checks.whole_number("probes", self.probes)
+        self.distance = partitions.checked(self.distance)
 
     @abc.abstractmethod
     def _other(self, trial: Trial) -> Fit: ...
@@ -32,6 +35,9 @@ class _Refit(Measure):
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
         caveat = check_probes(self, experiment, self.probes, self._samples * experiment.n)
         cause = f"when only the {self._source} is new"
+        if self.distance is not None:
+            meaning = f"share of decisions that flip {cause}, {partitions.RENAMED}"
+            return {f"{self._source}_churn": Quantity(meaning, range=UNIT, caveat=caveat)}
         described = {
             f"{what}_change": Quantity(f"mean change of the {what} {cause}", range=r, caveat=caveat)
             for what, r in change_ranges(experiment).items()
@@ -45,6 +51,9 @@ class _Refit(Measure):
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         probes = trial.probes(self.probes, samples=self._samples)
+        if self.distance is not None:
+            apart = partitions.disagreement(trial.experiment, trial.fit, self._other(trial), probes)
+            return {f"{self._source}_churn": apart}
         changes = Changes.between(
             trial.fit.scores(probes), self._other(trial).scores(probes), probes
         )
@@ -59,6 +68,10 @@ class SeedChange(_Refit):
     """The change between two fits on the same sample with independent randomness.
 
     It yields `seed_prediction_change`, `seed_loss_change` and, for class labels, `seed_churn`.
+
+    Args:
+        probes: The number of fresh rows at which the two are compared.
+        distance: With "partition" it yields only `seed_churn`, up to renaming the clusters.
     """
 
     _source: ClassVar[str] = "seed"
@@ -72,6 +85,10 @@ class SampleChange(_Refit):
     """The change between fits on two independent samples with the same randomness.
 
     It yields `sample_prediction_change`, `sample_loss_change` and, for classes, `sample_churn`.
+
+    Args:
+        probes: The number of fresh rows at which the two are compared.
+        distance: With "partition" it yields only `sample_churn`, up to renaming the clusters.
     """
 
     _source: ClassVar[str] = "sample"

@@ -9,6 +9,7 @@ from jaxstab.core.domain import Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
 from jaxstab.core.trial import Changes
+from jaxstab.measures import partitions
 
 _EVEN, _FEWEST_EFFECTIVE = 1.01, 100
 
@@ -16,7 +17,10 @@ _EVEN, _FEWEST_EFFECTIVE = 1.01, 100
 def check_probes(measure: Measure, experiment: Experiment, wanted: int, used: int) -> str | None:
     """Refuse a run that has no probe beside its `used` rows; give a caveat if it has too few."""
     name = f"{type(measure).__name__}()"
-    experiment.require_predictions(name)
+    if getattr(measure, "distance", None) == "partition":
+        partitions.require_decisions(experiment, name)
+    else:
+        experiment.require_predictions(name)
     experiment.require_rows(used + 1, f"{name}, with at least one probe,")
     probes = experiment.spare_rows(wanted, used)
     return f"The table leaves {probes:,} rows as probes." if probes < wanted else None

@@ -11,6 +11,7 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure, Quantity
 from jaxstab.core.model import contents, require_comparable
 from jaxstab.core.trial import Trial
+from jaxstab.measures import distances, partitions
 from jaxstab.stats.estimate import Kind
 
 
@@ -18,18 +19,31 @@ class Replicability(Measure):
     """`replicability`: P[A(S₁; r) = A(S₂; r)], for independent samples and shared randomness r.
 
     A constant replicates perfectly, so read it beside a measure of accuracy. A failed trial
-    counts as a disagreement. Two models agree only if their state does too.
+    counts as a disagreement. Two models agree only if their state does too. If the learner has a
+    `summary`, that is compared in their place.
 
     Args:
         tolerance: The most by which any entry of the two results may differ.
         probes: If given, compare predictions at this many fresh rows, and not the models. That
             can only overstate the chance that the two predict alike everywhere.
+        distance: If given, `tolerance` is for this distance and not for each entry. It is one of
+            `ParameterChange`'s, or "partition": the share of probes, 256 by default, in different
+            clusters once those are renamed.
     """
 
     tolerance: float = 0.0
     probes: int | None = eqx.field(default=None, static=True)
+    distance: distances.Distance | None = eqx.field(default=None, static=True, kw_only=True)
 
     def __post_init__(self) -> None:
+        if self.distance is not None:
+            self.distance = distances.checked(self.distance, "partition")
+        if self.distance == "partition":
+            self.probes = 256 if self.probes is None else self.probes
+        elif self.distance is not None and self.probes is not None:
+            raise ValueError(
+                f'distance={self.distance!r} compares models. With probes, give "partition".'
+            )
         self.tolerance = checks.real_number("tolerance", self.tolerance, least=0)
         if self.probes is not None:
             self.probes = checks.whole_number("probes", self.probes)
@@ -37,20 +51,36 @@ class Replicability(Measure):
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
         purpose = "Replicability(), with its two disjoint samples,"
         experiment.require_rows(2 * experiment.n + (self.probes is not None), purpose)
-        result = "model"
+        result = "model" if experiment.learner.declaration.summary is None else "summary"
         kind: Kind = "estimate" if self.probes is None else "upper bound"
         if self._compares_rows(experiment):
+            if self.distance is not None:
+                raise ValueError(
+                    f"{type(experiment.learner).__name__} has no parameters to compare. Give "
+                    "Sklearn a summary=, or compare predictions with probes=256."
+                )
             result, kind = "training rows, in order, which stand for the model", "lower bound"
         if self.probes is not None:
-            experiment.require_predictions("Replicability(probes=…)")
-            result = f"predictions at {experiment.spare_rows(self.probes, 2 * experiment.n):,} rows"
+            rows = f"{experiment.spare_rows(self.probes, 2 * experiment.n):,} rows"
+            if self.distance is None:
+                experiment.require_predictions("Replicability(probes=…)")
+                result = f"predictions at {rows}"
+            else:
+                partitions.require_decisions(experiment, "Replicability()")
+                result = f"clusters of {rows}, up to renaming"
+                kind = "estimate" if self.tolerance else kind  # a share errs on either side
         within = f", to within {self.tolerance:g}" if self.tolerance else ", bit for bit"
+        if self.distance is not None:
+            named = self.distance if isinstance(self.distance, str) else "your"
+            within = f", to within {self.tolerance:g} in {named} distance"
         meaning = f"chance that two independent samples give the same {result}{within}"
         return {"replicability": Quantity(meaning, "probability", UNIT, kind, worst="smallest")}
 
     def cautions(self, experiment: Experiment) -> list[str]:
-        if not self._compares_rows(experiment):
+        if self.probes is not None:
             return []
+        if not self._compares_rows(experiment):
+            return distances.arbitrary_order(self.distance, experiment.learner.declaration)
         return [
             f"The model of {type(experiment.learner).__name__} is its training rows, so "
             f"{self.prefix}replicability is only a lower bound: the chance that two samples are "
@@ -58,20 +88,30 @@ class Replicability(Measure):
         ]
 
     def _compares_rows(self, experiment: Experiment) -> bool:
-        return self.probes is None and experiment.learner.declaration.model_is_rows
+        declared = experiment.learner.declaration
+        return self.probes is None and declared.model_is_rows and declared.summary is None
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
-        first, second = trial.fit, trial.replica_fit
+        experiment, first, second = trial.experiment, trial.fit, trial.replica_fit
         if self.probes is None:
-            require_comparable(first.model, second.model)
-            agree = first.guard(
-                second.guard(
-                    trees.agree(contents(first.model), contents(second.model), self.tolerance)
-                )
-            )
+            one, other, guard = distances.compared(experiment.learner.declaration, first, second)
+            if self.distance is not None:
+                apart = distances.between(self.distance, one, other)
+                return {"replicability": guard(self._is_near(apart))}
+            require_comparable(one, other)
+            agree = guard(trees.agree(contents(one), contents(other), self.tolerance))
+        elif self.distance is not None:
+            probes = trial.probes(self.probes, samples=2)
+            agree = self._is_near(partitions.disagreement(experiment, first, second, probes))
         else:
             probes = trial.probes(self.probes, samples=2)
             one, other = first.predictions(probes), second.predictions(probes)
             failed = jnp.isnan(one - other).any()
             agree = jnp.where(failed, jnp.nan, trees.agree(one, other, self.tolerance))
         return {"replicability": agree}
+
+    def _is_near(self, apart: Array) -> Array:
+        # Two bases of one subspace lie at an angle of a few roundings.
+        rounding = 64 * jnp.finfo(apart.dtype).eps if self.distance == "subspace" else 0
+        near = trees.agree(apart, jnp.zeros_like(apart), self.tolerance + rounding)
+        return jnp.where(jnp.isnan(apart), jnp.nan, near)

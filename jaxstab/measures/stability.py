@@ -13,6 +13,7 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure, Quantity
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.trial import Changes, Trial
+from jaxstab.measures import partitions
 from jaxstab.measures.probing import change_ranges, change_sizes, check_probes, uneven_weights
 from jaxstab.perturbations import ReplaceOne
 
@@ -71,13 +72,17 @@ class ProbedMeasure(NeighbourMeasure):
 
     def _changes(self, trial: Trial) -> tuple[Changes, Sample]:
         """The changes at the probes and then at the touched rows; and the probes."""
+        probes = self._probes(trial)
+        return trial.neighbour(self.perturbation).changes_with_touched(probes), probes
+
+    def _probes(self, trial: Trial) -> Sample:
         neighbour = trial.neighbour(self.perturbation)
         probes = trial.probes(self.probes, replacements=self.perturbation.fresh_rows)
         fresh, experiment = neighbour.edits.replacements, trial.experiment
         if experiment.domain.stratified and experiment.distribution.capacity and fresh is not None:
             # A replacement is chosen by its class, so no place in the shuffle is kept for it.
             probes = only(probes, ~jnp.isin(probes.ids, fresh.ids))  # type: ignore[arg-type]
-        return neighbour.changes_with_touched(probes), probes
+        return probes
 
 
 class Stability(ProbedMeasure):
@@ -119,18 +124,34 @@ class Stability(ProbedMeasure):
 
 
 class Churn(ProbedMeasure):
-    """`churn`: the share of decisions at fresh probes that flip when the sample is perturbed."""
+    """`churn`: the share of decisions at fresh probes that flip when the sample is perturbed.
+
+    Attributes:
+        distance: With "partition", decisions are compared up to renaming the clusters.
+    """
+
+    distance: str | None = eqx.field(default=None, static=True, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.distance = partitions.checked(self.distance)
 
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
-        if not experiment.domain.classes:
+        of_clusters = self.distance is not None or experiment.learner.declaration.clusters
+        if not experiment.domain.classes and not of_clusters:
             raise ValueError(
                 "Churn() counts decisions that flip, so it needs class labels, and these labels "
                 "are numbers. Use Stability(), or declare classes=… on the distribution."
             )
         meaning = f"share of decisions that flip when {self.perturbation}"
+        meaning += "" if self.distance is None else f", {partitions.RENAMED}"
         return {"churn": Quantity(meaning, range=UNIT, caveat=self._check_probes(experiment))}
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
+        if self.distance is not None:
+            neighbour, probes = trial.neighbour(self.perturbation), self._probes(trial)
+            fits = neighbour.before, neighbour.after
+            return {"churn": partitions.disagreement(trial.experiment, *fits, probes)}
         changes, probes = self._changes(trial)
         assert changes.decision is not None
         return {"churn": average(changes.decision[: len(probes)], probes)}

@@ -7,8 +7,7 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import jaxstab as js
-from jaxstab.hosted import calls, fits
-from jaxstab.hosted.estimators import Blueprint, Predictions
+from jaxstab.hosted import calls, fits, functions
 
 M = js.measures
 EXPERIMENT = js.Experiment(
@@ -53,9 +52,17 @@ def test_a_request_that_needs_an_earlier_answer_waits_for_it(asked):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_route_that_an_accelerator_takes_keeps_every_digit(dtype):
-    request = Predictions(Blueprint(LinearRegression(), False), (), None, "predict", (3,), dtype)
+    request = functions._Evaluation(lambda x: x[1] / 3, "", jax.tree.structure((0,)), dtype)
     with jax.enable_x64(dtype == "float64"):
-        x = jnp.arange(3, dtype=dtype)[:, None]
+        x = jnp.arange(3, dtype=dtype) / 7
         route = jax.jit(lambda *arrays: calls._by_copy(*arrays, requests=(request,), batch=()))
-        (found,) = route(jnp.zeros(2, jnp.uint32), x, x, x[:, 0] / 3)
-    np.testing.assert_allclose(found, np.arange(3) / 3, atol=8 * np.finfo(dtype).eps)
+        (found,) = route(x, jnp.uint8(0))
+    np.testing.assert_allclose(found, 1 / 21, rtol=2 * np.finfo(dtype).eps)
+
+
+def test_a_summary_and_a_users_function_share_the_call_and_the_fits(asked):
+    learner = js.learners.Sklearn(LinearRegression(), summary=lambda f: f.coef_, processes=False)
+    change = M.ParameterChange(distance=lambda a, b: float(np.abs(a - b).max()))
+    measures = [M.Stability(4), change, M.Replicability()]
+    js.run(js.Experiment(learner, EXPERIMENT.distribution, 9), measures, 2, batch_size=1)
+    assert asked[-2:] == [3, 3]  # S, S′ and S₂, after the fits that find the shape

@@ -1,0 +1,187 @@
+"""How one job is done by a scikit-learn estimator, and by a pair of functions. It needs no JAX."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float64, Int
+
+from jaxstab.hosted import estimators, folds
+from jaxstab.hosted.jobs import Job
+
+
+class _Coding(NamedTuple):
+    """The classes that an estimator may be shown, and the label under which it sees each."""
+
+    classes: Int[np.ndarray, " k"]
+    labels: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class EstimatorFitter:
+    """Fits a fresh copy of a scikit-learn estimator.
+
+    Attributes:
+        seeded: Its parts that have a `random_state`.
+        method: The one that predicts.
+        keywords: Those of `fit` that take the rows' weights.
+        config: What differs from scikit-learn's defaults, which are per thread.
+        words: All the text in its settings and its code.
+        keyed_by_class: As `estimators.keyed_by_class`.
+    """
+
+    estimator: Any
+    seeded: list[Any]
+    summary: Callable[[Any], Any] | None
+    method: str
+    keywords: tuple[str, ...]
+    config: dict[str, Any]
+    words: frozenset[str]
+    keyed_by_class: bool
+
+    def fit_and_predict(self, job: Job) -> tuple[Any, np.ndarray | None]:
+        """In the form that the user gave the rows, or else in a plainer one that it insists on."""
+        errors: list[Exception] = []
+        with self._configured():
+            for form in _forms(job):
+                for coding in self._codings(job):
+                    try:
+                        fitted = self._fit(form, coding)
+                        return fitted, self._predict(fitted, form, coding) if job.size else None
+                    except Exception as error:
+                        errors.append(error)
+                        if not isinstance(error, ValueError):
+                            break
+        raise errors[0]
+
+    def summarise(self, fitted: Any) -> Any:
+        assert self.summary is not None
+        with self._configured():
+            return self.summary(fitted)
+
+    def watched(self) -> np.random.RandomState:
+        return _Shared(0)
+
+    def _configured(self) -> Any:
+        import sklearn
+
+        # The settings were validated when the trial was traced, and that is much of a small fit.
+        defaults = getattr(sklearn._config, "_global_config", {})
+        return sklearn.config_context(
+            **defaults | self.config | {"skip_parameter_validation": True}
+        )
+
+    def _codings(self, job: Job) -> Iterator[_Coding | None]:
+        if job.classes is None or job.y is None:
+            yield None
+            return
+        every, labels = np.arange(job.classes), job.labels
+        is_text = labels is not None and isinstance(labels[0], str | bytes)
+        # Text only if it is asked for: scoring="f1" would fail on it, with no more than a warning.
+        if is_own := labels is not None and not (is_text and self.words.isdisjoint(labels)):
+            yield _Coding(every[: len(labels or ())], np.array(labels))
+        names_one = "pos_label" in self.words
+        if not is_own or (is_text and not names_one):
+            yield _Coding(every, every)
+        if not names_one and not self.keyed_by_class:  # XGBoost takes only 0, …, k − 1
+            held = np.unique(job.y)
+            if (is_own and not is_text) or held[-1] >= len(held) or len(held) == 1:
+                yield _Coding(held, np.arange(len(held)))
+
+    def _fit(self, job: Job, coding: _Coding | None) -> Any:
+        # Copied together, the parts are still those of the estimator.
+        estimator, seeded = copy.deepcopy((self.estimator, self.seeded))
+        for part, state in zip(seeded, _states(job.seed, len(seeded)), strict=True):
+            if "random_state" in vars(part):
+                part.random_state = state
+            else:
+                part.set_params(random_state=state)
+        y = job.y
+        if coding is not None and y is not None:
+            y = coding.labels[np.searchsorted(coding.classes, y)]
+        if job.groups is not None:
+            folds.keep_together(estimators.parts(estimator), job.groups, y)
+        options = {} if job.weights is None else {key: job.weights.copy() for key in self.keywords}
+        estimator.fit(job.x, y, **options)
+        return estimator
+
+    def _predict(self, fitted: Any, job: Job, coding: _Coding | None) -> np.ndarray:
+        output = getattr(fitted, self.method)(job.probes)
+        output = np.asarray(output.toarray() if hasattr(output, "toarray") else output)
+        if coding is None or job.classes is None:
+            return output.astype(np.float64)
+        shares = np.zeros((job.size, job.classes))
+        if self.method == "predict":
+            shares[:, coding.classes] = output.reshape(job.size, 1) == coding.labels
+            return shares
+        class_of = dict(zip(coding.labels.tolist(), coding.classes.tolist(), strict=True))
+        # A class that the sample lacks has no column, or with XGBoost a last, spare one.
+        held = [class_of[each] for each in np.asarray(fitted.classes_).tolist()]
+        if output.shape[1] > len(held):
+            output = output[:, : len(held)] / output[:, : len(held)].sum(1, keepdims=True)
+        shares[:, held] = output
+        return shares
+
+
+@dataclasses.dataclass(frozen=True)
+class FunctionFitter:
+    """Calls a user's NumPy functions."""
+
+    fit: Callable[..., Any]
+    predict: Callable[[Any, Any], Any]
+    summary: Callable[[Any], Any] | None
+
+    def fit_and_predict(self, job: Job) -> tuple[Any, np.ndarray | None]:
+        options = {} if job.weights is None else {"weights": job.weights}
+        model = self.fit(np.random.default_rng(job.seed), job.x, job.y, **options)
+        if not job.size:
+            return model, None
+        output = np.asarray(self.predict(model, job.probes), np.float64)
+        return model, output if job.classes is None else _chances(output, job)
+
+    def summarise(self, fitted: Any) -> Any:
+        return fitted if self.summary is None else self.summary(fitted)
+
+    def watched(self) -> np.random.Generator:
+        return np.random.default_rng(0)
+
+
+class _Shared(np.random.RandomState):
+    """A generator that all of an estimator's clones share, so that any draw shows."""
+
+    def __deepcopy__(self, memo: dict) -> "_Shared":
+        return self
+
+
+def _states(seed: Any, count: int) -> list[Any]:
+    if isinstance(seed, _Shared) or not count:
+        return [seed] * count
+    return (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()
+
+
+def _forms(job: Job) -> Iterator[Job]:
+    """A frame of plain numbers is also offered as an array, for code that writes `x[:, 0]`."""
+    if not hasattr(job.x, "columns"):
+        yield job
+        return
+    yield job._replace(x=job.x.copy())  # a fit that fails may have changed it
+    if all(isinstance(each, np.dtype) and each.kind in "biuf" for each in job.x.dtypes):
+        x, probes = (
+            None if each is None else np.array(each, np.float64, order="C")
+            for each in (job.x, job.probes)
+        )
+        yield job._replace(x=x, probes=probes)
+
+
+def _chances(output: np.ndarray, job: Job) -> Float64[np.ndarray, "size *classes"]:
+    """With two classes, one number per row. With more, a probability for each."""
+    assert job.classes is not None
+    assert job.y is not None
+    labels = (job.size, *job.y.shape[1:])
+    if job.classes == 2:
+        return output[..., 1] if output.shape == (*labels, 2) else output
+    if output.shape == labels and np.isin(output, np.arange(job.classes)).all():
+        return (output[..., None] == np.arange(job.classes)).astype(np.float64)
+    return output

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import importlib.util
 import time
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import jaxstab
 from jaxstab.reproductions.claims import Claim
 from jaxstab.reproductions.study import LEVEL, Bench, Study
 from jaxstab.results import files, page
-from jaxstab.results.display import Block, TextTable
+from jaxstab.results.display import Block, Sentences, TextTable
 from jaxstab.results.report import Report
 
 
@@ -21,6 +22,7 @@ class Findings(Report):
     figure: str | None  # embedded
     device: str
     seconds: float
+    skipped: str | None = None  # why
 
     def to_rows(self) -> list[dict[str, Any]]:
         return [
@@ -37,6 +39,8 @@ class Findings(Report):
         ]
 
     def _blocks(self) -> list[Block]:
+        if self.skipped:
+            return [Sentences([f"{self.study.name}: {self.skipped}"])]
         rows = [
             [
                 claim.verdict,
@@ -51,6 +55,9 @@ class Findings(Report):
 
 
 def conduct(study: Study, scale: float, seed: int) -> Findings:
+    if study.needs and importlib.util.find_spec(study.needs) is None:
+        why = f'Skipped, since {study.needs} is missing: pip install "jaxstab[{study.needs}]".'
+        return Findings(study, [], None, "", 0.0, why)
     bench, began = Bench(scale, seed), time.perf_counter()
     claims = list(study.body(bench))
     figure = None if bench.figure is None else page.embedded(bench.figure)

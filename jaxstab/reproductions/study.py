@@ -54,16 +54,22 @@ class Bench:
 
 
 class Study(NamedTuple):
-    """`body` runs the experiments, draws on the bench's axes, and yields the claims."""
+    """`body` runs the experiments, draws on the bench's axes, and yields the claims.
+
+    `needs` names an optional extra, which is also a module, without which the study is skipped.
+    """
 
     name: str
     title: str
     summary: str
     body: Callable[[Bench], Iterator[Claim]]
+    needs: str | None = None
 
 
-def study(name: str, title: str, summary: str) -> Callable[[Callable], Study]:
-    return lambda body: Study(name, title, " ".join(summary.split()), body)
+def study(
+    name: str, title: str, summary: str, needs: str | None = None
+) -> Callable[[Callable], Study]:
+    return lambda body: Study(name, title, " ".join(summary.split()), body, needs)
 
 
 def mean_of(

@@ -182,7 +182,7 @@ def brief(setting: Any) -> str:
         return f"{{{', '.join(f'{name}: {brief(each)}' for name, each in setting.items())}}}"
     if isinstance(setting, tuple | list) and any(map(eqx.is_array, setting)):
         return f"({', '.join(map(brief, setting))})"
-    if not dataclasses.is_dataclass(setting):
+    if isinstance(setting, type) or not dataclasses.is_dataclass(setting):
         if isinstance(setting, tuple) and any(map(callable, setting)):
             return "…"
         return getattr(setting, "__name__", None) or textwrap.shorten(repr(setting), 60)

@@ -3,6 +3,7 @@
 Pass `ax` to draw into a figure of your own; otherwise pyplot makes a new one.
 """
 
+import dataclasses
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -137,7 +138,12 @@ def _along_training(
     for number, (label, curve) in enumerate(curves.items()):
         dashes = {"linestyle": _DASHES[number // len(COLOURS) % len(_DASHES)]}
         own = style if number < len(COLOURS) or "ls" in style else dashes | style
-        estimate_band(ax, np.divide(list(curve), unit), list(curve.values()), label, **own)
+        # While every trial is at 0, the interval is a share of the range, and would dwarf the rest.
+        points = [
+            dataclasses.replace(e, low=0.0, high=0.0) if e.value == e.stderr == 0 else e
+            for e in curve.values()
+        ]
+        estimate_band(ax, np.divide(list(curve), unit), points, label, **own)
     return _labelled(ax, "steps" if steps_per_epoch is None else "epochs", y, [result])
 
 

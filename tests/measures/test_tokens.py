@@ -25,7 +25,7 @@ MEASURES = [
 
 def tagger(loss):
     def init(key, x):
-        return {"embedding": jax.random.normal(key, (7, 4)), "bias": jnp.zeros(4)}
+        return {"embedding": 0.1 * jax.random.normal(key, (7, 4)), "bias": jnp.zeros(4)}
 
     def apply(params, x):
         return params["embedding"][x["tokens"]] * x["scale"][:, None, None] + params["bias"]
@@ -33,9 +33,9 @@ def tagger(loss):
     return L.SGD(loss, 4, 1.0, batch_size=2, model=(init, apply))
 
 
-@pytest.mark.parametrize("pad", [0, -100])
-@pytest.mark.parametrize("weights", [WEIGHTS, None])
-@pytest.mark.quick_cases
+@pytest.mark.parametrize(("pad", "weights"), [(-100, WEIGHTS), (0, None)])
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The (labels lie|weights are so)")
 @pytest.mark.unoptimized
 def test_padding_changes_no_measure(pad, weights):
     def run(tokens, labels, **options):

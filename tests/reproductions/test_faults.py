@@ -13,7 +13,7 @@ from jaxstab.core.learner import Pair
 from jaxstab.core.trial import Trial
 from jaxstab.engine import program
 from jaxstab.kernels import neighbours
-from jaxstab.learners import KNN, SGD, Bagged, QueryLearner, ReplicableQueryLearner, replicable
+from jaxstab.learners import KNN, SGD, Bagged, QueryLearner, ReplicableQueryLearner, replicable, sgd
 from jaxstab.learners.sgd import _Runs
 from jaxstab.learners.training import Training
 from jaxstab.questions.worst.search import Search
@@ -95,6 +95,11 @@ def pair_with_two_seeds(patch):
     patch.setattr(SGD, "fit_pair", fit_pair)
 
 
+def rows_in_reverse(patch):
+    visits = sgd.visits
+    patch.setattr(sgd, "visits", lambda key, order, n, *rest: n - 1 - visits(key, order, n, *rest))
+
+
 def search_of_one_round(patch):
     run = Search.run
     patch.setattr(Search, "run", lambda self, key, rounds: run(self, key, 1))
@@ -128,6 +133,7 @@ FAULTS = [  # the study, its fault, the scale, and words of each claim that must
     ("consistency", loss_at_a_fresh_row, 0.1, ["cₙ − eₙ − Sₙ is at most 0"]),
     ("gradient-descent", steps_that_go_nowhere, 0.2, ["GD's optimisation error"]),
     ("gradient-descent", pair_with_two_seeds, 0.05, ["the mean distance between the runs"]),
+    ("network", rows_in_reverse, 0.02, ["no two runs differ"]),
     ("sgd-bracket", search_of_one_round, 0.05, ["The search finds"]),
     ("bagging", one_bag, 1, ["With 256 bags"]),
     ("reusable-holdout", plain_answers, 0.1, ["overstates by less than half"]),

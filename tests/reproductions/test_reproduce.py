@@ -1,6 +1,7 @@
 import csv
 import dataclasses
 import re
+import sys
 
 import pytest
 from typer.testing import CliRunner
@@ -103,6 +104,13 @@ def test_a_study_writes_its_claims_and_one_self_contained_page(tmp_path):
         link.startswith(("#", "data:")) for link in re.findall(r'(?:src|href)="([^"]*)', page)
     )
     assert "data:image/png" in page
+
+
+def test_the_network_is_skipped_without_scikit_learn(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sklearn", None)
+    status, rows, page = reproduce(tmp_path, "network")
+    assert (status, rows) == (0, [])
+    assert "jaxstab[sklearn]" in page
 
 
 def test_a_misspelt_study_gets_a_suggestion(tmp_path):

@@ -40,10 +40,11 @@ def load_delimited(
     if separator != ",":
         notes.append(f"Cells are separated by {repr(separator).replace(repr(_SPACES), 'spaces')}.")
     columns, lines = text_columns(names, body)
-    # A separator at the end of each line makes no column, or -1 would miss the target.
+    raw = RawTable(columns, lines, "line", notes, comma_separated=separator == ",")
+    # A separator at the end of each line makes an empty column, which -1 does not mean.
     if names[-1] == f"unnamed {len(names)}" and pc.all(pc.equal(columns[-1].text, "")).as_py():
-        notes.append(f"Left out {columns.pop().name!r}, which is empty.")
-    return RawTable(columns, lines, "line", notes, comma_separated=separator == ",")
+        raw.target_aliases["-1"] = len(names) - 2
+    return raw
 
 
 def _separator(content: bytes, target: str) -> str:

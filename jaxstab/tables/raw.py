@@ -90,7 +90,7 @@ class RawTable:
     comma_separated: bool = False
     # A frame's own labels for its rows and its columns.
     axes: Sequence[Any] | None = None
-    # What else the target may be called, where the format says which column it is.
+    # What else the target may be called, with its position.
     target_aliases: dict[str, int] = field(default_factory=dict)
 
     def place(self, row: int | np.integer, column: Column) -> str:

@@ -49,7 +49,8 @@ def test_a_short_first_row_is_no_title(write):
 def test_an_empty_last_column_does_not_move_the_target(write):
     with pytest.raises(ValueError, match=r"'x3' is empty.*at -2"):
         read_table(write(ROWS.replace("\n", ",\n")), -1)
-    assert read_table(write(("a,b,y\n" + ROWS).replace("\n", ",\n")), -1).target == "y"
+    named = write(("a,b,y\n" + ROWS).replace("\n", ",\n"))
+    assert read_table(named, -1).target == read_table(named, -2).target == "y"
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from jaxstab.questions.certify import Certificate
 from jaxstab.questions.compare import Comparison
 from jaxstab.questions.family import FamilyResult
 from jaxstab.questions.ranking import Influence
+from jaxstab.questions.refits import refits
 from jaxstab.questions.sample_size import SampleSize
 from jaxstab.questions.worst.bracket import WorstCase
 from jaxstab.questions.worst.witness import Witness
@@ -26,6 +27,7 @@ from jaxstab.sweeps.store.stored import StoredSweep, load_sweep
 _KINDS = (
     *(Certificate, Comparison, FamilyResult, Influence, Result, SampleSize, StoredSweep, WorstCase),
     *(Bound, Estimate, Quantity, Range, Sentences, Snapshot, Subject, TextTable, Witness),
+    *refits.KINDS,
 )
 
 

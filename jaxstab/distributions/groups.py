@@ -58,6 +58,11 @@ class Groups(eqx.Module):
     def sizes_of(self, groups: Int[Array, " n"]) -> Int[Array, " n"]:
         return lookup(self.starts, groups + 1) - lookup(self.starts, groups)
 
+    def owners(self) -> Int[Array, " rows"]:
+        """The group of each of the table's rows."""
+        empty = jnp.zeros(len(self.order), jnp.int32)
+        return empty.at[self.order].set(empty.at[self.starts[1:-1]].add(1).cumsum(dtype=jnp.int32))
+
     def packed(self, groups: Int[Array, " n"], room: int) -> tuple[Int[Array, " room"], Any]:
         """Their rows, group after group, and then padding. Which are present, if not all."""
         if not self.uneven:

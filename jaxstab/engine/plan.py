@@ -20,6 +20,7 @@ from jaxstab.core.trees import as_float, bounded
 from jaxstab.core.trial import Trial
 from jaxstab.core.user_code import explaining_tracers
 from jaxstab.engine import cautions
+from jaxstab.engine.padding import require_padding_skipped
 from jaxstab.engine.task import Task
 from jaxstab.identity.computation import outline_of
 from jaxstab.perturbations import ReplaceOne
@@ -94,6 +95,7 @@ class Plan:
         checks.instance(
             "experiment", experiment, Experiment, "Experiment(learner, distribution, n)"
         )
+        require_padding_skipped(experiment)
         listed, described = as_measures(measures), []
         for measure in listed:
             checks.instance("Each measure", measure, Measure, "jaxstab.measures.Gap()")

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 from jaxstab import checks
 from jaxstab.core.data import Sample
 from jaxstab.core.domain import REALS, UNIT, Domain, Range
-from jaxstab.core.loss import Outputs, decisions
+from jaxstab.core.loss import Outputs, counted_tokens, decisions
 from jaxstab.core.measure import Masked
 from jaxstab.core.trees import as_float
 from jaxstab.hosted import functions
@@ -56,7 +56,10 @@ class Answers(NamedTuple):
             as_float(each).reshape(rows.y.size, -1)
             for each in (rows.targets(), prediction, score, decided)
         )
-        return cls(y, *rest, jnp.repeat(weights, rows.y.size // len(rows)), domain)  # type: ignore[call-arg]
+        weights = jnp.repeat(weights, rows.y.size // len(rows))
+        if (counted := counted_tokens(rows.y, domain)) is not None:
+            weights *= counted.ravel()
+        return cls(y, *rest, weights, domain)  # type: ignore[call-arg]
 
     def macro(self, metric: Callable[..., Found], said: Float[Array, "labels columns"]) -> Found:
         """The mean of a metric over the columns in which it is defined."""
@@ -78,6 +81,7 @@ class Metric:
         tasks: Which of "two classes", "many classes" and "amounts" it is for.
         graded: Whether it says little of a model that gives only decisions.
         lacking: When it has no value.
+        on_host: For a user's function, gives it from the labels, the predictions and any weights.
     """
 
     name: str
@@ -88,6 +92,7 @@ class Metric:
     tasks: tuple[str, ...] = ("two classes", "many classes")
     graded: bool = False
     lacking: str | None = None
+    on_host: Callable[..., float] | None = None
 
     def check(self, domain: Domain) -> None:
         task = "two classes" if domain.binary else "many classes" if domain.classes else "amounts"
@@ -118,8 +123,9 @@ def metric_of(
     checks.function("metric", given, 'a name such as "auc", or metric(y, prediction)')
     own = getattr(getattr(given, "func", given), "__name__", "")
     name = name or (own if own.isidentifier() else "score")
-    compute = functools.partial(_on_host, given, decided)
-    return Metric(name, name, compute, lambda domain: REALS, higher, _ALL_TASKS)
+    call = functools.partial(_call, given, decided)
+    compute = functools.partial(_by_host, given, decided)
+    return Metric(name, name, compute, lambda domain: REALS, higher, _ALL_TASKS, on_host=call)
 
 
 def _logit(outputs: Outputs, label_rank: int) -> Array:
@@ -134,23 +140,29 @@ def _logit(outputs: Outputs, label_rank: int) -> Array:
     return jnp.log(both) - jnp.log1p(-both)
 
 
-def _on_host(function: Callable[..., Any], decided: bool, rows: Sample, outputs: Outputs) -> Found:
+def _by_host(function: Callable[..., Any], decided: bool, rows: Sample, outputs: Outputs) -> Found:
     weights = None if rows.domain.weights is None else rows.weights
     if weights is not None and "sample_weight" not in inspect.signature(function).parameters:
         raise ValueError("The rows have weights. Give the metric a parameter sample_weight.")
     if decided and not rows.domain.classes:
         raise ValueError("decisions=True needs class labels, and these labels are amounts.")
-    said = decisions(outputs.prediction, rows.y) if decided else outputs.prediction
-    y = rows.y.astype(jnp.int32) if rows.domain.classes else rows.y
-    call = functools.partial(_call, function)
-    return functions.evaluate(call, y, said, weights, rows.present), jnp.bool_(True)
+    y, kept = rows.y.astype(jnp.int32) if rows.domain.classes else rows.y, rows.present
+    if (counted := counted_tokens(y, rows.domain)) is not None:
+        kept = counted if kept is None else (counted.T & kept).T
+        weights = None if weights is None else (jnp.ones(y.shape).T * weights).T
+    call = functools.partial(_call, function, decided)
+    return functions.evaluate(call, y, outputs.prediction, weights, kept), jnp.bool_(True)
 
 
-def _call(function: Callable[..., Any], y: Any, said: Any, weights: Any, present: Any) -> float:
+def _call(
+    function: Callable[..., Any], decided: bool, y: Any, said: Any, weights: Any, kept: Any = None
+) -> float:
     if np.isnan(said).any():
         return np.nan
-    if present is not None:
-        y, said, weights = jax.tree.map(lambda each: each[present], (y, said, weights))
+    if decided:
+        said = (said >= 0.5).astype(int) if said.ndim == y.ndim else said.argmax(-1)
+    if kept is not None:
+        y, said, weights = jax.tree.map(lambda each: each[kept], (y, said, weights))
     try:
         return function(y, said, **({} if weights is None else {"sample_weight": weights}))
     except Exception as error:

@@ -1,0 +1,87 @@
+"""Least squares with an ℓ₁ penalty, which selects features."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from jaxstab import checks
+from jaxstab.core.data import Dataset, Sample, as_matrix, average, masses
+from jaxstab.core.declarations import Declaration, LinearModels
+from jaxstab.core.domain import Domain
+from jaxstab.kernels import lasso, passes
+from jaxstab.learners.scoring import ScoringLearner
+from jaxstab.learners.tallies import small_stock, tallied
+from jaxstab.losses import Squared
+from jaxstab.models.linear import Linear
+
+
+class Lasso(ScoringLearner):
+    """The minimiser of ½·mean (w·x − y)² + l1·‖w‖₁ + l2/2·‖w‖² (Tibshirani 1996).
+
+    This is scikit-learn's objective: `Lasso(alpha)` has l1 = alpha, and `ElasticNet` has
+    l1 = alpha·l1_ratio and l2 = alpha·(1 − l1_ratio). Columns are not rescaled. A fit that does not
+    meet the conditions for the minimum counts as failed.
+
+    Args:
+        l1: The weight of the penalty that sets weights to exactly 0.
+        l2: The weight of the ridge penalty.
+        intercept: Whether to fit an unpenalised b as well. The model is then the pair (w, b).
+
+    Example:
+        >>> import jaxstab as js
+        >>> experiment = js.Experiment(js.learners.Lasso(0.5), js.distributions.LinearGaussian(4), 99)
+        >>> (js.replay(experiment, 0, 0).model != 0).tolist()  # doctest: +SKIP
+        [True, False, False, False]
+    """
+
+    l1: float
+    l2: float = 0.0
+    intercept: bool = eqx.field(default=False, static=True, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self.l1 = checks.real_number("l1", self.l1, above=0)
+        self.l2 = checks.real_number("l2", self.l2, least=0)
+        self.intercept = checks.flag("intercept", self.intercept)
+
+    def fit(self, key: PRNGKeyArray, sample: Sample) -> PyTree:
+        if sample.y.ndim > 1:
+            raise ValueError("Lasso takes one label per row. Fit each column of y by itself.")
+        if stock := small_stock(sample):
+            rows, (x, centre) = tallied(sample, stock), stock.once(_columns, self.intercept)
+        else:
+            rows = sample.dense()
+            x, centre = _columns(rows, self.intercept)
+        y = rows.targets().astype(x.dtype)
+        level = average(y, rows) if self.intercept else 0
+        w = lasso.solve(
+            x, y - level, masses(rows).astype(x.dtype), self.l1, self.l2, self.intercept
+        )
+        if stock:
+            passes.require(jnp.isfinite(w))
+        if not self.intercept:
+            return w
+        mean = centre + jnp.matmul(masses(rows), x, precision="highest")
+        return w, level - (mean * w).sum()
+
+    def declare(self) -> Declaration:
+        def check(domain: Domain, n: int) -> None:
+            if domain.multiclass:
+                raise ValueError(
+                    f"Lasso fits one number per row, and these labels name {domain.classes} "
+                    "classes. Use Sklearn(LogisticRegression(…)) with an ℓ₁ penalty."
+                )
+
+        return self._declare(Squared()).replace(
+            check=check,
+            hypotheses=LinearModels(Squared(), self.intercept),
+            failure_advice='Standardize the features, raise l1 or l2, or use dtype="float64".',
+        )
+
+    def _scores(self, params: PyTree, x: Array, key: PRNGKeyArray | None) -> Array:
+        return Linear(self.intercept).apply(params, x, key)
+
+
+def _columns(rows: Dataset, centred: bool) -> tuple[Float[Array, "n d"], Float[Array, " d"]]:
+    x = as_matrix(rows.x)
+    centre = average(x, rows) if centred else jnp.zeros_like(x[0])
+    return x - centre, centre

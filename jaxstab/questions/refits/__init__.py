@@ -1,0 +1,1 @@
+"""Many refits of one table, and what can be read from them."""

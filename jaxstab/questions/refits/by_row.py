@@ -1,0 +1,93 @@
+"""What the refits say of each row of the table."""
+
+import functools
+import operator
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxstab.questions.refits.record import Setup, Sides
+from jaxstab.questions.refits.task import Refitted
+from jaxstab.stats.columns import Means
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_CELLS = 2**22  # of the matrix of influences, held at once
+
+
+def differences(setup: Setup, sides: Sides) -> "DataFrame":
+    return _frame(_difference(setup, sides, setup.level), sides, setup.rows.index)
+
+
+def left_out(setup: Setup, sides: Sides) -> "DataFrame":
+    return _frame(sides.lacking.means(setup.level, setup.limits), sides, setup.rows.index)
+
+
+def strongest(setup: Setup, choosing: Refitted, fresh: Iterable[Refitted], top: int) -> "DataFrame":
+    rows, points, screened = _largest(setup, choosing, top)
+
+    def sides_in(block: Refitted) -> Sides:
+        scores = block.scores[:, setup.at_points][:, points]  # type: ignore[index]
+        return Sides.of(scores, block.counts[:, rows], ~block.failed, setup.per_draw == 2)
+
+    sides = functools.reduce(operator.add, map(sides_in, fresh))
+    means = _difference(setup, sides, 1 - (1 - setup.level) / max(1, len(rows)))
+    frame = _frame(means, sides, None).assign(screened=screened)
+    frame.insert(0, "point", [*setup.points.index[points]])
+    frame.insert(0, "row", [*setup.rows.index[rows]])
+    return frame.sort_values("value", key=abs, ascending=False, kind="stable", ignore_index=True)
+
+
+def halves(refits: Refitted) -> tuple[Refitted, Refitted]:
+    if not (middle := len(refits.failed) // 4 * 2):
+        raise ValueError("influence needs at least four refits.")
+    return jax.tree.map(lambda a: a[:middle], refits), jax.tree.map(lambda a: a[middle:], refits)
+
+
+def _difference(setup: Setup, sides: Sides, level: float) -> Means:
+    held, lacking, correlation = sides.held, sides.lacking, np.zeros(())
+    if sides.products is not None:  # a correlation that would narrow the interval is not trusted
+        with np.errstate(all="ignore"):
+            covariance = sides.products.mean - held.mean * lacking.mean
+            found = covariance / np.sqrt(held.variance * lacking.variance)
+        correlation = np.clip(np.nan_to_num(found, posinf=0, neginf=0), -1, 0)
+    return held.means(level, setup.limits).minus(lacking.means(level, setup.limits), correlation)
+
+
+def _frame(means: Means, sides: Sides, index: object) -> "DataFrame":
+    import pandas as pd
+
+    counts = {"held": sides.held.count.astype(int), "left_out": sides.lacking.count.astype(int)}
+    return pd.DataFrame(means._asdict() | counts, index=index)
+
+
+def _largest(
+    setup: Setup, refits: Refitted, top: int
+) -> tuple[Int[np.ndarray, " top"], Int[np.ndarray, " top"], Float[np.ndarray, " top"]]:
+    """The rows, points and values of the largest influences, but for those of a row on itself."""
+    usable = ~refits.failed
+    scores = refits.scores[:, setup.at_points][usable].astype(np.float32)  # type: ignore[index]
+    scores -= scores.sum(0) / max(1, len(scores))
+    units = np.arange(len(setup.rows)) if setup.rows.groups is None else setup.rows.groups
+    asked = np.sort(np.unique(units, return_index=True)[1])  # a group's rows come and go together
+    found, step = [], max(1, _CELLS // max(scores.shape))
+    for rows in np.split(asked, range(step, len(asked), step)):
+        holds = refits.counts[:, rows][usable] > 0
+        held = holds.sum(0)
+        # With scores that sum to 0, the difference of the two means is this multiple of one sum.
+        scale = np.where(
+            held % max(1, len(holds)), len(holds) / np.maximum(held * (len(holds) - held), 1), 0
+        )
+        values = (holds * scale).astype(np.float32).T @ scores
+        if setup.at is None:
+            values[units[rows, None] == units] = 0
+        best = np.argpartition(-np.abs(values).ravel(), min(top, values.size) - 1)[:top]
+        row, point = np.divmod(best, values.shape[1])
+        found.append((rows[row], point, values[row, point]))
+    rows, points, values = map(np.concatenate, zip(*found, strict=True))
+    best = np.argsort(-np.abs(values), kind="stable")[: min(top, np.count_nonzero(values))]
+    return rows[best], points[best], values[best].astype(float)

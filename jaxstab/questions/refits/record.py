@@ -1,0 +1,256 @@
+"""What is kept of the refits: whole matrices while they fit, and sums after that."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Shaped
+
+from jaxstab.questions.refits.task import Refitted
+from jaxstab.stats.columns import Moments
+
+_BLOCK = 2**21  # cells that are summed at once
+
+
+@dataclasses.dataclass(frozen=True)
+class Places:
+    """Some rows: what the user calls them, and what is known of them."""
+
+    index: Any  # a pandas Index
+    y: Shaped[np.ndarray, "rows *label"] | None
+    weights: Float[np.ndarray, " rows"] | None
+    groups: np.ndarray | None
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """What was refitted, without any code.
+
+    Attributes:
+        heading: The learner, the design and the loss in words.
+        design: The name of the design's class.
+        halved: Whether a refit takes half of the table.
+        at: The points that were asked about, if not the table's rows.
+        classes: How many classes the labels name.
+        limits: The range of a score.
+        loss: The loss in words, if a score is its negative; None if a score is a right decision.
+        whole: The fit on the whole table.
+        name: Is equal for refits that can be put together.
+    """
+
+    heading: str
+    design: str
+    halved: bool
+    seed: int
+    level: float
+    rows: Places
+    at: Places | None
+    features: tuple[str, ...]
+    classes: int | None
+    limits: tuple[float, float]
+    loss: str | None
+    whole: Refitted
+    name: str
+
+    @property
+    def points(self) -> Places:
+        return self.rows if self.at is None else self.at
+
+    @property
+    def at_points(self) -> slice:
+        """Where the points lie among a refit's places."""
+        return slice(0 if self.at is None else len(self.rows), None)
+
+    @property
+    def per_draw(self) -> int:
+        return 2 if self.design == "Halves" else 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Sides:
+    """A number for each row, in the refits that hold the row and in those that lack it.
+
+    Attributes:
+        products: For the two halves of a split, the sum of the products of their numbers.
+    """
+
+    held: Moments
+    lacking: Moments
+    products: Moments | None
+
+    @classmethod
+    def of(
+        cls, values: np.ndarray, counts: np.ndarray, usable: np.ndarray, paired: bool
+    ) -> "Sides":
+        holds = counts > 0
+        held, lacking = holds & usable[:, None], ~holds & usable[:, None]
+        products = None
+        if paired:
+            split = (held[::2] & lacking[1::2]) | (lacking[::2] & held[1::2])
+            products = Moments.of(values[::2] * values[1::2], split)
+        return cls(Moments.of(values, held), Moments.of(values, lacking), products)
+
+    def __add__(self, other: "Sides") -> "Sides":
+        products = self.products and other.products and self.products + other.products
+        return Sides(self.held + other.held, self.lacking + other.lacking, products)
+
+
+def own_scores(setup: Setup, block: Refitted) -> Sides:
+    scores = block.scores[:, : len(setup.rows)]  # type: ignore[index]
+    return Sides.of(scores, block.counts, ~block.failed, setup.per_draw == 2)
+
+
+def utilities(setup: Setup, block: Refitted) -> Sides:
+    return Sides.of(block.utility[:, None], block.counts, ~np.isnan(block.utility), False)
+
+
+def movements(setup: Setup, block: Refitted, threshold: float | None) -> Float[np.ndarray, "2 p"]:
+    """For each point, the sum of its distances from the whole table's fit, and of its flips."""
+    said = block.predictions[:, setup.at_points]  # type: ignore[index]
+    said, whole = said[~block.failed] if block.failed.any() else said, first_said(setup)
+    moved = np.abs(leading(setup, said) - leading(setup, whole)).sum(0, dtype=float)
+    if threshold is not None:
+        cut = said.dtype.type(threshold)  # so that a prediction of ⅕ is not above 0.2
+        flips = (leading(setup, said) > cut) != (leading(setup, whole) > cut)
+    elif said.ndim == 3:
+        flips = said.argmax(2) != whole.argmax(2)
+    else:
+        return np.stack([moved, np.full_like(moved, np.nan)])
+    return np.stack([moved, flips.sum(0, dtype=np.int32)])
+
+
+def first_said(setup: Setup) -> Float[np.ndarray, "1 points *output"]:
+    return setup.whole.predictions[:, setup.at_points]  # type: ignore[index]
+
+
+def leading(setup: Setup, said: np.ndarray) -> Float[np.ndarray, "trials points"]:
+    """With many classes, the probability of the one that the whole table's fit names."""
+    if said.ndim == 2:
+        return said
+    return np.take_along_axis(said, first_said(setup).argmax(2)[..., None], 2)[..., 0]
+
+
+def has_one_prediction(setup: Setup) -> bool:
+    said = setup.whole.predictions
+    return said is not None and said.ndim == (3 if (setup.classes or 0) > 2 else 2)
+
+
+def usual_threshold(setup: Setup) -> float | None:
+    return 0.5 if setup.classes == 2 else None
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """All that is kept.
+
+    Attributes:
+        head: The first refits, whole: as many as fit in memory.
+        failed: For every refit, like `utility` and `selected`, whose bits are packed.
+        sums: Over every refit, if `head` does not hold them all.
+    """
+
+    head: Refitted
+    failed: Bool[np.ndarray, " trials"]
+    utility: Float[np.ndarray, " trials"]
+    selected: Shaped[np.ndarray, "trials bytes"] | None
+    sums: dict[str, Any] | None
+
+    def __len__(self) -> int:
+        return len(self.failed)
+
+
+class Recorder:
+    """Takes refits in order.
+
+    Args:
+        room: The bytes that whole matrices may take.
+    """
+
+    def __init__(self, setup: Setup, trials: int, room: float, earlier: Record | None) -> None:
+        each = sum(part.nbytes for part in jax.tree.leaves(setup.whole))
+        kept = min(trials, max(2, int(min(room / each, trials + 1)) // 2 * 2))
+        if earlier is not None:
+            known = len(earlier.head.failed)
+            kept = max(kept, known) if earlier.sums is None else known
+        self._setup, self._streams, self.done = setup, kept < trials, 0
+        self._head = jax.tree.map(lambda a: np.empty((kept, *a.shape[1:]), a.dtype), setup.whole)
+        self._small: list[tuple] = []
+        self._sums: dict[str, Any] | None = None
+        if earlier is not None and earlier.sums is not None:
+            self._head, self._sums, self.done = earlier.head, earlier.sums, len(earlier)
+            self._small.append((earlier.failed, earlier.utility, earlier.selected))
+        elif earlier is not None:
+            self.take(blocks_of(earlier.head))
+
+    def take(self, chunks: Iterable[Refitted]) -> None:
+        for block in reblocked(chunks) if self._streams else chunks:
+            size = len(block.failed)
+            for whole, part in zip(*map(jax.tree.leaves, (self._head, block)), strict=True):
+                room = whole[self.done : self.done + size]
+                room[...] = part[: len(room)]
+            packed = None if block.selected is None else np.packbits(block.selected.mask, axis=1)
+            sums = self._summed(block) if self._streams else None
+            self._small.append((block.failed.copy(), block.utility.copy(), packed))
+            self._sums, self.done = sums, self.done + size
+
+    def record(self) -> Record | None:
+        """Of the draws that are complete."""
+        if not (done := self.done - self.done % self._setup.per_draw):
+            return None
+        small = jax.tree.map(lambda *parts: np.concatenate(parts)[:done], *self._small)
+        head = jax.tree.map(lambda each: _read_only(each[:done]), self._head)
+        return Record(head, *small, self._sums if done > len(head.failed) else None)  # type: ignore[call-arg]
+
+    def _summed(self, block: Refitted) -> dict[str, Any]:
+        setup, found = self._setup, dict[str, Any]()
+        if block.scores is not None:
+            found["own_scores"] = own_scores(setup, block)
+        if setup.design == "Coins":
+            found["utilities"] = utilities(setup, block)
+        if has_one_prediction(setup):
+            found["movements"] = movements(setup, block, usual_threshold(setup))
+        return {k: v if self._sums is None else self._sums[k] + v for k, v in found.items()}
+
+
+def blocks_of(refits: Refitted) -> Iterator[Refitted]:
+    size = _block_size(refits)
+    for start in range(0, len(refits.failed), size):
+        yield jax.tree.map(functools.partial(_rows, start, start + size), refits)
+
+
+def reblocked(chunks: Iterable[Refitted]) -> Iterator[Refitted]:
+    """The same refits in blocks that are worth a pass over the sums, and that part no draw."""
+    waiting, count = list[Refitted](), 0
+    for chunk in chunks:
+        waiting.append(chunk)
+        count += len(chunk.failed)
+        if count >= _block_size(chunk):
+            block, even = _joined(waiting), count - count % 2
+            yield jax.tree.map(functools.partial(_rows, 0, even), block)
+            waiting, count = [jax.tree.map(functools.partial(_rows, even, count), block)], count % 2
+    if count:
+        yield _joined(waiting)
+
+
+def _joined(chunks: list[Refitted]) -> Refitted:
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *chunks)
+
+
+def _block_size(refits: Refitted) -> int:
+    widest = max(int(np.prod(each.shape[1:])) for each in jax.tree.leaves(refits))
+    return max(1, _BLOCK // widest // 2) * 2
+
+
+def _rows(start: int, stop: int, array: np.ndarray) -> np.ndarray:
+    return array[start:stop]
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array

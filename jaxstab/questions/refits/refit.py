@@ -1,0 +1,197 @@
+"""`refit`."""
+
+import dataclasses
+import math
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxstab import checks
+from jaxstab.core import random
+from jaxstab.core.data import row_count
+from jaxstab.core.experiment import default_loss
+from jaxstab.core.learner import Learner
+from jaxstab.core.loss import Loss
+from jaxstab.core.reading import as_read
+from jaxstab.designs import Bootstrap, Design, Halves, Subsample
+from jaxstab.distributions import Table, companions, views
+from jaxstab.engine import hardware
+from jaxstab.engine.progress import Progress
+from jaxstab.hosted.contents import Held
+from jaxstab.hosted.originals import as_rows
+from jaxstab.identity.digests import digest
+from jaxstab.identity.settings import Settings
+from jaxstab.losses import Squared, ZeroOne
+from jaxstab.questions.refits.record import Places, Setup
+from jaxstab.questions.refits.refits import Refits, checked_trials, collected
+from jaxstab.questions.refits.source import Source
+from jaxstab.questions.refits.task import Selected
+from jaxstab.results.display import brief
+
+
+def refit(
+    learner: Learner,
+    table: Any,
+    design: Design | None = None,
+    trials: int = 1000,
+    seed: int = 0,
+    *,
+    at: Any = None,
+    loss: Loss | None = None,
+    level: float = 0.95,
+    memory: float = 400e6,
+    resume: Refits | None = None,
+    dtype: str = "float32",
+    batch_size: int | None = None,
+    devices: hardware.Devices = None,
+    progress: Progress = None,
+) -> Refits:
+    """Fit a learner on many samples of one table, to ask about its rows, points and features.
+
+    Args:
+        learner: Any learner. Its preprocessing is fitted again each time.
+        table: A `Table`, what `read_table` returns, or the pair (x, y).
+        design: How each sample is drawn. By default `designs.Bootstrap()`.
+        trials: The number of refits.
+        seed: As for `run`.
+        at: The points to predict: x, the pair (x, y), or a `Table`. By default the table's rows.
+        loss: What scores a prediction. By default `ZeroOne()` for classes, and for amounts the
+            learner's training loss or else `Squared()`.
+        level: The confidence level of each interval.
+        memory: The bytes that the matrices of counts and predictions may take. Beyond that the
+            first refits are kept, and sums over all.
+        resume: Refits of the same call, perhaps loaded from a file. Only the rest are computed.
+        dtype: As for `Experiment`.
+        batch_size: As for `run`, like `devices` and `progress`.
+
+    Raises:
+        Interrupted: On Ctrl-C, with the refits that had finished.
+
+    Example:
+        >>> import numpy as np, jaxstab as js
+        >>> fits = js.refit(js.learners.Mean(), (np.zeros(100), np.arange(100) < 20), trials=2000)
+        >>> round(float(fits.instability().mape[0]), 2)
+        0.03
+    """
+    checks.instance("learner", learner, Learner, "Lasso(0.1) or Sklearn(estimator)")
+    design = Bootstrap() if design is None else design
+    checks.instance("design", design, Design, "designs.Bootstrap()")
+    trials = checked_trials(trials, design.refits_per_draw)
+    seed, level = random.checked_seed(seed), checks.real_number("level", level, above=0, below=1)
+    memory = memory if memory == math.inf else checks.real_number("memory", memory, least=0)
+    table, loss = _as_read(_as_table("table", table), learner, loss)
+    points, labelled = None, True
+    if at is not None:
+        table, points, labelled = _beside(table, _as_table("at", at), learner, loss)
+    where = seed, batch_size, devices, progress
+    source = Source.of(learner, table, design, points, labelled, loss, dtype, *where)
+    setup = _setup(source, design, table, points, level)
+    if resume is not None:
+        checks.instance("resume", resume, Refits, "what refit gave, or js.load read")
+        _require_same(resume, setup, source)
+    return collected(setup, source, trials, memory, resume)
+
+
+def _as_table(name: str, given: Any) -> Table:
+    if isinstance(given, Table):
+        return given
+    try:
+        return Table(*given) if type(given) is tuple and len(given) == 2 else Table(given)
+    except ValueError as error:
+        raise ValueError(f"In {name}: {error}") from None
+
+
+def _as_read(table: Table, learner: Learner, loss: Loss | None) -> tuple[Table, Loss]:
+    """The table as this learner takes it, and the loss."""
+    if loss is not None:
+        checks.instance("loss", loss, Loss, "Squared() or losses.from_function(f)")
+    chosen = loss or default_loss(learner, table)
+    read: Any = as_read(table, learner, chosen, row_count(table.x))
+    if loss is None and table.y is not None:
+        domain = chosen.interpret(read.domain)
+        padding = {"ignore": domain.ignore} if hasattr(domain, "ignore") else {}
+        trained_on = learner.declaration.training_loss
+        chosen = ZeroOne(**padding) if domain.classes else trained_on or Squared()
+    return read, chosen
+
+
+def _beside(table: Table, at: Table, learner: Learner, loss: Loss) -> tuple[Table, Table, bool]:
+    """The table with room for the points, those in its form, and whether they had labels."""
+    labelled = at.y is not None or table.y is None
+    points: Any = companions.coded_like(table, "points", at)
+    if not labelled:
+        stand_in = np.repeat(table.y[:1], row_count(points.x), axis=0)
+        points = views.with_labels(points, stand_in, table.classes)
+    trained_on = learner.declaration.training_loss or loss
+    classes = loss.interpret(trained_on.interpret(table.domain)).classes
+    return companions.with_room_for(table, "points", points, classes), points, labelled
+
+
+def _setup(source: Source, design: Design, table: Table, at: Table | None, level: float) -> Setup:
+    experiment, whole = source.task.experiment, source.whole_fit()
+    hits, (low, high) = type(experiment.loss) is ZeroOne, experiment.loss_range
+    scoring = f", loss {brief(experiment.loss)}" if whole.scores is not None else ""
+    return Setup(
+        heading=f"{brief(experiment.learner)} on {row_count(table.x):,} rows, {brief(design)}{scoring}",
+        design=type(design).__name__,
+        halved=isinstance(design, Halves) or design == Subsample(0.5),
+        seed=source.seed,
+        level=level,
+        rows=_places(table),
+        at=None if at is None else _places(at, source.task.labelled),
+        features=_feature_names(table, experiment.learner, whole.selected),
+        classes=experiment.domain.classes,
+        limits=(0.0, 1.0) if hits else (-high, -low),
+        loss=None if hits else brief(experiment.loss),
+        whole=whole,
+        name=digest([Settings()(source.task), source.seed]),
+    )
+
+
+def _places(table: Table, labelled: bool = True) -> Places:
+    import pandas as pd
+
+    index = table._legend.index
+    index = pd.RangeIndex(row_count(table.x)) if index is None else index
+    return Places(index, table.y if labelled else None, table.weights, table.groups)
+
+
+def _feature_names(table: Table, learner: Learner, selected: Selected | None) -> tuple[str, ...]:
+    """An array's entries are taken for the table's columns, unless a step may have moved those."""
+    if selected is None:
+        return ()
+    width = selected.mask.shape[1]
+    own = table.x.contents.width if isinstance(table.x, Held) else as_rows(table.x).shape[1]
+    names = table._legend.columns or tuple(f"x{place}" for place in range(own))
+    moved = not selected.by_name[0] and _moves_columns(getattr(learner, "estimator", None))
+    return names if len(names) == width and not moved else tuple(f"entry {i}" for i in range(width))
+
+
+def _moves_columns(estimator: Any) -> bool:
+    parts = [estimator, *(estimator.get_params().values() if estimator is not None else ())]
+    return any(hasattr(part, "transformers") or hasattr(part, "transformer_list") for part in parts)
+
+
+def _require_same(earlier: Refits, setup: Setup, source: Source) -> None:
+    """Settings do not name a user's code, so the first refit is computed again as well."""
+    if earlier._setup.name == setup.name:
+        with warnings.catch_warnings(action="ignore"):
+            first = next(dataclasses.replace(source, progress=False).chunks(0, 1))
+        ours, theirs = (jax.tree.leaves(each) for each in (first, earlier._record.head))
+        if len(ours) == len(theirs) and all(map(_close, ours, theirs)):
+            return
+    raise ValueError(
+        "resume holds other refits than this call gives. Pass the same learner, table, design, "
+        "seed, at, loss and dtype, or leave resume out."
+    )
+
+
+def _close(new: np.ndarray, old: np.ndarray) -> bool:
+    if new.dtype.kind != "f":
+        return (
+            new[0].shape == old[0].shape
+        )  # rounding can flip a decision, and the floats show more
+    size = np.nan_to_num(np.abs(old[0])).max()
+    return np.allclose(new[0], old[0], rtol=0, atol=1e-3 * size, equal_nan=True)

@@ -1,0 +1,353 @@
+"""What `refit` gives."""
+
+import dataclasses
+import functools
+import operator
+import warnings
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jaxstab import checks
+from jaxstab.core.trial import Trial
+from jaxstab.engine.entry import FailedTrialsWarning, on_ctrl_c
+from jaxstab.questions.refits import by_point, by_row, optimism, record, seeds
+from jaxstab.questions.refits.findings import Findings
+from jaxstab.questions.refits.record import Places, Record, Recorder, Setup, Sides
+from jaxstab.questions.refits.selection import Selection
+from jaxstab.questions.refits.source import FRESH, Source
+from jaxstab.questions.refits.task import Refitted, Selected
+from jaxstab.results import display
+from jaxstab.results.report import Report
+from jaxstab.stats.columns import Moments
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+_READERS = {
+    "Bootstrap": "instability(), optimism(), out_of_bag(), memorization(), influence()",
+    "Subsample": "memorization(), influence(), out_of_bag(), instability()",
+    "Coins": "banzhaf(), memorization(), influence(), out_of_bag(), instability()",
+    "Halves": "memorization(), influence(), out_of_bag(), instability()",
+    "Seeds": "seed_variance(), instability()",
+}
+
+
+class Refits(Report):
+    """Many fits of one learner on samples of one table. Its methods read them.
+
+    A score is 1 for a right decision and 0 for a wrong one; with any other loss, it is −loss.
+    Intervals cover the chance in drawing the refits, given this table. Failed refits are left out.
+
+    Attributes:
+        failures: A sentence about the refits that failed, if any did.
+    """
+
+    _saved = ("_setup", "_record", "failures", "_memory")
+
+    def __init__(self, setup: Setup, found: Record, source: Source, memory: float) -> None:
+        self._setup, self._record, self._memory = setup, found, memory
+        self._source: Source | None = source
+        self.failures = None
+        if found.failed.any():
+            declared = source.task.experiment.learner.declaration
+            reported = "; ".join(each.rstrip(".") for each in declared.failure_messages())
+            self.failures = (
+                f"{found.failed.sum():,} of {len(found):,} refits failed, first number "
+                f"{found.failed.argmax()}, and are left out: "
+                f"{reported or 'a model, prediction or loss was NaN or blew up'}. "
+                f"{declared.failure_advice or ''}"
+            ).strip()
+
+    @property
+    def trials(self) -> int:
+        return len(self._record)
+
+    @property
+    def failed(self) -> Bool[np.ndarray, " trials"]:
+        """Which refits failed."""
+        return self._record.failed
+
+    @property
+    def counts(self) -> Int[np.ndarray, "trials rows"]:
+        """How often each refit held each row."""
+        return self._matrices().counts.astype(np.int32)
+
+    @property
+    def predictions(self) -> Float[np.ndarray, "trials points *output"]:
+        """Each refit's prediction at each point. NaN for one that failed."""
+        self._require(self._setup.whole.predictions is not None, "This learner predicts nothing.")
+        return self._matrices().predictions[:, self._setup.at_points]  # type: ignore[index]
+
+    def instability(self, threshold: float | None = None) -> "DataFrame":
+        """How far each point's prediction moves between refits (Riley and Collins 2023).
+
+        `prediction` is that of the fit on the whole table, and `low` and `high` hold 95% of the
+        refits' predictions. `mape` is their mean distance from it. `cii` is the share of refits on
+        the other side of `threshold`, by default ½ for two classes. With more classes these follow
+        the class that the whole table's fit names, and `cii` is the share that name another.
+        """
+        setup = self._setup
+        self._require(record.has_one_prediction(setup), "instability needs one prediction a point.")
+        self._require(not setup.whole.failed[0], "The fit on the whole table failed.")
+        usual = record.usual_threshold(setup)
+        if threshold is not None:
+            ends = {"least": 0, "most": 1} if setup.classes else {}
+            threshold = checks.real_number("threshold", threshold, **ends)
+        moves = functools.partial(
+            record.movements, threshold=usual if threshold is None else threshold
+        )
+        sums = self._summed(moves, "movements" if threshold in (None, usual) else None)
+        return self._labelled(by_point.frame(setup, self._record, sums))
+
+    def plot_instability(self, threshold: float | None = None) -> "Figure":
+        """Riley and Collins's plots: the refits' predictions, MAPE, the index and calibration."""
+        frame = self.instability(threshold)
+        cut = record.usual_threshold(self._setup) if threshold is None else threshold
+        return by_point.figure(self._setup, self._record, frame, cut)
+
+    def optimism(self, metric: str | Callable[..., Any] | None = None, **options: Any) -> Findings:
+        """A metric on the table, corrected for having been trained on it (Efron 1983).
+
+        `optimism` is the mean over bootstrap refits of the metric on the refit's own sample less
+        that on the table, and `corrected` is `apparent` less that.
+
+        Args:
+            metric: As for `measures.Score`, whose options it takes. By default the mean score.
+        """
+        self._require_design("optimism", "Bootstrap")
+        self._require_scores("optimism")
+        return optimism.of(self._setup, self._blocks_of_all(), metric, options, self.failures)
+
+    def memorization(self) -> "DataFrame":
+        """By row: its mean score in the refits that hold it, less that in the others.
+
+        It is NaN, for unknown, if the row was never left out or never held (Feldman and Zhang 2020).
+        """
+        return self._labelled(by_row.differences(self._setup, self._own_scores("memorization")))
+
+    def out_of_bag(self) -> "DataFrame":
+        """By row: its mean score in the refits that lack it (Kwon and Zou 2023). NaN if none do."""
+        return self._labelled(by_row.left_out(self._setup, self._own_scores("out_of_bag")))
+
+    def banzhaf(self) -> "DataFrame":
+        """By row: the mean score at the points with the row, less that without (Wang and Jia 2023).
+
+        A subset of one class on which the learner fails scores as always answering that class. An
+        empty one scores 0 right decisions, or under another loss as the points' mean label does.
+        """
+        self._require_design("banzhaf", "Coins")
+        self._require_scores("banzhaf", at_points=True)
+        sides = self._summed(record.utilities, "utilities")
+        return self._labelled(by_row.differences(self._setup, sides))
+
+    def influence(self, top: int = 10, trials: int | None = None) -> "DataFrame":
+        """The pairs in which holding a row changes the score at another point most.
+
+        The largest of many noisy values are too large. So these refits only choose the pairs, and
+        `value` comes from `trials` fresh ones, by default as many. Refits that were loaded choose
+        on their first half, and measure on the second. The intervals hold together.
+        """
+        self._require_rows_left_out("influence")
+        self._require_scores("influence", at_points=True)
+        top, head = checks.whole_number("top", top), self._record.head
+        if self._source is None:
+            head, rest = by_row.halves(head)
+            fresh = record.blocks_of(rest)
+        else:
+            count = checked_trials(self.trials if trials is None else trials, self._setup.per_draw)
+            fresh = record.reblocked(self._source.chunks(FRESH, FRESH + count))
+        return self._labelled(by_row.strongest(self._setup, head, fresh, top))
+
+    def selection(self) -> Selection:
+        """How often each feature is selected: its weight, or its entry of a summary, is not 0."""
+        self._require(
+            self._record.selected is not None,
+            "selection needs a weight for each feature. Use Lasso, or give the learner a summary "
+            "that is one array, as in Sklearn(estimator, summary=lambda fitted: fitted.coef_).",
+        )
+        self._require(
+            not self._record.head.selected.strange.any(),  # type: ignore[union-attr]
+            "The summary lists features that are no columns of the table. Let it return a mask, or "
+            "give the table those columns: read_table encodes text.",
+        )
+        return Selection(self._setup, self._record, self.failures)
+
+    def seed_variance(self) -> Findings:
+        """The variance of the true error between seeds, without the test rows' noise (Jordan 2024).
+
+        `variance` is unbiased, and so can be negative. `observed` is that of the error at the
+        points, and `noise` is the difference.
+        """
+        self._require_design("seed_variance", "Seeds")
+        self._require(self._setup.at is not None, "seed_variance needs test rows: give at=(x, y).")
+        self._require_scores("seed_variance", at_points=True)
+        return seeds.of(self._setup, self._blocks_of_all, self.failures)
+
+    def extend(self, trials: int) -> "Refits":
+        """These refits and `trials` more, as one call for all of them would have given."""
+        more = checks.whole_number("trials", trials)
+        source = self._live("extend")
+        return collected(self._setup, source, self.trials + more, self._memory, self)
+
+    def replay(self, index: int) -> Trial:
+        """One refit, with its `sample` and `model`."""
+        index = checks.whole_number("index", index, least=0, most=self.trials - 1)
+        return self._live("replay").replay(index)
+
+    def to_rows(self) -> list[dict[str, Any]]:
+        """For each refit, whether it failed, and its mean score at the points."""
+        pairs = zip(self.failed.tolist(), self._record.utility.tolist(), strict=True)
+        return [{"refit": i, "failed": no, "score": score} for i, (no, score) in enumerate(pairs)]
+
+    def _blocks(self) -> list[display.Block]:
+        setup, kept = self._setup, len(self._record.head.failed)
+        lines = [setup.heading, f"{self.trials:,} refits, seed {setup.seed}"]
+        if kept < self.trials:
+            lines.append(f"The first {kept:,} are kept whole, and sums over all.")
+        readers = _READERS[setup.design] + (
+            "" if self._record.selected is None else ", selection()"
+        )
+        return [display.Sentences([*lines, *filter(None, [self.failures]), f"Read: {readers}."])]
+
+    def _own_scores(self, reader: str) -> Sides:
+        self._require_rows_left_out(reader)
+        self._require_scores(reader)
+        return self._summed(record.own_scores, "own_scores")
+
+    def _summed(self, part: Callable[[Setup, Refitted], Any], name: str | None) -> Any:
+        if self._record.sums is not None and name is not None:
+            return self._record.sums[name]
+        parts = (part(self._setup, block) for block in self._blocks_of_all())
+        return functools.reduce(operator.add, parts)
+
+    def _blocks_of_all(self) -> Iterator[Refitted]:
+        """The refits that were not kept are computed again."""
+        kept = len(self._record.head.failed)
+        source = self._live("This") if kept < self.trials else None
+        yield from record.blocks_of(self._record.head)
+        if source is not None:
+            yield from record.reblocked(source.chunks(kept, self.trials))
+
+    def _matrices(self) -> Refitted:
+        head = self._record.head
+        self._require(
+            self._record.sums is None,
+            f"Only {len(head.failed):,} of the {self.trials:,} refits fit in memory="
+            f"{self._memory:g} bytes, so the whole matrix was not kept. Raise memory, or use the "
+            "methods, which read sums over all.",
+        )
+        return head
+
+    def _labelled(self, frame: "DataFrame") -> "DataFrame":
+        frame.attrs.update(trials=self.trials, failed=int(self.failed.sum()))
+        return frame
+
+    def _live(self, purpose: str) -> Source:
+        if self._source is None:
+            raise ValueError(
+                f"{purpose} needs the learner and the table, and a file holds no code. Call "
+                "js.refit as before, with resume= set to these refits."
+            )
+        return self._source
+
+    def _require_design(self, reader: str, design: str) -> None:
+        self._require(
+            self._setup.design == design,
+            f"{reader} is defined for designs.{design}(), and these refits are of "
+            f"{self._setup.design}(). Refit with that design.",
+        )
+
+    def _require_rows_left_out(self, reader: str) -> None:
+        advice = f"{reader} needs refits that lack a row. Refit with designs.Subsample()."
+        self._require(self._setup.design != "Seeds", advice)
+
+    def _require_scores(self, reader: str, at_points: bool = False) -> None:
+        setup = self._setup
+        scores = setup.whole.scores
+        self._require(scores is not None, f"{reader} needs predictions, and labels or a loss.")
+        unlabelled = setup.at is not None and scores.shape[1] == len(setup.rows)  # type: ignore[union-attr]
+        self._require(not (at_points and unlabelled), f"{reader} needs labels: give at=(x, y).")
+
+    @staticmethod
+    def _require(holds: bool, otherwise: str) -> None:
+        if not holds:
+            raise ValueError(otherwise)
+
+    def _state(self) -> dict[str, Any]:
+        setup = self._setup
+        rows, at = (
+            each and _with_index(each, _plain(each.index)) for each in (setup.rows, setup.at)
+        )
+        return super()._state() | {"setup": dataclasses.replace(setup, rows=rows, at=at)}  # type: ignore[arg-type]
+
+    @classmethod
+    def _restored(cls, state: dict[str, Any]) -> Self:
+        refits = super()._restored(state)
+        setup = refits._setup
+        rows, at = (
+            each and _with_index(each, _index(**each.index)) for each in (setup.rows, setup.at)
+        )
+        refits._setup, refits._source = dataclasses.replace(setup, rows=rows, at=at), None  # type: ignore[arg-type]
+        return refits
+
+
+KINDS = (Refits, Selection, Findings, Setup, Places, Record, Refitted, Selected, Sides, Moments)
+
+
+def collected(
+    setup: Setup, source: Source, trials: int, memory: float, earlier: Refits | None
+) -> Refits:
+    """`trials` refits, of which the first may be known."""
+    trials = checked_trials(trials, setup.per_draw)
+    if earlier is not None and earlier.trials > trials:
+        raise ValueError(
+            f"resume holds {earlier.trials:,} refits. Ask for at least as many trials."
+        )
+    recorder = Recorder(setup, trials, memory, None if earlier is None else earlier._record)
+
+    def so_far() -> Refits | None:
+        found = recorder.record()
+        return None if found is None else Refits(setup, found, source, memory)
+
+    with on_ctrl_c(lambda: (so_far(), f"{recorder.done:,} refits had finished.")):
+        if recorder.done < trials:
+            recorder.take(source.chunks(recorder.done, trials))
+    refits = so_far()
+    assert refits is not None
+    if refits.failures:
+        warnings.warn(refits.failures, FailedTrialsWarning, stacklevel=3)
+    return refits
+
+
+def checked_trials(trials: int, per_draw: int) -> int:
+    trials = checks.whole_number("trials", trials, most=10**8)
+    if trials % per_draw:
+        raise ValueError(f"Halves() refits in pairs, so trials must be even; got {trials:,}.")
+    return trials
+
+
+def _with_index(places: Places, index: Any) -> Places:
+    return dataclasses.replace(places, index=index)
+
+
+def _plain(index: Any) -> dict[str, Any]:
+    """A frame's index as arrays and text, which a file can hold."""
+    levels = (np.asarray(index.get_level_values(level)) for level in range(index.nlevels))
+    return {
+        "levels": [each.astype(str) if each.dtype == object else each for each in levels],
+        "names": [None if name is None else str(name) for name in index.names],
+    }
+
+
+def _index(levels: list[np.ndarray], names: list[str | None]) -> Any:
+    import pandas as pd
+
+    return (
+        pd.MultiIndex.from_arrays(levels, names=names)
+        if levels[1:]
+        else pd.Index(levels[0], name=names[0])
+    )

@@ -1,0 +1,80 @@
+"""The variance of a model's true error between seeds, apart from the noise of the test rows."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+from jaxtyping import Float
+from scipy import special
+
+from jaxstab.questions.refits.findings import Findings
+from jaxstab.questions.refits.record import Setup
+from jaxstab.questions.refits.task import Refitted
+from jaxstab.stats import intervals
+from jaxstab.stats.estimate import Estimate
+
+
+def of(setup: Setup, blocks: Callable[[], Iterable[Refitted]], failures: str | None) -> Findings:
+    """It is the mean covariance over seeds of the errors at two different test rows, or groups."""
+    points, level = setup.points, setup.level
+    weights = np.ones(len(points)) if points.weights is None else points.weights
+    units = np.arange(len(points)) if points.groups is None else points.groups
+    order = np.argsort(units, kind="stable")
+    starts = np.flatnonzero(np.diff(units[order], prepend=-1))
+    shares = np.add.reduceat(weights[order], starts) / weights.sum()
+
+    def errors() -> Iterator[Float[np.ndarray, "seeds units"]]:
+        for block in blocks():
+            scores = block.scores[~block.failed, setup.at_points].astype(float)  # type: ignore[index]
+            weighted = ((setup.loss is None) - scores) * (weights / weights.sum())
+            yield np.add.reduceat(weighted[:, order], starts, axis=1)
+
+    count, total = 0, np.zeros(len(shares))
+    for each in errors():
+        count, total = count + len(each), total + each.sum(0)
+    if count < 3 or np.count_nonzero(shares) < 3:
+        raise ValueError("seed_variance needs at least three seeds that fit, and three test rows.")
+    shifts, own, with_others = [], [], np.zeros(len(shares))
+    for each in errors():
+        apart = each - total / count
+        shifts.append(apart.sum(1))
+        own.append(np.square(apart).sum(1))
+        with_others += (apart * (shifts[-1][:, None] - apart)).sum(0) / (count - 1)
+    shift, pairs = np.concatenate(shifts), 1 - shares @ shares
+    observed = shift**2 * count / (count - 1)
+    true = (observed - np.concatenate(own) * count / (count - 1)) / pairs
+    # Other test rows would give another value too. Each row's part in it says by how much.
+    by_rows = 2 * np.linalg.norm(with_others - true.mean() * shares * (1 - shares)) / pairs
+    described = {
+        "error": (
+            intervals.mean(shift + total.sum() / count, level),
+            "mean error at the test rows",
+        ),
+        "variance": (
+            _widened(_mean(true, level), by_rows, level),
+            "of the true error between seeds; unbiased, so it can be negative",
+        ),
+        "observed": (_mean(observed, level), "variance of the error at the test rows"),
+        "noise": (_mean(observed - true, level), "the part of that which the test rows add"),
+    }
+    spread = math.sqrt(max(0, described["variance"][0].value))
+    note = f"The true error has a standard deviation of about {spread:.3g} between seeds."
+    heading = [setup.heading, f"{count:,} seeds, {len(points):,} test rows"]
+    return Findings(heading, described, level, [note, failures])
+
+
+def _mean(values: Float[np.ndarray, " seeds"], level: float) -> Estimate:
+    """A learner that ignores its seed leaves only the rounding of these sums."""
+    return intervals.mean(values.round(24), level)
+
+
+def _widened(estimate: Estimate, stderr: float, level: float) -> Estimate:
+    value, reach = estimate.value, float(special.ndtri((1 + level) / 2)) * stderr
+    moved = estimate.with_ends(
+        lambda low, high: (
+            value - math.hypot(value - low, reach),
+            value + math.hypot(high - value, reach),
+        )
+    )
+    return dataclasses.replace(moved, stderr=math.hypot(estimate.stderr, stderr))

@@ -1,0 +1,118 @@
+"""Which features survive another sample."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxstab import checks
+from jaxstab.questions.refits.record import Record, Setup
+from jaxstab.results import display, style
+from jaxstab.results.report import Report
+from jaxstab.stats.columns import Moments
+from jaxstab.stats.selection import stability_index
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
+
+_SHOWN = 15
+_CONDITIONS = "if the noise features are exchangeable, and the selector is no worse than chance"
+
+
+class Selection(Report):
+    """How often each feature was selected.
+
+    Attributes:
+        stability: Φ of Nogueira, Sechidis and Brown: 1 if all refits agree, and 0 for chance.
+        size: The mean number of features selected.
+    """
+
+    _saved = ("_heading", "_names", "_frequencies", "stability", "size", "_halved", "_failures")
+
+    def __init__(self, setup: Setup, found: Record, failures: str | None) -> None:
+        assert found.selected is not None
+        width, each = len(setup.features), setup.per_draw
+        usable = ~found.failed.reshape(-1, each).any(1)
+        if not usable.any():
+            raise ValueError(f"No refit is left to read. {failures}")
+        packed = found.selected.reshape(len(usable), each, -1)[usable]
+        chosen = np.unpackbits(packed, axis=2, count=width).view(bool)
+        # The two halves of a split are one trial, which gives 0, ½ or 1.
+        shares = chosen[:, 0] if each == 1 else chosen.mean(1, dtype=np.float32)
+        means = Moments.of(shares, np.broadcast_to(True, shares.shape)).means(setup.level, (0, 1))
+        self._frequencies = dict(zip(("frequency", "low", "high"), means, strict=True))
+        self.stability = dataclasses.replace(
+            stability_index(chosen, setup.level), trials=len(usable), failed=int((~usable).sum())
+        )
+        self.size, self._names = float(means.value.sum()), setup.features
+        self._heading = [setup.heading, f"{len(found):,} refits, seed {setup.seed}"]
+        self._halved, self._failures = setup.halved, failures
+
+    @property
+    def frequencies(self) -> "DataFrame":
+        """By feature, in the table's order: `frequency`, `low` and `high`."""
+        import pandas as pd
+
+        return pd.DataFrame(self._frequencies, index=pd.Index(self._names, name="feature"))
+
+    def selected(self, threshold: float = 0.6) -> list[str]:
+        """The features whose frequency is at least `threshold`, the commonest first."""
+        threshold = checks.real_number("threshold", threshold, above=0, most=1)
+        return [row["feature"] for row in self.to_rows() if row["frequency"] >= threshold]
+
+    def false_selections(self, threshold: float = 0.6) -> float:
+        """q²/(p·(2·threshold − 1)), where refits select q of p features on average.
+
+        At most so many noise features are expected among `selected(threshold)`, if those are
+        exchangeable and the selector is no worse than chance (Meinshausen and Bühlmann 2010).
+        """
+        threshold = checks.real_number("threshold", threshold, above=0.5, most=1)
+        if not self._halved:
+            raise ValueError(
+                "The bound on false selections is for samples of half the table. Refit with "
+                "designs.Halves()."
+            )
+        return self.size**2 / (len(self._names) * (2 * threshold - 1))
+
+    def plot(self, top: int = 20, ax: "Axes | None" = None) -> "Axes":
+        """The commonest features' frequencies, with their intervals."""
+        rows = self.to_rows()[: checks.whole_number("top", top)]
+        ax = ax or style.new_figure(size=(6, 1.2 + 0.24 * len(rows)))[1][0]
+        value, low, high = ([row[name] for row in rows] for name in self._frequencies)
+        errors = np.subtract([value, high], [low, value])
+        ax.errorbar(value, range(len(rows)), xerr=errors, fmt="o", color=style.COLOURS[0], ms=4)
+        ax.set_yticks(range(len(rows)), [style.literal(row["feature"]) for row in rows])
+        ax.set(
+            xlim=(-0.02, 1.02),
+            ylim=(len(rows) - 0.5, -0.5),
+            xlabel="share of refits that select it",
+        )
+        return ax
+
+    def to_rows(self) -> list[dict[str, Any]]:
+        """A dictionary for each feature, the commonest first."""
+        return [
+            {"feature": self._names[place]}
+            | {k: float(v[place]) for k, v in self._frequencies.items()}
+            for place in np.argsort(-self._frequencies["frequency"], kind="stable")
+        ]
+
+    def _blocks(self) -> list[display.Block]:
+        rows = [
+            [row["feature"], f"{row['frequency']:.3f}", f"[{row['low']:.3f}, {row['high']:.3f}]"]
+            for row in self.to_rows()[:_SHOWN]
+        ]
+        index = self.stability.method if np.isnan(self.stability.value) else self.stability
+        notes = [
+            f"A refit selects {self.size:.3g} of {len(self._names):,} features on average.",
+            f"Stability index (1 if all refits agree, 0 for chance): {index}.",
+        ]
+        if self._halved:
+            notes.append(
+                f"{len(self.selected(0.9)):,} have a frequency of 0.9 or more. At most "
+                f"{self.false_selections(0.9):.3g} of them are expected to be noise, {_CONDITIONS} "
+                "(Meinshausen and Bühlmann 2010)."
+            )
+        notes += filter(None, [self._failures])
+        return [display.TextTable(self._heading, ["feature", "frequency", "interval"], rows, notes)]

@@ -1,0 +1,227 @@
+"""One refit, as a trial that the engine can run."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped, UInt32
+
+from jaxstab.core import random, trees
+from jaxstab.core.data import Dataset, Sample, as_matrix, average
+from jaxstab.core.declarations import LinearModels
+from jaxstab.core.experiment import Experiment
+from jaxstab.core.fit import Fit
+from jaxstab.core.loss import Outputs
+from jaxstab.core.model import Fitted
+from jaxstab.core.random import Role
+from jaxstab.core.scope import scoped
+from jaxstab.core.trial import Trial
+from jaxstab.designs import Coins
+from jaxstab.distributions.resampled import Resampled
+from jaxstab.distributions.table import Table, all_rows
+from jaxstab.engine.task import Task
+from jaxstab.hosted.contents import Held
+from jaxstab.hosted.summaries import Listed
+from jaxstab.losses import ZeroOne
+from jaxstab.perturbations import ReplaceOne
+
+
+class Selected(NamedTuple):
+    """The features that a fit uses.
+
+    Attributes:
+        by_name: Whether its summary named them. Otherwise only their positions are known.
+        strange: Whether it lists any that is no column of the table.
+    """
+
+    mask: Bool[Any, "*trials features"]
+    by_name: Bool[Any, "*trials"]
+    strange: Bool[Any, "*trials"]
+
+
+class Refitted(NamedTuple):
+    """What a refit yields. Places are the table's rows, followed by the points of `at`, if any.
+
+    Attributes:
+        counts: How often it held each row.
+        predictions: At each place, a number or an array. NaN if it failed.
+        scores: At each place with a label: 1 − loss under `ZeroOne`, and else −loss.
+        utility: The mean score at the points.
+        selected: Which features it uses, if that is known.
+    """
+
+    counts: Shaped[Any, "*trials rows"]
+    predictions: Float[Any, "..."] | None
+    scores: Shaped[Any, "*trials places"] | None
+    utility: Float[Any, "*trials"]
+    selected: Selected | None
+    failed: Bool[Any, "*trials"]
+
+
+class RefitTrial(Trial):
+    """A trial whose sample is the one that the design draws for this index."""
+
+    def __init__(self, experiment: Experiment, seed: UInt32[Array, "2"], index: Array) -> None:
+        super().__init__(experiment, random.trial_key(seed, index), ReplaceOne())
+        self.source: Resampled = experiment.distribution  # type: ignore[assignment]
+        draw, side = jnp.divmod(index, jnp.uint32(self.source.design.refits_per_draw))
+        self._draw, self._second = random.trial_key(seed, draw), side == 1
+
+    @functools.cached_property
+    @scoped
+    def drawn(self) -> Dataset:
+        """The sample, with any padding."""
+        rows = self.source.sample(self._draw, self.experiment.n, self._second)
+        return trees.widened(rows).within(self.experiment.domain)
+
+    @property
+    def sample(self) -> Dataset:
+        if self.drawn.present is None or self.source.padded:
+            return self.drawn
+        return _bare(self.drawn, int(self.drawn.present.sum()))
+
+
+class Sizes(Task):
+    """The number of rows in a refit."""
+
+    def values(self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> Array:
+        return jnp.sum(RefitTrial(self.experiment, seed, index).drawn.present)  # type: ignore[arg-type]
+
+
+class Refit(Task):
+    """Trial i is refit i.
+
+    Attributes:
+        points: Further rows to predict.
+        labelled: False if their labels only stand in for unknown ones.
+        sizes: For a learner that cannot skip padding, every size that a sample will have. Each is
+            compiled by itself.
+        whole: Whether this is the one fit on the whole table, whose key no refit has.
+    """
+
+    points: Table | None
+    labelled: bool = eqx.field(static=True)
+    sizes: tuple[int, ...] | None = eqx.field(default=None, static=True)
+    whole: bool = eqx.field(default=False, static=True)
+
+    def values(self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> Refitted:
+        trial = RefitTrial(self.experiment, seed, index)
+        key, drawn = trial.key(Role.RESEED if self.whole else Role.ALGORITHM), trial.drawn
+        if self.sizes is None:
+            found = self._read(trial, key, drawn)
+        else:
+            found = self._by_size(trial, key)
+        if isinstance(trial.source.design, Coins) and found.scores is not None:
+            found = found._replace(utility=self._despite_failure(trial, found))
+        return found._replace(counts=trial.source.counts(drawn))
+
+    def _places(self, trial: RefitTrial) -> list[Sample]:
+        tables = [trial.source.table, *filter(None, [self.points])]
+        return [all_rows(each).within(self.experiment.domain) for each in tables]
+
+    def _read(self, trial: RefitTrial, key: PRNGKeyArray, sample: Dataset) -> Refitted:
+        experiment, fit = self.experiment, trial.train(sample, key)
+        selected, failed = _selected(experiment, fit, sample)
+        failed |= ~fit.sound
+        if not experiment.learner.declaration.predicts or experiment.learner.declaration.clusters:
+            return Refitted(None, None, None, jnp.float32(jnp.nan), selected, failed)
+        predictions, scores, utility = [], [], jnp.float32(jnp.nan)
+        for rows, labelled in zip(self._places(trial), (True, self.labelled), strict=False):
+            if experiment.has_loss and labelled:
+                prediction, loss = fit.scores(rows)
+                scores.append(self._score(loss))
+                utility = average(scores[-1], rows)
+            else:
+                prediction, utility = fit.predictions(rows), jnp.float32(jnp.nan)
+            predictions.append(_plain(prediction, experiment, trial.source.table))
+            failed |= jnp.isnan(prediction.ravel()[0])  # all are, if any is
+        joined = jnp.concatenate(scores) if scores else None
+        if joined is not None and self._counts_hits and trial.source.table.y.ndim == 1:
+            joined = joined == 1
+        said = jnp.where(failed, jnp.nan, jnp.concatenate(predictions))
+        return Refitted(None, said, joined, jnp.where(failed, jnp.nan, utility), selected, failed)
+
+    def _by_size(self, trial: RefitTrial, key: PRNGKeyArray) -> Refitted:
+        """The engine must run this one trial at a time, or it would take every branch."""
+        assert self.sizes is not None
+        drawn, sizes = trial.drawn, [size for size in self.sizes if self._can_fit(size)]
+        sizes = sizes or [len(drawn)]
+
+        def of_size(size: int) -> Refitted:
+            return self._read(trial, key, _bare(drawn, size))
+
+        matches = jnp.array(sizes) == jnp.sum(drawn.present)  # type: ignore[arg-type]
+        found = lax.switch(matches.argmax(), [functools.partial(of_size, size) for size in sizes])
+        lost = functools.partial(jnp.where, ~matches.any(), jnp.nan)
+        predictions, utility = jax.tree.map(lost, (found.predictions, found.utility))
+        failed = found.failed | ~matches.any()
+        return found._replace(predictions=predictions, utility=utility, failed=failed)
+
+    def _can_fit(self, size: int) -> bool:
+        try:
+            self.experiment.learner.declaration.check(self.experiment.domain, size)
+        except ValueError:
+            return False
+        return size > 0
+
+    def _despite_failure(self, trial: RefitTrial, found: Refitted) -> Array:
+        """Leaving out the subsets that cannot be fitted would bias every row's value."""
+        drawn, points, domain = trial.drawn, self._places(trial)[-1], self.experiment.domain
+        if points.y is None or not self.labelled:
+            return found.utility
+        empty = ~jnp.any(drawn.present)  # type: ignore[arg-type]
+        shares = jnp.where(
+            empty, average(points.targets(), points), average(drawn.targets(), drawn)
+        )
+        constant = Outputs(jnp.broadcast_to(shares, (len(points), *shares.shape)))
+        utility = average(self._score(self.experiment.loss.of_outputs(constant, points.y)), points)
+        one_class = ((shares < 1e-6) | (shares > 1 - 1e-6)).all() & bool(domain.classes)
+        utility = jnp.where(empty & self._counts_hits, 0, utility)
+        return jnp.where(found.failed & (empty | one_class), utility, found.utility)
+
+    def _score(self, loss: Float[Array, " n"]) -> Float[Array, " n"]:
+        return 1 - loss if self._counts_hits else -loss
+
+    @property
+    def _counts_hits(self) -> bool:
+        return type(self.experiment.loss) is ZeroOne
+
+
+def _bare(sample: Dataset, size: int) -> Dataset:
+    """The real rows alone."""
+    rows = sample.take(jnp.nonzero(sample.present, size=size)[0])  # type: ignore[arg-type]
+    weights = None if sample.domain.weights is None else rows.weights
+    return dataclasses.replace(rows, weights=weights, present=None)
+
+
+def _plain(prediction: Array, experiment: Experiment, table: Table) -> Array:
+    """Two classes have one probability, and one number has no axis of its own."""
+    if table.y is None or prediction.ndim == table.y.ndim or experiment.domain.multiclass:
+        return prediction
+    return prediction[..., -1]
+
+
+def _selected(experiment: Experiment, fit: Fit, sample: Sample) -> tuple[Selected | None, Array]:
+    """The features with a weight or a summary that is not 0, and whether that has failed."""
+    declared, x = experiment.learner.declaration, sample.x
+    width = x.contents.width if isinstance(x, Held) else jax.eval_shape(as_matrix, x).shape[1]
+    failed, no = jnp.bool_(False), jnp.bool_(False)
+    if declared.summary is not None:
+        summary = declared.summary(fit.model)
+        failed = ~trees.bounded(summary, jnp.inf)
+        summary = summary.parameters if isinstance(summary, Fitted) else summary
+        if isinstance(summary, Listed):
+            width = len(summary.columns) or width
+            strange = (summary.items >= width).any()
+            return Selected(summary.mask(width), jnp.bool_(summary.named), strange), failed
+    elif isinstance(declared.hypotheses, LinearModels) and declared.hypotheses.features:
+        summary = declared.hypotheses.coefficients(fit.parameters, width)[0].T
+    else:
+        summary = fit.parameters if getattr(fit.parameters, "shape", None) == (width,) else None
+    if not eqx.is_array(summary) or not summary.ndim:
+        return None, failed
+    return Selected((summary.reshape(-1, summary.shape[-1]) != 0).any(0), no, no), failed

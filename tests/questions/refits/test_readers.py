@@ -1,0 +1,281 @@
+"""What is read from refits, against exact values and plain NumPy."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn import datasets, feature_selection, metrics
+
+import jaxstab as js
+from jaxstab.stats.columns import Moments
+from jaxstab.stats.selection import stability_index
+
+D, L, Z = js.distributions, js.learners, js.designs
+RNG = np.random.default_rng(0)
+FRAME = pd.DataFrame(RNG.normal(size=(40, 2)), pd.Index([f"p{i}" for i in range(40)], name="who"))
+LABELS = (FRAME[0] + RNG.normal(size=40) > 0).to_numpy()
+
+
+@pytest.fixture(scope="module")
+def fits():
+    return js.refit(L.KNN(5), (FRAME, LABELS), trials=300)
+
+
+def test_the_instability_of_a_mean_is_exact():
+    found = js.refit(L.Mean(), (np.zeros(100), np.arange(100) < 20), trials=20_000).instability(
+        0.25
+    )
+    assert found.mape[0] == pytest.approx(0.03178, abs=4 * 0.025 / math.sqrt(20_000))
+    assert found.cii[0] == pytest.approx(0.08748, abs=4 * 0.283 / math.sqrt(20_000))
+    assert [found.low[0], found.high[0]] == pytest.approx(
+        stats.binom(100, 0.2).ppf([0.025, 0.975]) / 100, abs=0.0101
+    )
+
+
+def test_the_readers_follow_from_the_matrices(fits):
+    said, held = fits.predictions, fits.counts > 0
+    right, found = (said >= 0.5) == LABELS, fits.instability(0.2)
+    whole, above = found.prediction.to_numpy(), np.round(5 * said) > 1  # ⅕ is not above 0.2
+    np.testing.assert_allclose(found.mape, np.abs(said - whole).mean(0), atol=1e-6)
+    np.testing.assert_allclose(found.cii, (above != (np.round(5 * whole) > 1)).mean(0))
+    np.testing.assert_allclose(
+        found[["low", "high"]].T, np.quantile(said, [0.025, 0.975], 0), atol=1e-6
+    )
+    inside, outside = right.mean(0, where=held), right.mean(0, where=~held)
+    np.testing.assert_allclose(fits.memorization().value, inside - outside)
+    bag = fits.out_of_bag()
+    assert bag.index.equals(FRAME.index)
+    exact = stats.binomtest(
+        int(right[~held[:, 3], 3].sum()), int(bag.left_out.iloc[3])
+    ).proportion_ci()
+    assert [*bag.iloc[3, :3]] == pytest.approx([outside[3], *exact])
+
+
+def test_optimism_is_that_of_a_plain_loop(fits):
+    gaps = [
+        metrics.roc_auc_score(LABELS, said, sample_weight=counts)
+        - metrics.roc_auc_score(LABELS, said)
+        for counts, said in zip(fits.counts, fits.predictions, strict=True)
+    ]
+    found, apparent = (
+        fits.optimism("auc"),
+        metrics.roc_auc_score(LABELS, fits.instability().prediction),
+    )
+    assert found.optimism.value == pytest.approx(np.mean(gaps), abs=1e-6)
+    assert found["corrected"].value == pytest.approx(apparent - np.mean(gaps), abs=1e-6)
+    assert fits.optimism(metrics.brier_score_loss).optimism.value == pytest.approx(
+        fits.optimism("brier").optimism.value, abs=1e-6
+    )
+    right = (fits.predictions >= 0.5) == LABELS
+    assert fits.optimism().optimism.value == pytest.approx(((fits.counts - 1) * right).mean())
+
+
+def test_a_row_that_was_never_left_out_is_unknown():
+    few = js.refit(L.KNN(5), (FRAME, LABELS), trials=2)
+    never = (few.counts > 0).all(0)
+    assert never.any()
+    assert (few.out_of_bag().value.isna() == never).all()
+    assert few.memorization()[["value", "low", "high"]][never].isna().all(axis=None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("k", "exact"), [(1, 1 / 2), (3, 1 / 4), (5, 3 / 16)])
+def test_neighbours_memorize_coin_flips_as_theory_says(k, exact):
+    rng = np.random.default_rng(k)
+    table = rng.normal(size=(3000, 3)), rng.integers(2, size=3000)
+    values = js.refit(L.KNN(k), table, Z.Subsample(), 100).memorization().value
+    # Neighbours share their labels, which at most doubles the variance of the mean.
+    assert abs(values.mean() - exact) < 4 * values.std() * math.sqrt(2 / 3000)
+
+
+def vote(key, x, y, weights):
+    return 1.0 * (weights @ x[:, 0] >= 5)
+
+
+@pytest.mark.quick_cases(0)
+@pytest.mark.parametrize("fit", [vote, lambda key, x, y: 1.0 * (x.sum() >= 5)])
+@pytest.mark.filterwarnings("ignore::jaxstab.FailedTrialsWarning")
+def test_banzhaf_values_of_a_weighted_vote(fit):
+    voters = L.from_functions(fit, lambda won, x: jnp.full(len(x), won))
+    found = js.refit(voters, ([3, 2, 1, 1, 1], [1] * 5), Z.Coins(), 20_000, level=0.9999).banzhaf()
+    exact = np.array([11, 5, 3, 3, 3]) / 16
+    assert ((found.low < exact) & (exact < found.high) & (found.high - found.low < 0.06)).all()
+
+
+@pytest.mark.slow
+def test_a_subset_that_cannot_be_fitted_still_has_a_utility():
+    def fit(key, x, y, weights):
+        share = weights @ y / weights.sum()
+        return jnp.where((share > 0) & (share < 1), share, jnp.nan)
+
+    picky, y = L.from_functions(fit, lambda p, x: jnp.full(len(x), p)), np.array([1, 1, 1, 0])
+    with pytest.warns(js.FailedTrialsWarning, match="refits failed"):
+        found = js.refit(picky, (np.arange(4), y), Z.Coins(), 200)
+    ones, size = found.counts @ y, found.counts.sum(1)
+    assert (found.failed == ((ones == 0) | (ones == size))).all()
+    expected = np.where(size == 0, 0, np.where(2 * ones >= size, 0.75, 0.25))
+    np.testing.assert_allclose(found.to_pandas().score, expected)
+    assert found.banzhaf().attrs["failed"] == found.failed.sum()
+
+
+@pytest.mark.slow
+def test_influences_are_confirmed_on_fresh_refits(tmp_path):
+    """Every influence is 0 for a learner that guesses, however large the largest looks."""
+    guess = L.from_functions(
+        lambda key, x, y: jax.random.uniform(key, (40,)), lambda m, x: m[x[:, 0].astype(int)]
+    )
+    noise = js.refit(guess, (np.arange(40), LABELS), Z.Subsample(), 400)
+    noise.save(tmp_path / "noise")
+    for found in noise.influence(5), js.load(tmp_path / "noise").influence(5):
+        assert (found.screened.abs() > 0.12).all()
+        assert ((found.low < 0) & (found.high > 0)).all()
+    x, y = [0.0, 0.1, 5.0, 5.1, 5.2, 5.3], [1, 1, 0, 0, 0, 0]
+    top = js.refit(L.KNN(1), (x, y), Z.Subsample(0.5), 2000).influence(2)
+    assert {(*each,) for each in top[["row", "point"]].to_numpy()} == {(0, 1), (1, 0)}
+    assert ((top.low < 0.4) & (top.high > 0.4)).all()  # without its twin, it must be among 3 of 5
+
+
+def test_nogueiras_index_is_exact():
+    chosen = np.array([[c == "1" for c in row] for row in ("11000", "11100", "10100", "11001")])
+    assert stability_index(chosen[:, None], 0.95).value == pytest.approx(1 / 3)
+
+
+def at_least(level, repeats):
+    return level - 3 * math.sqrt(level * (1 - level) / repeats)
+
+
+@pytest.mark.parametrize("refits", [10, 100])
+@pytest.mark.parametrize(
+    "chances",
+    [np.r_[[0.9] * 5, [0.05] * 45], np.r_[[0.99] * 3, [0.002] * 20], np.linspace(0.2, 0.8, 6)],
+)
+def test_the_interval_of_the_index_keeps_its_coverage(refits, chances):
+    truth = 1 - (chances * (1 - chances)).mean() / (chances.mean() * (1 - chances.mean()))
+    draws = np.random.default_rng(0).random((500, refits, 1, len(chances))) < chances
+    assert np.mean([truth in stability_index(each, 0.95) for each in draws]) > at_least(0.95, 500)
+
+
+@pytest.mark.parametrize("refits", [20, 300])
+@pytest.mark.parametrize(
+    ("draw", "limits", "means"),
+    [
+        (lambda rng, size, p: rng.random(size) < p, (0, 1), (0.97, 0.6)),
+        (lambda rng, size, p: rng.random(size) < p, (0, 1), (0.5, 0.5)),
+        (lambda rng, size, m: m * rng.chisquare(1, size), (-np.inf, 0), (-0.1, -1)),
+    ],
+)
+def test_the_intervals_of_rows_keep_their_coverage(refits, draw, limits, means):
+    rng = np.random.default_rng(0)
+    held = rng.random((refits, 3000)) < 0.7
+    values = np.where(held, *(draw(rng, held.shape, each) for each in means))
+    inside, outside = (Moments.of(values, each).means(0.95, limits) for each in (held, ~held))
+    for found, truth in (outside, means[1]), (inside.minus(outside), means[0] - means[1]):
+        assert ((found.low <= truth) & (truth <= found.high)).mean() > at_least(0.95, 3000)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "summary", [lambda f: f.get_support(), lambda f: f.get_feature_names_out()]
+)
+def test_any_summary_selects_by_name(summary):
+    frame = datasets.load_diabetes(as_frame=True).frame
+    x, best = (
+        frame.drop(columns="target"),
+        feature_selection.SelectKBest(feature_selection.f_regression, k=3),
+    )
+    fits = js.refit(L.Sklearn(best, summary=summary), (x, frame.target), Z.Halves(), 20)
+    chosen = [best.fit(x[each > 0], frame.target[each > 0]).get_support() for each in fits.counts]
+    found = fits.selection()
+    assert found.frequencies.frequency.to_dict() == pytest.approx(
+        dict(zip(x, np.mean(chosen, 0), strict=True))
+    )
+    assert set(found.selected(1.0)) == {"bmi", "s5"}
+    assert found.false_selections(0.75) == pytest.approx(3**2 / (10 * 0.5))
+
+
+@pytest.mark.slow
+def test_seed_variance_leaves_out_the_noise_of_the_test_rows():
+    def fit(key, x, y):
+        level, rows = jax.random.split(key)
+        return 1.0 * (jax.random.uniform(rows, (1000,)) < 0.1 + 0.01 * jax.random.normal(level))
+
+    learner, at = (
+        L.from_functions(fit, lambda m, x: m[x[:, 0].astype(int)]),
+        (np.arange(1000), np.zeros(1000)),
+    )
+    fits = js.refit(learner, at, Z.Seeds(), 4000, at=at, level=0.999)
+    found, errors = fits.seed_variance(), fits.predictions.astype(float)
+    by_hand = 1000 / 999 * (errors.mean(1).var(ddof=1) - errors.var(0, ddof=1).sum() / 1000**2)
+    assert found.variance.value == pytest.approx(by_hand)
+    assert 0.01**2 in found.variance
+    assert 0.01**2 + 0.0899 / 1000 in found.observed
+    assert found.variance.high < found.observed.low
+
+
+@pytest.mark.slow
+def test_flipped_labels_are_found():
+    x, y = datasets.load_digits(return_X_y=True)
+    rng = np.random.default_rng(0)
+    flipped = rng.random(len(y)) < 0.05
+    y = np.where(flipped, (y + rng.integers(1, 10, len(y))) % 10, y)
+    fits = js.refit(L.KNN(1), D.Table(x, y, classes=10), Z.Subsample(), 200)
+    assert metrics.roc_auc_score(flipped, fits.memorization().value) > 0.95
+    assert metrics.roc_auc_score(flipped, -fits.out_of_bag().value) > 0.95
+
+
+@pytest.mark.quick_cases(0)
+@pytest.mark.parametrize("design", [Z.Bootstrap(), Z.Coins(), Z.Halves()])
+def test_streamed_extended_and_loaded_refits_read_alike(design, tmp_path):
+    def refit(trials, **options):
+        return js.refit(L.KNN(5), (FRAME, LABELS), design, trials, **options)
+
+    whole, streamed = refit(300), refit(100, memory=5000).extend(100)
+    streamed.save(tmp_path / "fits")
+    loaded = js.load(tmp_path / "fits")
+    pd.testing.assert_frame_equal(loaded.memorization(), streamed.memorization())
+    grown = refit(20).extend(280), refit(300, resume=loaded), refit(300, resume=refit(20), memory=0)
+    for other in grown:
+        pd.testing.assert_frame_equal(other.memorization(), whole.memorization())
+        for cut in None, 0.2:
+            pd.testing.assert_frame_equal(
+                *(f.instability(cut)[["mape", "cii"]] for f in (other, whole))
+            )
+        if isinstance(design, Z.Coins):
+            pd.testing.assert_frame_equal(other.banzhaf(), whole.banzhaf())
+    assert (grown[0].counts == whole.counts).all()
+    with pytest.raises(ValueError, match="Raise memory"):
+        _ = streamed.counts
+    with pytest.raises(ValueError, match="resume="):
+        loaded.extend(2)
+    with pytest.raises(ValueError, match="other refits"):
+        refit(300, resume=loaded, seed=1)
+
+
+def test_the_plots_show_the_frame(fits):
+    panels = fits.plot_instability(0.3).axes
+    assert len(panels) == 4
+    np.testing.assert_allclose(panels[2].lines[-1].get_ydata(), fits.instability(0.3).cii)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda fits: fits.banzhaf(), r"designs.Coins\(\)"),
+        (lambda fits: fits.seed_variance(), r"designs.Seeds\(\)"),
+        (lambda fits: fits.selection(), "summary"),
+        (lambda fits: fits.instability(20), "threshold"),
+        (lambda fits: fits.replay(300), "index"),
+        (lambda fits: js.refit(L.KNN(5), (FRAME, LABELS), Z.Bootstrap), "design"),
+        (lambda fits: js.refit(L.KNN(5), (FRAME, LABELS), Z.Halves(), 3), "even"),
+        (lambda fits: js.refit(L.KNN(30), (FRAME, LABELS), Z.Halves()), "k ≤ n"),
+        (lambda fits: js.refit(L.KNN(5), (FRAME, LABELS), at=np.zeros((3, 5))), "same columns"),
+        (lambda fits: Z.Subsample(1), "share"),
+    ],
+)
+def test_mistakes_are_named(fits, call, message):
+    with pytest.raises(ValueError, match=message):
+        call(fits)

@@ -4,6 +4,7 @@ Measurements rest on a few promises, such as that all randomness comes from the 
 raises no error in a run; it only makes the numbers wrong. These checks find that out.
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -27,6 +28,7 @@ from jaxstab.core.model import HIDDEN, hides_arrays
 from jaxstab.core.scope import Scope
 from jaxstab.core.trial import Neighbour, Trial
 from jaxstab.distributions import GaussianClasses
+from jaxstab.hosted.contents import Held
 from jaxstab.perturbations import ReplaceOne
 from jaxstab.votes import agreements
 
@@ -114,7 +116,7 @@ def check_distribution(distribution: Distribution, n: int = 64, *, seed: int = 0
         )
         parts = Part(random.Role.SAMPLE, n, 0), Part(random.Role.REPLICA, n, n)
         dealt = [distribution.deal(key, part) for part in parts]
-        sample = sample.within(domain)
+        sample, *dealt = (_in_numbers(rows) for rows in (sample.within(domain), *dealt))
         summaries = [
             (
                 rows.feature_sums(),
@@ -162,6 +164,8 @@ def _result(experiment: Experiment, key: PRNGKeyArray, sample: Sample, probes: S
 
 def _seen(experiment: Experiment, fit: Fit, probes: Sample) -> dict[str, PyTree]:
     seen: dict[str, PyTree] = {"model": [fit.guard(leaf) for leaf in trees.numbers(fit.model)]}
+    if (summary := experiment.learner.declaration.summary) is not None:
+        seen["summary"] = trees.numbers(summary(fit.model))
     if experiment.learner.declaration.predicts:
         seen["predictions"] = fit.scores(probes).prediction
     return seen
@@ -205,6 +209,13 @@ def _observe(experiment: Experiment, key: PRNGKeyArray, sample: Sample, probes: 
                 contrast(edits, learner.fit_pair(key, sample, edits)),
             )
     return {"result": result, "pairs": pairs}
+
+
+def _in_numbers(rows: Sample) -> Sample:
+    """Rows that stay on the host are checked by their positions."""
+    if not isinstance(rows.x, Held):
+        return rows
+    return dataclasses.replace(rows.dense(), x=jnp.asarray(rows.x.positions)[:, None])
 
 
 def _side_by_side(rows: Sample) -> Any:

@@ -100,9 +100,10 @@ class Table(Distribution):
         data = x if hasattr(x, "feature_names") and hasattr(x, "lines") else None
         if data is not None:
             x, groups = _encoded_frame(data), data.groups if groups is None else groups
-            if y is None and (y := data.y) is not None and data.classes:
-                y, classes = y.astype(int), classes or max(2, len(data.classes))
+            if y is None and data.classes:
+                y, classes = data.y.astype(int), classes or max(2, len(data.classes))
                 _legend = Legend(labels=as_written(data.classes))
+            y = data.y if y is None else y
         self.y, self.classes, coding = _labels(y, classes, _legend)
         rows = None if y is None else len(self.y)
         self.x, legend = read_features(x, rows, self.keep_dtype, _legend)

@@ -108,7 +108,7 @@ def _in_arrays(table: "Table") -> "Table":
         return table
     if table.x.contents.obstacle is not None:
         raise ValueError(f"A learner in JAX takes arrays of numbers. {table.x.contents.obstacle}")
-    x = frozen(as_array(table.x.contents.take(table.x.positions), table.keep_dtype))
+    x = frozen(as_array(table.x.contents.take(np.asarray(table.x.positions)), table.keep_dtype))
     domain = feature_domain(x, table._domain)
     return changed(table, x=x, _domain=domain, _rounding=_rounding(x, table.y))
 

@@ -81,9 +81,9 @@ def _answers(
         supply = (array[trial] for array in spread)
         asked += [(each, [*itertools.islice(supply, each.arity)]) for each in requests]
     answers: dict[int, np.ndarray] = {}
-    for kind in dict.fromkeys(map(type, requests)):
+    for kind, one in {type(each): each for each in requests}.items():
         places = [place for place, (each, _) in enumerate(asked) if type(each) is kind]
-        answers |= zip(places, kind.answer_all([asked[place] for place in places]), strict=True)
+        answers |= zip(places, one.answer_all([asked[place] for place in places]), strict=True)
     in_order = [answers[place] for place in range(len(asked))]
     return [
         np.array(in_order[place :: len(requests)], result.dtype).reshape(result.shape)

@@ -45,10 +45,12 @@ class EstimatorFitter:
         """In the form that the user gave the rows, or else in a plainer one that it insists on."""
         errors: list[Exception] = []
         with self._configured():
+            codings = [*self._codings(job)]
             for form in _forms(job):
-                for coding in self._codings(job):
-                    try:
-                        fitted = self._fit(form, coding)
+                for coding in codings:
+                    try:  # on a copy if a further try may follow, since a fit can change its rows
+                        may_retry = len(codings) > 1 or hasattr(form.x, "columns")
+                        fitted = self._fit(form.x.copy() if may_retry else form.x, form, coding)
                         return fitted, self._predict(fitted, form, coding) if job.size else None
                     except Exception as error:
                         errors.append(error)
@@ -90,7 +92,7 @@ class EstimatorFitter:
             if (is_own and not is_text) or held[-1] >= len(held) or len(held) == 1:
                 yield _Coding(held, np.arange(len(held)))
 
-    def _fit(self, job: Job, coding: _Coding | None) -> Any:
+    def _fit(self, x: Any, job: Job, coding: _Coding | None) -> Any:
         # Copied together, the parts are still those of the estimator.
         estimator, seeded = copy.deepcopy((self.estimator, self.seeded))
         for part, state in zip(seeded, _states(job.seed, len(seeded)), strict=True):
@@ -104,7 +106,7 @@ class EstimatorFitter:
         if job.groups is not None:
             folds.keep_together(estimators.parts(estimator), job.groups, y)
         options = {} if job.weights is None else {key: job.weights.copy() for key in self.keywords}
-        estimator.fit(job.x, y, **options)
+        estimator.fit(x, y, **options)
         return estimator
 
     def _predict(self, fitted: Any, job: Job, coding: _Coding | None) -> np.ndarray:
@@ -134,6 +136,7 @@ class FunctionFitter:
     summary: Callable[[Any], Any] | None
 
     def fit_and_predict(self, job: Job) -> tuple[Any, np.ndarray | None]:
+        job = _in_arrays(job) if _is_numeric_frame(job.x, plain=False) else job
         options = {} if job.weights is None else {"weights": job.weights}
         model = self.fit(np.random.default_rng(job.seed), job.x, job.y, **options)
         if not job.size:
@@ -163,16 +166,24 @@ def _states(seed: Any, count: int) -> list[Any]:
 
 def _forms(job: Job) -> Iterator[Job]:
     """A frame of plain numbers is also offered as an array, for code that writes `x[:, 0]`."""
-    if not hasattr(job.x, "columns"):
-        yield job
-        return
-    yield job._replace(x=job.x.copy())  # a fit that fails may have changed it
-    if all(isinstance(each, np.dtype) and each.kind in "biuf" for each in job.x.dtypes):
-        x, probes = (
-            None if each is None else np.array(each, np.float64, order="C")
-            for each in (job.x, job.probes)
-        )
-        yield job._replace(x=x, probes=probes)
+    yield job
+    if _is_numeric_frame(job.x, plain=True):
+        yield _in_arrays(job)
+
+
+def _is_numeric_frame(x: Any, plain: bool) -> bool:
+    """With `plain`, pandas' own nullable numbers do not count."""
+    return hasattr(x, "columns") and all(
+        each.kind in "biuf" and (isinstance(each, np.dtype) or not plain) for each in x.dtypes
+    )
+
+
+def _in_arrays(job: Job) -> Job:
+    def array(rows: Any) -> Any:
+        is_frame = hasattr(rows, "columns")
+        return np.array(rows.astype(np.float64), order="C") if is_frame else rows
+
+    return job._replace(x=array(job.x), probes=array(job.probes))
 
 
 def _chances(output: np.ndarray, job: Job) -> Float64[np.ndarray, "size *classes"]:

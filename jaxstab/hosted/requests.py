@@ -37,10 +37,11 @@ class Fitting:
         rows = {name: each[kept] for name, each in arrays.items() if name != "seed"}
         table, at = self.form.originals, self.form.positions(rows["x"], rows.get("ids"))
         y, weights, labels = rows.get("y"), rows.get("weights"), None
+        own_y, own_weights = (None, None) if table is None else (table.y, table.weights)
         if y is not None:
-            y = y.astype(int) if self.classes else restored(y, table and table.y, at)
+            y = y.astype(int) if self.classes else restored(y, own_y, at)
         if weights is not None:
-            weights = restored(weights, table and table.weights, at)
+            weights = restored(weights, own_weights, at)
         if self.classes and table and table.labels and len(table.labels) == self.classes:
             labels = table.labels
         seed, groups = np.array(arrays["seed"]), _copy(rows.get("groups"))

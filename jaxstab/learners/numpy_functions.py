@@ -41,7 +41,7 @@ class HostFunctions(HostLearner):
 
     def _outputs(self, model: Training, x: Features, ids: Int[Array, " m"] | None) -> Outputs:
         y, domain = model.rows.y, model.rows.domain
-        output = None
+        output: tuple[Any, ...] | None = None
         if y is not None and not self.clusters:
             output = (*y.shape[1:], domain.classes) if domain.multiclass else y.shape[1:]
         return Outputs(failing_outside(self.declared_range, self._predicted(model, x, ids, output)))

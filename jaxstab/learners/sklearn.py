@@ -136,7 +136,7 @@ class Sklearn(HostLearner):
         table = domain.originals
         given = None if table is None else table.contents
         if table is not None and table.unencoded is not None:
-            before, after = (set(each.value.columns) for each in (table.unencoded, given))
+            before, after = (set(each.value.columns) for each in (table.unencoded, table.contents))
             names_text = not source.read(self.estimator).words.isdisjoint(before - after)
             if names_text or estimators.selects_by_type(self.estimator):
                 given = table.unencoded

@@ -200,8 +200,8 @@ def test_set_config_reaches_the_fits_and_names_the_computation(tmp_path):
 def test_changed_text_or_labels_are_never_answered_from_a_store(tmp_path):
     def risk(frame, y):
         experiment = js.Experiment(Sklearn(named(class_weight={"no": 3})), Table(frame, y), 40)
-        found = js.sweep(experiment, M.Gap(), {"distribution.replace": [True]}, 2, out=tmp_path)
-        return found.samples()["risk"].tolist()
+        js.sweep(experiment, M.Gap(), {"distribution.replace": [True]}, 2, out=tmp_path)
+        return js.load_sweep(tmp_path).samples()["risk"].tolist()
 
     telling = FRAME.assign(note=np.array(["well", "ill"])[Y])
     first = risk(FRAME, WORDS)
@@ -243,7 +243,7 @@ def test_a_jax_learner_reads_small_sparse_rows_and_plus_and_minus_one():
 
 
 def test_plus_and_minus_one_stay_amounts_for_a_regression():
-    classifying = js.Experiment(js.learners.LogisticRegression(), Table(X, 2 * Y - 1), 20)
+    classifying = js.Experiment(js.learners.LogisticRegression(0.1), Table(X, 2 * Y - 1), 20)
     assert_array_equal(classifying.distribution.y, Y)
     regressing = dataclasses.replace(classifying, learner=js.learners.Ridge(), loss=None)
     assert_array_equal(regressing.distribution.y, 2 * Y - 1)

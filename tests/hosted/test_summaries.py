@@ -120,12 +120,12 @@ def test_a_summary_of_another_shape_fails_its_trial_alone_and_says_why():
 
 @pytest.mark.slow
 def test_replicability_compares_summaries():
-    learner = Sklearn(Lasso(0.4), summary=names)
+    learner = Sklearn(Lasso(0.25), summary=names)
     result = js.run(js.Experiment(learner, Table(X, Y), 40), M.Replicability(), 12)
     expected = []
     for trial in map(result.replay, range(12)):
         both = [np.asarray(rows.ids) for rows in (trial.sample, trial.replica_sample)]
-        one, other = (names(Lasso(0.4).fit(X.iloc[ids], Y[ids])) for ids in both)
+        one, other = (names(Lasso(0.25).fit(X.iloc[ids], Y[ids])) for ids in both)
         expected.append(one == other)
     assert 0 < sum(expected) < 12
     assert_array_equal(result.samples["replicability"], expected)
@@ -181,15 +181,15 @@ def test_partition_is_the_least_share_that_differs():
 )
 def test_a_clusters_number_is_never_an_amount(measure):
     experiment = js.Experiment(Sklearn(KMeans(3)), Table(BLOBS, np.zeros(90)), 30)
-    with pytest.raises(ValueError, match='arbitrary.*distance="partition"'):
+    with pytest.raises(ValueError, match=r'arbitrary.*distance="partition"'):
         js.run(experiment, measure)
 
 
 @pytest.mark.slow
 def test_a_transformer_predicts_its_output():
     experiment = js.Experiment(Sklearn(PCA(2)), Table(X), 30)
+    trial = js.replay(experiment, 0)
     with pytest.warns(UserWarning, match="signs and the order"):
-        trial = js.replay(experiment, 0)
         found = trial.fit.predictions(trial.sample)
     assert_allclose(found, PCA(2).fit_transform(X.iloc[np.asarray(trial.sample.ids)]), atol=1e-5)
 

@@ -42,15 +42,17 @@ MISTAKES = {
     "Did you mean 'reshuffle'": lambda: L.SGD(losses.Hinge(), 5, 0.1, order="reshufle"),
     "no gradient to train on": lambda: L.GD(losses.ZeroOne(), 5, 0.1),
     "radius or projection": lambda: L.GD(losses.Hinge(), 5, 0.1, 1.0, projection=abs),
-    "x holds NaN at row 3, column 1": lambda: D.Table(np.where(X == 7, np.nan, X), Y),
+    "x holds NaN at row 3, column 1": lambda: js.Experiment(
+        js.learners.Mean(), D.Table(np.where(X == 7, np.nan, X), Y), 2
+    ),
     "y holds a value that is infinite": lambda: D.Table(X, Y + 1e300),
     "x has 20 rows but y has 19": lambda: D.Table(X, Y[1:]),
-    "rectangular array of real numbers": lambda: D.Table([["a"], ["b"]], [0, 1]),
-    r"takes the labels 0 and 1.*\[-1, 1\]": lambda: E(SGD, D.Table(X, 2 * Y - 1), 5),
+    "rectangular array of real numbers": lambda: D.Table([[1], [2, 3]], [0, 1]),
+    r"takes the labels 0 and 1.*\[-1, 1\]": lambda: E(SGD, D.Table(X, np.arange(20) % 3 - 1), 5),
     "takes the labels 0 and 1.*any number": lambda: E(
         SGD, D.LinearGaussian(2), 5, losses.Squared()
     ),
-    "takes class labels": lambda: E(KNN, D.Table(X, Y / 2), 5, losses.ZeroOne()),
+    "takes class labels": lambda: E(KNN, D.Table(X, X[:, 0] / 3), 5, losses.ZeroOne()),
     "these features are not": lambda: E(L.QueryLearner(), GAUSS, 5),
     "makes none": lambda: js.run(E(L.ReplicableQueries(0.1), D.RandomBits(2), 5), M.Stability()),
     "p must be at most 1": lambda: D.RandomBits(3, p=1.5),

@@ -75,10 +75,11 @@ class Originals(Digested):
 
     def find(self, x: Float[np.ndarray, "m d"], ids: Positions | None) -> Positions:
         """Where each of these rows is: at its id, or else wherever its numbers are."""
-        found = np.full(len(x), -1)
         if x.shape[1] != self.width:
-            return found
-        if ids is not None:
+            return np.full(len(x), -1)
+        if ids is None:
+            found = np.full(len(x), -1)
+        else:
             found = self._confirmed(x, np.where(ids < len(self.matrix), ids, -1))
         if (lost := found < 0).any():
             keys, order = self._in_order(x.dtype)
@@ -87,7 +88,8 @@ class Originals(Digested):
         return found
 
     def _confirmed(self, x: Float[np.ndarray, "m d"], guesses: Positions) -> Positions:
-        return np.where((self.matrix[guesses].astype(x.dtype) == x).all(1), guesses, -1)
+        same = self.matrix.take(guesses, axis=0).astype(x.dtype) == x
+        return guesses if same.all() else np.where(same.all(1), guesses, -1)
 
     def _in_order(self, dtype: np.dtype) -> tuple[np.ndarray, Positions]:
         if dtype not in self._sorted:

@@ -145,7 +145,7 @@ class _Fit:
         if (found := outcome.predictions) is None:
             return
         shape = (self._size, *self.predictions[0][2].shape[1:])
-        if np.squeeze(found).shape != tuple(size for size in shape if size != 1):
+        if found.shape != shape and found.squeeze().shape != np.empty(shape).squeeze().shape:
             raise ValueError(
                 f"predict returned shape {found.shape} for {self._size} rows, and not {shape}: "
                 "one prediction per row, which for many classes is a probability per class."

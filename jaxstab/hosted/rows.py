@@ -64,7 +64,10 @@ class Form:
         table = self.originals
         if table is None or table.width != flat.shape[1]:
             return self._shaped(flat.astype(np.float64))
-        values = restored(flat, table.matrix, at)
+        if at.min(initial=0) >= 0:
+            values = table.matrix.take(at, axis=0).astype(np.float64, copy=False)
+        else:
+            values = restored(flat, table.matrix, at)
         if self.given is None:
             return self._shaped(values)
         if self.given is table.unencoded:

@@ -60,6 +60,7 @@ def test_the_route_that_an_accelerator_takes_keeps_every_digit(dtype):
     np.testing.assert_allclose(found, 1 / 21, rtol=2 * np.finfo(dtype).eps)
 
 
+@pytest.mark.slow
 def test_a_summary_and_a_users_function_share_the_call_and_the_fits(asked):
     learner = js.learners.Sklearn(LinearRegression(), summary=lambda f: f.coef_, processes=False)
     change = M.ParameterChange(distance=lambda a, b: float(np.abs(a - b).max()))

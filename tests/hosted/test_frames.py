@@ -97,7 +97,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.quick_cases(0, 1)
+@pytest.mark.quick_cases(0)
 @pytest.mark.filterwarnings("error")
 def test_a_run_gives_the_numbers_of_a_plain_loop(name):
     estimator, x, y = CASES[name]

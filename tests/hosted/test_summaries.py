@@ -84,7 +84,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.quick_cases(0, 1)
+@pytest.mark.quick_cases(0)
 def test_parameter_change_is_the_distance_between_plain_summaries(name):
     estimator, summary, distance, plain = CASES[name]
     table = Table(X) if name == "components" else Table(X, Y)
@@ -131,6 +131,7 @@ def test_replicability_compares_summaries():
     assert_array_equal(result.samples["replicability"], expected)
 
 
+@pytest.mark.slow
 def test_distances_of_arrays():
     a, b = RNG.normal(size=(2, 3, 7))
     mixed = RNG.normal(size=(3, 3)) @ a
@@ -145,7 +146,7 @@ def test_distances_of_arrays():
 
 
 @pytest.mark.parametrize("estimator", [KMeans(3, n_init=2), GaussianMixture(3)])
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 def test_the_same_clusters_under_other_numbers_are_no_change(estimator):
     learner = Sklearn(
         estimator,

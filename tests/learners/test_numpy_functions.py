@@ -17,6 +17,7 @@ def linear(model, x):
     return x @ model["w"]
 
 
+@pytest.mark.slow
 def test_numpy_on_the_host_matches_the_same_in_jax():
     in_jax = from_functions(lambda key, x, y: {"w": jnp.linalg.solve(x.T @ x, x.T @ y)}, linear)
     ours, expected = (

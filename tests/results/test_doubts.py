@@ -249,10 +249,12 @@ def test_scikit_learn_is_scored_as_it_scores_itself():
     rows = np.asarray(result.replay(0).sample.ids)
     theirs = log_loss(y, DecisionTreeClassifier().fit(x[rows], y[rows]).predict_proba(x))
     assert result.samples["risk"][0] == pytest.approx(theirs, rel=1e-5)
-    with pytest.raises(ValueError, match="classes=3"):
-        js.Experiment(tree, Table(x, np.arange(400) % 3), 30)
+    assert js.Experiment(tree, Table(x, np.arange(400) % 3), 30).domain.classes == 3
+    with pytest.raises(ValueError, match="classes=400"):
+        js.Experiment(tree, Table(x, np.arange(400)), 30)
+    clustering = js.Experiment(learners.Sklearn(make_pipeline(KMeans(2))), Table(x, y), 30)
     with pytest.raises(ValueError, match="number of a cluster"):
-        js.Experiment(learners.Sklearn(make_pipeline(KMeans(2))), Table(x, y), 30)
+        js.run(clustering, measures.Gap())
 
 
 def test_a_change_of_exactly_the_threshold_is_not_above_it():

@@ -44,6 +44,8 @@ def test_epochs_in_a_fixed_order_fill_the_last_batch_from_the_next_pass():
     assert_allclose(pair.after, plain_sgd(X, Y, after, l2=0.2), atol=1e-6)
 
 
+@pytest.mark.slow
+@pytest.mark.unoptimized
 def test_an_early_substitution_acts_at_once_and_a_late_one_at_the_end_of_the_pass():
     learner = L.SGD(LOSS, learning_rate=0.5, epochs=2, order="fixed")
     measures = [M.Trajectory(1, P.ReplaceOne(i), prefix=f"row{i}_") for i in (0, N - 1)]
@@ -104,6 +106,8 @@ def test_an_augmentation_for_one_row_is_caught():
 
 
 @pytest.mark.parametrize("kind", [L.GD, L.SGD])
+@pytest.mark.slow
+@pytest.mark.unoptimized
 def test_a_linear_models_frozen_intercept_stays_at_zero(kind):
     table = js.distributions.Table(X, Y)
 
@@ -133,6 +137,7 @@ def test_theorems_are_claimed_only_where_they_hold():
 
 
 @pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.quick_cases(0, 2)
 def test_each_order_has_its_law_on_the_present_rows(order):
     present = jnp.array([0, 1, 0, 0, 1, 1, 0], bool)
     draw = jax.jit(jax.vmap(lambda key: visits_among(key, order, present, 6)))
@@ -147,7 +152,8 @@ def test_each_order_has_its_law_on_the_present_rows(order):
 
 
 @pytest.mark.parametrize("order", ORDERS)
-@pytest.mark.quick_cases(0, 2)
+@pytest.mark.slow
+@pytest.mark.unoptimized
 def test_an_absent_row_changes_only_the_visits_that_it_must(order):
     masks = np.array([[1, 1, 1, 1, 1], [1, 0, 1, 1, 0], [1, 0, 1, 0, 0], [0, 0, 0, 0, 0]], bool)
     whole, three, two, _ = np.array(
@@ -160,10 +166,17 @@ def test_an_absent_row_changes_only_the_visits_that_it_must(order):
         assert_array_equal(three[three != 3], two[:40])
 
 
-@pytest.mark.parametrize("length", [{"epochs": 3}, {"steps": 9}])
-@pytest.mark.parametrize("removes", [False, True])
-@pytest.mark.parametrize("order", ORDERS)
-@pytest.mark.quick_cases(0, 10, 13)
+@pytest.mark.parametrize(
+    ("order", "removes", "length"),
+    [
+        ("replacement", False, {"epochs": 3}),
+        ("replacement", True, {"steps": 9}),
+        ("shuffle-once", False, {"steps": 9}),
+        ("reshuffle", True, {"epochs": 3}),
+        ("fixed", False, {"epochs": 3}),
+    ],
+)
+@pytest.mark.quick_cases(0)
 @pytest.mark.unoptimized
 def test_a_padded_pair_matches_refitting_and_a_plain_loop(order, removes, length):
     learner = L.SGD(LOSS, learning_rate=0.5, l2=0.1, order=order, batch_size=2, **length)

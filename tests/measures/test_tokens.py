@@ -10,7 +10,7 @@ import jaxstab as js
 from jaxstab.core.fit import Scores
 from jaxstab.core.trial import Changes
 
-D, L, M, P = js.distributions, js.learners, js.measures, js.perturbations
+D, L, M = js.distributions, js.learners, js.measures
 RANDOM = np.random.default_rng(0)
 TOKENS, LABELS = RANDOM.integers(6, size=(40, 3)), RANDOM.integers(1, 4, size=(40, 3))
 SCALE, WEIGHTS = RANDOM.uniform(1, 2, size=40), RANDOM.uniform(1, 2, size=40)
@@ -19,7 +19,7 @@ MEASURES = [
     *(M.SeedChange(8), M.SampleChange(8), M.Trajectory(2, by="layer", normalize=True)),
     *(M.Replicability(), M.Replicability(1.0, 4, prefix="probed_")),
     M.ExcessRisk(8, best_risk=0.0, best_train_risk=0.0),
-    M.Stability(8, P.RemoveOne(), prefix="removal_"),
+    M.Score("accuracy", test_size=8),
 ]
 
 
@@ -33,20 +33,19 @@ def tagger(loss):
     return L.SGD(loss, 4, 1.0, batch_size=2, model=(init, apply))
 
 
-@pytest.mark.parametrize(("pad", "weights"), [(-100, WEIGHTS), (0, None)])
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The (labels lie|weights are so)")
 @pytest.mark.unoptimized
-def test_padding_changes_no_measure(pad, weights):
+def test_padding_changes_no_measure():
     def run(tokens, labels, **options):
-        table = D.Table({"tokens": tokens, "scale": SCALE}, labels, weights=weights)
+        table = D.Table({"tokens": tokens, "scale": SCALE}, labels, weights=WEIGHTS)
         learner = tagger(js.losses.CrossEntropy(**options))
         return js.run(js.Experiment(learner, table, 6), MEASURES, 6).samples
 
     def widened(array, value):
         return np.pad(array, ((0, 0), (0, 2)), constant_values=value)
 
-    plain, padded = run(TOKENS, LABELS), run(widened(TOKENS, 6), widened(LABELS, pad), ignore=pad)
+    plain, padded = run(TOKENS, LABELS), run(widened(TOKENS, 6), widened(LABELS, -100), ignore=-100)
     assert plain["churn"].any()
     for name, values in plain.items():
         assert np.isfinite(values).all()

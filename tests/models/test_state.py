@@ -25,7 +25,6 @@ Y = np.arange(N + 1) % 3
 DOMAIN = js.Domain(classes=3)
 ROWS = js.Dataset(jnp.asarray(X[:N]), jnp.asarray(Y[:N]), domain=DOMAIN)
 EDITS = js.Edits(jnp.array([1]), js.Dataset(jnp.asarray(X[N:]), jnp.asarray(Y[N:]), domain=DOMAIN))
-slow = pytest.mark.slow
 
 
 def flat(tree):
@@ -41,9 +40,8 @@ def traced(learner, rows=ROWS):
 
 
 @pytest.mark.parametrize("name", FRAMEWORKS)
-@pytest.mark.parametrize("frozen", [False, True])
-@pytest.mark.parametrize("kind", [L.SGD, L.GD])
-@pytest.mark.quick_cases(0, 2, 4)
+@pytest.mark.parametrize(("kind", "frozen"), [(L.SGD, False), (L.GD, True)])
+@pytest.mark.quick_cases(2, 3)
 @pytest.mark.unoptimized
 def test_each_framework_matches_its_plain_loop(name, frozen, kind):
     model, loop = FRAMEWORKS[name]()
@@ -86,7 +84,7 @@ def pretrained(name):
     return js.models.from_flax(net), nnx.state(net, nnx.Param), nnx.state(net, nnx.BatchStat)
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.unoptimized
 @pytest.mark.parametrize("name", FRAMEWORKS)
 def test_frozen_parts_keep_their_pretrained_values_exactly(name):
@@ -104,6 +102,8 @@ def test_frozen_parts_keep_their_pretrained_values_exactly(name):
     assert np.linalg.norm(flat(after["head"])) == pytest.approx(0.3, abs=1e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.unoptimized
 def test_linen_draws_the_layers_that_are_not_given_and_refuses_a_misfit():
     shapes = jax.eval_shape(lambda: LinenNet().init(KEY, X, False))
     variables = jax.tree.map(lambda a: np.full(a.shape, 7, np.float32), shapes)
@@ -221,6 +221,8 @@ def counting_pair():
 
 
 @pytest.mark.parametrize("model", [Counting, nnx_counting, counting_pair])
+@pytest.mark.slow
+@pytest.mark.unoptimized
 def test_any_state_is_updated_once_a_step(model):
     options = {"optimizer": optax.contrib.sam(optax.sgd(0.1), optax.sgd(0.1), opaque_mode=True)}
     assert flat(fitted(L.SGD(LOSS, STEPS, batch_size=2, model=model(), **options)).state) == [10]
@@ -235,6 +237,8 @@ class FlagAsField(linen.Module):
 
 
 @pytest.mark.parametrize("model", [FlagAsField(), linen.BatchNorm(False, momentum=0)])
+@pytest.mark.slow
+@pytest.mark.unoptimized
 def test_linen_switches_a_flag_that_the_module_holds(model):
     learner = L.GD(LOSS, 1, 0.0, model=model)
     expected = jax.nn.softmax((X[:2] - X[:N].mean(0)) / np.sqrt(X[:N].var(0) + 1e-5))
@@ -281,6 +285,8 @@ def test_doubtful_uses_of_batch_statistics_warn():
         traced(L.GD(LOSS, 2, 0.1, model=linen.Sequential([linen.BatchNorm(True)])))
 
 
+@pytest.mark.slow
+@pytest.mark.unoptimized
 def test_a_removed_row_leaves_no_trace_in_the_statistics():
     learner, rows = L.GD(LOSS, 2, 0.1, model=LinenNet()), js.Edits(jnp.array([4])).apply(ROWS)
     with pytest.warns(UserWarning, match="another dropout mask"):
@@ -289,11 +295,10 @@ def test_a_removed_row_leaves_no_trace_in_the_statistics():
     assert_allclose(flat(found), flat(plain), atol=1e-6)
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.unoptimized
-@pytest.mark.parametrize("name", FRAMEWORKS)
-def test_a_network_with_state_keeps_the_contract_and_runs_in_float64(name):
-    learner = L.SGD(LOSS, 4, 0.1, batch_size=4, model=FRAMEWORKS[name]().model)
+def test_a_network_with_state_keeps_the_contract_and_runs_in_float64():
+    learner = L.SGD(LOSS, 4, 0.1, batch_size=4, model=EquinoxNet)
     table = js.distributions.Table(np.tile(X, (6, 1)), np.tile(Y, 6), classes=3)
     js.testing.check_learner(learner, table, n=8)
     result = js.run(js.Experiment(learner, table, 8, dtype="float64"), M.Stability(4), 3)

@@ -1,10 +1,12 @@
 """A user's pair of functions as a learner."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxstab import checks
@@ -13,6 +15,7 @@ from jaxstab.core.declarations import Declaration, UniformlyStable
 from jaxstab.core.domain import REALS, Range
 from jaxstab.core.learner import Learner
 from jaxstab.core.model import Model
+from jaxstab.core.scope import working_float
 from jaxstab.core.user_code import call_traced, one_array
 from jaxstab.learners.numpy_functions import HostFunctions, failing_outside
 from jaxstab.models.signatures import parameter_names
@@ -32,8 +35,11 @@ class FunctionLearner(Learner):
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Model:
         fit = self.fit_function
-        if sample.weights is not None and self.declare().reads_weights:
-            fit = functools.wraps(fit)(functools.partial(fit, weights=sample.weights))
+        weights = sample.weights
+        if weights is None and _requires_weights(fit):
+            weights = jnp.ones(len(sample), working_float())
+        if weights is not None and self.declare().reads_weights:
+            fit = functools.wraps(fit)(functools.partial(fit, weights=weights))
         return call_traced("fit", fit, key, sample.x, sample.y, otherwise=_ON_HOST)
 
     def predict(self, model: Model, x: Features) -> Float[Array, "n *output"]:
@@ -49,6 +55,12 @@ class FunctionLearner(Learner):
             summary=self.summary and functools.partial(call_traced, "summary", self.summary),
             clusters=self.clusters,
         )
+
+
+def _requires_weights(fit: Callable[..., Model]) -> bool:
+    if "weights" not in parameter_names(fit)[3:]:
+        return False
+    return inspect.signature(fit).parameters["weights"].default is inspect.Parameter.empty
 
 
 def from_functions(

@@ -86,6 +86,7 @@ class Sklearn(HostLearner):
             predicts=self._method is not None,
             needs_labels=estimators.needs_labels(self.estimator),
             clusters=estimators.groups_rows(self.estimator),
+            transforms=self._method == "transform",
             summary=None if self.summary is None else self._summary,
             check=self._check,
             prediction_range=prediction_range,

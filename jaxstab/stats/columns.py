@@ -85,6 +85,8 @@ class Moments:
             below = _rise(n, variance, up, np.minimum(value - floor, reach * down), tail)
             above = _rise(n, variance, down, np.minimum(ceiling - value, reach * up), tail)
             student = special.stdtrit(n - 1, 1 - tail) * np.sqrt(variance / (n - 1))
+            at_ends = np.isclose(variance, (value - floor) * (ceiling - value), rtol=1e-9, atol=0)
+            student = np.where(at_ends, 0, student)  # two values, whose interval is exact
             unseen, alike = 1 - tail ** (1 / n), self.least == self.most
             below = np.where(alike, unseen * (value - floor), np.fmax(below, student))
             above = np.where(alike, unseen * (ceiling - value), np.fmax(above, student))

@@ -1,4 +1,4 @@
-"""How far each point's prediction moves between refits, as a frame and as Riley and Collins plot it."""
+"""How far each point's prediction moves between refits, as a frame and in four plots."""
 
 from typing import TYPE_CHECKING
 
@@ -36,7 +36,7 @@ def figure(setup: Setup, found: Record, table: "DataFrame", threshold: float | N
     page, axes = style.new_figure(2, 2) if panels == 4 else style.new_figure(1, panels)
     said = _said(setup, found)[np.flatnonzero(~found.head.failed)[: 2 * _CURVES]]
     first, what = table.prediction.to_numpy(), "probability" if setup.classes else "value"
-    _cloud(axes[0], table, said)
+    _cloud(axes[0], table, said, setup.level)
     axes[0].set(title="Prediction instability", ylabel=f"{what} from a refit")
     axes[1].set(title="Mean absolute prediction error", ylabel="mean distance of the refits")
     panes = {"mape": axes[1]}
@@ -80,12 +80,14 @@ def _band(setup: Setup, found: Record) -> Float[np.ndarray, "2 points"]:
     return np.concatenate(ends).T
 
 
-def _cloud(axes: "Axes", table: "DataFrame", said: Float[np.ndarray, "refits points"]) -> None:
+def _cloud(
+    axes: "Axes", table: "DataFrame", said: Float[np.ndarray, "refits points"], level: float
+) -> None:
     first = table.prediction.to_numpy()
     said = said[: max(1, _DOTS // len(first))]
     dots = {"markersize": 2, "markeredgewidth": 0, "alpha": 0.25, "rasterized": True}
     axes.plot(np.tile(first, len(said)), said.ravel(), ".", color="#7d8791", **dots)
-    for end, label in ("low", "range of 95% of refits"), ("high", None):
+    for end, label in ("low", f"range of {100 * level:g}% of refits"), ("high", None):
         axes.plot(
             *_smoothed(first, table[end].to_numpy(), None, 0.03),
             color=style.COLOURS[0],

@@ -192,8 +192,8 @@ class Recorder:
         for block in reblocked(chunks) if self._streams else chunks:
             size = len(block.failed)
             for whole, part in zip(*map(jax.tree.leaves, (self._head, block)), strict=True):
-                room = whole[self.done : self.done + size]
-                room[...] = part[: len(room)]
+                if len(room := whole[self.done : self.done + size]):
+                    room[...] = part[: len(room)]
             packed = None if block.selected is None else np.packbits(block.selected.mask, axis=1)
             sums = self._summed(block) if self._streams else None
             self._small.append((block.failed.copy(), block.utility.copy(), packed))

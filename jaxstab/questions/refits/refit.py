@@ -133,8 +133,9 @@ def _setup(source: Source, design: Design, table: Table, at: Table | None, level
     experiment, whole = source.task.experiment, source.whole_fit()
     hits, (low, high) = type(experiment.loss) is ZeroOne, experiment.loss_range
     scoring = f", loss {brief(experiment.loss)}" if whole.scores is not None else ""
+    trained = f"{brief(experiment.learner)} on {row_count(table.x):,} rows"
     return Setup(
-        heading=f"{brief(experiment.learner)} on {row_count(table.x):,} rows, {brief(design)}{scoring}",
+        heading=f"{trained}, {brief(design)}{scoring}",
         design=type(design).__name__,
         halved=isinstance(design, Halves) or design == Subsample(0.5),
         seed=source.seed,
@@ -189,9 +190,7 @@ def _require_same(earlier: Refits, setup: Setup, source: Source) -> None:
 
 
 def _close(new: np.ndarray, old: np.ndarray) -> bool:
-    if new.dtype.kind != "f":
-        return (
-            new[0].shape == old[0].shape
-        )  # rounding can flip a decision, and the floats show more
+    if new.dtype.kind != "f":  # rounding can flip a decision, and the floats show more
+        return new[0].shape == old[0].shape
     size = np.nan_to_num(np.abs(old[0])).max()
     return np.allclose(new[0], old[0], rtol=0, atol=1e-3 * size, equal_nan=True)

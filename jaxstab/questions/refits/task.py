@@ -111,10 +111,7 @@ class Refit(Task):
     def values(self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> Refitted:
         trial = RefitTrial(self.experiment, seed, index)
         key, drawn = trial.key(Role.RESEED if self.whole else Role.ALGORITHM), trial.drawn
-        if self.sizes is None:
-            found = self._read(trial, key, drawn)
-        else:
-            found = self._by_size(trial, key)
+        found = self._read(trial, key, drawn) if self.sizes is None else self._by_size(trial, key)
         if isinstance(trial.source.design, Coins) and found.scores is not None:
             found = found._replace(utility=self._despite_failure(trial, found))
         return found._replace(counts=trial.source.counts(drawn))
@@ -127,7 +124,7 @@ class Refit(Task):
         experiment, fit = self.experiment, trial.train(sample, key)
         selected, failed = _selected(experiment, fit, sample)
         failed |= ~fit.sound
-        if not experiment.learner.declaration.predicts or experiment.learner.declaration.clusters:
+        if not _predicts(experiment):
             return Refitted(None, None, None, jnp.float32(jnp.nan), selected, failed)
         predictions, scores, utility = [], [], jnp.float32(jnp.nan)
         for rows, labelled in zip(self._places(trial), (True, self.labelled), strict=False):
@@ -189,6 +186,13 @@ class Refit(Task):
     @property
     def _counts_hits(self) -> bool:
         return type(self.experiment.loss) is ZeroOne
+
+
+def _predicts(experiment: Experiment) -> bool:
+    """Whether predictions mean the same in every refit. A selector is read by its summary alone."""
+    declared = experiment.learner.declaration
+    selects = declared.transforms and experiment.domain.labelled
+    return declared.predicts and not declared.clusters and not selects
 
 
 def _bare(sample: Dataset, size: int) -> Dataset:

@@ -2,6 +2,7 @@
 
 from . import adaptive as adaptive
 from . import bounds as bounds
+from . import designs as designs
 from . import distributions as distributions
 from . import learners as learners
 from . import losses as losses
@@ -30,6 +31,10 @@ from .questions.certify import certify as certify
 from .questions.compare import compare as compare
 from .questions.family import worst_over as worst_over
 from .questions.influence import influence as influence
+from .questions.refits.refit import refit as refit
+from .questions.replicable.fit import fit as fit
+from .questions.replicable.law import output_law as output_law
+from .questions.replicable.make import make_replicable as make_replicable
 from .questions.sample_size import sample_size as sample_size
 from .questions.worst.bracket import worst_case as worst_case
 from .questions.worst.witness import Witness as Witness

@@ -13,6 +13,8 @@ from jaxstab.questions.compare import Comparison
 from jaxstab.questions.family import FamilyResult
 from jaxstab.questions.ranking import Influence
 from jaxstab.questions.refits import refits
+from jaxstab.questions.replicable.law import OutputLaw
+from jaxstab.questions.replicable.replicated import Replicated
 from jaxstab.questions.sample_size import SampleSize
 from jaxstab.questions.worst.bracket import WorstCase
 from jaxstab.questions.worst.witness import Witness
@@ -26,6 +28,7 @@ from jaxstab.sweeps.store.stored import StoredSweep, load_sweep
 # All that a file may ask to have built. Their names, and those of their fields, are a format.
 _KINDS = (
     *(Certificate, Comparison, FamilyResult, Influence, Result, SampleSize, StoredSweep, WorstCase),
+    *(OutputLaw, Replicated),
     *(Bound, Estimate, Quantity, Range, Sentences, Snapshot, Subject, TextTable, Witness),
     *refits.KINDS,
 )

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from jaxstab import checks
 from jaxstab.bounds import queries, remedies, stability
 from jaxstab.bounds.bound import Bound, Inapplicable
+from jaxstab.bounds.replicable import Promise
 from jaxstab.bounds.theorems import Movement, Theorem, declared_losses, model_size, theorems_for
 from jaxstab.core.declarations import Answers, Bags
 from jaxstab.core.domain import UNIT
@@ -19,7 +20,8 @@ _DEPENDENT = "a table drawn without replacement does not give independent rows"
 _GROUPED = "rows come in groups, and the theorem is for independent rows, changed one at a time"
 _STRATIFIED = "a stratified sample does not have independent rows"
 _WEIGHTED = "the rows have weights, and the theorem is for rows that all count alike"
-_OF_THE_DRAW = ("gap", "abs_gap", "query_error", "replicability")
+_SAME_MEAN = {"agreement": "replicability"}
+_OF_THE_DRAW = ("gap", "abs_gap", "query_error", "replicability", "acceptable")
 
 
 def applicable(
@@ -60,17 +62,24 @@ def _bounds(
         return list(_bagged(experiment, dependence, measures))
     if isinstance(dependence, Answers):
         found += _answered(experiment, dependence, delta)
+    if isinstance(dependence, Promise):
+        found += _promised(experiment, dependence)
     if experiment.domain.stratified:  # one changed row still moves a fit by no more
         found = [_withheld(b, _STRATIFIED) if b.quantity in _OF_THE_DRAW else b for b in found]
     if measures is None:
         return found
     return [
-        _as_measured(bound, measure)
+        _as_measured(dataclasses.replace(bound, quantity=name), measure)
         for measure in measures
         for name in measure.quantities(experiment)
         for bound in found
-        if bound.quantity == name
+        if bound.quantity == _SAME_MEAN.get(name, name) and _is_as_proved(name, measure)
     ]
+
+
+def _is_as_proved(name: str, measure: Measure) -> bool:
+    """A theorem speaks of its algorithm's own idea of an acceptable answer, and not of a user's."""
+    return name != "acceptable" or getattr(measure, "by_learner", False)
 
 
 def _is_built_in(measure: Measure) -> bool:
@@ -169,3 +178,10 @@ def _answered(experiment: Experiment, answers: Answers, delta: float) -> Iterato
         tau, name = math.sqrt(math.log(1 / delta) / (2 * n)), "replicability gives generalization"
         failure = queries.replicable_overfitting_probability(n, tau, rho)
         yield Bound("gap", name, source, tau, trivial=1, failure=failure)
+
+
+def _promised(experiment: Experiment, promise: Promise) -> Iterator[Bound]:
+    reason = promise.obstacle() or (experiment.distribution.capacity and _DEPENDENT) or None
+    for name, chance in ("replicability", promise.disagreement), ("acceptable", promise.error):
+        value = None if reason else max(0.0, 1 - chance(model_size(experiment)))
+        yield Bound(name, promise.name, promise.source, value, reason, side="lower", trivial=0)

@@ -55,6 +55,11 @@ class ReplicableQueries(MeanAnswerer):
         """The spacing of the grid, when this many queries are answered."""
         return rounding_width(*self._guarantee, queries) if self.width is None else self.width
 
+    def agreement(self, key: PRNGKeyArray, first: Sample, second: Sample) -> Float[Array, ""]:
+        """The chance, over the offsets, that two samples get the same answers."""
+        apart = jnp.abs(self.query_means(first) - self.query_means(second))
+        return jnp.maximum(1 - apart / self.width_for(len(apart)), 0).prod()
+
     def _dependence(self, domain: Domain, n: int) -> Answers:
         guarantee = self._guarantee if self.width is None else None
         return Answers(self.width_for, guarantee, self._in_unit(domain))

@@ -58,16 +58,8 @@ class MeanAnswerer(QueryAnswerer):
     def _sums(self, sample: Sample) -> Shaped[Array, " m"]:
         if self.queries is None:
             return sample.feature_sums()
-        values = one_array("queries", call_traced("queries", self.queries, sample.x, sample.y))
-        if values.shape[:1] != (len(sample),):
-            raise ValueError(
-                f"Your queries function returned shape {values.shape} for {len(sample)} rows. It "
-                "must return one row of values per row, with a column per query, not their means."
-            )
-        values = flatten_rows(values)
-        if values.dtype == bool:
-            return values.sum(0, dtype=jnp.int32)
-        return jnp.where((values >= 0) & (values <= 1), values, jnp.nan).sum(0)
+        values = query_values(self.queries, sample)
+        return values.sum(0, dtype=jnp.int32) if values.dtype == bool else values.sum(0)
 
 
 class StatisticalQueries(MeanAnswerer):
@@ -79,3 +71,17 @@ class StatisticalQueries(MeanAnswerer):
     """
 
     queries: Queries | None = eqx.field(default=None, static=True)
+
+
+def query_values(queries: Queries, sample: Sample) -> Shaped[Array, "n m"]:
+    """Each query on each row, or NaN where that is outside [0, 1]."""
+    values = one_array("queries", call_traced("queries", queries, sample.x, sample.y))
+    if values.shape[:1] != (len(sample),):
+        raise ValueError(
+            f"Your queries function returned shape {values.shape} for {len(sample)} rows. It "
+            "must return one row of values per row, with a column per query, not their means."
+        )
+    values = flatten_rows(values)
+    if values.dtype == bool:
+        return values
+    return jnp.where((values >= 0) & (values <= 1), values, jnp.nan)

@@ -1,17 +1,22 @@
 """The accuracy of answers to statistical queries."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
+from jaxstab.core import trees
 from jaxstab.core.domain import Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.learner import QueryAnswerer
 from jaxstab.core.measure import Quantity
+from jaxstab.core.model import Model, parameters
 from jaxstab.core.trial import Trial
+from jaxstab.measures import distances
 from jaxstab.measures.gap import TestedMeasure
 from jaxstab.stats.estimate import Kind
 
@@ -22,7 +27,14 @@ class QueryError(TestedMeasure):
     Args:
         truth: The population values, one number for all queries or one for each. By default they
             are exact where the distribution knows them. Otherwise they are taken on test rows,
-            whose noise makes the result an upper bound.
+            whose noise makes the result an upper bound. With `truth` any learner will do: its
+            answers are its parameters, or its summary's, in the order of their pytree.
+
+    Example:
+        >>> import jaxstab as js
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=1)
+        >>> js.run(experiment, js.measures.QueryError(truth=0.5), 10)["query_error"].value
+        0.5
     """
 
     truth: Float[np.ndarray, "..."] | None = eqx.field(default=None, kw_only=True)
@@ -30,15 +42,20 @@ class QueryError(TestedMeasure):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.truth is not None:
-            self.truth = _finite(self.truth)
+            self.truth = checked_truth(self.truth)
 
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
         learner = experiment.learner
         if not isinstance(learner, QueryAnswerer):
-            raise ValueError(
-                "QueryError() needs a learner whose model is its answers, such as "
-                f"ReplicableQueries; {type(learner).__name__} predicts. Use Gap()."
-            )
+            if self.truth is None:
+                raise ValueError(
+                    "QueryError() needs a learner whose model is its answers, such as "
+                    f"ReplicableQueries, or else the right model of {type(learner).__name__} as "
+                    "truth=. For one that predicts, use Gap()."
+                )
+            require_numbers(experiment, "QueryError(truth=…)")
+            meaning = "largest distance of an entry of the model from the truth"
+            return {"query_error": Quantity(meaning, range=Range(0.0, math.inf))}
         exact = self.truth is not None or experiment.distribution.answer_formula(learner)
         where = "the population" if exact else f"{self._spare_test_rows(experiment):,} test rows"
         meaning = f"largest error of an answer, against {where}"
@@ -48,7 +65,9 @@ class QueryError(TestedMeasure):
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         experiment, learner = trial.experiment, trial.experiment.learner
-        assert isinstance(learner, QueryAnswerer)
+        if not isinstance(learner, QueryAnswerer):
+            assert self.truth is not None
+            return {"query_error": largest_error(trial, self.truth)}
         if self.truth is not None:
             truth = jnp.asarray(self.truth)
         elif formula := experiment.distribution.answer_formula(learner):
@@ -60,8 +79,38 @@ class QueryError(TestedMeasure):
         return {"query_error": trial.fit.guard(jnp.abs(trial.model - truth).max())}
 
 
-def _finite(truth: Any) -> np.ndarray:
+def require_numbers(experiment: Experiment, purpose: str) -> None:
+    declared = experiment.learner.declaration
+    if declared.model_is_rows and declared.summary is None:
+        raise ValueError(
+            f"{purpose} reads the model, and that of {type(experiment.learner).__name__} is its "
+            "training rows. Give it a summary=, or score its predictions with Gap()."
+        )
+
+
+def answer_of(trial: Trial) -> tuple[Model, Callable[[Array], Array]]:
+    """The summary or else the model, and what turns a value into NaN if the fit has failed."""
+    declared = trial.experiment.learner.declaration
+    answer, _, guard = distances.compared(declared, trial.fit, trial.fit)
+    return answer, guard
+
+
+def largest_error(trial: Trial, truth: Float[ArrayLike, "..."]) -> Float[Array, ""]:
+    answer, guard = answer_of(trial)
+    leaves, truth = trees.numbers(parameters(answer)), jnp.asarray(truth)
+    entries = sum(leaf.size for leaf in leaves)
+    shapes = [(), (entries,), *(leaf.shape for leaf in leaves if len(leaves) == 1)]
+    if not entries or truth.shape not in shapes:
+        raise ValueError(
+            f"truth has shape {truth.shape}, and the model's arrays have shapes "
+            f"{[leaf.shape for leaf in leaves]}. Give one number for all, or one for each entry."
+        )
+    flat = jnp.concatenate([trees.as_float(leaf).ravel() for leaf in leaves])
+    return guard(jnp.abs(flat - truth.ravel()).max())
+
+
+def checked_truth(truth: Any) -> np.ndarray:
     values = np.asarray(truth)
-    if values.dtype.kind not in "iuf" or not np.isfinite(values).all():
+    if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
         raise ValueError(f"truth must be a number or a list of numbers, not {truth!r}.")
     return values.astype(np.float64)

@@ -17,8 +17,10 @@ from jaxstab.engine.entry import Engine, on_ctrl_c
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.ranges import Ranges, with_ranges
 from jaxstab.learners import ReplicableQueries
-from jaxstab.measures import QueryError, Replicability
+from jaxstab.measures import Agreement, QueryError, Replicability, RoundingCost
 from jaxstab.questions.promised_size import promised_size
+from jaxstab.questions.replicable.make import with_width
+from jaxstab.questions.replicable.tuning import finest_width
 from jaxstab.questions.size_search import Tester, Unreached, confirm, search, tuned_width
 from jaxstab.questions.targets import Target
 from jaxstab.results import display
@@ -41,7 +43,7 @@ class SampleSize(Report):
         theory: The least n at which a theorem promises the same, or None if none does.
         estimates: For each requirement, its left side at n, from the confirming trials.
         experiment: The experiment at n, with the tuned width if there is one. None once loaded.
-        width: That width of rSTAT's grid, or None.
+        width: That width of the grid, or None.
         confirmed: Whether that rests on guaranteed intervals. If not, there was a warning.
     """
 
@@ -81,6 +83,8 @@ def sample_size(
     level: float = 0.95,
     shortcuts: bool = True,
     ranges: Ranges | None = None,
+    rho: float | None = None,
+    cost: float | None = None,
     **options: Any,
 ) -> SampleSize:
     """The smallest n at which a target is met, if more rows never make it harder to meet.
@@ -92,6 +96,9 @@ def sample_size(
     For `ReplicableQueries(tau=…, rho=…, delta=…)`, leave out the measures and the limit. The
     targets are then ρ-replicability, and accuracy τ except with probability δ. The width is tuned.
 
+    With `rho` and `cost` in their place, the learner is `Rounded`, and the width is tuned too: the
+    answer is the n at which it can be made ρ-replicable for at most that rise in its risk.
+
     Args:
         experiment: What to run.
         measures: With `quantity`, `at_most`, `at_least` and `above`, the target, as in `certify`.
@@ -99,18 +106,37 @@ def sample_size(
         trials: The trials at each n; more give a smaller n. By default from 2,000 to a million,
             according to their cost.
         seed: As in `run`, like `level`, `shortcuts`, `ranges` and the other options.
+        rho: The chance that two samples may give different rounded models,
+        cost: and the most that rounding may add to the risk: see `RoundingCost`.
 
     Raises:
         ValueError: If no n up to the largest meets the target.
         Interrupted: On Ctrl-C. Its message says which sizes had been tried.
     """
     checks.instance("experiment", experiment, Experiment, "Experiment(learner, distribution, n)")
-    learner, rstat = experiment.learner, measures is None
-    if rstat:
+    learner, rounds = experiment.learner, (rho, cost) != (None, None)
+    rstat = measures is None and not rounds
+    if rounds:
+        if (measures, quantity, at_most, at_least, above) != (None,) * 5:
+            raise ValueError("Give rho and cost, or a measure and its target, but not both.")
+        if rho is None or cost is None:
+            raise ValueError(
+                "Give both rho and cost. A grid that is coarse enough replicates at any n, so it "
+                "is the limit on the cost in risk that sets the n."
+            )
+        rho = checks.real_number("rho", rho, above=0, below=1)
+        cost, experiment = checks.real_number("cost", cost, above=0), with_width(experiment, 1.0)
+        plan = with_ranges(Plan.of(experiment, [Agreement(), RoundingCost()]), ranges)
+        targets = [
+            Target.of(plan, "agreement", None, None, 1 - rho),
+            Target.of(plan, "rounding_cost", None, cost, None),
+        ]
+    elif rstat:
         if not isinstance(learner, ReplicableQueries) or learner.width is not None:
             raise ValueError(
                 "Give a measure and a target, as in Replicability(), at_least=0.9. Only "
-                "ReplicableQueries(tau=…, rho=…, delta=…) brings its own."
+                "ReplicableQueries(tau=…, rho=…, delta=…) brings its own. To round any learner, "
+                "give rho= and cost=."
             )
         if (quantity, at_most, at_least, above) != (None,) * 4:
             raise ValueError("A target needs its measure too, such as Replicability().")
@@ -141,6 +167,7 @@ def sample_size(
 
     def find(tester: Tester) -> tuple[Experiment, dict[str, Estimate]]:
         passing = tuned_width(tester, 2 * tau / (1 - delta)) if rstat else tester.passing
+        passing = finest_width(tester, rho) if rounds and rho else passing
         return confirm(search(experiment, passing, tester, largest), tester, largest)
 
     with on_ctrl_c(lambda: (None, tester.standing())), tester.engine:
@@ -156,11 +183,13 @@ def sample_size(
     if not (confirmed := doubt is None):
         message = f"n = {found.n:,} seems to be enough, but is not sure to be. {doubt}"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
-    if rstat:
+    if rounds:
+        theory = None
+    elif rstat and rho:
         theory = _rstat_size(experiment, tau, rho, delta)
     else:
         theory = promised_size(functools.partial(tester.resized, found), tester.measures, *targets)
-    width = found.learner.width if rstat else None  # type: ignore[attr-defined]
+    width = found.learner.width if rstat or rounds else None  # type: ignore[attr-defined]
     return SampleSize(found.n, theory, estimates, found, width, confirmed)
 
 

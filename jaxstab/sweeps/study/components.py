@@ -39,7 +39,8 @@ _FAMILIES: dict[str, ModuleType] = {
     "projection": projections,
 }
 _OPTIMIZERS = ("adadelta", "adagrad", "adam", "adamw", "lion", "nadam", "radam", "rmsprop", "sgd")
-_FUNCTIONS = ("learning_rate", "optimizer", "projection")  # keys whose value is itself a function
+# Keys whose value is itself a function.
+_FUNCTIONS = ("learning_rate", "optimizer", "projection", "candidates", "check", "queries")
 _IMPORT_PATH = re.compile(r"(?P<module>.+\.py|[^\W\d][\w.]*):(?P<name>[^\W\d][\w.]*)")
 
 
@@ -94,6 +95,8 @@ class Builder:
     def argument(self, key: str, value: Any, where: str) -> Any:
         if key == "optimizer" and not _is_import(value):
             return getattr(optax, checks.one_of(where, value, _OPTIMIZERS))
+        if key == "candidates" and isinstance(value, list):
+            return [self.build("learner", each, where) for each in value]
         is_plain_rate = key == "learning_rate" and not isinstance(value, Mapping)
         is_component = key in _FAMILIES and not is_plain_rate
         # Elsewhere, text with a colon may be only text, such as the name of a column.

@@ -1,0 +1,1 @@
+"""Making a learner replicable, using it on one dataset, and the law of its outputs."""

@@ -1,0 +1,225 @@
+"""The law of a learner's outputs: the commonest ones, and how many hold nearly all the mass."""
+
+import dataclasses
+import hashlib
+import math
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Array, Int, UInt32
+from scipy import special
+
+from jaxstab import checks
+from jaxstab.core import random
+from jaxstab.core.experiment import Experiment
+from jaxstab.core.model import require_comparable
+from jaxstab.core.trial import Trial
+from jaxstab.engine.entry import Engine, FailedTrialsWarning, on_ctrl_c
+from jaxstab.engine.plan import Plan
+from jaxstab.engine.task import Task
+from jaxstab.measures.answers import require_numbers
+from jaxstab.perturbations import ReplaceOne
+from jaxstab.questions.replicable.fit import as_bytes, output_of, published_key
+from jaxstab.results import display
+from jaxstab.results.estimates import row_of
+from jaxstab.results.report import Report
+from jaxstab.stats import intervals
+from jaxstab.stats.estimate import Estimate
+
+_FAILED = -1
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class OutputLaw(Report):
+    """How a learner's outputs are spread. A failed trial gives none.
+
+    Attributes:
+        outputs: The commonest in the first half of the trials. Each is the model's array, or a
+            tuple of its arrays in the order of its pytree.
+        masses: The chance of each, from the second half.
+        collision: The chance that two runs give one output: the global stability, or with a
+            `shared_seed` the replicability under that seed.
+        list_size: The fewest outputs that held 1 − δ of the first half. None if the second half
+            shows that far more are needed.
+        list_mass: The chance of those outputs, from the second half.
+        distinct: How many different outputs were seen.
+    """
+
+    outputs: list[Any]
+    masses: list[Estimate]
+    collision: Estimate
+    list_size: int | None
+    list_mass: Estimate
+    distinct: int
+    delta: float
+    level: float
+    shared_seed: int | None
+    _saved = (
+        *("outputs", "masses", "collision", "list_size", "list_mass", "distinct", "delta"),
+        *("level", "shared_seed"),
+    )
+
+    def to_rows(self) -> list[dict[str, Any]]:
+        """A result row for `collision`, `list_mass` and each `mass[i]`, after `list_size`."""
+        return [{"list_size": self.list_size} | row_of(*each) for each in self._estimates().items()]
+
+    def _estimates(self) -> dict[str, Estimate]:
+        masses = {f"mass[{rank}]": each for rank, each in enumerate(self.masses)}
+        return {"collision": self.collision, "list_mass": self.list_mass} | masses
+
+    def _blocks(self) -> list[display.Block]:
+        shared = "nothing" if self.shared_seed is None else f"the seed {self.shared_seed}"
+        texts = [f"chance that two runs which share {shared} give one output"]
+        texts += ["chance of an output on the list", *map(_in_short, self.outputs)]
+        size = f"A list of {self.list_size:,}" if self.list_size else "No list that was seen"
+        heading = (
+            f"{self.distinct:,} different outputs in {self.collision.trials:,} trials. {size} "
+            f"holds about {1 - self.delta:g} of the mass."
+        )
+        notes = [
+            "The list and the order are from half of the trials, and the masses from the rest."
+        ]
+        estimates = self._estimates()
+        meanings = dict(zip(estimates, texts, strict=True))
+        return [display.TextTable.of_estimates([heading], estimates, meanings, self.level, notes)]
+
+
+class Outputs(Task):
+    """One fit's arrays, and whether it is sound."""
+
+    shared: UInt32[np.ndarray, "2"] | None
+
+    def values(self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> Any:
+        trial = Trial(self.experiment, random.trial_key(seed, index), ReplaceOne())
+        key = trial.algorithm_key if self.shared is None else published_key(self.shared)  # type: ignore[arg-type]
+        fitted = trial.train(trial.sample, key)
+        # A second trace shows what a model hides. Nothing reads it, so it is never computed.
+        require_comparable(fitted.model, trial.train(trial.sample, key).model)
+        return output_of(fitted, self.experiment.learner)
+
+
+def output_law(
+    experiment: Experiment,
+    trials: int = 10_000,
+    seed: int = 0,
+    *,
+    delta: float = 0.05,
+    top: int = 10,
+    shared_seed: int | None = None,
+    level: float = 0.95,
+    shortcuts: bool = True,
+    **options: Any,
+) -> OutputLaw:
+    """The commonest outputs with their masses, the collision chance, and the list size.
+
+    From T outputs with counts c, Σc(c − 1)/T(T − 1) is unbiased for the collision chance. The list
+    size is the fewest outputs that hold mass 1 − δ. Outputs that look common were partly lucky, so
+    they are chosen on half of the trials and measured on the rest.
+
+    Args:
+        experiment: What to run. Models are compared bit for bit, or their summaries.
+        trials: How many fits to make.
+        seed: As in `run`, like `level`, `shortcuts` and the other options.
+        delta: The mass that the list may lack.
+        top: The most outputs to give.
+        shared_seed: Give every fit the randomness of `fit(…, seed=shared_seed)`, to see what the
+            labs that use a published seed will get. By default each has its own.
+
+    Example:
+        >>> import jaxstab as js
+        >>> fair = js.distributions.RandomBits(2)
+        >>> js.output_law(js.Experiment(js.learners.CoinTest(0.1), fair, 100), 1000).list_size
+        4
+    """
+    plan = Plan.of(experiment, (), shortcuts)
+    require_numbers(experiment, "output_law")
+    trials = checks.whole_number("trials", trials, least=4, most=10**8)
+    delta = checks.real_number("delta", delta, least=0, below=1)
+    level = checks.real_number("level", level, above=0, below=1)
+    top, half = checks.whole_number("top", top), trials // 2
+    if shared_seed is not None:
+        shared_seed = checks.whole_number("shared_seed", shared_seed, least=0, most=2**64 - 1)
+    words = None if shared_seed is None else random.seed_words(shared_seed)
+    task, engine = Outputs(plan.recipe.experiment, words), Engine(**{"progress": None} | options)
+    with on_ctrl_c(lambda: (None, "")), engine:
+        names, examples = _named(engine.stream(task, seed, 0, trials), top)
+    if failed := int((names == _FAILED).sum()):
+        message = f"{failed:,} of {trials:,} trials failed, and gave no output. js.run says why."
+        warnings.warn(message, FailedTrialsWarning, stacklevel=2)
+    first, second = names[:half], names[half:]
+    counts = np.bincount(first[first != _FAILED])
+    order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    size = int(np.searchsorted(np.cumsum(counts[order]), (1 - delta) * half - 1e-6)) + 1
+
+    def mass(listed: Iterable[int]) -> Estimate:
+        hits = np.isin(second, list(listed))
+        return intervals.probability(np.where(second == _FAILED, np.nan, hits), level)
+
+    held = mass(order[:size])
+    holds = size <= len(order) and held.high + (held.high - held.low) >= 1 - delta
+    commonest = [name for name in order[:top] if name in examples]
+    return OutputLaw(
+        [examples[name] for name in commonest],
+        [mass([name]) for name in commonest],
+        _collision(names, level),
+        size if holds else None,
+        held,
+        int(names.max()) + 1,
+        delta,
+        level,
+        shared_seed,
+    )
+
+
+def _named(chunks: Iterable[Any], top: int) -> tuple[Int[np.ndarray, " trials"], dict[int, Any]]:
+    """A number for each trial's output. Those that repeat are kept, and the first few."""
+    numbers: dict[bytes, int] = {}
+    names, examples = [], {}
+    for arrays, sound in chunks:
+        parts = [as_bytes(each.reshape(len(sound), -1)) for each in arrays]
+        rows = np.hstack([np.zeros((len(sound), 1), np.uint8), *parts])
+        for trial, row in enumerate(rows):
+            if not sound[trial]:
+                names.append(_FAILED)
+                continue
+            known, text = len(numbers), row.tobytes()
+            text = text if len(text) <= 32 else hashlib.blake2b(text, digest_size=32).digest()
+            names.append(name := numbers.setdefault(text, known))
+            if name not in examples and (name < known or name < top):
+                own = [_savable(each[trial]) for each in arrays]
+                examples[name] = own[0] if len(own) == 1 else tuple(own)
+    return np.array(names), examples
+
+
+def _savable(array: np.ndarray) -> np.ndarray:
+    return np.array(array, np.float32 if array.dtype.kind == "V" else None)
+
+
+def _collision(names: Int[np.ndarray, " trials"], level: float) -> Estimate:
+    """A mean over all pairs obeys Chernoff's bound for T/2 independent ones (Hoeffding 1963)."""
+    from scipy import optimize  # slow to import
+
+    total, counts = len(names), np.bincount(names[names != _FAILED]).astype(float)
+    value = float(counts @ (counts - 1)) / (total * (total - 1))
+    triples = float(counts @ ((counts - 1) * (counts - 2))) / (total * (total - 1) * (total - 2))
+    variance = 4 * (total - 2) * max(triples - value**2, 0) + 2 * value * (1 - value)
+
+    def excess(chance: float) -> float:
+        divergence = special.rel_entr(value, chance) + special.rel_entr(1 - value, 1 - chance)
+        return total // 2 * divergence - math.log(2 / (1 - level))
+
+    low, high = (
+        float(optimize.brentq(excess, value, end)) if excess(end) > 0 else float(round(end))
+        for end in (1e-300, 1 - 1e-15)
+    )
+    stderr, failed = math.sqrt(variance / (total * (total - 1))), int((names == _FAILED).sum())
+    method = "all pairs of trials, by Chernoff's bound"
+    return Estimate(value, low, high, stderr, total, failed, "estimate", method, 0, (low, high))
+
+
+def _in_short(output: Any) -> str:
+    parts = output if isinstance(output, tuple) else (output,)
+    texts = [np.array2string(each, precision=4, threshold=8, separator=", ") for each in parts[:4]]
+    return " ".join(f"output {', '.join(texts)}{', …' * (len(parts) > 4)}".split())

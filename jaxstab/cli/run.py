@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jaxstab import checks
-from jaxstab.cli.app import FAILED, INTERRUPTED, Json, app, note, stop_now
+from jaxstab import checks, startup
+from jaxstab.cli.app import FAILED, INTERRUPTED, TERMINATED, Json, command, note, say, stop_now
 
 if TYPE_CHECKING:
     from jaxstab.questions.certify import Certificate
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from jaxstab.sweeps.store.stored import StoredSweep
     from jaxstab.sweeps.study.file import Study
 
-TERMINATED = 143
 _ROWS_SHOWN = 200  # when results.csv has them all
 
 
@@ -23,7 +22,7 @@ def _option(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text)
 
 
-@app.command()
+@command
 def run(
     study: Annotated[Path, typer.Argument(metavar="STUDY.toml", help="The study file.")],
     out: Annotated[
@@ -37,7 +36,9 @@ def run(
         int | None, _option("N", "Compute on N local Dask workers, one per GPU if there are any.")
     ] = None,
     scheduler: Annotated[str | None, _option("ADDRESS", "Compute on this Dask cluster.")] = None,
-    shard: Annotated[str | None, _option("I/N", "Compute only the I-th of N parts.")] = None,
+    shard: Annotated[
+        str | None, _option("I/N", "Compute only the I-th of N parts, or with 'host' this host's.")
+    ] = None,
 ) -> None:
     """Run the experiment or the sweep that a study file describes."""
     if workers is not None:
@@ -51,6 +52,7 @@ def run(
         import jax
 
         jax.config.update("jax_platforms", "cpu")  # leave the accelerators to the workers
+    startup.require_jax()
     from jaxstab.sweeps.study.file import load_study
 
     loaded = load_study(study)
@@ -65,11 +67,11 @@ def show(sweep: "StoredSweep", out: Path | None, json: bool) -> None:
     from jaxstab.results import files
 
     if json:
-        print(files.to_json(sweep.to_rows()))
+        say(files.to_json(sweep.to_rows()))
         for remark in sweep.notes:
             note(remark)
     else:
-        print(sweep._table(None if out is None else _ROWS_SHOWN).text())
+        say(sweep._table(None if out is None else _ROWS_SHOWN).text())
     if out is not None:
         note(f"Wrote {out / 'results.csv'}")
 
@@ -77,6 +79,7 @@ def show(sweep: "StoredSweep", out: Path | None, json: bool) -> None:
 def _run_once(study: "Study", out: Path | None, json: bool) -> None:
     import jaxstab as js
     from jaxstab.results import files
+    from jaxstab.sweeps.driver import Terminated, sigterm_interrupts
 
     experiment, measures, seed = study.setup({})
     for remark in study.builder.notes:
@@ -84,8 +87,9 @@ def _run_once(study: "Study", out: Path | None, json: bool) -> None:
     if out is not None:
         _prepare_for_one_run(out)
     answer: Result | Certificate
-    interrupted = False
-    with warnings.catch_warnings(action="ignore", category=js.FailedTrialsWarning):  # in the notes
+    status = 0
+    in_the_notes = warnings.catch_warnings(action="ignore", category=js.FailedTrialsWarning)
+    with in_the_notes, sigterm_interrupts():
         try:
             if study.question is None:
                 answer = result = js.run(experiment, measures, seed=seed, **study.options)
@@ -96,24 +100,30 @@ def _run_once(study: "Study", out: Path | None, json: bool) -> None:
                 result = answer.result
         except js.Interrupted as stopped:
             answer = result = stopped.result
-            interrupted = True
+            status = TERMINATED if isinstance(stopped.__context__, Terminated) else INTERRUPTED
             note(f"Interrupted: these are the first {result.trials:,} trials.")
         except (ValueError, ImportError, OSError, MemoryError):
             raise
         except Exception as error:  # the user's own class or callback raised it
-            from jaxstab.sweeps.work import explain
+            from jaxstab.engine.errors import explain
 
             note(f"error: {explain(error).splitlines()[0]}")
             raise typer.Exit(FAILED) from None
-    print(files.to_json(answer.to_rows()) if json else answer)
+    saved = None if out is None or not result.trials else out / "results.csv"
+    try:
+        if saved:
+            files.write_atomically(saved, files.to_csv(answer.to_rows()))
+    except OSError as error:
+        raise OSError(f"Cannot write {saved}: {error.strerror}.") from None
+    finally:  # a full disk must not cost the results
+        say(files.to_json(answer.to_rows()) if json else answer)
     if json or answer is not result:
         for remark in (f"Ran on {result.device}.", *result.notes):
             note(remark)
-    if out is not None and result.trials:
-        files.write_atomically(out / "results.csv", files.to_csv(answer.to_rows()))
-        note(f"Wrote {out / 'results.csv'}")
-    if interrupted:
-        stop_now()
+    if saved:
+        note(f"Wrote {saved}")
+    if status:
+        stop_now(status)
 
 
 def _prepare_for_one_run(out: Path) -> None:
@@ -136,7 +146,7 @@ def _run_sweep(
     shard: str | None,
 ) -> None:
     from jaxstab.results import files
-    from jaxstab.sweeps.cluster.dispatch import Cluster
+    from jaxstab.sweeps.cluster import Cluster
     from jaxstab.sweeps.driver import Request, Terminated, folder_or_temporary
     from jaxstab.sweeps.forecast import forecast, forecast_table
     from jaxstab.sweeps.grid.axes import Grid
@@ -158,7 +168,7 @@ def _run_sweep(
     with folder_or_temporary(out) as folder:
         if dry_run:
             rows = forecast(request, Store(folder), part)
-            print(files.to_json(rows) if json else forecast_table(rows).text())
+            say(files.to_json(rows) if json else forecast_table(rows).text())
             return
         executor = request.local if cluster is None else Cluster(request.local, cluster)
         if out is None:
@@ -166,6 +176,8 @@ def _run_sweep(
         ending = request.run(folder, executor, part, progress=None)
     if out is not None:
         note(f"Computed {ending.computed:,} new trials.")
+    if json and ending.devices:
+        note(f"Ran on {' and '.join(ending.devices)}.")
     show(ending.sweep, out, json)
     if ending.interrupt:
         note("Interrupted." + " The same command resumes from here." * (out is not None))

@@ -2,14 +2,15 @@
 
 import collections
 import contextlib
+import math
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import psutil
 
+from jaxstab.engine import control_groups, hosts
 from jaxstab.engine.cost import Cost
 from jaxstab.engine.unused_gpu import warn_of_unused_gpu
 
@@ -61,10 +62,12 @@ def choose_devices(devices: Devices, prefer_cpu: bool = False) -> list[Device]:
     """With `prefer_cpu` the default is the CPU, since one thread for each GPU leaves cores idle."""
     if devices is None:
         warn_of_unused_gpu()
+        hosts.warn_of_repeated_trials()
         with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out
             return jax.local_devices(backend="cpu" if prefer_cpu else None)
         return jax.local_devices()
     if isinstance(devices, str):
+        hosts.warn_of_repeated_trials()
         try:
             return jax.local_devices(backend=devices)
         except RuntimeError:
@@ -80,6 +83,11 @@ def choose_devices(devices: Devices, prefer_cpu: bool = False) -> list[Device]:
         )
     if len({device.platform for device in chosen}) > 1:
         raise ValueError("devices must all be of one platform: GPUs, TPUs or CPUs.")
+    if not set(chosen) <= set(jax.local_devices(backend=chosen[0].platform)):
+        raise ValueError(
+            "Some of these devices belong to other hosts. Choose from jax.local_devices(), and "
+            'divide a sweep among the hosts with shard="host".'
+        )
     return list(dict.fromkeys(chosen))
 
 
@@ -163,22 +171,11 @@ def free_memory(device: Device) -> int:
 
 
 def free_host_memory() -> int:
-    """What the machine has free, or what a container's limit leaves if that is less."""
-    free = psutil.virtual_memory().available
-    limit = _control_group("memory.max") or _control_group("memory/memory.limit_in_bytes")
-    return min(free, limit[0] - psutil.Process().memory_info().rss) if limit else free
+    """What the machine has free, or what a job's or a container's limit leaves if that is less."""
+    return int(min(psutil.virtual_memory().available, control_groups.memory_left()))
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, under any affinity mask or container quota."""
+    """The cores that this process may run on, under any affinity mask or quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quota = _control_group("cpu.max")
-    return max(1, min(cores or 1, -(-quota[0] // quota[1]))) if quota else cores or 1
-
-
-def _control_group(name: str) -> list[int]:
-    """The numbers in a Linux control-group file; none if it is absent or sets no limit."""
-    try:
-        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
-    except (OSError, ValueError):
-        return []
+    return max(1, math.ceil(min(cores or 1, control_groups.cpu_quota())))

@@ -32,6 +32,24 @@ def unused_gpu() -> str | None:
     )
 
 
+def unused_by_worker() -> str | None:
+    """The same for a worker, whose JAX_PLATFORMS may be the driver's and not the user's choice."""
+    platforms = jax.config.jax_platforms  # type: ignore[attr-defined]
+    if not platforms or jax.default_backend() != "cpu":
+        return unused_gpu()
+    if {"cuda", "gpu"} & set(platforms.split(",")):
+        return (
+            f"JAX_PLATFORMS is {platforms}, but JAX finds no GPU, so trials run on the CPU. Ask "
+            "the batch system for one, as with --gres=gpu:1."
+        )
+    if os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "-1", "NoDevFiles"):
+        return (
+            f"A GPU is idle and trials run on the CPU, since JAX_PLATFORMS is {platforms}. A Slurm "
+            "job inherits that from the driver. Put `export JAX_PLATFORMS=cuda,cpu` in its script."
+        )
+    return None
+
+
 def _fix() -> str:
     version = re.search(r"\b(\d{3})\.\d+", _DRIVER.read_text() if _DRIVER.exists() else "")
     driver = int(version[1]) if version else _LEAST_DRIVER[13]

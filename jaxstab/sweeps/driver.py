@@ -16,7 +16,8 @@ import numpy as np
 
 from jaxstab import checks
 from jaxstab.core import random
-from jaxstab.engine import cautions, hardware
+from jaxstab.engine import cautions, hardware, hosts
+from jaxstab.engine.cluster.work import Remark
 from jaxstab.engine.entry import Engine
 from jaxstab.engine.progress import Progress, reporting
 from jaxstab.engine.resolution import unresolved
@@ -28,7 +29,7 @@ from jaxstab.sweeps.store.folder import Store, SweepWarning
 from jaxstab.sweeps.store.manifest import Manifest
 from jaxstab.sweeps.store.saver import Saver
 from jaxstab.sweeps.store.stored import StoredSweep, publish
-from jaxstab.sweeps.work import Executor, Failure, Local, Remark, Shard, Work, work_left
+from jaxstab.sweeps.work import Executor, Failure, Local, Shard, Work, work_left
 
 
 class Terminated(KeyboardInterrupt):
@@ -42,6 +43,11 @@ class Ending(NamedTuple):
     computed: int
     failed_cells: int
     interrupt: KeyboardInterrupt | None
+
+    @property
+    def devices(self) -> list[str]:
+        """Those that computed the sweep's trials, in this run or an earlier one."""
+        return sorted({origin["device"] for origin in self.sweep.origins})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +83,8 @@ class Request:
         if batch_size is not None:
             batch_size = checks.whole_number("batch_size", batch_size, most=2**30)
         if devices is not None:
-            hardware.choose_devices(devices)
+            with hosts.divided():  # whether it is, `run` will know
+                hardware.choose_devices(devices)
         shortcuts = checks.flag("shortcuts", shortcuts)
         cells = make_cells(grid, setup_at, shortcuts, version, builder=builder)
         found = [each for cell in cells for each in cell.plan.recipe.cautions()]
@@ -118,7 +125,7 @@ class Request:
             store.forget_errors(counts.left)  # they are tried again
             try:
                 if work:
-                    with _sigterm_interrupts():
+                    with sigterm_interrupts(), hosts.divided(shard.total > 1):
                         _compute(work, executor, store, counts, progress)
             except KeyboardInterrupt as caught:
                 interrupt = caught
@@ -139,7 +146,7 @@ class Request:
             blocks = store.blocks(cell.id, [name], min(most, self.trials))
             return np.concatenate([np.zeros(0), *(values[:, 0] for _, values in blocks)])
 
-        with Engine(None, self.local.devices) as engine:
+        with Engine(None, self.local.devices) as engine, hosts.divided():
             for cell in sorted(self.cells, key=lambda cell: store.parts_of(cell.id)):
                 read = functools.partial(first_values, cell)
                 if doubt := unresolved(cell.plan, cell.seed, engine, read):
@@ -211,7 +218,7 @@ def _compute(
 
 
 @contextlib.contextmanager
-def _sigterm_interrupts() -> Iterator[None]:
+def sigterm_interrupts() -> Iterator[None]:
     """Unless the program has its own plans for SIGTERM, treat it as Ctrl-C."""
 
     def interrupt(*_: Any) -> None:

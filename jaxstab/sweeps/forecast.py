@@ -5,12 +5,14 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from jaxstab.engine import hosts
 from jaxstab.engine.cost import Cost
+from jaxstab.engine.errors import explain
 from jaxstab.results import display
 from jaxstab.sweeps.driver import Request
 from jaxstab.sweeps.grid.cells import Cell, Compilation
 from jaxstab.sweeps.store.folder import Store
-from jaxstab.sweeps.work import Local, Shard, Span, explain
+from jaxstab.sweeps.work import Local, Shard, Span
 
 _SECONDS_TO_SPEND = 10.0  # on compiling and timing; what is left is scaled from those
 _SECONDS_PER_TIMING = 0.3
@@ -28,7 +30,8 @@ def forecast(request: Request, store: Store, shard: Shard) -> list[dict[str, Any
     """A row per cell. A compilation's time is counted in its first cell that has work to do."""
     store.check_is_ours()
     work = request.work(store, shard)
-    prices = _prices({key: spans[0].cell for key, spans in work.items()}, request.local)
+    with hosts.divided(shard.total > 1):
+        prices = _prices({key: spans[0].cell for key, spans in work.items()}, request.local)
     left: dict[str, int] = {}
     for cell, start, stop in (span for spans in work.values() for span in spans):
         left[cell.id] = left.get(cell.id, 0) + stop - start

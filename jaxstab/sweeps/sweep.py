@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure, as_measures
+from jaxstab.engine.cluster.connection import check_client
 from jaxstab.engine.entry import FailedTrialsWarning, Interrupted
 from jaxstab.engine.hardware import Devices
 from jaxstab.engine.progress import Progress
-from jaxstab.sweeps.cluster.dispatch import Cluster
+from jaxstab.sweeps.cluster import Cluster
 from jaxstab.sweeps.driver import Request, Terminated, folder_or_temporary
 from jaxstab.sweeps.forecast import forecast
 from jaxstab.sweeps.grid.axes import Axes, Grid, log_range
@@ -63,7 +64,8 @@ def sweep(
         progress: As for `run`. A function is given the trials that this call has to compute.
         shortcuts: As for `run`.
         client: A `distributed.Client`, or a scheduler's address, to compute on its workers.
-        shard: (I, N) or "I/N", to compute only the I-th of N parts.
+        shard: (I, N) or "I/N", to compute only the I-th of N parts; or "host", for this host's
+            part where JAX spans several.
         version: Any text. It stands for what jaxstab cannot see, such as a file that host code
             reads. Without it such cells are never reused; change it to compute afresh.
         dry_run: Compute nothing, and give a row per cell: the axes, `compilation`, the `trials`
@@ -72,7 +74,8 @@ def sweep(
 
     Returns:
         A row per quantity of each cell: the axes, then quantity, value, low, high, stderr, trials,
-        failed and kind. If a cell raised, there is a warning and a last column, error.
+        failed and kind. If a cell raised, there is a warning and a last column, error. Its
+        `attrs["devices"]` lists the devices that computed the trials.
 
     Raises:
         ValueError: If any cell is invalid. None has run by then.
@@ -88,8 +91,8 @@ def sweep(
     import pandas
 
     folder, part = None if out is None else Path(out).expanduser(), Shard.of(shard)
-    if client is not None and devices is not None:
-        raise ValueError("Give client or devices, not both: each worker uses its own devices.")
+    if client is not None:
+        check_client(client, devices)
     request = Request.of(
         Grid.of(axes),
         _setups(experiment, as_measures(measures), seed),
@@ -109,6 +112,7 @@ def sweep(
         executor = request.local if client is None else Cluster(request.local, client)
         ending = request.run(home, executor, part, progress)
     frame = ending.sweep.to_pandas()
+    frame.attrs["devices"] = ending.devices
     if isinstance(ending.interrupt, Terminated):
         signal.raise_signal(signal.SIGTERM)  # all is saved, so the signal may take its course
     if ending.interrupt:

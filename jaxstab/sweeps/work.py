@@ -2,11 +2,14 @@
 
 import contextlib
 import dataclasses
-import traceback
 from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple
 
+import jax
+
+from jaxstab.engine.cluster.work import Remark
 from jaxstab.engine.entry import Engine
+from jaxstab.engine.errors import explain
 from jaxstab.engine.hardware import Devices
 from jaxstab.engine.runner import Job, Runner
 from jaxstab.sweeps.grid.cells import Cell, Compilation
@@ -32,12 +35,6 @@ class Failure(NamedTuple):
     message: str
 
 
-class Remark(NamedTuple):
-    """What a learner reported about trials that failed."""
-
-    message: str
-
-
 class Shard(NamedTuple):
     """The part of a sweep that one of `count` independent processes computes."""
 
@@ -46,15 +43,24 @@ class Shard(NamedTuple):
 
     @classmethod
     def of(cls, shard: str | tuple[int, int] | None) -> "Shard":
-        """From "I/N" or (I, N). Shard N is shard 0, so that arrays may count from 0 or from 1."""
+        """From "I/N", (I, N) or "host". Shard N is shard 0, so arrays may count from 0 or 1."""
         if shard is None:
             return cls()
+        if isinstance(shard, str) and shard == "host":
+            if jax.process_count() == 1:
+                raise ValueError(
+                    'shard="host" divides a sweep among the hosts that JAX spans, and it sees only '
+                    "this one. Give I/N, or call jax.distributed.initialize() first. It cannot be "
+                    "combined with --workers or --scheduler."
+                )
+            return cls(jax.process_index(), jax.process_count())
         with contextlib.suppress(TypeError, ValueError):
             index, total = map(int, shard.split("/") if isinstance(shard, str) else shard)
             if 0 <= index <= total and total > 0:
                 return cls(index % total, total)
         raise ValueError(
-            f"shard must be I/N, with I from 0 to N − 1 or from 1 to N, as in 3/10; got {shard!r}."
+            "shard must be I/N, with I from 0 to N − 1 or from 1 to N, as in 3/10, or else "
+            f'"host"; got {shard!r}.'
         )
 
 
@@ -110,15 +116,6 @@ class Local:
             )
             compilation.release()
 
-    def runner(self, compilation: Compilation, cores: int | None = None) -> Runner:
-        engine = Engine(self.batch_size, self.devices, cores=cores)
+    def runner(self, compilation: Compilation) -> Runner:
+        engine = Engine(self.batch_size, self.devices)
         return engine.runner(compilation.program(), trials=self.trials)
-
-
-def explain(error: BaseException) -> str:
-    """One line that says what went wrong, and then the traceback."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
-    # XLA wraps an error in a callback in that callback's traceback, which ends with the cause.
-    cause = lines[-1] if "Traceback (most recent call last)" in str(error) else None
-    summary = cause or f"{type(error).__name__}: {lines[0]}"
-    return f"{summary}\n\n{''.join(traceback.format_exception(error))}"

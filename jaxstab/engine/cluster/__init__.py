@@ -1,0 +1,1 @@
+"""Computing trials on Dask workers."""

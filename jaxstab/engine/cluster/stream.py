@@ -1,0 +1,64 @@
+"""The trials of one task from a cluster, in their order, as `Engine.stream` gives them."""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Generator
+from typing import Any
+
+import jax
+
+from jaxstab.core import random
+from jaxstab.engine import hardware
+from jaxstab.engine.batches import Chunk
+from jaxstab.engine.cluster.dispatch import dispatched
+from jaxstab.engine.cluster.shares import Failed
+from jaxstab.engine.cluster.work import Computed, Group, Remark
+from jaxstab.engine.progress import Progress, reporting
+from jaxstab.engine.runner import Job
+from jaxstab.engine.task import Task
+from jaxstab.identity.computation import split
+
+_BYTES_AHEAD = 2**28  # held for want of earlier trials; beyond it, only those are computed
+
+
+def stream(
+    client: Any,
+    task: Task,
+    seed: int,
+    start: int,
+    stop: int,
+    batch_size: int | None = None,
+    progress: Progress = False,
+) -> Generator[Chunk, None, None]:
+    """The values of trials start, …, stop − 1, in consecutive chunks."""
+    for caution in sorted(set(task.cautions())):
+        warnings.warn(caution, UserWarning, stacklevel=4)
+    job, trials = Job(split(task)[0], random.checked_seed(seed), start, stop), stop - start
+    group = Group(task, [job], trials, batch_size, hardware.host_batch_for(trials))
+    ahead: dict[int, Computed] = {}
+    devices: dict[str, None] = {}
+    remarks: set[str] = set()
+    done = 0
+
+    def before() -> float:
+        held = jax.tree.leaves([each.values for each in ahead.values()])
+        return max(ahead) if sum(leaf.nbytes for leaf in held) > _BYTES_AHEAD else math.inf
+
+    with (
+        contextlib.closing(dispatched(client, [group], before=before)) as events,
+        reporting(progress, lambda: " and ".join(devices)) as report,
+    ):
+        for event in events:
+            if isinstance(event, Failed):
+                raise RuntimeError(f"On the Dask workers: {event.message}")
+            if isinstance(event, Remark) and event.message not in remarks:
+                remarks.add(event.message)
+                warnings.warn(f"The learner reported: {event.message}", UserWarning, stacklevel=1)
+            if isinstance(event, Computed):
+                ahead[event.start], devices[event.origin["device"]] = event, None
+                while (first := ahead.pop(start, None)) is not None:
+                    yield first.values
+                    start = first.stop
+                done += event.stop - event.start
+                report(done, trials)

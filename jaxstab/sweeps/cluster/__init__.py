@@ -1,1 +1,0 @@
-"""Computing a sweep on Dask workers."""

@@ -14,7 +14,7 @@ from jaxstab.core.scope import Scope
 from jaxstab.engine.cost import cost_of
 from jaxstab.engine.loops import Loops
 from jaxstab.engine.task import Task
-from jaxstab.hosted.calls import gathered
+from jaxstab.hosted.calls import Request, gathered
 from jaxstab.identity.computation import Outline, jax_settings, outline_of, split, with_settings
 from jaxstab.identity.digests import Arrays, digest
 from jaxstab.identity.trace import TraceReading, read_trace
@@ -34,6 +34,7 @@ class Program:
     Attributes:
         name: Is equal for programs that compute the same.
         foreign: Whether it was traced from any code but jaxstab's.
+        hosted: The names of the code that it calls on the host.
     """
 
     def __init__(self, task: Task, outline: Outline) -> None:
@@ -50,6 +51,11 @@ class Program:
         self._loops, self._tracing = dict[tuple[str, bool], Loops](), threading.Lock()
         self.cost = cost_of(self._jaxpr)
         self.name = self.trace_digest if outline.foreign else outline.key
+        code = self.reading.code if self.cost.calls_host else []
+        requests = [each for each, _ in code if isinstance(each, Request)]
+        self.hosted = {each.owner for each in requests}
+        if any(limits := [each.time_limit for each in requests]):  # no trace shows them
+            self.name = digest([self.name, limits])
 
     def adopt(self, task: Task) -> None:
         """Take later traces from this task, since the code of an earlier one may have changed."""

@@ -1,11 +1,12 @@
 """Runs ranges of trials on every thread, and hands their values back in order."""
 
 import collections
+import functools
 import math
 import queue
 import threading
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent import futures
 from typing import Any, NamedTuple
 
@@ -17,6 +18,9 @@ from jaxstab.engine import hardware
 from jaxstab.engine.batches import Batches, Chunk, Numbers
 from jaxstab.engine.hardware import Device, Devices
 from jaxstab.engine.program import Program
+from jaxstab.engine.threads import Threads
+from jaxstab.hosted import failures, waiting
+from jaxstab.stats.summary import PROVISIONAL
 
 _SECONDS_PER_CALL = 0.1  # long enough to hide dispatch, short enough to stop promptly
 _SECOND_PASS_BATCH = 256  # on an accelerator, where it is wasted on all but the doubtful trials
@@ -82,6 +86,11 @@ class Runner:
     def batch_size(self) -> int:
         return self._first.size
 
+    @property
+    def slots(self) -> int:
+        """The calls that it keeps under way at once."""
+        return self.threads * hardware.batch_limits(self._threads[0].platform).calls_in_flight
+
     def pieces(
         self, jobs: Sequence[Job], seconds: float = math.inf
     ) -> Generator[Piece, None, None]:
@@ -100,13 +109,14 @@ class Runner:
         def compute(job: int, numbers: Numbers, start: int, stop: int) -> Piece:
             device, seed = idle.get(), random.seed_words(jobs[job].seed)
             try:
-                return Piece(job, start, stop, self._compute(device, numbers, seed, start, stop))
+                values = functools.partial(self._compute, device, numbers, seed, start, stop)
+                return Piece(job, start, stop, self._despite_the_host(values, pool))
             except Exception as error:
                 return Piece(job, start, stop, error)
             finally:
                 idle.put(device)
 
-        pool = futures.ThreadPoolExecutor(len(slots), "jaxstab")
+        pool = Threads(len(slots), self._program.hosted)
         pending: collections.deque[futures.Future[Piece]] = collections.deque()
         calls = self._calls(jobs, failed, deadline)
         try:
@@ -122,7 +132,22 @@ class Runner:
                         failed.add(piece.job)
                     yield piece
         finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+            pool.close()
+
+    def _despite_the_host(self, compute: Callable[[], Chunk], pool: Threads) -> Chunk:
+        """The values, with a mark on the failures that may be the machine's doing."""
+        hosted = self._program.hosted
+        before = failures.provisional(hosted)
+        while True:
+            try:
+                values = compute()
+                break
+            except Exception as error:
+                if pool.closed or not waiting.was_abandoned(error):  # or else another run did it
+                    raise
+        if failures.provisional(hosted) == before:
+            return values
+        return jax.tree.map(_provisional, values)
 
     def _calls(
         self, jobs: Sequence[Job], failed: set[int], deadline: float
@@ -169,6 +194,13 @@ class Runner:
         fair_share = remaining / self.batch_size / (2 * len(self._threads))
         batches = max(1, int(min(timely, max(fair_share, timely / 32))))
         return min(batches * self.batch_size, self._first.capacity)
+
+
+def _provisional(values: np.ndarray) -> np.ndarray:
+    """The host knows no trial by its number, so every failure nearby is in doubt."""
+    if values.dtype.kind != "f":
+        return values
+    return np.where(np.isnan(values), PROVISIONAL.astype(values.dtype), values)
 
 
 def _wait_for(future: futures.Future[Piece]) -> Piece:

@@ -8,7 +8,7 @@ import collections
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -20,13 +20,18 @@ from jax.interpreters import batching, mlir
 from jaxtyping import Array
 
 
+@runtime_checkable
 class Request(Protocol):
-    """Asks for one array, given `arity` others."""
+    """Asks for one array, given `arity` others. `owner` names the code that answers."""
 
     @property
     def arity(self) -> int: ...
     @property
     def result(self) -> jax.ShapeDtypeStruct: ...
+    @property
+    def owner(self) -> str: ...
+    @property
+    def time_limit(self) -> float | None: ...
 
     @staticmethod
     def answer_all(asked: Sequence[tuple[Any, list[np.ndarray]]]) -> list[np.ndarray]:

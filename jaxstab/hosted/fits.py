@@ -1,61 +1,73 @@
 """Makes fits, in this process or in a worker. It needs no JAX, so a worker starts without it."""
 
-import contextlib
 import os
 import pickle
-import signal
-import threading
-import time
+import sys
 import warnings
+from multiprocessing.connection import Connection
 
-from jaxstab.hosted.jobs import Failure, Fitter, Job, Outcome, Reply
+import numpy as np
+
+from jaxstab.hosted.jobs import Answer, Failure, Fitter, Job, Order, Outcome
 from jaxstab.hosted.plain import plain
 
 
-class UnloadableError(Exception):
-    """The user's code cannot be unpickled here."""
+class UnsendableError(Exception):
+    """No other process can make these fits."""
 
 
-def answer(fitter: Fitter, jobs: list[Job]) -> Reply:
+def answer(fitter: Fitter, job: Job) -> Answer:
     with warnings.catch_warnings(record=True, action="always") as caught:
-        answers = [_attempt(fitter, job) for job in jobs]
-    return answers, [each.message for each in caught]  # type: ignore[misc, union-attr]
+        outcome = _watched(fitter, job) if job.seed is None else _attempt(fitter, job)
+    return outcome, [each.message for each in caught]  # type: ignore[misc, union-attr]
 
 
-def answer_in_worker(packed: bytes, jobs: list[Job]) -> Reply:
-    try:
-        fitter = pickle.loads(packed)
-    except Exception as error:
-        raise UnloadableError(str(error)) from None
-    answers, caught = answer(fitter, jobs)
-    return answers, [_portable(warning) for warning in caught]
+def serve(pipe: Connection) -> None:
+    """A worker's life. It says when it has unpacked an order, and then sends each answer."""
+    np.random.seed()  # noqa: NPY002  (or each forked worker would repeat the same draws)
+    while True:
+        order, first = pipe.recv()
+        try:
+            fitter, jobs = _unpacked(order)
+        except (Exception, SystemExit) as error:
+            for _ in range(first, order.size + 1):
+                pipe.send(UnsendableError(str(error)))
+            continue
+        pipe.send(None)
+        for job in jobs[first:]:
+            outcome, caught = answer(fitter, job)
+            pipe.send((outcome, [*map(_portable, caught)]))
 
 
-def start_worker(parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    os.dup2(2, 1)  # what an estimator prints is no part of the results
-    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
-    with contextlib.suppress(ImportError):
-        import sklearn.base  # noqa: F401  (slow, so it is done before any job waits for it)
-
-
-def _end_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.5)
-    os._exit(0)
+def _unpacked(order: Order) -> tuple[Fitter, list[Job]]:
+    folder, sys.path[:], variables = order.surroundings
+    os.chdir(folder)
+    if os.environ != variables:
+        os.environ.clear()
+        os.environ.update(variables)
+    return pickle.loads(order.fitter), pickle.loads(order.jobs)
 
 
 def _attempt(fitter: Fitter, job: Job) -> Outcome | Failure:
     try:
         fitted, predictions = fitter.fit_and_predict(job)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return Failure.of(error)
     try:
         return Outcome(predictions, plain(fitter.summarise(fitted)) if job.summarised else None)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return Outcome(predictions, Failure.of(error, " in the summary"))
+
+
+def _watched(fitter: Fitter, job: Job) -> Outcome | Failure:
+    generator = fitter.watched()
+    before = pickle.dumps((generator, np.random.get_state()))  # noqa: NPY002
+    outcome = _attempt(fitter, job._replace(seed=generator))
+    drew = before != pickle.dumps((generator, np.random.get_state()))  # noqa: NPY002
+    return Failure("It draws random numbers") if drew else outcome
 
 
 def _portable(warning: Warning) -> Warning:
     known = type(warning).__module__ in ("builtins", "sklearn.exceptions")
-    return warning if known and len(warning.args) == 1 else UserWarning(str(warning))
+    is_text = len(warning.args) == 1 and isinstance(warning.args[0], str)
+    return warning if known and is_text else UserWarning(str(warning))

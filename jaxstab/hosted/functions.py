@@ -1,6 +1,8 @@
 """A user's function of arrays, called on the host from inside a trial."""
 
 import dataclasses
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +13,8 @@ from jaxtyping import Array, Float, PyTree
 
 from jaxstab.core.scope import working_float
 from jaxstab.hosted import calls, failures
+from jaxstab.hosted.jobs import Failure
+from jaxstab.hosted.waiting import Wait
 from jaxstab.identity import source
 
 
@@ -53,17 +57,32 @@ class _Evaluation:
     def result(self) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((), np.dtype(self.dtype))
 
+    @property
+    def owner(self) -> str:
+        return name_of(self.function)
+
+    @property
+    def time_limit(self) -> None:
+        return None
+
     @staticmethod
     def answer_all(asked: Sequence[tuple["_Evaluation", list[np.ndarray]]]) -> list[np.ndarray]:
-        return [request._answer(arrays[:-1]) for request, arrays in asked]
+        calls = [
+            functools.partial(request._answer, [*map(_copy, arrays[:-1])])
+            for request, arrays in asked
+        ]
+        return Wait(asked[0][0].owner).map(operator.call, calls)
 
-    def _answer(self, arrays: list[np.ndarray]) -> np.ndarray:
-        copies = [np.array(each, float if each.dtype.kind == "f" else None) for each in arrays]
+    def _answer(self, copies: list[np.ndarray]) -> np.ndarray:
         try:
             value = np.asarray(self.function(*jax.tree.unflatten(self.structure, copies)), float)
             if value.size != 1:
                 raise ValueError(f"It must return one number, not an array of shape {value.shape}.")
-        except Exception as error:
-            failures.record(name_of(self.function), f"{type(error).__name__}: {error}")
+        except (Exception, SystemExit) as error:
+            failures.record(self.owner, Failure.of(error))
             return np.array(np.nan)
         return value.reshape(())
+
+
+def _copy(array: np.ndarray) -> np.ndarray:
+    return np.array(array, float if array.dtype.kind == "f" else None)

@@ -10,7 +10,8 @@ class Job(NamedTuple):
     """One fit, and all that is wanted of it.
 
     Attributes:
-        seed: The words from which its randomness is derived, or a generator to draw from.
+        seed: The words from which its randomness is derived, or a generator to draw from. With
+            None, the job fails if it draws anything.
         x: The training rows: an array, a frame, a sparse matrix or a pytree of arrays.
         y: Their labels, with classes as 0, 1, 2, …; or None.
         groups: Rows with equal values stay in one fold of any inner cross-validation.
@@ -34,11 +35,17 @@ class Job(NamedTuple):
 
 
 class Failure(NamedTuple):
+    """One is `provisional` if it may be the machine's doing, and so says nothing of the trial."""
+
     message: str
+    provisional: bool = False
 
     @classmethod
-    def of(cls, error: Exception, place: str = "") -> "Failure":
-        return cls(f"{type(error).__name__}{place}: {error}")
+    def of(cls, error: BaseException, place: str = "") -> "Failure":
+        if isinstance(error, SystemExit):
+            return cls(f"It called sys.exit({error.code!r}){place}")
+        provisional = isinstance(error, MemoryError | OSError)
+        return cls(f"{type(error).__name__}{place}: {error}", provisional)
 
 
 class Outcome(NamedTuple):
@@ -60,5 +67,26 @@ class Fitter(Protocol):
         """A seed for a job whose pickle changes with any draw."""
 
 
-# For each job its outcome, or else its failure; then any warnings.
-Reply = tuple[list[Outcome | Failure], list[Warning]]
+Answer = tuple[Outcome | Failure, list[Warning]]
+
+
+class Surroundings(NamedTuple):
+    folder: str
+    path: list[str]
+    variables: dict[str, str]
+
+
+class Order(NamedTuple):
+    """Jobs for a worker. They and their fitter are pickles, which only the worker opens.
+
+    Attributes:
+        libraries: Modules that are worth importing before a worker is forked.
+    """
+
+    fitter: bytes
+    jobs: bytes
+    size: int
+    time_limit: float | None
+    libraries: tuple[str, ...]
+    number: int = 0
+    surroundings: Surroundings = Surroundings(".", [], {})

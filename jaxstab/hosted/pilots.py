@@ -50,6 +50,8 @@ def _outcomes(
             yield outcome
         else:
             failures.append(outcome if isinstance(outcome, Failure) else outcome.summary)
+    if any(each.provisional for each in failures):
+        _pilot.cache_clear()
     if len(failures) == _TRIES:
         raise ValueError(
             f"The first fits, made to find the shape of the result, fail. {failures[0].message}"

@@ -1,103 +1,177 @@
-"""Spreads fits on the host over processes, since they hold the GIL for much of their time.
+"""Sends fits to other processes, where one that crashes or hangs costs only itself.
 
-Each caller has a worker to itself while it waits, so a crash is known to be its own.
+Each caller has a worker to itself while it waits. `keeper` is the other end.
 """
 
+import atexit
 import contextlib
-import multiprocessing
+import itertools
 import os
-import re
+import pickle
+import subprocess
+import sys
 import threading
 import time
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Sequence
+from concurrent import futures
+from typing import Any
 
-import loky
+from jaxstab.hosted.fits import UnsendableError
+from jaxstab.hosted.jobs import Answer, Failure, Order, Surroundings
+from jaxstab.hosted.waiting import SECONDS_BETWEEN_LOOKS, Wait
 
-from jaxstab.hosted import fits
-from jaxstab.hosted.jobs import Failure, Fitter, Job, Reply
-
-_SECONDS_BEFORE_WORKERS = 0.5  # of fitting in this process: a short run is over before they start
+_SECONDS_FOR_ONE_WORKER = 0.5  # that callers queue for: a short run is over before others start
+_MOST_LOSSES = 10  # in a row, of keepers that were killed or could not start
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# Ctrl-C is the parent's to handle. The first argument says where jaxstab is.
+_PROGRAM = (
+    "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); import os, sys; "
+    "sys.path[:] = sys.argv.pop(1).split(os.pathsep); "
+    "from jaxstab.hosted import keeper; keeper.main()"
+)
 
 
 class Pool:
-    """Fits in this process at first, and then in as many workers as there are callers."""
+    """One worker at first, and then as many as there are callers."""
 
     def __init__(self) -> None:
-        self._state = threading.Lock()
-        self._idle: list[loky.ProcessPoolExecutor] = []
-        self._started = self._callers = 0
-        # One local fit at a time: libsvm and liblinear share one random generator per process.
-        self._local_turn, self._local_seconds = threading.Lock(), 0.0
+        self._changed = threading.Condition()
+        self._workers: list[_Worker] = []
+        self._callers, self._queued = 0, 0.0
+        self._numbers, self._owner = itertools.count(), os.getpid()
 
-    def answer(self, fitter: Fitter, packed: bytes | None, jobs: list[Job]) -> Reply:
-        """`packed` is the fitter as a pickle, or None to keep the fits in this process."""
-        if packed is None:
-            return self._answer_here(fitter, jobs)
-        worker = self._engage()
-        try:
-            if worker is None:
-                return self._answer_here(fitter, jobs)
+    def prepare(self, libraries: Sequence[str]) -> None:
+        """Start the first worker, which gets ready while the trial compiles."""
+        with self._changed, contextlib.suppress(OSError):  # `answer` reports that
+            if not self._workers:
+                self._workers.append(_Worker(libraries, self._changed))
+
+    def answer(self, order: Order, wait: Wait) -> list[Answer]:
+        """Raises `UnsendableError` if no worker can start, or load the order."""
+        order = order._replace(number=next(self._numbers), surroundings=_surroundings())
+        for _ in range(_MOST_LOSSES):
+            worker = self._engage(order.libraries, wait)
             try:
-                return worker.submit(fits.answer_in_worker, packed, jobs).result()
-            except BrokenProcessPool:
-                worker, reply = _one_by_one(packed, jobs)
-                return reply
-        finally:
-            with self._state:
-                self._callers -= 1
-                if worker is not None:
-                    self._idle.append(worker)
+                return [*map(_unpacked, worker.answer(order, wait))]
+            except ConnectionError:
+                continue
+            finally:
+                with self._changed:
+                    self._callers -= 1
+                    worker.engaged = False
+                    if worker.lost:
+                        self._workers.remove(worker)
+                    self._changed.notify()
+        raise UnsendableError(f"{_MOST_LOSSES} workers in a row were killed or could not start")
 
-    def _answer_here(self, fitter: Fitter, jobs: list[Job]) -> Reply:
-        with self._local_turn:
-            began = time.perf_counter()
-            reply = fits.answer(fitter, jobs)
-            self._local_seconds += time.perf_counter() - began
-            return reply
+    def close(self) -> None:
+        """End the workers now. They would also notice by themselves that this process has ended."""
+        if self._owner == os.getpid():
+            for worker in [*self._workers]:
+                worker.end()
 
-    def _engage(self) -> loky.ProcessPoolExecutor | None:
-        with self._state:
+    def _engage(self, libraries: Sequence[str], wait: Wait) -> "_Worker":
+        """A worker that is ready, or one that is lost, which its caller then removes."""
+        with self._changed:
             self._callers += 1
-            worthwhile = self._local_seconds > _SECONDS_BEFORE_WORKERS and self._callers > 1
-            while worthwhile and self._started < min(self._callers, loky.cpu_count()):
-                self._started += 1
-                threading.Thread(target=self._start, daemon=True).start()
-            return self._idle.pop() if self._idle else None
+            try:
+                while (worker := next(filter(_Worker.is_free, self._workers), None)) is None:
+                    self._queue(libraries)
+                    wait.check()
+            except BaseException:
+                self._callers -= 1
+                raise
+            worker.engaged = True
+            return worker
 
-    def _start(self) -> None:
-        # Where no process can start, or Python is ending, fits stay in this one.
-        with contextlib.suppress(OSError, RuntimeError):
-            worker = _new_worker()
-            worker.submit(int).result()
-            with self._state:
-                self._idle.append(worker)
-
-
-def _one_by_one(packed: bytes, jobs: list[Job]) -> tuple[loky.ProcessPoolExecutor, Reply]:
-    """After a crash. Only a job that ends a worker by itself has failed."""
-    reply: Reply = [], []
-    worker = _new_worker()
-    for job in jobs:
+    def _queue(self, libraries: Sequence[str]) -> None:
+        most = self._callers if self._queued > _SECONDS_FOR_ONE_WORKER else 1
         try:
-            answers, caught = worker.submit(fits.answer_in_worker, packed, [job]).result()
-        except BrokenProcessPool as error:
-            status = re.search(r"\((-?\d+)\)\}", str(error))
-            ending = f" with status {status[1]}" if status else ""
-            answers, caught = [Failure(f"The process that ran the fit ended{ending}")], []
-            worker = _new_worker()
-        reply[0].extend(answers)
-        reply[1].extend(caught)
-    return worker, reply
+            while len(self._workers) < most:
+                self._workers.append(_Worker(libraries, self._changed))
+        except OSError as error:
+            if not self._workers:
+                raise UnsendableError(f"no process can start ({error})") from None
+        began, busy = time.monotonic(), any(each.engaged for each in self._workers)
+        self._changed.wait(SECONDS_BETWEEN_LOOKS)
+        self._queued += time.monotonic() - began if busy else 0
 
 
-def _new_worker() -> loky.ProcessPoolExecutor:
-    # A Dask worker is a daemon, which may leave no orphans. Ours end when their parent does.
-    multiprocessing.current_process().daemon = False
-    limits = {name: "1" for name in _THREAD_LIMITS if name not in os.environ}
-    return loky.ProcessPoolExecutor(
-        1, initializer=fits.start_worker, initargs=(os.getpid(),), env=limits
-    )
+class _Worker:
+    """The pipes to a keeper. `changed` is notified when it is ready, and when it is lost."""
+
+    def __init__(self, libraries: Sequence[str], changed: threading.Condition) -> None:
+        self.ready = self.lost = self.engaged = False
+        self._changed, self._awaited = changed, (-1, futures.Future[list]())
+        _, path, variables = _surroundings()
+        self._process: Any = subprocess.Popen(
+            [sys.executable, "-u", "-c", _PROGRAM, os.pathsep.join(path), *libraries],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=variables,
+        )
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def is_free(self) -> bool:
+        return (self.ready or self.lost) and not self.engaged
+
+    def answer(self, order: Order, wait: Wait) -> list[bytes | Failure]:
+        """Raises `ConnectionError` if the keeper is lost."""
+        self._awaited = order.number, (reply := futures.Future[list]())
+        self._send(order)
+        try:
+            return wait.result(reply)
+        except BaseException:
+            with contextlib.suppress(ConnectionError):
+                self._send(None)  # which stops the fit
+            raise
+
+    def end(self) -> None:
+        self.lost = True
+        self._process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+
+    def _send(self, order: Order | None) -> None:
+        try:
+            if self.lost:
+                raise ConnectionError
+            pickle.dump(order, self._process.stdin)
+            self._process.stdin.flush()
+        except BaseException as error:  # also Ctrl-C, which leaves half a message in the pipe
+            self.end()
+            if isinstance(error, OSError | ValueError):
+                raise ConnectionError from None
+            raise
+
+    def _listen(self) -> None:
+        with contextlib.suppress(Exception), self._process:
+            pickle.load(self._process.stdout)
+            with self._changed:
+                self.ready = True
+                self._changed.notify()
+            while True:
+                number, answers = pickle.load(self._process.stdout)
+                awaited, reply = self._awaited
+                if number == awaited:  # and not one that was withdrawn
+                    reply.set_result(answers)
+        self.lost = True
+        with contextlib.suppress(futures.InvalidStateError):
+            self._awaited[1].set_exception(ConnectionError())
+
+
+def _surroundings() -> Surroundings:
+    """A worker outlives a run, and must see what the user has changed since."""
+    variables = dict.fromkeys(_THREAD_LIMITS, "1") | dict(os.environ)
+    return Surroundings(os.getcwd(), [*map(str, sys.path)], variables)
+
+
+def _unpacked(answer: bytes | Failure) -> Answer:
+    found = (answer, []) if isinstance(answer, Failure) else pickle.loads(answer)
+    if isinstance(found, UnsendableError):
+        raise found
+    return found
 
 
 POOL = Pool()
+atexit.register(POOL.close)

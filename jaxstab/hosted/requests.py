@@ -72,6 +72,14 @@ class Request:
     def result(self) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(self.shape, np.dtype(self.dtype))
 
+    @property
+    def owner(self) -> str:
+        return self.fitting.blueprint.name
+
+    @property
+    def time_limit(self) -> float | None:
+        return self.fitting.blueprint.time_limit
+
     @staticmethod
     def answer_all(asked: Sequence[tuple["Request", list[np.ndarray]]]) -> list[np.ndarray]:
         """Requests on the same rows and seed share one fit, and one call of `predict`."""
@@ -156,7 +164,8 @@ class _Fit:
 
     def _fill_summaries(self, outcome: Outcome) -> None:
         if isinstance(outcome.summary, Failure):
-            raise ValueError(outcome.summary.message)
+            self._fitting.blueprint.record(outcome.summary)
+            return
         for layout, answer in self.summaries:
             answer[...] = layout.encoded(outcome.summary)
 

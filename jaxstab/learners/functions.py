@@ -73,6 +73,7 @@ def from_functions(
     clusters: bool = False,
     host: bool = False,
     processes: bool = True,
+    time_limit: float | None = None,
 ) -> Learner:
     """A learner from two functions that JAX can trace, or with `host=True` from any two.
 
@@ -91,7 +92,7 @@ def from_functions(
         host: Whether to call them outside JAX, with NumPy arrays. `fit(rng, x, y)` then takes all
             its randomness from `rng`, a NumPy generator, and may return any object. A fit that
             raises is a failed trial.
-        processes: With `host`, as for `Sklearn`.
+        processes: With `host`, as for `Sklearn`, like `time_limit`.
 
     Example:
         >>> import jaxstab as js, numpy as np
@@ -108,5 +109,7 @@ def from_functions(
         checks.function("summary", summary, "summary(model)")
     shared = fit, predict, declared, stability, summary, checks.flag("clusters", clusters)
     if checks.flag("host", host):
-        return HostFunctions(*shared, checks.flag("processes", processes))
+        return HostFunctions(*shared, checks.flag("processes", processes), time_limit)
+    if time_limit is not None:
+        raise ValueError("time_limit needs host=True: a fit that JAX compiles cannot be stopped.")
     return FunctionLearner(*shared)

@@ -11,7 +11,7 @@ from jaxstab.core.data import Features
 from jaxstab.core.declarations import Declaration, UniformlyStable
 from jaxstab.core.domain import REALS, Domain, Range
 from jaxstab.core.loss import Outputs
-from jaxstab.hosted.blueprints import Blueprint
+from jaxstab.hosted.blueprints import Blueprint, checked_time_limit
 from jaxstab.hosted.fitters import FunctionFitter
 from jaxstab.hosted.functions import name_of
 from jaxstab.hosted.rows import Form
@@ -29,6 +29,12 @@ class HostFunctions(HostLearner):
     summary: Callable[[Any], Any] | None = eqx.field(static=True, repr=False)
     clusters: bool = eqx.field(static=True, repr=False)
     processes: bool = eqx.field(static=True, repr=False)
+    time_limit: float | None = eqx.field(
+        default=None, static=True, repr=False, metadata={"named": False}
+    )
+
+    def __post_init__(self) -> None:
+        self.time_limit = checked_time_limit(self.time_limit, self.processes)
 
     def declare(self) -> Declaration:
         stable = None if self.stability is None else UniformlyStable(self.stability)
@@ -48,7 +54,7 @@ class HostFunctions(HostLearner):
 
     def _blueprint(self, domain: Domain) -> Blueprint:
         fitter = FunctionFitter(self.fit_function, self.predict_function, self.summary)
-        return Blueprint(fitter, self.processes, self._failures_name())
+        return Blueprint(fitter, self.processes, self._failures_name(), self.time_limit)
 
     def _form(self, x: Features, domain: Domain) -> Form:
         return Form.of(x, domain, None, flat=False)

@@ -16,7 +16,7 @@ from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import REALS, UNIT, Domain, Range
 from jaxstab.core.loss import Outputs
 from jaxstab.hosted import estimators
-from jaxstab.hosted.blueprints import Blueprint
+from jaxstab.hosted.blueprints import Blueprint, checked_time_limit
 from jaxstab.hosted.fitters import EstimatorFitter
 from jaxstab.hosted.rows import Form
 from jaxstab.identity import source
@@ -41,8 +41,10 @@ class Sklearn(HostLearner):
             numbers, a mask, a list of names or of indices, or a dict of those.
         probabilities: Whether a classifier that has `predict_proba` predicts with it. Otherwise
             its prediction is 1 for the class that it names, and 0 for the others.
-        processes: Whether a long run may fit in worker processes, one per core. With False, fits
-            run one at a time in this process, where a debugger can reach them.
+        processes: Whether to fit in worker processes, up to one per core. With False, fits run
+            one at a time in this process, where a debugger can reach them and a crash ends it.
+        time_limit: The seconds that one fit may take, with its predictions. A trial with a longer
+            one is counted as failed, and a stored sweep tries it again when it is next run.
 
     Example:
         >>> import jaxstab as js
@@ -59,10 +61,14 @@ class Sklearn(HostLearner):
     )
     probabilities: bool = eqx.field(default=True, static=True, kw_only=True, repr=False)
     processes: bool = eqx.field(default=True, static=True, kw_only=True, repr=False)
+    time_limit: float | None = eqx.field(
+        default=None, static=True, kw_only=True, repr=False, metadata={"named": False}
+    )
 
     def __post_init__(self) -> None:
         self.probabilities = checks.flag("probabilities", self.probabilities)
         self.processes = checks.flag("processes", self.processes)
+        self.time_limit = checked_time_limit(self.time_limit, self.processes)
         self.estimator = estimators.checked_clone(self.estimator)
         if self.summary is not None:
             checks.function("summary", self.summary, "summary(fitted)")
@@ -131,7 +137,7 @@ class Sklearn(HostLearner):
             source.read((estimator, self.summary)).words,
             estimators.keyed_by_class(estimator),
         )
-        return Blueprint(fitter, self.processes, self._failures_name())
+        return Blueprint(fitter, self.processes, self._failures_name(), self.time_limit)
 
     def _form(self, x: Features, domain: Domain) -> Form:
         table = domain.originals

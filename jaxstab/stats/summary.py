@@ -10,8 +10,15 @@ import numpy as np
 from jaxtyping import Float
 
 UNDEFINED = math.inf
+# A NaN like any other, but for one bit: the trial may not fail if it is computed again.
+PROVISIONAL = np.uint32(0x7FE00000).view(np.float32)
 
 _BLOCK = 2**20  # values that are folded in at a time
+
+
+def is_provisional(values: Float[np.ndarray, "*shape"]) -> np.ndarray:
+    mark = PROVISIONAL.astype(values.dtype)
+    return values.view(f"u{values.itemsize}") == mark.view(f"u{values.itemsize}")
 
 
 class Summary:

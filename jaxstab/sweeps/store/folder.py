@@ -4,6 +4,7 @@ There are no locks, which network file systems do not always honour. Every file 
 not at all, and trials go into new files that never change, so processes can share a folder.
 """
 
+import bisect
 import collections
 import contextlib
 import functools
@@ -52,6 +53,7 @@ class Store:
         self.origins: dict[str, list[dict[str, str]]] = {}
         self.damaged: set[str] = set()
         self._runs: dict[str, list[_Run]] = collections.defaultdict(list)
+        self._provisional: dict[str, dict[int, _Run]] = collections.defaultdict(dict)  # by trial
         self._values = functools.lru_cache(_PARTS_IN_MEMORY)(parts.read_values)
         self.refresh()
 
@@ -136,7 +138,7 @@ class Store:
             self.record_error(cell, message)
 
     def missing(self, cell: str, start: int, stop: int) -> list[tuple[int, int]]:
-        """The ranges of trials within start, …, stop − 1 that the cell lacks."""
+        """The ranges of trials within start, …, stop − 1 that the cell lacks, or should retry."""
         gaps = []
         for run in sorted(self._runs.get(cell, ())):
             if start < min(run.start, stop):
@@ -149,7 +151,7 @@ class Store:
     ) -> Iterator[tuple[range, Float[np.ndarray, "trials columns"]]]:
         """Those of the cell's first `trials` that are stored, in runs: their numbers and values."""
         reached = 0
-        for start, stop, part, row in sorted(self._runs.get(cell, ())):
+        for start, stop, part, row in self._all_runs(cell):
             first, last = max(start, reached), min(stop, trials)  # processes may have overlapped
             if first < last:
                 rows = slice(row + first - start, row + last - start)
@@ -161,7 +163,14 @@ class Store:
         return (self._trials / part).read_bytes()
 
     def parts_of(self, cell: str) -> list[str]:
-        return [run.part for run in sorted(self._runs.get(cell, ()))]
+        return [run.part for run in self._all_runs(cell)]
+
+    def provisional(self, cell: str, trials: int) -> list[int]:
+        """Those of the cell's first `trials` of which there is only a provisional failure."""
+        if not (doubtful := sorted(self._provisional.get(cell, ()))):
+            return []
+        ends = [end for gap in self.missing(cell, 0, trials) for end in gap]
+        return [trial for trial in doubtful if bisect.bisect(ends, trial) % 2]
 
     def errors(self) -> dict[str, str]:
         """The latest error of each cell that failed."""
@@ -179,15 +188,27 @@ class Store:
         for cell in self.errors().keys() & set(cells):
             (self._errors / f"{cell}.txt").unlink(missing_ok=True)
 
+    def _all_runs(self, cell: str) -> list[_Run]:
+        doubtful = self._provisional.get(cell, {})
+        standing = [doubtful[each] for each in self.provisional(cell, max(doubtful, default=0) + 1)]
+        return sorted([*self._runs.get(cell, ()), *standing])
+
     def _index(self, name: str, content: bytes) -> None:
         contents = parts.contents_of(name, content)
         if contents is None:
             self.damaged.add(name)
             _warn(f"{self._trials / name} is damaged. The sweep computes its trials again.")
             return
-        row = 0
+        row, doubtful = 0, collections.deque(contents.provisional)
         for cell, start, stop in contents.ranges:
-            self._runs[cell].append(_Run(start, stop, name, row))
+            while doubtful and doubtful[0] < row + stop - start:
+                trial = start + (at := doubtful.popleft()) - row
+                self._provisional[cell][trial] = _Run(trial, trial + 1, name, at)
+                if start < trial:
+                    self._runs[cell].append(_Run(start, trial, name, row))
+                start, row = trial + 1, at + 1
+            if start < stop:
+                self._runs[cell].append(_Run(start, stop, name, row))
             row += stop - start
         self.origins[name] = contents.origins
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from jaxtyping import Float
 
-from jaxstab.stats.summary import UNDEFINED
+from jaxstab.stats.summary import UNDEFINED, is_provisional
 
 NAME = re.compile(r"[0-9a-f]{32}\.parquet")
 _METADATA = b"jaxstab"
@@ -29,10 +29,14 @@ class Block(NamedTuple):
 
 
 class Contents(NamedTuple):
-    """What a part holds: (cell, start, stop) for each run of its rows, and who computed them."""
+    """What a part holds: (cell, start, stop) for each run of its rows, and who computed them.
+
+    `provisional` lists the rows whose failure may have been the machine's doing.
+    """
 
     ranges: list[tuple[str, int, int]]
     origins: list[dict[str, str]]
+    provisional: list[int]
 
 
 def encode(blocks: Sequence[Block]) -> tuple[str, bytes]:
@@ -49,14 +53,18 @@ def encode(blocks: Sequence[Block]) -> tuple[str, bytes]:
     origins = {
         json.dumps(origin): origin for origin in {id(b.origin): b.origin for b in blocks}.values()
     }
+    facts = {"ranges": ranges, "origins": [*origins.values()]}
+    values = np.concatenate([block.values for block in blocks])
+    if len(doubtful := np.flatnonzero(is_provisional(values).any(1))):
+        facts["provisional"] = doubtful.tolist()
     table = pa.table(
         [
             pa.DictionaryArray.from_arrays(np.repeat(codes.astype(np.int32), sizes), cells),
             np.concatenate([np.arange(start, stop) for _, start, stop in ranges]),
-            *map(_with_nulls, np.concatenate([block.values for block in blocks]).T),
+            *map(_with_nulls, values.T),
         ],
         names=["cell", "trial", *blocks[0].columns],
-        metadata={_METADATA: json.dumps({"ranges": ranges, "origins": [*origins.values()]})},
+        metadata={_METADATA: json.dumps(facts)},
     )
     file = pa.BufferOutputStream()
     deltas = {"trial": "DELTA_BINARY_PACKED"}
@@ -70,7 +78,8 @@ def contents_of(name: str, content: bytes) -> Contents | None:
     if name_of(content) != name:
         return None
     stored = json.loads(pq.read_metadata(pa.BufferReader(content)).metadata[_METADATA])
-    return Contents([tuple(each) for each in stored["ranges"]], stored["origins"])
+    ranges = [tuple(each) for each in stored["ranges"]]
+    return Contents(ranges, stored["origins"], stored.get("provisional", []))
 
 
 def read_values(path: Path) -> dict[str, Float[np.ndarray, " rows"]]:

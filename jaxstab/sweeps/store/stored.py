@@ -153,10 +153,15 @@ class StoredSweep(Report):
         failing = [outcome for outcome, count in zip(self._outcomes, counts, strict=True) if count]
         if not failing:
             return None
-        first = place(failing[0].cell.point)
+        first, cause = place(failing[0].cell.point), "a value was NaN, infinite or beyond blow_up"
+        if again := sum(len(self._store.provisional(o.cell.id, self.trials)) for o in failing):
+            cause = (
+                f"up to {again:,} of them because a fit ran out of time or memory, or was killed. "
+                "Running the sweep again retries those"
+            )
         return (
             f"{sum(counts):,} trials failed, in {len(failing):,} of {len(counts):,} cells"
-            f"{f', first at {first}' * bool(first)}: a value was NaN, infinite or beyond blow_up. "
+            f"{f', first at {first}' * bool(first)}: {cause}. "
             "Means leave them out, and they never count as agreeing."
         )
 

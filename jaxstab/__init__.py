@@ -5,6 +5,8 @@ Names are imported on first use, so that the command line starts without loading
 
 import lazy_loader
 
+from jaxstab import startup as _startup  # noqa: F401  (it watches for a fork)
+
 __version__ = "0.2.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -3,8 +3,10 @@
 import difflib
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
+
+MOST_LEVELS = 32  # of lists and tables within one another
 
 
 def whole_number(name: str, value: Any, *, least: int = 1, most: int | None = None) -> int:
@@ -109,6 +111,16 @@ def instance(name: str, value: Any, kind: type, example: str) -> None:
         raise ValueError(
             f"{name} must be a {kind.__name__}, such as {example}; got {type(value).__name__}."
         )
+
+
+def is_too_deep(value: Any) -> bool:
+    """Whether it has so many levels that code which walks it might overflow the stack."""
+    level: list[Any] = [[value]]
+    for _ in range(MOST_LEVELS + 1):
+        inner = (each.values() if isinstance(each, Mapping) else each for each in level)
+        found = (part for each in inner for part in each)
+        level = [*{id(p): p for p in found if isinstance(p, Mapping | list | tuple)}.values()]
+    return bool(level)
 
 
 def printable(text: str) -> str:

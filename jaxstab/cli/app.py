@@ -1,17 +1,22 @@
 """The application, and how it reports: results on stdout, all else on stderr, no tracebacks."""
 
-import io
+import contextlib
+import faulthandler
+import functools
 import os
 import sys
+import traceback
 import warnings
-from typing import Annotated, Any, NoReturn
+from collections.abc import Callable
+from typing import Annotated, Any, NoReturn, TextIO
 
 import typer
 
 import jaxstab
+from jaxstab import streams
 from jaxstab.checks import printable
 
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FAILED, BAD_INPUT, INTERRUPTED, TERMINATED = 1, 2, 130, 143
 
 app = typer.Typer(
     add_completion=False,
@@ -21,6 +26,13 @@ app = typer.Typer(
 )
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result rows as one JSON array.")]
+
+
+class _Results:
+    """Where results go. `own` is False if a program that calls `main` has redirected stdout."""
+
+    stream: TextIO = sys.stdout
+    own = False
 
 
 def _show_version(asked: bool) -> None:
@@ -38,27 +50,67 @@ def _options(
     """Measure how much a learning algorithm depends on its sample."""
 
 
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Register a command. Only what it gives to `say` reaches stdout, whatever its users print."""
+
+    @app.command()
+    @functools.wraps(function)
+    def guarded(**arguments: Any) -> None:
+        _Results.stream = sys.stdout
+        if _Results.own:  # for good, since C may empty its buffer only at exit
+            _Results.stream = streams.text_stream(streams.reserve_stdout())
+        try:
+            with contextlib.redirect_stdout(sys.stderr):
+                function(**arguments)
+        except SystemExit as stop:
+            place = traceback.extract_tb(stop.__traceback__)[-1]
+            raise ValueError(
+                f"{place.filename} called sys.exit({stop.code!r}) at line {place.lineno}, so the "
+                "command did not finish. Let it return, or raise an error."
+            ) from None
+        lost = streams.write_error(_Results.stream)
+        if lost and not isinstance(lost, BrokenPipeError):  # a reader may leave when it likes
+            raise OSError(f"Cannot print the results: {lost.strerror}. Any files were written.")
+
+    return function
+
+
+def say(result: Any) -> None:
+    print(result, file=_Results.stream, flush=True)
+
+
 def note(message: Any) -> None:
     print(printable(str(message)), file=sys.stderr, flush=True)
 
 
 def stop_now(status: int = INTERRUPTED) -> NoReturn:
     """Exit without waiting for a batch that is still being computed."""
-    sys.stdout.flush()
+    from jaxstab.hosted.pool import POOL
+
     sys.stderr.flush()
+    POOL.close()
     os._exit(status)
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # not every console can show "≥"
+    _Results.own = sys.stdout is sys.__stdout__
+    if _Results.own:
+        streams.make_safe()
+        faulthandler.enable(2, all_threads=False)  # so that a crash in C says where it was
     warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
     try:
         app(prog_name="jaxstab")
     except (ValueError, ImportError) as error:
-        note(f"error: {error}")
-        sys.exit(BAD_INPUT)
+        _fail(error, BAD_INPUT)
+    except RecursionError:
+        _fail("The input is nested too deeply, or some code calls itself without end.", BAD_INPUT)
     except (OSError, MemoryError) as error:
-        note(f"error: {error or 'out of memory'}")
-        sys.exit(FAILED)
+        _fail(str(error) or "Out of memory.", FAILED)
+    except Exception as error:
+        place, cause = traceback.extract_tb(error.__traceback__)[-1], str(error).partition("\n")[0]
+        _fail(f"{type(error).__name__} in {place.filename}, line {place.lineno}: {cause}", FAILED)
+
+
+def _fail(message: Any, status: int) -> NoReturn:
+    note(f"error: {message}")
+    sys.exit(status)

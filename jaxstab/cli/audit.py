@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jaxstab import checks
-from jaxstab.cli.app import Json, app, note, stop_now
+from jaxstab import checks, startup
+from jaxstab.cli.app import Json, command, note, say, stop_now
 
 if TYPE_CHECKING:
     from jaxstab.tables import TableData
@@ -23,7 +23,7 @@ def _option(metavar: str, help: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=help, show_default=False)
 
 
-@app.command()
+@command
 def audit(
     file: Annotated[
         Path,
@@ -98,6 +98,7 @@ def audit(
     out = _checked_destination(out or Path(f"{file.stem}-audit.html"), file)
     files.prepare_folder(out.parent)
 
+    startup.require_jax()
     from jaxstab.audit import findings, output, wording
 
     if drop_duplicates:
@@ -114,9 +115,9 @@ def audit(
             note(remark)
     report = output.Audit(found, file.name)
     try:
-        print(files.to_json(report.to_rows()) if json else report)
-    finally:  # a closed pipe must not cost the page
         files.write_atomically(out, report.to_page())
+    finally:  # a full disk must not cost the findings
+        say(files.to_json(report.to_rows()) if json else report)
     note(f"Wrote {out}")
     if not found.influential:
         raise ValueError("Every trial of every learner failed. The report says why.")

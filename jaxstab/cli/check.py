@@ -5,38 +5,36 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from jaxstab.cli.app import FAILED, Json, app, note, stop_now
+from jaxstab import startup
+from jaxstab.cli.app import FAILED, Json, command, note, say, stop_now
 
 if TYPE_CHECKING:
     from jaxstab.selfcheck.suite import Finding
 
 
-@app.command()
+@command
 def check(json: Json = False) -> None:
     """Test jaxstab on this device, and time it. The exit status is 1 if a check fails."""
+    startup.require_jax()
     import jax
 
     from jaxstab import __version__
     from jaxstab.results import files
     from jaxstab.selfcheck import suite
 
-    def say(line: str) -> None:
-        if json:
-            note(line)
-        else:
-            print(line, flush=True)
+    tell = note if json else say
 
     def shown(findings: Iterable["Finding"]) -> list["Finding"]:
         done = []
         for finding in findings:
-            say(f"{'ok' if finding.passed else 'FAILED':8}{finding.name:32}{finding.detail}")
+            tell(f"{'ok' if finding.passed else 'FAILED':8}{finding.name:32}{finding.detail}")
             done.append(finding)
         return done
 
     try:
         device = suite.device()
         findings = {"check": shown(suite.checks())}
-        say(f"\nSpeed on {device}, with jaxstab {__version__} and JAX {jax.__version__}:")
+        tell(f"\nSpeed on {device}, with jaxstab {__version__} and JAX {jax.__version__}:")
         findings["speed"] = shown(suite.speeds())
     except KeyboardInterrupt:
         note("Interrupted.")
@@ -48,8 +46,8 @@ def check(json: Json = False) -> None:
     ]
     failed = [row["name"] for row in rows if not row["passed"]]
     if json:
-        print(files.to_json(rows))
+        say(files.to_json(rows))
     if failed:
-        say(f"\nFailed: {'; '.join(failed)}. Do not rely on those parts on this device.")
+        tell(f"\nFailed: {'; '.join(failed)}. Do not rely on those parts on this device.")
         raise typer.Exit(FAILED)
-    say(f"\nAll {len(findings['check'])} checks passed.")
+    tell(f"\nAll {len(findings['check'])} checks passed.")

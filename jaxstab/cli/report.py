@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from jaxstab.cli.app import FAILED, Json, app, note
+from jaxstab.cli.app import FAILED, Json, command, note
 from jaxstab.cli.run import show
 
 
-@app.command()
+@command
 def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a sweep.")],
     out: Annotated[
@@ -31,7 +31,7 @@ def report(
     note(f"Wrote {page}" + f", and {count} figures in {figures}" * bool(count))
 
 
-@app.command()
+@command
 def merge(
     shards: Annotated[list[Path], typer.Argument(metavar="SHARD...", help="The shards' folders.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to gather them in.")],

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from jaxstab import checks
-from jaxstab.cli.app import FAILED, app, note, stop_now
+from jaxstab import checks, startup
+from jaxstab.cli.app import FAILED, command, note, say, stop_now
 
 
-@app.command()
+@command
 def reproduce(
     studies: Annotated[
         list[str] | None, typer.Argument(metavar="[STUDY]...", help="By default, all of them.")
@@ -28,10 +28,11 @@ def reproduce(
     from jaxstab.results import files
 
     if list_studies:
-        print("\n".join(f"{study.name:22}{study.title}" for study in STUDIES.values()))
+        say("\n".join(f"{study.name:22}{study.title}" for study in STUDIES.values()))
         return
     names = [checks.one_of("study", name, STUDIES) for name in dict.fromkeys(studies or STUDIES)]
     checks.real_number("--scale", scale, above=0)
+    startup.require_jax()
     files.prepare_folder(out)
     findings: list[reproduce.Findings] = []
     try:
@@ -39,12 +40,12 @@ def reproduce(
             note(f"[{number}/{len(names)}] {name}")
             findings.append(reproduce.conduct(STUDIES[name], scale, seed))
             reproduce.write(findings, out, scale, seed)
-            print(findings[-1], end="\n\n", flush=True)
+            say(f"{findings[-1]}\n")
     except KeyboardInterrupt:
         note(f"Interrupted. {len(findings)} finished studies are in {out}.")
         stop_now()
     claims = [claim for found in findings for claim in found.claims]
-    print(f"{len(claims)} claims: {reproduce.tally(claims)}.")
+    say(f"{len(claims)} claims: {reproduce.tally(claims)}.")
     note(f"Wrote {out / 'index.html'} and {out / 'claims.csv'}")
     if any(claim.verdict == "fails" for claim in claims):
         raise typer.Exit(FAILED)

@@ -40,7 +40,7 @@ def call_traced(
     """
     try:
         return function(*arguments)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         label = f"Your {name} function ({getattr(function, '__name__', type(function).__name__)})"
         _explain_tracer(label, error, otherwise)
         given = ", ".join(map(_describe, arguments))
@@ -55,7 +55,7 @@ def explaining_tracers(label: str) -> Iterator[None]:
     """Give advice for JAX's errors of tracing, and let any other error pass."""
     try:
         yield
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         _explain_tracer(label, error)
         raise
 
@@ -81,6 +81,11 @@ def imported(path: str, folder: Path, where: str) -> Any:
     writes_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         loaded = importlib.import_module(module)
+    except SystemExit as stop:
+        raise ValueError(
+            f"Cannot import {module!r} for {where}: it calls sys.exit({stop.code!r}), as a script "
+            'or its argument parser does. Put that under `if __name__ == "__main__":`.'
+        ) from None
     except Exception as error:
         raise ValueError(
             f"Cannot import {module!r} for {where}: {type(error).__name__}: {error}. It must lie "
@@ -98,7 +103,10 @@ def imported(path: str, folder: Path, where: str) -> Any:
         ) from None
 
 
-def _explain_tracer(label: str, error: Exception, otherwise: str = "") -> None:
+def _explain_tracer(label: str, error: BaseException, otherwise: str = "") -> None:
+    if isinstance(error, SystemExit):  # which would end the run as if it had finished
+        message = f"{label} called sys.exit({error.code!r}). Let it return, or raise an error."
+        raise ValueError(message) from error
     for kinds, advice in _TRACING_ADVICE.items():
         if isinstance(error, kinds):  # type: ignore[arg-type]
             message = f"{label} cannot be traced by JAX: {advice}. {otherwise}"

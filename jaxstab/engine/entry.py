@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent import futures
 from typing import Any, Self
 
-from jaxstab import checks
+from jaxstab import checks, startup
 from jaxstab.core import random
 from jaxstab.engine import hardware
 from jaxstab.engine.batches import Chunk, joined
@@ -54,6 +54,7 @@ class Engine:
         progress: Progress = False,
         cores: int | None = None,
     ) -> None:
+        startup.require_jax()
         if batch_size is not None:
             batch_size = checks.whole_number("batch_size", batch_size, most=2**30)
         self.programs, self.device = Programs(), "no device"

@@ -10,7 +10,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, UInt32
 
-from jaxstab import checks
+from jaxstab import checks, startup
 from jaxstab.core import random
 from jaxstab.core.domain import UNIT
 from jaxstab.core.experiment import Experiment
@@ -95,6 +95,7 @@ class Plan:
         checks.instance(
             "experiment", experiment, Experiment, "Experiment(learner, distribution, n)"
         )
+        startup.require_jax()
         require_padding_skipped(experiment)
         listed, described = as_measures(measures), []
         for measure in listed:

@@ -78,6 +78,6 @@ class _Display:
             if before < done < total:
                 seconds = round((now - since) * (total - done) / (done - before))
                 ending = f", about {datetime.timedelta(seconds=seconds)} left"
-            print(
-                f"{self._label()}: {done:,}/{total:,} trials{ending}", file=sys.stderr, flush=True
-            )
+            with contextlib.suppress(AttributeError, OSError, ValueError):  # stderr is closed
+                sys.stderr.write(f"{self._label()}: {done:,}/{total:,} trials{ending}\n")
+                sys.stderr.flush()

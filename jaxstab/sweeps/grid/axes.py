@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import math
 import numbers
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,17 +64,15 @@ class Grid:
             raise ValueError(
                 f'axes must be a dict, such as {{"n": [100, 200]}}; got {type(axes).__name__}.'
             )
-        grid = cls(tuple(_dimension(names, values) for names, values in axes.items()))
+        listed = {names: _listed(names, values) for names, values in axes.items()}
+        if (cells := math.prod(map(len, listed.values()))) > _MOST_CELLS:
+            raise _too_many(f"This grid has {cells:,} cells")
+        grid = cls(tuple(_dimension(names, values) for names, values in listed.items()))
         for name, count in collections.Counter(itertools.chain(*grid.names)).items():
             if count > 1:
                 raise ValueError(f"The axis {name!r} is given twice.")
             if name in (*COLUMNS, "error", "trial"):
                 raise ValueError(f"{name!r} cannot be an axis: it is a column of the results.")
-        if (cells := math.prod(map(len, grid.dimensions))) > _MOST_CELLS:
-            raise ValueError(
-                f"This grid has {cells:,} cells, and a sweep holds at most {_MOST_CELLS:,}. Use "
-                "fewer values, or let some axes move together."
-            )
         return grid
 
     @property
@@ -99,13 +97,35 @@ def shown(label: Label) -> str:
     return f"{label:.6g}" if isinstance(label, float) else str(label)
 
 
-def _dimension(key: Any, values: Any) -> tuple[Point, ...]:
+def _listed(key: Any, values: Any) -> Collection[Any]:
+    """No more values are read than a sweep can hold: they may have no end."""
     names = key if isinstance(key, tuple) else (key,)
     if not names or not all(isinstance(name, str) and all(name.split(".")) for name in names):
         raise ValueError(f'An axis needs a name such as "n" or "learner.k"; got {key!r}.')
     title = " and ".join(names)
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise ValueError(f"The axis {title} needs a list of values; got {brief(values)}.")
+    if any(name.count(".") >= checks.MOST_LEVELS for name in names):
+        raise ValueError(f"The axis {title[:40]}… is nested too deeply to name a setting.")
+    is_sized = isinstance(values, Collection) and not isinstance(values, range)
+    listed = values if is_sized else [*itertools.islice(values, _MOST_CELLS + 1)]
+    if len(listed) > _MOST_CELLS:
+        raise _too_many(f"The axis {title} has over {_MOST_CELLS:,} values")
+    if isinstance(listed, Mapping | list | tuple) and checks.is_too_deep(listed):
+        raise ValueError(f"A value of the axis {title} is nested too deeply, or holds itself.")
+    return listed
+
+
+def _too_many(count: str) -> ValueError:
+    return ValueError(
+        f"{count}, and a sweep holds at most {_MOST_CELLS:,} cells. Use fewer values, as "
+        "log_range gives, or let some axes move together."
+    )
+
+
+def _dimension(key: Any, values: Any) -> tuple[Point, ...]:
+    names = key if isinstance(key, tuple) else (key,)
+    title = " and ".join(names)
     if isinstance(values, Mapping) and len(names) == 1:
         rows, labels = [(value,) for value in values.values()], [[_label(k) for k in values]]
     else:

@@ -1,6 +1,7 @@
 """A study file: one run or a sweep, written in TOML."""
 
 import dataclasses
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,6 +16,8 @@ from jaxstab.sweeps.study.components import Builder
 from jaxstab.text import decode
 
 _LARGEST_FILE = 10**7  # bytes
+_KEY = r"""(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+"""
+_LONG_KEY = re.compile(rf"(?:^|[\[{{,])[ \t]*+(?:{_KEY}\.[ \t]*+){{100}}", re.MULTILINE)
 _OPTIONS = {
     "trials": 1000,
     "level": 0.95,
@@ -113,13 +116,25 @@ def read_settings(path: Path) -> dict[str, Any]:
         raise ValueError(f"Cannot read the study file {path}: {error.strerror}.") from None
     if len(raw) > _LARGEST_FILE:
         raise ValueError(f"{path} is over 10 MB, so it is no study file. Name a table inside one.")
+    text = "\n".join(decode(raw, path)[0].splitlines())
+    too_deep = ValueError(
+        f"{path} is nested too deeply: a study file has at most {checks.MOST_LEVELS} levels of "
+        "tables, lists and dotted keys. Look for brackets that are never closed."
+    )
+    if _LONG_KEY.search(text):  # the parser's time and memory grow with the square of its parts
+        raise too_deep
     try:
-        return tomllib.loads("\n".join(decode(raw, path)[0].splitlines()))
+        settings = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep from None
     except tomllib.TOMLDecodeError as error:
         raise ValueError(
             f"{path} is not valid TOML: {error}. Each line is key = value, with text in straight "
             "quotes and a Windows path written with /."
         ) from None
+    if checks.is_too_deep(settings):
+        raise too_deep
+    return settings
 
 
 def _question(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """Argument checks whose messages name the cause and the fix. They raise `ValueError`."""
 
 import difflib
+import itertools
 import math
 import numbers
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,6 +13,7 @@ MOST_LEVELS = 32  # of lists and tables within one another
 
 def whole_number(name: str, value: Any, *, least: int = 1, most: int | None = None) -> int:
     """`value` as an int. A whole float such as 1e6 is accepted."""
+    _require_countable(name, value)
     if not _is_real(value) or not math.isfinite(value) or value != int(value):
         raise ValueError(f"{name} must be a whole number, not {value!r}.")
     if value < least:
@@ -30,6 +33,7 @@ def real_number(
     below: float = math.inf,
 ) -> float:
     """`value` as a finite float within the given limits."""
+    _require_countable(name, value)
     if not _is_real(value) or not math.isfinite(value):
         raise ValueError(f"{name} must be a finite number, not {value!r}.")
     for holds, limit in (
@@ -58,6 +62,8 @@ def interval(name: str, value: Any) -> tuple[float, float]:
     is_pair = isinstance(value, tuple | list) and len(value) == 2 and all(map(_is_real, value))
     if not is_pair or not value[0] <= value[1]:
         raise ValueError(f"{name} must be a pair (low, high) with low ≤ high, not {value!r}.")
+    for end in value:
+        _require_countable(f"Each end of {name}", end)
     return float(value[0]), float(value[1])
 
 
@@ -69,6 +75,14 @@ def replicability_guarantee(tau: Any, rho: Any, delta: Any) -> tuple[float, floa
     if rho <= 2 * delta:
         raise ValueError(f"rSTAT needs rho > 2·delta, but rho = {rho:g} and delta = {delta:g}.")
     return tau, rho, delta
+
+
+def listed(name: str, values: Iterable[Any], most: int) -> list[Any]:
+    """`values` as a list. No more than `most` are read, since they may have no end."""
+    found = [*itertools.islice(values, most + 1)]
+    if len(found) > most:
+        raise ValueError(f"{name} must have at most {most:,} entries, and has more.")
+    return found
 
 
 def function(name: str, value: Any, signature: str) -> None:
@@ -126,6 +140,11 @@ def is_too_deep(value: Any) -> bool:
 def printable(text: str) -> str:
     """`text` with its control characters spelt out, so that it cannot drive a terminal."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def _require_countable(name: str, value: Any) -> None:
+    if isinstance(value, int) and abs(value) > sys.float_info.max:
+        raise ValueError(f"{name} is far too large: it has over 300 digits.")
 
 
 def _is_real(value: Any) -> bool:

@@ -36,6 +36,7 @@ __all__ = ["ContractError", "check_distribution", "check_learner"]
 
 _TRIALS = 3
 _PROBES = 16
+_MOST_ROWS = 10**6  # all the samples of a check are held at once
 _COMPILE_QUICKLY = {"xla_backend_optimization_level": 0}
 _TOLERANCE = 1e-3  # of an array's largest entry: two compilations round differently
 
@@ -66,6 +67,7 @@ def check_learner(
         loss: As for `Experiment`.
         seed: Fixes the draws.
     """
+    n = checks.whole_number("n", n, most=_MOST_ROWS)
     experiment = Experiment(learner, distribution or GaussianClasses(4), n, loss)
     experiment.require_rows(n + 3, "The check")
 
@@ -100,6 +102,7 @@ def check_distribution(distribution: Distribution, n: int = 64, *, seed: int = 0
     """
     checks.instance("distribution", distribution, Distribution, "Table(x, y)")
     n = min(checks.whole_number("n", n, least=2), (distribution.capacity or 2 * n) // 2)
+    checks.whole_number("n", n, least=0, most=_MOST_ROWS)
     domain, length = distribution.domain, distribution.lengths(n)[1]
 
     def draw(key: PRNGKeyArray) -> PyTree:

@@ -104,7 +104,8 @@ class TopFeatures(Analyst):
 
     def __post_init__(self) -> None:
         if isinstance(self.k, Iterable) and not isinstance(self.k, str):
-            self.k = tuple(sorted({checks.whole_number("k", each) for each in self.k}))
+            listed = checks.listed("k", self.k, 100_000)
+            self.k = tuple(sorted({checks.whole_number("k", each) for each in listed}))
             if not self.k:
                 raise ValueError("k must list at least one number of features.")
         else:

@@ -86,7 +86,7 @@ def sgd_convex(lipschitz: float, rates: Sequence[float] | np.ndarray, n: int) ->
     drawn with replacement. A single run can exceed it. Hardt, Recht and Singer (2016).
     """
     steps = np.asarray(rates, float)
-    if steps.ndim != 1 or not (steps >= 0).all():
+    if steps.ndim != 1 or not steps.min(initial=0) >= 0:
         raise ValueError("rates must list each step's size, at least 0: [0.1] * 100, say.")
     total, n = float(steps.sum()), checks.whole_number("n", n)
     return 2 * checks.proven("lipschitz", lipschitz) ** 2 * total / n

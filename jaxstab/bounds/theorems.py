@@ -221,7 +221,8 @@ def _nonconvex(experiment: Experiment, steps: GradientSteps) -> Movement:
         raise Inapplicable("the loss is not the one that the learner trains on")
     if steps.order == "all" or steps.batch_size > 1 or steps.l2 or experiment.n < 2:
         raise Inapplicable("it is proved for one row of several per step, with no penalty")
-    c = max(float((rates * np.arange(1, len(rates) + 1)).max()), 1e-12)
+    scaled = rates * np.arange(1, len(rates) + 1) if np.ptp(rates) else rates[-1:] * len(rates)
+    c = max(float(scaled.max()), 1e-12)
     bound = stability.sgd_nonconvex(
         linear.lipschitz, linear.smoothness, c, len(rates), experiment.n
     )

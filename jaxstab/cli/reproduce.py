@@ -31,7 +31,7 @@ def reproduce(
         say("\n".join(f"{study.name:22}{study.title}" for study in STUDIES.values()))
         return
     names = [checks.one_of("study", name, STUDIES) for name in dict.fromkeys(studies or STUDIES)]
-    checks.real_number("--scale", scale, above=0)
+    checks.real_number("--scale", scale, above=0, most=1e6)
     startup.require_jax()
     files.prepare_folder(out)
     findings: list[reproduce.Findings] = []

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -16,6 +17,8 @@ from jaxstab.core.learner import Watch
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.trial import Trial
 from jaxstab.stats.estimate import Kind
+
+MOST_ENTRIES = 1_000_000  # of one quantity; each has a name and an estimate of its own
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,6 +59,11 @@ class Quantity:
             if shape not in ((), (len(self.points),)):
                 raise ValueError(f"There are {len(self.points)} points, but the shape is {shape}.")
             shape = (len(self.points),)
+        if math.prod(shape) > MOST_ENTRIES:
+            raise ValueError(
+                f"A quantity of shape {shape} is too large: it has at most {MOST_ENTRIES:,} "
+                "entries. Let the measure give fewer, or a summary of them."
+            )
         object.__setattr__(self, "shape", shape)
 
     @property
@@ -123,4 +131,4 @@ class Measure(eqx.Module):
 def as_measures(measures: Any) -> tuple[Measure, ...]:
     """One measure or several, as a tuple. Its entries are not checked."""
     single = isinstance(measures, str) or not isinstance(measures, Iterable)
-    return (measures,) if single else tuple(measures)
+    return (measures,) if single else tuple(checks.listed("measures", measures, 10_000))

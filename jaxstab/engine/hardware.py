@@ -172,7 +172,17 @@ def free_memory(device: Device) -> int:
 
 def free_host_memory() -> int:
     """What the machine has free, or what a job's or a container's limit leaves if that is less."""
-    return int(min(psutil.virtual_memory().available, control_groups.memory_left()))
+    limits = control_groups.memory_left(), _address_space_left()
+    return int(min(psutil.virtual_memory().available, *limits))
+
+
+def _address_space_left() -> float:
+    """The most that `ulimit -v` can leave, on the systems that enforce it."""
+    if not hasattr(psutil, "RLIMIT_AS"):
+        return math.inf
+    process = psutil.Process()
+    limit = process.rlimit(psutil.RLIMIT_AS)[0]
+    return math.inf if limit == psutil.RLIM_INFINITY else limit - process.memory_info().rss
 
 
 def usable_cores() -> int:

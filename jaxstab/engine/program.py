@@ -79,7 +79,12 @@ class Program:
         scope = Scope(self._dtype, object() if self.foreign else None)
         with with_settings(self._settings), scope.entered(), forms.traced_for(platform):
             trace = jax.make_jaxpr(trial, return_shape=True)
-            jaxpr, output = trace(self._inputs, _words(2), _words())
+            try:
+                jaxpr, output = trace(self._inputs, _words(2), _words())
+            except OverflowError as error:
+                raise ValueError(
+                    f"A size or another whole number is too large for JAX ({error}). Lower it."
+                ) from error
         return gathered(jaxpr), output
 
     @functools.cached_property

@@ -34,6 +34,7 @@ from jaxstab.projections import Ball, L1Ball, Simplex
 
 _BALL = jax.tree.structure(Ball())
 MOST_STEPS = 2**31 - 1
+_MOST_RATES_LISTED = 3 * 10**7
 _MOST_RATES_CHECKED = 2**20
 
 
@@ -126,7 +127,10 @@ class Descent(ScoringLearner, SteppingLearner):
 
     def _gradient_steps(self, domain: Domain, n: int) -> GradientSteps:
         frozen = None if self.trainable is None else "a model with frozen parts"
-        rates = self._rates(self._steps_on(n)) if self._plain else None
+        steps = self._steps_on(n)
+        if callable(self.learning_rate) and steps > _MOST_RATES_LISTED:
+            return GradientSteps(None, self.l2, "all", departure="a schedule too long to add up")
+        rates = self._rates(steps) if self._plain else None
         return GradientSteps(rates, self.l2, "all", departure=frozen)
 
     def _largest_norm(self) -> float:
@@ -146,7 +150,8 @@ class Descent(ScoringLearner, SteppingLearner):
 
     def step_sizes(self, n: int | None = None) -> Float[np.ndarray, " steps"]:
         """αₜ for each step, on the host. `n`, the number of rows, is needed with `epochs`."""
-        return np.array(self._rates(self._steps_on(n)))
+        steps = checks.whole_number("steps to list", self._steps_on(n), most=_MOST_RATES_LISTED)
+        return np.array(self._rates(steps))
 
     def _rates(self, steps: int, stride: int = 1) -> Float[np.ndarray, " steps"]:
         if not callable(self.learning_rate):

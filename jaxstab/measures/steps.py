@@ -4,11 +4,10 @@ import jax
 
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.learner import SteppingLearner
+from jaxstab.core.measure import MOST_ENTRIES
 from jaxstab.core.overrides import outdated
 from jaxstab.core.scope import Scope
 from jaxstab.identity.computation import outline_of, split
-
-_MOST_ENTRIES = 1_000_000
 
 
 def kept_steps(
@@ -20,10 +19,10 @@ def kept_steps(
         raise _takes_no_steps(experiment, purpose)
     if callable(last):
         last = last(experiment.distribution.lengths(experiment.n)[1])
-    if (entries := curves * -(-last // every)) > _MOST_ENTRIES:
+    if (entries := curves * -(-last // every)) > MOST_ENTRIES:
         raise ValueError(
             f"{purpose} would estimate {entries:,} numbers along {last:,} steps, and a run holds "
-            f"at most {_MOST_ENTRIES:,}. Keep fewer steps, as with every={-(-last // 100)}."
+            f"at most {MOST_ENTRIES:,}. Keep fewer steps, as with every={-(-last // 100)}."
         )
     return (*range(every, last, every), last)
 

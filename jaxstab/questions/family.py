@@ -77,6 +77,7 @@ def worst_over(
     member that looked worst, on fresh trials. Other arguments are those of `run`.
     """
     level = checks.real_number("level", level, above=0, below=1)
+    distributions = checks.listed("distributions", distributions, 10_000)
     experiments = [dataclasses.replace(experiment, distribution=each) for each in distributions]
     if not experiments:
         raise ValueError("The family is empty. List at least one distribution.")

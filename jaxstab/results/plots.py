@@ -171,6 +171,8 @@ def tail(
 def histogram(result: Result, quantity: str, *, ax: "Axes | None" = None, bins: int = 40) -> "Axes":
     """The trials' values, with the estimate, its interval and the tightest bound."""
     values, estimate, ax = _finished(result, quantity), result[quantity], axes_to_draw_on(ax)
+    if isinstance(bins, int):  # Matplotlib also takes their edges, or a rule
+        checks.whole_number("bins", bins, most=10_000)
     ax.hist(values, bins, alpha=0.6)
     ax.axvline(estimate.value, color="black", linewidth=1.2, label=str(estimate))
     if estimate.low < estimate.value and np.isfinite([estimate.low, estimate.high]).all():

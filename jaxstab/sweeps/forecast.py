@@ -17,6 +17,7 @@ from jaxstab.sweeps.work import Local, Shard, Span
 _SECONDS_TO_SPEND = 10.0  # on compiling and timing; what is left is scaled from those
 _SECONDS_PER_TIMING = 0.3
 _SLOWEST_TRIAL_TO_TIME = 2.0  # seconds
+_MOST_WORK_TO_TIME, _WORK_PER_SECOND = 2e10, 1e9  # array elements of one trial, on a core
 
 
 class _Price(NamedTuple):
@@ -94,6 +95,10 @@ def _prices(examples: dict[Compilation, Cell], local: Local) -> dict[Compilation
     deadline = time.perf_counter() + _SECONDS_TO_SPEND
     for compilation in cheapest_first[:1] + cheapest_first[:0:-1]:
         guess = _scaled(costs[compilation], timed, costs) if timed else None
+        if not timed and (work := costs[compilation].work) > _MOST_WORK_TO_TIME:
+            memory = costs[compilation].largest_array
+            prices[compilation] = _Price(work / _WORK_PER_SECOND, 0, memory, "guessed")
+            continue
         if guess and (time.perf_counter() > deadline or guess[0] > _SLOWEST_TRIAL_TO_TIME):
             continue
         try:

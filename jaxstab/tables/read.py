@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from jaxstab.checks import flag, one_of
+from jaxstab.checks import flag, listed, one_of
 from jaxstab.tables.data import TableData
 
 if TYPE_CHECKING:
@@ -91,4 +91,4 @@ def _column_key(option: str, value: Any) -> str:
 def _column_keys(option: str, values: Any) -> list[str]:
     if isinstance(values, str) or not isinstance(values, Iterable):
         values = [values]
-    return [_column_key(option, value) for value in values]
+    return [_column_key(option, value) for value in listed(option, values, 10**6)]

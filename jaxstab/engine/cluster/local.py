@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from jaxstab import checks
 from jaxstab.engine import hardware
 
+_LEAST_BYTES_EACH = 10**8  # what a worker takes to import JAX
 _LOOPBACK = "127.0.0.1"
 _QUESTION = (
     "import jax, json; devices = jax.local_devices();"
@@ -57,6 +58,11 @@ def _environments(workers: int, machine: _Machine) -> list[dict[str, str]]:
             "would repeat the same trials. Leave out --workers, and give --shard host."
         )
     if machine.platform == "cpu":
+        if workers > (most := hardware.free_host_memory() // _LEAST_BYTES_EACH):
+            raise ValueError(
+                f"{workers:,} workers would not fit in this machine's memory, which has room for "
+                f"at most {most:,}. It has {hardware.usable_cores()} cores to give them."
+            )
         chosen = os.environ.get("JAX_PLATFORMS") == "cpu"  # then no GPU is idle by mistake
         return [{"CUDA_VISIBLE_DEVICES": ""} if chosen else {}] * workers
     if machine.platform == "gpu":

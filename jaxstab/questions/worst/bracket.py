@@ -109,8 +109,8 @@ def worst_case(
     if on == "loss":
         experiment.require_loss('worst_case, unless on="prediction",')
     rounds, trials = (
-        checks.whole_number("rounds", rounds),
-        checks.whole_number("trials", trials, least=2),
+        checks.whole_number("rounds", rounds, most=10**6),
+        checks.whole_number("trials", trials, least=2, most=10**8),
     )
     level = checks.real_number("level", level, above=0, below=1)
     space = Space.of(experiment, radius, box, label_range)

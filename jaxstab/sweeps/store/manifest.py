@@ -164,7 +164,7 @@ class Manifest:
             ]
             head = {key: stored[key] for key in ("axes", "trials", "level", "notes", "environment")}
             return cls(**head, intervals=stored.get("intervals", "approximate"), cells=cells)
-        except (LookupError, TypeError) as error:
+        except (LookupError, RecursionError, TypeError) as error:
             raise ValueError(f"{type(error).__name__}: {error}") from None
 
 

@@ -8,10 +8,12 @@ import json
 import sys
 from typing import Any
 
-from benchmarks import everyday, gpu_compiler, workloads
+from benchmarks import everyday, gpu_compiler, refits, workloads
 from jaxstab.engine import hardware
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.program import Programs
+from jaxstab.engine.task import Task
+from jaxstab.questions.refits.refit import source_of
 
 LIMITS = {
     "query": {"unknown_loops": 0},
@@ -25,25 +27,35 @@ LIMITS = {
     "knn_table": {"bytes_per_trial": 1_000_000, "sorts": 0},
     "knn_gap": {"bytes_per_trial": 1_500_000, "sorts": 0},
     "query_stability": {"bytes_per_trial": 1_000_000},
+    "refit_logistic": {"solver_calls": 0, "sorts": 0},
+    "refit_lasso": {"solver_calls": 0, "sorts": 0},
+    "refit_memorization": {"unknown_loops": 0},
+    "refit_memory": {"solver_calls": 0, "sorts": 0},
 }
 _LONG_RUN = 2**31  # trials, so that the run's length does not cut the batch short
 
 
-def compiled(experiment: Any, measure: Any) -> tuple[Any, int]:
+def compiled(task: Task) -> tuple[Any, int]:
     """The first pass of a long run as the engine would compile it, and its batch size."""
-    loops = Programs()(Plan.of(experiment, measure).recipe).loops("gpu")
+    loops = Programs()(task).loops("gpu")
     device = gpu_compiler.h100()
     batch = hardware.batch_size_for(device, loops.cost, _LONG_RUN)
     lowered = loops.jitted(batch).lower(*loops.arguments(device))
     return lowered.compile(hardware.compiler_options(device, loops.cost)), batch
 
 
-def report(name: str) -> dict[str, Any]:
+def task_of(name: str) -> Task:
+    if name.startswith("refit_"):
+        return source_of(*refits.call_for(name.removeprefix("refit_")))[0].task
     if name in everyday.CASES:
         experiment, measure, *_ = everyday.CASES[name]()
     else:
         experiment, measure, _ = workloads.call_for(workloads.Case(name))
-    program, batch = compiled(experiment, measure)
+    return Plan.of(experiment, measure).recipe
+
+
+def report(name: str) -> dict[str, Any]:
+    program, batch = compiled(task_of(name))
     counts = gpu_compiler.counts(program.as_text())
     return {
         "workload": name,
@@ -67,13 +79,13 @@ def excesses(row: dict[str, Any]) -> list[str]:
 
 def table(rows: list[dict[str, Any]]) -> str:
     def line(name: str, *cells: Any) -> str:
-        return f"{name:16}" + "".join(f"{cell:>17{',' * isinstance(cell, int)}}" for cell in cells)
+        return f"{name:20}" + "".join(f"{cell:>17{',' * isinstance(cell, int)}}" for cell in cells)
 
     return "\n".join([line(*rows[0]), *(line(*row.values()) for row in rows)])
 
 
 def main() -> int:
-    known = [*workloads.SIZES, *everyday.CASES]
+    known = [*LIMITS]
     parser = argparse.ArgumentParser("scripts/gpu-check", description=__doc__.partition("\n")[0])
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(known)}; by default all")
     parser.add_argument("--json", action="store_true", help="print JSON in place of a table")

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from jaxstab.questions.refits.plots import row_values, seed_variance
 from jaxstab.results import plots
 from jaxstab.results.plots import (
     band,
@@ -30,6 +31,8 @@ __all__ = [
     "histogram",
     "layers",
     "risks",
+    "row_values",
+    "seed_variance",
     "tail",
     "trajectory",
 ]

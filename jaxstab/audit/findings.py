@@ -12,6 +12,7 @@ from jaxstab import checks
 from jaxstab.audit.candidates import Candidate, candidates
 from jaxstab.audit.influential import Influential, RowSearch
 from jaxstab.audit.preprocessing import Preprocessed, mark_gaps
+from jaxstab.audit.refitted import MOST_ROWS, REFITS, Refitted, refitted
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss
@@ -48,6 +49,7 @@ class Findings:
         metrics: Those that the report leads with.
         stratified: Whether each sample was given its share of each class.
         influential: For each learner that could be fitted, its most influential rows.
+        refitted: The best learner's bootstrap refits. If there are none, `not_refitted` says why.
     """
 
     data: TableData
@@ -57,6 +59,8 @@ class Findings:
     influential: dict[str, Influential]
     metrics: list[Metric]
     stratified: bool
+    refitted: Refitted | None = None
+    not_refitted: str | None = None
 
 
 def audit(
@@ -119,7 +123,35 @@ def audit(
                 influential[each.name] = search.run(each, _on_whole_table(each), is_random(result))
     comparison = Comparison(results, comparable(plans, [*names, *_COMPARED]))
     leading = [*map(metric_of, names)]
-    return Findings(data, _leaks(data), chosen, comparison, influential, leading, stratified)
+    found = Findings(data, _leaks(data), chosen, comparison, influential, leading, stratified)
+    return _with_refits(found, seed, announce) if influential else found
+
+
+def _with_refits(found: Findings, seed: int, announce: Callable[[str], None]) -> Findings:
+    best = _best(found)
+    announce(f"{best.name}: {REFITS} bootstrap refits")
+    x, incomplete = _features(found.data, best.built_in)
+    learner = Preprocessed(best.learner, incomplete, best.built_in)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # failures are in the notes
+            refits = refitted(best.name, learner, found.data, x, found.stratified, seed)
+    except ValueError as error:  # the rest of the report still holds
+        why = f"{best.name} could not be refitted on bootstrap samples: {error}"
+        return dataclasses.replace(found, not_refitted=why)
+    return dataclasses.replace(found, refitted=refits)
+
+
+def _best(found: Findings) -> Candidate:
+    """By the leading metric, or else the risk. On a large table k-NN would take too long."""
+    ranking = [each for each in found.metrics if each.name != "calibration_slope"]
+    name, sign = (ranking[0].name, -1 if ranking[0].higher else 1) if ranking else ("risk", 1)
+
+    def rank(each: Candidate) -> tuple[bool, float]:
+        value = sign * found.comparison[each.name][name].value
+        slow = each.name == "knn" and len(found.data.y) > MOST_ROWS
+        return slow, math.inf if math.isnan(value) else value
+
+    return min((each for each in found.candidates if each.name in found.influential), key=rank)
 
 
 def is_random(result: Result) -> bool:
@@ -183,14 +215,15 @@ def _leaks(data: TableData) -> list[Int[np.ndarray, " copies"]]:
 
 
 def _table(data: TableData, built_in: bool, stratify: bool) -> tuple[Table, tuple[int, ...]]:
-    x, y = data.x, data.y
-    if built_in:
-        # This only guards float32's digits: each fit standardizes again, which undoes any shift
-        # and scale, so nothing leaks.
-        x, y = standardized(x).astype(np.float32), y if data.classes else y - y.mean()
-    x, incomplete = mark_gaps(x)
+    x, incomplete = _features(data, built_in)
+    y = data.y - data.y.mean() if built_in and not data.classes else data.y
     classes = len(data.classes) if data.classes else None
     return Table(x, y, classes=classes, groups=data.groups, stratify=stratify), incomplete
+
+
+def _features(data: TableData, built_in: bool) -> tuple[np.ndarray, tuple[int, ...]]:
+    """Scaling here only guards float32's digits. Each fit scales again, so nothing leaks."""
+    return mark_gaps(standardized(data.x).astype(np.float32) if built_in else data.x)
 
 
 def _on_whole_table(candidate: Candidate) -> Learner:

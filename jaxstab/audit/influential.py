@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxstab.audit.candidates import Candidate
+from jaxstab.audit.refitted import MOST_ROWS
 from jaxstab.core.learner import Learner
 from jaxstab.distributions import Table
 from jaxstab.losses import Squared
@@ -16,7 +17,6 @@ from jaxstab.scaling import standardized
 from jaxstab.stats.estimate import Estimate
 from jaxstab.tables import TableData
 
-MOST_ROWS = 5000  # to train on
 _SEEDS = 8  # for each row, if the learner is random
 _SHOWN = 5
 _TIED = 1e-4

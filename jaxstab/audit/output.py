@@ -10,6 +10,8 @@ import numpy as np
 import jaxstab
 from jaxstab.audit import wording
 from jaxstab.audit.findings import Findings
+from jaxstab.audit.phrases import Section
+from jaxstab.audit.row_wording import UNSTABLE
 from jaxstab.results import page, style
 from jaxstab.results.display import Block, TextTable
 from jaxstab.results.estimates import row_of
@@ -38,13 +40,22 @@ class Audit(Report):
             {"learner": first} | row_of(f"{quantity}_minus[{second}]", estimate)
             for (first, second, quantity), estimate in self.findings.comparison.differences.items()
         ]
-        return rows + [
-            {"learner": name} | row_of(f"influence[{self.findings.data.lines[row]}]", change)
+        of_rows = [
+            (name, "influence", row, change)
             for name, influential in self.findings.influential.items()
             for row, change, _ in influential.top()
         ]
+        if (found := self.findings.refitted) is not None:
+            doubt = "label_probability" if self.findings.data.classes else "expected_label"
+            of_rows += [(found.name, "instability", *each) for each in found.unstable]
+            of_rows += [(found.name, doubt, each.row, each.said) for each in found.doubts]
+        return rows + [
+            {"learner": name} | row_of(f"{quantity}[{self.findings.data.lines[row]}]", estimate)
+            for name, quantity, row, estimate in of_rows
+        ]
 
     def to_page(self) -> str:
+        refits = self.findings.refitted
         return page.render(
             "audit.html",
             source=self.source,
@@ -52,14 +63,15 @@ class Audit(Report):
             cautions=wording.cautions(self.findings),
             sections=wording.sections(self.findings),
             figure=page.embedded(_figure(self.findings)),
-            is_number=re.compile(r"-?\d[-+\d.e]*( \[.*)?").fullmatch,
+            instability={UNSTABLE: page.embedded(refits.fits.plot_instability())} if refits else {},
+            is_number=re.compile(r"-?\d[-+\d.,e]*%?( (\[|to ).*)?").fullmatch,
             version=jaxstab.__version__,
         )
 
     def _blocks(self) -> list[Block]:
         opening = [*wording.overview(self.findings), *wording.cautions(self.findings)]
         parts = [
-            wording.Section(f"Audit of {self.source}", opening),
+            Section(f"Audit of {self.source}", opening),
             *wording.sections(self.findings),
         ]
         return [

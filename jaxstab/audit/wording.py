@@ -1,17 +1,15 @@
 """An audit's findings in sentences and tables, for the terminal and the page alike."""
 
-import dataclasses
 import math
 import shlex
-from collections.abc import Sequence
 
 import numpy as np
 
+from jaxstab.audit import row_wording
 from jaxstab.audit.findings import Findings, is_random, unit_count
+from jaxstab.audit.phrases import Section, counted, interval, number, percent
 from jaxstab.questions.compare import verdict
-from jaxstab.questions.ranking import cell
 from jaxstab.results.result import Result
-from jaxstab.stats.estimate import Estimate
 from jaxstab.tables.raw import listing
 
 CAUSES = {"": "one row replaced", "sample_": "a fresh sample", "seed_": "the seed alone"}
@@ -36,16 +34,6 @@ _METRICS = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
-class Section:
-    """A title, sentences, and perhaps a table."""
-
-    title: str
-    sentences: Sequence[str]
-    header: Sequence[str] = ()
-    rows: Sequence[Sequence[str]] = ()
-
-
 def overview(findings: Findings) -> list[str]:
     data, result = findings.data, next(iter(findings.comparison.values()))
     task = f"classification into {len(data.classes)} classes" if data.classes else "regression"
@@ -53,7 +41,7 @@ def overview(findings: Findings) -> list[str]:
     if data.group is not None:
         size, drawn = f"{size} in {unit_count(data):,} groups by {data.group!r}", "groups, whole,"
     return [
-        f"Predicting {data.target!r} ({task}) from {_count(data.x.shape[1], 'feature')}, with "
+        f"Predicting {data.target!r} ({task}) from {counted(data.x.shape[1], 'feature')}, with "
         f"{size}. Each of {result.trials:,} trials (seed {result.seed}) trains on "
         f"{result.experiment.n:,} random {drawn} and tests on others.",
         "Brackets hold 95% intervals. They are conditional on this table: they cover the chance in "
@@ -69,6 +57,9 @@ def cautions(findings: Findings) -> list[str]:
         for name, each in findings.influential.items()
         if each.found.failures
     ]
+    if (refits := findings.refitted) is not None and refits.fits.failures:
+        found.append(f"{refits.name}, on bootstrap samples: {refits.fits.failures}")
+    found += filter(None, [findings.not_refitted])
     found += [
         f"{name!r} looks like an identifier, and its values repeat. If rows that share one are of "
         "the same person or unit, they can fall on both sides of a split, and new rows look "
@@ -78,9 +69,9 @@ def cautions(findings: Findings) -> list[str]:
     if groups := findings.duplicates:
         examples = "; ".join(listing(findings.data.lines[g].tolist(), 4) for g in groups[:3])
         found.append(
-            f"Duplicate rows: {_count(len(groups), 'row')} of the table "
+            f"Duplicate rows: {counted(len(groups), 'row')} of the table "
             f"{'occurs' if len(groups) == 1 else 'occur'} more than once, making "
-            f"{_count(sum(map(len, groups)) - len(groups), 'extra copy', 'extra copies')} "
+            f"{counted(sum(map(len, groups)) - len(groups), 'extra copy', 'extra copies')} "
             f"(such as lines {examples}). Copies can fall on both sides of a split, which leaks "
             "test rows into training and makes risk and gap look smaller. If they are not separate "
             "observations, audit again with --drop-duplicates."
@@ -94,7 +85,7 @@ def causes(findings: Findings) -> dict[str, str]:
 
 
 def sections(findings: Findings) -> list[Section]:
-    parts = [_summary, _scores, _risks, _changes, _differences, _influential, _method]
+    parts = [_summary, _scores, _risks, _changes, _differences, *row_wording.PARTS, _method]
     return [section for part in parts if (section := part(findings)) is not None]
 
 
@@ -106,20 +97,19 @@ def _summary(findings: Findings) -> Section:
             sentences.append(f"{name} failed in every trial.")
             continue
         if data.classes:
-            fit = (
-                f"is wrong on {_share(risk)} of new rows, and {_share(train)} of its training rows"
-            )
-            one, sample, seed = (_share(result[f"{cause}churn"].value) for cause in CAUSES)
+            fit = f"is wrong on {percent(risk)} of new rows, and {percent(train)} of its "
+            fit += "training rows"
+            one, sample, seed = (percent(result[f"{cause}churn"].value) for cause in CAUSES)
             moves = f"Replacing one training {unit} flips {one} of its decisions"
         else:
             fit = (
-                f"misses {data.target!r} by {_number(risk**0.5)} on new rows (root mean square), "
-                f"and by {_number(train**0.5)} on its training rows"
+                f"misses {data.target!r} by {number(risk**0.5)} on new rows (root mean square), "
+                f"and by {number(train**0.5)} on its training rows"
             )
-            one, sample, seed = (_number(result[f"{c}prediction_change"].value) for c in CAUSES)
+            one, sample, seed = (number(result[f"{c}prediction_change"].value) for c in CAUSES)
             moves = f"Replacing one training {unit} moves a prediction by {one} on average"
         for metric in findings.metrics[:1]:
-            new, own = (_number(result[side + metric.name].value) for side in ("", "train_"))
+            new, own = (number(result[side + metric.name].value) for side in ("", "train_"))
             fit = f"has {metric.title} {new} on new rows, and {own} on its training rows. It {fit}"
         luck = f", and the seed alone {seed}" if is_random(result) else "; the seed plays no part"
         sentences.append(f"{name} {fit}. {moves}, a fresh sample {sample}{luck}.")
@@ -127,10 +117,10 @@ def _summary(findings: Findings) -> Section:
         counts = np.bincount(data.y.astype(int))
         sentences.append(
             f"For scale: always answering {data.classes[counts.argmax()]!r} is wrong on "
-            f"{_share(1 - counts.max() / counts.sum())} of the rows."
+            f"{percent(1 - counts.max() / counts.sum())} of the rows."
         )
     else:
-        sentences.append(f"For scale: always answering the mean misses by {_number(data.y.std())}.")
+        sentences.append(f"For scale: always answering the mean misses by {number(data.y.std())}.")
     return Section("In short", sentences)
 
 
@@ -141,7 +131,7 @@ def _scores(findings: Findings) -> Section | None:
     for metric in findings.metrics:
         quantities = metric.name, f"train_{metric.name}", f"{metric.name}_gap"
         cells = {k: [each[q] for q in quantities] for k, each in findings.comparison.items()}
-        rows += [[name, metric.title, *map(_cell, found)] for name, found in cells.items()]
+        rows += [[name, metric.title, *map(interval, found)] for name, found in cells.items()]
         if any(each.undefined for found in cells.values() for each in found):
             sentences.append(f"A trial has no {metric.title} if {metric.lacking}.")
     header = ["learner", "", "new rows", "training rows", "gap"]
@@ -155,7 +145,7 @@ def _risks(findings: Findings) -> Section:
         "same on the training rows: a positive gap is overfitting."
     )
     rows = [
-        [name, *(_cell(result[quantity]) for quantity in ("risk", "train_risk", "gap"))]
+        [name, *(interval(result[quantity]) for quantity in ("risk", "train_risk", "gap"))]
         for name, result in findings.comparison.items()
     ]
     return Section("Risk and gap", [text], ["learner", "risk", "training risk", "gap"], rows)
@@ -177,7 +167,7 @@ def _changes(findings: Findings) -> Section:
             name,
             label,
             *(
-                _cell(result[cause + quantity])
+                interval(result[cause + quantity])
                 if cause != "seed_" or _seed_matters(result)
                 else "0"
                 for cause in CAUSES
@@ -198,7 +188,7 @@ def _differences(findings: Findings) -> Section | None:
     if "calibration_slope" in titles:
         but += "; a calibration slope is best at 1"
     rows = [
-        [titles[quantity], f"{a} − {b}", _cell(estimate), verdict(a, b, estimate)]
+        [titles[quantity], f"{a} − {b}", interval(estimate), verdict(a, b, estimate)]
         for (a, b, quantity), estimate in findings.comparison.differences.items()
     ]
     text = (
@@ -208,40 +198,6 @@ def _differences(findings: Findings) -> Section | None:
     )
     header = ["quantity", "difference", "value", "verdict"]
     return Section("Paired differences", [text], header, rows) if rows else None
-
-
-def _influential(findings: Findings) -> Section | None:
-    data, rows = findings.data, []
-    sentences = [
-        "Each learner was trained on the table, and again without one row. The change is how far "
-        "its predictions at the other rows then move on average. The more their error falls, the "
-        "more the row is at odds with them: check it for a wrong entry. Lines are counted "
-        "as in the file."
-    ]
-    for name, each in findings.influential.items():
-        tried, trained, found = len(each.found.rows), len(each.trained_on), each.found
-        scope = "every row was tried"
-        if tried < len(data.y):
-            scope = f"the {tried:,} rows that move a linear fit most were tried"
-        if trained < len(data.y):
-            scope = f"{tried:,} rows were tried, training on {trained:,}: those that move a "
-            scope += "linear fit most, and random others"
-        seeds = f", each with {found.trials} seeds" if found.trials > 1 else ""
-        sentences.append(f"For {name}, {scope}{seeds}.")
-        if not each.top():
-            most = found.estimate(found.ranking()[0]).value
-            tied = f"the most that one changes is {_number(most)}, and many do that"
-            sentences.append(
-                f"No row stands out for {name}: "
-                f"{tied if most > each.rounding else 'none changes its predictions'}."
-            )
-        for row, change, risk in each.top():
-            label = data.classes[int(data.y[row])] if data.classes else f"{data.y[row]:.10g}"
-            rows.append([name, str(data.lines[row]), label, _cell(change), _cell(risk)])
-    header = ["learner", "line", data.target, "change", "rise in squared error"]
-    if not findings.influential:
-        return None
-    return Section("Most influential rows", sentences, header if rows else (), rows)
 
 
 def _method(findings: Findings) -> Section:
@@ -282,26 +238,3 @@ def _failures(result: Result) -> list[str]:
 
 def _seed_matters(result: Result) -> bool:
     return is_random(result) or math.isnan(result["seed_prediction_change"].value)
-
-
-def _cell(estimate: Estimate) -> str:
-    if estimate.undefined and math.isnan(estimate.value):
-        return "undefined"
-    counts = {"failed": estimate.failed, "undefined": estimate.undefined}
-    lost = (f" ({count:,} {why})" for why, count in counts.items() if 0 < count < estimate.trials)
-    return cell(estimate) + "".join(lost)
-
-
-def _share(share: float) -> str:
-    return f"{_number(100 * share)}%"
-
-
-def _number(value: float) -> str:
-    """Three digits, without an exponent at everyday sizes."""
-    if math.isnan(value):
-        return "undefined"
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
-
-
-def _count(number: int, one: str, many: str | None = None) -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"

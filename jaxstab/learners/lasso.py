@@ -28,9 +28,9 @@ class Lasso(ScoringLearner):
         intercept: Whether to fit an unpenalised b as well. The model is then the pair (w, b).
 
     Example:
-        >>> import jaxstab as js
-        >>> experiment = js.Experiment(js.learners.Lasso(0.5), js.distributions.LinearGaussian(4), 99)
-        >>> (js.replay(experiment, 0, 0).model != 0).tolist()  # doctest: +SKIP
+        >>> data = js.distributions.LinearGaussian(4)  # only the first feature matters
+        >>> experiment = js.Experiment(js.learners.Lasso(0.5), data, n=100)
+        >>> (js.replay(experiment, 0, 0).model != 0).tolist()
         [True, False, False, False]
     """
 

@@ -23,7 +23,8 @@ def check_probes(measure: Measure, experiment: Experiment, wanted: int, used: in
         experiment.require_predictions(name)
     experiment.require_rows(used + 1, f"{name}, with at least one probe,")
     probes = experiment.spare_rows(wanted, used)
-    return f"The table leaves {probes:,} rows as probes." if probes < wanted else None
+    left = f"{probes:,} {experiment.domain.unit}s"
+    return f"The table leaves {left} as probes." if probes < wanted else None
 
 
 def uneven_weights(experiment: Experiment, rows: int, argument: str) -> list[str]:

@@ -59,7 +59,9 @@ def test_the_report_names_the_planted_row_and_the_duplicates(audit, tmp_path):
     assert status == 0
     text = " ".join(text.split())
     assert re.search(r"rise in squared error linear 20 -40 [\d.]+ -\d", text)
+    assert re.search(r"1 row does\. .* usual miss 20 -40 [\d.]+ ", text)
     for phrase in (
+        "could as well have been anywhere from",
         "(regression)",
         "lines 33, 34",
         "conditional on this table",
@@ -69,6 +71,7 @@ def test_the_report_names_the_planted_row_and_the_duplicates(audit, tmp_path):
     page = (tmp_path / "table-audit.html").read_text()
     assert "<b>" not in page
     assert "&lt;b&gt;y" in page
+    assert page.count("<img") == 2
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
 
 
@@ -178,3 +181,20 @@ def test_rows_that_change_nothing_are_not_listed():
     report = output.Audit(found, "apart")
     assert "No row stands out for knn: none changes" in " ".join(str(report).split())
     assert not [row for row in report.to_rows() if row["quantity"].startswith("influence")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("rows", "classes"), [(300, 2), (300, 3), (5400, 2)])
+def test_flipped_labels_are_doubted_and_a_rare_class_is_not(rows, classes):
+    rng = np.random.default_rng(0)
+    y = rng.choice(classes, rows, p=[0.1, *[0.9 / (classes - 1)] * (classes - 1)])
+    frame = pd.DataFrame(rng.normal(size=(rows, 3)) + 7 * np.eye(3)[y], columns=list("abc"))
+    noise = frame.assign(y=rng.permutation(y == 0))
+    y[[7, 70]] = (y[[7, 70]] + 1) % classes
+    found = findings.audit(js.read_table(frame.assign(y=y), "y"), ["linear"], trials=4).refitted
+    assert {each.row for each in found.doubts} == {7, 70}
+    assert (found.trained_on, len(found.instability)) == (min(rows, 5000), rows)
+    assert [row for row, _ in found.unstable] == [*found.instability.mape.nlargest(5).index]
+    for row, moved in found.unstable:
+        assert moved.value == pytest.approx(found.instability.mape[row], rel=1e-4)
+    assert findings.audit(js.read_table(noise, "y"), ["linear"], trials=4).refitted.doubted == 0

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -24,7 +25,9 @@ from jaxstab.stats import intervals
 from jaxstab.stats.estimate import Estimate
 from jaxstab.stats.summary import UNDEFINED
 
-Pairs = Float[np.ndarray, "refits 2"]  # on the refit's own sample, and on the table
+Values = Float[
+    np.ndarray, "refits 3"
+]  # on the refit's own sample, the table, and the rows left out
 _CELLS = 2**17  # that are scored at once
 
 
@@ -42,7 +45,7 @@ def of(
     value = float(scorer(setup.whole)[0, 1])
     if not math.isfinite(value):
         raise ValueError(f"The fit on the whole table has failed, or has no {title}.")
-    own, table = np.concatenate([scorer(block) for block in blocks]).T
+    own, table, left_out = np.concatenate([scorer(block) for block in blocks]).T
     lacking = np.isinf(own) | np.isinf(table)
     gaps = np.where(lacking, UNDEFINED, np.where(lacking, 0, own) - np.where(lacking, 0, table))
     optimism = intervals.mean(gaps, setup.level)
@@ -50,68 +53,90 @@ def of(
         optimism.with_ends(lambda low, high: (value - high, value - low)),
         value=value - optimism.value,
     )
+    bag = intervals.mean(np.where(np.isinf(left_out), UNDEFINED, left_out), setup.level)
     apparent = Estimate(value, value, value, 0.0, 1, 0, "estimate", "exact", 0, (value, value))
     described = {
         "apparent": (apparent, f"{title} of the whole table's fit, on that table"),
         "optimism": (optimism, "the same of a refit on its own sample, less that on the table"),
         "corrected": (corrected, "apparent − optimism: what to expect on new rows"),
+        "out_of_bag": (bag, "of a refit on the rows that it lacks; it errs on the bad side"),
     }
     caveat = "Intervals cover the chance in the bootstrap, not how another table would differ."
-    return Findings(
-        [setup.heading, f"{len(gaps):,} refits"], described, setup.level, [caveat, failures]
+    notes = [_undercorrected(value, optimism, bag), caveat, failures]
+    if notes[0]:
+        warnings.warn(notes[0], RuntimeWarning, stacklevel=3)
+    return Findings([setup.heading, f"{len(gaps):,} refits"], described, setup.level, notes)
+
+
+def _undercorrected(apparent: float, optimism: Estimate, bag: Estimate) -> str | None:
+    """Optimism is about ⅔ of apparent − out of bag for a smooth fit, and 37% for one that memorises.
+
+    The second is too little: such a fit does on new rows as it does out of bag.
+    """
+    sign = math.copysign(1, apparent - bag.value)
+    least = min(sign * (apparent - end) for end in (bag.low, bag.high))
+    if not 0 < max(sign * optimism.low, sign * optimism.high) < least / 2:
+        return None
+    return (
+        "This learner fits its own rows so closely that the bootstrap corrects too little, and "
+        f"`corrected` is too good. Expect a value nearer to `out_of_bag`, {bag.value:.3g}."
     )
 
 
-def _mean_scores(setup: Setup, block: Refitted) -> Pairs:
+def _mean_scores(setup: Setup, block: Refitted) -> Values:
     scores, weights = block.scores[:, : len(setup.rows)].astype(float), _weights(setup)  # type: ignore[index]
-    own = block.counts * weights
-    pairs = np.stack([(own * scores).sum(1) / own.sum(1), scores @ weights / weights.sum()], 1)
-    return np.where(block.failed[:, None], np.nan, pairs if setup.loss is None else -pairs)
+    masses = np.stack([each * weights for each in _three_sets(block.counts)], 1)
+    totals, sums = masses.sum(2), np.einsum("tsr,tr->ts", masses, scores)
+    means = (1 if setup.loss is None else -1) * sums / np.where(totals > 0, totals, 1)
+    return np.where(block.failed[:, None], np.nan, np.where(totals > 0, means, UNDEFINED))
 
 
-def _built_in(setup: Setup, metric: Metric, block: Refitted) -> Pairs:
+def _three_sets(counts: Any) -> tuple[Any, Any, Any]:
+    """How often each row counts in the three sets of `Values`."""
+    return counts, 0 * counts + 1, (counts == 0).astype(counts.dtype)
+
+
+def _built_in(setup: Setup, metric: Metric, block: Refitted) -> Values:
     said = block.predictions[:, : len(setup.rows)]  # type: ignore[index]
     size, found = max(1, _CELLS // said[0].size), []
     with Scope(said.dtype.name).entered():
         for start in range(0, len(said), size):
             some = np.minimum(start + np.arange(size), len(said) - 1)  # one shape, compiled once
             arrays = setup.rows.y, _weights(setup), block.counts[some], said[some]
-            found.append(np.asarray(_pairs(metric, setup.classes, *arrays), float))
+            found.append(np.asarray(_scored(metric, setup.classes, *arrays), float))
     return np.concatenate(found)[: len(said)]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _pairs(
+def _scored(
     metric: Metric, classes: int | None, y: Array, weights: Array, counts: Array, said: Array
-) -> Float[Array, "refits 2"]:
-    def pair(counts: Array, said: Array) -> Array:
+) -> Float[Array, "refits 3"]:
+    def of_refit(counts: Array, said: Array) -> Array:
         def scored(weights: Array) -> Array:
             rows = Dataset(y, y, weights=weights, domain=Domain(classes=classes))
             value, defined = metric(rows, Outputs(said))
             return jnp.where(defined, value, UNDEFINED)
 
-        return jnp.stack([scored(counts * weights), scored(weights)])
+        return jnp.stack([scored(each * weights) for each in _three_sets(counts)])
 
-    return jax.vmap(pair)(counts, said)
+    return jax.vmap(of_refit)(counts, said)
 
 
-def _on_host(setup: Setup, metric: Metric, block: Refitted) -> Pairs:
+def _on_host(setup: Setup, metric: Metric, block: Refitted) -> Values:
     """A user's function is given a row as often as the sample held it."""
     function: Callable[..., float] = metric.on_host  # type: ignore[assignment]
     y, weights, every = setup.rows.y, setup.rows.weights, np.arange(len(setup.rows))
     assert y is not None
     y = y.astype(int if setup.classes else float)
-    return np.array(
-        [
-            [
-                function(
-                    y[rows], said[rows].astype(float), None if weights is None else weights[rows]
-                )
-                for rows in (np.repeat(every, counts), every)
-            ]
-            for counts, said in zip(block.counts, block.predictions, strict=True)  # type: ignore[arg-type]
-        ]
-    )
+
+    def scored(said: np.ndarray, counts: np.ndarray) -> float:
+        if not len(rows := np.repeat(every, counts)):
+            return UNDEFINED
+        given = None if weights is None else weights[rows]
+        return function(y[rows], said[rows].astype(float), given)
+
+    refits = zip(block.predictions, block.counts, strict=True)  # type: ignore[arg-type]
+    return np.array([[scored(said, each) for each in _three_sets(own)] for said, own in refits])
 
 
 def _weights(setup: Setup) -> Float[np.ndarray, " rows"]:

@@ -81,17 +81,30 @@ def refit(
     trials = checked_trials(trials, design.refits_per_draw)
     seed, level = random.checked_seed(seed), checks.real_number("level", level, above=0, below=1)
     memory = memory if memory == math.inf else checks.real_number("memory", memory, least=0)
-    table, loss = _as_read(_as_table("table", table), learner, loss)
-    points, labelled = None, True
-    if at is not None:
-        table, points, labelled = _beside(table, _as_table("at", at), learner, loss)
-    where = seed, batch_size, devices, progress
-    source = Source.of(learner, table, design, points, labelled, loss, dtype, *where)
-    setup = _setup(source, design, table, points, level)
+    source, table = source_of(learner, table, design, at, loss, dtype)
+    where = {"batch_size": batch_size, "devices": devices, "progress": progress}
+    source = dataclasses.replace(source, seed=seed, **where)  # type: ignore[arg-type]
+    setup = _setup(source, design, table, source.task.points, level)
     if resume is not None:
         checks.instance("resume", resume, Refits, "what refit gave, or js.load read")
         _require_same(resume, setup, source)
     return collected(setup, source, trials, memory, resume)
+
+
+def source_of(
+    learner: Learner,
+    table: Any,
+    design: Design,
+    at: Any = None,
+    loss: Loss | None = None,
+    dtype: str = "float32",
+) -> tuple[Source, Table]:
+    """What computes the refits, and the table as the learner takes it."""
+    table, loss = _as_read(_as_table("table", table), learner, loss)
+    points, labelled = None, True
+    if at is not None:
+        table, points, labelled = _beside(table, _as_table("at", at), learner, loss)
+    return Source.of(learner, table, design, points, labelled, loss, dtype), table
 
 
 def _as_table(name: str, given: Any) -> Table:

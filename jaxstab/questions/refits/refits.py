@@ -101,7 +101,7 @@ class Refits(Report):
             record.movements, threshold=usual if threshold is None else threshold
         )
         sums = self._summed(moves, "movements" if threshold in (None, usual) else None)
-        return self._labelled(by_point.frame(setup, self._record, sums))
+        return self._labelled(by_point.frame(setup, self._record, sums), "instability")
 
     def plot_instability(self, threshold: float | None = None) -> "Figure":
         """Riley and Collins's plots: the refits' predictions, MAPE, the index and calibration."""
@@ -113,7 +113,8 @@ class Refits(Report):
         """A metric on the table, corrected for having been trained on it (Efron 1983).
 
         `optimism` is the mean over bootstrap refits of the metric on the refit's own sample less
-        that on the table, and `corrected` is `apparent` less that.
+        that on the table, and `corrected` is `apparent` less that. It warns if the learner fits its
+        rows too closely for that: `out_of_bag`, on the rows that a refit lacks, is then nearer.
 
         Args:
             metric: As for `measures.Score`, whose options it takes. By default the mean score.
@@ -125,13 +126,16 @@ class Refits(Report):
     def memorization(self) -> "DataFrame":
         """By row: its mean score in the refits that hold it, less that in the others.
 
-        It is NaN, for unknown, if the row was never left out or never held (Feldman and Zhang 2020).
+        It is NaN, for unknown, if the row was never left out or never held. This is the estimator
+        of Feldman and Zhang (2020).
         """
-        return self._labelled(by_row.differences(self._setup, self._own_scores("memorization")))
+        frame = by_row.differences(self._setup, self._own_scores("memorization"))
+        return self._labelled(frame, "memorization")
 
     def out_of_bag(self) -> "DataFrame":
         """By row: its mean score in the refits that lack it (Kwon and Zou 2023). NaN if none do."""
-        return self._labelled(by_row.left_out(self._setup, self._own_scores("out_of_bag")))
+        frame = by_row.left_out(self._setup, self._own_scores("out_of_bag"))
+        return self._labelled(frame, "out-of-bag value")
 
     def banzhaf(self) -> "DataFrame":
         """By row: the mean score at the points with the row, less that without (Wang and Jia 2023).
@@ -142,7 +146,7 @@ class Refits(Report):
         self._require_design("banzhaf", "Coins")
         self._require_scores("banzhaf", at_points=True)
         sides = self._summed(record.utilities, "utilities")
-        return self._labelled(by_row.differences(self._setup, sides))
+        return self._labelled(by_row.differences(self._setup, sides), "Banzhaf value")
 
     def influence(self, top: int = 10, trials: int | None = None) -> "DataFrame":
         """The pairs in which holding a row changes the score at another point most.
@@ -160,7 +164,7 @@ class Refits(Report):
         else:
             count = checked_trials(self.trials if trials is None else trials, self._setup.per_draw)
             fresh = record.reblocked(self._source.chunks(FRESH, FRESH + count))
-        return self._labelled(by_row.strongest(self._setup, head, fresh, top))
+        return self._labelled(by_row.strongest(self._setup, head, fresh, top), "influence")
 
     def selection(self) -> Selection:
         """How often each feature is selected: its weight, or its entry of a summary, is not 0."""
@@ -242,8 +246,8 @@ class Refits(Report):
         )
         return head
 
-    def _labelled(self, frame: "DataFrame") -> "DataFrame":
-        frame.attrs.update(trials=self.trials, failed=int(self.failed.sum()))
+    def _labelled(self, frame: "DataFrame", quantity: str) -> "DataFrame":
+        frame.attrs.update(quantity=quantity, trials=self.trials, failed=int(self.failed.sum()))
         return frame
 
     def _live(self, purpose: str) -> Source:

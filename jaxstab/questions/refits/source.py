@@ -33,10 +33,10 @@ class Source:
 
     task: Refit
     whole: Refit
-    seed: int
-    batch_size: int | None
-    devices: Any
-    progress: Progress
+    seed: int = 0
+    batch_size: int | None = None
+    devices: Any = None
+    progress: Progress = None
 
     @classmethod
     def of(
@@ -48,7 +48,6 @@ class Source:
         labelled: bool,
         loss: Loss | None,
         dtype: str,
-        *where: Any,
     ) -> "Source":
         def experiment_on(drawn: Resampled) -> Experiment:
             experiment = Experiment(learner, drawn, drawn.size, loss, dtype=dtype)
@@ -63,7 +62,7 @@ class Source:
         except ValueError:  # if padding is not the cause, this raises it again
             experiment, sizes = experiment_on(dataclasses.replace(drawn, padded=False)), ()
         whole = Refit(experiment_on(Resampled.of(table, Seeds())), points, labelled, whole=True)
-        return cls(Refit(experiment, points, labelled, sizes), whole, *where)
+        return cls(Refit(experiment, points, labelled, sizes), whole)
 
     def whole_fit(self) -> Refitted:
         with Engine(None, self.devices) as engine, warnings.catch_warnings(action="ignore"):

@@ -124,7 +124,9 @@ def test_designs_keep_groups_whole_and_every_class(design):
 @pytest.mark.slow
 def test_a_network_trains_on_the_real_rows_alone():
     """A row that is left out may hold anything."""
-    sgd = L.SGD(js.losses.Squared(), epochs=2, learning_rate=1e-3, model=js.models.MLP(3))
+    sgd = L.SGD(
+        js.losses.Squared(), None, 1e-3, epochs=2, order="reshuffle", model=js.models.MLP(3)
+    )
     one, other = (js.refit(sgd, (X, y), Z.Coins(), 8, at=NEW) for y in (Y, Y + 9 * np.eye(24)[3]))
     same = (one.predictions == other.predictions).all(1)
     assert (same == (one.counts[:, 3] == 0)).all()

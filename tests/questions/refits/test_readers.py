@@ -74,6 +74,19 @@ def test_optimism_is_that_of_a_plain_loop(fits):
     assert fits.optimism().optimism.value == pytest.approx(((fits.counts - 1) * right).mean())
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error")
+def test_optimism_warns_of_a_learner_that_memorises():
+    rng = np.random.default_rng(0)
+    table = rng.normal(size=(200, 5)), rng.integers(2, size=200)
+    with pytest.warns(RuntimeWarning, match="corrects too little"):
+        found = js.refit(L.KNN(1), table, trials=100).optimism()
+    assert found.corrected.value > 0.75
+    assert abs(found.out_of_bag.value - 0.5) < 3 * 0.5 / math.sqrt(100)  # rows pair up
+    smooth = js.refit(L.LogisticRegression(0.01), table, trials=400)
+    assert abs(smooth.optimism("auc").corrected.value - 0.5) < 3 * math.sqrt(1 / 3 / 200)
+
+
 def test_a_row_that_was_never_left_out_is_unknown():
     few = js.refit(L.KNN(5), (FRAME, LABELS), trials=2)
     never = (few.counts > 0).all(0)
@@ -259,6 +272,13 @@ def test_the_plots_show_the_frame(fits):
     panels = fits.plot_instability(0.3).axes
     assert len(panels) == 4
     np.testing.assert_allclose(panels[2].lines[-1].get_ydata(), fits.instability(0.3).cii)
+
+
+def test_the_plot_of_rows_ranks_them_by_name(fits):
+    values = fits.out_of_bag()
+    ax = js.plots.row_values(values, 3, lowest=True)
+    assert [each.get_text() for each in ax.get_yticklabels()] == [*values.value.nsmallest(3).index]
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("out-of-bag value", "who")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,140 @@
+"""What an audit says of single rows, for a reader who knows the data and not the method."""
+
+from jaxstab.audit.findings import Findings
+from jaxstab.audit.phrases import Section, counted, interval, number, percent
+from jaxstab.audit.refitted import MISSES, Refitted
+from jaxstab.tables import TableData
+
+UNSTABLE = "Least stable predictions"
+_OFTEN = 0.2  # of the refits
+
+
+def _unstable(findings: Findings) -> Section | None:
+    if (found := findings.refitted) is None:
+        return None
+    data, frame = findings.data, found.instability
+    units = "rows" if data.group is None else "groups"
+    chosen = ", which did best," if len(findings.comparison) > 1 else ""
+    sentences = [
+        f"What if the data had been collected again? To imitate that, {found.name}{chosen} was "
+        f"trained {found.fits.trials:,} more times, each on {units} drawn from the table with "
+        "replacement (the bootstrap).",
+        *_scope(found, data),
+    ]
+    if not data.classes:
+        shown, what = number, f"predicted {data.target!r}"
+        sentences.append(f"A row's {what} then moves by {number(frame.mape.mean())} on average.")
+    else:
+        shown, what = percent, "probability of the likeliest class"
+        if len(data.classes) == 2:
+            what = f"probability that {data.target} is {data.classes[1]!r}"
+        sentences.append(
+            f"A row's {what} then moves by {number(100 * frame.mape.mean())} percentage points on "
+            f"average. For {(frame.cii >= _OFTEN).sum():,} of {len(frame):,} rows, at least one "
+            "model in five names another class than the model of the whole table does."
+        )
+    rows = []
+    for row, _ in found.unstable:
+        own = frame.loc[row]
+        named = f" for {data.classes[int(own['class'])]}" if "class" in frame else ""
+        cells = [shown(own.prediction) + named, f"{shown(own.low)} to {shown(own.high)}"]
+        rows.append([str(data.lines[row]), _label(data, row), *cells])
+        rows[-1] += [percent(own.cii)] if data.classes else []
+    if rows:
+        line, _, prediction, span, *_ = rows[0]
+        sentences.append(
+            f"The least stable is line {line}: its {what} is {prediction}, and could as well have "
+            f"been anywhere from {span}. Put little weight on such a prediction."
+        )
+    header = ["line", data.target, "prediction", "range of 95% of the models"]
+    header += ["name another class"] if data.classes else []
+    return Section(UNSTABLE, sentences, header if rows else (), rows)
+
+
+def _scope(found: Refitted, data: TableData) -> list[str]:
+    sentences = []
+    if found.trained_on < len(data.y):
+        sentences.append(
+            f"To save time, {found.trained_on:,} random rows stood for the table, so a model of "
+            f"all {len(data.y):,} would be steadier than this."
+        )
+    if len(found.instability) < len(data.y):
+        sentences.append(f"Only {len(found.instability):,} random rows were looked at.")
+    return sentences
+
+
+def _mislabelled(findings: Findings) -> Section | None:
+    if (found := findings.refitted) is None:
+        return None
+    data = findings.data
+    if data.classes:
+        rule = (
+            "they expect another class, and give the recorded one under a quarter of the "
+            "probability that they give other rows with that label"
+        )
+        header = ["they expect", "probability of the recorded label", "usual for that label"]
+    else:
+        rule = f"they miss its {data.target!r} by over {MISSES} times their usual miss"
+        header = ["they expect", "usual miss"]
+    sentences = [
+        f"Each row was judged by those models that had not seen it. It stands out if {rule}."
+    ]
+    if found.unjudged:
+        sentences.append(f"{counted(found.unjudged, 'row')} could not be judged: all had seen it.")
+    rows = []
+    for row, said, expected, usual in found.doubts:
+        cells = [number(said.value), number(usual)]
+        if data.classes and expected is not None:
+            cells = [data.classes[expected], percent(said.value), percent(usual)]
+        rows.append([str(data.lines[row]), _label(data, row), *cells])
+    if not rows:
+        return Section("Possibly mislabelled rows", [*sentences, "No row does."])
+    worst = f"; these are the {len(rows)} most doubtful" if found.doubted > len(rows) else ""
+    sentences.append(
+        f"{counted(found.doubted, 'row does', 'rows do')}{worst}. Check them against the original "
+        "records. Some will just be unusual cases that were recorded rightly, so do not change or "
+        "remove a row on this evidence alone."
+    )
+    return Section("Possibly mislabelled rows", sentences, ["line", data.target, *header], rows)
+
+
+def _influential(findings: Findings) -> Section | None:
+    data, rows = findings.data, []
+    sentences = [
+        "Each learner was trained on the table, and again without one row. The change is how far "
+        "its predictions at the other rows then move on average. The more their error falls, the "
+        "more the row is at odds with them: check it for a wrong entry. Lines are counted "
+        "as in the file."
+    ]
+    for name, each in findings.influential.items():
+        tried, trained, found = len(each.found.rows), len(each.trained_on), each.found
+        scope = "every row was tried"
+        if tried < len(data.y):
+            scope = f"the {tried:,} rows that move a linear fit most were tried"
+        if trained < len(data.y):
+            scope = f"{tried:,} rows were tried, training on {trained:,}: those that move a "
+            scope += "linear fit most, and random others"
+        seeds = f", each with {found.trials} seeds" if found.trials > 1 else ""
+        sentences.append(f"For {name}, {scope}{seeds}.")
+        if not each.top():
+            most = found.estimate(found.ranking()[0]).value
+            tied = f"the most that one changes is {number(most)}, and many do that"
+            sentences.append(
+                f"No row stands out for {name}: "
+                f"{tied if most > each.rounding else 'none changes its predictions'}."
+            )
+        for row, change, risk in each.top():
+            rows.append(
+                [name, str(data.lines[row]), _label(data, row), interval(change), interval(risk)]
+            )
+    header = ["learner", "line", data.target, "change", "rise in squared error"]
+    if not findings.influential:
+        return None
+    return Section("Most influential rows", sentences, header if rows else (), rows)
+
+
+def _label(data: TableData, row: int) -> str:
+    return data.classes[int(data.y[row])] if data.classes else f"{data.y[row]:.10g}"
+
+
+PARTS = (_unstable, _mislabelled, _influential)

@@ -33,8 +33,17 @@ def rounding_replicability(spread: float, width: float, d: int = 1) -> float:
 
     It is (E max(0, 1 − |Δ|/width))ᵈ for Δ ~ N(0, 2·spread²).
 
-    >>> round(1 - rounding_replicability(0.01, 0.5, d=10), 3)
-    0.204
+    Args:
+        spread: The standard deviation of each entry, over samples.
+        width: The side of a cell.
+        d: The number of entries.
+
+    Returns:
+        The chance that two fits round to the same model.
+
+    Example:
+        >>> round(1 - js.bounds.rounding_replicability(0.01, 0.5, d=10), 3)
+        0.204
     """
     ratio = checks.real_number("width", width, above=0) / 2
     ratio /= checks.real_number("spread", spread, above=0)
@@ -45,8 +54,17 @@ def rounding_replicability(spread: float, width: float, d: int = 1) -> float:
 def coin_replicability(n: int, tau: float, p: float = 0.5) -> float:
     """The exact replicability of `CoinTest(tau)` on n tosses of a coin with bias p.
 
-    >>> round(1 - coin_replicability(1000, 0.1), 5)
-    0.17826
+    Args:
+        n: The number of tosses.
+        tau: The test's least distance from ½.
+        p: The chance of heads.
+
+    Returns:
+        The chance that two samples get the same answer.
+
+    Example:
+        >>> round(1 - js.bounds.coin_replicability(1000, 0.1), 5)
+        0.17826
     """
     n, tau = checks.whole_number("n", n), checked_bias(tau)
     p = checks.real_number("p", p, least=0, most=1)
@@ -61,10 +79,23 @@ def coin_sample_size(tau: float, rho: float, delta: float = 0.05) -> int:
     """max(1/2τ²ρ², 2·ln(1/δ)/τ²): the tosses with which `CoinTest(tau)` is ρ-replicable.
 
     That holds for any bias. On a bias of ½ ± τ or beyond, it is right except with probability δ.
-    The order 1/τ²ρ² is needed (Impagliazzo, Lei, Pitassi and Sorrell 2022).
+    The order 1/τ²ρ² is needed.
 
-    >>> coin_sample_size(0.1, 0.1)
-    5000
+    Args:
+        tau: The least distance from ½ at which the answer must be right.
+        rho: The chance that two samples may get different answers.
+        delta: The chance that the answer may be wrong.
+
+    Returns:
+        The number of tosses.
+
+    Example:
+        >>> js.bounds.coin_sample_size(0.1, 0.1)
+        5000
+
+    References:
+        Impagliazzo, Lei, Pitassi and Sorrell, "Reproducibility in Learning", STOC 2022.
+        https://arxiv.org/abs/2201.08430
     """
     tau, rho = checked_bias(tau), checks.real_number("rho", rho, above=0, most=1)
     delta = checks.real_number("delta", delta, above=0, below=1)
@@ -77,8 +108,17 @@ def heavy_hitters_disagreement(n: int, v: float, epsilon: float) -> float:
     The threshold parts two shares with probability at most their distance over 2ε. Items of mass
     (v − ε)/2 or more give the first term, by Cauchy–Schwarz, and all lighter ones the second.
 
-    >>> round(heavy_hitters_disagreement(10**6, 0.2, 0.05), 4)
-    0.0517
+    Args:
+        n: The number of independent rows.
+        v: The share at which an item is heavy.
+        epsilon: How far from `v` the line may be drawn.
+
+    Returns:
+        The bound, which says nothing if it is 1 or more.
+
+    Example:
+        >>> round(js.bounds.heavy_hitters_disagreement(10**6, 0.2, 0.05), 4)
+        0.0517
     """
     v, epsilon = checked_band(v, epsilon)
     least = checks.whole_number("n", n) * (v - epsilon)
@@ -88,11 +128,24 @@ def heavy_hitters_disagreement(n: int, v: float, epsilon: float) -> float:
 def heavy_hitters_sample_size(v: float, epsilon: float, rho: float) -> int:
     """m + 9·ln(12m/ρ)·m²/2ρ²ε² with m = ln(6/ρ(v − ε))/(v − ε): the rows that the theorem asks for.
 
-    It is one form of that of Impagliazzo, Lei, Pitassi and Sorrell (2022), whose algorithm finds
-    its candidates on m rows of their own. `heavy_hitters_disagreement` needs far fewer.
+    It is one form of the theorem of Impagliazzo et al., whose algorithm finds its candidates on m
+    rows of their own. `heavy_hitters_disagreement` needs far fewer.
 
-    >>> f"{heavy_hitters_sample_size(0.2, 0.05, 0.1):.1e}"
-    '2.4e+09'
+    Args:
+        v: The share at which an item is heavy.
+        epsilon: How far from `v` the line may be drawn.
+        rho: The chance that two samples may get different answers.
+
+    Returns:
+        The number of rows.
+
+    Example:
+        >>> f"{js.bounds.heavy_hitters_sample_size(0.2, 0.05, 0.1):.1e}"
+        '2.4e+09'
+
+    References:
+        Impagliazzo, Lei, Pitassi and Sorrell, "Reproducibility in Learning", STOC 2022.
+        https://arxiv.org/abs/2201.08430
     """
     (v, epsilon), rho = checked_band(v, epsilon), checks.real_number("rho", rho, above=0, most=1)
     first = math.ceil(math.log(6 / (rho * (v - epsilon))) / (v - epsilon))
@@ -104,8 +157,18 @@ def quantile_disagreement(n: int, tau: float, steps: int = 20, d: int = 1) -> fl
 
     At each step, each sample turns otherwise than the population with probability at most 2/τ√n.
 
-    >>> quantile_disagreement(10**8, 0.1)
-    0.08
+    Args:
+        n: The number of independent rows.
+        tau: The tolerance on the share of rows below the answer.
+        steps: The most midpoints that the bisection tries.
+        d: The number of features.
+
+    Returns:
+        The bound, which says nothing if it is 1 or more.
+
+    Example:
+        >>> js.bounds.quantile_disagreement(10**8, 0.1)
+        0.08
     """
     looks = checks.whole_number("steps", steps) * checks.whole_number("d", d)
     tau = checks.real_number("tau", tau, above=0)
@@ -117,10 +180,23 @@ def choice_disagreement(n: int, alpha: float, candidates: int) -> float:
 
     The loss lies in [0, 1]. If all errors are within e ≤ α/8 of the truth, both accepted sets lie
     between the population's at two thresholds 4e apart, and the logarithm of that set's size can
-    grow by only ln K in all. After Bun et al. (2023). It is 1 if e is larger.
+    grow by only ln K in all. The argument follows Bun et al.
 
-    >>> round(choice_disagreement(10**8, 0.1, 32), 3)
-    0.093
+    Args:
+        n: The number of independent rows.
+        alpha: The excess error that the choice may have.
+        candidates: K, the number of rules.
+
+    Returns:
+        The bound, or 1 if e exceeds α/8.
+
+    Example:
+        >>> round(js.bounds.choice_disagreement(10**8, 0.1, 32), 3)
+        0.093
+
+    References:
+        Bun et al., "Stability is Stable: Connections between Replicability, Privacy, and Adaptive
+        Generalization", STOC 2023. https://arxiv.org/abs/2303.12921
     """
     n, count = checks.whole_number("n", n), checks.whole_number("candidates", candidates)
     alpha = checks.real_number("alpha", alpha, above=0)
@@ -134,8 +210,16 @@ def correlated_disagreement(p: ArrayLike, q: ArrayLike) -> float:
 
     It lies between their total variation distance TV and 2·TV/(1 + TV).
 
-    >>> round(65 * correlated_disagreement([0.5, 0.3, 0.2], [0.2, 0.3, 0.5]), 6)
-    24.0
+    Args:
+        p: The probability of each item under one law.
+        q: The same under the other.
+
+    Returns:
+        The chance that two draws with one key differ.
+
+    Example:
+        >>> round(65 * js.bounds.correlated_disagreement([0.5, 0.3, 0.2], [0.2, 0.3, 0.5]), 6)
+        24.0
     """
     p, q = np.asarray(p, float), np.asarray(q, float)
     for name, masses in ("p", p), ("q", q):

@@ -66,8 +66,13 @@ def item_shares(sample: Sample) -> tuple[Shaped[Array, " m"], Float[Array, " m"]
     the rows' weights. A learner that reads nothing else may declare `statistic="item_counts"`, and
     `Categorical` then draws the counts alone.
 
+    Args:
+        sample: Rows of one number each.
+
+    Returns:
+        The items and their shares, as two arrays of one length.
+
     Example:
-        >>> import jax.numpy as jnp, jaxstab as js
         >>> items, shares = js.learners.item_shares(js.Dataset(jnp.array([[7], [2], [7], [7]])))
         >>> items[shares > 0].tolist(), shares[shares > 0].tolist()
         ([2, 7], [0.25, 0.75])

@@ -29,10 +29,15 @@ def differences(first: Model, second: Model) -> tuple[Float[Array, " d"], Bool[A
     )
     trees.agree(one, other, 0)  # which refuses unlike shapes
     pairs = zip(trees.numbers(one), trees.numbers(other), strict=True)
-    apart = [jnp.abs(trees.as_float(a) - trees.as_float(b)).ravel() for a, b in pairs]
+    apart = [_distance(trees.as_float(a), trees.as_float(b)).ravel() for a, b in pairs]
     return jnp.concatenate(apart or [trees.as_float(jnp.zeros(1))]), trees.agree(rest, others, 0)
 
 
 def same_cell(apart: Float[Array, " d"], width: float | Array) -> Float[Array, ""]:
     """Πⱼ max(0, 1 − apartⱼ/width), by logarithms, since each of many factors could round to 1."""
     return jnp.exp(jnp.log1p(-jnp.minimum(apart / width, 1)).sum())
+
+
+def _distance(a: Float[Array, "*shape"], b: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """A product that is fused into the difference would keep equal numbers from cancelling."""
+    return jnp.where(a == b, 0, jnp.abs(a - b))

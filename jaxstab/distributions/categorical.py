@@ -33,7 +33,6 @@ class Categorical(Distribution):
         probabilities: A number for each item. None is negative, and they sum to 1.
 
     Example:
-        >>> import jaxstab as js
         >>> items = js.distributions.Categorical([0.7, 0.2, 0.1])
         >>> experiment = js.Experiment(js.learners.StatisticalQueries(), items, n=4)
         >>> js.replay(experiment, trial=0).sample.x.shape

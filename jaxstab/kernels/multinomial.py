@@ -147,7 +147,7 @@ def _by_rejection(key: PRNGKeyArray, counter: Array, n: Array, law: Chain, wante
 def _deviance(z: Array, excess: Array) -> Array:
     """z·ln(z/μ) + μ − z for μ = z − excess, plus what Stirling's formula leaves of ln Γ(z)."""
     v = excess / (2 * z - excess)
-    odd = 0.0
+    odd = jnp.zeros_like(v)
     for power in (13, 11, 9, 7, 5, 3):  # of the series for artanh, in which nothing cancels
         odd = (odd + 1 / power) * v**2
     near, far = v * (excess + 2 * z * odd), z * jnp.log(z / (z - excess)) - excess

@@ -20,7 +20,6 @@ class Algorithm(Learner):
     population, and `Accuracy()` reads it.
 
     Example:
-        >>> import jaxstab as js
         >>> class Majority(js.learners.Algorithm):
         ...     def fit(self, key, sample):
         ...         return sample.x.mean() > 0.5

@@ -29,6 +29,7 @@ from jaxstab.learners.algorithm import chance_below, threshold
 
 _ORDER = 1  # stream
 _SPLIT, _TRAINING = 0, 1  # keys
+_NONE = "none_accepted"
 _HALVES = "ReplicableChoice holds out whole groups"
 
 
@@ -59,10 +60,11 @@ class ReplicableChoice(Learner):
 
     The threshold is uniform from α/4 to 3α/4 above the least error. Two runs then differ with the
     Jaccard distance of the sets that they accept. If every error is known to α/8, the choice is
-    within α of the best. See `bounds.choice_disagreement`. After Bun et al. (2023).
+    within α of the best. See `bounds.choice_disagreement`.
 
-    The model's `chosen` is the candidate's position, and it predicts as that candidate does. If
-    none is accepted, `chosen` is −1, the first candidate predicts, and `none_accepted` counts it.
+    The model's `chosen` is the candidate's position, and it predicts as that candidate does. With
+    `least` it may be that none is accepted. Then `chosen` is −1, the first candidate predicts, and
+    the diagnostic `none_accepted` counts it.
 
     Args:
         candidates: Fixed rules, as functions of `x`, or learners, such as one for each value of a
@@ -74,11 +76,14 @@ class ReplicableChoice(Learner):
             that the best candidate is always accepted.
 
     Example:
-        >>> import jaxstab as js
         >>> rules = [lambda x: x[:, 0] > 0, lambda x: x[:, 0] > 5]
         >>> learner = js.learners.ReplicableChoice(rules, alpha=0.1)
         >>> int(js.fit(learner, ([1, 4, 6, 9], [0, 0, 1, 1]), seed=0).model.chosen)
         1
+
+    References:
+        Bun et al., "Stability is Stable: Connections between Replicability, Privacy, and Adaptive
+        Generalization", STOC 2023. https://arxiv.org/abs/2303.12921
     """
 
     candidates: tuple[Learner, ...]
@@ -156,6 +161,8 @@ class ReplicableChoice(Learner):
             lows, highs = zip(*(each.prediction_range(domain) for each in inner), strict=True)
             return Range(min(lows), max(highs))
 
+        # With the least error taken on the rows, the best candidate is always accepted.
+        events = {} if self.least is None else {_NONE: "no candidate was under the threshold"}
         return Declaration(
             needs_labels=self._loss.needs_labels or any(each.needs_labels for each in inner),
             reads_weights=all(each.reads_weights for each in inner),
@@ -164,8 +171,8 @@ class ReplicableChoice(Learner):
             gives_scores=self._gives_scores,
             check=self._check,
             prediction_range=prediction_range,
-            events={"none_accepted": "no candidate was under the threshold"},
-            diagnose=lambda model: {"none_accepted": model.chosen < 0},
+            events=events,
+            diagnose=lambda model: dict.fromkeys(events, model.chosen < 0),
             failure_messages=lambda: [text for each in inner for text in each.failure_messages()],
             dependence=self._promise,
             summary=_chosen if self._trains else None,

@@ -23,16 +23,19 @@ class CoinTest(Algorithm):
     """For each feature, 1 if its mean exceeds a shared threshold uniform on ½ ± τ/2, and else 0.
 
     With `bounds.coin_sample_size(tau, rho, delta)` rows one test is ρ-replicable for any bias, and
-    right on a bias of ½ ± τ or beyond. From Impagliazzo, Lei, Pitassi and Sorrell (2022).
+    right on a bias of ½ ± τ or beyond.
 
     Args:
         tau: The least distance from ½ at which the answer must be right.
         queries: As in `StatisticalQueries`, to test something else than the features.
 
     Example:
-        >>> import jaxstab as js
         >>> js.fit(js.learners.CoinTest(tau=0.1), [1, 1, 0, 1], seed=0).model.tolist()
         [1.0]
+
+    References:
+        Impagliazzo, Lei, Pitassi and Sorrell, "Reproducibility in Learning", STOC 2022.
+        https://arxiv.org/abs/2201.08430
     """
 
     tau: float

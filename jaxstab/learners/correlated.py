@@ -22,8 +22,10 @@ def correlated_sample(key: PRNGKeyArray, probabilities: ArrayLike) -> Int[Array,
         probabilities: A weight for each of the items 0, 1, 2, …. They need not sum to 1. If one is
             negative or not finite, or all are 0, the result is −1.
 
+    Returns:
+        The position of the item that was drawn.
+
     Example:
-        >>> import jax, jaxstab as js
         >>> key, draw = jax.random.key(0), js.learners.correlated_sample
         >>> bool(draw(key, [0.5, 0.3, 0.2]) == draw(key, [0.49, 0.31, 0.2]))
         True
@@ -44,7 +46,6 @@ class CorrelatedSampling(Algorithm):
     answer has the population's law, and two samples agree more often as their shares converge.
 
     Example:
-        >>> import jaxstab as js
         >>> float(js.fit(js.learners.CorrelatedSampling(), [4, 4, 4], seed=0).model)
         4.0
     """

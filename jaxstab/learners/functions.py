@@ -27,7 +27,7 @@ class FunctionLearner(Learner):
     """The learner that `from_functions` builds."""
 
     fit_function: Callable[..., Model] = eqx.field(static=True)
-    predict_function: Callable[[Model, Array], Array] = eqx.field(static=True)
+    predict_function: Callable[[Model, Array], Array] | None = eqx.field(static=True)
     declared_range: Range = eqx.field(static=True, repr=False)
     stability: float | None = eqx.field(default=None, static=True, repr=False)
     summary: Callable[[Model], Any] | None = eqx.field(default=None, static=True, repr=False)
@@ -43,12 +43,15 @@ class FunctionLearner(Learner):
         return call_traced("fit", fit, key, sample.x, sample.y, otherwise=_ON_HOST)
 
     def predict(self, model: Model, x: Features) -> Float[Array, "n *output"]:
+        if self.predict_function is None:
+            raise ValueError("This learner makes no predictions: from_functions got no predict.")
         returned = call_traced("predict", self.predict_function, model, x, otherwise=_ON_HOST)
         return failing_outside(self.declared_range, one_array("predict", returned))
 
     def declare(self) -> Declaration:
         stable = None if self.stability is None else UniformlyStable(self.stability)
         return Declaration(
+            predicts=self.predict_function is not None,
             reads_weights="weights" in parameter_names(self.fit_function)[3:],
             prediction_range=lambda domain: self.declared_range,
             dependence=lambda domain, n: stable,
@@ -65,7 +68,7 @@ def _requires_weights(fit: Callable[..., Model]) -> bool:
 
 def from_functions(
     fit: Callable[..., Model],
-    predict: Callable[[Model, Array], Array],
+    predict: Callable[[Model, Array], Array] | None = None,
     *,
     prediction_range: tuple[float, float] = REALS,
     stability: float | None = None,
@@ -81,7 +84,8 @@ def from_functions(
         fit: `fit(key, x, y) -> model`, where the model is any pytree, or a `Fitted` if it has
             state. All randomness must come from `key`. `y` is None if the rows have no labels.
             If it has a further parameter `weights`, that is given the rows' weights.
-        predict: `predict(model, x)`, with one prediction for each row of `x`.
+        predict: `predict(model, x)`, with one prediction for each row of `x`. An algorithm in JAX
+            whose model is its answer may leave it out.
         prediction_range: The values that a prediction can take, if you know them. A trial that
             predicts outside it is counted as failed.
         stability: For a deterministic learner, an ε that you have proved: replacing one row moves
@@ -101,7 +105,8 @@ def from_functions(
         ... )
     """
     checks.function("fit", fit, "fit(key, x, y) -> model")
-    checks.function("predict", predict, "predict(model, x)")
+    if predict is not None or host:
+        checks.function("predict", predict, "predict(model, x)")
     declared = Range(*checks.interval("prediction_range", prediction_range))
     if stability is not None:
         stability = checks.proven("stability", stability)
@@ -109,7 +114,7 @@ def from_functions(
         checks.function("summary", summary, "summary(model)")
     shared = fit, predict, declared, stability, summary, checks.flag("clusters", clusters)
     if checks.flag("host", host):
-        return HostFunctions(*shared, checks.flag("processes", processes), time_limit)
+        return HostFunctions(*shared, checks.flag("processes", processes), time_limit)  # type: ignore[arg-type]
     if time_limit is not None:
         raise ValueError("time_limit needs host=True: a fit that JAX compiles cannot be stopped.")
     return FunctionLearner(*shared)

@@ -28,17 +28,19 @@ class HeavyHitters(Algorithm):
 
     An acceptable answer holds every item of mass v + ε or more, and none below v − ε. A row is one
     number that is not negative. The model lists the items in ascending order, and fills the rest of
-    its ⌊1/(v − ε)⌋ places with −1. See `bounds.heavy_hitters_disagreement`. From Impagliazzo, Lei,
-    Pitassi and Sorrell (2022).
+    its ⌊1/(v − ε)⌋ places with −1. See `bounds.heavy_hitters_disagreement`.
 
     Args:
         v: The share at which an item is heavy.
         epsilon: How far from `v` the line may be drawn. It must be less than `v`.
 
     Example:
-        >>> import jaxstab as js
         >>> js.fit(js.learners.HeavyHitters(0.35, 0.05), [7, 2, 7, 5, 2], seed=0).model.tolist()
         [2.0, 7.0, -1.0]
+
+    References:
+        Impagliazzo, Lei, Pitassi and Sorrell, "Reproducibility in Learning", STOC 2022.
+        https://arxiv.org/abs/2201.08430
     """
 
     v: float
@@ -57,10 +59,11 @@ class HeavyHitters(Algorithm):
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Shaped[Array, " places"]:
         seen, shares = items.item_shares(sample)
         model = self._listed(seen, shares >= threshold(key, (), *self._band))
-        if sample.domain.features.low >= 0:
+        if jnp.issubdtype(seen.dtype, jnp.integer) and sample.domain.features.low >= 0:
             return model
-        # Nothing has vouched for the items, and only a float can say that they are wrong.
-        sound = (seen >= 0) & (as_float(seen).astype(seen.dtype) == seen)
+        # Only a float can say that items are wrong. Large ones may have been merged by rounding.
+        names = as_float(seen)
+        sound = (names >= 0) & (names < 2 / jnp.finfo(names.dtype).eps)
         return jnp.where(sound.all(), as_float(model), jnp.nan)
 
     def agreement(self, key: PRNGKeyArray, first: Sample, second: Sample) -> Float[Array, ""]:
@@ -91,7 +94,7 @@ class HeavyHitters(Algorithm):
             check=self._check,
             dependence=self._promise,
             statistic=items.STATISTIC,
-            failure_advice="Items must not be negative, nor too large for a float to hold exactly.",
+            failure_advice='Items must lie in [0, 2²⁴), or with dtype="float64" in [0, 2⁵³).',
         )
 
     @property

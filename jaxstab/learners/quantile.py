@@ -24,21 +24,24 @@ class ReplicableQuantile(Algorithm):
     It bisects [low, high], and stops at the first midpoint whose rank in the sample is within u of
     q, for a shared u uniform on [τ/4, 3τ/4]. Except with probability 2·exp(−nτ²/8) that point's
     true rank is within τ of q, or it is within (high − low)/2^steps of such a point. See
-    `bounds.quantile_disagreement`. After the median of Impagliazzo, Lei, Pitassi and Sorrell
-    (2022), with a plain bisection in place of their recursion.
+    `bounds.quantile_disagreement`. It follows the median of Impagliazzo et al., with a plain
+    bisection in place of their recursion.
 
     Args:
         q: The share, such as 0.5 for the median.
         tau: The tolerance on that share.
-        low: With `high`, where to look. They must not come from the rows. A fit fails if the
-            quantile lies outside.
+        low: The lower end of the search. A fit fails if the quantile lies outside the ends.
+        high: The upper end. Neither end may come from the rows.
         steps: The most midpoints to try.
 
     Example:
-        >>> import jaxstab as js
         >>> median = js.learners.ReplicableQuantile(0.5, tau=0.1, low=0, high=16)
         >>> js.fit(median, [1, 2, 3, 5, 7, 9, 11, 15], seed=0).model.tolist()
         [6.0]
+
+    References:
+        Impagliazzo, Lei, Pitassi and Sorrell, "Reproducibility in Learning", STOC 2022.
+        https://arxiv.org/abs/2201.08430
     """
 
     q: float

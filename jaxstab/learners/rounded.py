@@ -14,10 +14,11 @@ from jaxstab.core.declarations import Declaration, LinearModels
 from jaxstab.core.domain import REALS
 from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Outputs
-from jaxstab.core.model import Model
+from jaxstab.core.model import Fitted, Model
 from jaxstab.core.rounding import differences, same_cell
 from jaxstab.kernels.fusion import stored
 from jaxstab.learners.functions import FunctionLearner
+from jaxstab.learners.on_host import HostLearner
 from jaxstab.votes import Votes
 
 _LAST_STREAM = 2**32 - 2  # far from any that the learner draws from the same key
@@ -29,8 +30,8 @@ class Rounded(Learner):
 
     Each number has its own uniform shift, from the shared randomness. Two fits that differ by Δ
     then give the same model with chance Πⱼ max(0, 1 − |Δⱼ|/width). A number moves by at most
-    width/2, and by nothing on average. `make_replicable` finds the width. This is rSTAT's rounding
-    (Impagliazzo, Lei, Pitassi and Sorrell 2022), applied to a model.
+    width/2, and by nothing on average. `make_replicable` finds the width. This is rSTAT's rounding,
+    applied to a model.
 
     The model keeps its form. All its arrays of floats are rounded, state included. Each entry is
     rebuilt from the number of its cell alone, so equal cells give equal bits. Integers and truth
@@ -42,12 +43,15 @@ class Rounded(Learner):
         width: The side of a cell.
 
     Example:
-        >>> import jaxstab as js
         >>> learner = js.learners.Rounded(js.learners.Mean(), width=0.5)
         >>> labs = ([0, 0, 0], [2.0, 2.1, 2.2]), ([0, 0], [2.0, 2.21])
         >>> first, second = (js.fit(learner, data, seed=1).model for data in labs)
         >>> bool(first == second)
         True
+
+    References:
+        Impagliazzo, Lei, Pitassi and Sorrell, "Reproducibility in Learning", STOC 2022.
+        https://arxiv.org/abs/2201.08430
     """
 
     learner: Learner
@@ -116,7 +120,8 @@ class Rounded(Learner):
     def _kept(self, model: Model) -> Model:
         declared = self.learner.declaration
         if declared.model_is_rows and declared.summary is not None:
-            return declared.summary(model)
+            summary = declared.summary(model)
+            return _without_flag(summary) if isinstance(self.learner, HostLearner) else summary
         if any(map(_is_sample, jax.tree.leaves(model, is_leaf=_is_sample))):
             raise ValueError(_holds_rows(self.learner))
         return model
@@ -136,6 +141,14 @@ def _nearest(leaf: Array, shift: Float[Array, "*shape"], width: float | Array) -
     # compiler from fusing the product into a later difference, where equal cells would not cancel.
     point = jnp.where(jnp.isfinite(position), (cell + shift) * width, leaf)
     return stored(point.astype(leaf.dtype))
+
+
+def _without_flag(summary: Fitted) -> Model:
+    """A summary from the host has a state of 0, or NaN if the fit failed. Its floats can say so."""
+    floats, rest = eqx.partition(summary.parameters, eqx.is_inexact_array)
+    if not any(leaf.size for leaf in jax.tree.leaves(floats)):
+        return summary
+    return eqx.combine(jax.tree.map(lambda leaf: leaf + summary.state, floats), rest)
 
 
 def _depth(learner: Any) -> int:

@@ -34,7 +34,6 @@ class Accuracy(Measure):
         tolerance: The most by which any entry may differ from `truth`.
 
     Example:
-        >>> import jaxstab as js
         >>> biased = js.distributions.RandomBits(1, p=0.6)
         >>> experiment = js.Experiment(js.learners.CoinTest(0.1), biased, n=10_000)
         >>> js.run(experiment, js.measures.Accuracy(), 100)["acceptable"].value

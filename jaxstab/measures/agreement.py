@@ -18,10 +18,10 @@ class Agreement(Measure):
 
     A learner that rounds or thresholds at random knows c. Its mean needs fewer trials than that of
     the 0/1 outcome, whose variance is larger by `variance_saved` = E[c(1 − c)]. For any other
-    learner c is that outcome, and nothing is saved. Failed trials are left out, as from any mean.
+    learner c is that outcome, and nothing is saved. Failed trials are left out, as from any mean,
+    whereas `Replicability` counts them as disagreements.
 
     Example:
-        >>> import jaxstab as js
         >>> fair = js.distributions.RandomBits(1)
         >>> experiment = js.Experiment(js.learners.CoinTest(0.1), fair, n=10_000)
         >>> round(js.run(experiment, js.measures.Agreement(), 2000)["agreement"].value, 2)
@@ -32,6 +32,7 @@ class Agreement(Measure):
         require_numbers(experiment, "Agreement()")
         experiment.require_rows(2 * experiment.n, "Agreement(), with its two disjoint samples,")
         outcome = Replicability().quantities(experiment)["replicability"].meaning
+        outcome += ", if neither fit fails"
         saved = "by how much the variance of a trial's 0/1 outcome exceeds that of its chance"
         if not knows_chance(experiment.learner):
             saved = "0, since this learner does not know the chance that two fits agree"

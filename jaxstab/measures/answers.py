@@ -31,7 +31,6 @@ class QueryError(TestedMeasure):
             answers are its parameters, or its summary's, in the order of their pytree.
 
     Example:
-        >>> import jaxstab as js
         >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=1)
         >>> js.run(experiment, js.measures.QueryError(truth=0.5), 10)["query_error"].value
         0.5

@@ -15,15 +15,24 @@ from jaxstab.measures.replicability import Replicability
 class GlobalStability(Replicability):
     """`global_stability`: P[A(S₁; r₁) = A(S₂; r₂)], for independent samples and randomness.
 
-    It is the collision chance of the output's law, which `output_law` shows (Bun, Livni and Moran
-    2020). For a deterministic learner it is the replicability. Its arguments are `Replicability`'s.
+    It is the collision chance of the output's law, which `output_law` shows. For a deterministic
+    learner it is the replicability.
+
+    Args:
+        tolerance: The most by which any entry of the two results may differ.
+        probes: If given, compare predictions at this many fresh rows, and not the models.
+        distance: If given, `tolerance` is for this distance, as in `Replicability`.
 
     Example:
-        >>> import jaxstab as js
         >>> fair = js.distributions.RandomBits(1)
         >>> experiment = js.Experiment(js.learners.CoinTest(0.1), fair, n=10_000)
-        >>> 0.5 in js.run(experiment, js.measures.GlobalStability(), 2000)["global_stability"]
-        True
+        >>> result = js.run(experiment, js.measures.GlobalStability(), 2000)
+        >>> round(result["global_stability"].value, 1)
+        0.5
+
+    References:
+        Bun, Livni and Moran, "An Equivalence Between Private Classification and Online Prediction",
+        FOCS 2020. https://arxiv.org/abs/2003.00563
     """
 
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:

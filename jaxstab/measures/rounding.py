@@ -22,8 +22,10 @@ class RoundingCost(RiskMeasure):
     Both are scored on the same rows. Where there is no loss, it is the Euclidean distance between
     the two models' parameters.
 
+    Args:
+        test_size: As in `Gap`: the test rows, where the risk is not known exactly.
+
     Example:
-        >>> import jaxstab as js
         >>> learner = js.learners.Rounded(js.learners.Mean(), width=0.6)
         >>> experiment = js.Experiment(learner, js.distributions.RandomBits(1), n=100)
         >>> cost = js.run(experiment, js.measures.RoundingCost(), 2000)["rounding_cost"]

@@ -20,7 +20,7 @@ from jaxstab.learners import ReplicableQueries
 from jaxstab.measures import Agreement, QueryError, Replicability, RoundingCost
 from jaxstab.questions.promised_size import promised_size
 from jaxstab.questions.replicable.make import with_width
-from jaxstab.questions.replicable.tuning import finest_width
+from jaxstab.questions.replicable.tuning import finest_width, narrowed
 from jaxstab.questions.size_search import Tester, Unreached, confirm, search, tuned_width
 from jaxstab.questions.targets import Target
 from jaxstab.results import display
@@ -106,8 +106,8 @@ def sample_size(
         trials: The trials at each n; more give a smaller n. By default from 2,000 to a million,
             according to their cost.
         seed: As in `run`, like `level`, `shortcuts`, `ranges` and the other options.
-        rho: The chance that two samples may give different rounded models,
-        cost: and the most that rounding may add to the risk: see `RoundingCost`.
+        rho: With `cost`, the chance that two samples may give different rounded models.
+        cost: With `rho`, the most that rounding may add to the risk: see `RoundingCost`.
 
     Raises:
         ValueError: If no n up to the largest meets the target.
@@ -161,13 +161,16 @@ def sample_size(
         Engine(**{"progress": None} | options),
         [],
         ranges,
-        guaranteed=all(math.isfinite(target.quantity.limits.width) for target in targets),
+        # ρ can be guaranteed even where the cost has no range.
+        guaranteed=rounds or all(math.isfinite(each.quantity.limits.width) for each in targets),
     )
     largest = None if largest is None else checks.whole_number("largest", largest)
 
     def find(tester: Tester) -> tuple[Experiment, dict[str, Estimate]]:
+        if rounds and rho:
+            least = search(experiment, finest_width(tester, rho), tester, largest)
+            return confirm(least, tester, largest, narrowed)
         passing = tuned_width(tester, 2 * tau / (1 - delta)) if rstat else tester.passing
-        passing = finest_width(tester, rho) if rounds and rho else passing
         return confirm(search(experiment, passing, tester, largest), tester, largest)
 
     with on_ctrl_c(lambda: (None, tester.standing())), tester.engine:

@@ -178,8 +178,12 @@ def search(start: Experiment, passing: Passing, tester: Tester, largest: int | N
 
 
 def confirm(
-    experiment: Experiment, tester: Tester, largest: int | None
+    experiment: Experiment,
+    tester: Tester,
+    largest: int | None,
+    adjusted: Callable[[Experiment, float], Experiment] = lambda larger, growth: larger,
 ) -> tuple[Experiment, dict[str, Estimate]]:
+    """Raise n until fresh trials meet the targets. `adjusted` changes what must follow n."""
     for attempt in range(1, _CONFIRMATIONS + 1):
         # One end of each interval decides, and these tails sum to less than α over all attempts.
         alpha = 2 * tester.alpha / (attempt * (attempt + 1))
@@ -190,7 +194,7 @@ def confirm(
         larger = tester.resized(experiment, min(n, largest or n))
         if larger is None or larger.n == experiment.n:
             break
-        experiment = larger
+        experiment = adjusted(larger, larger.n / experiment.n)
     raise _unreached(tester, experiment)
 
 

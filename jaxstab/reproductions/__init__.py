@@ -2,6 +2,7 @@
 
 from jaxstab.reproductions import (
     adaptive,
+    algorithms,
     bracket,
     consistency,
     gradient,
@@ -18,6 +19,10 @@ STUDIES: dict[str, Study] = {
         adaptive.QUERY_OVERFITTING,
         replicability.RSTAT,
         replicability.REPLICABLE_LEARNER,
+        algorithms.COIN,
+        algorithms.HEAVY_HITTERS,
+        algorithms.REPLICABLE_CHOICE,
+        algorithms.ROUNDED_LOGISTIC,
         uniform.KNN_STABILITY,
         uniform.CONCENTRATION,
         consistency.AVERAGE_STABILITY,

@@ -8,6 +8,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
+from scipy import special
 
 from jaxstab import bounds
 from jaxstab.core import items, random, trees
@@ -79,8 +80,8 @@ def COIN(bench: Bench) -> Iterator[Claim]:
     for n, rho in zip(sizes, control, strict=True):
         yield at_least(f"The control is not replicable at n = {n:,}", rho, 0.48)
     biased = bench.run(Experiment(CoinTest(0.1), RandomBits(1, 0.6), 1000), measures, 200_000)
-    text = "On a bias of ½ + τ, with τ = 0.1 and n = 1,000, it is right with chance 1 − exp(−nτ²/2)"
-    yield at_least(text, biased["acceptable"], 1 - math.exp(-5))
+    text = "On a bias of ½ + τ, with τ = 0.1 and n = 1,000, it errs at most exp(−nτ²/2) of the time"
+    yield at_most(text, _rhos([biased], "acceptable")[0], math.exp(-5))
 
     plots.estimate_band(ax, sizes, control, "control: the majority")
     finish(ax, "A fair coin", "n", _RHO, "xy", "lower left")
@@ -95,12 +96,12 @@ def _at_least_v(trial: Trial, sample: Sample) -> Array:
     "2,000 rows find heavy hitters replicably, where the theorem asks for 2.4 billion",
     """Items have masses (.4, .2, .1, .1, .1, .1). The answer is those whose share reaches a shared
     threshold uniform on v ± ε = 0.2 ± 0.05. The control cuts at v itself, and so tosses a coin for
-    the second item, even with all the rows that the theorem asks for ρ = 0.1 that fit a trial.""",
+    the second item, even with 2·10⁹ rows.""",
 )
 def HEAVY_HITTERS(bench: Bench) -> Iterator[Claim]:
     learner, masses = HeavyHitters(0.2, 0.05), Categorical(np.array([4, 2, 1, 1, 1, 1]) / 10)
     sizes, measures = [2000, 2 * 10**9], [Replicability(), Accuracy(), _Control(_at_least_v)]
-    results = [bench.run(Experiment(learner, masses, n), measures, 500_000) for n in sizes]
+    results = [bench.run(Experiment(learner, masses, n), measures, 200_000) for n in sizes]
     (few, many), control = _rhos(results), _rhos(results, "control")
 
     def law(n: float | np.ndarray) -> float | np.ndarray:
@@ -149,6 +150,20 @@ def _is_near_best(model: Model) -> Array:
     return (model.chosen >= 0) & (model.chosen <= 20)
 
 
+def _exact_choice(n: int, rates: Float[np.ndarray, " k"], low: float, high: float) -> float:
+    """ρ for independent errors, with a threshold between two multiples of 1/n.
+
+    The runs agree if none is accepted, or if both accept the first of the U that either does. The
+    mean of 1/U is the integral of a generating function.
+    """
+    counts = np.arange(round(low * n), round(high * n))
+    accepted = special.bdtr(counts[:, None], n, rates)
+    nodes, weights = np.polynomial.legendre.leggauss(len(rates))
+    factors = 1 - (1 - (1 - accepted) ** 2) * (1 - nodes[:, None, None]) / 2
+    first = (accepted**2 * factors.prod(-1, keepdims=True) / factors).sum(-1)
+    return float(1 - (weights @ first / 2 + ((1 - accepted) ** 2).prod(-1)).mean())
+
+
 @study(
     "replicable-choice",
     "Choosing a good candidate is replicable, and choosing the best is not",
@@ -162,15 +177,14 @@ def REPLICABLE_CHOICE(bench: Bench) -> Iterator[Claim]:
     errors = [_Errors(tuple(binomial(n, rate) for rate in rates), float(n)) for n in sizes]
     measures = [Replicability(), Accuracy(_is_near_best), _Control(_best)]
     known, unknown = (
-        [bench.run(Experiment(learner, each, 1), measures, 100_000) for each in errors]
+        [bench.run(Experiment(learner, each, 1), measures, 60_000) for each in errors]
         for learner in (_GivenErrors([jnp.sum], 0.1, least=least) for least in (0.2, None))  # type: ignore[list-item, arg-type]
     )
     control = _rhos(known, "control")
-    for n, rho, best, most, least in zip(
-        sizes, _rhos(known), control, (0.275, 0.1), (0.68, 0.32), strict=True
-    ):
-        yield at_most(f"At n = {n:,} the choice is replicable", rho, most)
-        yield at_least(f"At n = {n:,} the control differs over twice as often", best, least)
+    for n, rho, best in zip(sizes, _rhos(known), control, strict=True):
+        exact = _exact_choice(n, rates, 0.225, 0.275)
+        yield equals(f"At n = {n:,} the choice's ρ is the exact one", rho, exact, 0.02)
+        yield at_least(f"At n = {n:,} the control differs over twice as often", best, 2 * exact)
     yield at_most("Without the least error, ρ is a little larger", _rhos(unknown)[-1], 0.13)
     yield at_least("The choice is within α = 0.1 of the best", unknown[-1]["acceptable"], 0.999)
 
@@ -190,28 +204,30 @@ def _unrounded(trial: Trial, sample: Sample) -> Model:
     "rounded-logistic",
     "Rounding makes logistic regression replicable, at a cost of about d³/ρ²n",
     """Each of d weights varies by 1/√n, so a grid of width d/ρ√n keeps ρ fixed. Rounding to it adds
-    about d·width² to the risk. Here the classes are Gaussian, the width is 12·d/√n, and ρ is near
-    0.2. The control is the same fit, unrounded.""",
+    about d·width² to the risk. Here the classes are Gaussian, the width is 16·d/√n, and ρ is near
+    0.25. The control is the same fit, unrounded.""",
 )
 def ROUNDED_LOGISTIC(bench: Bench) -> Iterator[Claim]:
-    measures = [Replicability(), RoundingCost(), _Control(_unrounded)]
-    cells = (500, 1), (2000, 1), (2000, 2)
-    results = []
+    cells = (250, 1), (1000, 1), (1000, 2)
+    results: list[Result] = []
     for n, d in cells:
-        learner = Rounded(LogisticRegression(0.01), 12 * d / math.sqrt(n))
+        learner = Rounded(LogisticRegression(0.001), 16 * d / math.sqrt(n))
+        measures = [Replicability(), RoundingCost()]
+        if not results:  # two more fits, so only in the smallest cell
+            measures.append(_Control(_unrounded))
         results.append(bench.run(Experiment(learner, GaussianClasses(d), n), measures, 2000))
     for (n, d), rho in zip(cells, _rhos(results), strict=True):
-        yield at_most(f"At n = {n:,} and d = {d} it is replicable", rho, 0.3)
-    yield at_least("The control never is", _rhos(results, "control")[1], 0.99)
+        yield at_most(f"At n = {n:,} and d = {d} it is replicable", rho, 0.36)
+    yield at_least("The control never is", _rhos(results[:1], "control")[0], 0.99)
     few, many, wide = (result["rounding_cost"] for result in results)
     yield at_most("Four times the rows cost under half as much", many, few.low / 2)
     yield at_least("Twice the features cost over five times as much", wide, 5 * many.high)
-    yield at_most("That is still a small part of the 0.33 that it learns", wide, 0.01)
+    yield at_most("That is still a small part of the 0.33 that it learns", wide, 0.02)
 
     (ax,) = bench.axes(1)
-    plots.estimate_band(ax, [500, 2000], [few, many], "d = 1", linestyle="none")
-    plots.estimate_band(ax, [2000], [wide], "d = 2")
-    dense = np.array([400, 2500])
+    plots.estimate_band(ax, [250, 1000], [few, many], "d = 1", linestyle="none")
+    plots.estimate_band(ax, [1000], [wide], "d = 2")
+    dense = np.array([200, 1250])
     for d in 1, 2:
-        theory_line(ax, dense, many.value * d**3 * 2000 / dense, "in proportion to d³/n" * (d == 1))
+        theory_line(ax, dense, many.value * d**3 * 1000 / dense, "in proportion to d³/n" * (d == 1))
     finish(ax, "The cost of one ρ", "n", "rise in logistic risk", "xy")

@@ -13,7 +13,19 @@ from jaxstab.core.learner import Pair
 from jaxstab.core.trial import Trial
 from jaxstab.engine import program
 from jaxstab.kernels import neighbours
-from jaxstab.learners import KNN, SGD, Bagged, QueryLearner, ReplicableQueryLearner, replicable, sgd
+from jaxstab.learners import (
+    KNN,
+    SGD,
+    Bagged,
+    QueryLearner,
+    ReplicableQueryLearner,
+    Rounded,
+    choice,
+    coin,
+    heavy_hitters,
+    replicable,
+    sgd,
+)
 from jaxstab.learners.sgd import _Runs
 from jaxstab.learners.training import Training
 from jaxstab.questions.worst.search import Search
@@ -118,6 +130,19 @@ def plain_answers(patch):
     patch.setattr(Thresholdout, "answer", lambda self, asked: Plain().answer(asked))
 
 
+def threshold_in_the_middle(patch):
+    for module in coin, heavy_hitters:
+        patch.setattr(module, "threshold", lambda key, shape, low, high: (low + high) / 2)
+
+
+def threshold_at_the_least_error(patch):
+    patch.setattr(choice, "threshold", lambda key, shape, low, high: 0.0)
+
+
+def model_left_unrounded(patch):
+    patch.setattr(Rounded, "rounded", lambda self, key, model, width: model)
+
+
 FAULTS = [  # the study, its fault, the scale, and words of each claim that must fail
     ("replicable-learner", no_rounding, 0.05, ["its replicability is the exact one"]),
     ("knn-stability", ties_ordered_by_the_sample, 0.1, ["With ties"]),
@@ -127,6 +152,10 @@ FAULTS = [  # the study, its fault, the scale, and words of each claim that must
     ("rstat", no_rounding, 0.01, ["is the exact one", "it is ρ-replicable"]),
     ("rstat", one_grid_for_all_seeds, 0.01, ["is the exact one"]),
     ("rstat", replica_with_its_own_seed, 0.01, ["it is ρ-replicable"]),
+    ("coin", threshold_in_the_middle, 0.01, ["ρ is the exact one"]),
+    ("heavy-hitters", threshold_in_the_middle, 0.01, ["ρ is 0.10", "within its bound"]),
+    ("replicable-choice", threshold_at_the_least_error, 0.05, ["exact one", "a little larger"]),
+    ("rounded-logistic", model_left_unrounded, 0.05, ["it is replicable"]),
     ("knn-stability", majority_for_mean, 0.1, ["With ties"]),
     ("concentration", majority_for_mean, 0.1, ["no row moved the gap"]),
     ("average-stability", loss_at_a_fresh_row, 0.1, ["gap − stability is 0"]),

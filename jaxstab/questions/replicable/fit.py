@@ -11,15 +11,16 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree, UInt32
 
 from jaxstab import checks
 from jaxstab.core import random, trees
-from jaxstab.core.data import only
+from jaxstab.core.data import Sample, only
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner
-from jaxstab.core.model import Model, contents
+from jaxstab.core.model import Model, contents, require_comparable
 from jaxstab.core.scope import Scope
 from jaxstab.distributions.table import Table, all_rows, unit_count
 from jaxstab.engine import cautions
 from jaxstab.identity.computation import outline_of
+from jaxstab.results.display import brief
 
 
 class Trained:
@@ -38,23 +39,34 @@ class Trained:
         self.fingerprint, self._experiment = fingerprint, experiment
 
     def predict(self, x: Any) -> Float[np.ndarray, "n *output"]:
-        """A prediction for each row of `x`, which has the form of the training features."""
+        """A prediction for each row of `x`.
+
+        Args:
+            x: Rows in the form of the training features. If both are frames, their columns are
+                matched by name.
+
+        Returns:
+            One prediction per row: for two classes the chance of class 1, and for more a
+            probability per class.
+        """
         experiment = self._experiment
         experiment.require_predictions("predict")
         table = experiment.distribution
         assert isinstance(table, Table)
         with _scope(experiment).entered():
-            rows = all_rows(Table(x, keep_dtype=table.keep_dtype, _legend=table._legend))
+            x = _in_order(x, table._legend.columns)
+            rows = all_rows(Table(x, keep_dtype=table.keep_dtype))
             given, known = (jax.tree.map(lambda a: a.shape[1:], t.x) for t in (rows, table))
             if given != known:
                 raise ValueError(f"A row of x has shape {given}, and those fitted had {known}.")
             return np.asarray(self.learner.predict(self.model, rows.x))
 
     def __repr__(self) -> str:
-        table = self._experiment.distribution
+        experiment = self._experiment
+        compared = "model" if self.learner.declaration.summary is None else "summary"
         return (
-            f"{type(self.learner).__name__} on {self._experiment.n:,} {table.domain.unit}s, with "
-            f"seed {self.seed}. Fingerprint: {self.fingerprint}"
+            f"{brief(self.learner)} on {experiment.n:,} {experiment.domain.unit}s, with seed "
+            f"{self.seed}. Fingerprint of its {compared}: {self.fingerprint}"
         )
 
 
@@ -71,11 +83,13 @@ def fit(learner: Learner, data: Any, *, seed: int, dtype: str = "float32") -> Tr
         seed: From 0 to 2⁶⁴ − 1. The randomness is that of trial 0 in a run with this seed.
         dtype: As for `Experiment`. Both labs must use the same.
 
+    Returns:
+        The `model`; `predict(x)`; and a `fingerprint` of the result, for two labs to compare.
+
     Raises:
-        ValueError: If the fit fails.
+        ValueError: If the fit fails, or the model keeps arrays outside its pytree.
 
     Example:
-        >>> import jaxstab as js
         >>> trained = js.fit(js.learners.Mean(), ([0, 1, 2], [1.0, 2.0, 6.0]), seed=0)
         >>> trained.predict([5]).tolist()
         [3.0]
@@ -91,7 +105,9 @@ def fit(learner: Learner, data: Any, *, seed: int, dtype: str = "float32") -> Tr
         if experiment.domain.padded:  # a learner may then count on weights
             rows = only(rows, jnp.ones(len(rows), bool))
         rows = rows.within(experiment.domain)
-        model = learner.fit(published_key(jnp.asarray(random.seed_words(seed))), rows)
+        key = published_key(jnp.asarray(random.seed_words(seed)))
+        jax.eval_shape(lambda key: require_visible(learner, key, rows), key)
+        model = learner.fit(key, rows)
         arrays, sound = output_of(Fit(experiment, model, rows), learner)
         if not sound:
             declared = learner.declaration
@@ -102,6 +118,12 @@ def fit(learner: Learner, data: Any, *, seed: int, dtype: str = "float32") -> Tr
 
 def published_key(seed: UInt32[Array, "2"]) -> PRNGKeyArray:
     return random.fold(random.trial_key(seed, jnp.uint32(0)), random.Role.ALGORITHM.value)
+
+
+def require_visible(learner: Learner, key: PRNGKeyArray, rows: Sample) -> None:
+    """Refuse a result that hides arrays from comparison, which two traces of the fit show."""
+    summary = learner.declaration.summary or (lambda model: model)
+    require_comparable(*(summary(learner.fit(key, rows)) for _ in range(2)))
 
 
 def output_of(fitted: Fit, learner: Learner) -> tuple[list[Array], Array]:
@@ -129,6 +151,18 @@ def _fingerprint(arrays: list[Array]) -> str:
 
 def _is_key(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _in_order(x: Any, fitted: tuple[str, ...] | None) -> Any:
+    """A frame with its columns as they stood in training."""
+    if fitted is None or not hasattr(x, "columns"):
+        return x
+    names = tuple(map(str, x.columns))
+    if names == fitted:
+        return x
+    if sorted(names) != sorted(fitted) or len(set(names)) < len(names):
+        raise ValueError(f"x has the columns {list(names)}, and those fitted were {list(fitted)}.")
+    return x[[x.columns[names.index(name)] for name in fitted]]
 
 
 def _as_table(data: Any) -> Table:

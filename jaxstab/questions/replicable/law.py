@@ -127,11 +127,17 @@ def output_law(
         shared_seed: Give every fit the randomness of `fit(…, seed=shared_seed)`, to see what the
             labs that use a published seed will get. By default each has its own.
 
+    Returns:
+        The `outputs` and their `masses`, `collision`, `list_size` and `list_mass`.
+
     Example:
-        >>> import jaxstab as js
         >>> fair = js.distributions.RandomBits(2)
         >>> js.output_law(js.Experiment(js.learners.CoinTest(0.1), fair, 100), 1000).list_size
         4
+
+    References:
+        Bun, Livni and Moran, "An Equivalence Between Private Classification and Online Prediction",
+        FOCS 2020. https://arxiv.org/abs/2003.00563
     """
     plan = Plan.of(experiment, (), shortcuts)
     require_numbers(experiment, "output_law")

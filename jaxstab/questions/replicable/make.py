@@ -20,6 +20,7 @@ from jaxstab.learners.rounded import Rounded
 from jaxstab.measures.rounding import RoundingCost, is_scored
 from jaxstab.questions.replicable.paired import PairedFits, Pairs
 from jaxstab.questions.replicable.replicated import Replicated
+from jaxstab.results.display import brief
 from jaxstab.results.estimates import summarise
 from jaxstab.stats.estimate import Estimate
 
@@ -58,17 +59,21 @@ def make_replicable(
         test_size: As in `Gap`.
 
     Returns:
-        Its `learner`, `width`, `replicability` and `cost`; and `plot()`.
+        The rounded `learner`, its `width`, its `replicability` and the `cost` in risk.
+        `plot()` shows ρ and the risk against the width.
 
     Raises:
         ValueError: If no width reaches ρ, or the model at that width is no better than a constant.
 
     Example:
-        >>> import jaxstab as js
         >>> experiment = js.Experiment(js.learners.Ridge(), js.distributions.LinearGaussian(1), 400)
         >>> found = js.make_replicable(experiment, rho=0.1, trials=500)
         >>> found.replicability.low >= 0.9 and found.cost.value < 0.1
         True
+
+    References:
+        Impagliazzo, Lei, Pitassi and Sorrell, "Reproducibility in Learning", STOC 2022.
+        https://arxiv.org/abs/2201.08430
     """
     checks.instance("experiment", experiment, Experiment, "Experiment(learner, distribution, n)")
     rho = checks.real_number("rho", rho, above=0, below=1)
@@ -200,24 +205,28 @@ def _judged(
     # A learner of one constant, such as the mean, is not asked to beat the best constant.
     baselines = seen.naive if seen.varies.any() else seen.naive[:, :1]
     naive = baselines[:, np.nan_to_num(_means(baselines), nan=np.inf).argmin()]
+    # The exact risk of a model of zeros is one number, and needs no room for unseen jumps.
+    naive_limits = Range(naive[0], naive[0]) if (naive == naive[0]).all() else losses
     widths, chances = learner.width * _AROUND, _chances(seen)
     found = Replicated(
-        learner.width,
-        rho,
-        reached,
-        mean(risks - seen.risk, changes if scored else losses),
-        *([mean(each) for each in (risks, seen.risk, naive)] if scored else [None] * 3),  # type: ignore[list-item]
+        width=learner.width,
+        rho=rho,
+        replicability=reached,
+        cost=mean(risks - seen.risk, changes if scored else losses),
+        risk=mean(risks) if scored else None,
+        unrounded_risk=mean(seen.risk) if scored else None,
+        naive_risk=mean(naive, naive_limits) if scored else None,
         curve={
             float(width): (_agreement(chances[:, place], level), mean(seen.risks[:, place]))
             for place, width in enumerate(widths)
         },
         level=level,
-        heading=f"{type(learner.learner).__name__} on {type(experiment.distribution).__name__}, "
+        heading=f"{brief(learner.learner)} on {brief(experiment.distribution)}, "
         f"n = {experiment.n:,}, seed {seed}",
         notes=list(filter(None, [experiment.distribution.caveat])),
         learner=learner,
         experiment=experiment,
-    )  # type: ignore[misc]
+    )
     kept, learnt = (mean(naive - each, changes) for each in (risks, seen.risk))
     if scored and (seen.varies.any() or learnt.low > 0):
         _require_learning(found, kept, learnt)

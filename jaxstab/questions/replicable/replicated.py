@@ -25,12 +25,12 @@ class Replicated(Report):
         replicability: With a guaranteed interval, which lies above 1 − ρ.
         cost: `risk` less `unrounded_risk`, from the same fits. If there is no loss, the distance by
             which rounding moves the model.
-        risk: The rounded learner's, or None if there is no loss,
-        unrounded_risk: and likewise the plain one's,
-        naive_risk: and the least of a constant prediction or a model of zeros.
+        risk: The rounded learner's. Like the next two, it is None if there is no loss.
+        unrounded_risk: The plain learner's.
+        naive_risk: The least risk of a constant prediction or a model of zeros.
         curve: For each of some widths around this one, the replicability and the risk or distance.
-        learner: `Rounded(learner, width)`. None once loaded,
-        experiment: like the experiment that holds it.
+        learner: `Rounded(learner, width)`. None once loaded.
+        experiment: The experiment with that learner. None once loaded.
     """
 
     width: float

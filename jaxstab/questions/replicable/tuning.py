@@ -42,3 +42,9 @@ def finest_width(tester: Tester, rho: float) -> Passing:
         return tester.passing(tried)
 
     return passing
+
+
+def narrowed(experiment: Experiment, growth: float) -> Experiment:
+    """The width for an n that has grown by this factor, with the gain shared by ρ and the cost."""
+    width = experiment.learner.width / growth**0.25  # type: ignore[attr-defined]
+    return with_width(experiment, shortened(width))

@@ -1,0 +1,171 @@
+"""One fit with a published seed, and the law of many fits."""
+
+import json
+import subprocess
+import sys
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import jaxstab as js
+
+D, L, M = js.distributions, js.learners, js.measures
+
+
+def halves():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(400, 2))
+    y = x @ [1, -2] + 0.1 * rng.normal(size=400)
+    return (x[:150], y[:150]), (x[150:], y[150:])
+
+
+def test_a_published_seed_gives_what_it_always_gave():
+    """Labs on other machines and releases rely on these very bits."""
+    learner = L.Rounded(L.from_functions(lambda key, x, y: x[0]), 0.5)
+    one, other = (js.fit(learner, [row], seed=2**40 + 1) for row in ([1.0, -3.0], [1.01, -3.01]))
+    assert one.fingerprint == other.fingerprint == "5d60e78f3dca0c14"
+    assert js.fit(learner, [[1.0, -3.0]], seed=1).fingerprint != one.fingerprint
+
+
+@pytest.mark.slow
+def test_two_labs_get_the_same_bits_only_with_rounding():
+    rounded, plain = (
+        [js.fit(learner, data, seed=7) for data in halves()]
+        for learner in (L.Rounded(L.Ridge(), 0.5), L.Ridge())
+    )
+    assert np.array(rounded[0].model).tobytes() == np.array(rounded[1].model).tobytes()
+    assert rounded[0].fingerprint == rounded[1].fingerprint
+    assert plain[0].fingerprint != plain[1].fingerprint
+    x, y = halves()[0]
+    np.testing.assert_allclose(plain[0].predict(x), x @ np.linalg.lstsq(x, y)[0], atol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_frames_columns_are_matched_by_name():
+    (x, y), _ = halves()
+    frame = pd.DataFrame(x, columns=["a", "b"])
+    for data in (frame, y), js.read_table(frame.assign(y=y), "y"):
+        trained = js.fit(L.Ridge(), data, seed=0)
+        np.testing.assert_array_equal(trained.predict(frame[["b", "a"]]), trained.predict(x))
+        with pytest.raises(ValueError, match="has the columns"):
+            trained.predict(frame.rename(columns={"a": "c"}))
+        with pytest.raises(ValueError, match="has shape"):
+            trained.predict(x[:, :1])
+
+
+@pytest.mark.slow
+def test_a_model_that_hides_its_arrays_gets_no_fingerprint():
+    def fit(key, x, y):
+        mean = y.mean()
+        return lambda x: mean + 0 * x[:, 0]
+
+    with pytest.raises(ValueError, match="cannot be compared"):
+        js.fit(L.from_functions(fit, lambda model, x: model(x)), ([1, 2], [3, 4]), seed=0)
+
+
+@pytest.mark.slow
+def test_weights_count_as_copies():
+    learner, table = L.HeavyHitters(0.5, 0.1), D.Table([1, 2, 2], weights=[10, 1, 1])
+    assert js.fit(learner, table, seed=0).model.tolist() == [1, -1]
+
+
+def test_the_law_of_one_row_is_the_distributions(tmp_path):
+    masses = np.array([0.1, 0.6, 0.02, 0.28])
+    experiment = js.Experiment(
+        L.from_functions(lambda key, x, y: x[0, 0]), D.Categorical(masses), 1
+    )
+    law = js.output_law(experiment, 10_000, level=0.9999)
+    assert [int(each) for each in law.outputs] == [1, 3, 0, 2]
+    assert all(masses[item] in mass for item, mass in zip(law.outputs, law.masses, strict=True))
+    assert masses @ masses in law.collision
+    assert (law.list_size, law.distinct) == (3, 4)
+    assert 0.98 in law.list_mass
+    law.save(tmp_path / "law.jaxstab")
+    assert str(js.load(tmp_path / "law.jaxstab")) == str(law)
+
+
+@pytest.mark.slow
+def test_outputs_that_never_repeat_have_no_list():
+    law = js.output_law(js.Experiment(L.Mean(), D.LinearGaussian(1), 5), 200)
+    assert (law.list_size, law.collision.value, law.list_mass.value) == (None, 0, 0)
+
+
+@pytest.mark.slow
+def test_a_shared_seed_gives_the_law_that_labs_meet():
+    learner = L.Rounded(L.from_functions(lambda key, x, y: x[0, 0]), 1.0)
+    point = float(js.fit(learner, [0.0], seed=5).model)
+    law = js.output_law(js.Experiment(learner, D.LinearGaussian(1), 1), shared_seed=5, level=0.9999)
+    masses = dict(zip(map(float, law.outputs), law.masses, strict=True))
+    assert stats.norm.cdf(point + 0.5) - stats.norm.cdf(point - 0.5) in masses[point]
+
+
+@pytest.mark.slow
+def test_a_failed_fit_gives_no_output_and_is_not_acceptable():
+    learner = L.from_functions(lambda key, x, y: jnp.where(x[0, 0] > 0, jnp.nan, 1.0))
+    experiment = js.Experiment(learner, D.RandomBits(1), 1)
+    with pytest.warns(js.FailedTrialsWarning):
+        law = js.output_law(experiment, 4000, level=0.9999)
+    assert (law.distinct, law.list_size) == (1, None)
+    assert 0.25 in law.collision
+    measures = [M.GlobalStability(), M.Accuracy(lambda model: ~(model < 0))]
+    with pytest.warns(js.FailedTrialsWarning):
+        result = js.run(experiment, measures, 4000, level=0.9999)
+    assert 0.25 in result["global_stability"]
+    assert 0.5 in result["acceptable"]
+
+
+STUDIES = {
+    "heavy hitters": """
+        measures = ["replicability", "agreement", "accuracy", "global-stability"]
+        learner = { type = "heavy-hitters", v = 0.2, epsilon = 0.05 }
+        distribution = { type = "categorical", probabilities = [0.4, 0.2, 0.1, 0.1, 0.1, 0.1] }
+        [sweep]
+        "learner.v" = [0.2, 0.3]""",
+    "masses": """
+        measures = ["replicability", { type = "accuracy", check = "parts:is_tails" }]
+        learner = { type = "coin-test", tau = 0.1, queries = "parts:is_first" }
+        distribution = { type = "categorical", probabilities = [0.5, 0.5] }
+        [sweep]
+        "distribution.probabilities" = [[0.5, 0.25, 0.25], [0.1, 0.9]]""",
+    "quantile": """
+        measures = ["replicability", { type = "accuracy", truth = 0.5, tolerance = 0.5 }]
+        learner = { type = "replicable-quantile", q = 0.5, tau = 0.1, low = -3, high = 4 }
+        distribution = { type = "linear-gaussian", d = 1 }
+        [sweep]
+        "learner.tau" = [0.02, 0.9]""",
+    "rounded": """
+        measures = ["replicability", "rounding-cost"]
+        learner = { type = "rounded", learner = "ridge", width = 1 }
+        distribution = { type = "linear-gaussian", d = 1 }
+        [sweep]
+        "learner.width" = [0.01, 10]""",
+    "choice": """
+        measures = "replicability"
+        distribution = { type = "linear-gaussian", d = 1 }
+        [learner]
+        type = "replicable-choice"
+        candidates = ["ridge", { type = "ridge", l2 = 0.2 }, "parts:zero"]
+        alpha = 1
+        [sweep]
+        "learner.alpha" = [0.01, 20]""",
+}
+PARTS = """
+is_tails = lambda model: model == 0
+is_first = lambda x, y: x == 0
+zero = lambda x: 0 * x[:, 0]
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)
+def test_study_files_and_sweeps(study, tmp_path):
+    (tmp_path / "parts.py").write_text(PARTS)
+    (tmp_path / "study.toml").write_text(f"n = 500\ntrials = 1000{study}")
+    command = [sys.executable, "-m", "jaxstab", "run", "study.toml", "--out", "out", "--json"]
+    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
+    first, second = (r for r in json.loads(ended.stdout) if r["quantity"] == "replicability")
+    assert first["high"] < second["low"]

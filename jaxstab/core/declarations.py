@@ -136,6 +136,7 @@ class Declaration:
         model_is_rows: Whether what `fit` returns is the training rows, and not what they teach.
         summary: `summary(model)` gives what to compare of two models, if not the models themselves.
         clusters: Whether a prediction is the number of a cluster, and so no amount.
+        decides: Whether it names a class, and gives no probability.
         transforms: Whether a prediction is the row in other coordinates, and so no label.
         ignores_seed: If it fits on the host, `ignores_seed(rows)` says whether a fit on those draws
             nothing at random. For any other learner that is read from its trace.
@@ -177,6 +178,7 @@ class Declaration:
     summary: Callable[[Model], Any] | None = None
     clusters: bool = False
     transforms: bool = False
+    decides: bool = False
 
     def replace(self, **changes: Any) -> "Declaration":
         """A copy with these fields changed."""

@@ -93,10 +93,15 @@ class Sklearn(HostLearner):
             needs_labels=estimators.needs_labels(self.estimator),
             clusters=estimators.groups_rows(self.estimator),
             transforms=self._method == "transform",
+            decides=estimators.classifies(self.estimator) and not self._has_chances,
             summary=None if self.summary is None else self._summary,
             check=self._check,
             prediction_range=prediction_range,
         )
+
+    @property
+    def _has_chances(self) -> bool:
+        return self.probabilities and estimators.offers(self.estimator, "predict_proba")
 
     @property
     def _method(self) -> str | None:
@@ -125,8 +130,7 @@ class Sklearn(HostLearner):
     def _blueprint(self, domain: Domain) -> Blueprint:
         # A clone may share parts with the original, which the user can still change.
         estimator = copy.deepcopy(estimators.checked_clone(self.estimator))
-        graded = self._classes(domain) and self.probabilities
-        has_chances = graded and estimators.offers(estimator, "predict_proba")
+        has_chances = self._classes(domain) and self._has_chances
         fitter = EstimatorFitter(
             estimator,
             estimators.seeded_parts(estimator),

@@ -106,6 +106,14 @@ class Metric:
                 f"Choose from {fitting}.{advice}"
             )
 
+    def cautions(self, decides: bool) -> list[str]:
+        if not (self.graded and decides):
+            return []
+        return [
+            f"This learner gives decisions and no probabilities, so {self.title} is that of its "
+            "decisions, and not of a ranking. Wrap the estimator in CalibratedClassifierCV."
+        ]
+
     def __call__(self, rows: Sample, outputs: Outputs) -> Masked:
         """NaN among the predictions is a failure, and not a value that is undefined."""
         value, defined = self.compute(rows, outputs)

@@ -86,6 +86,9 @@ class Score(TestedMeasure):
             ),
         }
 
+    def cautions(self, experiment: Experiment) -> list[str]:
+        return self._metric.cautions(experiment.learner.declaration.decides)
+
     def __call__(self, trial: Trial) -> dict[str, Masked]:
         metric, rows = self._metric, trial.test_rows(self._spare_test_rows(trial.experiment))
         train, test = (scored(metric, trial.experiment, trial.fit, s) for s in (trial.sample, rows))

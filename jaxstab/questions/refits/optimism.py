@@ -34,13 +34,14 @@ _CELLS = 2**17  # that are scored at once
 def of(
     setup: Setup, blocks: Iterable[Refitted], given: Any, options: dict, failures: str | None
 ) -> Findings:
+    cautions: list[str] = []
     if given is None:
         title = "share of right decisions" if setup.loss is None else f"loss {setup.loss}"
         scorer = functools.partial(_mean_scores, setup)
     else:
         metric = Score(given, **options)._metric
         metric.check(Domain(classes=setup.classes, labelled=setup.rows.y is not None))
-        title = metric.title
+        title, cautions = metric.title, metric.cautions(setup.decides)
         scorer = functools.partial(_built_in if isinstance(given, str) else _on_host, setup, metric)
     value = float(scorer(setup.whole)[0, 1])
     if not math.isfinite(value):
@@ -62,14 +63,15 @@ def of(
         "out_of_bag": (bag, "of a refit on the rows that it lacks; it errs on the bad side"),
     }
     caveat = "Intervals cover the chance in the bootstrap, not how another table would differ."
-    notes = [_undercorrected(value, optimism, bag), caveat, failures]
-    if notes[0]:
-        warnings.warn(notes[0], RuntimeWarning, stacklevel=3)
+    cautions += filter(None, [_undercorrected(value, optimism, bag)])
+    for caution in cautions:
+        warnings.warn(caution, RuntimeWarning, stacklevel=3)
+    notes = [*cautions, caveat, failures]
     return Findings([setup.heading, f"{len(gaps):,} refits"], described, setup.level, notes)
 
 
 def _undercorrected(apparent: float, optimism: Estimate, bag: Estimate) -> str | None:
-    """Optimism is about ⅔ of apparent − out of bag for a smooth fit, and 37% for one that memorises.
+    """Optimism is ⅔ of apparent − out of bag for a smooth fit, and 37% for one that memorises.
 
     The second is too little: such a fit does on new rows as it does out of bag.
     """

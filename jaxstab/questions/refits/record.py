@@ -40,6 +40,7 @@ class Setup:
         classes: How many classes the labels name.
         limits: The range of a score.
         loss: The loss in words, if a score is its negative; None if a score is a right decision.
+        decides: Whether the learner gives decisions alone.
         whole: The fit on the whole table.
         name: Is equal for refits that can be put together.
     """
@@ -55,6 +56,7 @@ class Setup:
     classes: int | None
     limits: tuple[float, float]
     loss: str | None
+    decides: bool
     whole: Refitted
     name: str
 

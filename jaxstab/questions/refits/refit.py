@@ -159,6 +159,7 @@ def _setup(source: Source, design: Design, table: Table, at: Table | None, level
         classes=experiment.domain.classes,
         limits=(0.0, 1.0) if hits else (-high, -low),
         loss=None if hits else brief(experiment.loss),
+        decides=experiment.learner.declaration.decides,
         whole=whole,
         name=digest([Settings()(source.task), source.seed]),
     )

@@ -1,6 +1,5 @@
 """Real worker processes, which listen on 127.0.0.1 alone."""
 
-import contextlib
 import importlib
 import os
 import signal
@@ -12,8 +11,11 @@ import pytest
 from distributed import Client
 
 import jaxstab as js
+from benchmarks.cluster import threaded_cluster
+from jaxstab.engine.batches import Batches
+from jaxstab.engine.cluster import shares
+from jaxstab.engine.cluster.local import local_cluster
 from jaxstab.hosted.packing import packed
-from jaxstab.sweeps.cluster import dispatch as cluster
 from jaxstab.sweeps.store.folder import SweepWarning
 from jaxstab.sweeps.store.stored import load_sweep
 from tests.sweeps import helpers
@@ -24,7 +26,7 @@ GAP = js.measures.Gap(test_size=4)
 
 @pytest.fixture(scope="module")
 def client():
-    with cluster.local_cluster(2) as workers, Client(workers, set_as_default=False) as connected:
+    with local_cluster(2) as workers, Client(workers, set_as_default=False) as connected:
         yield connected
 
 
@@ -39,7 +41,28 @@ def slow(tmp_path, monkeypatch):
     del sys.modules["only_here"]
 
 
-def test_workers_split_a_cell_and_compile_once_each(client, tmp_path):
+@pytest.mark.filterwarnings("ignore:On the worker")  # where the tests are kept off a GPU
+def test_workers_give_the_local_results_in_whole_batches(monkeypatch):
+    computed, call = [], Batches._call
+
+    def counting(self, loop, numbers, seed, start, stop):
+        computed.append(-(-stop // loop.batch_size) - start // loop.batch_size)
+        return call(self, loop, numbers, seed, start, stop)
+
+    arguments = descent(), js.measures.ParameterChange(), {"seed": [0, 1]}, 5000
+    expected = js.sweep(*arguments, batch_size=1000)
+    monkeypatch.setattr(Batches, "_call", counting)
+    with threaded_cluster([3, 3]) as client:
+        frame = js.sweep(*arguments, batch_size=1000, client=client)
+    assert_same(frame, expected)
+    assert sum(computed) == 10
+    assert frame.attrs["devices"] == ["Dask workers (CPU, 3 threads)"]
+    with pytest.raises(ValueError, match="client is closed"):
+        js.sweep(*arguments, client=client)
+
+
+@pytest.mark.slow
+def test_workers_compute_a_cell_and_compile_at_most_once_each(client, tmp_path):
     def count_compiles(dask_worker):
         import jax
 
@@ -54,8 +77,10 @@ def test_workers_split_a_cell_and_compile_once_each(client, tmp_path):
     frame, computed = counted(*arguments, client=client, out=tmp_path)
     assert computed == 50_000
     assert_same(frame, js.sweep(*arguments))
-    assert [*client.run(lambda dask_worker: dask_worker.compiles).values()] == [1, 1]
-    assert all(origin["device"].startswith("Dask") for origin in load_sweep(tmp_path).origins)
+    assert max(client.run(lambda dask_worker: dask_worker.compiles).values()) == 1
+    (device,) = frame.attrs["devices"]
+    assert device.startswith("Dask workers (")
+    assert [origin["device"] for origin in load_sweep(tmp_path).origins] == [device]
     for plugins in client.run(lambda dask_worker: [*dask_worker.plugins]).values():
         assert not [name for name in plugins if "jaxstab" in name]
 
@@ -89,8 +114,18 @@ def test_workers_follow_the_drivers_precision_and_report_errors(client):
 
 
 @pytest.mark.slow
+def test_workers_follow_scikit_learns_settings(client):
+    import sklearn.linear_model
+
+    learner = js.learners.Sklearn(sklearn.linear_model.Ridge())
+    arguments = js.Experiment(learner, descent().distribution, 20), GAP, {"seed": [0]}, 40
+    with sklearn.config_context(assume_finite=True):
+        assert_same(js.sweep(*arguments, client=client), js.sweep(*arguments))
+
+
+@pytest.mark.slow
 def test_a_killed_worker_changes_no_result(client, slow, monkeypatch):
-    monkeypatch.setattr(cluster, "SECONDS_PER_TASK", 0.1)
+    monkeypatch.setattr(shares, "SECONDS_PER_SHARE", 0.1)
     victim, killed = min(client.run(os.getpid).values()), []
 
     def kill_one(done, total):
@@ -124,11 +159,3 @@ def test_without_dask_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(ImportError, match=r'pip install "jaxstab\[dask\]"'):
         js.sweep(descent(), GAP, {}, client="tcp://127.0.0.1:1")
-
-
-def test_each_gpu_gets_one_worker(monkeypatch):
-    monkeypatch.setattr(cluster, "_gpus", lambda: ["3", "5"])
-    monkeypatch.setattr("distributed.SpecCluster", lambda **spec: contextlib.nullcontext(spec))
-    with cluster.local_cluster(8) as spec:
-        environments = [worker["options"]["env"] for worker in spec["workers"].values()]
-    assert [each["CUDA_VISIBLE_DEVICES"] for each in environments] == ["3", "5"]

@@ -27,8 +27,15 @@ def check_client(client: Any, devices: Any = None) -> None:
         )
     if isinstance(client, distributed.Client) and client.asynchronous:
         raise ValueError("client is asynchronous. Pass its scheduler's address instead.")
+    if is_closed(client):
+        raise ValueError("client is closed. Pass one that is connected to a cluster.")
     if devices is not None:
         raise ValueError("Give client or devices, not both: each worker uses its own devices.")
+
+
+def is_closed(client: Any) -> bool:
+    """An address is never known to be."""
+    return not isinstance(client, str | int) and client.status in ("closing", "closed")
 
 
 @contextlib.contextmanager
@@ -43,8 +50,6 @@ def connected(target: Any) -> Iterator[Any]:
                 target = stack.enter_context(distributed.Client(target, set_as_default=False))
             except OSError as error:
                 raise ConnectionError(f"Cannot reach the Dask scheduler: {error}") from None
-        elif target.status != "running":
-            raise ConnectionError("client is closed. Pass one that is connected to a cluster.")
         try:
             yield target
         except distributed.comm.CommClosedError:

@@ -16,7 +16,8 @@ from jaxstab.engine import hardware
 _LEAST_BYTES_EACH = 10**8  # what a worker takes to import JAX
 _LOOPBACK = "127.0.0.1"
 _QUESTION = (
-    "import jax, json; devices = jax.local_devices();"
+    "import jax, json, jaxstab.startup; jaxstab.startup.require_jax();"
+    "devices = jax.local_devices();"
     "print(json.dumps([devices[0].platform, len(devices), jax.process_count()]))"
 )
 
@@ -90,9 +91,5 @@ def _machine() -> _Machine:
     if answer.returncode != 0:
         lines = [line for line in answer.stderr.splitlines() if line.strip()]
         cause = lines[-1] if lines else f"It ended with status {answer.returncode}."
-        asked = os.environ.get("JAX_PLATFORMS")
-        raise ValueError(
-            f"JAX cannot start in a worker{f', with JAX_PLATFORMS={asked}' if asked else ''}. Free "
-            f"or install the accelerator, or set JAX_PLATFORMS=cpu. JAX said: {cause}"
-        )
+        raise ValueError(f"JAX cannot start in a worker. {cause.removeprefix('ValueError: ')}")
     return _Machine(*json.loads(answer.stdout.splitlines()[-1]))

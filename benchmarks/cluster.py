@@ -48,10 +48,10 @@ class SleepingRunner:
 
     def pieces(self, jobs: Sequence[Job], seconds: float) -> Iterator[Piece]:
         size, worker = self.batch_size, distributed.get_worker()
-        most, batches = self.slots * math.ceil(seconds / self.seconds_per_batch), 0
+        most, batches = self.slots * (1 + min(seconds, 3600) // self.seconds_per_batch), 0
         pieces = []
         for position, (_, _, start, stop) in enumerate(jobs):
-            stop = min(stop, start - start % size + (most - batches) * size)
+            stop = min(stop, start - start % size + int(most - batches) * size)
             if start < stop:
                 batches += math.ceil(stop / size) - start // size
                 pieces.append(Piece(position, start, stop, np.arange(start, stop, dtype=np.int32)))

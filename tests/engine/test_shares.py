@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from jaxstab.engine.cluster.backlog import Backlog, Order
+from jaxstab.engine.cluster.roster import SECONDS_PER_LOOK
 from jaxstab.engine.cluster.shares import SECONDS_PER_SHARE, Pace, Shares
 
 LATENCY, COMPILING = 0.02, 1.0
@@ -31,7 +32,8 @@ class Outcome(NamedTuple):
 
 def play(workers, groups):
     """Each group is a list of (start, stop). Asserts that every trial comes back exactly once."""
-    shares = Shares([Order(job, *each) for job, each in enumerate(jobs)] for jobs in groups)
+    orders = [[Order(job, *each) for job, each in enumerate(jobs)] for jobs in groups]
+    shares, now = Shares(orders, clock=lambda: now), 0.0
     ticket, got = itertools.count(), collections.defaultdict(list)
     due = [(each.joins, next(ticket), name, None) for name, each in enumerate(workers)]
     heapq.heapify(due)
@@ -48,7 +50,10 @@ def play(workers, groups):
                 for order in share.orders:
                     got[share.group, order.job].append(order[1:3])
         for name in list(idle):
-            if share := shares.next_for(name):
+            if now > workers[name].dies + SECONDS_PER_LOOK:
+                idle.remove(name)
+                shares.died(name)
+            elif share := shares.next_for(name):
                 idle.remove(name)
                 size, slots, each, _, dies = workers[name]
                 batches = sum(order.batches(size) for order in share.orders)
@@ -128,6 +133,11 @@ def test_trials_that_keep_killing_workers_fail_alone():
             shares.done(worker, [10] * len(share.orders), Pace(10, 3, 1.0))
     assert ([each.job for each in failed], done, shares.finished) == ([1], [0, 2], True)
     assert "5 workers in a row died while they computed trials 0 to 9" in failed[0].message
+
+
+def test_trials_whose_workers_died_get_ever_shorter_tasks():
+    taken = [Backlog([Order(0, 0, 1000, deaths)]).take(10, 64)[0].stop for deaths in range(5)]
+    assert taken == [640, 640, 160, 40, 10]
 
 
 def test_a_time_limit_that_ends_all_workers_at_once_fails_nothing():

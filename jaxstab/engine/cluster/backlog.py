@@ -60,6 +60,8 @@ class Backlog:
             alone = order.deaths >= DEATHS_BEFORE_ALONE
             if alone and taken:
                 break
+            if alone:  # the shorter its task, the less likely that a worker dies of something else
+                batches = max(1, batches // 4 ** (order.deaths - 1))
             stop = min(order.stop, start - start % size + batches * size)
             rest = order._replace(stop=start), order._replace(start=stop)
             self._orders[position : position + 1] = [r for r in rest if r.start < r.stop]

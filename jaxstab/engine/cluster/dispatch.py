@@ -8,7 +8,6 @@ from collections.abc import Callable, Generator
 from concurrent import futures
 from typing import Any, NamedTuple
 
-from jaxstab.engine.cluster import shares
 from jaxstab.engine.cluster.backlog import Order
 from jaxstab.engine.cluster.connection import connected, delivered, lost
 from jaxstab.engine.cluster.roster import SECONDS_PER_LOOK, Roster
@@ -19,8 +18,6 @@ from jaxstab.identity.computation import jax_settings
 
 # None comes between the others, so that a caller can show progress and see errors while it waits.
 Event = Computed | Failed | Remark | None
-
-_OVERTIME = 1.25  # a share that proves slower than was thought is cut short
 
 
 def dispatched(
@@ -119,8 +116,7 @@ class _Dispatcher:
         from jaxstab.engine.cluster.worker import compute
 
         client, key = self._client, f"jaxstab-{uuid.uuid4().hex}"
-        arguments = self._delivery, share, _OVERTIME * shares.SECONDS_PER_SHARE
-        future = client.submit(compute, *arguments, key=key, workers=[worker])
+        future = client.submit(compute, self._delivery, share, key=key, workers=[worker])
 
         # Asked for in the background: if the worker dies with it, `result()` would never return.
         async def fetch() -> Reply | str:

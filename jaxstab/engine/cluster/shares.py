@@ -1,31 +1,39 @@
-"""Decides which worker computes which trials. It knows nothing of Dask, and has no clock.
+"""Decides which worker computes which trials. It knows nothing of Dask.
 
 A group is the jobs that share a program. A worker first compiles a group's program and says what
 its batch size is. From then on its shares are whole batches for each of its threads, as many as
-its own speed suits. They shrink as the group runs out, so that the workers finish together.
+its own speed suits. Near a group's end they are cut so that its workers finish together.
 """
 
 import collections
 import dataclasses
 import math
 import statistics
-from collections.abc import Collection, Iterable, Sequence
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from jaxstab.engine.cluster.backlog import Backlog, Order
 
 SECONDS_PER_SHARE = 4.0  # then its trials can be saved
 _LEAST_SECONDS = 0.3  # or handing it out would take a good part of the time
+_SPARE = 0.2  # of the time that a group has left is kept back, since speeds are only estimates
 _BYTES_PER_SHARE = 2**25
 _MOST_DEATHS = 5  # in a row, with the same trials in hand
 
 
 class Share(NamedTuple):
-    """One task for a worker. With no orders, it is to compile."""
+    """One task for a worker. With no orders, it is to compile.
+
+    Attributes:
+        seconds: If it proves this slow, the worker gives back what it has not begun.
+        deaths: Of workers that tried to compile it before.
+    """
 
     group: int
     orders: list[Order]
-    deaths: int = 0  # of workers that tried to compile it before
+    seconds: float = math.inf
+    deaths: int = 0
 
 
 class Pace(NamedTuple):
@@ -53,6 +61,7 @@ class _Member:
     trials_per_second: float = 0.0
     seconds_per_round: float = 0.0  # a round is one batch in each slot
     bytes_per_round: float = 0.0
+    busy_until: float = -math.inf
 
 
 @dataclasses.dataclass
@@ -69,12 +78,13 @@ class _Group:
     def rates(self) -> list[float]:
         return [each.trials_per_second for each in self.members.values() if each.trials_per_second]
 
-    def seconds_left(self, usual_rate: float) -> float:
-        """Members that have not been timed are taken to be like those that have."""
-        rate = statistics.fmean(self.rates() or [usual_rate])
-        return self.backlog.trials / (rate * len(self.members))
+    def seconds_left(self, now: float, usual_rate: float = 1.0) -> float:
+        """If its members finish together. Those not yet timed are taken to be like the others."""
+        members, rate = self.members.values(), statistics.fmean(self.rates() or [usual_rate])
+        in_hand = sum(each.trials_per_second * max(0, each.busy_until - now) for each in members)
+        return (self.backlog.trials + in_hand) / (rate * len(members))
 
-    def has_room(self) -> bool:
+    def has_room(self, now: float) -> bool:
         """Whether one more worker could get some of its trials, once it had compiled."""
         compiling = sum(each.pace is None for each in self.members.values())
         if compiling >= self.backlog.batches(min(self.batch_sizes(), default=1)):
@@ -82,7 +92,7 @@ class _Group:
         if not self.rates() or self.compile_seconds is None:
             return True
         busy_for = max(each.seconds_per_round for each in self.members.values())
-        return self.seconds_left(1) + busy_for > self.compile_seconds
+        return self.seconds_left(now) + busy_for > self.compile_seconds
 
 
 class Shares:
@@ -92,7 +102,10 @@ class Shares:
         before: No trial from this one on is begun, for a reader who waits for earlier ones.
     """
 
-    def __init__(self, groups: Iterable[Iterable[Order]]) -> None:
+    def __init__(
+        self, groups: Iterable[Iterable[Order]], clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._clock = clock
         self._groups = [_Group(Backlog(orders)) for orders in groups]
         self._open = {number for number, group in enumerate(self._groups) if group.backlog.trials}
         self._group_of: dict[str, int] = {}
@@ -108,23 +121,23 @@ class Shares:
         """What an idle worker should do, if anything."""
         if self._group_of.get(worker) in self._open:
             number = self._group_of[worker]
-            if not (orders := self._take(number, self._groups[number].members[worker])):
+            if not (share := self._take(number, self._groups[number].members[worker])).orders:
                 return None
-            self._held[worker] = Share(number, orders)
+            self._held[worker] = share
         else:
             if (joined := self._choose_group(worker)) is None:
                 return None
             self._leave(worker)
             self._group_of[worker] = joined
             self._groups[joined].members[worker] = _Member()
-            self._held[worker] = Share(joined, [], self._groups[joined].deaths)
+            self._held[worker] = Share(joined, [], deaths=self._groups[joined].deaths)
         return self._held[worker]
 
     def done(self, worker: str, reached: Sequence[int], pace: Pace) -> None:
         """The worker has computed each of its orders up to the trial in `reached`."""
-        number, orders, _ = self._held.pop(worker)
+        number, orders, *_ = self._held.pop(worker)
         group, member = self._groups[number], self._groups[number].members[worker]
-        member.pace = pace
+        member.pace, member.busy_until = pace, -math.inf
         if not orders:
             group.compile_seconds = pace.seconds
         ends = list(zip(orders, reached, strict=True))
@@ -194,27 +207,33 @@ class Shares:
                     return number
                 shared.append(number)
         rates = [rate for number in shared for rate in self._groups[number].rates()]
-        usual = statistics.fmean(rates or [1.0])
+        usual, now = statistics.fmean(rates or [1.0]), self._clock()
         return max(
-            (number for number in shared if self._groups[number].has_room()),
-            key=lambda number: self._groups[number].seconds_left(usual),
+            (number for number in shared if self._groups[number].has_room(now)),
+            key=lambda number: self._groups[number].seconds_left(now, usual),
             default=None,
         )
 
-    def _take(self, number: int, member: _Member) -> list[Order]:
-        group, rounds = self._groups[number], 1
+    def _take(self, number: int, member: _Member) -> Share:
+        group, rounds, now = self._groups[number], 1, self._clock()
         assert member.pace is not None
         if member.seconds_per_round:
-            seconds = min(max(group.seconds_left(1) / 2, _LEAST_SECONDS), SECONDS_PER_SHARE)
+            left = group.seconds_left(now)
+            if (spare := _SPARE * left) < _LEAST_SECONDS:
+                spare = 0
+            seconds = min(max(left - spare, _LEAST_SECONDS), SECONDS_PER_SHARE)
             fitting = _BYTES_PER_SHARE / max(1, member.bytes_per_round)
-            rounds = max(1, int(min(seconds / member.seconds_per_round, fitting)))
+            rounds = max(1, round(min(seconds / member.seconds_per_round, fitting)))
         size, batches = member.pace.batch_size, rounds * member.pace.slots
         orders = []
         if size > min(group.batch_sizes()):
             orders = group.backlog.take(size, batches, whole=True, before=self.before)
         orders = orders or group.backlog.take(size, batches, before=self.before)
         self._note(number)
-        return orders
+        rounds = -(-sum(order.batches(size) for order in orders) // member.pace.slots)
+        expected = rounds * member.seconds_per_round
+        member.busy_until = now + expected
+        return Share(number, orders, (1 + _SPARE) * expected + _LEAST_SECONDS)
 
     def _put_back(self, number: int, orders: list[Order]) -> None:
         for order in orders:

@@ -31,11 +31,11 @@ class Delivery(distributed.WorkerPlugin):
         self._compiled: tuple[int, Runner] | None = None
         self._busy = threading.Lock()  # a share that the driver gave up on may still be running
 
-    def compute(self, share: Share, seconds: float, cores: int) -> Reply:
+    def compute(self, share: Share, cores: int) -> Reply:
         with self._busy:
             payload = self._opened()
             with with_settings(payload.jax_settings), hosts.divided():
-                return self._compute(payload, share, seconds, cores)
+                return self._compute(payload, share, cores)
 
     def _opened(self) -> Payload:
         """Unpack on first use, where an error fails a task and not the worker's start."""
@@ -50,7 +50,7 @@ class Delivery(distributed.WorkerPlugin):
             self._payload, self._packed = payload, b""
         return self._payload
 
-    def _compute(self, payload: Payload, share: Share, seconds: float, cores: int) -> Reply:
+    def _compute(self, payload: Payload, share: Share, cores: int) -> Reply:
         began, group = time.perf_counter(), payload.groups[share.group]
         if self._compiled is None or self._compiled[0] != share.group:
             self._compiled = None  # so that the last one's memory is free for the next
@@ -58,7 +58,7 @@ class Delivery(distributed.WorkerPlugin):
         runner = self._compiled[1]
         jobs = [group.jobs[o.job]._replace(start=o.start, stop=o.stop) for o in share.orders]
         chunks, stops, errors = dict[int, list[Chunk]](), dict[int, int](), dict[int, str]()
-        with contextlib.closing(runner.pieces(jobs, seconds)) as pieces:
+        with contextlib.closing(runner.pieces(jobs, share.seconds)) as pieces:
             for order, _, stop, chunk in pieces:
                 if isinstance(chunk, Exception):
                     errors[order] = explain(chunk)
@@ -77,11 +77,11 @@ class Delivery(distributed.WorkerPlugin):
         )
 
 
-def compute(delivery: str, share: Share, seconds: float) -> Reply | str:
-    """As many of the share's trials as `seconds` allow; or why this worker cannot compute any."""
+def compute(delivery: str, share: Share) -> Reply | str:
+    """As many of the share's trials as its time allows; or why this worker cannot compute any."""
     worker = distributed.get_worker()
     try:
         plugin: Any = worker.plugins[delivery]
-        return plugin.compute(share, seconds, worker.state.nthreads)
+        return plugin.compute(share, worker.state.nthreads)
     except Exception as error:
         return explain(error)

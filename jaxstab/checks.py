@@ -4,6 +4,7 @@ import difflib
 import itertools
 import math
 import numbers
+import reprlib
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -15,11 +16,12 @@ def whole_number(name: str, value: Any, *, least: int = 1, most: int | None = No
     """`value` as an int. A whole float such as 1e6 is accepted."""
     _require_countable(name, value)
     if not _is_real(value) or not math.isfinite(value) or value != int(value):
-        raise ValueError(f"{name} must be a whole number, not {value!r}.")
+        raise ValueError(f"{name} must be a whole number, not {reprlib.repr(value)}.")
     if value < least:
         raise ValueError(f"{name} must be at least {least:,}, not {int(value)}.")
     if most is not None and value > most:
-        raise ValueError(f"{name} must be at most {most:,}, not {int(value):,}.")
+        given = f"{int(value):,}" if value < 1e21 else f"{value:.3g}"
+        raise ValueError(f"{name} must be at most {most:,}, not {given}.")
     return int(value)
 
 
@@ -35,7 +37,7 @@ def real_number(
     """`value` as a finite float within the given limits."""
     _require_countable(name, value)
     if not _is_real(value) or not math.isfinite(value):
-        raise ValueError(f"{name} must be a finite number, not {value!r}.")
+        raise ValueError(f"{name} must be a finite number, not {reprlib.repr(value)}.")
     for holds, limit in (
         (value >= least, f"at least {least:g}"),
         (value > above, f"above {above:g}"),

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from jaxstab import checks
+from jaxstab import checks, startup
 from jaxstab.core import random, trees
 from jaxstab.core.data import Dataset, Edits, Sample, as_matrix
 from jaxstab.core.distribution import Distribution, Part
@@ -226,6 +226,7 @@ def _side_by_side(rows: Sample) -> Any:
 
 
 def _keys(seed: int) -> PRNGKeyArray:
+    startup.require_jax()
     words, trials = jnp.asarray(random.seed_words(seed)), jnp.arange(_TRIALS, dtype=jnp.uint32)
     return jax.vmap(random.trial_key, (None, 0))(words, trials)
 

@@ -9,6 +9,8 @@ from jaxstab import checks
 
 REPRODUCIBILITY = "Impagliazzo, Lei, Pitassi and Sorrell 2022"
 
+MOST_SUMMED = 10**11  # tosses of a binomial whose terms are added up one by one
+
 
 def statistical_query_error(n: int, d: int = 1, delta: float = 0.05) -> float:
     """√(ln(2d/δ)/2n): d sample means are all this near the truth, except with probability δ.
@@ -39,12 +41,14 @@ def query_learner_gap(n: int, d: int) -> float:
     """
     from scipy.stats import binom  # slow to import
 
-    n, d = checks.whole_number("n", n), checks.whole_number("d", d)
+    n, d = checks.whole_number("n", n, most=2**53), checks.whole_number("d", d, most=MOST_SUMMED)
     threshold = math.ceil(n / 2 + math.sqrt(n))
     right, wrong = binom.sf([threshold - 2, threshold - 1], n - 1, 0.5) / 2
     if right == 0:
         return 0.0
-    kept, share = np.arange(d + 1), right / (right + wrong)
+    middle, reach = round(d * (right + wrong)), 4 * math.isqrt(d) + 4  # all but 10⁻¹³ of the mass
+    kept = np.arange(max(0, middle - reach), min(d, middle + reach) + 1)
+    share = right / (right + wrong)
     wins = (binom.sf(kept // 2, kept, share) + binom.sf((kept - 1) // 2, kept, share)) / 2
     return float(binom.pmf(kept, d, right + wrong) @ wins - 0.5)
 
@@ -86,7 +90,7 @@ def rstat_disagreement(n: int, width: float, d: int = 1) -> float:
 
 def rstat_replicability(n: int, width: float, p: float = 0.5, d: int = 1) -> float:
     """The exact replicability of rSTAT on d independent Bernoulli(p) features."""
-    n, d = checks.whole_number("n", n), checks.whole_number("d", d)
+    n, d = checks.whole_number("n", n, most=MOST_SUMMED), checks.whole_number("d", d)
     width = checks.real_number("width", width, above=0)
     p = checks.real_number("p", p, least=0, most=1)
     reach = 4 * math.isqrt(n) + 4  # under 10⁻¹³ of the mass lies further from the mean

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from jaxstab import checks
-from jaxstab.bounds.queries import statistical_query_error
+from jaxstab.bounds.queries import MOST_SUMMED, statistical_query_error
 
 
 class Promise(NamedTuple):
@@ -66,7 +66,7 @@ def coin_replicability(n: int, tau: float, p: float = 0.5) -> float:
         >>> round(1 - js.bounds.coin_replicability(1000, 0.1), 5)
         0.17826
     """
-    n, tau = checks.whole_number("n", n), checked_bias(tau)
+    n, tau = checks.whole_number("n", n, most=MOST_SUMMED), checked_bias(tau)
     p = checks.real_number("p", p, least=0, most=1)
     reach = 4 * math.isqrt(n) + 4  # under 10⁻¹³ of the mass lies further from the mean
     counts = np.arange(max(0, round(n * p) - reach), min(n, round(n * p) + reach))

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from jaxstab import checks
+from jaxstab import checks, startup
 from jaxstab.core.data import Dataset
 from jaxstab.core.distribution import Distribution
 from jaxstab.core.domain import REALS, UNIT, Domain, Range
@@ -81,6 +81,7 @@ def from_function(
     """
     checks.function("sample", sample, "sample(key, n) -> (x, y)")
     keep_dtype = checks.flag("keep_dtype", keep_dtype)
+    startup.require_jax()
     with Scope(code=object()).entered():
         draw = jax.jit(lambda key: _draw(sample, key, _PILOT_ROWS, keep_dtype))
         pilot = draw(jax.random.key(0, impl="threefry2x32"))

@@ -22,7 +22,9 @@ from jaxstab.hosted.waiting import SECONDS_BETWEEN_LOOKS, Wait
 
 _SECONDS_FOR_ONE_WORKER = 0.5  # that callers queue for: a short run is over before others start
 _MOST_LOSSES = 10  # in a row, of keepers that were killed or could not start
-_THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# Each core has a worker of its own, and one that uses JAX must not claim most of a GPU.
+_MODEST = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_MODEST["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 # Ctrl-C is the parent's to handle. The first argument says where jaxstab is.
 _PROGRAM = (
     "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); import os, sys; "
@@ -162,12 +164,11 @@ class _Worker:
 
 def _surroundings() -> Surroundings:
     """A worker outlives a run, and must see what the user has changed since."""
-    variables = dict.fromkeys(_THREAD_LIMITS, "1") | dict(os.environ)
-    return Surroundings(os.getcwd(), [*map(str, sys.path)], variables)
+    return Surroundings(os.getcwd(), [*map(str, sys.path)], _MODEST | dict(os.environ))
 
 
 def _unpacked(answer: bytes | Failure) -> Answer:
-    found = (answer, []) if isinstance(answer, Failure) else pickle.loads(answer)
+    found: Any = (answer, []) if isinstance(answer, Failure) else pickle.loads(answer)
     if isinstance(found, UnsendableError):
         raise found
     return found

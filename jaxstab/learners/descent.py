@@ -12,7 +12,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from jaxstab import checks
+from jaxstab import checks, startup
 from jaxstab.core.data import Features, Sample
 from jaxstab.core.declarations import Declaration, GradientSteps, LinearModels
 from jaxstab.core.domain import Domain
@@ -156,6 +156,7 @@ class Descent(ScoringLearner, SteppingLearner):
     def _rates(self, steps: int, stride: int = 1) -> Float[np.ndarray, " steps"]:
         if not callable(self.learning_rate):
             return np.broadcast_to(np.array(self.learning_rate, np.float64), steps)
+        startup.require_jax()
         rates = call_traced("schedule", jax.vmap(self.learning_rate), jnp.arange(0, steps, stride))
         return np.asarray(rates, np.float64)
 

@@ -20,7 +20,7 @@ import optax
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from jaxstab import checks
+from jaxstab import checks, startup
 from jaxstab.learners import optimizer_states as states
 from jaxstab.learners.optimizer_states import Built, State, evaluation_point
 
@@ -240,6 +240,7 @@ def _call_with_what_it_asks(
 @functools.lru_cache(maxsize=32)  # a sweep builds the same optimizer's learner many times
 def _ascends(settings: Stepper) -> bool:
     """Whether the first move is uphill. Comparing two opposite slopes cancels noise and decay."""
+    startup.require_unforked()
     stepper = settings._replace(options=dict(settings.options))
 
     def path(slope: Float[Array, ""]) -> Float[Array, "steps 2"]:
@@ -278,6 +279,7 @@ def _check_option(parameter: inspect.Parameter, value: Any) -> None:
     has_no_default = default is None or default is parameter.empty
     wants_number = isinstance(default, numbers.Real) or (has_no_default and hints_number)
     is_number = isinstance(value, numbers.Number) or eqx.is_array(value)
+    is_number &= not (isinstance(value, bool) and isinstance(default, float))
     may_be_none = default is None or re.search("None|Optional", hint)
     if wants_number and not (is_number or callable(value) or (value is None and may_be_none)):
         raise ValueError(f"{name} must be a number, not {value!r}.")

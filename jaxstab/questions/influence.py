@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxstab import checks
+from jaxstab import checks, startup
 from jaxstab.core import random
 from jaxstab.core.distribution import Distribution
 from jaxstab.core.experiment import Experiment
@@ -93,6 +93,7 @@ def influence(
         table = dataclasses.replace(table, stratify=False)
     if table.groups is not None and replacements is not None:
         raise ValueError("A group is replaced by another of the table's. Leave replacements out.")
+    startup.require_jax()
     experiment = Experiment(learner, table, unit_count(table), loss, dtype=dtype)
     if probes is not None:
         experiment, probes = _beside(experiment, "probes", _as_table("probes", probes))

@@ -7,7 +7,8 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import jaxstab as js
-from jaxstab.hosted import calls, fits, functions
+from jaxstab.hosted import calls, functions
+from jaxstab.hosted.blueprints import Blueprint
 
 M = js.measures
 EXPERIMENT = js.Experiment(
@@ -18,9 +19,9 @@ EXPERIMENT = js.Experiment(
 @pytest.fixture
 def asked(monkeypatch):
     """The number of fits in each call to the host."""
-    counts, answer = [], fits.answer
+    counts, answer = [], Blueprint.answer
     monkeypatch.setattr(
-        fits, "answer", lambda template, jobs: counts.append(len(jobs)) or answer(template, jobs)
+        Blueprint, "answer", lambda self, jobs: counts.append(len(jobs)) or answer(self, jobs)
     )
     return counts
 

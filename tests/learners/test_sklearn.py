@@ -1,6 +1,5 @@
+import os
 import pickle
-import subprocess
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +12,7 @@ from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, ExtraTreeClassifier
 
 import jaxstab as js
 from jaxstab.learners import Sklearn
@@ -114,40 +113,22 @@ def test_mistakes_are_named(estimator, message):
         js.Experiment(Sklearn(estimator), js.distributions.Table(*WINE, classes=3), 20)
 
 
-@pytest.mark.slow
-def test_workers_give_the_same_numbers_and_a_crash_is_a_counted_failure(tmp_path):
-    (tmp_path / "script.py").write_text("""
-import os, time, warnings, numpy as np, jaxstab as js
-from sklearn.tree import ExtraTreeClassifier
-from jaxstab.engine.hardware import usable_cores
-PARENT = os.getpid()
-
 class Fragile(ExtraTreeClassifier):
     def fit(self, x, y):
-        print("chatter")
-        time.sleep(0.01)
-        if os.getpid() != PARENT and x[0, 0] > 2:
+        if x[0, 0] > 2:
             os._exit(9)
         return super().fit(x, y)
 
-def run(learner):
-    data = js.distributions.GaussianClasses(2)
-    return js.run(js.Experiment(learner, data, 30), js.measures.Gap(8), 40, progress=False)
 
-warnings.simplefilter("ignore")
-expected = run(js.learners.Sklearn(ExtraTreeClassifier(), processes=False)).samples["risk"]
-learner = js.learners.Sklearn(Fragile())
-for attempt in range(200 if usable_cores() > 1 else 0):
-    result = run(learner)
-    finished = ~np.isnan(result.samples["risk"])
-    assert (result.samples["risk"] == expected)[finished].all()
-    if not finished.all():
-        assert "ended with status 9" in result.notes[0], result.notes
-        break
-else:
-    assert usable_cores() == 1, "no worker ran a fit"
-""")
-    done = subprocess.run(
-        [sys.executable, tmp_path / "script.py"], capture_output=True, timeout=300
-    )
-    assert done.returncode == 0, done.stderr.decode()[-2000:]
+@pytest.mark.slow
+def test_workers_give_the_same_numbers_and_a_crash_is_a_counted_failure():
+    def run(learner):
+        data = js.distributions.GaussianClasses(2)
+        return js.run(js.Experiment(learner, data, 30), js.measures.Gap(8), 40)
+
+    expected = run(js.learners.Sklearn(ExtraTreeClassifier(), processes=False)).samples["risk"]
+    with pytest.warns(js.FailedTrialsWarning, match="ended with status 9"):
+        found = run(js.learners.Sklearn(Fragile())).samples["risk"]
+    finished = ~np.isnan(found)
+    assert 20 < finished.sum() < 40
+    assert (found == expected)[finished].all()

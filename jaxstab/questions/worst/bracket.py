@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxstab import checks
+from jaxstab import checks, startup
 from jaxstab.bounds.bound import Bound, tightest
 from jaxstab.bounds.finder import applicable
 from jaxstab.core import random
@@ -113,6 +113,7 @@ def worst_case(
         checks.whole_number("trials", trials, least=2, most=10**8),
     )
     level = checks.real_number("level", level, above=0, below=1)
+    startup.require_jax()
     space = Space.of(experiment, radius, box, label_range)
     within = dataclasses.replace(experiment, distribution=space)
     key = random.trial_key(jnp.asarray(random.seed_words(seed)), jnp.uint32(0))

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxstab import checks
+from jaxstab.engine import hardware
 from jaxstab.results.display import brief
 from jaxstab.results.estimates import COLUMNS
 
@@ -18,6 +19,7 @@ Axes = Mapping[Any, Iterable[Any]]
 Label = str | int | float | bool | None
 
 _MOST_CELLS = 10**6
+_LEAST_BYTES_PER_CELL = 5000
 
 
 def log_range(first: float, last: float, count: int) -> list[Any]:
@@ -67,6 +69,11 @@ class Grid:
         listed = {names: _listed(names, values) for names, values in axes.items()}
         if (cells := math.prod(map(len, listed.values()))) > _MOST_CELLS:
             raise _too_many(f"This grid has {cells:,} cells")
+        if (needed := cells * _LEAST_BYTES_PER_CELL) > (free := hardware.free_host_memory()):
+            raise ValueError(
+                f"The {cells:,} cells of this grid need over {needed / 1e9:,.1f} GB of memory, and "
+                f"{free / 1e9:,.1f} GB is free. Use fewer values, or let some axes move together."
+            )
         grid = cls(tuple(_dimension(names, values) for names, values in listed.items()))
         for name, count in collections.Counter(itertools.chain(*grid.names)).items():
             if count > 1:
@@ -108,7 +115,7 @@ def _listed(key: Any, values: Any) -> Collection[Any]:
     if any(name.count(".") >= checks.MOST_LEVELS for name in names):
         raise ValueError(f"The axis {title[:40]}… is nested too deeply to name a setting.")
     is_sized = isinstance(values, Collection) and not isinstance(values, range)
-    listed = values if is_sized else [*itertools.islice(values, _MOST_CELLS + 1)]
+    listed: Any = values if is_sized else [*itertools.islice(values, _MOST_CELLS + 1)]
     if len(listed) > _MOST_CELLS:
         raise _too_many(f"The axis {title} has over {_MOST_CELLS:,} values")
     if isinstance(listed, Mapping | list | tuple) and checks.is_too_deep(listed):

@@ -88,7 +88,7 @@ class Fit:
         loss = experiment.loss.of_outputs(outputs._replace(prediction=prediction), rows.y)
         labels = [trees.as_float(part.y) for part in (rows, *self._sources) if part.y is not None]
         sizes = [jnp.abs(y).max(initial=1) for y in labels] or [self._magnitude]
-        largest_label = jnp.stack(sizes).max()
+        largest_label = 1.0 if experiment.domain.binary and labels else jnp.stack(sizes).max()
         limit = experiment.blow_up * largest_label**2
         sound = jnp.isfinite(prediction).all() & trees.bounded(loss, limit)
         return Scores(jnp.where(sound, prediction, jnp.nan), jnp.where(sound, loss, jnp.nan))

@@ -2,7 +2,8 @@
 
 Trials that weigh the rows of one table differently then share each matrix product. While no weight
 changes its sign the objective is quadratic, so each step can be as long as is best. A weight that
-would cross 0 stops there.
+would cross 0 stops there. Which weights those are is decided at the last step's length, so that a
+step takes two products and not three.
 """
 
 import functools
@@ -13,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxstab.kernels.fusion import fused_sum, stored
+from jaxstab.kernels.fusion import fused_reduce, fused_sum, stored
 from jaxstab.kernels.lanes import in_lanes
 
 PerRow, PerColumn, PerLane = (
@@ -25,6 +26,18 @@ _TOLERANCES = {"float32": 4e-6, "float64": 1e-11}  # of the slope, in spreads of
 _ROUNDS, _STEPS = 100, 500  # each round starts from residuals without the rounding of the last
 
 
+class Columns(NamedTuple):
+    """Rows x, in each form that a product needs."""
+
+    x: Float[Array, "n d"]
+    transposed: Float[Array, "d n"]
+    squares: Float[Array, "d n"]
+
+    @classmethod
+    def of(cls, x: Float[Array, "n d"]) -> "Columns":
+        return cls(*stored((x, x.T, x.T**2)))
+
+
 class _State(NamedTuple):
     """`slope` is the objective's least subgradient, and `steepness` its squared size."""
 
@@ -33,11 +46,12 @@ class _State(NamedTuple):
     slope: PerColumn
     direction: PerColumn
     steepness: PerLane
+    length: PerLane
     unsolved: Array
 
 
 def solve(
-    x: Float[Array, "n d"],
+    columns: Columns,
     y: Float[Array, " n"],
     mass: Float[Array, " n"],
     l1: float | Array,
@@ -48,21 +62,18 @@ def solve(
 
     With `centred`, x and y count from their means by mass. They should be near that already.
     """
-    shared = stored(x), stored(x.T), jnp.array([l1, l2], x.dtype)
-    return in_lanes(functools.partial(_solve, centred), shared, y, mass)
+    shared = *columns, jnp.array([l1, l2], y.dtype)
+    return stored(in_lanes(functools.partial(_solve, centred), shared, y, mass))
 
 
 def _solve(centred: bool, shared: tuple[Array, ...], y: PerRow, mass: PerRow) -> PerColumn:
-    x, columns, (l1, l2) = shared
+    x, columns, squares, (l1, l2) = shared
     product = functools.partial(jnp.matmul, precision="highest")
 
     def centre(values: PerRow) -> PerRow:
         return stored(values - fused_sum(mass * values)) if centred else values
 
-    def bend(move: PerColumn, shift: PerRow) -> PerLane:
-        return fused_sum(mass * shift**2) + l2 * fused_sum(move**2)
-
-    sizes = product(columns**2, mass)
+    sizes = product(squares, mass)
     spreads = stored(sizes - product(columns, mass) ** 2 if centred else sizes)
     varies = spreads > 8 * jnp.finfo(x.dtype).eps * sizes
     scales = stored(jnp.where(varies, 1 / (spreads + l2), 0))
@@ -79,20 +90,28 @@ def _solve(centred: bool, shared: tuple[Array, ...], y: PerRow, mass: PerRow) ->
             direction += jnp.where(w == 0, 0, kept * last.direction)
         solved = steepness <= tolerance * (level + fused_sum(spreads * w**2))
         unsolved = ~solved & jnp.isfinite(steepness)
-        return _State(w, residual, slope, stored(direction), steepness, unsolved)
+        length = jnp.ones_like(level) if last is None else last.length
+        return _State(w, residual, slope, stored(direction), steepness, length, unsolved)
 
     def step(state: _State) -> _State:
-        w, direction = state.w, state.direction
-        fall = -fused_sum(state.slope * direction)
-        length = fall / bend(direction, centre(product(x, direction)))
-        length = stored(jnp.where(state.unsolved & (fall > 0), jnp.minimum(length, 1e12), 0))
-        move = stored(jnp.where((w + length * direction) * w < 0, -w, length * direction))
+        w, tried = state.w, state.length * state.direction
+        move = stored(jnp.where((w + tried) * w < 0, -w, tried))
         shift = centre(product(x, move))
-        # Stopping some weights at 0 can spoil the step. It is then cut back, and is not followed.
-        best = -fused_sum(state.slope * move) / bend(move, shift)
-        share = stored(jnp.where(best > 0.5, 1, jnp.where(best > 0, best, 0)).astype(x.dtype))
-        last = state._replace(steepness=jnp.where(share == 1, state.steepness, jnp.inf))
-        new = examined(stored(w + share * move), state.residual + share * shift, last)
+        bend = fused_sum(mass * shift**2) + l2 * fused_sum(move**2)
+        best = stored(-fused_sum(state.slope * move) / bend)
+        # The share of the move at which each weight arrives at 0. It is 1 for those that were cut.
+        arrivals = stored(jnp.where(w * move < 0, -w / move, jnp.inf))
+        room = fused_reduce(arrivals, jnp.array(jnp.inf, x.dtype), jnp.minimum)
+        downhill = state.unsolved & (best > 0) & jnp.isfinite(best)
+        share = jnp.where(room == 1, jnp.where(best > 0.5, 1, best), jnp.minimum(best, room))
+        share = stored(jnp.where(downhill, share, 0))
+        last = state._replace(
+            direction=move / state.length,
+            steepness=jnp.where(downhill, state.steepness, jnp.inf),
+            length=stored(jnp.clip(state.length * jnp.where(downhill, best, 0.25), 1e-12, 1e12)),
+        )
+        moved = stored(jnp.where(arrivals <= share, 0, w + share * move))
+        new = examined(moved, state.residual + share * shift, last)
         return new._replace(unsolved=new.unsolved & state.unsolved)
 
     def advanced(state: _State) -> _State:

@@ -9,6 +9,7 @@ from jaxstab.core.data import Dataset, Sample, as_matrix, average, masses
 from jaxstab.core.declarations import Declaration, LinearModels
 from jaxstab.core.domain import Domain
 from jaxstab.kernels import lasso, passes
+from jaxstab.kernels.fusion import stored
 from jaxstab.learners.scoring import ScoringLearner
 from jaxstab.learners.tallies import small_stock, tallied
 from jaxstab.losses import Squared
@@ -47,20 +48,18 @@ class Lasso(ScoringLearner):
         if sample.y.ndim > 1:
             raise ValueError("Lasso takes one label per row. Fit each column of y by itself.")
         if stock := small_stock(sample):
-            rows, (x, centre) = tallied(sample, stock), stock.once(_columns, self.intercept)
+            rows, (columns, centre) = tallied(sample, stock), stock.once(_columns, self.intercept)
         else:
             rows = sample.dense()
-            x, centre = _columns(rows, self.intercept)
-        y = rows.targets().astype(x.dtype)
+            columns, centre = _columns(rows, self.intercept)
+        y, mass = (each.astype(centre.dtype) for each in (rows.targets(), masses(rows)))
         level = average(y, rows) if self.intercept else 0
-        w = lasso.solve(
-            x, y - level, masses(rows).astype(x.dtype), self.l1, self.l2, self.intercept
-        )
+        w = lasso.solve(columns, y - level, mass, self.l1, self.l2, self.intercept)
         if stock:
             passes.require(jnp.isfinite(w))
         if not self.intercept:
             return w
-        mean = centre + jnp.matmul(masses(rows), x, precision="highest")
+        mean = centre + stored(jnp.matmul(mass, columns.x, precision="highest"))
         return w, level - (mean * w).sum()
 
     def declare(self) -> Declaration:
@@ -81,7 +80,7 @@ class Lasso(ScoringLearner):
         return Linear(self.intercept).apply(params, x, key)
 
 
-def _columns(rows: Dataset, centred: bool) -> tuple[Float[Array, "n d"], Float[Array, " d"]]:
+def _columns(rows: Dataset, centred: bool) -> tuple[lasso.Columns, Float[Array, " d"]]:
     x = as_matrix(rows.x)
     centre = average(x, rows) if centred else jnp.zeros_like(x[0])
-    return x - centre, centre
+    return lasso.Columns.of(x - centre), centre

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxstab import checks
 from jaxstab.core import random
+from jaxstab.core.asking import asking_once
 from jaxstab.core.data import row_count
 from jaxstab.core.experiment import default_loss
 from jaxstab.core.learner import Learner
@@ -31,6 +32,7 @@ from jaxstab.questions.refits.task import Selected
 from jaxstab.results.display import brief
 
 
+@asking_once()
 def refit(
     learner: Learner,
     table: Any,

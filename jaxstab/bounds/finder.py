@@ -79,7 +79,7 @@ def _bounds(
 
 def _is_as_proved(name: str, measure: Measure) -> bool:
     """A theorem speaks of its algorithm's own idea of an acceptable answer, and not of a user's."""
-    return name != "acceptable" or getattr(measure, "by_learner", False)
+    return name != "acceptable" or getattr(measure, "_by_learner", False)
 
 
 def _is_built_in(measure: Measure) -> bool:

@@ -100,13 +100,13 @@ class ReplicableChoice(Learner):
             self.least = checks.real_number("least", self.least)
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Choice:
-        models, errors = self.scored(key, sample)
+        models, errors = self._scored(key, sample)
         accepted = self._excess(errors) <= threshold(key, (), *self._band)
         turns = (random.bits(key, errors.shape, _ORDER) >> 1).astype(jnp.int32)
         first = jnp.where(accepted, turns, -1).argmax().astype(jnp.int32)
-        return self.choice(jnp.where(accepted.any(), first, -1), models)
+        return self._choice(jnp.where(accepted.any(), first, -1), models)
 
-    def scored(self, key: PRNGKeyArray, sample: Sample) -> tuple[list[Model], Float[Array, " k"]]:
+    def _scored(self, key: PRNGKeyArray, sample: Sample) -> tuple[list[Model], Float[Array, " k"]]:
         """Each candidate's model and error. One whose fit has failed has an infinite error."""
         train, test = _halves(random.fold(key, _SPLIT), sample) if self._trains else (sample,) * 2
         key, test = random.fold(key, _TRAINING), test.dense()
@@ -115,7 +115,7 @@ class ReplicableChoice(Learner):
         errors = jnp.stack([self._error(each, model, test) for each, model in pairs])
         return models, jnp.where(jnp.isfinite(errors), errors, jnp.inf)
 
-    def choice(self, chosen: Int[Array, ""], models: list[Model]) -> Choice:
+    def _choice(self, chosen: Int[Array, ""], models: list[Model]) -> Choice:
         """The other models are cleared, so that one which diverged does not fail the trial."""
         kept = [
             model if each.declaration.model_is_rows else _cleared(model, chosen.clip(0) != place)
@@ -135,7 +135,7 @@ class ReplicableChoice(Learner):
 
     def agreement(self, key: PRNGKeyArray, first: Sample, second: Sample) -> Float[Array, ""]:
         one, other = (
-            chance_below(self._excess(self.scored(key, each)[1]), *self._band)
+            chance_below(self._excess(self._scored(key, each)[1]), *self._band)
             for each in (first, second)
         )
         # As the threshold rises, a candidate joins the sets' union and then their intersection.

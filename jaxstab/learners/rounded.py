@@ -66,11 +66,11 @@ class Rounded(Learner):
             raise ValueError(_holds_rows(self.learner))
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Model:
-        return self.rounded(key, self.unrounded(key, sample), self.width)
+        return self._rounded(key, self._unrounded(key, sample), self.width)
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
         before, after, *_ = self.learner.fit_pair(key, sample, edits)
-        return Pair(*(self.rounded(key, self._kept(each), self.width) for each in (before, after)))
+        return Pair(*(self._rounded(key, self._kept(each), self.width) for each in (before, after)))
 
     def predict(self, model: Model, x: Features) -> Float[Array, "n *output"]:
         self._require_model()
@@ -80,11 +80,11 @@ class Rounded(Learner):
         self._require_model()
         return self.learner.outputs(model, rows)
 
-    def unrounded(self, key: PRNGKeyArray, sample: Sample) -> Model:
+    def _unrounded(self, key: PRNGKeyArray, sample: Sample) -> Model:
         """What `fit` rounds."""
         return self._kept(self.learner.fit(key, sample))
 
-    def rounded(self, key: PRNGKeyArray, model: Model, width: float | Array) -> Model:
+    def _rounded(self, key: PRNGKeyArray, model: Model, width: float | Array) -> Model:
         """`model` on the grid of this key, at any width."""
         leaves, structure = jax.tree.flatten(model)
         total = sum(leaf.size for leaf in leaves if eqx.is_inexact_array(leaf))
@@ -98,7 +98,7 @@ class Rounded(Learner):
         return jax.tree.unflatten(structure, leaves)
 
     def agreement(self, key: PRNGKeyArray, first: Sample, second: Sample) -> Float[Array, ""]:
-        apart, alike = differences(self.unrounded(key, first), self.unrounded(key, second))
+        apart, alike = differences(self._unrounded(key, first), self._unrounded(key, second))
         return alike * same_cell(apart, self.width)
 
     def declare(self) -> Declaration:

@@ -56,7 +56,7 @@ class Accuracy(Measure):
             raise ValueError("tolerance is a distance from the truth, so give truth= too.")
 
     @property
-    def by_learner(self) -> bool:
+    def _by_learner(self) -> bool:
         """Whether it is the learner that says what is acceptable."""
         return self.check is None and self.truth is None
 
@@ -65,7 +65,7 @@ class Accuracy(Measure):
         condition = "passes the check"
         if self.truth is not None:
             condition = f"is within {self.tolerance:g} of the truth in every entry"
-        elif self.by_learner:
+        elif self._by_learner:
             _population(experiment)
             condition = "is one that the algorithm's guarantee allows"
         meaning = f"chance that the result {condition}"

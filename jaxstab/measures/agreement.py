@@ -53,7 +53,7 @@ class Agreement(Measure):
 
 def knows_chance(learner: Learner) -> bool:
     """A subclass that fits otherwise than its parent does not."""
-    changes = "fit", "rounded", "choice", "_answer"
+    changes = "fit", "_answer"
     has_one = callable(getattr(learner, "agreement", None))
     return has_one and not outdated(type(learner), "agreement", changes)
 

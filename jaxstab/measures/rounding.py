@@ -49,11 +49,11 @@ class RoundingCost(RiskMeasure):
     def __call__(self, trial: Trial) -> dict[str, Array]:
         learner, key = trial.experiment.learner, trial.algorithm_key
         assert isinstance(learner, Rounding)
-        plain = learner.unrounded(key, trial.sample)
-        risk = self.risk_of(trial, plain)
-        return {"rounding_cost": risk(learner.rounded(key, plain, learner.width)) - risk(plain)}
+        plain = learner._unrounded(key, trial.sample)
+        risk = self._risk_of(trial, plain)
+        return {"rounding_cost": risk(learner._rounded(key, plain, learner.width)) - risk(plain)}
 
-    def risk_of(self, trial: Trial, plain: Model) -> Callable[[Model], Float[Array, ""]]:
+    def _risk_of(self, trial: Trial, plain: Model) -> Callable[[Model], Float[Array, ""]]:
         """A model's risk, or if there is none its distance from `plain`. NaN if it has failed."""
         experiment, sample = trial.experiment, trial.sample
         if is_scored(experiment):

@@ -138,7 +138,7 @@ class _Errors(Distribution):
 
 
 class _GivenErrors(ReplicableChoice):
-    def scored(self, key: PRNGKeyArray, sample: Sample) -> tuple[list[Model], Float[Array, " k"]]:
+    def _scored(self, key: PRNGKeyArray, sample: Sample) -> tuple[list[Model], Float[Array, " k"]]:
         return [None], sample.x[0]
 
 
@@ -197,7 +197,7 @@ def REPLICABLE_CHOICE(bench: Bench) -> Iterator[Claim]:
 
 
 def _unrounded(trial: Trial, sample: Sample) -> Model:
-    return trial.experiment.learner.unrounded(trial.algorithm_key, sample)  # type: ignore[attr-defined]
+    return trial.experiment.learner._unrounded(trial.algorithm_key, sample)  # type: ignore[attr-defined]
 
 
 @study(

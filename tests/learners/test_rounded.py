@@ -65,11 +65,11 @@ def test_the_cost_of_rounding_a_regression_is_a_twelfth_of_the_squared_width_for
 )
 def test_other_learners_round_too(learner):
     experiment = js.Experiment(L.Rounded(learner, 1.5), D.LinearGaussian(1), 100)
-    result = js.run(experiment, [M.Replicability(), M.Agreement(), M.Stability(probes=4)], 2000)
+    result = js.run(experiment, [M.Replicability(), M.Agreement(), M.ParameterChange()], 2000)
     outcomes, chances = result.samples["replicability"], result.samples["agreement"]
     assert 0.1 < chances.mean() < 0.95
     assert abs((outcomes - chances).mean()) < 4 * stats.sem(outcomes - chances)
-    assert (result.samples["prediction_change"] == 0).mean() > 0.5
+    assert (result.samples["parameter_change"] == 0).mean() > 0.5
 
 
 @pytest.mark.slow

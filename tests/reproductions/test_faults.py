@@ -140,7 +140,7 @@ def threshold_at_the_least_error(patch):
 
 
 def model_left_unrounded(patch):
-    patch.setattr(Rounded, "rounded", lambda self, key, model, width: model)
+    patch.setattr(Rounded, "_rounded", lambda self, key, model, width: model)
 
 
 FAULTS = [  # the study, its fault, the scale, and words of each claim that must fail
@@ -187,6 +187,7 @@ def test_every_study_has_a_fault():
 
 
 @pytest.mark.quick_cases(0, 1)
+@pytest.mark.filterwarnings("ignore:BOUND BROKEN")
 @pytest.mark.parametrize(
     ("name", "fault", "scale", "wanted"), FAULTS, ids=[f"{f[0]}-{f[1].__name__}" for f in FAULTS]
 )

@@ -69,12 +69,12 @@ class PairedFits(Task):
         assert isinstance(learner, Rounded)
         trial = Trial(experiment, random.trial_key(seed, index), ReplaceOne())
         key, samples = trial.algorithm_key, (trial.sample, trial.replica_sample)
-        first, second = (Fit(experiment, learner.unrounded(key, s), s) for s in samples)
+        first, second = (Fit(experiment, learner._unrounded(key, s), s) for s in samples)
         apart, alike = differences(first.model, second.model)
-        risk = self.cost.risk_of(trial, first.model)
+        risk = self.cost._risk_of(trial, first.model)
 
         def at(width: Array) -> tuple[Array, Array]:
-            return same_cell(apart, width), risk(learner.rounded(key, first.model, width))
+            return same_cell(apart, width), risk(learner._rounded(key, first.model, width))
 
         largest, others = apart, apart[:0]
         if len(apart) > _KEPT:

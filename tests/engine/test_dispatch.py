@@ -1,6 +1,7 @@
 """The dispatcher on a real scheduler, with workers in this process whose trials are sleeps."""
 
 import collections
+import dataclasses
 import itertools
 import subprocess
 import types
@@ -71,8 +72,10 @@ def test_no_task_waits_behind_another_and_no_batch_is_split(threads):
     with threaded_cluster(threads) as client:
         client.register_plugin(Counting())
         trials = 50 * sum(threads)
-        collect(client, [group(trials - 3, jobs=2), group(trials)])
-        assert computed_on(client) == 3 * trials
+        # From 20 workers on, Dask would deal tasks in turn, and so also to the one that has this.
+        long = dataclasses.replace(group(10), seconds_per_batch=len(threads) / 8)
+        collect(client, [long, group(trials - 3, jobs=2), group(trials)])
+        assert computed_on(client) == 3 * trials + 10
         assert set(client.run(lambda dask_worker: dask_worker.most).values()) == {1}
 
 

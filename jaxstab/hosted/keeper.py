@@ -38,6 +38,7 @@ def main() -> None:
     orders, replies = os.fdopen(_PARENT_PIPES[0], "rb"), os.fdopen(_PARENT_PIPES[1], "wb")
     inbox = queue.SimpleQueue[Order | None]()
     threading.Thread(target=_listen, args=(orders, inbox), daemon=True).start()
+    sys.warnoptions.append("ignore:resource_tracker")  # see `_kill_children`
     signal.signal(signal.SIGTERM, lambda *_: _end())
     _import(sys.argv[1:])
     keeper, reply = _Keeper(inbox), None  # the first reply says that it is ready
@@ -155,10 +156,12 @@ def _import(libraries: Any) -> None:
 
 
 def _kill_children(parent: int) -> None:
+    """An estimator with `n_jobs` has some. Their trackers free what they shared, and then end."""
     with contextlib.suppress(psutil.Error):
         for child in psutil.Process(parent).children(recursive=True):
             with contextlib.suppress(psutil.Error):
-                child.kill()
+                if not any("resource_tracker import main" in word for word in child.cmdline()):
+                    child.kill()
 
 
 def _end() -> NoReturn:

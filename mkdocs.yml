@@ -1,0 +1,67 @@
+site_name: jaxstab
+site_description: How much does a learning algorithm depend on its sample?
+use_directory_urls: false
+strict: true
+validation:
+  anchors: warn
+  omitted_files: warn
+hooks: [scripts/reference.py]
+
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, navigation.footer, content.code.copy]
+  palette:
+    primary: blue grey
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_section_style: list
+            docstring_options: { warn_missing_types: false, warn_unknown_params: false }
+            heading_level: 2
+            show_bases: false
+            show_labels: false
+            show_root_toc_entry: false
+            show_source: false
+
+markdown_extensions:
+  - admonition
+  - pymdownx.details
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true, toc_depth: 2 }
+
+nav:
+  - Home: index.md
+  - Tutorial: tutorial.md
+  - How to:
+      - Audit a table: audit.md
+      - Rows, people and features: refits.md
+      - Compare and explain: questions.md
+      - Use your own model: own-models.md
+      - Study a network: networks.md
+      - Give rows in any form: rows.md
+      - Make a learner replicable: replicability.md
+      - Get a guarantee: guarantees.md
+      - Apply a remedy: remedies.md
+      - Run a sweep: sweeps.md
+      - Use a cluster: clusters.md
+      - Reproduce the theory: reproduce.md
+  - Reference:
+      - Names and commands: api.md
+      - Running experiments: guide.md
+      - Quantities: quantities.md
+      - Bounds: bounds.md
+      - Tables: tables.md
+      - Study files: study-files.md
+      - Optimizers: optimizers.md
+      - The store: store.md
+      - Python API: []  # filled by the hook
+  - How it works:
+      - Intervals: intervals.md
+      - Performance: performance.md
+      - Architecture: extending.md

@@ -19,6 +19,8 @@ from jaxstab.core.reading import as_read
 from jaxstab.designs import Bootstrap, Design, Halves, Subsample
 from jaxstab.distributions import Table, companions, views
 from jaxstab.engine import hardware
+from jaxstab.engine.cluster.connection import check_client
+from jaxstab.engine.cluster.stream import Workers
 from jaxstab.engine.progress import Progress
 from jaxstab.hosted.contents import Held
 from jaxstab.hosted.originals import as_rows
@@ -49,6 +51,7 @@ def refit(
     batch_size: int | None = None,
     devices: hardware.Devices = None,
     progress: Progress = None,
+    client: Any = None,
 ) -> Refits:
     """Fit a learner on many samples of one table, to ask about its rows, points and features.
 
@@ -67,6 +70,8 @@ def refit(
         resume: Refits of the same call, perhaps loaded from a file. Only the rest are computed.
         dtype: As for `Experiment`.
         batch_size: As for `run`, like `devices` and `progress`.
+        client: A `distributed.Client`, or a scheduler's address, to refit on its workers. Refits
+            that are needed after a client has closed are computed here.
 
     Raises:
         Interrupted: On Ctrl-C, with the refits that had finished.
@@ -83,9 +88,13 @@ def refit(
     trials = checked_trials(trials, design.refits_per_draw)
     seed, level = random.checked_seed(seed), checks.real_number("level", level, above=0, below=1)
     memory = memory if memory == math.inf else checks.real_number("memory", memory, least=0)
+    if client is not None:
+        check_client(client, devices)
+    if batch_size is not None:
+        batch_size = checks.whole_number("batch_size", batch_size, most=2**30)
     source, table = source_of(learner, table, design, at, loss, dtype)
     where = {"batch_size": batch_size, "devices": devices, "progress": progress}
-    source = dataclasses.replace(source, seed=seed, **where)  # type: ignore[arg-type]
+    source = dataclasses.replace(source, seed=seed, workers=Workers(client), **where)  # type: ignore[arg-type]
     setup = _setup(source, design, table, source.task.points, level)
     if resume is not None:
         checks.instance("resume", resume, Refits, "what refit gave, or js.load read")
@@ -195,7 +204,8 @@ def _require_same(earlier: Refits, setup: Setup, source: Source) -> None:
     """Settings do not name a user's code, so the first refit is computed again as well."""
     if earlier._setup.name == setup.name:
         with warnings.catch_warnings(action="ignore"):
-            first = next(dataclasses.replace(source, progress=False).chunks(0, 1))
+            here = dataclasses.replace(source, batch_size=None, progress=False, workers=Workers())
+            first = next(here.chunks(0, 1))
         ours, theirs = (jax.tree.leaves(each) for each in (first, earlier._record.head))
         if len(ours) == len(theirs) and all(map(_close, ours, theirs)):
             return

@@ -1,5 +1,6 @@
 """What `refit` gives."""
 
+import contextlib
 import dataclasses
 import functools
 import operator
@@ -54,7 +55,7 @@ class Refits(Report):
         self.failures = None
         if found.failed.any():
             declared = source.task.experiment.learner.declaration
-            reported = "; ".join(each.rstrip(".") for each in declared.failure_messages())
+            reported = "; ".join(each.rstrip(".") for each in source.failure_messages())
             self.failures = (
                 f"{found.failed.sum():,} of {len(found):,} refits failed, first number "
                 f"{found.failed.argmax()}, and are left out: "
@@ -319,7 +320,8 @@ def collected(
 
     with on_ctrl_c(lambda: (so_far(), f"{recorder.done:,} refits had finished.")):
         if recorder.done < trials:
-            recorder.take(source.chunks(recorder.done, trials))
+            with contextlib.closing(source.chunks(recorder.done, trials)) as chunks:
+                recorder.take(chunks)
     refits = so_far()
     assert refits is not None
     if refits.failures:

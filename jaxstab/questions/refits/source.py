@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import Any
 
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from jaxstab.core.scope import Scope
 from jaxstab.designs import Design, Seeds
 from jaxstab.distributions.resampled import Resampled
 from jaxstab.distributions.table import Table
+from jaxstab.engine.cluster.stream import Workers
 from jaxstab.engine.entry import Engine
 from jaxstab.engine.padding import require_padding_skipped
 from jaxstab.engine.progress import Progress
@@ -37,6 +38,7 @@ class Source:
     batch_size: int | None = None
     devices: Any = None
     progress: Progress = None
+    workers: Workers = dataclasses.field(default_factory=Workers)
 
     @classmethod
     def of(
@@ -68,15 +70,23 @@ class Source:
         with Engine(None, self.devices) as engine, warnings.catch_warnings(action="ignore"):
             return engine.gather(self.whole, self.seed, 0, 1, few=True)  # the refits warn
 
-    def chunks(self, start: int, stop: int) -> Iterator[Refitted]:
+    def chunks(self, start: int, stop: int) -> Generator[Refitted, None, None]:
         task, batch_size = self.task, self.batch_size
         if task.sizes is not None:
             task, batch_size = dataclasses.replace(task, sizes=self._sizes(start, stop)), 1
+        if self.workers.available:
+            yield from self.workers.stream(task, self.seed, start, stop, batch_size, self.progress)
+            return
         with (
             Engine(batch_size, self.devices, self.progress) as engine,
             contextlib.closing(engine.stream(task, self.seed, start, stop)) as stream,
         ):
             yield from stream
+
+    def failure_messages(self) -> list[str]:
+        """Why fits failed, here or on the workers."""
+        here = self.task.experiment.learner.declaration.failure_messages()
+        return [*dict.fromkeys([*self.workers.remarks, *here])]
 
     def replay(self, index: int) -> RefitTrial:
         with Scope(self.task.experiment.dtype, outline_of(self.task).code).entered():

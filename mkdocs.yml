@@ -22,7 +22,7 @@ plugins:
           options:
             docstring_section_style: list
             docstring_options: { warn_missing_types: false, warn_unknown_params: false }
-            heading_level: 2
+            heading_level: 3
             show_bases: false
             show_labels: false
             show_root_toc_entry: false

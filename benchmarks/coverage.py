@@ -1,10 +1,11 @@
 """How often each kind of interval holds the exact value, on easy laws and on hard ones.
 
 Prints the table of docs/intervals.md. The learner is `Mean()` on a table that is the population,
-where every truth has a closed form.
+where every truth has a closed form. With --refits it prints that of docs/refits.md.
 """
 
 import argparse
+import functools
 import warnings
 from collections.abc import Callable
 
@@ -73,16 +74,50 @@ def coverage(ask: Callable[[int], Found], repeats: int) -> tuple[float, float]:
     return tuple(np.mean(held, 0))
 
 
+def of_refits(repeats: int) -> None:
+    """The truth is from 200,000 refits with another seed."""
+    rng, learners, designs = np.random.default_rng(0), js.learners, js.designs
+    x = rng.normal(size=(60, 8))
+    y = x[:, 0] + x[:, 1] / 2 + rng.normal(size=60)
+    knn, ridge, lasso = learners.KNN(5), learners.Ridge(0.1), learners.Lasso(0.3)
+    cases = {
+        "`memorization`, k-NN's decisions": ("memorization", knn, y > 0, designs.Subsample()),
+        "`memorization`, ridge, `Halves()`": ("memorization", ridge, y, designs.Halves()),
+        "`out_of_bag`, ridge": ("out_of_bag", ridge, y, designs.Bootstrap()),
+        "`banzhaf`, ridge": ("banzhaf", ridge, y, designs.Coins()),
+        "the index of `selection`, lasso": ("selection", lasso, y, designs.Halves()),
+    }
+    print("| Refits | 10 | 100 | 1,000 |\n|---|---|---|---|")
+    for name, (reader, learner, labels, design) in cases.items():
+        refit = functools.partial(js.refit, learner, (x, labels), design, progress=False)
+        truth, shares = _read(refit(200_000, repeats), reader).value, []
+        for trials in 10, 100, 1000:
+            found = [_read(refit(trials, seed), reader) for seed in range(repeats)]
+            held = np.array([(each.low <= truth) & (truth <= each.high) for each in found])
+            shares.append(held[~np.isnan([each.value for each in found])].mean())
+        print(f"| {name} | {' | '.join(f'{each:.1%}' for each in shares)} |", flush=True)
+
+
+def _read(fits, reader: str):
+    found = getattr(fits, reader)()
+    return found.stability if reader == "selection" else found
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=400)
-    repeats = parser.parse_args().repeats
+    parser.add_argument("--refits", action="store_true")
+    options = parser.parse_args()
+    repeats = options.repeats
     warnings.simplefilter("ignore")
+    if options.refits:
+        return of_refits(repeats)
     columns = {name: questions(y) for name, y in laws().items()}
     print(f"| | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
     for question in next(iter(columns.values())):
         shares = (coverage(each[question], repeats) for each in columns.values())
         print(f"| {question} | {' | '.join(f'{a:.1%} / {b:.1%}' for a, b in shares)} |", flush=True)
+    return None
 
 
 if __name__ == "__main__":

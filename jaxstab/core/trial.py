@@ -21,6 +21,7 @@ from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
 from jaxstab.core.scope import scoped
 from jaxstab.identity.computation import outline_of
+from jaxstab.kernels.fusion import stored
 
 
 class Watcher(Protocol):
@@ -42,6 +43,17 @@ class Trial:
         key: The trial's key, from which each role's key is folded.
         perturbation: The one that `neighbour()` applies by default.
         watchers: The measures that will ask for `readings`, so that one training serves them all.
+
+    Attributes:
+        experiment: What is drawn and fitted.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> trial = js.replay(experiment, 0)
+        >>> float(trial.model) == sum(trial.sample.y.tolist()) / 8
+        True
+        >>> abs(float(trial.neighbour().model) - float(trial.model)) <= 1 / 8
+        True
     """
 
     def __init__(
@@ -99,14 +111,24 @@ class Trial:
 
     @property
     def model(self) -> Model:
+        """The model fitted on S."""
         return self.fit.model
 
     @property
     def replica_model(self) -> Model:
+        """The model fitted on S₂, with the same randomness."""
         return self.replica_fit.model
 
     def neighbour(self, perturbation: Perturbation | None = None) -> "Neighbour":
-        """S′ under `perturbation`, with the fits on both S and S′."""
+        """S′ under `perturbation`, with the fits on both S and S′.
+
+        Args:
+            perturbation: How the sample changes. By default the trial's own.
+
+        Returns:
+            An object with the `edits`, the `sample` S′, its `model`, the fits `before` and `after`,
+            and `changes(rows)`.
+        """
         perturbation = perturbation or self._perturbation
         if (identity := _identity(perturbation)) not in self._neighbours:
             # The perturbation is kept, so that no later object is given one of those ids.
@@ -114,7 +136,14 @@ class Trial:
         return self._neighbours[identity][0]
 
     def readings(self, watcher: Watcher) -> PyTree:
-        """What this measure's `watch` read along the training, with a first axis for its steps."""
+        """What this measure's `watch` read along the training, with a first axis for its steps.
+
+        Args:
+            watcher: The measure.
+
+        Returns:
+            What its `read` returns, stacked over the steps that were read.
+        """
         perturbation = next(iter(watcher.perturbations), None)
         self._watchers += [] if any(each is watcher for each in self._watchers) else [watcher]
         _ = self.fit if perturbation is None else self.neighbour(perturbation)
@@ -127,22 +156,54 @@ class Trial:
         return self._readings[id(watcher)][0]
 
     def test_rows(self, wanted: int) -> Sample:
-        """Rows that are not in S. A table gives all it has left, if that is fewer."""
+        """Rows that are not in S. A table gives all it has left, if that is fewer.
+
+        Args:
+            wanted: How many rows.
+
+        Returns:
+            The rows, which are the same at each call with this number.
+        """
         size = self.experiment.spare_rows(wanted, self.experiment.n)
         return self._deal(Part(Role.TEST, size, -size, self.experiment.n, 1))
 
     def probes(self, wanted: int, *, samples: int = 1, replacements: int = 0) -> Sample:
-        """Rows outside the first `samples` training samples and the rows that replace theirs."""
+        """Rows outside the first `samples` training samples and the rows that replace theirs.
+
+        Args:
+            wanted: How many rows. A table gives all it has left, if that is fewer.
+            samples: 1 to avoid S, or 2 to avoid S₂ as well.
+            replacements: How many fresh rows a perturbation draws.
+
+        Returns:
+            The rows, which are the same at each call with these arguments.
+        """
         n = self.experiment.n
         size = self.experiment.spare_rows(wanted, samples * n + replacements)
         return self._deal(Part(Role.PROBES, size, -size - replacements, n, samples))
 
     def key(self, role: Role) -> PRNGKeyArray:
+        """This trial's key for one purpose.
+
+        Args:
+            role: The purpose. Different roles have independent keys.
+
+        Returns:
+            A JAX key.
+        """
         return random.fold(self._key, role.value)
 
     @scoped
     def train(self, sample: Sample, key: PRNGKeyArray) -> Fit:
-        """A further fit, which is shared with no other measure."""
+        """A further fit, which is shared with no other measure.
+
+        Args:
+            sample: The rows to train on.
+            key: The learner's randomness, such as `algorithm_key`.
+
+        Returns:
+            The fit, with its `model`, `predictions(rows)` and `risk(rows)`.
+        """
         return Fit(self.experiment, self.experiment.learner.fit(key, sample), sample)
 
     @scoped
@@ -219,10 +280,10 @@ class Changes(NamedTuple):
 
     @classmethod
     def between(cls, before: Scores, after: Scores, rows: Sample) -> "Changes":
-        moves, counted = (
-            jnp.abs(before.prediction - after.prediction),
-            counted_tokens(rows.y, rows.domain),
-        )
+        # Fused into a difference, a product would round on one side only, and equal fits differ.
+        before, after = (Scores(*map(stored, each)) for each in (before, after))
+        moves = jnp.abs(before.prediction - after.prediction)
+        counted = counted_tokens(rows.y, rows.domain)
         if counted is not None:  # a product, so that a failure's NaN stays
             moves *= jnp.expand_dims(counted, range(counted.ndim, moves.ndim))
         moved = flatten_rows(moves).max(1)

@@ -120,3 +120,15 @@ def test_large_data_is_not_mistaken_for_a_blow_up():
     prices = np.linspace(1e7, 9e8, 50)
     experiment = js.Experiment(L.KNN(2), D.Table(prices, prices), 20, js.losses.Squared())
     assert js.run(experiment, M.Gap(), 20)["gap"].failed == 0
+
+
+@pytest.mark.slow
+def test_equal_models_give_a_change_of_exactly_zero():
+    """A product that is fused into the difference rounds on one side only."""
+    slope = js.learners.from_functions(lambda key, x, y: y.mean(), lambda m, x: m * x[:, 0])
+    experiment = js.Experiment(
+        js.learners.Rounded(slope, 1e3), js.distributions.LinearGaussian(2), 20
+    )
+    assert (
+        np.median(js.run(experiment, js.measures.Stability(), 64).samples["prediction_change"]) == 0
+    )

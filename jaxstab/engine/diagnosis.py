@@ -12,6 +12,7 @@ from jaxstab.core.fit import Fit
 from jaxstab.engine.entry import Engine
 from jaxstab.engine.plan import Recipe
 from jaxstab.engine.task import Task
+from jaxstab.hosted import failures
 
 _ROWS = 1024
 _BLOW_UP = "If values that large are right, raise the Experiment's blow_up."
@@ -89,11 +90,23 @@ def cause_of_failure(recipe: Recipe, seed: int, trial: int | None, engine: Engin
         "losses in scale": Cause(f"A loss blew up. {advice} {_BLOW_UP}"),
     }
     cause = next((causes[key] for key in causes if not sound.get(key, True)), None)
+    if cause is None and trial is not None and (raised := _raised(recipe, seed, trial, engine)):
+        cause = Cause(f"A function that a measure calls on the host failed: {raised}.")
     cause = cause or Cause(
         "A measure's own value, or a further fit or row that it asked for, was NaN, infinite or "
         "beyond blow_up. `replay` gives that trial's parts."
     )
     return cause._replace(text=" ".join(cause.text.split()))
+
+
+def _raised(recipe: Recipe, seed: int, trial: int, engine: Engine) -> str:
+    """What code on the host raises in this trial, which is computed again to be sure of that."""
+    if not (hosted := sorted(engine.programs(recipe).hosted)):
+        return ""
+    for name in hosted:
+        failures.commonest(name)  # to forget those of other trials and runs
+    engine.gather(recipe, seed, trial, trial + 1, few=True)
+    return "; ".join(each.rstrip(".") for name in hosted for each in failures.commonest(name))
 
 
 def _scored(experiment: Experiment, fit: Fit, rows: Sample) -> dict[str, Array]:

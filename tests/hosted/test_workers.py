@@ -187,3 +187,11 @@ def test_refits_count_a_crash(monkeypatch):
     with pytest.warns(js.FailedTrialsWarning, match="SIGABRT"):
         fits = js.refit(experiment().learner, (x[[1, 0, *range(2, 10)]], x[:, 0]), trials=40)
     assert 0 < np.isnan(fits.predictions).any(1).sum() < 40
+
+
+@pytest.mark.slow
+def test_a_metric_that_exits_is_a_counted_failure_with_its_cause():
+    score = js.measures.Score(lambda y, prediction: sys.exit(3) if y[0] > 1 else 0.0)
+    result = js.run(js.Experiment(js.learners.Mean(), experiment().distribution, 5), score, 30)
+    assert 0 < result["score"].failed < 30
+    assert "called sys.exit(3)" in result.notes[0]

@@ -11,7 +11,16 @@ __all__ = ["Bootstrap", "Coins", "Design", "Halves", "Seeds", "Subsample"]
 
 
 class Design(eqx.Module):
-    """What all designs are. Each refit also has new randomness for the learner."""
+    """What all designs are. Each refit also has new randomness for the learner.
+
+    Examples:
+        >>> class Ten(js.designs.Design):  # rows, drawn without replacement
+        ...     def size(self, strata):
+        ...         return 10
+        >>> table = np.zeros(20), np.arange(20) < 5
+        >>> js.refit(js.learners.Mean(), table, Ten(), trials=4).counts.sum(1).tolist()
+        [10, 10, 10, 10]
+    """
 
     replace: ClassVar[bool] = False
     refits_per_draw: ClassVar[int] = 1
@@ -22,7 +31,14 @@ class Design(eqx.Module):
 
 
 class Bootstrap(Design):
-    """As many rows as the table has, drawn with replacement. It leaves out about 37% of them."""
+    """As many rows as the table has, drawn with replacement. It leaves out about 37% of them.
+
+    Examples:
+        >>> table = np.zeros(20), np.arange(20) < 5
+        >>> counts = js.refit(js.learners.Mean(), table, js.designs.Bootstrap(), trials=4).counts
+        >>> counts.sum(1).tolist(), bool(counts.max() > 1)
+        ([20, 20, 20, 20], True)
+    """
 
     replace: ClassVar[bool] = True
 
@@ -31,7 +47,17 @@ class Bootstrap(Design):
 
 
 class Subsample(Design):
-    """The nearest whole number to `share` of the rows, drawn without replacement."""
+    """The nearest whole number to `share` of the rows, drawn without replacement.
+
+    Args:
+        share: Between 0 and 1. At least one row is drawn, and at least one is left out.
+
+    Examples:
+        >>> table = np.zeros(20), np.arange(20) < 5
+        >>> counts = js.refit(js.learners.Mean(), table, js.designs.Subsample(0.5), trials=4).counts
+        >>> counts.sum(1).tolist(), int(counts.max())
+        ([10, 10, 10, 10], 1)
+    """
 
     share: float = eqx.field(default=0.7, static=True)
 
@@ -43,14 +69,35 @@ class Subsample(Design):
 
 
 class Coins(Design):
-    """Each row is kept with chance ½. Under strata, a class that would be lost is drawn again."""
+    """Each row is kept with chance ½. Under strata, a class that would be lost is drawn again.
+
+    `Refits.banzhaf` needs this design.
+
+    Examples:
+        >>> table = np.zeros(20), np.arange(20) < 5
+        >>> counts = js.refit(js.learners.Mean(), table, js.designs.Coins(), trials=100).counts
+        >>> round(float(counts.mean()), 1), len(set(counts.sum(1))) > 1  # the sizes vary
+        (0.5, True)
+    """
 
     def size(self, strata: tuple[int, ...]) -> int:
         return sum(strata)
 
 
 class Halves(Design):
-    """Refits 2i and 2i + 1 take the two halves of one split. An odd row is in neither."""
+    """Refits 2i and 2i + 1 take the two halves of one split. An odd row is in neither.
+
+    The number of refits must be even. `Selection.false_selections` is for samples of this size.
+
+    Examples:
+        >>> table = np.zeros(20), np.arange(20) < 5
+        >>> counts = js.refit(js.learners.Mean(), table, js.designs.Halves(), trials=4).counts
+        >>> bool((counts[0] + counts[1] == 1).all())
+        True
+
+    References:
+        Meinshausen and Bühlmann, "Stability Selection", 2010.
+    """
 
     refits_per_draw: ClassVar[int] = 2
 
@@ -59,7 +106,16 @@ class Halves(Design):
 
 
 class Seeds(Design):
-    """The whole table, in order. Only the learner's randomness changes."""
+    """The whole table, in order. Only the learner's randomness changes.
+
+    `Refits.seed_variance` needs this design.
+
+    Examples:
+        >>> table = np.zeros(20), np.arange(20) < 5
+        >>> fits = js.refit(js.learners.Mean(), table, js.designs.Seeds(), trials=4)
+        >>> bool((fits.counts == 1).all()), float(np.ptp(fits.predictions))  # nothing is random
+        (True, 0.0)
+    """
 
     def size(self, strata: tuple[int, ...]) -> int:
         return sum(strata)

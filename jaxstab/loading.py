@@ -39,12 +39,16 @@ def load(path: str | os.PathLike[str]) -> Any:
 
     It runs no stored code. So what comes back has its numbers, notes and bounds, but no experiment.
 
-    Example:
-        >>> import pathlib, tempfile, jaxstab as js
+    Args:
+        path: The file or the folder.
+
+    Returns:
+        A result of the kind that was saved, such as a `Result`, `Comparison` or `StoredSweep`.
+
+    Examples:
         >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
-        >>> path = pathlib.Path(tempfile.mkdtemp(), "change.jaxstab")
-        >>> js.run(experiment, js.measures.Stability(), trials=50).save(path)
-        >>> js.load(path)["max_prediction_change"].value
+        >>> js.run(experiment, js.measures.Stability(), trials=200).save("change.jaxstab")
+        >>> js.load("change.jaxstab")["max_prediction_change"].value
         0.125
     """
     path = Path(path).expanduser()

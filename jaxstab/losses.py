@@ -49,9 +49,13 @@ _ROUNDING = 1e-6  # by which a sum of shares may leave [0, 1]
 
 
 class Squared(LabelLoss):
-    """(prediction − y)².
+    """The squared error, (prediction − y)².
 
     For class probabilities it is half the Brier score; for vector labels, the mean over entries.
+
+    Examples:
+        >>> js.losses.Squared()(jnp.array([0.5, 3.0]), jnp.array([1.0, 1.0])).tolist()
+        [0.25, 4.0]
     """
 
     def __call__(self, prediction: _Predictions, y: _Labels) -> _Losses:
@@ -73,7 +77,17 @@ class Squared(LabelLoss):
 
 
 class Huber(LabelLoss):
-    """e²/2 for an error e of at most `delta` in size, and delta·(|e| − delta/2) beyond."""
+    """The Huber loss, which is quadratic for small errors and linear for large ones.
+
+    For e = prediction − y it is e²/2 if |e| ≤ delta, and delta·(|e| − delta/2) beyond.
+
+    Args:
+        delta: The size of error at which it turns linear.
+
+    Examples:
+        >>> js.losses.Huber(delta=1)(jnp.array([0.5, 10.0]), jnp.zeros(2)).tolist()
+        [0.125, 9.5]
+    """
 
     delta: float = 1.0
 
@@ -103,10 +117,16 @@ class Huber(LabelLoss):
 
 
 class ZeroOne(LabelLoss):
-    """1 if the decision is wrong. The decision is 1 from ½ up, or the first likeliest class.
+    """The error rate: 1 if the decision is wrong, and else 0.
+
+    The decision is 1 from ½ up, or the first likeliest class. It has no gradient to train on.
 
     Args:
         ignore: With a label per token, the label of padding: see `CrossEntropy`.
+
+    Examples:
+        >>> js.losses.ZeroOne()(jnp.array([0.4, 0.5, 0.9]), jnp.array([1, 1, 1])).tolist()
+        [1.0, 0.0, 0.0]
     """
 
     trainable: ClassVar[bool] = False
@@ -198,7 +218,16 @@ class _LogLoss(_MarginLoss):
 
 
 class Logistic(_LogLoss):
-    """ln(1 + e^(−m)) for the margin m = ±score: the log loss of the prediction sigmoid(score)."""
+    """The logistic loss, ln(1 + e^(−m)) for the margin m = (2y − 1)·score.
+
+    It is the log loss of the prediction sigmoid(score), for labels 0 and 1. For a learner without
+    scores, a probability below 2⁻⁵² counts as that.
+
+    Examples:
+        >>> loss = js.losses.Logistic()(jnp.array([0.5]), jnp.array([1]))
+        >>> round(float(loss[0]), 4)  # ln 2
+        0.6931
+    """
 
     def link(self, score: _Predictions) -> _Predictions:
         return _on_its_side(jax.nn.sigmoid(score), score)
@@ -212,6 +241,11 @@ class CrossEntropy(_LogLoss):
     Args:
         ignore: The label of padding. Such tokens count in no loss, churn or change of prediction,
             and a row that has no others loses 0.
+
+    Examples:
+        >>> loss = js.losses.CrossEntropy()(jnp.array([[0.5, 0.25, 0.25]]), jnp.array([2]))
+        >>> round(float(loss[0]), 4)  # ln 4
+        1.3863
     """
 
     ignore: int | None = eqx.field(default=None, static=True, kw_only=True)
@@ -224,10 +258,15 @@ class CrossEntropy(_LogLoss):
 
 
 class Hinge(_MarginLoss):
-    """max(0, 1 − m) for the margin m = ±score.
+    """The hinge loss, max(0, 1 − m) for the margin m = (2y − 1)·score.
 
     The prediction is (score + 1)/2, clipped to [0, 1]. A learner without scores has the score
     2·prediction − 1.
+
+    Examples:
+        >>> scores = jnp.array([-1.0, 0.5, 2.0])
+        >>> js.losses.Hinge().of_score(scores, jnp.ones(3)).tolist()
+        [2.0, 0.5, 0.0]
     """
 
     link_slope: ClassVar[float] = 0.5
@@ -315,6 +354,16 @@ def from_function(
         smoothness: A bound on the size of its second derivative.
         convex: Whether it is convex.
         ignore: For a loss per token, the label of padding: see `CrossEntropy`.
+
+    Returns:
+        A `Loss`, to train on or to score with.
+
+    Examples:
+        >>> def pinball(prediction, y):  # least at the upper quartile
+        ...     return jnp.maximum(0.75 * (y - prediction), 0.25 * (prediction - y))
+        >>> loss = js.losses.from_function(pinball, lipschitz=0.75, convex=True)
+        >>> loss(jnp.array([0.0, 2.0]), jnp.ones(2)).tolist()
+        [0.75, 0.25]
     """
     checks.function("loss", loss, "loss(prediction, y)")
     slope = math.inf if lipschitz is None else checks.real_number("lipschitz", lipschitz, above=0)

@@ -38,7 +38,20 @@ class _OneRow(Perturbation):
 
 
 class ReplaceOne(_OneRow):
-    """Replace the row at `index`, or a uniformly random one, by a fresh draw."""
+    """Replace the row at `index`, or a uniformly random one, by a fresh draw.
+
+    This is the neighbour that the theorems on stability speak of, and the measures' default.
+
+    Args:
+        index: The row's position, from 0. By default it is drawn in each trial.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> measure = js.measures.Stability(perturbation=js.perturbations.ReplaceOne())
+        >>> result = js.run(experiment, measure, trials=200)
+        >>> 1 / 16 in result["prediction_change"]  # half of the time, the mean moves by 1/8
+        True
+    """
 
     def edits(self, key: PRNGKeyArray, sample: Sample, fresh: Callable[[], Dataset]) -> Edits:
         return Edits(self._row(key, len(sample)), fresh())
@@ -56,7 +69,17 @@ class ReplaceOne(_OneRow):
 
 
 class RemoveOne(_OneRow):
-    """Remove the row at `index`, or a uniformly random one. The others keep their order."""
+    """Remove the row at `index`, or a uniformly random one. The others keep their order.
+
+    Args:
+        index: The row's position, from 0. By default it is drawn in each trial.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> neighbour = js.replay(experiment, 0).neighbour(js.perturbations.RemoveOne(3))
+        >>> neighbour.edits.rows.tolist(), len(neighbour.sample)
+        ([3], 7)
+    """
 
     def edits(self, key: PRNGKeyArray, sample: Sample, fresh: Callable[[], Dataset]) -> Edits:
         return Edits(self._row(key, len(sample)))
@@ -70,7 +93,20 @@ class RemoveOne(_OneRow):
 
 
 class FlipLabel(_OneRow):
-    """Give the row at `index`, or a uniformly random one, a random one of the other classes."""
+    """Give the row at `index`, or a uniformly random one, a random one of the other classes.
+
+    The labels must name classes. The row keeps its features.
+
+    Args:
+        index: The row's position, from 0. By default it is drawn in each trial.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> trial = js.replay(experiment, 0)
+        >>> flipped = trial.neighbour(js.perturbations.FlipLabel(3))
+        >>> abs(float(flipped.model) - float(trial.model))  # the mean label moves by 1/n
+        0.125
+    """
 
     def edits(self, key: PRNGKeyArray, sample: Sample, fresh: Callable[[], Dataset]) -> Edits:
         row, classes = self._row(key, len(sample)), sample.domain.classes
@@ -97,7 +133,19 @@ class FlipLabel(_OneRow):
 
 
 class ReplaceSeveral(Perturbation):
-    """Replace `count` distinct random rows by fresh draws."""
+    """Replace `count` distinct random rows by fresh draws.
+
+    A bound that is proved for one row is multiplied by `count`.
+
+    Args:
+        count: How many rows, at most n.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> measure = js.measures.Stability(perturbation=js.perturbations.ReplaceSeveral(2))
+        >>> js.run(experiment, measure, trials=200)["max_prediction_change"].value  # 2/n
+        0.25
+    """
 
     count: int = eqx.field(static=True)
 

@@ -60,7 +60,17 @@ def curve(
         ax: Where to draw.
         label: The line's name in the legend.
         bounds: Whether to draw the bound, where it applies and is not vacuous.
-        style: Passed to matplotlib's `plot`.
+        **style: Passed to matplotlib's `plot`.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> coins, measure = js.distributions.RandomBits(1), js.measures.Stability()
+        >>> experiments = [js.Experiment(js.learners.Mean(), coins, n) for n in (2, 8)]
+        >>> results = [js.run(each, measure, trials=200) for each in experiments]
+        >>> js.plots.curve(results, "prediction_change").lines[-1].get_ydata().tolist()  # 1/n
+        [0.5, 0.125]
     """
     if isinstance(results, str | os.PathLike):
         results = load_sweep(results)

@@ -21,16 +21,30 @@ __all__ = ["Ball", "Box", "L1Ball", "Projection", "Simplex"]
 
 
 class Projection(eqx.Module):
-    """Maps parameters to the nearest point of a closed convex set.
+    """Maps parameters to the nearest point of a closed convex set C: argmin ‖v − w‖₂ over v in C.
+
+    Subclasses implement `__call__`, `support` and `largest_norm`.
 
     Attributes:
         sign_symmetric: Whether the set stays the same when any coordinate changes sign.
+
+    Examples:
+        >>> class UnitCube(js.projections.Projection):
+        ...     def __call__(self, params):
+        ...         return jax.tree.map(lambda w: jnp.clip(w, 0, 1), params)
+        ...     def support(self, direction):
+        ...         return jnp.maximum(direction, 0).sum()
+        ...     def largest_norm(self, size):
+        ...         return size**0.5
+        >>> UnitCube()(jnp.array([-3.0, 4.0])).tolist()
+        [0.0, 1.0]
     """
 
     sign_symmetric: ClassVar[bool] = False
 
     @abc.abstractmethod
-    def __call__(self, params: PyTree) -> PyTree: ...
+    def __call__(self, params: PyTree) -> PyTree:
+        """The nearest point of the set, as a pytree like `params`."""
 
     @abc.abstractmethod
     def support(self, direction: Float[Array, " d"]) -> Float[Array, ""]:
@@ -42,7 +56,16 @@ class Projection(eqx.Module):
 
 
 class Ball(Projection):
-    """‖w‖₂ ≤ radius."""
+    """The projection onto ‖w‖₂ ≤ radius, which is w·min(1, radius/‖w‖₂).
+
+    Args:
+        radius: The largest Euclidean norm.
+
+    Examples:
+        >>> w = js.projections.Ball(1)(jnp.array([3.0, 4.0]))
+        >>> [round(each, 4) for each in w.tolist()]
+        [0.6, 0.8]
+    """
 
     radius: float = 1.0
     sign_symmetric: ClassVar[bool] = True
@@ -70,7 +93,16 @@ class Ball(Projection):
 
 
 class Box(Projection):
-    """low ≤ wⱼ ≤ high for every j."""
+    """The projection onto low ≤ wⱼ ≤ high for every j, which clips each entry.
+
+    Args:
+        low: The least value of an entry.
+        high: The largest.
+
+    Examples:
+        >>> js.projections.Box(-1, 1)(jnp.array([0.5, 4.0])).tolist()
+        [0.5, 1.0]
+    """
 
     low: float = -1.0
     high: float = 1.0
@@ -89,7 +121,17 @@ class Box(Projection):
 
 
 class Simplex(Projection):
-    """w ≥ 0 and Σwⱼ = total."""
+    """The projection onto w ≥ 0 and Σwⱼ = total.
+
+    It is max(wⱼ − θ, 0), with the θ that gives this sum.
+
+    Args:
+        total: The sum of the entries.
+
+    Examples:
+        >>> js.projections.Simplex()(jnp.array([1.0, 0.5, -1.0])).tolist()
+        [0.75, 0.25, 0.0]
+    """
 
     total: float = 1.0
 
@@ -109,7 +151,17 @@ class Simplex(Projection):
 
 
 class L1Ball(Projection):
-    """‖w‖₁ ≤ radius."""
+    """The projection onto ‖w‖₁ ≤ radius.
+
+    From outside, it moves every entry towards 0 by the same amount, and small ones end at 0.
+
+    Args:
+        radius: The largest sum of the entries' sizes.
+
+    Examples:
+        >>> js.projections.L1Ball(1)(jnp.array([-1.0, 0.5, 0.125])).tolist()
+        [-0.75, 0.25, 0.0]
+    """
 
     radius: float = 1.0
     sign_symmetric: ClassVar[bool] = True

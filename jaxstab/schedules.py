@@ -15,7 +15,18 @@ __all__ = ["InverseSqrt", "InverseTime", "Schedule"]
 
 
 class Schedule(eqx.Module):
-    """A step size that starts at `rate`."""
+    """A step size that starts at `rate`. Subclasses implement `__call__`.
+
+    Args:
+        rate: The size of the first step.
+
+    Examples:
+        >>> class Halving(js.schedules.Schedule):
+        ...     def __call__(self, taken):
+        ...         return self.rate * 0.5**taken
+        >>> [Halving(1.0)(taken) for taken in range(3)]
+        [1.0, 0.5, 0.25]
+    """
 
     rate: float
 
@@ -23,18 +34,37 @@ class Schedule(eqx.Module):
         self.rate = checks.real_number("rate", self.rate, least=0)
 
     @abc.abstractmethod
-    def __call__(self, taken: Int[Array, ""]) -> Float[Array, ""]: ...
+    def __call__(self, taken: Int[Array, ""]) -> Float[Array, ""]:
+        """The size of the next step, once `taken` steps have been taken."""
 
 
 class InverseTime(Schedule):
-    """αₜ = rate/t, for t = 1, 2, …."""
+    """The step size αₜ = rate/t, for t = 1, 2, ….
+
+    This is the decay that `bounds.sgd_nonconvex` needs.
+
+    Args:
+        rate: The size of the first step.
+
+    Examples:
+        >>> [js.schedules.InverseTime(6)(taken) for taken in range(4)]
+        [6.0, 3.0, 2.0, 1.5]
+    """
 
     def __call__(self, taken: Int[Array, ""]) -> Float[Array, ""]:
         return self.rate / (taken + 1.0)
 
 
 class InverseSqrt(Schedule):
-    """αₜ = rate/√t, for t = 1, 2, …."""
+    """The step size αₜ = rate/√t, for t = 1, 2, ….
+
+    Args:
+        rate: The size of the first step.
+
+    Examples:
+        >>> round(float(js.schedules.InverseSqrt(6)(3)), 4)  # the fourth step
+        3.0
+    """
 
     def __call__(self, taken: Int[Array, ""]) -> Float[Array, ""]:
         return self.rate / jnp.sqrt(taken + 1.0)

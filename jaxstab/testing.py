@@ -42,7 +42,16 @@ _TOLERANCE = 1e-3  # of an array's largest entry: two compilations round differe
 
 
 class ContractError(AssertionError):
-    """A learner or distribution breaks a promise that measurements rest on."""
+    """A learner or distribution breaks a promise that measurements rest on.
+
+    Examples:
+        >>> stuck = js.distributions.from_function(lambda key, n: (jnp.arange(n), None))
+        >>> try:
+        ...     js.testing.check_distribution(stuck)
+        ... except js.testing.ContractError as error:
+        ...     print(error)
+        Different keys gave the same sample. Draw from the key.
+    """
 
 
 def check_learner(
@@ -64,8 +73,24 @@ def check_learner(
         learner: The learner to check.
         distribution: Rows that it can train on. By default `GaussianClasses(d=4)`.
         n: The number of training rows.
-        loss: As for `Experiment`.
+        loss: What scores it. By default its training loss, or else `Absolute()`.
         seed: Fixes the draws.
+
+    Returns:
+        None, if every check passes.
+
+    Raises:
+        ContractError: For the first promise that is broken.
+
+    Examples:
+        >>> centred = js.learners.from_functions(
+        ...     lambda key, x, y: y.mean(), lambda model, x: model + x[:, 0] - x[:, 0].mean()
+        ... )
+        >>> try:
+        ...     js.testing.check_learner(centred)
+        ... except js.testing.ContractError as error:
+        ...     print(str(error).partition(". ")[0])
+        A row's prediction depends on the other rows that predict is given
     """
     n = checks.whole_number("n", n, most=_MOST_ROWS)
     experiment = Experiment(learner, distribution or GaussianClasses(4), n, loss)
@@ -99,6 +124,23 @@ def check_distribution(distribution: Distribution, n: int = 64, *, seed: int = 0
 
     It must be traceable, give n finite rows within its declared domain, and take all its
     randomness from the key. The parts of a trial must differ, and so must the rows of a sample.
+
+    Args:
+        distribution: The distribution to check.
+        n: The number of rows in a sample. A table without replacement gives at most half its own.
+        seed: Fixes the draws.
+
+    Returns:
+        None, if every check passes.
+
+    Raises:
+        ContractError: For the first promise that is broken.
+
+    Examples:
+        >>> def sample(key, n):
+        ...     return jax.random.uniform(key, (n, 4)), None
+        >>> cube = js.distributions.from_function(sample, feature_norm=2)  # √4
+        >>> js.testing.check_distribution(cube)
     """
     checks.instance("distribution", distribution, Distribution, "Table(x, y)")
     n = min(checks.whole_number("n", n, least=2), (distribution.capacity or 2 * n) // 2)

@@ -44,12 +44,23 @@ class Outcome(NamedTuple):
 class Analysis(Learner):
     """An analyst whose queries a mechanism answers. Its last query is its report on the model.
 
+    It is a learner, so any measure applies. `Overstatement` says how far its report is wrong.
+
     Args:
         analyst: Who asks.
         answered_by: The mechanism, by default `Plain()`.
         training_share: The share of the rows, counted from the first, that the analyst may read
             freely. The others are the holdout. By default it is ½ if the analyst or the mechanism
             needs training rows, and else 0.
+
+    Examples:
+        On pure noise, an analyst who reuses the holdout reports far more than the true ½.
+
+        >>> analysis = js.adaptive.Analysis(js.adaptive.QueryAnalyst(), js.adaptive.Plain())
+        >>> experiment = js.Experiment(analysis, js.distributions.RandomBits(100), n=16)
+        >>> result = js.run(experiment, js.adaptive.Overstatement(test_size=64), trials=200)
+        >>> round(result["reported"].value, 1), round(result["truth"].value, 1)
+        (0.9, 0.5)
     """
 
     analyst: Analyst
@@ -134,6 +145,17 @@ class Overstatement(TestedMeasure):
 
     `reported` is the mechanism's answer to the analyst's last query, by default the accuracy of its
     model. `truth` is the mean of that query on fresh rows.
+
+    Args:
+        test_size: The number of fresh rows, by default max(1024, 4n), as for `Gap`.
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
+
+    Examples:
+        >>> analysis = js.adaptive.Analysis(js.adaptive.QueryAnalyst())
+        >>> experiment = js.Experiment(analysis, js.distributions.RandomBits(100), n=16)
+        >>> result = js.run(experiment, js.adaptive.Overstatement(test_size=64), trials=200)
+        >>> js.bounds.query_learner_gap(n=16, d=100) in result["overstatement"]
+        True
     """
 
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:

@@ -27,6 +27,17 @@ class Analyst(eqx.Module):
 
     Attributes:
         reads_training: Whether it needs training rows beside the holdout.
+
+    Examples:
+        >>> class BestFeature(js.adaptive.Analyst):
+        ...     def analyse(self, key, oracle):
+        ...         return oracle.ask(lambda x, y: x == y[:, None]).argmax()
+        ...     def predict(self, model, x):
+        ...         return x[:, model]
+        >>> rows = [[0, 1], [1, 1], [0, 0], [1, 0]], [1, 1, 0, 0]
+        >>> outcome = js.fit(js.adaptive.Analysis(BestFeature()), rows, seed=0).model
+        >>> int(outcome.model), float(outcome.reported)
+        (1, 1.0)
     """
 
     reads_training: ClassVar[bool] = False
@@ -57,6 +68,11 @@ class Analyst(eqx.Module):
         """Raise `ValueError` if this analyst cannot work on such rows."""
 
     def prediction_range(self, domain: Domain) -> Range:
+        """The values that a prediction can take on rows of `domain`. By default any.
+
+        Args:
+            domain: What is known about the rows.
+        """
         return REALS
 
 
@@ -64,6 +80,12 @@ class QueryAnalyst(Analyst):
     """The Query learner: ask how often each feature equals the label, and let the best ones vote.
 
     It keeps those whose answer reaches ½ + 1/√n, where n rows stand behind each answer.
+
+    Examples:
+        >>> rows = [[0, 1], [1, 1], [0, 0], [1, 0]], [1, 1, 0, 0]  # the second feature is the label
+        >>> analysis = js.adaptive.Analysis(js.adaptive.QueryAnalyst())
+        >>> js.fit(analysis, rows, seed=0).model.model.tolist()
+        [False, True]
     """
 
     def analyse(self, key: PRNGKeyArray, oracle: Oracle) -> Bool[Array, " d"]:
@@ -97,6 +119,18 @@ class TopFeatures(Analyst):
 
     Args:
         k: One number, or several: accuracy is then reported for each, and the largest predicts.
+
+    Examples:
+        >>> analysis = js.adaptive.Analysis(js.adaptive.TopFeatures([1, 10]))
+        >>> noise = js.distributions.GaussianClasses(200, separation=0)
+        >>> experiment = js.Experiment(analysis, noise, n=40)
+        >>> result = js.run(experiment, js.adaptive.Overstatement(test_size=64), trials=50)
+        >>> 0 < result["overstatement[1]"].value < result["overstatement[10]"].value
+        True
+
+    References:
+        Dwork, Feldman, Hardt, Pitassi, Reingold and Roth, "The Reusable Holdout: Preserving
+        Validity in Adaptive Data Analysis", 2015.
     """
 
     k: int | tuple[int, ...] = eqx.field(static=True)
@@ -197,6 +231,18 @@ def from_functions(
         predict: `predict(model, x)`, with one prediction for each row of `x`.
         report: `report(model, x, y)`, the last query: one value in [0, 1] for each row. By default
             it is the accuracy, 1 − |prediction − y|.
+
+    Returns:
+        An `Analyst`, for an `Analysis`.
+
+    Examples:
+        >>> analyst = js.adaptive.from_functions(
+        ...     lambda key, oracle: oracle.ask(lambda x, y: x == y[:, None]).argmax(),
+        ...     lambda best, x: x[:, best],
+        ... )
+        >>> rows = [[0, 1], [1, 1], [0, 0], [1, 0]], [1, 1, 0, 0]
+        >>> int(js.fit(js.adaptive.Analysis(analyst), rows, seed=0).model.model)
+        1
     """
     checks.function("analyse", analyse, "analyse(key, oracle) -> model")
     checks.function("predict", predict, "predict(model, x)")

@@ -52,7 +52,14 @@ class Mechanism(eqx.Module):
 
 
 class Plain(Mechanism):
-    """Answer with the exact mean on the holdout, however often it has been used."""
+    """Answer with the exact mean on the holdout, however often it has been used.
+
+    Examples:
+        >>> rows = js.Dataset(jnp.zeros((4, 1)), jnp.array([1.0, 1.0, 1.0, 0.0]))
+        >>> oracle = js.adaptive.Oracle(jax.random.key(0), rows, js.adaptive.Plain(), training=0)
+        >>> float(oracle.ask(lambda x, y: y))
+        0.75
+    """
 
     def answer(self, asked: Round) -> tuple[Float[Array, " m"], Int[Array, ""]]:
         return asked.holdout, asked.spent
@@ -62,13 +69,31 @@ class SampleSplitting(Plain):
     """Cut the holdout into equal parts, one for each round and one for the final report.
 
     No query then depends on the rows that answer it, but each answer rests on fewer rows.
+
+    Examples:
+        >>> rows = js.Dataset(jnp.zeros((4, 1)), jnp.array([1.0, 1.0, 1.0, 0.0]))
+        >>> splitting = js.adaptive.SampleSplitting()
+        >>> oracle = js.adaptive.Oracle(jax.random.key(0), rows, splitting, training=0, parts=2)
+        >>> [float(oracle.ask(lambda x, y: y)) for _ in range(2)]
+        [1.0, 0.5]
     """
 
     splits: ClassVar[bool] = True
 
 
 class GaussianNoise(Mechanism):
-    """Add independent normal noise, of standard deviation `noise`, to each mean."""
+    """Add independent normal noise, of standard deviation `noise`, to each mean.
+
+    Args:
+        noise: The standard deviation. Answers are then clipped to the query's range.
+
+    Examples:
+        >>> rows = js.Dataset(jnp.zeros((4, 1)), jnp.array([1.0, 1.0, 1.0, 0.0]))
+        >>> noisy = js.adaptive.GaussianNoise(0.01)
+        >>> oracle = js.adaptive.Oracle(jax.random.key(0), rows, noisy, training=0)
+        >>> 0 < abs(float(oracle.ask(lambda x, y: y)) - 0.75) < 0.05
+        True
+    """
 
     noise: float
 
@@ -84,6 +109,18 @@ class RSTAT(Mechanism):
     """Round each mean on a grid of spacing `width`, with a new random offset for each query.
 
     `bounds.rstat_width` gives the width for a tolerance and a replicability.
+
+    Args:
+        width: The spacing. An answer is the midpoint of its cell, and so moves by at most half.
+
+    Examples:
+        >>> rows = js.Dataset(jnp.zeros((4, 1)), jnp.array([1.0, 1.0, 1.0, 0.0]))
+        >>> oracle = js.adaptive.Oracle(jax.random.key(0), rows, js.adaptive.RSTAT(0.2), training=0)
+        >>> 0 < abs(float(oracle.ask(lambda x, y: y)) - 0.75) <= 0.1
+        True
+
+    References:
+        Impagliazzo, Lei, Pitassi and Sorrell, "Reproducibility in Learning", STOC 2022.
     """
 
     width: float
@@ -106,6 +143,21 @@ class Thresholdout(Mechanism):
         noise: The standard deviation of the normal noise on the threshold, and on an answer.
         budget: How many answers may come from the holdout. Later ones are training means, which
             nothing checks; the event `over_budget` says how often that mattered.
+
+    Examples:
+        The training mean is 1, and the holdout's is ½. It is revealed only if that is too far.
+
+        >>> rows = js.Dataset(jnp.zeros((4, 1)), jnp.array([1.0, 1.0, 1.0, 0.0]))
+        >>> for threshold in 0.6, 0.4:
+        ...     mechanism = js.adaptive.Thresholdout(threshold, noise=0)
+        ...     oracle = js.adaptive.Oracle(jax.random.key(0), rows, mechanism, training=2)
+        ...     print(float(oracle.ask(lambda x, y: y)))
+        1.0
+        0.5
+
+    References:
+        Dwork, Feldman, Hardt, Pitassi, Reingold and Roth, "The Reusable Holdout: Preserving
+        Validity in Adaptive Data Analysis", 2015.
     """
 
     threshold: float

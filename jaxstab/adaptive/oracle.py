@@ -35,8 +35,23 @@ class Oracle:
     A query is a function `queries(x, y)` that gives one value per row, or several. It is called on
     a block of rows at a time, so a row's values must depend on that row alone.
 
+    An `Analysis` builds one for each fit, and hands it to its analyst.
+
+    Args:
+        key: The mechanism's randomness.
+        sample: The training rows, followed by the holdout.
+        mechanism: What answers, such as `Plain()`.
+        training: The number of training rows.
+        parts: For `SampleSplitting`, into how many parts the holdout is cut.
+
     Attributes:
         rows: The number of holdout rows behind each answer.
+
+    Examples:
+        >>> rows = js.Dataset(jnp.zeros((4, 1)), jnp.array([1.0, 1.0, 1.0, 0.0]))
+        >>> oracle = js.adaptive.Oracle(jax.random.key(0), rows, js.adaptive.Plain(), training=2)
+        >>> float(oracle.ask_training(lambda x, y: y)), float(oracle.ask(lambda x, y: y))
+        (1.0, 0.5)
     """
 
     def __init__(
@@ -52,6 +67,13 @@ class Oracle:
         """One round: the mechanism's answer for the mean of each query.
 
         A value outside `within` fails the trial. The answers are clipped to it.
+
+        Args:
+            queries: `queries(x, y)`, which gives one value per row, or several.
+            within: The range of those values.
+
+        Returns:
+            The answers, in the shape of one row's values.
         """
         span, mechanism, ledger = _span(within), self._mechanism, self._ledger
         start = self._training + (ledger.rounds * self.rows if mechanism.splits else 0)
@@ -68,7 +90,15 @@ class Oracle:
     def ask_training(
         self, queries: Queries, within: tuple[float, float] = UNIT
     ) -> Float[Array, "*queries"]:
-        """Each query's exact mean on the training rows. This is not a round."""
+        """Each query's exact mean on the training rows. This is not a round.
+
+        Args:
+            queries: `queries(x, y)`, which gives one value per row, or several.
+            within: The range of those values. One outside it fails the trial.
+
+        Returns:
+            The means, in the shape of one row's values.
+        """
         self._require_training()
         found = means(queries, self._sample, 0, self._training, _span(within))
         self._record(found)
@@ -86,6 +116,14 @@ class Oracle:
         """`state = step(i, state)` for i = 0, …, times − 1, compiled once. `step` may ask.
 
         Use it in place of JAX's own loops, across which the oracle cannot count its rounds.
+
+        Args:
+            times: The number of steps.
+            step: `step(i, state) -> state`.
+            state: The first state: any pytree of arrays.
+
+        Returns:
+            The last state.
         """
         self._require_own_trace()
         times, earlier, outer = checks.whole_number("times", times), self._rounds, self._trace

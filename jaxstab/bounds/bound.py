@@ -10,7 +10,9 @@ from typing import Literal
 class Bound:
     """A bound on a quantity, or the reason why its theorem does not apply.
 
-    Attributes:
+    `applicable` and `Result.bounds` give these.
+
+    Args:
         quantity: The name in results.
         name: The theorem.
         source: Where it is proved.
@@ -21,6 +23,12 @@ class Bound:
         failure: If the bound is on each trial's value, and not on their mean or maximum, the
             probability with which a trial may break it.
         always: Whether the bound also holds for every single trial, in size.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> bound = js.run(experiment, js.measures.Stability(), 200).bound("prediction_change")
+        >>> bound.value, bound.side, bound.vacuous
+        (0.125, 'upper', False)
     """
 
     quantity: str
@@ -35,6 +43,7 @@ class Bound:
 
     @property
     def applies(self) -> bool:
+        """Whether the theorem's conditions hold. If not, `reason` says which fails."""
         return self.value is not None
 
     @property

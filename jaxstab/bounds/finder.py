@@ -36,6 +36,16 @@ def applicable(
         measures: Keep to their quantities and perturbations. By default all quantities, with one
             row replaced.
         delta: The probability with which a high-probability bound may fail.
+
+    Returns:
+        A `Bound` for each theorem and quantity, with those that do not apply.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.KNN(5), js.distributions.RandomBits(4), n=50)
+        >>> for bound in js.bounds.applicable(experiment, [js.measures.Gap()]):
+        ...     print(bound)
+        gap ≤ 0.2 (k-NN)
+        abs_gap ≤ 4.233 in all but 5% of trials (Bousquet–Elisseeff; vacuous)
     """
     checks.instance("experiment", experiment, Experiment, "Experiment(learner, distribution, n)")
     delta = checks.real_number("delta", delta, above=0, below=1)

@@ -25,8 +25,22 @@ def bagging(n: int, share: float, bags: int | None = None) -> float:
     The second is the variance of a mean of B independent changes, each at most 1, and 0 unless its
     bag held the row. So it needs the bags that lack the row to be kept, as `Bagged` keeps them.
 
-    >>> bagging(n=101, share=0.5)
-    0.0025
+    Args:
+        n: The number of rows.
+        share: p, the share of the rows in each bag.
+        bags: B, or None for infinitely many.
+
+    Returns:
+        The bound on the mean squared change.
+
+    Examples:
+        >>> js.bounds.bagging(n=101, share=0.5)
+        0.0025
+        >>> round(js.bounds.bagging(n=101, share=0.5, bags=100), 6)
+        0.0075
+
+    References:
+        Soloff, Barber and Willett, "Bagging Provides Assumption-free Stability", 2024.
     """
     n = checks.whole_number("n", n, least=2)
     p = checks.real_number("share", share, above=0, below=1)

@@ -29,17 +29,27 @@ class Sample(eqx.Module):
 
     A compact form of storage overrides the methods that it can answer without building `x`.
 
-    Attributes:
-        x: Features: an array of shape (n, *features), or any pytree of arrays with n rows each.
-        y: Labels, of shape (n, *label), or None.
+    Args:
+        domain: What is known about the distribution that the rows came from.
         weights: How much each row counts in a mean over rows, or None if all count alike.
         ids: For rows of a table, their positions in it. A row from elsewhere has −1.
         intact: False for a row that breaks its domain, and that has no float to hold a NaN.
-        present: False for padding, which fills a sample of random size up to a fixed shape. It
-            may stand anywhere, is a copy of a real row, and has weight 0. None if there is none.
+        present: False for padding, which fills a sample of random size up to a fixed shape. It may
+            stand anywhere, is a copy of a real row, and has weight 0. None if there is none.
         groups: Rows with the same number belong together, as one person's rows or the copies of one
             row do. An inner cross-validation must not part them.
-        domain: What is known about the distribution that the rows came from.
+
+    Attributes:
+        x: Features: an array of shape (n, *features), or any pytree of arrays with n rows each.
+        y: Labels, of shape (n, *label), or None.
+
+    Examples:
+        A learner's `fit` and a measure are given one. To make one, use `Dataset`.
+
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> sample = js.replay(experiment, 0).sample
+        >>> isinstance(sample, js.Sample), sample.x.shape, sample.y.shape, sample.domain.classes
+        (True, (8, 1), (8,), 2)
     """
 
     if TYPE_CHECKING:  # which would take abstract variables for arguments of the constructor
@@ -64,9 +74,15 @@ class Sample(eqx.Module):
         return row_count(self.x) if y is None else y.shape[0]
 
     def within(self, domain: Domain) -> Self:
+        """The same rows, known to lie in `domain`.
+
+        Args:
+            domain: What is known about their distribution.
+        """
         return stocked(dataclasses.replace(self, domain=domain), stock_of(self))
 
     def dense(self) -> "Dataset":
+        """The same rows, held as plain arrays."""
         return Dataset(**_columns(self), domain=self.domain)
 
     def take(self, rows: Int[Array, " m"]) -> "Dataset":
@@ -97,9 +113,22 @@ class Sample(eqx.Module):
 class Dataset(Sample):
     """A sample held as plain arrays.
 
-    Attributes:
-        removed: If rows were removed to make this sample, the positions that they had, ascending.
-            A randomised learner reads it to treat the remaining rows as it did before.
+    Args:
+        x: Features: an array of shape (n, *features), or any pytree of arrays with n rows each.
+        y: Labels, of shape (n, *label), or None.
+        domain: What is known about the distribution that the rows came from.
+        weights: How much each row counts in a mean over rows, or None if all count alike.
+        ids: For rows of a table, their positions in it. A row from elsewhere has −1.
+        intact: False for a row that breaks its domain, and that has no float to hold a NaN.
+        present: False for padding, as in `Sample`. None if there is none.
+        groups: Rows with the same number belong together, as one person's rows do.
+        removed: If rows were removed to make this sample, the positions that they had, ascending. A
+            randomised learner reads it to treat the remaining rows as it did before.
+
+    Examples:
+        >>> rows = js.Dataset(jnp.array([[0.0], [1.0], [2.0]]), jnp.array([5, 6, 7]))
+        >>> len(rows), rows.take(jnp.array([2, 0])).y.tolist()
+        (3, [7, 5])
     """
 
     x: Features
@@ -117,10 +146,18 @@ class Dataset(Sample):
 class Edits(eqx.Module):
     """How a neighbour S′ differs from S.
 
-    Attributes:
+    Args:
         rows: Distinct positions in S.
         replacements: The rows that take those positions, or None if they are removed. If they have
             no weights, they keep those of the rows that they replace.
+
+    Examples:
+        >>> rows = js.Dataset(jnp.array([[0.0], [1.0], [2.0]]), jnp.array([5, 6, 7]))
+        >>> new = js.Dataset(jnp.array([[9.0]]), jnp.array([9]))
+        >>> js.Edits(jnp.array([1]), new).apply(rows).y.tolist()
+        [5, 9, 7]
+        >>> js.Edits(jnp.array([1])).apply(rows).y.tolist()
+        [5, 7]
     """
 
     rows: Int[Array, " m"]

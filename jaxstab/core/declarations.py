@@ -118,40 +118,54 @@ class RowEdits(Protocol):
 class Declaration:
     """All that a learner says about itself. The defaults claim nothing.
 
-    Attributes:
+    A learner's `declare` returns it. Ranges narrow the intervals, and the other claims decide which
+    exact risks and theorems apply.
+
+    Args:
         predicts: False for an algorithm whose result is the model itself.
         needs_labels: Whether it cannot train on rows that have none.
         reads_weights: Whether it trains on the rows' weights, if they have any.
-        skips_padding: Whether it trains as if a sample's padding were not there. By default it is
-            taken to if it reads weights.
         training_loss: What it minimises, which is also the default loss to score it with.
-        gives_scores: Whether its `outputs` hold the scores behind its predictions.
         check: `check(domain, n)` raises `ValueError` if it cannot train on n such rows.
-        prediction_range: `prediction_range(domain)` holds every prediction. It may depend on
-            static fields only.
+        prediction_range: `prediction_range(domain)` holds every prediction. It may depend on static
+            fields only.
         events: The name and meaning of each thing that can happen in a fit.
         diagnose: `diagnose(model)` says whether each of `events` happened.
         failure_messages: Gives why fits failed, if they run on the host. It is asked after a run.
+        gives_scores: Whether its `outputs` hold the scores behind its predictions.
         failure_advice: What to try when its model is not finite or blows up.
         model_is_rows: Whether what `fit` returns is the training rows, and not what they teach.
-        summary: `summary(model)` gives what to compare of two models, if not the models themselves.
-        clusters: Whether a prediction is the number of a cluster, and so no amount.
-        decides: Whether it names a class, and gives no probability.
-        transforms: Whether a prediction is the row in other coordinates, and so no label.
         ignores_seed: If it fits on the host, `ignores_seed(rows)` says whether a fit on those draws
             nothing at random. For any other learner that is read from its trace.
         hypotheses: The form of the models, if it is one whose exact risk a distribution may know.
         dependence: `dependence(domain, n)` says how the model depends on the sample, if in a way
             that a theorem covers.
         largest_norm: Gives a bound on the Euclidean norm of every model's parameters.
-        iterations: The number of training steps, if `fit_pair` gives the distance after each. Or
-            a function that gives it from the sample's length.
+        iterations: The number of training steps, if `fit_pair` gives the distance after each. Or a
+            function that gives it from the sample's length.
         statistic: The method of `Sample` that gives all `fit` needs, if one does. It allows a
             shortcut.
-        row_edits: For a deterministic learner, `row_edits(table, probes)` may prepare a quicker
-            way than refitting to the effect of each row. The probes are None for the table itself.
+        row_edits: For a deterministic learner, `row_edits(table, probes)` may prepare a quicker way
+            than refitting to the effect of each row. The probes are None for the table itself.
         revision: Raised when a built-in comes to yield something else from the same settings, so
             that trials which an earlier release stored are not mixed with new ones.
+        skips_padding: Whether it trains as if a sample's padding were not there. By default it is
+            taken to if it reads weights.
+        summary: `summary(model)` gives what to compare of two models, if not the models themselves.
+        clusters: Whether a prediction is the number of a cluster, and so no amount.
+        transforms: Whether a prediction is the row in other coordinates, and so no label.
+        decides: Whether it names a class, and gives no probability.
+
+    Examples:
+        >>> class Half(js.learners.Learner):
+        ...     def fit(self, key, sample):
+        ...         return jnp.array(0.5)
+        ...     def predict(self, model, x):
+        ...         return jnp.full(len(x), model)
+        ...     def declare(self):
+        ...         return js.Declaration(prediction_range=lambda domain: js.Range(0, 1))
+        >>> print(js.Experiment(Half(), js.distributions.RandomBits(1), n=8).loss_range)
+        [0, 1]
     """
 
     predicts: bool = True

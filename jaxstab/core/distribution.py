@@ -60,7 +60,18 @@ class Shortcut(NamedTuple):
 
 
 class Distribution(eqx.Module):
-    """A source of rows. Subclasses implement `sample`; the rest is optional."""
+    """A source of rows. Subclasses implement `sample`; the rest is optional.
+
+    To declare what holds for the rows, such as that labels are classes, override `domain`.
+
+    Examples:
+        >>> class Line(js.distributions.Distribution):
+        ...     def sample(self, key, n):
+        ...         x = jax.random.uniform(key, (n, 1))
+        ...         return js.Dataset(x, 2 * x[:, 0])
+        >>> round(float(js.replay(js.Experiment(js.learners.Ridge(), Line(), n=8), 0).model[0]), 3)
+        2.0
+    """
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -6,16 +6,32 @@ from typing import Any, NamedTuple
 
 
 class Range(NamedTuple):
-    """A closed interval of real numbers; an end may be infinite."""
+    """A closed interval of real numbers; an end may be infinite.
+
+    Args:
+        low: The lower end.
+        high: The upper end.
+
+    Examples:
+        >>> unit = js.Range(0, 1)
+        >>> unit.width, unit.within(js.Range(low=0))
+        (1, True)
+    """
 
     low: float = -math.inf
     high: float = math.inf
 
     @property
     def width(self) -> float:
+        """high − low."""
         return self.high - self.low
 
     def within(self, other: "Range") -> bool:
+        """Whether all of this interval lies in `other`.
+
+        Args:
+            other: The interval that may hold it.
+        """
         return other.low <= self.low and self.high <= other.high
 
     def __str__(self) -> str:
@@ -30,7 +46,7 @@ UNIT = Range(0.0, 1.0)
 class Domain:
     """Facts that hold for every row. The defaults claim nothing.
 
-    Attributes:
+    Args:
         features: The range of each feature.
         feature_norm: A bound on the Euclidean norm of a row's features.
         bits: Whether every feature is 0 or 1.
@@ -45,6 +61,13 @@ class Domain:
         grouped: Whether rows are drawn in whole groups. n then counts those.
         stratified: Whether each sample holds a fixed number of each class.
         originals: For a learner on the host, the table as it was given: see `hosted.originals`.
+
+    Examples:
+        >>> domain = js.distributions.LogisticSphere(3).domain
+        >>> domain.feature_norm, domain.classes
+        (1.0, 2)
+        >>> print(js.Domain(labels=js.Range(0, 10)).targets)
+        [0, 10]
     """
 
     features: Range = REALS

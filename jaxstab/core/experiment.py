@@ -25,17 +25,25 @@ _DEFAULTS = weakref.WeakValueDictionary[int, Loss]()  # by id: an equal loss may
 class Experiment(eqx.Module):
     """Train `learner` on n rows drawn from `distribution`, and score it with `loss`.
 
+    It only says what is studied. `run` and the other questions draw the trials.
+
     Args:
         learner: The algorithm under study.
         distribution: Where its rows come from.
         n: The number of training rows, or of groups if the distribution has them.
-        loss: By default the learner's training loss, or else `Absolute()`. Rows without labels
-            have no loss unless one is given.
+        loss: By default the learner's training loss, or else `Absolute()`. Rows without labels have
+            no loss unless one is given.
         blow_up: A trial fails if a parameter or prediction exceeds this multiple of the largest
             value in its sample, or a loss this multiple of the largest label squared. With
             `math.inf`, only NaN and infinity fail.
         dtype: "float32", or "float64" to draw, fit and measure in that. It changes no setting of
             JAX outside the trials, and a seed draws the same rows in both, to rounding.
+
+    Examples:
+        >>> learner = js.learners.LogisticRegression(l2=0.1)
+        >>> experiment = js.Experiment(learner, js.distributions.GaussianClasses(2), n=100)
+        >>> experiment.loss
+        Logistic()
     """
 
     learner: Learner

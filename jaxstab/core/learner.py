@@ -17,12 +17,20 @@ from jaxstab.core.overrides import fall_back
 class Pair(NamedTuple):
     """The models fitted on S and on a neighbour S′, with the same randomness.
 
-    Attributes:
+    `Learner.fit_pair` returns it.
+
+    Args:
         before: The model of S.
         after: The model of S′.
         contrast: Optionally, a quicker way to the outputs of both on some rows. It serves only to
             take differences, so where the two provably agree it may give any one value for both.
         distances: For an iterative learner, the distance between the two runs after each step.
+
+    Examples:
+        >>> rows = js.Dataset(jnp.array([[0.0], [1.0], [2.0]]), jnp.array([1.0, 3.0, 8.0]))
+        >>> pair = js.learners.Mean().fit_pair(jax.random.key(0), rows, js.Edits(jnp.array([2])))
+        >>> round(float(pair.before), 4), round(float(pair.after), 4)
+        (4.0, 2.0)
     """
 
     before: Model
@@ -36,6 +44,16 @@ class Learner(eqx.Module, Hooks):
 
     Fields that set a shape are static; other numbers are leaves, so that a new value of one does
     not compile anew. All else that is known of a learner comes from `declare`.
+
+    Examples:
+        >>> class LastLabel(js.learners.Learner):
+        ...     def fit(self, key, sample):
+        ...         return sample.targets()[-1]
+        ...     def predict(self, model, x):
+        ...         return jnp.full(len(x), model)
+        >>> experiment = js.Experiment(LastLabel(), js.distributions.RandomBits(1), n=8)
+        >>> js.run(experiment, js.measures.Stability(), 200)["max_prediction_change"].value
+        1.0
     """
 
     def __init_subclass__(cls, **options: Any) -> None:

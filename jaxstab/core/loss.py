@@ -58,6 +58,13 @@ class Loss(eqx.Module):
             maps scores into [0, 1], and `of_score` takes the loss without that detour.
         needs_labels: Whether it cannot score rows that have none. Otherwise their `y` is None.
         without_scores: What a reader must know when it is taken on predictions, and not scores.
+
+    Examples:
+        >>> class Quartic(js.losses.Loss):
+        ...     def __call__(self, prediction, y):
+        ...         return (prediction - y) ** 4
+        >>> Quartic()(jnp.array([0.5, 3.0]), jnp.ones(2)).tolist()
+        [0.0625, 16.0]
     """
 
     link_slope: ClassVar[float] = 1.0
@@ -82,14 +89,26 @@ class Loss(eqx.Module):
         return score
 
     def outputs(self, score: Float[Array, "n *output"]) -> Outputs:
+        """The prediction for each `score`, with that score if the loss reads scores.
+
+        Args:
+            score: A model's score for each row.
+        """
         return Outputs(self.link(score), score if self.reads_scores else None)
 
     def of_score(
         self, score: Float[Array, "n *output"], y: Shaped[Array, "n *label"]
     ) -> Float[Array, " n"]:
+        """The loss on each row, from its score.
+
+        Args:
+            score: A model's score for each row.
+            y: The labels.
+        """
         return self(self.link(score), y)
 
     def of_outputs(self, outputs: Outputs, y: Shaped[Array, "n *label"]) -> Float[Array, " n"]:
+        """The loss on each row: from its score where there is one to read, else its prediction."""
         if self.reads_scores and outputs.score is not None:
             return self.of_score(outputs.score, y)
         return self(outputs.prediction, y)
@@ -116,6 +135,7 @@ class Loss(eqx.Module):
 
     @property
     def curvature(self) -> Curvature | None:
+        """Whether the loss is convex in the score, and how smooth. None if that is unknown."""
         return None
 
     @property
@@ -147,9 +167,15 @@ class NoLoss(Loss):
 
 
 class Absolute(LabelLoss):
-    """|prediction − y|, the chance that a classifier's random guess is wrong.
+    """The absolute error, |prediction − y|.
+
+    For a classifier it is the chance of being wrong when guessing by its probabilities.
 
     For class probabilities it is 1 − p_y; for vector labels, the mean over their entries.
+
+    Examples:
+        >>> js.losses.Absolute()(jnp.array([0.75, 0.75]), jnp.array([1.0, 0.0])).tolist()
+        [0.25, 0.75]
     """
 
     def __call__(

@@ -25,7 +25,7 @@ MOST_ENTRIES = 1_000_000  # of one quantity; each has a name and an estimate of 
 class Quantity:
     """How to read and summarise a number, or an array of them, that each trial yields.
 
-    Attributes:
+    Args:
         meaning: A phrase for the results table.
         summary: What is estimated: the mean, the probability of a 1, or the maximum.
         range: The values that a trial can give.
@@ -39,6 +39,11 @@ class Quantity:
         overstated: The most by which each trial's value may lie above the truth, as when a solver
             stops early. Intervals reach that much lower.
         proven: Set by a run: `range`, narrowed by theorems and cleared of assumptions.
+
+    Examples:
+        >>> chances = js.measures.Quantity("chance of each class", range=js.Range(0, 1), shape=(3,))
+        >>> chances.columns("p")
+        ['p[0]', 'p[1]', 'p[2]']
     """
 
     meaning: str
@@ -84,6 +89,22 @@ class Masked(NamedTuple):
 
     Where `valid` is false, the trial has no value for that entry, and has not failed. Each entry is
     estimated from the trials in which it is defined.
+
+    Args:
+        value: A number or an array, as the measure would otherwise give.
+        valid: Whether it is defined: one flag, or one for each entry.
+
+    Examples:
+        >>> class AmongOnes(js.measures.Measure):
+        ...     def quantities(self, experiment):
+        ...         return {"x": js.measures.Quantity("mean feature of the rows labelled 1")}
+        ...     def __call__(self, trial):
+        ...         x, y = trial.sample.x[:, 0], trial.sample.y
+        ...         return {"x": js.measures.Masked((x * y).sum() / y.sum(), y.sum() > 0)}
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=2)
+        >>> found = js.run(experiment, AmongOnes(), trials=200)["x"]
+        >>> found.undefined > 0, found.failed
+        (True, 0)
     """
 
     value: ArrayLike
@@ -93,8 +114,18 @@ class Masked(NamedTuple):
 class Measure(eqx.Module):
     """Numbers computed from one trial. Subclasses implement `quantities` and `__call__`.
 
-    Attributes:
+    Args:
         prefix: Put before each quantity's name, so that one run can hold two such measures.
+
+    Examples:
+        >>> class Level(js.measures.Measure):
+        ...     def quantities(self, experiment):
+        ...         return {"level": js.measures.Quantity("the constant that was fitted")}
+        ...     def __call__(self, trial):
+        ...         return {"level": trial.model}
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> 0.5 in js.run(experiment, Level(), trials=200)["level"]
+        True
     """
 
     prefix: str = eqx.field(default="", static=True, kw_only=True)

@@ -23,13 +23,12 @@ class Fitted(NamedTuple):
 
     Any other pytree is all parameters.
 
-    Attributes:
+    Args:
         parameters: What distances between models are taken over.
         state: What else predicting needs, such as running statistics or the features' scales. It
             moves no distance, but two models that differ in it are not the same model.
 
-    Example:
-        >>> import jax.numpy as jnp, jaxstab as js
+    Examples:
         >>> learner = js.learners.from_functions(
         ...     lambda key, x, y: js.Fitted(parameters=jnp.ones(2), state=x.mean(0)),
         ...     lambda model, x: (x - model.state) @ model.parameters,

@@ -11,7 +11,21 @@ from jaxstab.core.domain import Domain
 
 
 class Perturbation(eqx.Module):
-    """A way to make a neighbour S′ of a sample S. Subclasses implement `edits` and `__str__`."""
+    """A way to make a neighbour S′ of a sample S. Subclasses implement `edits` and `__str__`.
+
+    Examples:
+        >>> class SilenceFirst(js.perturbations.Perturbation):
+        ...     def edits(self, key, sample, fresh):
+        ...         rows = jnp.array([0])
+        ...         old = sample.take(rows)
+        ...         return js.Edits(rows, js.Dataset(old.x, 0 * old.y))
+        ...     def __str__(self):
+        ...         return "the first label is set to 0"
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> measure = js.measures.Stability(perturbation=SilenceFirst())
+        >>> js.run(experiment, measure, trials=200)["max_prediction_change"].value  # 1/n
+        0.125
+    """
 
     @abc.abstractmethod
     def edits(self, key: PRNGKeyArray, sample: Sample, fresh: Callable[[], Dataset]) -> Edits:

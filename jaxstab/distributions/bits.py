@@ -35,13 +35,22 @@ _WIDE = 1024  # features
 class RandomBits(Distribution):
     """d independent Bernoulli(p) features, and a fair coin for the label.
 
+    With no signal the label is pure noise: every classifier has an error rate of ½, so any better
+    training error is overfitting.
+
     Args:
         d: The number of features.
         p: The chance that a feature is 1.
-        signal: How strongly the informative features follow the label: each is 1 with chance
-            p + signal if the label is 1, and p − signal if it is 0.
-        informative: How many features, counted from the first, carry the signal. By default all
-            of them if there is a signal.
+        signal: How strongly the informative features follow the label: each is 1 with chance p +
+            signal if the label is 1, and p − signal if it is 0.
+        informative: How many features, counted from the first, carry the signal. By default all of
+            them if there is a signal.
+
+    Examples:
+        >>> bits = js.distributions.RandomBits(2, signal=0.5, informative=1)
+        >>> rows = jax.jit(lambda key: bits.sample(key, 100).dense())(jax.random.key(0))
+        >>> (np.asarray(rows.x).T == np.asarray(rows.y)).all(1).tolist()  # which equal the label
+        [True, False]
     """
 
     d: int = eqx.field(static=True)

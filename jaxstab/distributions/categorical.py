@@ -32,7 +32,7 @@ class Categorical(Distribution):
     Args:
         probabilities: A number for each item. None is negative, and they sum to 1.
 
-    Example:
+    Examples:
         >>> items = js.distributions.Categorical([0.7, 0.2, 0.1])
         >>> experiment = js.Experiment(js.learners.StatisticalQueries(), items, n=4)
         >>> js.replay(experiment, trial=0).sample.x.shape

@@ -78,6 +78,16 @@ def from_function(
         label_range: The values that a label can take, if you know them.
         feature_norm: A bound on the Euclidean norm of x, if you know one.
         keep_dtype: Whether `x`, if it is one array, keeps its type. A pytree's arrays always do.
+
+    Returns:
+        A `Distribution`, for an `Experiment`.
+
+    Examples:
+        >>> def sample(key, n):
+        ...     x = jax.random.uniform(key, (n, 2))
+        ...     return x, x[:, 0] > x[:, 1]
+        >>> js.distributions.from_function(sample).domain.classes
+        2
     """
     checks.function("sample", sample, "sample(key, n) -> (x, y)")
     keep_dtype = checks.flag("keep_dtype", keep_dtype)

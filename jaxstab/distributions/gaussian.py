@@ -62,7 +62,22 @@ class _FirstCoordinate(Distribution):
 
 
 class GaussianClasses(_FirstCoordinate):
-    """A fair label, and x ~ N(0, I) with its first coordinate shifted by ±separation/2."""
+    """A fair label, and x ~ N(0, I) with its first coordinate shifted by ±separation/2.
+
+    The least error rate is Φ(−separation/2). Linear models have an exact risk under built-in
+    losses.
+
+    Args:
+        d: The number of features.
+        separation: The distance between the means of the two classes.
+
+    Examples:
+        >>> data = js.distributions.GaussianClasses(2, separation=3)
+        >>> rows = jax.jit(data.sample, static_argnums=1)(jax.random.key(0), 10_000)
+        >>> x, y = np.asarray(rows.x), np.asarray(rows.y)
+        >>> round(float(x[y == 1, 0].mean() - x[y == 0, 0].mean()))
+        3
+    """
 
     separation: float = 2.0
 
@@ -91,7 +106,21 @@ class GaussianClasses(_FirstCoordinate):
 
 
 class LogisticSphere(_FirstCoordinate):
-    """x uniform on the unit sphere, and P(y = 1) = sigmoid(scale·x₁)."""
+    """x uniform on the unit sphere, and P(y = 1) = sigmoid(scale·x₁).
+
+    Every row has norm 1, which gives the bounds for gradient methods their constants. Linear models
+    have an exact risk under built-in losses if d ≥ 2 and |scale| ≤ 16.
+
+    Args:
+        d: The number of features.
+        scale: How strongly the label follows the first feature. With 0 it is a fair coin.
+
+    Examples:
+        >>> data = js.distributions.LogisticSphere(5)
+        >>> rows = jax.jit(data.sample, static_argnums=1)(jax.random.key(0), 3)
+        >>> [round(float(np.linalg.norm(row)), 4) for row in np.asarray(rows.x)]
+        [1.0, 1.0, 1.0]
+    """
 
     scale: float = 4.0
     _gentle: bool = eqx.field(init=False, static=True, repr=False)
@@ -140,7 +169,22 @@ class LogisticSphere(_FirstCoordinate):
 
 
 class LinearGaussian(_FirstCoordinate):
-    """x ~ N(0, I), and y = x₁ + noise·N(0, 1)."""
+    """A linear regression problem: x ~ N(0, I), and y = x₁ + noise·N(0, 1).
+
+    The least squared risk is noise². Linear models have an exact risk under built-in losses.
+
+    Args:
+        d: The number of features.
+        noise: The standard deviation of the label, given x.
+
+    Examples:
+        Least squares has a mean training risk of noise²·(1 − d/n).
+
+        >>> data = js.distributions.LinearGaussian(2, noise=1)
+        >>> experiment = js.Experiment(js.learners.Ridge(), data, n=20)
+        >>> 0.9 in js.run(experiment, js.measures.Gap(), trials=200)["train_risk"]
+        True
+    """
 
     noise: float = 1.0
 

@@ -51,8 +51,8 @@ class Table(Distribution):
             sparse rows, text and NaN reach a learner on the host as they are. Or what `read_table`
             returns, which brings its own labels, classes, groups and names.
         y: Labels, if there are any: one per row, or an array per row such as one per token. Zeros
-            and ones are two classes, and so are two kinds of text; more kinds of text are coded
-            0, 1, 2, … in sorted order. So are other numbers, such as ±1, for a classifier.
+            and ones are two classes, and so are two kinds of text; more kinds of text are coded 0,
+            1, 2, … in sorted order. So are other numbers, such as ±1, for a classifier.
         replace: If False, each trial shuffles the table and deals out disjoint rows, and risk is
             scored on rows left out. If True, the table is the population, and risk is exact.
         classes: The number of classes, to read the labels as classes and not as amounts.
@@ -61,8 +61,13 @@ class Table(Distribution):
         keep_dtype: Whether `x`, if it is one array, keeps its type, as tokens must.
         groups: For each row, the person or other unit that it belongs to, as a number or text. A
             group is drawn whole, n counts groups, and a perturbation acts on a whole group.
-        stratify: Whether every training sample holds each class in proportion, and at least once.
-            A row is then replaced by one of its own class.
+        stratify: Whether every training sample holds each class in proportion, and at least once. A
+            row is then replaced by one of its own class.
+
+    Examples:
+        >>> table = js.distributions.Table([0.0, 1.0, 2.0, 3.0], ["no", "yes", "yes", "no"])
+        >>> table.y.astype(int).tolist(), table.domain.classes, table.capacity
+        ([0, 1, 1, 0], 2, 4)
     """
 
     x: PyTree[Shaped[np.ndarray, "rows ..."]]

@@ -19,11 +19,40 @@ from jaxstab.identity.computation import split
 
 
 class FailedTrialsWarning(RuntimeWarning):
-    """Some trials gave NaN or blew up. Each estimate counts them in `failed`."""
+    """Some trials gave NaN or blew up. Each estimate counts them in `failed`.
+
+    Means and maxima leave those trials out, and they never count as agreeing.
+
+    Examples:
+        >>> import warnings
+        >>> odds = js.learners.from_functions(lambda key, x, y: y.sum() / (1 - y).sum())
+        >>> experiment = js.Experiment(odds, js.distributions.RandomBits(1), n=2)
+        >>> with warnings.catch_warnings(record=True, action="always") as caught:
+        ...     result = js.run(experiment, js.measures.Replicability(), trials=200)
+        >>> caught[0].category is js.FailedTrialsWarning, result["replicability"].failed > 0
+        (True, True)
+    """
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during a question. `result` holds what had been found, or None if nothing had."""
+    """Ctrl-C during a question. `result` holds what had been found, or None if nothing had.
+
+    It is a `KeyboardInterrupt`, so a script that does not catch it stops as usual.
+
+    Args:
+        result: What had been found, such as a `Result` of the trials that had finished.
+        progress: A sentence on how far it got, for the message.
+
+    Examples:
+        >>> def press_ctrl_c(done, total):
+        ...     raise KeyboardInterrupt
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> try:
+        ...     js.run(experiment, js.measures.Stability(), trials=200, progress=press_ctrl_c)
+        ... except js.Interrupted as stop:
+        ...     print(0 < stop.result.trials <= 200)
+        True
+    """
 
     def __init__(self, result: Any, progress: str = "") -> None:
         if result is not None:

@@ -48,35 +48,39 @@ def run(
     Args:
         experiment: The learner, the distribution and n.
         measures: One measure or several. They share each trial's samples and fits.
-        trials: How many trials to run, by default 1,000. With `precision` it is the most to run,
-            by default a million.
-        seed: From 0 to 2⁶⁴ − 1. It fixes trial i's draws, whatever the other arguments are;
-            only `shortcuts` changes them.
+        trials: How many trials to run, by default 1,000. With `precision` it is the most to run, by
+            default a million.
+        seed: From 0 to 2⁶⁴ − 1. It fixes trial i's draws, whatever the other arguments are; only
+            `shortcuts` changes them.
         level: The confidence level of each interval.
-        batch_size: Trials computed side by side on one core or accelerator. By default it is
-            chosen to suit the device and fit its memory.
+        batch_size: Trials computed side by side on one core or accelerator. By default it is chosen
+            to suit the device and fit its memory.
         devices: JAX devices, or a platform such as "cpu". By default all local ones.
-        progress: True or False, or a function that is called with (done, total). By default,
-            a run that lasts over two seconds shows its progress on stderr.
+        progress: True or False, or a function that is called with (done, total). By default, a run
+            that lasts over two seconds shows its progress on stderr.
         shortcuts: Whether a sample may be drawn as a sufficient statistic with the same law.
-        precision: Stop once every interval is at most this wide, or those named in a mapping.
-            The intervals are then confidence sequences, which are valid at any stopping time.
+        precision: Stop once every interval is at most this wide, or those named in a mapping. The
+            intervals are then confidence sequences, which are valid at any stopping time.
         ranges: The values that a quantity can take, by its name, where you know better than the
             learner and the loss declare. `precision` needs a finite range for each mean.
         intervals: With "guaranteed", each mean's interval holds for any law on its range.
-        keep_samples: Whether to keep every trial's arrays however large they are. Otherwise,
-            beyond 256 MB, they are summarised as they come.
+        keep_samples: Whether to keep every trial's arrays however large they are. Otherwise, beyond
+            256 MB, they are summarised as they come.
+
+    Returns:
+        A `Result`, which maps each quantity's name to its `Estimate`, and prints as a table.
 
     Raises:
         ValueError: For any mistake in the arguments, or one that fails every trial.
         Interrupted: On Ctrl-C, with the finished trials.
 
-    Example:
-        >>> import jaxstab as js
-        >>> experiment = js.Experiment(js.learners.KNN(5), js.distributions.RandomBits(4), n=50)
-        >>> result = js.run(experiment, js.measures.Stability(), trials=500, seed=0)
-        >>> round(result["max_prediction_change"].value, 6)
-        0.2
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> result = js.run(experiment, js.measures.Stability(), trials=200, seed=0)
+        >>> print(f"{result['prediction_change']:.2f}")  # the truth is 1/16
+        0.06 [0.05, 0.07]
+        >>> result["max_prediction_change"].value  # 1/n
+        0.125
     """
     with asking_once():
         plan = with_ranges(Plan.of(experiment, measures, shortcuts), ranges)
@@ -151,6 +155,22 @@ def replay(experiment: Experiment, trial: int, seed: int = 0, *, shortcuts: bool
 
     Its parts are computed when first read: `sample`, `model`, `replica_sample`, `replica_model`,
     and `neighbour(perturbation)` with its own `sample`, `model` and `edits`.
+
+    Args:
+        experiment: What was run.
+        trial: Its number, from 0: the position in a result's `samples`.
+        seed: The seed of the run.
+        shortcuts: As in that run, since it changes the draws.
+
+    Returns:
+        The `Trial`.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> result = js.run(experiment, js.measures.Stability(), trials=200)
+        >>> trial = js.replay(experiment, int(result.samples["prediction_change"].argmax()))
+        >>> abs(float(trial.neighbour().model) - float(trial.model))
+        0.125
     """
     return Plan.of(experiment, (), shortcuts).replay(seed, trial)
 

@@ -37,6 +37,18 @@ class Bagged(Learner):
         learner: Any learner that predicts.
         bags: The number of subsamples.
         share: The share of the rows in each. It is rounded up, but a bag never holds all rows.
+
+    Examples:
+        One row can move 1-NN's prediction by 1. With bags, it moves only those that hold it.
+
+        >>> bagged = js.learners.Bagged(js.learners.KNN(1), bags=20, share=0.25)
+        >>> experiment = js.Experiment(bagged, js.distributions.GaussianClasses(1), n=8)
+        >>> result = js.run(experiment, js.measures.Stability(probes=4), trials=50)
+        >>> result["max_prediction_change"].value < 0.75
+        True
+
+    References:
+        Soloff, Barber and Willett, "Bagging Provides Assumption-free Stability", 2024.
     """
 
     learner: Learner

@@ -33,7 +33,15 @@ _NEWTON_GOALS, _NEWTON_TOLERANCE = {"float32": 1e-12, "float64": 1e-26}, 1e-8
 
 
 class Mean(Learner):
-    """Predict the mean label everywhere: the constant with the least squared loss."""
+    """Predict the mean label everywhere: the constant with the least squared loss.
+
+    Its model is that mean, or with more than two classes their shares. One row moves it by at most
+    1/n of the labels' range.
+
+    Examples:
+        >>> float(js.fit(js.learners.Mean(), ([0.0, 0.0], [2.0, 4.0]), seed=0).model)
+        3.0
+    """
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Float[Array, "*output"]:
         return average(sample.targets(), sample)
@@ -84,6 +92,13 @@ class Ridge(_LinearMinimiser):
         l2: The weight of the penalty; scikit-learn's alpha is n·l2/2. With 0 this is least squares,
             and of several solutions the shortest.
         intercept: Whether to fit an unpenalised b as well. The model is then the pair (w, b).
+
+    Examples:
+        With one feature, w = mean(xy)/(mean(x²) + l2/2).
+
+        >>> rows = [1.0, -1.0], [2.0, -2.0]
+        >>> round(float(js.fit(js.learners.Ridge(l2=2), rows, seed=0).model[0]), 4)
+        1.0
     """
 
     l2: float = 0.0
@@ -131,6 +146,12 @@ class LogisticRegression(_LinearMinimiser):
     Args:
         l2: The weight of the penalty, above 0; scikit-learn's C is 1/(n·l2).
         intercept: Whether to fit an unpenalised b as well. The model is then the pair (w, b).
+
+    Examples:
+        >>> rows = [1.0, 1.0, 1.0, 1.0], [1, 1, 1, 0]
+        >>> fitted = js.fit(js.learners.LogisticRegression(l2=1e-4), rows, seed=0)
+        >>> round(float(fitted.predict([[1.0]])[0]), 3)
+        0.75
     """
 
     l2: float

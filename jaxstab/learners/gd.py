@@ -25,9 +25,37 @@ _Trained = tuple[list[PyTree], Float[Array, " steps"], list[PyTree]]
 
 
 class GD(Descent):
-    """Projected gradient descent: every step takes the gradient on all the rows."""
+    """Projected gradient descent: every step takes the gradient on all the rows.
 
-    __doc__ += f"\n\n    {Descent.__doc__}"
+    A step is w ← Π(w − αₜ·g), where g is the gradient of the mean loss plus l2/2·‖w‖².
+
+    The model that a fit returns is the last iterate, or the point that the optimizer says to
+    evaluate if it keeps another, as lookahead and the schedule-free ones do. If the model keeps
+    state, such as running statistics, it is `Fitted(parameters, state)`.
+
+    Args:
+        loss: The training loss.
+        steps: The number of updates.
+        learning_rate: αₜ: a number, or a schedule that maps the steps taken so far to one. Leave it
+            out for an optimizer that has a default rate, or takes none.
+        radius: Project onto the Euclidean ball of this radius.
+        l2: The weight of the penalty. It is no part of the risks that are reported.
+        model: What to train: see `jaxstab.models`. By default linear, with no intercept, from 0.
+        optimizer: An optax factory such as `optax.adam`, which is given `learning_rate` and
+            `optimizer_options`; or a built optimizer, which has its own rate.
+        optimizer_options: Further arguments of the factory.
+        projection: Π, in place of `radius`: see `jaxstab.projections`.
+        trainable: Which parameters w stands for: a layer's name such as "Dense_1", a list of names,
+            a function of a name such as "Dense_1/kernel", a pytree of booleans or an NNX filter.
+            The others never change, and a module that has only such is in inference mode.
+
+    Examples:
+        Each step halves the distance to the minimum, w = 2.
+
+        >>> gd = js.learners.GD(js.losses.Squared(), steps=3, learning_rate=0.25)
+        >>> js.fit(gd, ([1.0, -1.0], [2.0, -2.0]), seed=0).model.tolist()
+        [1.75]
+    """
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> PyTree:
         return self._train(key, [sample])[0][0]

@@ -25,6 +25,14 @@ class KNN(Learner):
     one changed row move a prediction by at most 1/k. The model is the training sample.
 
     Rows with weights vote by their weights, and a row of weight 0 is no one's neighbour.
+
+    Args:
+        k: The number of nearest rows that vote.
+
+    Examples:
+        >>> rows = [0.0, 1.0, 2.0, 3.0], [0, 0, 1, 1]
+        >>> js.fit(js.learners.KNN(2), rows, seed=0).predict([[0.2], [1.4], [9.0]]).tolist()
+        [0.0, 0.5, 1.0]
     """
 
     k: int = eqx.field(static=True)

@@ -17,7 +17,7 @@ from jaxstab.models.linear import Linear
 
 
 class Lasso(ScoringLearner):
-    """The minimiser of ½·mean (w·x − y)² + l1·‖w‖₁ + l2/2·‖w‖² (Tibshirani 1996).
+    """The minimiser of ½·mean (w·x − y)² + l1·‖w‖₁ + l2/2·‖w‖².
 
     This is scikit-learn's objective: `Lasso(alpha)` has l1 = alpha, and `ElasticNet` has
     l1 = alpha·l1_ratio and l2 = alpha·(1 − l1_ratio). Columns are not rescaled. A fit that does not
@@ -28,11 +28,16 @@ class Lasso(ScoringLearner):
         l2: The weight of the ridge penalty.
         intercept: Whether to fit an unpenalised b as well. The model is then the pair (w, b).
 
-    Example:
-        >>> data = js.distributions.LinearGaussian(4)  # only the first feature matters
-        >>> experiment = js.Experiment(js.learners.Lasso(0.5), data, n=100)
-        >>> (js.replay(experiment, 0, 0).model != 0).tolist()
-        [True, False, False, False]
+    Examples:
+        Each weight is shrunk by l1, and one that is smaller becomes exactly 0.
+
+        >>> x = np.array([[1.0, 1], [1, -1], [-1, 1], [-1, -1]])
+        >>> w = js.fit(js.learners.Lasso(l1=0.5), (x, x @ [2, 0.25]), seed=0).model
+        >>> round(float(w[0]), 3), bool(w[1] == 0)
+        (1.5, True)
+
+    References:
+        Tibshirani, "Regression Shrinkage and Selection via the Lasso", 1996.
     """
 
     l1: float

@@ -83,6 +83,19 @@ class QueryLearner(FeatureVote):
 
     Each question is an innocent statistical query, but the vote adapts to the answers. On pure
     noise its training accuracy nears 1 once d is a large multiple of n.
+
+    Features and labels are 0 or 1, and the model is a mask of the kept features.
+
+    Args:
+        vote: "majority" predicts 1 unless most kept features are 0. "floor" takes the floor of
+            their mean, which is their AND. Both predict 1 when nothing is kept.
+
+    Examples:
+        >>> noise = js.distributions.RandomBits(100)
+        >>> experiment = js.Experiment(js.learners.QueryLearner(), noise, n=16)
+        >>> result = js.run(experiment, js.measures.Gap(), trials=200)
+        >>> js.bounds.query_learner_gap(n=16, d=100) in result["gap"]
+        True
     """
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Bool[Array, " d"]:

@@ -30,10 +30,20 @@ class ReplicableQueries(MeanAnswerer):
     Args:
         width: The spacing of the grid.
         queries: As in `StatisticalQueries`; by default the features.
-        tau: The error that every answer should stay within,
-        rho: the chance that two samples may disagree on any answer,
-        delta: and the chance that some error may exceed `tau`. The width is then the theorem's,
-            with ρ/m and δ/m for each of m queries. `bounds.rstat_sample_size` gives its n.
+        tau: τ, the error that every answer should stay within.
+        rho: ρ, the chance that two samples may disagree on any answer.
+        delta: δ, the chance that some error may exceed `tau`. The width is then the theorem's, with
+            ρ/m and δ/m for each of m queries. `bounds.rstat_sample_size` gives its n.
+
+    Examples:
+        >>> rstat = js.learners.ReplicableQueries(width=0.1)
+        >>> experiment = js.Experiment(rstat, js.distributions.RandomBits(1), n=1000)
+        >>> result = js.run(experiment, js.measures.Replicability(), trials=200)
+        >>> js.bounds.rstat_replicability(n=1000, width=0.1) in result["replicability"]
+        True
+
+    References:
+        Impagliazzo, Lei, Pitassi and Sorrell, "Reproducibility in Learning", STOC 2022.
     """
 
     width: float | None = None
@@ -85,7 +95,17 @@ class ReplicableQueryLearner(FeatureVote):
         tau: The tolerance of each answer.
         rho: The chance that two samples may give different models.
         delta: The chance that some answer may miss its tolerance.
-        margin: By default 2τ.
+        margin: How far above ½ an answer must lie. By default 2τ.
+        vote: "majority" or "floor", as for `QueryLearner`.
+
+    Examples:
+        >>> learner = js.learners.ReplicableQueryLearner(tau=0.1, rho=0.2, delta=0.01)
+        >>> rows = [[0, 1], [1, 1], [0, 0], [1, 0]], [1, 1, 0, 0]  # the second feature is the label
+        >>> js.fit(learner, rows, seed=0).model.tolist()
+        [False, True]
+
+    References:
+        Impagliazzo, Lei, Pitassi and Sorrell, "Reproducibility in Learning", STOC 2022.
     """
 
     tau: float

@@ -64,19 +64,49 @@ class _Runs(NamedTuple):
 class SGD(Descent):
     """Projected stochastic gradient descent: every step takes the gradient on a few rows.
 
+    A step is w ← Π(w − αₜ·g), where g is the gradient of the mean loss on those rows plus
+    l2/2·‖w‖². A sample and its neighbour are trained with the same randomness.
+
+    The model that a fit returns is the last iterate, or the point that the optimizer says to
+    evaluate if it keeps another, as lookahead and the schedule-free ones do. If the model keeps
+    state, such as running statistics, it is `Fitted(parameters, state)`.
+
     Args:
+        loss: The training loss.
+        steps: The number of updates.
+        learning_rate: αₜ: a number, or a schedule that maps the steps taken so far to one. Leave it
+            out for an optimizer that has a default rate, or takes none.
+        radius: Project onto the Euclidean ball of this radius.
+        l2: The weight of the penalty. It is no part of the risks that are reported.
         order: "replacement" draws each row uniformly; "shuffle-once" repeats one random
             permutation; "reshuffle" takes a new permutation after every n rows; "fixed" goes
             through the rows in the sample's order, again and again.
-        batch_size: Rows per step. They follow that order, across the end of a pass too, so no
-            batch is short.
+        batch_size: Rows per step. They follow that order, across the end of a pass too, so no batch
+            is short.
+        model: What to train: see `jaxstab.models`. By default linear, with no intercept, from 0.
+        optimizer: An optax factory such as `optax.adam`, which is given `learning_rate` and
+            `optimizer_options`; or a built optimizer, which has its own rate.
+        optimizer_options: Further arguments of the factory.
+        projection: Π, in place of `radius`: see `jaxstab.projections`.
+        trainable: Which parameters w stands for: a layer's name such as "Dense_1", a list of names,
+            a function of a name such as "Dense_1/kernel", a pytree of booleans or an NNX filter.
+            The others never change, and a module that has only such is in inference mode.
         epochs: The number of passes over the rows, in place of `steps`. It takes
             ⌈epochs·n/batch_size⌉ steps, and fills the last batch from the next pass.
         augment: `augment(key, x)` changes a batch of features before a step, and gives the same
             shapes. Both fits of a pair get the same keys. Risks are taken without it.
-    """
 
-    __doc__ += f"\n    {Descent.__doc__}"
+    Examples:
+        >>> sgd = js.learners.SGD(js.losses.Logistic(), steps=4, learning_rate=0.5)
+        >>> experiment = js.Experiment(sgd, js.distributions.LogisticSphere(2), n=8)
+        >>> result = js.run(experiment, js.measures.Stability(), trials=200)
+        >>> result["loss_change"].high < result.bound("loss_change").value
+        True
+
+    References:
+        Hardt, Recht and Singer, "Train Faster, Generalize Better: Stability of Stochastic Gradient
+        Descent", 2016.
+    """
 
     order: Order = eqx.field(default="replacement", static=True)
     batch_size: int = eqx.field(default=1, static=True)

@@ -65,9 +65,17 @@ class MeanAnswerer(QueryAnswerer):
 class StatisticalQueries(MeanAnswerer):
     """The sample mean of each query.
 
+    Its model is these answers, and it predicts nothing. `QueryError` measures their accuracy.
+
     Args:
         queries: `queries(x, y)` gives a column of values in [0, 1] for each query; a value outside
             fails the trial. By default the queries are the features.
+
+    Examples:
+        >>> agrees = js.learners.StatisticalQueries(lambda x, y: x == y[:, None])
+        >>> rows = [[0, 1], [1, 1], [0, 0], [1, 0]], [1, 1, 0, 0]
+        >>> js.fit(agrees, rows, seed=0).model.tolist()
+        [0.5, 1.0]
     """
 
     queries: Queries | None = eqx.field(default=None, static=True)

@@ -25,12 +25,15 @@ class QueryError(TestedMeasure):
     """`query_error`: the largest distance of an answer from its query's population value.
 
     Args:
+        test_size: The number of test rows, if any are needed. By default max(1024, 4n), as for
+            `Gap`.
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
         truth: The population values, one number for all queries or one for each. By default they
             are exact where the distribution knows them. Otherwise they are taken on test rows,
             whose noise makes the result an upper bound. With `truth` any learner will do: its
             answers are its parameters, or its summary's, in the order of their pytree.
 
-    Example:
+    Examples:
         >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=1)
         >>> js.run(experiment, js.measures.QueryError(truth=0.5), 10)["query_error"].value
         0.5

@@ -13,11 +13,27 @@ from jaxstab.perturbations import ReplaceOne
 
 
 class AverageStability(NeighbourMeasure):
-    """`average_stability` = E[ℓ(A(S), z′) − ℓ(A(S′), z′)], where z′ replaces a random row of S.
+    """How much less a row loses once it is trained on, which in the mean equals the gap.
 
-    The loss is taken at the row that came in: at a fresh one the mean is 0. For every learner
-    this equals the mean gap, sign included. With weights or uneven groups, that loss counts by its
-    share of the training risk, and the two differ by a term of order 1/n, as they do under strata.
+    It yields `average_stability` = E[ℓ(A(S), z′) − ℓ(A(S′), z′)], where z′ replaces a random row of
+    S.
+
+    The loss is taken at the row that came in: at a fresh one the mean is 0. For every learner this
+    equals the mean gap, sign included. With weights or uneven groups, that loss counts by its share
+    of the training risk, and the two differ by a term of order 1/n, as they do under strata.
+
+    Args:
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> result = js.run(experiment, js.measures.AverageStability(), trials=200)
+        >>> 1 / 16 in result["average_stability"]  # the mean gap, 1/2n
+        True
+
+    References:
+        Shalev-Shwartz, Shamir, Srebro and Sridharan, "Learnability, Stability and Uniform
+        Convergence", 2010.
     """
 
     @property

@@ -65,13 +65,19 @@ class _Refit(Measure):
 
 
 class SeedChange(_Refit):
-    """The change between two fits on the same sample with independent randomness.
+    """The change from A(S; r) to A(S; r′): the same sample, with independent randomness.
 
     It yields `seed_prediction_change`, `seed_loss_change` and, for class labels, `seed_churn`.
 
     Args:
         probes: The number of fresh rows at which the two are compared.
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
         distance: With "partition" it yields only `seed_churn`, up to renaming the clusters.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> js.run(experiment, js.measures.SeedChange(), 200)["seed_prediction_change"].value
+        0.0
     """
 
     _source: ClassVar[str] = "seed"
@@ -82,13 +88,22 @@ class SeedChange(_Refit):
 
 
 class SampleChange(_Refit):
-    """The change between fits on two independent samples with the same randomness.
+    """The change from A(S; r) to A(S₂; r): an independent sample, with the same randomness.
 
     It yields `sample_prediction_change`, `sample_loss_change` and, for classes, `sample_churn`.
 
     Args:
         probes: The number of fresh rows at which the two are compared.
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
         distance: With "partition" it yields only `sample_churn`, up to renaming the clusters.
+
+    Examples:
+        The means of two samples of 8 fair coins lie 0.1964 apart on average.
+
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> result = js.run(experiment, js.measures.SampleChange(), trials=200)
+        >>> 0.1964 in result["sample_prediction_change"]
+        True
     """
 
     _source: ClassVar[str] = "sample"

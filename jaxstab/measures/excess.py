@@ -21,17 +21,35 @@ from jaxstab.measures.optimum import is_closed_form, solver_for
 
 
 class ExcessRisk(RiskMeasure):
-    """`excess_risk` = L(A(S)) − inf L, and `excess_train_risk` = Lₙ(A(S)) − inf Lₙ.
+    """How far a learner falls short of the best model of its class.
+
+    It yields `excess_risk` = L(A(S)) − inf L, and `excess_train_risk` = Lₙ(A(S)) − inf Lₙ.
 
     Each infimum is over the learner's class of models, within its constraint and without its
     penalty. For linear models it is found in closed form or by a certified solver; otherwise you
     give it. If only one of the two is known, the other is left out and a note says why.
 
     Args:
+        test_size: The number of test rows where risk is not exact. By default max(1024, 4n), and
+            more if weights are uneven. A table drawn without replacement gives the rows left, if
+            fewer.
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
         best_risk: inf L.
         best_train_risk: inf Lₙ: a number, or a function `(x, y)` of the training rows.
         tolerance: The gap that a solver must certify, or else the trial fails. An excess is
             overstated by at most this, which its interval allows for.
+
+    Examples:
+        Least squares has a mean excess risk of noise²·d/(n − d − 1).
+
+        >>> experiment = js.Experiment(js.learners.Ridge(), js.distributions.LinearGaussian(2), 20)
+        >>> result = js.run(experiment, js.measures.ExcessRisk(), trials=200)
+        >>> 2 / 17 in result["excess_risk"], abs(result["excess_train_risk"].value) < 1e-4
+        (True, True)
+
+    References:
+        Shalev-Shwartz, Shamir, Srebro and Sridharan, "Learnability, Stability and Uniform
+        Convergence", 2010.
     """
 
     best_risk: float | None = eqx.field(default=None, kw_only=True)

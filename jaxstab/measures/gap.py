@@ -66,14 +66,28 @@ class RiskMeasure(TestedMeasure):
 
 
 class Gap(RiskMeasure):
-    """`train_risk`, `risk`, `gap` = risk − train_risk, and `abs_gap`.
+    """The generalization gap: how much more a model loses on new rows than on its own.
+
+    It yields `train_risk` = Lₙ(A(S)), `risk` = L(A(S)), `gap` = L − Lₙ, and `abs_gap` = |L − Lₙ|.
 
     A positive gap is overfitting. Test rows leave `risk` and `gap` unbiased, but their noise raises
     `abs_gap`, which is then labelled an upper bound.
 
     Args:
+        test_size: The number of test rows where risk is not exact. By default max(1024, 4n), and
+            more if weights are uneven. A table drawn without replacement gives the rows left, if
+            fewer.
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
         every: If given, it also yields `step_train_risk[t]`, `step_risk[t]` and `step_gap[t]` for
             the model after t steps: each multiple of this, and the last.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> result = js.run(experiment, js.measures.Gap(), trials=200)
+        >>> list(result)
+        ['train_risk', 'risk', 'gap', 'abs_gap']
+        >>> 1 / 16 in result["gap"]  # 1/2n, for the mean of n fair coins
+        True
     """
 
     every: int | None = eqx.field(default=None, static=True, kw_only=True)

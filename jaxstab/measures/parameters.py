@@ -19,11 +19,18 @@ class ParameterChange(NeighbourMeasure):
 
     Args:
         perturbation: How the sample changes.
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
         distance: "euclidean". Or "jaccard", 1 − |A ∩ B|/|A ∪ B| for the sets of entries that are
             not 0, or of the names or indices listed. Or "subspace", the sine of the largest angle
             between the spans of the components, whatever their signs and rotation. Or "matching",
             the Euclidean distance with the rows in their best order, as for centres. Or a function
             of the two, in JAX or NumPy.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> measure = js.measures.ParameterChange(js.perturbations.FlipLabel())
+        >>> js.run(experiment, measure, trials=200)["parameter_change"].value  # 1/n
+        0.125
     """
 
     perturbation: Perturbation = eqx.field(default_factory=ReplaceOne)

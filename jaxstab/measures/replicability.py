@@ -24,11 +24,23 @@ class Replicability(Measure):
 
     Args:
         tolerance: The most by which any entry of the two results may differ.
-        probes: If given, compare predictions at this many fresh rows, and not the models. That
-            can only overstate the chance that the two predict alike everywhere.
+        probes: If given, compare predictions at this many fresh rows, and not the models. That can
+            only overstate the chance that the two predict alike everywhere.
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
         distance: If given, `tolerance` is for this distance and not for each entry. It is one of
             `ParameterChange`'s, or "partition": the share of probes, 256 by default, in different
             clusters once those are renamed.
+
+    Examples:
+        Two samples of 8 fair coins have the same mean with chance C(16, 8)/2¹⁶ = 0.1964.
+
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> result = js.run(experiment, js.measures.Replicability(), trials=20_000)
+        >>> round(result["replicability"].value, 2)
+        0.2
+
+    References:
+        Impagliazzo, Lei, Pitassi and Sorrell, "Reproducibility in Learning", STOC 2022.
     """
 
     tolerance: float = 0.0

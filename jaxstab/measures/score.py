@@ -27,13 +27,13 @@ class Score(TestedMeasure):
         metric: "auc", "average_precision", "brier", "f1", "calibration_slope", "accuracy",
             "balanced_accuracy" or "r2". Or `metric(y, prediction)` on NumPy arrays, which runs on
             the host, and is passed `sample_weight` if the rows have weights.
-        test_size: As for `Gap`.
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
+        test_size: The number of test rows, by default max(1024, 4n), as for `Gap`.
         name: For a function, what to call its quantities. By default its own name.
         greater_is_better: For a function, which way is better. It sets the sign of the gap.
         decisions: Whether a function is given the class decided on, and not the probabilities.
 
-    Example:
-        >>> import jaxstab as js
+    Examples:
         >>> experiment = js.Experiment(js.learners.KNN(1), js.distributions.GaussianClasses(2), 40)
         >>> js.run(experiment, js.measures.Score("auc"), trials=20)["train_auc"].value
         1.0

@@ -91,6 +91,25 @@ class Stability(ProbedMeasure):
     `prediction_change` and `loss_change` are mean absolute changes at fresh probes.
     `max_prediction_change` and `max_loss_change` are the largest seen in any trial, at the probes
     or at the rows that left or came in. They are lower bounds on the worst case.
+
+    Both fits share the learner's randomness, so the change is that of the rows alone.
+
+    Args:
+        probes: The number of fresh rows in each trial. A table drawn without replacement gives the
+            rows that it has left, if those are fewer.
+        perturbation: How the sample changes. By default one random row is replaced.
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> result = js.run(experiment, js.measures.Stability(), trials=200)
+        >>> 1 / 16 in result["prediction_change"]
+        True
+        >>> result["max_prediction_change"].value, result["max_prediction_change"].kind
+        (0.125, 'lower bound')
+
+    References:
+        Bousquet and Elisseeff, "Stability and Generalization", 2002.
     """
 
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
@@ -126,8 +145,21 @@ class Stability(ProbedMeasure):
 class Churn(ProbedMeasure):
     """`churn`: the share of decisions at fresh probes that flip when the sample is perturbed.
 
-    Attributes:
+    The labels must name classes, unless the learner finds clusters.
+
+    Args:
+        probes: The number of fresh rows in each trial. A table drawn without replacement gives the
+            rows that it has left, if those are fewer.
+        perturbation: How the sample changes. By default one random row is replaced.
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
         distance: With "partition", decisions are compared up to renaming the clusters.
+
+    Examples:
+        The majority of 8 coins flips if the other 7 hold three ones, and the new coin differs.
+
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> 35 / 128 / 2 in js.run(experiment, js.measures.Churn(), trials=200)["churn"]
+        True
     """
 
     distance: str | None = eqx.field(default=None, static=True, kw_only=True)

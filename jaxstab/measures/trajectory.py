@@ -27,12 +27,27 @@ _WHOLE = "step_distance"
 class Trajectory(NeighbourMeasure):
     """`step_distance[t]`: the distance between the runs on S and on its neighbour after t steps.
 
+    It is ‖wₜ − w′ₜ‖₂ for `GD` or `SGD`, whose two runs share their randomness. `Result.series`
+    collects the steps.
+
     Args:
         every: Keep each step that is a multiple of this, and the last.
         perturbation: How the sample changes.
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
         by: With "layer", it also yields each layer's own, such as `step_distance/Dense_0[t]`.
         normalize: Whether a distance is √(‖w − w′‖²/(‖w‖² + ‖w′‖²)), as in Hardt, Recht and Singer
             2016. That is at most √2, and is 0 where both are 0.
+
+    Examples:
+        >>> sgd = js.learners.SGD(js.losses.Logistic(), steps=4, learning_rate=0.5)
+        >>> experiment = js.Experiment(sgd, js.distributions.LogisticSphere(2), n=8)
+        >>> curve = js.run(experiment, js.measures.Trajectory(), 200).series("step_distance")
+        >>> list(curve), curve[1].value < curve[4].value
+        ([1, 2, 3, 4], True)
+
+    References:
+        Hardt, Recht and Singer, "Train Faster, Generalize Better: Stability of Stochastic Gradient
+        Descent", 2016.
     """
 
     every: int = eqx.field(default=1, static=True)

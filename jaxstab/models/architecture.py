@@ -18,6 +18,18 @@ class Architecture(eqx.Module):
 
     One that keeps state, such as running statistics, returns `Fitted(parameters, state)` from
     `init`, is given that whole as `params`, and overrides `advance`.
+
+    Subclasses implement `init` and `apply`. Give one to `GD` or `SGD` as `model=`.
+
+    Examples:
+        >>> class Constant(js.models.Architecture):
+        ...     def init(self, key, x, output):
+        ...         return jnp.zeros(output)
+        ...     def apply(self, params, x, key):
+        ...         return jnp.broadcast_to(params, (len(x), *params.shape))
+        >>> gd = js.learners.GD(js.losses.Squared(), steps=1, learning_rate=0.5, model=Constant())
+        >>> float(js.fit(gd, ([0.0, 0.0], [2.0, 4.0]), seed=0).model)
+        3.0
     """
 
     def __init_subclass__(cls, **options: Any) -> None:

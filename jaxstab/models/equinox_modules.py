@@ -104,6 +104,17 @@ def from_equinox(model: Any, state: _State = None) -> Architecture:
         model: `build(key) -> module`, or `-> (module, state)`, so that each trial draws its own
             first weights. Or a module, and then every fit starts from the weights that it has.
         state: The state of a module that is already built.
+
+    Returns:
+        An `Architecture`, for `model=` of `GD` or `SGD`.
+
+    Examples:
+        >>> import equinox as eqx
+        >>> model = js.models.from_equinox(lambda key: eqx.nn.Linear(1, "scalar", key=key))
+        >>> gd = js.learners.GD(js.losses.Squared(), steps=1, learning_rate=0.5, model=model)
+        >>> fitted = js.fit(gd, ([1.0, -1.0], [5.0, 1.0]), seed=0)  # y = 2x + 3
+        >>> round(float(fitted.predict([[2.0]])[0]), 3)
+        7.0
     """
     if _is_pair(model) and state is None:
         model, state = model

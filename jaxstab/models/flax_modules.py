@@ -22,6 +22,17 @@ def from_flax(model: Any, variables: Any = None) -> Architecture:
             first weights. Or an NNX module, and then every fit starts from the weights that it has.
         variables: For a linen module, pretrained variables to start from, in the form that
             `module.init` gives. Layers that they lack, such as a new head, are drawn in each trial.
+
+    Returns:
+        An `Architecture`, for `model=` of `GD` or `SGD`.
+
+    Examples:
+        >>> from flax import linen
+        >>> model = js.models.from_flax(linen.Dense(1))
+        >>> gd = js.learners.GD(js.losses.Squared(), steps=1, learning_rate=0.5, model=model)
+        >>> fitted = js.fit(gd, ([1.0, -1.0], [5.0, 1.0]), seed=0)  # y = 2x + 3
+        >>> round(float(fitted.predict([[2.0]])[0]), 3)
+        7.0
     """
     if is_flax_module(model, "linen"):
         if model.scope is not None:

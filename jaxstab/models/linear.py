@@ -10,7 +10,18 @@ from jaxstab.models.architecture import Architecture
 
 
 class Linear(Architecture):
-    """score = w·x, starting at w = 0. With an intercept b, the parameters are the pair (w, b)."""
+    """The linear model, score = w·x + b, starting at 0. It is what `GD` and `SGD` train by default.
+
+    Args:
+        intercept: Whether there is a b. The parameters are then the pair (w, b), and else w.
+
+    Examples:
+        >>> model = js.models.Linear(intercept=True)
+        >>> gd = js.learners.GD(js.losses.Squared(), steps=1, learning_rate=0.5, model=model)
+        >>> w, b = js.fit(gd, ([1.0, -1.0], [5.0, 1.0]), seed=0).model  # y = 2x + 3
+        >>> w.tolist(), float(b)
+        ([2.0], 3.0)
+    """
 
     intercept: bool = eqx.field(default=False, static=True)
 

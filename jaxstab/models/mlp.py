@@ -28,6 +28,12 @@ class MLP(Architecture):
         hidden: The width of each hidden layer, or one width.
         activation: "relu", "tanh" or "gelu".
         dropout: The chance that a hidden unit is dropped, for each row of each training step.
+
+    Examples:
+        >>> gd = js.learners.GD(js.losses.Logistic(), 100, 1.0, model=js.models.MLP(16, "tanh"))
+        >>> x, y = np.array([[-1.0, -1], [-1, 1], [1, -1], [1, 1]]), [0, 1, 1, 0]  # no line fits
+        >>> (js.fit(gd, (x, y), seed=0).predict(x) > 0.5).tolist()
+        [False, True, True, False]
     """
 
     hidden: int | Sequence[int] = eqx.field(default=(32,), static=True)

@@ -114,25 +114,34 @@ def bias_variance(
 ) -> Result:
     """Split the risk into `variance` and `bias_and_noise`, each unbiased and with an interval.
 
-    For the 0-1 loss this is the decomposition of Kohavi and Wolpert (1996): `variance` is half
-    the chance that two independent fits decide differently.
+    For two fits f and g on independent samples, `variance` is E(f − g)²/2, and `bias_and_noise` is
+    E(f − y)(g − y) = E(Ef − y)².
+
+    For the 0-1 loss this is the decomposition of Kohavi and Wolpert (1996): `variance` is half the
+    chance that two independent fits decide differently.
 
     Args:
         experiment: Its loss must be `Squared()` or `ZeroOne()`.
         trials: How many trials to run. Each fits twice.
-        seed: As for `run`.
+        seed: From 0 to 2⁶⁴ − 1. It fixes every draw.
         probes: The number of fresh rows at which each trial compares its fits.
         conditional_mean: `conditional_mean(x)`, which gives E[y | x] for a batch of rows, or with
             more than two classes their probabilities. With it the result also has `bias` (the
             squared bias) and `noise`. Rows alone cannot tell the two apart.
         **options: Those of `run`, such as `level` and `progress`.
 
-    Example:
-        >>> import jaxstab as js
-        >>> data = js.distributions.LinearGaussian(2, noise=0.5)
-        >>> experiment = js.Experiment(js.learners.KNN(5), data, n=64, loss=js.losses.Squared())
-        >>> 0.25 in js.bias_variance(experiment, conditional_mean=lambda x: x[:, 0])["noise"]
+    Returns:
+        A `Result` with those quantities.
+
+    Examples:
+        The mean of n fair coins has variance 1/4n.
+
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> 1 / 32 in js.bias_variance(experiment, trials=200)["variance"]
         True
+
+    References:
+        Kohavi and Wolpert, "Bias Plus Variance Decomposition for Zero-One Loss Functions", 1996.
     """
     if conditional_mean is not None:
         checks.function("conditional_mean", conditional_mean, "conditional_mean(x) -> E[y | x]")

@@ -42,7 +42,11 @@ class Certificate(Report):
     _saved = ("answer", "question", "estimate", "result", "caveat")
 
     def to_rows(self) -> list[dict[str, Any]]:
-        """One result row, whose `quantity` is the question, with a further column `answer`."""
+        """One result row, whose `quantity` is the question, with a further column `answer`.
+
+        Returns:
+            A list with that one dictionary.
+        """
         return [row_of(self.question, self.estimate) | {"answer": self.answer}]
 
     def __bool__(self) -> bool:
@@ -81,11 +85,28 @@ def certify(
         experiment: What to run.
         measures: What yields the quantity.
         quantity: Its name, if the measures yield several.
-        at_most: The limit, from above,
-        at_least: or from below.
+        at_most: The limit, from above. Give this or `at_least`.
+        at_least: The limit, from below.
         above: Ask about P[quantity > above] in one trial, and not about the quantity's mean.
         trials: The most trials to run. Near the limit, the answer is then "undecided".
-        seed: As in `run`, like `level`, `ranges`, `shortcuts` and the other options.
+        seed: From 0 to 2⁶⁴ − 1. It fixes every draw.
+        level: The least chance that the answer is not wrong.
+        ranges: The values that a quantity can take, by its name, as for `run`.
+        shortcuts: Whether a sample may be drawn as a sufficient statistic with the same law.
+        **options: `batch_size`, `devices` and `progress`, as for `run`.
+
+    Returns:
+        A `Certificate`, whose `answer` is "yes", "no" or "undecided". Only "yes" is true as a bool.
+
+    Examples:
+        One row moves the mean of 8 fair coins by 0.0625 on average.
+
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> measure = js.measures.Stability()
+        >>> js.certify(experiment, measure, "prediction_change", at_most=0.1).answer
+        'yes'
+        >>> js.certify(experiment, measure, "prediction_change", at_most=0.05).answer
+        'no'
     """
     wants_guarantee(options.pop("intervals", "guaranteed"))  # a confidence sequence always is
     plan = with_ranges(Plan.of(experiment, measures, shortcuts), ranges)

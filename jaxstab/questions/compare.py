@@ -66,7 +66,16 @@ class Comparison(Report, Mapping[str, Result]):
         return len(self._results)
 
     def difference(self, first: str, second: str, quantity: str) -> Estimate:
-        """first − second, for two learners in either order, with its simultaneous interval."""
+        """first − second, for two learners in either order, with its simultaneous interval.
+
+        Args:
+            first: The name of a learner.
+            second: The name of another.
+            quantity: One of those that were compared.
+
+        Returns:
+            The mean over trials of the difference, as an `Estimate`.
+        """
         for name in (first, second):
             checks.one_of("learner", name, self._results)
         checks.one_of("compared quantity", quantity, self._compared[first])
@@ -90,7 +99,11 @@ class Comparison(Report, Mapping[str, Result]):
         return found.with_ends(lambda low, high: (low - one.overstated, high + other.overstated))
 
     def to_rows(self) -> list[dict[str, Any]]:
-        """The rows of each result and then of each difference, with `learner` and `minus`."""
+        """The rows of each result and then of each difference, with `learner` and `minus`.
+
+        Returns:
+            A list of dictionaries. `minus` is None in the rows of one learner.
+        """
         rows = [
             {"learner": name, "minus": None} | row
             for name, result in self.items()
@@ -169,21 +182,25 @@ def compare(
         n: The number of training rows.
         measures: One measure or several; by default `Gap()`.
         trials: How many trials each learner runs.
-        seed: As for `run`.
+        seed: From 0 to 2⁶⁴ − 1. It fixes every draw.
         loss: What scores them all. By default the training loss that they all share, or else
             `Absolute()`.
         quantities: Those to take differences of; the fewer, the narrower each interval. By default
             all estimates that every learner has. Maxima and bounds have no difference.
         level: The confidence level of each estimate alone, and of all the differences together.
-        dtype: As for `Experiment`.
-        intervals: As for `run`.
+        dtype: "float32", or "float64" to fit and measure in that.
+        intervals: With "guaranteed", each mean's interval holds for any law on its range.
         **options: `batch_size`, `devices` and `progress`, as for `run`.
 
-    Example:
-        >>> import jaxstab as js
-        >>> learners = {"near": js.learners.KNN(1), "wide": js.learners.KNN(15)}
-        >>> found = js.compare(learners, js.distributions.GaussianClasses(2), n=64, trials=100)
-        >>> found.difference("near", "wide", "gap").low > 0
+    Returns:
+        A `Comparison`, which maps each name to its `Result`, and has the paired `differences`.
+
+    Examples:
+        >>> learners = {"none": js.learners.Ridge(0), "strong": js.learners.Ridge(10)}
+        >>> found = js.compare(learners, js.distributions.LinearGaussian(2), n=20, trials=200)
+        >>> found.difference("none", "strong", "gap").low > 0  # the penalty narrows the gap
+        True
+        >>> found.difference("none", "strong", "risk").high < 0  # but raises the risk
         True
     """
     for option in options:

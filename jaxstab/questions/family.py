@@ -44,7 +44,11 @@ class FamilyResult(Report, Mapping[str, Estimate]):
         return len(self._estimates)
 
     def to_rows(self) -> list[dict[str, Any]]:
-        """One result row per quantity, with the position of the `worst` distribution."""
+        """One result row per quantity, with the position of the `worst` distribution.
+
+        Returns:
+            A list of dictionaries.
+        """
         return [row_of(name, self[name]) | {"worst": self.worst[name]} for name in self]
 
     def _blocks(self) -> list[display.Block]:
@@ -74,7 +78,27 @@ def worst_over(
 
     The interval comes from the members' intervals, made simultaneous by Bonferroni's correction.
     The largest of several noisy means is too high, so the value comes from a second run of the
-    member that looked worst, on fresh trials. Other arguments are those of `run`.
+    member that looked worst, on fresh trials.
+
+    Args:
+        experiment: The learner, n and the loss. Its distribution is replaced by each in turn.
+        distributions: The family.
+        measures: One measure or several.
+        trials: How many trials each run has.
+        seed: From 0 to 2⁶⁴ − 1. It fixes every draw.
+        level: The chance that the members' intervals for a quantity all hold.
+        **options: Others of `run`, such as `progress`.
+
+    Returns:
+        A mapping from each quantity to its worst `Estimate`. Its `worst` gives the position of that
+        distribution, and `members` has each one's `Result`.
+
+    Examples:
+        >>> family = [js.distributions.LinearGaussian(2, noise) for noise in (0.5, 2.0, 1.0)]
+        >>> experiment = js.Experiment(js.learners.Ridge(), family[0], n=20)
+        >>> found = js.worst_over(experiment, family, js.measures.Gap(), trials=200)
+        >>> found.worst["gap"], found["gap"].kind
+        (1, 'lower bound')
     """
     level = checks.real_number("level", level, above=0, below=1)
     distributions = checks.listed("distributions", distributions, 10_000)

@@ -58,34 +58,42 @@ def influence(
     These are real refits, not first-order estimates. The two fits of a pair share their
     randomness. Memory does not grow with the number of rows asked about.
 
+    For each row it yields `prediction_change`, the mean size of the change at the probes. With a
+    loss it also yields `risk_change`, the rise of the mean loss there, and `own_loss_change`, the
+    rise of the loss at the row itself.
+
     Args:
         learner: The algorithm under study.
         table: The training rows: a `Table`, or the pair (x, y). If it has groups, each of those is
             changed in turn, and is known by its place in their sorted list.
         perturbation: `RemoveOne()`, the default; `ReplaceOne()`; or `FlipLabel()`.
-        probes: Where the two fits are compared, such as a test set. By default, at all the
-            table's other rows.
+        probes: Where the two fits are compared, such as a test set. By default, at all the table's
+            other rows.
         replacements: Where `ReplaceOne()` draws from. By default, the table's other rows.
         rows: The positions to ask about, from 0. By default all.
         loss: By default the learner's training loss, or else `Absolute()`.
-        trials: Repeats for each row, each with new randomness. By default 32, or one if
-            nothing is random.
-        seed: As for `run`.
+        trials: Repeats for each row, each with new randomness. By default 32, or one if nothing is
+            random.
+        seed: From 0 to 2⁶⁴ − 1. It fixes every draw.
         level: The chance that the intervals of one quantity hold for all the rows together.
-        batch_size: As for `run`.
-        devices: As for `run`.
-        progress: As for `run`.
-        dtype: As for `Experiment`.
-        intervals: As for `run`.
+        batch_size: Trials computed side by side. By default it suits the device.
+        devices: JAX devices, or a platform such as "cpu". By default all local ones.
+        progress: True, False, or a function of (done, total). By default a long run shows it.
+        dtype: "float32", or "float64" to fit and measure in that.
+        intervals: With "guaranteed", each mean's interval holds for any law on its range.
+
+    Returns:
+        An `Influence`, which has an array over the rows for each quantity, and their `ranking`.
 
     Raises:
         Interrupted: On Ctrl-C, with the repeats that had finished, or else the rows.
 
-    Example:
-        >>> import jaxstab as js
-        >>> x, y = [0.0, 0.1, 0.2, 0.3, 5.0, 5.1, 5.2, 5.3], [0, 0, 1, 0, 1, 1, 1, 1]
-        >>> int(js.influence(js.learners.KNN(3), (x, y)).ranking()[0])
-        2
+    Examples:
+        Without the outlier, the mean label falls from 3 to 1.
+
+        >>> found = js.influence(js.learners.Mean(), (np.zeros(4), [0.0, 1.0, 9.0, 2.0]))
+        >>> int(found.ranking()[0]), round(found.estimate(2).value, 4)
+        (2, 2.0)
     """
     seed, level = random.checked_seed(seed), checks.real_number("level", level, above=0, below=1)
     table, perturbation = _as_table("table", table), perturbation or RemoveOne()

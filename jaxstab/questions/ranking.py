@@ -85,12 +85,26 @@ class Influence(Report):
         """The rows' positions, from the largest effect in size to the smallest.
 
         A row whose every refit failed comes first: the learner cannot do without it.
+
+        Args:
+            by: The quantity to rank by.
+
+        Returns:
+            The positions in the table.
         """
         size = np.abs(self[checks.one_of("quantity", by, self.samples)])
         return self.rows[np.argsort(-np.where(np.isnan(size), np.inf, size), kind="stable")]
 
     def estimate(self, row: int, quantity: str = "prediction_change") -> Estimate:
-        """The effect of the row at this position of the table, with its interval."""
+        """The effect of the row at this position of the table, with its interval.
+
+        Args:
+            row: One of `rows`.
+            quantity: Which effect.
+
+        Returns:
+            The `Estimate`. If nothing was random, its interval is a point.
+        """
         checks.one_of("quantity", quantity, self.samples)
         place = np.searchsorted(self.rows, checks.whole_number("row", row, least=0))
         if place == len(self.rows) or self.rows[place] != row:
@@ -105,7 +119,15 @@ class Influence(Report):
         return summarise(self._quantities[quantity], values, level, self._guaranteed)
 
     def to_rows(self, by: str = "prediction_change", top: int | None = None) -> list[dict]:
-        """A result row for each quantity of each table row, ranked, with `rank` and `row`."""
+        """A result row for each quantity of each table row, ranked, with `rank` and `row`.
+
+        Args:
+            by: The quantity to rank by.
+            top: How many of the table's rows to give. By default all.
+
+        Returns:
+            A list of dictionaries.
+        """
         top = None if top is None else checks.whole_number("top", top)
         return [
             {"rank": rank, "row": row} | row_of(quantity, self.estimate(row, quantity))
@@ -116,7 +138,15 @@ class Influence(Report):
     def to_pandas(
         self, by: str = "prediction_change", top: int | None = None
     ) -> "pandas.DataFrame":  # type: ignore[override]
-        """`to_rows` as a frame."""
+        """`to_rows` as a frame.
+
+        Args:
+            by: The quantity to rank by.
+            top: How many of the table's rows to give. By default all.
+
+        Returns:
+            A pandas frame.
+        """
         return super().to_pandas(by, top)
 
     def _blocks(self) -> list[display.Block]:

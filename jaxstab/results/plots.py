@@ -34,7 +34,26 @@ def band(
     label: str | None = None,
     **style: Any,
 ) -> "Axes":
-    """A line with a band from `low` to `high`. There is no band where an end is infinite."""
+    """A line with a band from `low` to `high`. There is no band where an end is infinite.
+
+    Args:
+        ax: Where to draw.
+        x: The position of each point.
+        value: The line's height there.
+        low: The lower end of the band.
+        high: Its upper end. A single point, or points without a line, get bars in its place.
+        label: The line's name in the legend.
+        **style: Passed to matplotlib's `plot`.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> from matplotlib import pyplot
+        >>> ax = js.plots.band(pyplot.gca(), [1, 2], [0.5, 0.3], low=[0.4, 0.2], high=[0.6, 0.4])
+        >>> ax.lines[-1].get_ydata().tolist()
+        [0.5, 0.3]
+    """
     x, value, low, high = (np.asarray(part, float) for part in (x, value, low, high))
     style = {"marker": "o" if len(x) <= _MOST_MARKERS else None, "markersize": 4} | style
     (line,) = ax.plot(x, value, label=label and literal(label), **style)
@@ -81,9 +100,25 @@ def trajectory(
     steps_per_epoch: float | None = None,
     **style: Any,
 ) -> "Axes":
-    """A quantity that has a value per step, such as that of `Trajectory()`.
+    """Plot a quantity that has a value per step, such as that of `Trajectory()`.
 
-    With `steps_per_epoch`, which is n/batch_size, it is drawn against epochs.
+    Args:
+        result: What `run` gave.
+        quantity: What to plot, without a step.
+        ax: Where to draw. By default in a new figure.
+        label: The line's name in the legend. By default the quantity's.
+        steps_per_epoch: n/batch_size, to draw against epochs and not steps.
+        **style: Passed to matplotlib's `plot`.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> sgd = js.learners.SGD(js.losses.Logistic(), steps=4, learning_rate=0.5)
+        >>> experiment = js.Experiment(sgd, js.distributions.LogisticSphere(2), n=8)
+        >>> result = js.run(experiment, js.measures.Trajectory(), trials=200)
+        >>> js.plots.trajectory(result, steps_per_epoch=8).lines[0].get_xdata().tolist()
+        [0.125, 0.25, 0.375, 0.5]
     """
     curves = {label or quantity: result.series(quantity)}
     return _along_training(result, curves, quantity, ax, steps_per_epoch, style)
@@ -97,7 +132,25 @@ def layers(
     steps_per_epoch: float | None = None,
     **style: Any,
 ) -> "Axes":
-    """A line for each layer of `Trajectory(by="layer")`. One that never differs is only named."""
+    """A line for each layer of `Trajectory(by="layer")`. One that never differs is only named.
+
+    Args:
+        result: What `run` gave.
+        quantity: What to plot, without a layer or a step.
+        ax: Where to draw. By default in a new figure.
+        steps_per_epoch: n/batch_size, to draw against epochs and not steps.
+        **style: Passed to matplotlib's `plot`.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> gd = js.learners.GD(js.losses.Logistic(), 2, 0.5, model=js.models.MLP(2))
+        >>> experiment = js.Experiment(gd, js.distributions.RandomBits(2), n=8)
+        >>> result = js.run(experiment, js.measures.Trajectory(by="layer"), trials=200)
+        >>> [line.get_label() for line in js.plots.layers(result).lines]
+        ['layer_0', 'layer_1']
+    """
     curves = result.layers(quantity)
     still = [name for name, curve in curves.items() if all(e.value == 0 for e in curve.values())]
     ax = axes_to_draw_on(ax)
@@ -117,7 +170,25 @@ def risks(
     steps_per_epoch: float | None = None,
     **style: Any,
 ) -> "Axes":
-    """Training risk, risk and gap along training, from the `Gap(every=…)` that has this prefix."""
+    """Training risk, risk and gap along training, from the `Gap(every=…)` that has this prefix.
+
+    Args:
+        result: What `run` gave.
+        prefix: That of the measure, if it has one.
+        ax: Where to draw. By default in a new figure.
+        steps_per_epoch: n/batch_size, to draw against epochs and not steps.
+        **style: Passed to matplotlib's `plot`.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> gd = js.learners.GD(js.losses.Absolute(), steps=2, learning_rate=0.1)
+        >>> experiment = js.Experiment(gd, js.distributions.RandomBits(2), n=8)
+        >>> result = js.run(experiment, js.measures.Gap(test_size=8, every=1), trials=200)
+        >>> [line.get_label() for line in js.plots.risks(result).lines]
+        ['training risk', 'risk', 'gap']
+    """
     names = {"training risk": "step_train_risk", "risk": "step_risk", "gap": "step_gap"}
     curves = {label: result.series(prefix + name) for label, name in names.items()}
     return _along_training(result, curves, "mean loss", ax, steps_per_epoch, style)
@@ -156,7 +227,26 @@ def tail(
     bound: Callable[[float], float] | None = None,
     **style: Any,
 ) -> "Axes":
-    """P[quantity > t] against t, with pointwise intervals. `bound(t)` is drawn if given."""
+    """P[quantity > t] against t, with pointwise intervals. `bound(t)` is drawn if given.
+
+    Args:
+        result: What `run` gave.
+        quantity: What to plot.
+        ax: Where to draw. By default in a new figure.
+        label: The line's name in the legend.
+        bound: A function of t that bounds the probability, such as one of `bounds.mcdiarmid`.
+        **style: Passed to matplotlib's `plot`.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> result = js.run(experiment, js.measures.Gap(), trials=200)
+        >>> ax = js.plots.tail(result, "abs_gap", bound=lambda t: 0.125 / max(t, 0.125))
+        >>> [line.get_label() for line in ax.lines], ax.get_yscale()
+        (['measured', 'bound'], 'log')
+    """
     values, ax = _finished(result, quantity), axes_to_draw_on(ax)
     thresholds = np.linspace(values.min(), values.max(), 60, endpoint=False)
     chances = [result.tail(quantity, above=t) for t in thresholds]
@@ -169,7 +259,24 @@ def tail(
 
 
 def histogram(result: Result, quantity: str, *, ax: "Axes | None" = None, bins: int = 40) -> "Axes":
-    """The trials' values, with the estimate, its interval and the tightest bound."""
+    """The trials' values, with the estimate, its interval and the tightest bound.
+
+    Args:
+        result: What `run` gave.
+        quantity: What to plot.
+        ax: Where to draw. By default in a new figure.
+        bins: The number of bars.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> result = js.run(experiment, js.measures.Stability(), trials=200)
+        >>> ax = js.plots.histogram(result, "prediction_change", bins=2)
+        >>> float(ax.containers[0].datavalues.sum()), ax.lines[-1].get_label()
+        (200.0, 'prediction_change ≤ 0.125 (mean of n labels)')
+    """
     values, estimate, ax = _finished(result, quantity), result[quantity], axes_to_draw_on(ax)
     if isinstance(bins, int):  # Matplotlib also takes their edges, or a rule
         checks.whole_number("bins", bins, most=10_000)
@@ -185,7 +292,22 @@ def histogram(result: Result, quantity: str, *, ax: "Axes | None" = None, bins: 
 def estimates(
     result: Result, quantities: Sequence[str] | None = None, *, ax: "Axes | None" = None
 ) -> "Axes":
-    """One row per quantity: its value, its interval, and a tick at its tightest bound."""
+    """One row per quantity: its value, its interval, and a tick at its tightest bound.
+
+    Args:
+        result: What `run` gave.
+        quantities: Those to show. By default all.
+        ax: Where to draw. By default in a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> result = js.run(experiment, js.measures.Gap(), trials=200)
+        >>> [label.get_text() for label in js.plots.estimates(result).get_yticklabels()]
+        ['train_risk', 'risk', 'gap', 'abs_gap']
+    """
     names, ax = list(quantities or result), axes_to_draw_on(ax)
     for row, name in enumerate(names):
         estimate, bound = result[name], result.bound(name)
@@ -212,7 +334,28 @@ def axes_to_draw_on(ax: "Axes | None") -> "Axes":
 def estimate_band(
     ax: "Axes", x: ArrayLike, points: Sequence[Estimate], label: str, **style: Any
 ) -> "Axes":
-    """`band` through these estimates."""
+    """A line through estimates, with their intervals as a band.
+
+    If all are lower bounds, the label says so, and there is no band.
+
+    Args:
+        ax: Where to draw.
+        x: The position of each estimate.
+        points: The estimates.
+        label: The line's name in the legend.
+        **style: Passed to matplotlib's `plot`.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> from matplotlib import pyplot
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> result = js.run(experiment, js.measures.Stability(), trials=200)
+        >>> ax = js.plots.estimate_band(pyplot.gca(), [8], [result["max_loss_change"]], "Mean")
+        >>> ax.lines[-1].get_label()
+        'Mean (lower bound)'
+    """
     value, low, high = np.array([(p.value, p.low, p.high) for p in points]).T
     if all(point.kind == "lower bound" for point in points):
         label, high = f"{label} (lower bound)", low

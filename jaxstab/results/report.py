@@ -28,18 +28,34 @@ class Report(archive.Saved, abc.ABC):
     def _blocks(self) -> Sequence[Block]: ...
 
     def to_pandas(self, *arguments: Any, **options: Any) -> "pandas.DataFrame":
-        """`to_rows` as a frame."""
+        """`to_rows` as a frame.
+
+        Args:
+            *arguments: Those of `to_rows`, if it takes any.
+            **options: Its keywords.
+
+        Returns:
+            A pandas frame, with a row for each dictionary.
+        """
         import pandas
 
         rows = self.to_rows(*arguments, **options)
         return pandas.DataFrame(rows, columns=None if rows else self._columns())
 
     def to_html(self) -> str:
-        """What `print` shows, as a fragment of a web page."""
+        """What `print` shows, as a fragment of a web page.
+
+        Returns:
+            The HTML.
+        """
         return "".join(block.html() for block in self._blocks())
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file, which `jaxstab.load` reads. It holds numbers and text, and no code."""
+        """Write one file, which `jaxstab.load` reads. It holds numbers and text, and no code.
+
+        Args:
+            path: Where to write it.
+        """
         whole = self if self._saved else Snapshot(self.to_rows(), list(self._blocks()))
         archive.write(Path(path).expanduser(), whole)
 

@@ -84,6 +84,16 @@ class Result(Report, Mapping[str, Estimate]):
 
     Each entry of an array is a quantity of its own, such as "p[3]".
 
+    Args:
+        origin: The run behind it.
+        tally: The values of its trials.
+        seed: The seed.
+        level: The confidence level of each interval.
+        device: What it ran on.
+        seconds: How long the trials took.
+        sequential: Whether the run could stop early.
+        guaranteed: Whether each mean's main interval is the guaranteed one.
+
     Attributes:
         meanings: What each quantity is, in a phrase.
         diagnostics: How often each event that the learner reports happened.
@@ -95,6 +105,16 @@ class Result(Report, Mapping[str, Estimate]):
         shortcuts: The names of any shortcuts by which samples were drawn.
         seconds: How long the trials took, without compiling.
         sequential: Whether the run could stop early. Its intervals are then confidence sequences.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> result = js.run(experiment, js.measures.Stability(), trials=200)
+        >>> list(result)
+        ['prediction_change', 'loss_change', 'max_prediction_change', 'max_loss_change']
+        >>> result.samples["prediction_change"].shape
+        (200,)
+        >>> 0.5 in result.tail("prediction_change", above=0)  # the new coin differs from the old
+        True
     """
 
     _saved = (
@@ -173,6 +193,7 @@ class Result(Report, Mapping[str, Estimate]):
 
     @functools.cached_property
     def meanings(self) -> dict[str, str]:
+        """What each quantity is, in a phrase."""
         places = self._values.places.items()
         return {column: self._described[name].meaning for column, (name, _) in places}
 
@@ -182,14 +203,29 @@ class Result(Report, Mapping[str, Estimate]):
         return self._notes
 
     def array(self, name: str, field: str = "value") -> np.ndarray:
-        """One field of each entry's estimate, such as "low", in the quantity's shape."""
+        """One field of each entry's estimate, such as "low", in the quantity's shape.
+
+        Args:
+            name: The quantity, without an index.
+            field: A field of `Estimate`.
+
+        Returns:
+            An array with that field of each entry.
+        """
         checks.one_of("field", field, (each.name for each in dataclasses.fields(Estimate)[:-1]))
         quantity = self._described[checks.one_of("quantity", name, self._described)]
         entries = [getattr(self[column], field) for column in quantity.columns(name)]
         return np.reshape(entries, quantity.shape)
 
     def series(self, name: str) -> dict[int, Estimate]:
-        """The estimates `name[t]` of a quantity that has a value per step, by t."""
+        """The estimates `name[t]` of a quantity that has a value per step, by t.
+
+        Args:
+            name: The quantity, such as "step_distance".
+
+        Returns:
+            An `Estimate` for each step that was kept.
+        """
         quantity = self._described.get(name)
         if quantity is None or len(quantity.shape) != 1:
             raise KeyError(
@@ -199,7 +235,14 @@ class Result(Report, Mapping[str, Estimate]):
         return {point: self[f"{name}[{point}]"] for point in points}
 
     def layers(self, name: str = "step_distance") -> dict[str, dict[int, Estimate]]:
-        """The `series` of each layer, by its name, as `Trajectory(by="layer")` gives them."""
+        """The `series` of each layer, by its name, as `Trajectory(by="layer")` gives them.
+
+        Args:
+            name: The quantity, with its prefix if it has one.
+
+        Returns:
+            For each layer, an `Estimate` for each step that was kept.
+        """
         parts = [each for each in self._described if each.startswith(f"{name}/")]
         if not parts:
             raise KeyError(f'No quantity {name!r} has layers. Use Trajectory(by="layer").')
@@ -218,6 +261,16 @@ class Result(Report, Mapping[str, Estimate]):
 
         A value within float32 rounding of the threshold counts as equal to it, and a failed trial
         as above every threshold.
+
+        Args:
+            name: The quantity.
+            above: For P[value > above].
+            at_least: For P[value ≥ at_least].
+            below: For P[value < below].
+            at_most: For P[value ≤ at_most].
+
+        Returns:
+            The probability, with its interval.
         """
         event = Event.of(above=above, at_least=at_least, below=below, at_most=at_most)
         failed = self[name].failed
@@ -226,7 +279,15 @@ class Result(Report, Mapping[str, Estimate]):
         return dataclasses.replace(chance, failed=failed)
 
     def quantile(self, name: str, q: float) -> Estimate:
-        """The value that a share q of trials stay at or below. A failed trial lies above all."""
+        """The value that a share q of trials stay at or below. A failed trial lies above all.
+
+        Args:
+            name: The quantity.
+            q: The share, between 0 and 1.
+
+        Returns:
+            The quantile, with its interval.
+        """
         q = checks.real_number("q", q, above=0, below=1)
         found = intervals.quantile(self._values[name], q, self.level, self._ranges[name])
         return dataclasses.replace(found, kind=kind_per_trial(self._quantity(name)))
@@ -237,11 +298,28 @@ class Result(Report, Mapping[str, Estimate]):
         return self._bounds
 
     def bound(self, name: str) -> Bound | None:
-        """The tightest bound on a quantity, if any applies."""
+        """The tightest bound on a quantity, if any applies.
+
+        Args:
+            name: The quantity.
+
+        Returns:
+            The `Bound`, which may be vacuous; or None.
+        """
         return tightest(bound for bound in self.bounds if bound.quantity == name)
 
     def replay(self, trial: int) -> Trial:
-        """The trial at this position of `samples`, with its samples and models in hand."""
+        """The trial at this position of `samples`, with its samples and models in hand.
+
+        Args:
+            trial: Its number, from 0.
+
+        Returns:
+            The `Trial`.
+
+        Raises:
+            ValueError: If the result was loaded, and so holds no code.
+        """
         checks.whole_number("trial", trial, least=0, most=self.trials - 1)
         if self._origin is None:
             raise ValueError(
@@ -251,7 +329,11 @@ class Result(Report, Mapping[str, Estimate]):
         return self._origin.replay(trial)
 
     def to_rows(self) -> list[dict[str, Any]]:
-        """One dictionary per quantity: quantity, value, low, high, stderr, trials, failed, kind."""
+        """One dictionary per quantity: quantity, value, low, high, stderr, trials, failed, kind.
+
+        Returns:
+            The dictionaries, in a list. `to_pandas` gives them as a frame.
+        """
         return [row_of(name, estimate) for name, estimate in self.items()]
 
     @functools.cached_property

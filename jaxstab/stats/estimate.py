@@ -12,21 +12,30 @@ Kind = Literal["estimate", "lower bound", "upper bound"]
 class Estimate:
     """A quantity estimated over independent trials.
 
-    Attributes:
+    `x in estimate` says whether x lies in the interval, and `float(estimate)` is the value. A
+    format spec applies to the value and to each end: `f"{estimate:.1%}"`.
+
+    Args:
         value: The estimate. NaN if no trial gave a number.
         low: The lower end of its interval.
         high: The upper end, which is infinite if nothing limits it.
         stderr: The standard error of `value`. NaN for a maximum.
         trials: How many trials ran, failed ones included and `undefined` ones left out.
-        failed: How many gave NaN or blew up. Means and maxima leave them out; a probability
-            counts them as trials in which the event did not happen.
+        failed: How many gave NaN or blew up. Means and maxima leave them out; a probability counts
+            them as trials in which the event did not happen.
         kind: Whether `value` estimates the quantity as defined, or only a bound on it.
         method: How the interval was made.
         undefined: In how many further trials the quantity had no value, without any failure.
         guaranteed: (low, high) of an interval that holds for any law on the quantity's range, or
             None if no range is known. Unless it is the same, the main interval is approximate.
 
-    A format spec applies to the value and to each end: `f"{estimate:.1%}"`.
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> estimate = js.run(experiment, js.measures.Stability(), 200)["prediction_change"]
+        >>> f"{estimate:.2f}", estimate.kind
+        ('0.06 [0.05, 0.07]', 'estimate')
+        >>> 1 / 16 in estimate
+        True
     """
 
     value: float
@@ -62,21 +71,45 @@ class Estimate:
         return not math.isnan(self.value) and self.guaranteed != (self.low, self.high)
 
     def in_size(self) -> "Estimate":
-        """The estimate of this quantity's absolute value."""
+        """The estimate of this quantity's absolute value.
+
+        Returns:
+            A copy for |mean|, which is not the mean of each trial's size.
+        """
         moved = self.with_ends(lambda low, high: (max(0.0, low, -high), max(-low, high)))
         return dataclasses.replace(moved, value=abs(self.value))
 
     def with_ends(self, move: Callable[[float, float], tuple[float, float]]) -> "Estimate":
-        """A copy in which `move(low, high)` has replaced the ends of both intervals."""
+        """A copy in which `move(low, high)` has replaced the ends of both intervals.
+
+        Args:
+            move: Gives the new (low, high) from the old.
+
+        Returns:
+            The copy, with the same value.
+        """
         (low, high), sure = move(self.low, self.high), self.guaranteed and move(*self.guaranteed)
         return dataclasses.replace(self, low=low, high=high, guaranteed=sure)
 
     def guaranteeing(self, low: float, high: float, method: str) -> "Estimate":
-        """A copy whose main interval is this guaranteed one."""
+        """A copy whose main interval is this guaranteed one.
+
+        Args:
+            low: Its lower end.
+            high: Its upper end.
+            method: How it was made.
+
+        Returns:
+            The copy, with the same value.
+        """
         return dataclasses.replace(self, low=low, high=high, method=method, guaranteed=(low, high))
 
     def rounded(self) -> tuple[str, str, str]:
-        """`value`, `low` and `high` as text, with the digits that the interval's width supports."""
+        """`value`, `low` and `high` as text, with the digits that the interval's width supports.
+
+        Returns:
+            The three strings.
+        """
         width, size = self.high - self.low, abs(self.value)
         if 0 < width < math.inf and not math.isnan(self.stderr):
             # A guaranteed interval can be far wider than the value is uncertain.

@@ -45,7 +45,14 @@ class TableData:
     repeating_identifiers: tuple[str, ...] = ()
 
     def select(self, rows: np.ndarray) -> "TableData":
-        """The table with only these rows, given as indices or as a mask."""
+        """The table with only these rows, given as indices or as a mask.
+
+        Args:
+            rows: Positions from 0, or a boolean for each row.
+
+        Returns:
+            A new table. Its names, classes and notes stay the same.
+        """
         return replace(
             self,
             x=self.x[rows],
@@ -56,7 +63,11 @@ class TableData:
         )
 
     def duplicates(self) -> list[Int[np.ndarray, " copies"]]:
-        """Groups of row indices that agree in `x` and `y`, in order of first appearance."""
+        """Groups of row indices that agree in `x` and `y`, in order of first appearance.
+
+        Returns:
+            An array of positions for each row that occurs more than once.
+        """
         groups: dict[bytes, list[int]] = {}
         for index, (features, target) in enumerate(zip(self.x, self.y, strict=True)):
             row = np.append(features, target) + 0.0  # adding zero turns -0.0 into 0.0

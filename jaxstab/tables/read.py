@@ -35,11 +35,11 @@ def read_table(
         source: A pandas DataFrame, or a file, which may be compressed: CSV, TSV, columns set apart
             by spaces, ARFF, LIBSVM, Parquet, xlsx, .npy or .npz.
         target: The column to predict.
-        header: Whether a text file or sheet has a row of column names. By default the rows show
-            it. Without one, the columns are x0, x1, ….
+        header: Whether a text file or sheet has a row of column names. By default the rows show it.
+            Without one, the columns are x0, x1, ….
         names: A name for each column, in place of those that it has.
-        features: Exactly the columns to use, even if they look like identifiers or dates.
-            By default, all others that do not.
+        features: Exactly the columns to use, even if they look like identifiers or dates. By
+            default, all others that do not.
         exclude: Columns to leave out.
         categorical: Columns in which each value, exactly as written, is a category.
         group: The column that says whose row each is, such as a patient's identifier. It is no
@@ -50,8 +50,19 @@ def read_table(
         sheet: The sheet of a workbook. By default, the one that has the target.
         decimal: The decimal mark, "." or ",". By default the numbers show which it is.
 
+    Returns:
+        A `TableData`, with `x`, `y`, `feature_names` and `classes`. `Table` takes it as it is.
+
     Raises:
         ValueError: The table is unreadable or ambiguous. The message says where, and the fix.
+
+    Examples:
+        >>> import pandas as pd
+        >>> pets = pd.DataFrame({"mass": [4.1, 30.5, 3.2], "kind": ["cat", "dog", "cat"]})
+        >>> pets.to_csv("pets.csv", index=False)
+        >>> data = js.read_table("pets.csv", target="kind")
+        >>> data.feature_names, data.classes, data.y.tolist()
+        (('mass',), ('cat', 'dog'), [0.0, 1.0, 0.0])
     """
     # Imported here so that only those who read a table wait for pandas and pyarrow to load.
     from jaxstab.tables.assemble import assemble

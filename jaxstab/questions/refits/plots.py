@@ -28,7 +28,7 @@ def row_values(
     Returns:
         The axes.
 
-    Example:
+    Examples:
         >>> import pandas as pd
         >>> frame = pd.DataFrame({"value": [0.1, 0.8], "low": [0, 0.7], "high": [0.2, 0.9]})
         >>> [label.get_text() for label in js.plots.row_values(frame).get_yticklabels()]
@@ -63,12 +63,16 @@ def seed_variance(fits: Refits, *, ax: "Axes | None" = None) -> "Axes":
     Returns:
         The axes.
 
-    Example:
+    Examples:
         >>> x = np.linspace(-1, 1, 20)
         >>> sgd = js.learners.SGD(js.losses.Squared(), steps=3, learning_rate=0.5)
         >>> fits = js.refit(sgd, (x, x), js.designs.Seeds(), trials=50, at=(x, x))
         >>> js.plots.seed_variance(fits).get_xlabel()
         'error on the test rows'
+
+    References:
+        Jordan, "On the Variance of Neural Network Training with respect to Test Sets and
+        Distributions", 2024.
     """
     checks.instance("fits", fits, Refits, "what refit gives")
     found, ax = fits.seed_variance(), axes_to_draw_on(ax)

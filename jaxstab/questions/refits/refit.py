@@ -60,7 +60,7 @@ def refit(
         table: A `Table`, what `read_table` returns, or the pair (x, y).
         design: How each sample is drawn. By default `designs.Bootstrap()`.
         trials: The number of refits.
-        seed: As for `run`.
+        seed: From 0 to 2⁶⁴ − 1. It fixes every draw.
         at: The points to predict: x, the pair (x, y), or a `Table`. By default the table's rows.
         loss: What scores a prediction. By default `ZeroOne()` for classes, and for amounts the
             learner's training loss or else `Squared()`.
@@ -68,19 +68,27 @@ def refit(
         memory: The bytes that the matrices of counts and predictions may take. Beyond that the
             first refits are kept, and sums over all.
         resume: Refits of the same call, perhaps loaded from a file. Only the rest are computed.
-        dtype: As for `Experiment`.
-        batch_size: As for `run`, like `devices` and `progress`.
+        dtype: "float32", or "float64" to fit and measure in that.
+        batch_size: Trials computed side by side. By default it suits the device.
+        devices: JAX devices, or a platform such as "cpu". By default all local ones.
+        progress: True, False, or a function of (done, total). By default a long run shows it.
         client: A `distributed.Client`, or a scheduler's address, to refit on its workers. Refits
             that are needed after a client has closed are computed here.
+
+    Returns:
+        `Refits`, whose methods read the fits: `instability`, `optimism`, `memorization`,
+        `out_of_bag`, `banzhaf`, `influence`, `selection` and `seed_variance`.
 
     Raises:
         Interrupted: On Ctrl-C, with the refits that had finished.
 
-    Example:
-        >>> import numpy as np, jaxstab as js
-        >>> fits = js.refit(js.learners.Mean(), (np.zeros(100), np.arange(100) < 20), trials=2000)
-        >>> round(float(fits.instability().mape[0]), 2)
-        0.03
+    Examples:
+        Between bootstrap samples, a mean of 20 labels with 5 ones moves by 0.076 on average.
+
+        >>> fits = js.refit(js.learners.Mean(), (np.zeros(20), np.arange(20) < 5), trials=1000)
+        >>> point = fits.instability().iloc[0]
+        >>> round(float(point.prediction), 4), bool(abs(point.mape - 0.076) < 0.005)
+        (0.25, True)
     """
     checks.instance("learner", learner, Learner, "Lasso(0.1) or Sklearn(estimator)")
     design = Bootstrap() if design is None else design

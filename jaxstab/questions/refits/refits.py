@@ -65,6 +65,7 @@ class Refits(Report):
 
     @property
     def trials(self) -> int:
+        """The number of refits, with those that failed."""
         return len(self._record)
 
     @property
@@ -84,12 +85,22 @@ class Refits(Report):
         return self._matrices().predictions[:, self._setup.at_points]  # type: ignore[index]
 
     def instability(self, threshold: float | None = None) -> "DataFrame":
-        """How far each point's prediction moves between refits (Riley and Collins 2023).
+        """How far each point's prediction moves between refits.
 
         `prediction` is that of the fit on the whole table, and `low` and `high` hold 95% of the
         refits' predictions. `mape` is their mean distance from it. `cii` is the share of refits on
         the other side of `threshold`, by default ½ for two classes. With more classes these follow
         the class that the whole table's fit names, and `cii` is the share that name another.
+
+        Args:
+            threshold: The prediction at which a decision changes.
+
+        Returns:
+            A frame with those columns, and a row for each point.
+
+        References:
+            Riley and Collins, "Stability of Clinical Prediction Models Developed Using Statistical
+            or Machine Learning Methods", 2023.
         """
         setup = self._setup
         self._require(record.has_one_prediction(setup), "instability needs one prediction a point.")
@@ -105,7 +116,14 @@ class Refits(Report):
         return self._labelled(by_point.frame(setup, self._record, sums), "instability")
 
     def plot_instability(self, threshold: float | None = None) -> "Figure":
-        """Riley and Collins's plots: the refits' predictions, MAPE, the index and calibration."""
+        """Riley and Collins's plots: the refits' predictions, MAPE, the index and calibration.
+
+        Args:
+            threshold: As for `instability`.
+
+        Returns:
+            The matplotlib figure.
+        """
         frame = self.instability(threshold)
         cut = record.usual_threshold(self._setup) if threshold is None else threshold
         return by_point.figure(self._setup, self._record, frame, cut)
@@ -119,6 +137,11 @@ class Refits(Report):
 
         Args:
             metric: As for `measures.Score`, whose options it takes. By default the mean score.
+            **options: Those of `measures.Score` for a metric that is a function, such as
+                `decisions`.
+
+        Returns:
+            Those estimates by name, which are attributes too.
         """
         self._require_design("optimism", "Bootstrap")
         self._require_scores("optimism")
@@ -127,14 +150,24 @@ class Refits(Report):
     def memorization(self) -> "DataFrame":
         """By row: its mean score in the refits that hold it, less that in the others.
 
-        It is NaN, for unknown, if the row was never left out or never held. This is the estimator
-        of Feldman and Zhang (2020).
+        It is NaN, for unknown, if the row was never left out or never held.
+
+        Returns:
+            A frame with `value`, `low` and `high` for each row of the table.
+
+        References:
+            Feldman and Zhang, "What Neural Networks Memorize and Why: Discovering the Long Tail via
+            Influence Estimation", 2020.
         """
         frame = by_row.differences(self._setup, self._own_scores("memorization"))
         return self._labelled(frame, "memorization")
 
     def out_of_bag(self) -> "DataFrame":
-        """By row: its mean score in the refits that lack it (Kwon and Zou 2023). NaN if none do."""
+        """By row: its mean score in the refits that lack it (Kwon and Zou 2023). NaN if none do.
+
+        Returns:
+            A frame with `value`, `low` and `high` for each row of the table.
+        """
         frame = by_row.left_out(self._setup, self._own_scores("out_of_bag"))
         return self._labelled(frame, "out-of-bag value")
 
@@ -143,6 +176,11 @@ class Refits(Report):
 
         A subset of one class on which the learner fails scores as always answering that class. An
         empty one scores 0 right decisions, or under another loss as the points' mean label does.
+
+        It needs `designs.Coins()`.
+
+        Returns:
+            A frame with `value`, `low` and `high` for each row. Below 0, the row does harm.
         """
         self._require_design("banzhaf", "Coins")
         self._require_scores("banzhaf", at_points=True)
@@ -155,6 +193,17 @@ class Refits(Report):
         The largest of many noisy values are too large. So these refits only choose the pairs, and
         `value` comes from `trials` fresh ones, by default as many. Refits that were loaded choose
         on their first half, and measure on the second. The intervals hold together.
+
+        Args:
+            top: How many pairs of a row and a point to give.
+            trials: How many fresh refits measure them.
+
+        Returns:
+            A frame with each pair's `value`, `low` and `high`, and `screened`, which chose it.
+
+        References:
+            Feldman and Zhang, "What Neural Networks Memorize and Why: Discovering the Long Tail via
+            Influence Estimation", 2020.
         """
         self._require_rows_left_out("influence")
         self._require_scores("influence", at_points=True)
@@ -168,7 +217,11 @@ class Refits(Report):
         return self._labelled(by_row.strongest(self._setup, head, fresh, top), "influence")
 
     def selection(self) -> Selection:
-        """How often each feature is selected: its weight, or its entry of a summary, is not 0."""
+        """How often each feature is selected: its weight, or its entry of a summary, is not 0.
+
+        Returns:
+            A `Selection`, with each feature's frequency and an index of their stability.
+        """
         self._require(
             self._record.selected is not None,
             "selection needs a weight for each feature. Use Lasso, or give the learner a summary "
@@ -182,10 +235,19 @@ class Refits(Report):
         return Selection(self._setup, self._record, self.failures)
 
     def seed_variance(self) -> Findings:
-        """The variance of the true error between seeds, without the test rows' noise (Jordan 2024).
+        """The variance of the true error between seeds, without the test rows' noise.
+
+        It needs `designs.Seeds()`, and test rows with labels in `at`.
 
         `variance` is unbiased, and so can be negative. `observed` is that of the error at the
         points, and `noise` is the difference.
+
+        Returns:
+            Those estimates by name, which are attributes too.
+
+        References:
+            Jordan, "On the Variance of Neural Network Training with respect to Test Sets and
+            Distributions", 2024.
         """
         self._require_design("seed_variance", "Seeds")
         self._require(self._setup.at is not None, "seed_variance needs test rows: give at=(x, y).")
@@ -193,18 +255,36 @@ class Refits(Report):
         return seeds.of(self._setup, self._blocks_of_all, self.failures)
 
     def extend(self, trials: int) -> "Refits":
-        """These refits and `trials` more, as one call for all of them would have given."""
+        """These refits and `trials` more, as one call for all of them would have given.
+
+        Args:
+            trials: How many to add.
+
+        Returns:
+            New `Refits`. These stay as they are.
+        """
         more = checks.whole_number("trials", trials)
         source = self._live("extend")
         return collected(self._setup, source, self.trials + more, self._memory, self)
 
     def replay(self, index: int) -> Trial:
-        """One refit, with its `sample` and `model`."""
+        """One refit, with its `sample` and `model`.
+
+        Args:
+            index: Its number, from 0.
+
+        Returns:
+            The `Trial`.
+        """
         index = checks.whole_number("index", index, least=0, most=self.trials - 1)
         return self._live("replay").replay(index)
 
     def to_rows(self) -> list[dict[str, Any]]:
-        """For each refit, whether it failed, and its mean score at the points."""
+        """For each refit, whether it failed, and its mean score at the points.
+
+        Returns:
+            A list of dictionaries, with `refit`, `failed` and `score`.
+        """
         pairs = zip(self.failed.tolist(), self._record.utility.tolist(), strict=True)
         return [{"refit": i, "failed": no, "score": score} for i, (no, score) in enumerate(pairs)]
 

@@ -21,11 +21,14 @@ _CONDITIONS = "if the noise features are exchangeable, and the selector is no wo
 
 
 class Selection(Report):
-    """How often each feature was selected.
+    """How often each feature was selected. `Refits.selection` builds it.
 
     Attributes:
         stability: Φ of Nogueira, Sechidis and Brown: 1 if all refits agree, and 0 for chance.
         size: The mean number of features selected.
+
+    References:
+        Nogueira, Sechidis and Brown, "On the Stability of Feature Selection Algorithms", 2018.
     """
 
     _saved = ("_heading", "_names", "_frequencies", "stability", "size", "_halved", "_failures")
@@ -57,7 +60,14 @@ class Selection(Report):
         return pd.DataFrame(self._frequencies, index=pd.Index(self._names, name="feature"))
 
     def selected(self, threshold: float = 0.6) -> list[str]:
-        """The features whose frequency is at least `threshold`, the commonest first."""
+        """The features whose frequency is at least `threshold`, the commonest first.
+
+        Args:
+            threshold: The least share of the refits that must select a feature.
+
+        Returns:
+            The features' names.
+        """
         threshold = checks.real_number("threshold", threshold, above=0, most=1)
         return [row["feature"] for row in self.to_rows() if row["frequency"] >= threshold]
 
@@ -65,7 +75,16 @@ class Selection(Report):
         """q²/(p·(2·threshold − 1)), where refits select q of p features on average.
 
         At most so many noise features are expected among `selected(threshold)`, if those are
-        exchangeable and the selector is no worse than chance (Meinshausen and Bühlmann 2010).
+        exchangeable and the selector is no worse than chance. It needs samples of half the table.
+
+        Args:
+            threshold: As for `selected`, but above ½.
+
+        Returns:
+            The bound on that expected number.
+
+        References:
+            Meinshausen and Bühlmann, "Stability Selection", 2010.
         """
         threshold = checks.real_number("threshold", threshold, above=0.5, most=1)
         if not self._halved:
@@ -76,7 +95,15 @@ class Selection(Report):
         return self.size**2 / (len(self._names) * (2 * threshold - 1))
 
     def plot(self, top: int = 20, ax: "Axes | None" = None) -> "Axes":
-        """The commonest features' frequencies, with their intervals."""
+        """The commonest features' frequencies, with their intervals.
+
+        Args:
+            top: How many features to show.
+            ax: Where to draw. By default in a new figure.
+
+        Returns:
+            The axes.
+        """
         rows = self.to_rows()[: checks.whole_number("top", top)]
         ax = ax or style.new_figure(size=(6, 1.2 + 0.24 * len(rows)))[1][0]
         value, low, high = ([row[name] for row in rows] for name in self._frequencies)
@@ -91,7 +118,11 @@ class Selection(Report):
         return ax
 
     def to_rows(self) -> list[dict[str, Any]]:
-        """A dictionary for each feature, the commonest first."""
+        """A dictionary for each feature, the commonest first.
+
+        Returns:
+            A list of them, with `feature`, `frequency`, `low` and `high`.
+        """
         return [
             {"feature": self._names[place]}
             | {k: float(v[place]) for k, v in self._frequencies.items()}

@@ -53,7 +53,11 @@ class WorstCase(Report):
     _saved = ("lower", "upper", "witness", "bounds", "method")
 
     def to_rows(self) -> list[dict[str, Any]]:
-        """One result row for the lower end, with the theorem's `upper`."""
+        """One result row for the lower end, with the theorem's `upper`.
+
+        Returns:
+            A list with that one dictionary.
+        """
         return [row_of(f"worst_{self.witness.on}_change", self.lower) | {"upper": self.upper}]
 
     def _blocks(self) -> list[display.Block]:
@@ -88,6 +92,9 @@ def worst_case(
     The search covers the whole sample, both swapped rows and the test row. Without `radius` or
     `box`, it keeps to a table's rows, to bits, or to the ball that the distribution declares.
 
+    That change is sup over S, S′ and z of E|ℓ(A(S; r), z) − ℓ(A(S′; r), z)|: the learner's uniform
+    stability. A search gives the lower end, and a theorem the upper.
+
     Args:
         experiment: The learner, n and the loss. The distribution gives only shapes and domain.
         radius: Search features in the Euclidean ball of this radius.
@@ -98,10 +105,27 @@ def worst_case(
         rounds: The steps of the random search, and again of the gradient search.
         trials: The fresh seeds on which a randomised learner's witness is scored.
         level: The confidence level of that score.
-        batch_size: As for `run`, like `devices` and `progress`.
+        batch_size: Trials computed side by side. By default it suits the device.
+        devices: JAX devices, or a platform such as "cpu". By default all local ones.
+        progress: True, False, or a function of (done, total). By default a long run shows it.
+
+    Returns:
+        A `WorstCase`, with `lower`, `upper` and the `witness` that reaches the lower end.
 
     Raises:
         Interrupted: On Ctrl-C, with the best `Witness` so far.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> found = js.worst_case(experiment, on="prediction", rounds=10, trials=10)
+        >>> found.lower.value, found.upper  # both are 1/n
+        (0.125, 0.125)
+
+    References:
+        Bousquet and Elisseeff, "Stability and Generalization", 2002.
+
+        Hardt, Recht and Singer, "Train Faster, Generalize Better: Stability of Stochastic Gradient
+        Descent", 2016.
     """
     checks.instance("experiment", experiment, Experiment, "Experiment(learner, distribution, n)")
     experiment.require_predictions("worst_case")

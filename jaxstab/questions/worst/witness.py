@@ -49,14 +49,27 @@ def change(
 class Witness:
     """Where a learner was found least stable.
 
-    Attributes:
+    `worst_case` finds one: a sample, a replacement for one of its rows, and a test row.
+
+    Args:
         x: The features of S.
         y: Its labels.
         index: The row of S that is replaced.
-        replacement_x: The row that replaces it, with `replacement_y`.
-        test_x: The row at which the change is taken, with `test_y`.
+        replacement_x: The features of the row that replaces it.
+        replacement_y: That row's label.
+        test_x: The features of the row at which the change is taken.
+        test_y: That row's label.
         on: "loss" or "prediction".
         weights: Those of S, the replacement and the test row, if rows have any.
+
+    Examples:
+        Among eight zeros, one label becomes 1.
+
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> x, y, one = np.zeros((8, 1)), np.zeros(8), np.ones(())
+        >>> witness = js.Witness(x, y, 0, x[0], one, x[0], one, on="prediction")
+        >>> witness.replay(experiment, trials=10).value
+        0.125
     """
 
     x: PyTree = dataclasses.field(repr=False)
@@ -81,7 +94,16 @@ class Witness:
         """The mean change here over the learner's randomness: a lower bound on the worst case.
 
         If every trial gives the same change, the learner counts as deterministic, and `low` is it.
-        The options are `batch_size`, `devices` and `progress`, as for `run`.
+
+        Args:
+            experiment: The learner and the loss. Its n must be that of the witness.
+            trials: How many of the learner's seeds to average over.
+            seed: From 0 to 2⁶⁴ − 1. It fixes every draw.
+            level: The confidence level of the interval.
+            **options: `batch_size`, `devices` and `progress`, as for `run`.
+
+        Returns:
+            The change, as an `Estimate`.
         """
         trials = checks.whole_number("trials", trials, least=2, most=10**8)
         level = checks.real_number("level", level, above=0, below=1)
@@ -96,6 +118,9 @@ class Witness:
         """Write an .npz file with one array per attribute, and `format`.
 
         With a pytree of features, no labels or weights, it is in the format of a saved result.
+
+        Args:
+            path: Where to write it.
         """
         if not isinstance(self.x, np.ndarray) or self.y is None or self.weights is not None:
             archive.write(Path(path), self)
@@ -106,6 +131,14 @@ class Witness:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Witness":
+        """Read a witness that `save` wrote.
+
+        Args:
+            path: The file.
+
+        Returns:
+            The witness.
+        """
         if archive.holds_one(Path(path)):
             return archive.read(Path(path), [cls])
         try:

@@ -17,9 +17,10 @@ LABELS = {
 
 
 def every_measure(classes):
-    """All but the one that scores answers to queries, and the one that needs a known optimum."""
+    """All but those that need a known answer, a known optimum or a rounded learner."""
     kinds = (getattr(js.measures, name) for name in js.measures.__all__)
-    skipped = {"QueryError", "ExcessRisk", *["Churn"] * (classes is None)}
+    skipped = {"Accuracy", "Agreement", "ExcessRisk", "QueryError", "RoundingCost"}
+    skipped |= set() if classes else {"Churn", "Score"}
     return [
         kind()
         for kind in kinds

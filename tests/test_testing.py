@@ -15,20 +15,27 @@ RNG = np.random.default_rng(0)
 
 # What to give a built-in, by the name of the argument. A new one with other names adds them here.
 ARGUMENTS = {
+    "alpha": 0.2,
+    "candidates": [js.learners.Mean(), js.learners.KNN(3)],
     "d": 5,
     "delta": 0.01,
+    "epsilon": 0.05,
     "estimator": ExtraTreeClassifier(),
     "fit": lambda key, x, y: y.mean() * jax.random.uniform(key),
     "k": 3,
+    "l1": 0.1,
     "l2": 0.1,
     "learner": js.learners.KNN(3),
     "learning_rate": 0.1,
     "loss": js.losses.Logistic(),
     "predict": lambda model, x: jnp.full(len(x), model),
+    "probabilities": [0.5, 0.3, 0.2],
+    "q": 0.5,
     "rho": 0.2,
     "sample": lambda key, n: (jax.random.normal(key, (n, 2)), jnp.ones(n)),
     "steps": 40,
     "tau": 0.1,
+    "v": 0.2,
     "width": 0.1,
     "x": RNG.normal(size=(50, 2)),
     "y": RNG.normal(size=50),
@@ -50,15 +57,19 @@ def build(factory):
     needed = [
         name
         for name, each in parameters.parameters.items()
-        if name in ("learning_rate", "width") or (each.default is each.empty and name != "self")
+        if name in ("learning_rate", "predict", "steps", "width")
+        or (each.default is each.empty and name != "self")
     ]
     return factory(**{name: ARGUMENTS[name] for name in needed})
 
 
 @pytest.mark.parametrize("name", built_ins(js.learners, js.learners.Learner))
-@pytest.mark.quick_cases(1, 4, 7)
+@pytest.mark.quick_cases(1, 4)
 def test_every_built_in_learner_keeps_the_contract(name):
-    check_learner(build(getattr(js.learners, name)), js.distributions.RandomBits(4))
+    kind, rows = getattr(js.learners, name), js.distributions.RandomBits(4)
+    if name in ("CorrelatedSampling", "HeavyHitters"):
+        rows = build(js.distributions.Categorical)
+    check_learner(kind(js.learners.Ridge(0.1), 0.1) if name == "Rounded" else build(kind), rows)
 
 
 @pytest.mark.parametrize("name", built_ins(js.distributions, js.distributions.Distribution))

@@ -21,11 +21,12 @@ def _unstable(findings: Findings) -> Section | None:
         "replacement (the bootstrap).",
         *_scope(found, data),
     ]
+    shown = percent if data.classes else number
     if not data.classes:
-        shown, what = number, f"predicted {data.target!r}"
+        what = f"predicted {data.target!r}"
         sentences.append(f"A row's {what} then moves by {number(frame.mape.mean())} on average.")
     else:
-        shown, what = percent, "probability of the likeliest class"
+        what = "probability of the likeliest class"
         if len(data.classes) == 2:
             what = f"probability that {data.target} is {data.classes[1]!r}"
         sentences.append(
@@ -33,10 +34,10 @@ def _unstable(findings: Findings) -> Section | None:
             f"average. For {(frame.cii >= _OFTEN).sum():,} of {len(frame):,} rows, at least one "
             "model in five names another class than the model of the whole table does."
         )
-    rows = []
+    rows, classes = [], data.classes or ()
     for row, _ in found.unstable:
         own = frame.loc[row]
-        named = f" for {data.classes[int(own['class'])]}" if "class" in frame else ""
+        named = f" for {classes[int(own['class'])]}" if "class" in frame else ""
         cells = [shown(own.prediction) + named, f"{shown(own.low)} to {shown(own.high)}"]
         rows.append([str(data.lines[row]), _label(data, row), *cells])
         rows[-1] += [percent(own.cii)] if data.classes else []

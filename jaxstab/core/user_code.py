@@ -15,6 +15,7 @@ from jax import errors
 
 from jaxstab import checks
 
+_AS_FLOATS = "One array of features is read as floats. For tokens, give its table keep_dtype=True."
 _TRACING_ADVICE = {
     errors.TracerArrayConversionError: (
         "it hands an array to NumPy or another library. Use jax.numpy and jax.random instead"
@@ -44,6 +45,8 @@ def call_traced(
         label = f"Your {name} function ({getattr(function, '__name__', type(function).__name__)})"
         _explain_tracer(label, error, otherwise)
         given = ", ".join(map(_describe, arguments))
+        if "integer" in str(error) and "float" in given:
+            otherwise = f"{_AS_FLOATS} {otherwise}".rstrip()
         raise ValueError(
             f"{label} raised {type(error).__name__} when called with ({given}): {error}"
             + (f"\n{otherwise}" if otherwise else "")

@@ -17,11 +17,9 @@ from jaxtyping import Array, Float
 from jaxstab.kernels.fusion import fused_reduce, fused_sum, stored
 from jaxstab.kernels.lanes import in_lanes
 
-PerRow, PerColumn, PerLane = (
-    Float[Array, "n lanes"],
-    Float[Array, "d lanes"],
-    Float[Array, " lanes"],
-)
+PerRow = Float[Array, "n lanes"]
+PerColumn = Float[Array, "d lanes"]
+PerLane = Float[Array, " lanes"]
 _TOLERANCES = {"float32": 4e-6, "float64": 1e-11}  # of the slope, in spreads of the labels
 _ROUNDS, _STEPS = 100, 500  # each round starts from residuals without the rounding of the last
 

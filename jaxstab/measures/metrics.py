@@ -52,14 +52,14 @@ class Answers(NamedTuple):
         else:
             score = _logit(outputs, rows.y.ndim)
             prediction = prediction if prediction.ndim == rows.y.ndim else prediction[..., 1]
-        y, *rest = (
+        y, prediction, score, decided = (
             as_float(each).reshape(rows.y.size, -1)
             for each in (rows.targets(), prediction, score, decided)
         )
         weights = jnp.repeat(weights, rows.y.size // len(rows))
         if (counted := counted_tokens(rows.y, domain)) is not None:
             weights *= counted.ravel()
-        return cls(y, *rest, weights, domain)  # type: ignore[call-arg]
+        return cls(y, prediction, score, decided, weights, domain)
 
     def macro(self, metric: Callable[..., Found], said: Float[Array, "labels columns"]) -> Found:
         """The mean of a metric over the columns in which it is defined."""

@@ -19,10 +19,10 @@ def stability_index(chosen: Bool[np.ndarray, "draws refits features"], level: fl
     draws, each, features = chosen.shape
     counts = chosen.sum(1, dtype=np.uint8)
     totals, refits = counts.sum(0, dtype=float), draws * each
-    value = _index(totals.sum(), totals @ totals, refits, features)
+    value = float(_index(totals.sum(), totals @ totals, refits, features))
     if math.isnan(value):
         reason = "undefined: it needs two refits, and some features selected and some not"
-        return Estimate(*[math.nan] * 4, draws, 0, "estimate", reason)  # type: ignore[arg-type]
+        return Estimate(value, value, value, value, draws, 0, "estimate", reason)
     shared = np.einsum("df,f->d", counts, totals)
     own = np.einsum("df,df->d", counts, counts, dtype=float)
     without = _index(

@@ -85,8 +85,8 @@ def _cloud(
 ) -> None:
     first = table.prediction.to_numpy()
     said = said[: max(1, _DOTS // len(first))]
-    dots = {"markersize": 2, "markeredgewidth": 0, "alpha": 0.25, "rasterized": True}
-    axes.plot(np.tile(first, len(said)), said.ravel(), ".", color="#7d8791", **dots)
+    dots = np.tile(first, len(said)), said.ravel()
+    axes.plot(*dots, ".", color="#7d8791", ms=2, markeredgewidth=0, alpha=0.25, rasterized=True)
     for end, label in ("low", f"range of {100 * level:g}% of refits"), ("high", None):
         axes.plot(
             *_smoothed(first, table[end].to_numpy(), None, 0.03),

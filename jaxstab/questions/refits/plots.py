@@ -88,9 +88,9 @@ def seed_variance(fits: Refits, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def _bins(errors: np.ndarray) -> np.ndarray:
+def _bins(errors: np.ndarray) -> list[float]:
     """An error rate takes few values, and each bin must hold equally many of them."""
     values = np.unique(errors.round(6))
     step = np.diff(values).min(initial=np.ptp(values) or 1)
     width = step * max(1, np.ceil(np.ptp(values) / step / 30))
-    return np.arange(values[0] - step / 2, values[-1] + width, width)
+    return np.arange(values[0] - step / 2, values[-1] + width, width).tolist()

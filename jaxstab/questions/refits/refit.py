@@ -16,7 +16,7 @@ from jaxstab.core.experiment import default_loss
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss
 from jaxstab.core.reading import as_read
-from jaxstab.designs import Bootstrap, Design, Halves, Subsample
+from jaxstab.designs import Bootstrap, Design, Halves
 from jaxstab.distributions import Table, companions, views
 from jaxstab.engine import hardware
 from jaxstab.engine.cluster.connection import check_client
@@ -169,7 +169,7 @@ def _setup(source: Source, design: Design, table: Table, at: Table | None, level
     return Setup(
         heading=f"{trained}, {brief(design)}{scoring}",
         design=type(design).__name__,
-        halved=isinstance(design, Halves) or design == Subsample(0.5),
+        halved=isinstance(design, Halves) or getattr(design, "share", None) == 0.5,
         seed=source.seed,
         level=level,
         rows=_places(table),

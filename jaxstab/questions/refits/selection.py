@@ -36,7 +36,7 @@ class Selection(Report):
     def __init__(self, setup: Setup, found: Record, failures: str | None) -> None:
         assert found.selected is not None
         width, each = len(setup.features), setup.per_draw
-        usable = ~found.failed.reshape(-1, each).any(1)
+        usable = found.failed.reshape(-1, each).sum(1) == 0
         if not usable.any():
             raise ValueError(f"No refit is left to read. {failures}")
         packed = found.selected.reshape(len(usable), each, -1)[usable]

@@ -10,11 +10,11 @@ import os
 import sys
 from pathlib import Path
 
-from benchmarks import exact, floors, replicable, scaling, start, timing
+from benchmarks import exact, floors, refits, replicable, scaling, start, timing
 from benchmarks.workloads import EVERYDAY, SHAPES, WORKLOADS, Case
 
-PARTS = ("exact", "workloads", "everyday", "shapes", "replicable", "scaling", "start")
-NAMES = [case.workload for case in (*WORKLOADS, *EVERYDAY)]
+PARTS = ("exact", "workloads", "everyday", "shapes", "refits", "replicable", "scaling", "start")
+NAMES = [case.workload for case in (*WORKLOADS, *EVERYDAY)] + refits.NAMES
 TIMING_ONLY = {"sgd_sklearn"}  # it neither projects nor samples with replacement
 
 
@@ -67,6 +67,8 @@ def tables(parts: list[str], only: list[str], seconds: float):
         yield "everyday", races(EVERYDAY)
     if "shapes" in parts:
         yield "shapes", races(SHAPES)
+    if "refits" in parts:
+        yield from refits.tables(only)
     if "replicable" in parts:
         yield "replicable", timing.alone(replicable.measured, seconds)
     if "scaling" in parts:

@@ -1,10 +1,6 @@
-"""Time `js.refit` beside the loops that it replaces, and check that the answers agree.
-
-python -m benchmarks.refits [logistic lasso memorization memory]
-"""
+"""Time `js.refit` beside the loops that it replaces, and check that the answers agree."""
 
 import functools
-import sys
 import time
 from statistics import median
 
@@ -12,7 +8,6 @@ import numpy as np
 
 import jaxstab as js
 from benchmarks import timing
-from benchmarks.__main__ import markdown
 
 f32 = np.float32
 L2, L1, THRESHOLD = 1 / 800, 0.15, 0.2
@@ -172,6 +167,7 @@ RACES = {
         },
     ),
 }
+NAMES = [f"refit_{name}" for name in (*RACES, "memory")]
 
 
 def timed(name: str, contender: str) -> tuple[float, float]:
@@ -191,7 +187,7 @@ def raced(name: str) -> list[dict]:
     found = {each: timing.alone(timed, name, each) for each in contenders}
     ours, answer = found["jaxstab"]
     return [
-        {"workload": name, "contender": each, "refits": trials, "seconds": seconds}
+        {"workload": f"refit_{name}", "contender": each, "refits": trials, "seconds": seconds}
         | {"it ÷ jaxstab": seconds / ours, "answer": own, "right": abs(own / answer - 1) <= slack}
         for each, (seconds, own) in found.items()
     ]
@@ -206,13 +202,6 @@ def large() -> dict:
     return sizes | {"seconds": seconds, "peak MB": peak, "answer": mape, "right": bool(known)}
 
 
-def main() -> None:
-    names = sys.argv[1:] or [*RACES, "memory"]
-    tables = [[timing.alone(timing.machine)], [r for n in names if n in RACES for r in raced(n)]]
-    tables.append([timing.alone(large)] if "memory" in names else [])
-    print(*(markdown(rows) for rows in tables if rows), sep="\n")
-    sys.exit(any(row.get("right") is False for rows in tables for row in rows))
-
-
-if __name__ == "__main__":
-    main()
+def tables(only: list[str]):
+    yield "refits", [row for name in RACES if f"refit_{name}" in only for row in raced(name)]
+    yield "refits' memory", [timing.alone(large)] if "refit_memory" in only else []

@@ -1,10 +1,6 @@
-"""The coin test and heavy hitters at n = 10⁶, beside NumPy drawing the counts directly.
-
-`python -m benchmarks.replicable` prints their table. The exit status is 1 if an answer is wrong.
-"""
+"""The coin test and heavy hitters at n = 10⁶, beside NumPy drawing the counts directly."""
 
 import math
-import sys
 import time
 from statistics import median
 
@@ -87,11 +83,3 @@ def _timed(contender, trials):
     start = time.perf_counter()
     value = contender(trials)
     return time.perf_counter() - start, value
-
-
-if __name__ == "__main__":
-    from benchmarks.__main__ import markdown
-
-    rows = measured(float(sys.argv[1]) if sys.argv[1:] else 1.0)
-    print(markdown(rows), end="")
-    sys.exit(not all(row["right"] for row in rows))

@@ -41,7 +41,7 @@ def rounding_replicability(spread: float, width: float, d: int = 1) -> float:
     Returns:
         The chance that two fits round to the same model.
 
-    Example:
+    Examples:
         >>> round(1 - js.bounds.rounding_replicability(0.01, 0.5, d=10), 3)
         0.204
     """
@@ -62,7 +62,7 @@ def coin_replicability(n: int, tau: float, p: float = 0.5) -> float:
     Returns:
         The chance that two samples get the same answer.
 
-    Example:
+    Examples:
         >>> round(1 - js.bounds.coin_replicability(1000, 0.1), 5)
         0.17826
     """
@@ -89,7 +89,7 @@ def coin_sample_size(tau: float, rho: float, delta: float = 0.05) -> int:
     Returns:
         The number of tosses.
 
-    Example:
+    Examples:
         >>> js.bounds.coin_sample_size(0.1, 0.1)
         5000
 
@@ -116,7 +116,7 @@ def heavy_hitters_disagreement(n: int, v: float, epsilon: float) -> float:
     Returns:
         The bound, which says nothing if it is 1 or more.
 
-    Example:
+    Examples:
         >>> round(js.bounds.heavy_hitters_disagreement(10**6, 0.2, 0.05), 4)
         0.0517
     """
@@ -139,7 +139,7 @@ def heavy_hitters_sample_size(v: float, epsilon: float, rho: float) -> int:
     Returns:
         The number of rows.
 
-    Example:
+    Examples:
         >>> f"{js.bounds.heavy_hitters_sample_size(0.2, 0.05, 0.1):.1e}"
         '2.4e+09'
 
@@ -166,7 +166,7 @@ def quantile_disagreement(n: int, tau: float, steps: int = 20, d: int = 1) -> fl
     Returns:
         The bound, which says nothing if it is 1 or more.
 
-    Example:
+    Examples:
         >>> js.bounds.quantile_disagreement(10**8, 0.1)
         0.08
     """
@@ -190,7 +190,7 @@ def choice_disagreement(n: int, alpha: float, candidates: int) -> float:
     Returns:
         The bound, or 1 if e exceeds α/8.
 
-    Example:
+    Examples:
         >>> round(js.bounds.choice_disagreement(10**8, 0.1, 32), 3)
         0.093
 
@@ -217,7 +217,7 @@ def correlated_disagreement(p: ArrayLike, q: ArrayLike) -> float:
     Returns:
         The chance that two draws with one key differ.
 
-    Example:
+    Examples:
         >>> round(65 * js.bounds.correlated_disagreement([0.5, 0.3, 0.2], [0.2, 0.3, 0.5]), 6)
         24.0
     """

@@ -72,7 +72,7 @@ def item_shares(sample: Sample) -> tuple[Shaped[Array, " m"], Float[Array, " m"]
     Returns:
         The items and their shares, as two arrays of one length.
 
-    Example:
+    Examples:
         >>> items, shares = js.learners.item_shares(js.Dataset(jnp.array([[7], [2], [7], [7]])))
         >>> items[shares > 0].tolist(), shares[shares > 0].tolist()
         ([2, 7], [0.25, 0.75])

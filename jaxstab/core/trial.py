@@ -318,6 +318,7 @@ class Neighbour:
     @property
     @scoped
     def sample(self) -> Dataset:
+        """S′, as a sample of its own."""
         return self.edits.apply(self._original)
 
     @property
@@ -328,15 +329,31 @@ class Neighbour:
 
     @property
     def model(self) -> Model:
+        """The model fitted on S′."""
         return self.after.model
 
     def contrast(self, rows: Sample) -> tuple[Scores, Scores]:
-        """The scores of both fits on `rows`. For their differences alone, `changes` is quicker."""
+        """The scores of both fits on `rows`. For their differences alone, `changes` is quicker.
+
+        Args:
+            rows: Where to score them.
+
+        Returns:
+            Each row's `prediction` and `loss`, before and after the edits.
+        """
         return self.before.scores(rows), self.after.scores(rows)
 
     @scoped
     def changes(self, rows: Sample) -> Changes:
-        """How the two fits differ at `rows`."""
+        """How the two fits differ at `rows`.
+
+        Args:
+            rows: Where to compare them.
+
+        Returns:
+            For each row, how far its `prediction` moved, the rise of its `loss`, and for classes
+            whether its `decision` flipped.
+        """
         before, after = self._contrast(rows) if self._contrast else (None, None)
         scores = self.before.scores(rows, before), self.after.scores(rows, after)
         return Changes.between(*scores, rows.within(self._original.domain))

@@ -19,7 +19,7 @@ class Algorithm(Learner):
     `accepts(model, population)` says whether an answer is good enough for the weighted rows of a
     population, and `Accuracy()` reads it.
 
-    Example:
+    Examples:
         >>> class Majority(js.learners.Algorithm):
         ...     def fit(self, key, sample):
         ...         return sample.x.mean() > 0.5

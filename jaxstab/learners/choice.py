@@ -75,7 +75,7 @@ class ReplicableChoice(Learner):
         least: The least error, if it is known beforehand. By default it is that on the rows, so
             that the best candidate is always accepted.
 
-    Example:
+    Examples:
         >>> rules = [lambda x: x[:, 0] > 0, lambda x: x[:, 0] > 5]
         >>> learner = js.learners.ReplicableChoice(rules, alpha=0.1)
         >>> int(js.fit(learner, ([1, 4, 6, 9], [0, 0, 1, 1]), seed=0).model.chosen)

@@ -29,7 +29,7 @@ class CoinTest(Algorithm):
         tau: The least distance from ½ at which the answer must be right.
         queries: As in `StatisticalQueries`, to test something else than the features.
 
-    Example:
+    Examples:
         >>> js.fit(js.learners.CoinTest(tau=0.1), [1, 1, 0, 1], seed=0).model.tolist()
         [1.0]
 

@@ -25,7 +25,7 @@ def correlated_sample(key: PRNGKeyArray, probabilities: ArrayLike) -> Int[Array,
     Returns:
         The position of the item that was drawn.
 
-    Example:
+    Examples:
         >>> key, draw = jax.random.key(0), js.learners.correlated_sample
         >>> bool(draw(key, [0.5, 0.3, 0.2]) == draw(key, [0.49, 0.31, 0.2]))
         True
@@ -45,7 +45,7 @@ class CorrelatedSampling(Algorithm):
     It is `correlated_sample` on those shares, with each item's noise drawn from its value. So the
     answer has the population's law, and two samples agree more often as their shares converge.
 
-    Example:
+    Examples:
         >>> float(js.fit(js.learners.CorrelatedSampling(), [4, 4, 4], seed=0).model)
         4.0
     """

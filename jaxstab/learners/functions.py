@@ -82,8 +82,8 @@ def from_functions(
 
     Args:
         fit: `fit(key, x, y) -> model`, where the model is any pytree, or a `Fitted` if it has
-            state. All randomness must come from `key`. `y` is None if the rows have no labels.
-            If it has a further parameter `weights`, that is given the rows' weights.
+            state. All randomness must come from `key`. `y` is None if the rows have no labels. If
+            it has a further parameter `weights`, that is given the rows' weights.
         predict: `predict(model, x)`, with one prediction for each row of `x`. An algorithm in JAX
             whose model is its answer may leave it out.
         prediction_range: The values that a prediction can take, if you know them. A trial that
@@ -96,11 +96,25 @@ def from_functions(
         host: Whether to call them outside JAX, with NumPy arrays. `fit(rng, x, y)` then takes all
             its randomness from `rng`, a NumPy generator, and may return any object. A fit that
             raises is a failed trial.
-        processes: With `host`, as for `Sklearn`, like `time_limit`.
+        processes: With `host`, whether to fit in worker processes, as `Sklearn` does.
+        time_limit: With `host`, the seconds that one fit may take, as for `Sklearn`.
 
-    Example:
-        >>> import jaxstab as js, numpy as np
-        >>> learner = js.learners.from_functions(
+    Returns:
+        A `Learner`, for an `Experiment`.
+
+    Examples:
+        One row can move the largest label by the whole range.
+
+        >>> largest = js.learners.from_functions(
+        ...     lambda key, x, y: y.max(), lambda model, x: jnp.full(len(x), model)
+        ... )
+        >>> experiment = js.Experiment(largest, js.distributions.RandomBits(1), n=2)
+        >>> js.run(experiment, js.measures.Stability(), 200)["max_prediction_change"].value
+        1.0
+
+        With `host=True`, the functions may use any library.
+
+        >>> least_squares = js.learners.from_functions(
         ...     lambda rng, x, y: np.linalg.lstsq(x, y)[0], lambda w, x: x @ w, host=True
         ... )
     """

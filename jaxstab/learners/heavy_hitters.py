@@ -34,7 +34,7 @@ class HeavyHitters(Algorithm):
         v: The share at which an item is heavy.
         epsilon: How far from `v` the line may be drawn. It must be less than `v`.
 
-    Example:
+    Examples:
         >>> js.fit(js.learners.HeavyHitters(0.35, 0.05), [7, 2, 7, 5, 2], seed=0).model.tolist()
         [2.0, 7.0, -1.0]
 

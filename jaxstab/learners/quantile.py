@@ -34,7 +34,7 @@ class ReplicableQuantile(Algorithm):
         high: The upper end. Neither end may come from the rows.
         steps: The most midpoints to try.
 
-    Example:
+    Examples:
         >>> median = js.learners.ReplicableQuantile(0.5, tau=0.1, low=0, high=16)
         >>> js.fit(median, [1, 2, 3, 5, 7, 9, 11, 15], seed=0).model.tolist()
         [6.0]

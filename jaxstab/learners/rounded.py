@@ -42,7 +42,7 @@ class Rounded(Learner):
             `summary`, the result is that summary, rounded, and makes no predictions.
         width: The side of a cell.
 
-    Example:
+    Examples:
         >>> learner = js.learners.Rounded(js.learners.Mean(), width=0.5)
         >>> labs = ([0, 0, 0], [2.0, 2.1, 2.2]), ([0, 0], [2.0, 2.21])
         >>> first, second = (js.fit(learner, data, seed=1).model for data in labs)

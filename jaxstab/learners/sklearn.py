@@ -39,15 +39,14 @@ class Sklearn(HostLearner):
             `predict` predicts with `transform`, on rows without labels.
         summary: `summary(fitted)` gives what `ParameterChange` and `Replicability` compare:
             numbers, a mask, a list of names or of indices, or a dict of those.
-        probabilities: Whether a classifier that has `predict_proba` predicts with it. Otherwise
-            its prediction is 1 for the class that it names, and 0 for the others.
-        processes: Whether to fit in worker processes, up to one per core. With False, fits run
-            one at a time in this process, where a debugger can reach them and a crash ends it.
+        probabilities: Whether a classifier that has `predict_proba` predicts with it. Otherwise its
+            prediction is 1 for the class that it names, and 0 for the others.
+        processes: Whether to fit in worker processes, up to one per core. With False, fits run one
+            at a time in this process, where a debugger can reach them and a crash ends it.
         time_limit: The seconds that one fit may take, with its predictions. A trial with a longer
             one is counted as failed, and a stored sweep tries it again when it is next run.
 
-    Example:
-        >>> import jaxstab as js
+    Examples:
         >>> from sklearn.linear_model import Lasso
         >>> lasso = js.learners.Sklearn(Lasso(1e6), summary=lambda fitted: fitted.coef_ != 0)
         >>> experiment = js.Experiment(lasso, js.distributions.LinearGaussian(3), n=20)

@@ -30,10 +30,11 @@ class Accuracy(Measure):
 
     Args:
         check: `check(model)` gives true or false, in JAX. It is given the summary if there is one.
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
         truth: In place of `check`, the right model: one number for all entries, or one for each.
         tolerance: The most by which any entry may differ from `truth`.
 
-    Example:
+    Examples:
         >>> biased = js.distributions.RandomBits(1, p=0.6)
         >>> experiment = js.Experiment(js.learners.CoinTest(0.1), biased, n=10_000)
         >>> js.run(experiment, js.measures.Accuracy(), 100)["acceptable"].value

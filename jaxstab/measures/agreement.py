@@ -21,7 +21,10 @@ class Agreement(Measure):
     learner c is that outcome, and nothing is saved. Failed trials are left out, as from any mean,
     whereas `Replicability` counts them as disagreements.
 
-    Example:
+    Args:
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
+
+    Examples:
         >>> fair = js.distributions.RandomBits(1)
         >>> experiment = js.Experiment(js.learners.CoinTest(0.1), fair, n=10_000)
         >>> round(js.run(experiment, js.measures.Agreement(), 2000)["agreement"].value, 2)

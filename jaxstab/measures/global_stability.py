@@ -21,9 +21,10 @@ class GlobalStability(Replicability):
     Args:
         tolerance: The most by which any entry of the two results may differ.
         probes: If given, compare predictions at this many fresh rows, and not the models.
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
         distance: If given, `tolerance` is for this distance, as in `Replicability`.
 
-    Example:
+    Examples:
         >>> fair = js.distributions.RandomBits(1)
         >>> experiment = js.Experiment(js.learners.CoinTest(0.1), fair, n=10_000)
         >>> result = js.run(experiment, js.measures.GlobalStability(), 2000)

@@ -24,8 +24,9 @@ class RoundingCost(RiskMeasure):
 
     Args:
         test_size: As in `Gap`: the test rows, where the risk is not known exactly.
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
 
-    Example:
+    Examples:
         >>> learner = js.learners.Rounded(js.learners.Mean(), width=0.6)
         >>> experiment = js.Experiment(learner, js.distributions.RandomBits(1), n=100)
         >>> cost = js.run(experiment, js.measures.RoundingCost(), 2000)["rounding_cost"]

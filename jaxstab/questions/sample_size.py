@@ -56,7 +56,11 @@ class SampleSize(Report):
     _saved = ("n", "theory", "estimates", "width", "confirmed")
 
     def to_rows(self) -> list[dict[str, Any]]:
-        """A result row per requirement, after `n`, `theory` and `width`."""
+        """A result row per requirement, after `n`, `theory` and `width`.
+
+        Returns:
+            A list of dictionaries.
+        """
         found = {"n": self.n, "theory": self.theory, "width": self.width}
         return [found | row_of(target, estimate) for target, estimate in self.estimates.items()]
 
@@ -101,17 +105,36 @@ def sample_size(
 
     Args:
         experiment: What to run.
-        measures: With `quantity`, `at_most`, `at_least` and `above`, the target, as in `certify`.
+        measures: What yields the quantity.
+        quantity: Its name, if the measures yield several.
+        at_most: The limit, from above. Give this or `at_least`.
+        at_least: The limit, from below.
+        above: Ask about P[quantity > above] in one trial, and not about the quantity's mean.
         largest: The largest n to try. By default, the search ends where trials grow too costly.
         trials: The trials at each n; more give a smaller n. By default from 2,000 to a million,
             according to their cost.
-        seed: As in `run`, like `level`, `shortcuts`, `ranges` and the other options.
+        seed: From 0 to 2⁶⁴ − 1. It fixes every draw.
+        level: The confidence with which n is confirmed.
+        shortcuts: Whether a sample may be drawn as a sufficient statistic with the same law.
+        ranges: The values that a quantity can take, by its name, as for `run`.
         rho: With `cost`, the chance that two samples may give different rounded models.
         cost: With `rho`, the most that rounding may add to the risk: see `RoundingCost`.
+        **options: `batch_size`, `devices` and `progress`, as for `run`.
+
+    Returns:
+        A `SampleSize`, with `n`, the `estimates` there, and the n that `theory` asks for.
 
     Raises:
         ValueError: If no n up to the largest meets the target.
         Interrupted: On Ctrl-C. Its message says which sizes had been tried.
+
+    Examples:
+        One row moves the mean of n fair coins by 1/2n on average, which is under 0.07 from n = 8.
+
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> measure = js.measures.Stability()
+        >>> js.sample_size(experiment, measure, "prediction_change", at_most=0.07, trials=2000).n
+        8
     """
     checks.instance("experiment", experiment, Experiment, "Experiment(learner, distribution, n)")
     learner, rounds = experiment.learner, (rho, cost) != (None, None)

@@ -241,9 +241,11 @@ def tail(
         The axes.
 
     Examples:
+        The mean of `abs_gap` is 1/16 here, so Markov's inequality bounds its tail.
+
         >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
         >>> result = js.run(experiment, js.measures.Gap(), trials=200)
-        >>> ax = js.plots.tail(result, "abs_gap", bound=lambda t: 0.125 / max(t, 0.125))
+        >>> ax = js.plots.tail(result, "abs_gap", bound=lambda t: 1 / max(16 * t, 1))
         >>> [line.get_label() for line in ax.lines], ax.get_yscale()
         (['measured', 'bound'], 'log')
     """

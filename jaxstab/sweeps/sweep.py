@@ -59,18 +59,18 @@ def sweep(
         seed: The seed of every cell.
         out: A folder to save in as the sweep goes. Trials that it already holds are reused.
         level: The confidence level of each interval.
-        batch_size: As for `run`.
+        batch_size: Trials computed side by side. By default it suits the device.
         devices: As for `run`. On a cluster, each worker uses its own.
         progress: As for `run`. A function is given the trials that this call has to compute.
-        shortcuts: As for `run`.
+        shortcuts: Whether a sample may be drawn as a sufficient statistic with the same law.
         client: A `distributed.Client`, or a scheduler's address, to compute on its workers.
-        shard: (I, N) or "I/N", to compute only the I-th of N parts; or "host", for this host's
-            part where JAX spans several.
+        shard: (I, N) or "I/N", to compute only the I-th of N parts; or "host", for this host's part
+            where JAX spans several.
         version: Any text. It stands for what jaxstab cannot see, such as a file that host code
             reads. Without it such cells are never reused; change it to compute afresh.
         dry_run: Compute nothing, and give a row per cell: the axes, `compilation`, the `trials`
             still to do, and the estimated `seconds` and `memory` in bytes, with their `basis`.
-        intervals: As for `run`.
+        intervals: With "guaranteed", each mean's interval holds for any law on its range.
 
     Returns:
         A row per quantity of each cell: the axes, then quantity, value, low, high, stderr, trials,
@@ -81,12 +81,11 @@ def sweep(
         ValueError: If any cell is invalid. None has run by then.
         Interrupted: On Ctrl-C, with the rows so far as its `result`.
 
-    Example:
-        >>> import jaxstab as js
-        >>> experiment = js.Experiment(js.learners.KNN(5), js.distributions.RandomBits(4), n=50)
-        >>> rows = js.sweep(experiment, js.measures.Stability(), {"learner.k": [2, 5]}, trials=500)
-        >>> rows.query("quantity == 'max_prediction_change'").value.round(6).tolist()
-        [0.5, 0.2]
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> rows = js.sweep(experiment, js.measures.Stability(), {"n": [2, 8]}, trials=200)
+        >>> rows.query("quantity == 'max_prediction_change'").value.tolist()  # 1/n
+        [0.5, 0.125]
     """
     import pandas
 

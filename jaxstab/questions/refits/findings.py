@@ -43,6 +43,11 @@ class Findings(Report, Mapping[str, Estimate]):
         return len(self._estimates)
 
     def to_rows(self) -> list[dict[str, Any]]:
+        """A result row for each estimate.
+
+        Returns:
+            A list of dictionaries.
+        """
         return [row_of(name, estimate) for name, estimate in self.items()]
 
     def _blocks(self) -> list[display.Block]:

@@ -199,7 +199,8 @@ class Refits(Report):
             trials: How many fresh refits measure them.
 
         Returns:
-            A frame with each pair's `value`, `low` and `high`, and `screened`, which chose it.
+            A frame with each pair's `row`, `point`, `value`, `low` and `high`. `screened` is the
+            value by which it was chosen.
 
         References:
             Feldman and Zhang, "What Neural Networks Memorize and Why: Discovering the Long Tail via

@@ -89,7 +89,7 @@ def fit(learner: Learner, data: Any, *, seed: int, dtype: str = "float32") -> Tr
     Raises:
         ValueError: If the fit fails, or the model keeps arrays outside its pytree.
 
-    Example:
+    Examples:
         >>> trained = js.fit(js.learners.Mean(), ([0, 1, 2], [1.0, 2.0, 6.0]), seed=0)
         >>> trained.predict([5]).tolist()
         [3.0]

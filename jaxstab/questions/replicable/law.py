@@ -45,6 +45,9 @@ class OutputLaw(Report):
             shows that far more are needed.
         list_mass: The chance of those outputs, from the second half.
         distinct: How many different outputs were seen.
+        delta: δ, the mass that the list may lack.
+        level: The confidence level of each interval.
+        shared_seed: The seed whose randomness every fit had, or None if each had its own.
     """
 
     outputs: list[Any]
@@ -62,7 +65,11 @@ class OutputLaw(Report):
     )
 
     def to_rows(self) -> list[dict[str, Any]]:
-        """A result row for `collision`, `list_mass` and each `mass[i]`, after `list_size`."""
+        """A result row for `collision`, `list_mass` and each `mass[i]`, after `list_size`.
+
+        Returns:
+            A list of dictionaries.
+        """
         return [{"list_size": self.list_size} | row_of(*each) for each in self._estimates().items()]
 
     def _estimates(self) -> dict[str, Estimate]:
@@ -121,16 +128,19 @@ def output_law(
     Args:
         experiment: What to run. Models are compared bit for bit, or their summaries.
         trials: How many fits to make.
-        seed: As in `run`, like `level`, `shortcuts` and the other options.
+        seed: From 0 to 2⁶⁴ − 1. It fixes every draw.
         delta: The mass that the list may lack.
         top: The most outputs to give.
         shared_seed: Give every fit the randomness of `fit(…, seed=shared_seed)`, to see what the
             labs that use a published seed will get. By default each has its own.
+        level: The confidence level of each interval.
+        shortcuts: Whether a sample may be drawn as a sufficient statistic with the same law.
+        **options: `batch_size`, `devices` and `progress`, as for `run`.
 
     Returns:
         The `outputs` and their `masses`, `collision`, `list_size` and `list_mass`.
 
-    Example:
+    Examples:
         >>> fair = js.distributions.RandomBits(2)
         >>> js.output_law(js.Experiment(js.learners.CoinTest(0.1), fair, 100), 1000).list_size
         4

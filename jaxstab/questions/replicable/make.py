@@ -53,10 +53,15 @@ def make_replicable(
         experiment: The learner, the distribution and the n of each lab. If the learner is `Rounded`
             already, its width is found anew.
         rho: The chance that two independent samples may give different models.
-        seed: As in `run`, like `level`, `shortcuts` and the other options.
+        seed: From 0 to 2⁶⁴ − 1. It fixes every draw.
         trials: The pairs of fits in each set; more give a finer grid. By default from 60/ρ to
             2,000/ρ, according to their cost.
-        test_size: As in `Gap`.
+        level: The least chance that the width meets ρ, and the confidence level of each interval.
+        test_size: The number of test rows where risk is not exact. By default max(1024, 4n), and
+            more if weights are uneven. A table drawn without replacement gives the rows left, if
+            fewer.
+        shortcuts: Whether a sample may be drawn as a sufficient statistic with the same law.
+        **options: `batch_size`, `devices` and `progress`, as for `run`.
 
     Returns:
         The rounded `learner`, its `width`, its `replicability` and the `cost` in risk.
@@ -65,7 +70,7 @@ def make_replicable(
     Raises:
         ValueError: If no width reaches ρ, or the model at that width is no better than a constant.
 
-    Example:
+    Examples:
         >>> experiment = js.Experiment(js.learners.Ridge(), js.distributions.LinearGaussian(1), 400)
         >>> found = js.make_replicable(experiment, rho=0.1, trials=500)
         >>> found.replicability.low >= 0.9 and found.cost.value < 0.1

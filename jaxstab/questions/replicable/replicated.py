@@ -31,6 +31,9 @@ class Replicated(Report):
         curve: For each of some widths around this one, the replicability and the risk or distance.
         learner: `Rounded(learner, width)`. None once loaded.
         experiment: The experiment with that learner. None once loaded.
+        level: The confidence level of each interval.
+        heading: The line above the printed table.
+        notes: What a reader of these numbers must know, in sentences.
     """
 
     width: float
@@ -52,12 +55,23 @@ class Replicated(Report):
     )
 
     def to_rows(self) -> list[dict[str, Any]]:
-        """A result row per estimate, after `width` and `rho`."""
+        """A result row per estimate, after `width` and `rho`.
+
+        Returns:
+            A list of dictionaries.
+        """
         found = {"width": self.width, "rho": self.rho}
         return [found | row_of(name, each) for name, each in self._estimates().items()]
 
     def plot(self, axes: "tuple[Axes, Axes] | None" = None) -> "tuple[Axes, Axes]":
-        """ρ and the risk against the width, on two axes. By default pyplot makes them."""
+        """ρ and the risk against the width, on two axes. By default pyplot makes them.
+
+        Args:
+            axes: The two axes to draw on.
+
+        Returns:
+            Those axes.
+        """
         if axes is None:
             from matplotlib import pyplot
 

@@ -27,8 +27,16 @@ def log_range(first: float, last: float, count: int) -> list[Any]:
 
     If both ends are integers, the values are rounded to integers, as `n` and `steps` need.
 
-    Example:
-        >>> log_range(0.01, 1.0, 3), log_range(100, 1000, 3)
+    Args:
+        first: The first value, above 0.
+        last: The last value, above 0.
+        count: How many values, at least 2.
+
+    Returns:
+        The values in a list, to use as an axis of `sweep`.
+
+    Examples:
+        >>> js.log_range(0.01, 1.0, 3), js.log_range(100, 1000, 3)
         ([0.01, 0.1, 1.0], [100, 316, 1000])
     """
     ends = [checks.real_number("Each end of log_range", end, above=0) for end in (first, last)]

@@ -71,7 +71,11 @@ class StoredSweep(Report):
         return {place(each.cell.point): each.error for each in self._outcomes if each.error}
 
     def to_rows(self) -> list[dict[str, Any]]:
-        """A dictionary per quantity of each cell that has trials or an error."""
+        """A dictionary per quantity of each cell that has trials or an error.
+
+        Returns:
+            A list of them, with the columns of the frame that `sweep` gives.
+        """
         any_failed = any(outcome.error for outcome in self._outcomes)
         return [
             outcome.cell.point
@@ -86,6 +90,9 @@ class StoredSweep(Report):
 
         Args:
             where: Only the cells with these values on these axes, such as {"n": 100}.
+
+        Returns:
+            A pandas frame.
         """
         import pandas
 
@@ -248,7 +255,21 @@ class StoredSweep(Report):
 
 
 def load_sweep(folder: str | os.PathLike[str]) -> StoredSweep:
-    """Read the sweep in a folder, finished or not. It runs no code and changes no file."""
+    """Read the sweep in a folder, finished or not. It runs no code and changes no file.
+
+    Args:
+        folder: The `out` of a sweep.
+
+    Returns:
+        A `StoredSweep`, with the estimates in `to_pandas()` and every trial in `samples()`.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> _ = js.sweep(experiment, js.measures.Stability(), {"n": [2, 8]}, 200, out="sizes")
+        >>> stored = js.load_sweep("sizes")
+        >>> stored.finished, stored.axes, len(stored.samples(where={"n": 8}))
+        (True, ['n'], 200)
+    """
     store = Store(Path(folder))
     return StoredSweep(store, store.manifest())
 

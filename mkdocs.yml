@@ -21,7 +21,10 @@ plugins:
         python:
           options:
             docstring_section_style: list
-            docstring_options: { warn_missing_types: false, warn_unknown_params: false }
+            docstring_options:
+              returns_multiple_items: false
+              warn_missing_types: false
+              warn_unknown_params: false
             heading_level: 3
             show_bases: false
             show_labels: false

@@ -123,11 +123,11 @@ class Witness:
             path: Where to write it.
         """
         if not isinstance(self.x, np.ndarray) or self.y is None or self.weights is not None:
-            archive.write(Path(path), self)
+            archive.write(Path(path).expanduser(), self)
             return
         content = io.BytesIO()
         np.savez_compressed(content, format=_FORMAT, **{name: vars(self)[name] for name in _ARRAYS})
-        files.write_atomically(Path(path), content.getvalue())
+        files.write_atomically(Path(path).expanduser(), content.getvalue())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Witness":
@@ -139,10 +139,10 @@ class Witness:
         Returns:
             The witness.
         """
-        if archive.holds_one(Path(path)):
-            return archive.read(Path(path), [cls])
+        if archive.holds_one(Path(path).expanduser()):
+            return archive.read(Path(path).expanduser(), [cls])
         try:
-            with np.load(path, allow_pickle=False) as file:
+            with np.load(Path(path).expanduser(), allow_pickle=False) as file:
                 version, stored = int(file["format"]), dict(file)
             if version <= _FORMAT:
                 parts: dict[str, Any] = {name: stored[name] for name in _ARRAYS}

@@ -270,7 +270,7 @@ def load_sweep(folder: str | os.PathLike[str]) -> StoredSweep:
         >>> stored.finished, stored.axes, len(stored.samples(where={"n": 8}))
         (True, ['n'], 200)
     """
-    store = Store(Path(folder))
+    store = Store(Path(folder).expanduser())
     return StoredSweep(store, store.manifest())
 
 

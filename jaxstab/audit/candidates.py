@@ -5,15 +5,18 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import optax
 
 from jaxstab import checks
 from jaxstab.core.learner import Learner
 from jaxstab.core.user_code import imported
+from jaxstab.hosted.estimators import picks_columns
 from jaxstab.learners import GD, KNN, SGD, Ridge, Sklearn
 from jaxstab.losses import CrossEntropy, Squared
 from jaxstab.models import MLP, Linear
 from jaxstab.results.display import brief
+from jaxstab.tables import TableData
 
 BUILT_IN = ("knn", "linear", "mlp")
 
@@ -25,6 +28,7 @@ class Candidate:
     Attributes:
         description: What it is, for the report.
         built_in: Whether it is ours, and so is given standardized rows.
+        as_read: Whether it is given the table's frame, with its names, text and gaps.
         refits: About how many refits may be spent on finding its most influential rows.
     """
 
@@ -33,13 +37,14 @@ class Candidate:
     description: str
     built_in: bool = True
     refits: float = 128
+    as_read: bool = False
 
 
-def candidates(names: Sequence[str], classifying: bool, n: int) -> list[Candidate]:
+def candidates(names: Sequence[str], data: TableData, n: int) -> list[Candidate]:
     """The named learners, set up to train on n rows."""
     names = [name if ":" in name else name.strip().lower() for name in names or BUILT_IN]
     return [
-        _imported(name) if ":" in name else _built_in(name, classifying, n)
+        _imported(name, data) if ":" in name else _built_in(name, bool(data.classes), n)
         for name in dict.fromkeys(names)
     ]
 
@@ -68,7 +73,7 @@ def _built_in(name: str, classifying: bool, n: int) -> Candidate:
     return Candidate(name, SGD(loss, 400, optax.cosine_decay_schedule(0.02, 400), **options), text)  # type: ignore[arg-type]
 
 
-def _imported(name: str) -> Candidate:
+def _imported(name: str, data: TableData) -> Candidate:
     found = imported(name, Path.cwd(), "--learner")
     if callable(found) and (isinstance(found, type) or not hasattr(found, "fit")):
         try:
@@ -87,4 +92,6 @@ def _imported(name: str) -> Candidate:
         found = Sklearn(found)
     if not found.declaration.predicts:
         raise ValueError(f"{name} makes no predictions, and an audit compares predictions.")
-    return Candidate(name, found, brief(found), built_in=False)
+    complete = not np.isnan(data.x).any()
+    as_read = isinstance(found, Sklearn) and (complete or picks_columns(found.estimator))
+    return Candidate(name, found, brief(found), built_in=False, as_read=as_read)

@@ -11,7 +11,8 @@ from jaxtyping import Int
 from jaxstab import checks
 from jaxstab.audit.candidates import Candidate, candidates
 from jaxstab.audit.influential import Influential, RowSearch
-from jaxstab.audit.preprocessing import Preprocessed, mark_gaps
+from jaxstab.audit.inputs import Inputs
+from jaxstab.audit.preprocessing import Preprocessed
 from jaxstab.audit.refitted import MOST_ROWS, REFITS, Refitted, refitted
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.learner import Learner
@@ -28,7 +29,6 @@ from jaxstab.measures import Churn, Gap, SampleChange, Score, SeedChange, Stabil
 from jaxstab.measures.metrics import Metric, metric_of
 from jaxstab.questions.compare import Comparison, comparable
 from jaxstab.results.result import Result
-from jaxstab.scaling import standardized
 from jaxstab.tables import TableData
 
 FEWEST_ROWS = 10
@@ -86,7 +86,7 @@ def audit(
     """
     n, seed = _training_size(data, n), checked_seed(seed)
     trials = checks.whole_number("trials", trials, least=2, most=MOST_TRIALS)
-    chosen = candidates(learners, bool(data.classes), n * len(data.y) // unit_count(data))
+    chosen = candidates(learners, data, n * len(data.y) // unit_count(data))
     loss: Loss = ZeroOne() if data.classes else Squared()
     tested, probes = (_in_units(data, rows) for rows in (_TEST_ROWS, _PROBES))
     measures: list[Measure] = [
@@ -100,11 +100,11 @@ def audit(
     names = dict.fromkeys(metric_of(each).name for each in metrics or _usual_metrics(data))
     measures += [Score(name, test_size=tested) for name in names]
     stratified = _needs_strata(data, n)
-    tables = {ours: _table(data, ours, stratified) for ours in {each.built_in for each in chosen}}
     plans = {}
     for each in chosen:
-        table, incomplete = tables[each.built_in]
-        learner = Preprocessed(each.learner, incomplete, each.built_in)
+        inputs, shift = Inputs(data, each), data.y.mean() * (each.built_in and not data.classes)
+        table = inputs.table(shift=shift, groups=data.groups, stratify=stratified)
+        learner = inputs.learner
         try:
             plans[each.name] = with_ranges(Plan.of(Experiment(learner, table, n, loss), measures))
         except ValueError as error:
@@ -130,11 +130,9 @@ def audit(
 def _with_refits(found: Findings, seed: int, announce: Callable[[str], None]) -> Findings:
     best = _best(found)
     announce(f"{best.name}: {REFITS} bootstrap refits")
-    x, incomplete = _features(found.data, best.built_in)
-    learner = Preprocessed(best.learner, incomplete, best.built_in)
     try:
         with warnings.catch_warnings(action="ignore"):  # failures are in the notes
-            refits = refitted(best.name, learner, found.data, x, found.stratified, seed)
+            refits = refitted(best, found.data, found.stratified, seed)
     except ValueError as error:  # the rest of the report still holds
         why = f"{best.name} could not be refitted on bootstrap samples: {error}"
         return dataclasses.replace(found, not_refitted=why)
@@ -158,6 +156,15 @@ def is_random(result: Result) -> bool:
     """Whether the seed moves the predictions by more than rounding does."""
     seed, sample = (result[f"{cause}_prediction_change"].value for cause in ("seed", "sample"))
     return seed > 1e-4 * sample
+
+
+def has_learnt(findings: Findings, name: str) -> bool:
+    """Whether it beats a constant. A ranking may do so even if no decision does."""
+    result, y = findings.comparison[name], findings.data.y
+    if any(each.name == "auc" for each in findings.metrics):
+        return not result["auc"].low <= 0.5
+    constant = 1 - np.bincount(y.astype(int)).max() / len(y) if findings.data.classes else y.var()
+    return not result["risk"].value >= constant
 
 
 def unit_count(data: TableData) -> int:
@@ -214,19 +221,7 @@ def _leaks(data: TableData) -> list[Int[np.ndarray, " copies"]]:
     return found if groups is None else [each for each in found if np.ptp(groups[each])]
 
 
-def _table(data: TableData, built_in: bool, stratify: bool) -> tuple[Table, tuple[int, ...]]:
-    x, incomplete = _features(data, built_in)
-    y = data.y - data.y.mean() if built_in and not data.classes else data.y
-    classes = len(data.classes) if data.classes else None
-    return Table(x, y, classes=classes, groups=data.groups, stratify=stratify), incomplete
-
-
-def _features(data: TableData, built_in: bool) -> tuple[np.ndarray, tuple[int, ...]]:
-    """Scaling here only guards float32's digits. Each fit scales again, so nothing leaks."""
-    return mark_gaps(standardized(data.x).astype(np.float32) if built_in else data.x)
-
-
 def _on_whole_table(candidate: Candidate) -> Learner:
     """The learner to refit without each row. A quick way to that holds only on a fixed scale."""
-    refits = candidate.learner.declaration.row_edits is None
-    return Preprocessed(candidate.learner, (), standardize=candidate.built_in and refits)
+    rescaled = candidate.built_in and candidate.learner.declaration.row_edits is None
+    return Preprocessed(candidate.learner, (), True) if rescaled else candidate.learner

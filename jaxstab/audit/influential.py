@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxstab.audit.candidates import Candidate
+from jaxstab.audit.inputs import Inputs
 from jaxstab.audit.refitted import MOST_ROWS
 from jaxstab.core.learner import Learner
 from jaxstab.distributions import Table
@@ -54,7 +55,7 @@ class RowSearch:
     """Prepares one table, and then finds each learner's most influential rows in it."""
 
     def __init__(self, data: TableData, seed: int) -> None:
-        self._seed = seed
+        self._data, self._seed = data, seed
         self._classes = len(data.classes) if data.classes else None
         scaled = np.nan_to_num(standardized(data.x))
         targets = np.eye(self._classes)[data.y.astype(int)] if self._classes else data.y[:, None]
@@ -72,11 +73,12 @@ class RowSearch:
         x, y = self._raw
         if candidate.built_in:
             x, y = self._scaled, y if self._classes else y - y.mean()
+        as_read = candidate.as_read and Inputs(self._data, candidate).table(self._rows)
         trials = _SEEDS if random else 1
         affordable = None if math.isinf(candidate.refits) else int(candidate.refits) // trials
         found = influence(
             learner,
-            Table(x, y, classes=self._classes),
+            as_read or Table(x, y, classes=self._classes),
             rows=self._suspects[:affordable],
             loss=Squared(),
             trials=trials,

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxstab.core.learner import Learner
-from jaxstab.distributions import Table
+from jaxstab.audit.candidates import Candidate
+from jaxstab.audit.inputs import Inputs
 from jaxstab.questions.refits.refit import refit
 from jaxstab.questions.refits.refits import Refits
 from jaxstab.stats import intervals
@@ -62,25 +62,23 @@ class Refitted:
     unjudged: int
 
 
-def refitted(
-    name: str, learner: Learner, data: TableData, x: np.ndarray, stratify: bool, seed: int
-) -> Refitted:
-    """Refit `learner` on bootstrap samples of the table, whose features it takes as `x`."""
+def refitted(candidate: Candidate, data: TableData, stratify: bool, seed: int) -> Refitted:
+    inputs = Inputs(data, candidate)
     classes = len(data.classes) if data.classes else None
     order = _in_random_order(data, seed)
     trained, asked = _first(data, order, MOST_ROWS), _first(data, order, _most_points(classes))
     groups = None if data.groups is None else data.groups[trained]
-    table = Table(x[trained], data.y[trained], classes=classes, groups=groups, stratify=stratify)
-    at = None if len(asked) == len(trained) else Table(x[asked], data.y[asked], classes=classes)
+    table = inputs.table(trained, groups=groups, stratify=stratify)
+    at = None if len(asked) == len(trained) else inputs.table(asked)
     offset = not classes and abs(data.y.mean()) > 1000 * data.y.std()
     options = {"memory": np.inf, "dtype": "float64" if offset else "float32", "progress": False}
-    fits = refit(learner, table, None, REFITS, seed, at=at, **options)  # type: ignore[arg-type]
+    fits = refit(inputs.learner, table, None, REFITS, seed, at=at, **options)  # type: ignore[arg-type]
     frame, said = fits.instability().set_axis(asked), fits.predictions[~fits.failed]
     lacking = np.ones(said.shape[:2], bool)
     lacking[:, np.searchsorted(asked, trained)] = fits.counts[~fits.failed] == 0
     doubts = _doubts(said, lacking, data.y[asked], classes, asked)
     unstable, unjudged = _least_stable(frame, said), int((~lacking.any(0)).sum())
-    return Refitted(name, fits, len(trained), frame, unstable, *doubts, unjudged)
+    return Refitted(candidate.name, fits, len(trained), frame, unstable, *doubts, unjudged)
 
 
 def _most_points(classes: int | None) -> int:

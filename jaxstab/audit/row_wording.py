@@ -103,8 +103,8 @@ def _influential(findings: Findings) -> Section | None:
     data, rows = findings.data, []
     sentences = [
         "Each learner was trained on the table, and again without one row. The change is how far "
-        "its predictions at the other rows then move on average. The more their error falls, the "
-        "more the row is at odds with them: check it for a wrong entry. Lines are counted "
+        "its predictions at the other rows then move on average. If their error rises by less "
+        "than 0, they do better without the row: check it for a wrong entry. Lines are counted "
         "as in the file."
     ]
     for name, each in findings.influential.items():

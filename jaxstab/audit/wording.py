@@ -6,7 +6,7 @@ import shlex
 import numpy as np
 
 from jaxstab.audit import row_wording
-from jaxstab.audit.findings import Findings, is_random, unit_count
+from jaxstab.audit.findings import Findings, has_learnt, is_random, unit_count
 from jaxstab.audit.phrases import Section, counted, interval, number, percent
 from jaxstab.questions.compare import verdict
 from jaxstab.results.result import Result
@@ -121,7 +121,16 @@ def _summary(findings: Findings) -> Section:
         )
     else:
         sentences.append(f"For scale: always answering the mean misses by {number(data.y.std())}.")
-    return Section("In short", sentences)
+    return Section("In short", [*sentences, *_no_better(findings)])
+
+
+def _no_better(findings: Findings) -> list[str]:
+    if not (names := [name for name in findings.comparison if not has_learnt(findings, name)]):
+        return []
+    return [
+        f"So {' and '.join(names)} {'do' if names[1:] else 'does'} no better than guessing on this "
+        "table. Do not read much into what is said below of single rows."
+    ]
 
 
 def _scores(findings: Findings) -> Section | None:
@@ -211,7 +220,9 @@ def _method(findings: Findings) -> Section:
             "A class is so rare that a sample could lack it. So each sample holds every class in "
             f"proportion, and a {_unit(findings)} is replaced by one of its own class."
         )
-    gaps = bool(np.isnan(data.x).any())
+    gaps = bool(np.isnan(data.x).any()) and not all(each.as_read for each in chosen)
+    if named := [each.name for each in chosen if each.as_read]:
+        sentences.append(f"The table reaches {', '.join(named)} as a frame, with any gaps left in.")
     steps = ["missing numbers get the mean of the training rows"] * gaps
     if any(each.built_in for each in chosen):
         scaled = "features" if data.classes else "features and target"

@@ -11,6 +11,7 @@ from jaxstab.core.data import row_count
 from jaxstab.core.distribution import Distribution
 from jaxstab.core.domain import Domain, Range
 from jaxstab.distributions import views
+from jaxstab.distributions.columns import in_columns_of
 from jaxstab.distributions.table import Table
 from jaxstab.hosted.contents import Contents, Held
 from jaxstab.hosted.originals import Originals, as_rows
@@ -25,13 +26,7 @@ def coded_like(table: Table, name: str, other: Distribution) -> Distribution:
                 f"those of the {name} cannot be. Give them as a Table."
             )
         return other
-    ours, theirs = table._legend.columns, other._legend.columns
-    if ours and theirs and ours != theirs and set(ours) & set(theirs):
-        raise ValueError(
-            f"The {name} have the columns {list(theirs)}, but the table has {list(ours)}. Give "
-            "both the same columns, in the same order."
-        )
-    other = _labelled_like(table, name, other)
+    other = _labelled_like(table, name, in_columns_of(table, name, other))
     if table.domain.originals is None:
         return other._view("jax", False)
     if not isinstance(table.x, Held) and not isinstance(other.x, Held):

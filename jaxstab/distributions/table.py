@@ -1,6 +1,7 @@
 """A user's own rows as a distribution."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -103,6 +104,7 @@ class Table(Distribution):
         self.keep_dtype = checks.flag("keep_dtype", keep_dtype)
         classes = None if classes is None else checks.whole_number("classes", classes, least=2)
         data = x if hasattr(x, "feature_names") and hasattr(x, "lines") else None
+        _warn_of_mistakes(x, y, groups)
         if data is not None:
             x, groups = _encoded_frame(data), data.groups if groups is None else groups
             if y is None and data.classes:
@@ -279,6 +281,23 @@ def _in_order(table: Table) -> Dataset:
     x, y, weights = widened(jax.tree.map(jnp.asarray, (table.x, table.y, table.weights)))
     ids, groups = lax.iota(jnp.int32, row_count(x)), jax.tree.map(jnp.asarray, table.groups)
     return Dataset(x, y, weights=weights, ids=ids, groups=groups, domain=table.domain)
+
+
+def _warn_of_mistakes(x: Any, y: Any, groups: Any) -> None:
+    repeating = getattr(x, "repeating_identifiers", ()) if hasattr(x, "feature_names") else ()
+    if isinstance(repeating, tuple) and repeating and groups is None and x.groups is None:
+        warnings.warn(
+            f"{repeating[0]!r} looks like an identifier, and its values repeat. One person's rows "
+            f"can then fall on both sides of a split. Give read_table group={repeating[0]!r}.",
+            stacklevel=4,
+        )
+    differ = hasattr(x, "iloc") and hasattr(y, "iloc") and not x.index.equals(y.index)
+    if differ and len(x) == len(y) and set(x.index) == set(y.index):
+        warnings.warn(
+            "x and y have the same index in another order, and are paired by position. To pair "
+            "them by index, give y.loc[x.index].",
+            stacklevel=4,
+        )
 
 
 def _encoded_frame(data: Any) -> Any:

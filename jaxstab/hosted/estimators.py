@@ -97,6 +97,12 @@ def selects_by_type(estimator: Any) -> bool:
     return any(getattr(part, name, None) is not None for part in parts(estimator) for name in names)
 
 
+def picks_columns(estimator: Any) -> bool:
+    """Whether a step chooses among the columns, and so may need their names or move them."""
+    steps = [estimator, *getattr(estimator, "get_params", dict)().values()]
+    return any(hasattr(each, "transformers") or hasattr(each, "transformer_list") for each in steps)
+
+
 def keyed_by_class(estimator: Any) -> bool:
     """Whether a setting, such as `class_weight`, would apply to another class after recoding."""
     return any(

@@ -98,6 +98,12 @@ class HostLearner(Learner):
         dtype = _float_of(arrays["x"])
         return layout.decoded(requests.ask(fitting, arrays, layout, (layout.size,), dtype))
 
+    def _summary_labels(self, rows: Dataset) -> tuple[str, ...] | None:
+        """Those of a summary that is one Series, or of a frame's columns."""
+        part, *others = pilots.summary_layout(self._fitting(rows), _shapes(rows), rows.domain).parts
+        axes = None if others else getattr(part, "axes", None)
+        return axes and axes[-1]
+
     def _ignores_seed(self, rows: Dataset) -> bool:
         fitting, model = self._fitting(rows), Training(jax.random.key(0), rows)
         arrays = {

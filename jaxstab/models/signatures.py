@@ -34,6 +34,8 @@ def call_model(module: Any, method: Callable[..., Any], *arguments: Any, **optio
 
 def call_builder(build: Callable[..., Any], name: str, randomness: Any) -> Any:
     """`build(randomness)`, by keyword if it has `name`: the libraries' own layers require that."""
+    if isinstance(build, type) and any("flax.linen" in each.__module__ for each in build.__mro__):
+        raise ValueError(f"Give a linen module that is built: {build.__name__}(), not its class.")
 
     @functools.wraps(build, updated=())
     def call(given: Any) -> Any:

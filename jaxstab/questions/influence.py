@@ -138,6 +138,9 @@ def influence(
     with on_ctrl_c(lambda: (finished(), f"{sum(map(len, chunks)):,} refits had finished.")):
         with Engine(batch_size, devices) as trying:
             exact = _is_exact(plan, seed, trying)
+        refits = type(learner).fit_pair is Learner.fit_pair
+        if refits and not exact and isinstance(perturbation, RemoveOne):
+            plan = _with_the_row_last(plan)
         trials = trials or (1 if exact else _TRIALS_IF_RANDOM)
         with Engine(batch_size, devices, progress) as engine:
             for chunk in engine.stream(plan.recipe, seed, 0, trials * len(positions)):
@@ -170,6 +173,11 @@ def _is_exact(plan: Plan, seed: int, engine: Engine) -> bool:
         return False
     starts = range(0, _SEEDS_TRIED * len(effects.rows), len(effects.rows))
     return _alike(np.concatenate([engine.gather(plan.recipe, seed, at, at + 1) for at in starts]))
+
+
+def _with_the_row_last(plan: Plan) -> Plan:
+    effects = dataclasses.replace(plan.recipe.measures[0], last=True)  # type: ignore[call-arg]
+    return dataclasses.replace(plan, recipe=dataclasses.replace(plan.recipe, measures=(effects,)))
 
 
 def _alike(repeats: Float[np.ndarray, "repeats values"]) -> bool:

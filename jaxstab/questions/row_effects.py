@@ -6,6 +6,7 @@ Trial i changes row i mod r, of the r rows asked about, with the randomness of r
 import dataclasses
 import math
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -39,6 +40,8 @@ class RowEffects(Measure):
         probes: Where to compare the fits; None for all the table's other rows.
         replacements: Where a replacement comes from; None for any other row of the table.
         prepared: The learner's own quick way to the effect of an edit, if it has one.
+        last: Whether both fits have the row at the end of the table. A learner that draws rows by
+            their positions would otherwise draw anew among all those that move up.
     """
 
     perturbation: Perturbation
@@ -46,6 +49,7 @@ class RowEffects(Measure):
     probes: Dataset | None
     replacements: Distribution | None
     prepared: RowEdits | None
+    last: bool = eqx.field(default=False, static=True)
 
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
         ranges = change_ranges(experiment)
@@ -90,6 +94,10 @@ class RowEffects(Measure):
 
     def _scores(self, trial: "RowTrial", edits: Edits, places: Dataset) -> tuple[Scores, Scores]:
         experiment, table, key = trial.experiment, trial.sample, trial.algorithm_key
+        if self.last:
+            order = jnp.argsort(jnp.zeros(len(table), bool).at[edits.rows].set(True), stable=True)
+            rows = jnp.argsort(order)[edits.rows].astype(jnp.int32)
+            table, edits = table.take(order), dataclasses.replace(edits, rows=rows)
         if self.prepared is None:
             pair = experiment.learner.fit_pair(key, table, edits)
             return Neighbour(experiment, table, edits, pair).contrast(places)

@@ -198,3 +198,21 @@ def test_flipped_labels_are_doubted_and_a_rare_class_is_not(rows, classes):
     for row, moved in found.unstable:
         assert moved.value == pytest.approx(found.instability.mape[row], rel=1e-4)
     assert findings.audit(js.read_table(noise, "y"), ["linear"], trials=4).refitted.doubted == 0
+
+
+@pytest.mark.slow
+def test_a_pipeline_may_name_its_columns_and_is_told_when_it_only_guesses(audit, tmp_path):
+    table = patients(0.5).rename(columns={"sick": "<b>y"}).assign(ward=lambda t: t.a > 0)
+    table.loc[3, "a"], table["ward"] = np.nan, np.where(table.ward, "east", "west")
+    table.to_csv("table.csv", index=False)
+    (tmp_path / "clinic.py").write_text(
+        "from sklearn import compose, dummy, impute, pipeline, preprocessing\n"
+        "steps = (impute.SimpleImputer(), ['a']), (preprocessing.OneHotEncoder(), ['ward'])\n"
+        "columns = compose.make_column_transformer(*steps)\n"
+        "model = pipeline.make_pipeline(columns, dummy.DummyClassifier())\n"
+    )
+    status, text, _ = audit("--learner=clinic:model", "--group=patient_id", "--trials=4")
+    assert status == 0
+    assert "failed" not in text
+    for phrase in "no better than guessing", "Least stable predictions", "as a frame":
+        assert phrase in " ".join(text.split())

@@ -171,3 +171,19 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
     peak = int(subprocess.check_output([sys.executable, "-c", code]))
     assert peak * (1 if sys.platform == "darwin" else 1024) < 2e9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "groups", [None, np.repeat(np.arange(41), [1, *[2] * 19, 1, *[3] * 19, 1])]
+)
+def test_a_forest_gives_equal_rows_equal_influence_wherever_they_lie(groups):
+    from sklearn.ensemble import RandomForestRegressor
+
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(98, 2)), rng.normal(size=98)
+    x[-1], y[-1] = x[0], y[0]
+    table, last = js.distributions.Table(x, y, groups=groups), 97 if groups is None else 40
+    found = js.influence(js.learners.Sklearn(RandomForestRegressor(5)), table, rows=[0, last])
+    first, second = found.estimate(0), found.estimate(last)
+    assert abs(first.value - second.value) < 4 * np.hypot(first.stderr, second.stderr)

@@ -25,7 +25,10 @@ def frame(setup: Setup, found: Record, sums: Float[np.ndarray, "2 points"]) -> "
     prediction = leading(setup, first_said(setup))[0].astype(float)
     columns = {"prediction": prediction, "low": low, "high": high, "mape": mape, "cii": cii}
     if (setup.classes or 0) > 2:
-        columns = {"class": first_said(setup)[0].argmax(1)} | columns
+        named = first_said(setup)[0].argmax(1)
+        columns = {
+            "class": [setup.labels[each] for each in named] if setup.labels else named
+        } | columns
     return pd.DataFrame(columns, index=setup.points.index)
 
 
@@ -36,6 +39,8 @@ def figure(setup: Setup, found: Record, table: "DataFrame", threshold: float | N
     page, axes = style.new_figure(2, 2) if panels == 4 else style.new_figure(1, panels)
     said = _said(setup, found)[np.flatnonzero(~found.head.failed)[: 2 * _CURVES]]
     first, what = table.prediction.to_numpy(), "probability" if setup.classes else "value"
+    if setup.classes == 2 and setup.labels:
+        what = style.literal(f"P({setup.labels[1]})")
     _cloud(axes[0], table, said, setup.level)
     axes[0].set(title="Prediction instability", ylabel=f"{what} from a refit")
     axes[1].set(title="Mean absolute prediction error", ylabel="mean distance of the refits")
@@ -52,7 +57,8 @@ def figure(setup: Setup, found: Record, table: "DataFrame", threshold: float | N
     for each in axes:
         each.set_xlabel(f"{what} from the whole table")
     if has_labels:
-        y = setup.points.y == table["class"].to_numpy() if "class" in table else setup.points.y
+        y = setup.points.y
+        y = y == first_said(setup)[0].argmax(1) if "class" in table else y
         _calibration(axes[-1], first, said[:_CURVES], np.asarray(y, float), setup.points.weights)
         observed = "observed share" if setup.classes else "mean label"
         axes[-1].set(title="Calibration instability", xlabel=f"predicted {what}", ylabel=observed)
@@ -115,7 +121,8 @@ def _calibration(
 def _diagonal(axes: "Axes", first: np.ndarray) -> None:
     ends = first.min(), first.max()
     axes.plot(ends, ends, color=style.THEORY, linestyle="--", linewidth=1)
-    axes.legend(frameon=False, loc="upper left")
+    for line in axes.legend(frameon=False, loc="lower right").get_lines():
+        line.set_alpha(1)
 
 
 def _smoothed(

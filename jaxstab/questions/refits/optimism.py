@@ -62,7 +62,10 @@ def of(
         "corrected": (corrected, "apparent − optimism: what to expect on new rows"),
         "out_of_bag": (bag, "of a refit on the rows that it lacks; it errs on the bad side"),
     }
-    caveat = "Intervals cover the chance in the bootstrap, not how another table would differ."
+    caveat = (
+        "The intervals say only how far more refits could move these numbers. The true value on "
+        "new rows is less certain than that, since the table is itself a sample."
+    )
     cautions += filter(None, [_undercorrected(value, optimism, bag)])
     for caution in cautions:
         warnings.warn(caution, RuntimeWarning, stacklevel=3)

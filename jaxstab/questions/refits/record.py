@@ -38,6 +38,7 @@ class Setup:
         halved: Whether a refit takes half of the table.
         at: The points that were asked about, if not the table's rows.
         classes: How many classes the labels name.
+        labels: The user's own label for each, if those are not 0, 1, 2, ….
         limits: The range of a score.
         loss: The loss in words, if a score is its negative; None if a score is a right decision.
         decides: Whether the learner gives decisions alone.
@@ -54,6 +55,7 @@ class Setup:
     at: Places | None
     features: tuple[str, ...]
     classes: int | None
+    labels: tuple[str | int | float, ...] | None
     limits: tuple[float, float]
     loss: str | None
     decides: bool

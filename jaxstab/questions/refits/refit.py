@@ -12,20 +12,24 @@ from jaxstab import checks
 from jaxstab.core import random
 from jaxstab.core.asking import asking_once
 from jaxstab.core.data import row_count
-from jaxstab.core.experiment import default_loss
+from jaxstab.core.experiment import Experiment, default_loss
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss
 from jaxstab.core.reading import as_read
+from jaxstab.core.scope import Scope
 from jaxstab.designs import Bootstrap, Design, Halves
 from jaxstab.distributions import Table, companions, views
+from jaxstab.distributions.table import all_rows, unit_count
 from jaxstab.engine import hardware
 from jaxstab.engine.cluster.connection import check_client
 from jaxstab.engine.cluster.stream import Workers
 from jaxstab.engine.progress import Progress
 from jaxstab.hosted.contents import Held
+from jaxstab.hosted.estimators import picks_columns
 from jaxstab.hosted.originals import as_rows
 from jaxstab.identity.digests import digest
 from jaxstab.identity.settings import Settings
+from jaxstab.learners.on_host import HostLearner
 from jaxstab.losses import Squared, ZeroOne
 from jaxstab.questions.refits.record import Places, Setup
 from jaxstab.questions.refits.refits import Refits, checked_trials, collected
@@ -166,6 +170,8 @@ def _setup(source: Source, design: Design, table: Table, at: Table | None, level
     hits, (low, high) = type(experiment.loss) is ZeroOne, experiment.loss_range
     scoring = f", loss {brief(experiment.loss)}" if whole.scores is not None else ""
     trained = f"{brief(experiment.learner)} on {row_count(table.x):,} rows"
+    if table.groups is not None:
+        trained += f" in {unit_count(table):,} groups"
     return Setup(
         heading=f"{trained}, {brief(design)}{scoring}",
         design=type(design).__name__,
@@ -174,14 +180,20 @@ def _setup(source: Source, design: Design, table: Table, at: Table | None, level
         level=level,
         rows=_places(table),
         at=None if at is None else _places(at, source.task.labelled),
-        features=_feature_names(table, experiment.learner, whole.selected),
+        features=_feature_names(table, source.whole.experiment, whole.selected),
         classes=experiment.domain.classes,
+        labels=_class_names(table),
         limits=(0.0, 1.0) if hits else (-high, -low),
         loss=None if hits else brief(experiment.loss),
         decides=experiment.learner.declaration.decides,
         whole=whole,
         name=digest([Settings()(source.task), source.seed]),
     )
+
+
+def _class_names(table: Table) -> tuple[str | int | float, ...] | None:
+    labels = table._legend.labels
+    return labels and tuple(e if isinstance(e, str | int | float) else str(e) for e in labels)
 
 
 def _places(table: Table, labelled: bool = True) -> Places:
@@ -192,20 +204,22 @@ def _places(table: Table, labelled: bool = True) -> Places:
     return Places(index, table.y if labelled else None, table.weights, table.groups)
 
 
-def _feature_names(table: Table, learner: Learner, selected: Selected | None) -> tuple[str, ...]:
+def _feature_names(
+    table: Table, experiment: Experiment, selected: Selected | None
+) -> tuple[str, ...]:
     """An array's entries are taken for the table's columns, unless a step may have moved those."""
     if selected is None:
         return ()
-    width = selected.mask.shape[1]
+    width, learner = selected.mask.shape[1], experiment.learner
+    if isinstance(learner, HostLearner) and not selected.by_name[0]:
+        with Scope(experiment.dtype).entered():
+            rows = all_rows(experiment.distribution.table).within(experiment.domain)  # type: ignore[attr-defined]
+            if labels := learner._summary_labels(rows):
+                return labels
     own = table.x.contents.width if isinstance(table.x, Held) else as_rows(table.x).shape[1]
     names = table._legend.columns or tuple(f"x{place}" for place in range(own))
-    moved = not selected.by_name[0] and _moves_columns(getattr(learner, "estimator", None))
+    moved = not selected.by_name[0] and picks_columns(getattr(learner, "estimator", None))
     return names if len(names) == width and not moved else tuple(f"entry {i}" for i in range(width))
-
-
-def _moves_columns(estimator: Any) -> bool:
-    parts = [estimator, *(estimator.get_params().values() if estimator is not None else ())]
-    return any(hasattr(part, "transformers") or hasattr(part, "transformer_list") for part in parts)
 
 
 def _require_same(earlier: Refits, setup: Setup, source: Source) -> None:

@@ -58,8 +58,9 @@ def of(setup: Setup, blocks: Callable[[], Iterable[Refitted]], failures: str | N
         "observed": (_mean(observed, level), "variance of the error at the test rows"),
         "noise": (_mean(observed - true, level), "the part of that which the test rows add"),
     }
-    spread = math.sqrt(max(0, described["variance"][0].value))
-    note = f"The true error has a standard deviation of about {spread:.3g} between seeds."
+    variance = described["variance"][0]
+    low, high = (math.sqrt(max(0, end)) for end in (variance.low, variance.high))
+    note = f"The true error's standard deviation between seeds is from {low:.2g} to {high:.2g}."
     heading = [setup.heading, f"{count:,} seeds, {len(points):,} test rows"]
     return Findings(heading, described, level, [note, failures])
 

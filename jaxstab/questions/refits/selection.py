@@ -140,10 +140,12 @@ class Selection(Report):
             f"Stability index (1 if all refits agree, 0 for chance): {index}.",
         ]
         if self._halved:
+            count, bound = len(self.selected(0.9)), self.false_selections(0.9)
             notes.append(
-                f"{len(self.selected(0.9)):,} have a frequency of 0.9 or more. At most "
-                f"{self.false_selections(0.9):.3g} of them are expected to be noise, {_CONDITIONS} "
-                "(Meinshausen and Bühlmann 2010)."
+                f"{count:,} have a frequency of 0.9 or more. At most {bound:.3g} of them are "
+                f"expected to be noise, {_CONDITIONS} (Meinshausen and Bühlmann 2010)."
             )
+            if bound >= count > 0:
+                notes.append("That says nothing here. A selector that takes fewer would say more.")
         notes += filter(None, [self._failures])
         return [display.TextTable(self._heading, ["feature", "frequency", "interval"], rows, notes)]

@@ -163,3 +163,34 @@ def test_a_replay_holds_the_rows_of_its_refit():
     trial = fits.replay(3)
     assert (np.bincount(trial.sample.ids, minlength=24) == fits.counts[3]).all()
     assert trial.model == pytest.approx(fits.predictions[3, 0])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("on_host", [False, True])
+def test_new_rows_are_matched_by_name_and_encoded_as_the_table_was(on_host):
+    from sklearn.compose import make_column_transformer
+
+    frame = pd.DataFrame({"size": X[:, 0], "town": list("abc") * 8, "sex": list("fm") * 12})
+    data = js.read_table(frame.assign(y=np.array(["low", "mid", "top"])[Y.argsort() % 3]), "y")
+    text = (preprocessing.OneHotEncoder(), ["town", "sex"])
+    columns = make_column_transformer(text, remainder="passthrough")
+    model = pipeline.make_pipeline(columns, linear_model.LogisticRegression())
+    labelled = L.Sklearn(
+        model, summary=lambda f: pd.Series(f[1].coef_[0], f[0].get_feature_names_out())
+    )
+    learner, new = labelled if on_host else L.KNN(3), frame.iloc[[7, 1], ::-1].assign(id=0)
+    fits, own = (js.refit(learner, data, trials=2, at=at) for at in (new, None))
+    np.testing.assert_allclose(fits.predictions, own.predictions[:, [7, 1]], atol=1e-6)
+    assert set(own.instability()["class"]) <= {"low", "mid", "top"}
+    assert not on_host or fits.selection().frequencies.index[-1] == "remainder__size"
+    for wrong, message in (new.assign(town="z"), "'z' in the column"), (new[["size"]], "lack"):
+        with pytest.raises(ValueError, match=message):
+            js.refit(learner, data, trials=2, at=wrong)
+
+
+def test_rows_that_are_paired_or_split_wrongly_are_warned_of():
+    frame = pd.DataFrame({"patient_id": PEOPLE + 100, "size": X[:, 0], "y": Y})
+    with pytest.warns(UserWarning, match="group='patient_id'"):
+        D.Table(js.read_table(frame, "y"))
+    with pytest.warns(UserWarning, match="paired by position"):
+        D.Table(frame[["size"]], frame.y[::-1])

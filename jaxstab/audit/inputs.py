@@ -1,0 +1,34 @@
+"""A table's rows in the form that one of an audit's learners takes."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxstab.audit.candidates import Candidate
+from jaxstab.audit.preprocessing import Preprocessed, mark_gaps
+from jaxstab.core.learner import Learner
+from jaxstab.distributions import Table
+from jaxstab.scaling import standardized
+from jaxstab.tables import TableData
+
+
+class Inputs:
+    """One candidate's tables, and as `learner` the candidate behind its preprocessing."""
+
+    def __init__(self, data: TableData, candidate: Candidate) -> None:
+        self._data, self._x = data, None
+        self.learner: Learner = candidate.learner
+        if not candidate.as_read:
+            # This only guards float32's digits: each fit standardizes again, so nothing leaks.
+            x = standardized(data.x).astype(np.float32) if candidate.built_in else data.x
+            self._x, incomplete = mark_gaps(x)
+            self.learner = Preprocessed(candidate.learner, incomplete, candidate.built_in)
+
+    def table(self, rows: Any = slice(None), shift: float = 0.0, **options: Any) -> Table:
+        """Those rows, with `shift` taken from their labels. The options are `Table`'s."""
+        data = dataclasses.replace(self._data.select(rows), groups=None, repeating_identifiers=())
+        x = data if self._x is None else self._x[rows]
+        return Table(
+            x, data.y - shift, classes=len(data.classes) if data.classes else None, **options
+        )

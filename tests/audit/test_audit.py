@@ -137,12 +137,9 @@ def test_a_wrong_file_is_refused_before_jax_loads():
     code = (
         "import sys; from jaxstab.cli import main\n"
         "sys.argv[1:] = 'audit no.csv --target y'.split()\n"
-        "try: main()\nexcept SystemExit as stop: print(stop.code, 'jax' in sys.modules)"
+        "try: main()\nexcept SystemExit as stop: sys.exit(stop.code + ('jax' in sys.modules))"
     )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == [
-        "2",
-        "False",
-    ]
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 2
 
 
 def patients(sick_share):

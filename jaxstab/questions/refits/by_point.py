@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Float
 
-from jaxstab.questions.refits.record import Record, Setup, first_said, leading
+from jaxstab.questions.refits.record import IN_CACHE, Record, Setup, first_said, leading
 from jaxstab.results import style
 
 if TYPE_CHECKING:
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-_CELLS = 2**22  # that are sorted at once
 _DOTS, _CURVES, _STEPS = 40_000, 100, 40
 
 
@@ -75,7 +74,7 @@ def _band(setup: Setup, found: Record) -> Float[np.ndarray, "2 points"]:
     if not usable:
         return np.full((2, said.shape[1]), np.nan)
     places = (usable - 1) * np.array([1 - setup.level, 1 + setup.level]) / 2
-    below, step, ends = places.astype(int), max(1, _CELLS // len(said)), []
+    below, step, ends = places.astype(int), max(16, IN_CACHE // len(said)), []
     for start in range(0, said.shape[1], step):
         ordered = said[:, start : start + step].T.copy()
         ordered.sort()  # a failed refit's NaN goes last

@@ -13,6 +13,7 @@ from jaxstab.questions.refits.task import Refitted
 from jaxstab.stats.columns import Moments
 
 _BLOCK = 2**21  # cells that are summed at once
+IN_CACHE = 2**16  # cells whose temporary arrays stay in the cache
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,15 +119,19 @@ def movements(setup: Setup, block: Refitted, threshold: float | None) -> Float[n
     """For each point, the sum of its distances from the whole table's fit, and of its flips."""
     said = block.predictions[:, setup.at_points]  # type: ignore[index]
     said, whole = said[~block.failed] if block.failed.any() else said, first_said(setup)
-    moved = np.abs(leading(setup, said) - leading(setup, whole)).sum(0, dtype=float)
-    if threshold is not None:
-        cut = said.dtype.type(threshold)  # so that a prediction of ⅕ is not above 0.2
-        flips = (leading(setup, said) > cut) != (leading(setup, whole) > cut)
-    elif said.ndim == 3:
-        flips = said.argmax(2) != whole.argmax(2)
-    else:
-        return np.stack([moved, np.full_like(moved, np.nan)])
-    return np.stack([moved, flips.sum(0, dtype=np.int32)])
+    first, sums = leading(setup, whole), np.zeros((2, whole.shape[1]))
+    cut = None if threshold is None else said.dtype.type(threshold)  # so ⅕ is not above 0.2
+    step = min(max(1, IN_CACHE // whole.size), 1024)  # and few enough for a sum in float32
+    for start in range(0, len(said), step):
+        own = leading(setup, some := said[start : start + step])
+        sums[0] += np.abs(own - first).sum(0)
+        if cut is not None:
+            sums[1] += ((own > cut) != (first > cut)).sum(0, dtype=np.int16)
+        elif some.ndim == 3:
+            sums[1] += (some.argmax(2) != whole.argmax(2)).sum(0, dtype=np.int16)
+    if cut is None and said.ndim == 2:
+        sums[1] = np.nan
+    return sums
 
 
 def first_said(setup: Setup) -> Float[np.ndarray, "1 points *output"]:

@@ -160,7 +160,7 @@ def expected(table, reference, drawn):
 
 @pytest.mark.unoptimized
 @pytest.mark.parametrize("seed", range(200))
-@pytest.mark.quick_cases(1, 135)
+@pytest.mark.quick_cases(1)
 def test_a_result_is_right_or_warned_of(seed):
     experiment, change, reference = make_case(seed)
     asked = [Draws(change), measures.Gap(ROWS), measures.Stability(PROBES, change)]

@@ -30,7 +30,7 @@ def every_measure(classes):
 
 
 @pytest.mark.parametrize("labels", LABELS)
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 def test_every_measure_runs_and_agrees_with_numpy(labels):
     y, classes, loss = LABELS[labels]
     table = js.distributions.Table(IMAGES, y, classes=classes)

@@ -73,7 +73,7 @@ def test_every_built_in_learner_keeps_the_contract(name):
 
 
 @pytest.mark.parametrize("name", built_ins(js.distributions, js.distributions.Distribution))
-@pytest.mark.quick_cases(0, 3)
+@pytest.mark.quick_cases(0)
 def test_every_built_in_distribution_keeps_the_contract(name):
     check_distribution(build(getattr(js.distributions, name)))
 
@@ -112,7 +112,7 @@ def learner(fit=lambda key, x, y: y.mean(), predict=lambda model, x: model * x[:
         (Boastful(), "beyond the declared range"),
     ],
 )
-@pytest.mark.quick_cases(0, 1, 4, 5)
+@pytest.mark.quick_cases(0)
 def test_a_broken_learner_is_caught(broken, message):
     with pytest.raises(ContractError, match=message):
         check_learner(broken)

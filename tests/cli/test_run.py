@@ -109,6 +109,7 @@ def test_an_error_in_the_users_class_is_one_line(tmp_path):
     assert (done.status, done.err) == (1, "error: RuntimeError: thirteen is unlucky\n")
 
 
+@pytest.mark.slow
 def test_ctrl_c_shows_and_writes_the_finished_trials(tmp_path):
     write(tmp_path / "slow_model.py", helpers.SLOW_MODULE)
     study = write(tmp_path / "study.toml", helpers.SLOW_STUDY.replace("500", "1_000_000"))

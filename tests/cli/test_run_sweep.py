@@ -104,7 +104,7 @@ def test_bad_options_are_refused(tmp_path, options, cause):
 @pytest.mark.parametrize(
     ("stop", "status"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143), (signal.SIGINT, 130)]
 )
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 def test_a_stopped_sweep_resumes_to_the_unbroken_results(slow, tmp_path, stop, status):
     study, unbroken = slow
     with process("run", study, "--out", tmp_path) as running:

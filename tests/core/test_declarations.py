@@ -112,6 +112,7 @@ def test_a_wrapper_that_changes_the_model_keeps_all_else():
     assert not kept & {"hypotheses", "dependence", "largest_norm", "iterations"}
 
 
+@pytest.mark.slow
 def test_a_contrast_holds_the_true_predictions():
     trial = js.replay(js.Experiment(L.KNN(5), D.GaussianClasses(2), 200), 0)
     near, rows = trial.neighbour(), trial.probes(100)
@@ -121,6 +122,7 @@ def test_a_contrast_holds_the_true_predictions():
         assert roc_auc_score(rows.y, scores.prediction) > 0.8
 
 
+@pytest.mark.slow
 def test_a_subclass_of_knn_that_predicts_otherwise_gets_no_quick_path():
     class Doubled(L.KNN):
         def predict(self, model, x):

@@ -26,7 +26,7 @@ def wide(*arguments, **options):
 @pytest.mark.parametrize(
     "learner", [L.Ridge(intercept=True), L.Sklearn(LinearRegression())], ids=["ridge", "host"]
 )
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 def test_an_effect_that_float32_cannot_resolve_matches_numpy(learner):
     table = D.Table(ROWS[:, :2], 1e9 + ROWS[:, 2])
     result = js.run(wide(learner, table, 20, js.losses.Squared()), M.Gap(), 4)
@@ -37,6 +37,7 @@ def test_an_effect_that_float32_cannot_resolve_matches_numpy(learner):
     assert result.samples["train_risk"][3] == pytest.approx(np.linalg.lstsq(x, y)[1][0] / 20, 1e-6)
 
 
+@pytest.mark.slow
 def test_a_seed_draws_the_same_rows_with_more_digits():
     narrow = js.Experiment(L.Mean(), D.LogisticSphere(3), 500)
     first, second = (
@@ -62,7 +63,7 @@ def test_a_flax_model_is_trained_in_it():
 
 
 @pytest.mark.parametrize("name", cases.CELLS)
-@pytest.mark.quick_cases(13)
+@pytest.mark.slow
 def test_every_built_in_gives_its_float32_values_in_float64(name):
     experiment, measures = cases.CELLS[name]
     narrow = js.run(experiment, measures, cases.TRIALS, cases.SEED)

@@ -63,7 +63,7 @@ def test_columns_and_thresholds_are_not_lost_in_silence():
     from sklearn.naive_bayes import GaussianNB
 
     x, y = pd.DataFrame({"a": [1.0, 2], "b": [3.0, 4]}), [0.5, 1]
-    with pytest.raises(ValueError, match="same order"):
-        js.influence(learners.Ridge(), (x, y), probes=(x[["b", "a"]], y))
+    with pytest.raises(ValueError, match=r"lack the table's columns \['a'\]"):
+        js.influence(learners.Ridge(), (x, y), probes=(x.set_axis(["b", "c"], axis=1), y))
     with pytest.warns(UserWarning, match="probabilities=False"):
         learners.Sklearn(FixedThresholdClassifier(GaussianNB(), threshold=0.9))

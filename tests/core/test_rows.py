@@ -31,6 +31,7 @@ class Tagger(linen.Module):
         return linen.Dense(7)(linen.Embed(7, 4)(x["tokens"]) * x["keep"][..., None])
 
 
+@pytest.mark.slow
 def test_a_dict_of_tokens_reaches_an_embedding_and_each_token_is_scored():
     table = D.Table({"tokens": TOKENS, "keep": TOKENS > 0}, (TOKENS + 1) % 7)
     learner = L.SGD(losses.CrossEntropy(), 20, 0.5, batch_size=4, model=Tagger())
@@ -47,6 +48,7 @@ def test_a_dict_of_tokens_reaches_an_embedding_and_each_token_is_scored():
     assert_allclose(result.samples["churn"] * 32, np.round(result.samples["churn"] * 32), atol=1e-4)
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("loss", [losses.Logistic(), losses.CrossEntropy()], ids=repr)
 def test_two_classes_per_token_are_one_problem_per_token(loss):
     y = np.stack([BINARY, 1 - BINARY, X[:, 1] > 0], 1)
@@ -60,6 +62,7 @@ def test_two_classes_per_token_are_one_problem_per_token(loss):
 Pair = collections.namedtuple("Pair", "tokens extra")
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(
     ("given", "types"),
     [
@@ -94,6 +97,7 @@ def test_built_in_learners_read_a_dict_as_its_columns(learner):
     assert_allclose(parts, whole, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_ids_follow_rows_into_every_sample():
     trial = js.replay(js.Experiment(L.Mean(), D.Table(X, BINARY), 10), 3)
     changes = P.ReplaceOne(), P.RemoveOne(), P.FlipLabel(), P.ReplaceSeveral(3)
@@ -192,6 +196,7 @@ WEIGHED = {
 }
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("name", WEIGHED)
 def test_a_weight_of_three_is_the_row_three_times(name):
     learner, y = WEIGHED[name]

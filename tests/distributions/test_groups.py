@@ -155,7 +155,7 @@ def test_a_bag_holds_its_share_of_the_real_rows():
 LABELS = RNG.permutation(np.repeat([0, 1, 2], [70, 3, 27]))
 
 
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("replace", "perturbation"),
     [(False, P.ReplaceOne()), (False, P.ReplaceSeveral(4)), (True, P.ReplaceOne(0))],

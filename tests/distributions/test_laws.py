@@ -52,7 +52,7 @@ def test_random_bits_are_independent_bernoulli(p):
 
 
 @pytest.mark.parametrize(("p", "ones"), [(0.0, 0), (1e-10, 0), (1.0, 2**26)])
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 def test_extreme_chances(p, ones):
     # A float32 comparison would fire at 2⁻²³, about eight times here.
     assert jax.jit(lambda: D.RandomBits(64, p).sample(KEY, 2**20).feature_sums().sum())() == ones

@@ -35,6 +35,7 @@ def test_every_set_of_a_size_is_equally_likely():
     assert stats.chisquare(counts).pvalue > RARE
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("signal", [0.1, 0.5])
 def test_rows_agree_with_the_marks_and_are_independent_bits(signal):
     n, planted, d = 36, 500, 1030

@@ -17,6 +17,7 @@ MEMORISER = js.learners.from_functions(
 )
 
 
+@pytest.mark.slow
 def test_parts_that_are_compared_are_disjoint():
     trial = js.replay(js.Experiment(MEMORISER, Table(IDS, IDS % 2), n=25), trial=3)
     parts = trial.sample, trial.replica_sample, trial.neighbour().edits.replacements
@@ -74,6 +75,7 @@ def test_a_column_that_float32_would_flatten_is_pointed_out():
     assert any("Column 0" in note for note in result.notes)
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("part", ["sample", "model"])
 def test_rows_and_a_model_of_them_are_pytrees_like_any_other(part):
     class Chosen(M.Measure):

@@ -32,6 +32,7 @@ def entries(folder):
     return list(folder.glob("cache/*/*"))
 
 
+@pytest.mark.slow
 def test_a_second_start_loads_the_loop_unless_it_is_another_or_damaged(run, tmp_path):
     settings = dict(jax.config.values)
     values, compiled = run()
@@ -46,7 +47,7 @@ def test_a_second_start_loads_the_loop_unless_it_is_another_or_damaged(run, tmp_
 
 
 @pytest.mark.parametrize("size", [1, 512])
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 def test_a_function_that_closes_over_other_values_gives_its_own(run, size):
     def scaled(factor):
         weights = np.full(size, factor / size**0.5, np.float32)

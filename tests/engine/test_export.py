@@ -67,7 +67,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.quick_cases(0, 2, 4, 6)
+@pytest.mark.quick_cases(0)
 def test_lowers_for_cuda_and_tpu_with_full_precision(case):
     learner, distribution, measures = CASES[case]
     program = Programs()(Plan.of(js.Experiment(learner, distribution, 12), measures).recipe)

@@ -80,6 +80,7 @@ def test_sums_in_any_order_are_forbidden_on_a_gpu(fit, careful):
     ) == careful
 
 
+@pytest.mark.slow
 def test_host_learners_get_the_cpu_of_a_gpu_machine(monkeypatch):
     from sklearn.dummy import DummyClassifier
 

@@ -84,7 +84,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 def test_parameter_change_is_the_distance_between_plain_summaries(name):
     estimator, summary, distance, plain = CASES[name]
     table = Table(X) if name == "components" else Table(X, Y)

@@ -101,7 +101,7 @@ NOTEBOOKS = {
 
 
 @pytest.mark.parametrize("change", NOTEBOOKS)
-@pytest.mark.quick_cases(0, 3, 11)
+@pytest.mark.quick_cases(0)
 def test_a_change_in_a_notebook_reaches_runs_replays_and_stores(change, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("GUESS", "")
@@ -163,6 +163,7 @@ def test_a_result_says_so_if_its_replay_would_be_of_something_else():
         first.replay(0)
 
 
+@pytest.mark.slow
 def test_code_that_is_unchanged_is_not_compiled_again(monkeypatch, tmp_path):
     def learner():  # it reads a file, so only its trace can tell
         return js.learners.from_functions(lambda key, x, y: float(file.read_text()), predict)
@@ -221,6 +222,7 @@ class Guess(RegressorMixin, BaseEstimator):
         return np.full(len(x), self.guess)
 
 
+@pytest.mark.slow
 def test_set_params_reaches_the_next_run():
     learner = js.learners.Sklearn(Guess())
     assert risk(learner) == pytest.approx(1)

@@ -34,7 +34,7 @@ def repeated(rows):
         (D.Table(X, AMOUNTS, weights=COUNTS + 1), 4, 0.1, True, P.ReplaceOne()),
     ],
 )
-@pytest.mark.quick_cases(0, 5)
+@pytest.mark.quick_cases(0)
 def test_ridge(rows, n, l2, intercept, perturbation):
     experiment = js.Experiment(L.Ridge(l2, intercept=intercept), rows, n)
     trials, sure = first_passes(experiment, both_fits, perturbation=perturbation, trials=2)

@@ -115,7 +115,7 @@ def coupled_runs(trial):
     return sides, batches, (neighbour.before.model, neighbour.model), neighbour.distances
 
 
-@pytest.mark.quick_cases(0, 1, 2)
+@pytest.mark.quick_cases(0)
 @both_forms
 @pytest.mark.parametrize(
     ("learner", "rows", "perturbation", "dtype"),

@@ -18,7 +18,7 @@ def weighted_vote(x, y, weights, probes, k):
 
 
 @FORMS
-@pytest.mark.quick_cases(0, 1, 2, 3, 4, 5)
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(("n", "d", "k"), [(401, 3, 9), (150, 2, 60), (70, 20, 1), (2500, 2, 33)])
 def test_a_search_is_exact_among_ties_and_near_ties(form, n, d, k):
     rng = np.random.default_rng(0)
@@ -36,7 +36,7 @@ def test_a_search_is_exact_among_ties_and_near_ties(form, n, d, k):
 
 
 @FORMS
-@pytest.mark.quick_cases(0, 1, 2, 5)
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(
     ("k", "replace", "weighted"),
     [(3, False, False), (4, True, True), (40, False, True), (1, True, False)],
@@ -85,7 +85,7 @@ def test_a_table_of_few_distinct_rows_gets_the_second_pass():
 
 @pytest.mark.parametrize("rows", [D.GaussianClasses(3), D.RandomBits(1)])
 @pytest.mark.parametrize("perturbation", [P.ReplaceSeveral(2), P.RemoveOne()])
-@pytest.mark.quick_cases(0, 3)
+@pytest.mark.quick_cases(0)
 def test_an_accelerator_searches_the_probes_that_an_edit_reaches(rows, perturbation):
     def read(trial):
         neighbour, probes = trial.neighbour(), trial.probes(100).dense()

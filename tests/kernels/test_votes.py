@@ -39,7 +39,7 @@ def is_right(samples, places, models, changes):
     return np.array_equal(models, (before, after)) and np.array_equal(changes, flips)
 
 
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 @pytest.mark.unoptimized
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(

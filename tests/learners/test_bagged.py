@@ -48,6 +48,7 @@ def test_a_removal_changes_only_its_own_places_and_leaves_the_bags_uniform():
     assert stats.chisquare(list(counts.values())).pvalue > 1e-3
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("removal", [False, True])
 def test_fit_pair_equals_refitting_and_keeps_the_bags_without_the_row(removal):
     base = L.from_functions(

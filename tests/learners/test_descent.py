@@ -60,7 +60,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.quick_cases(0, 2, 4, 6, 8, 10)
+@pytest.mark.quick_cases(0)
 def test_gd_and_sgd_match_numpy(case):
     loss, settings, plain = CASES[case]
     settings = {"steps": STEPS, "learning_rate": 0.3} | settings
@@ -81,7 +81,7 @@ def test_gd_and_sgd_match_numpy(case):
 
 @pytest.mark.parametrize("perturbation", [P.ReplaceSeveral(2), P.RemoveOne()])
 @pytest.mark.parametrize("order", [*ORDERS, None])
-@pytest.mark.quick_cases(0, 3, 4, 7)
+@pytest.mark.quick_cases(0)
 def test_coupled_runs_match_refitting_and_numpy_at_every_step(order, perturbation):
     settings = losses.Logistic(), STEPS, 0.5, 1.5
     learner = L.SGD(*settings, order=order, batch_size=2) if order else L.GD(*settings)
@@ -106,6 +106,7 @@ def test_coupled_runs_match_refitting_and_numpy_at_every_step(order, perturbatio
     assert distances[-1] > 1e-3
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("removed", [None, [1, 4]])
 @pytest.mark.parametrize("order", ORDERS)
 def test_each_order_has_its_law_also_after_a_removal(order, removed):
@@ -127,7 +128,7 @@ def test_a_removal_changes_only_the_visits_to_that_row():
 
 @pytest.mark.parametrize("kind", [L.GD, L.SGD])
 @pytest.mark.optimized
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 def test_an_unchanged_sample_gives_exactly_zero(kind):
     class Unchanged(P.Perturbation):
         def edits(self, key, sample, fresh):

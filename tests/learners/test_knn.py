@@ -22,7 +22,7 @@ def rows(kind, rng, n, d):
     ("n", "d", "k", "m"), [(45, 3, 1, 1), (77, 37, 5, 3), (33, 2, 32, 1), (400, 3, 4, 2)]
 )
 @pytest.mark.optimized
-@pytest.mark.quick_cases(0, 3, 5)
+@pytest.mark.quick_cases(0)
 def test_the_fast_path_and_refitting_both_match_numpy(n, d, k, m, remove):
     learner, rng = js.learners.KNN(k), np.random.default_rng(1)
 
@@ -52,6 +52,7 @@ def test_probes_that_need_several_blocks():
     np.testing.assert_allclose(found, references.knn(x, y, probes, 4), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_one_row_moves_a_prediction_by_exactly_one_over_k_despite_ties():
     experiment = js.Experiment(js.learners.KNN(5), js.distributions.RandomBits(3), n=100)

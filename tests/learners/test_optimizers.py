@@ -191,7 +191,7 @@ def with_keys(case, key):
 
 
 @pytest.mark.parametrize("name", BUILT)
-@pytest.mark.quick_cases(0, 1, 2, 3)
+@pytest.mark.quick_cases(0)
 def test_a_pair_of_weighted_fits_matches_plain_loops_at_every_step(name):
     """GD and SGD take turns."""
     case, use = BUILT[name]

@@ -37,6 +37,7 @@ def test_the_exact_gap_of_the_query_learner(n, d, gap):
     assert (result.samples["risk"] == 0.5).all()
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_the_shortcut_is_named_and_can_be_turned_off():
     experiment = js.Experiment(L.QueryLearner(), RandomBits(3500), 100)
@@ -46,12 +47,14 @@ def test_the_shortcut_is_named_and_can_be_turned_off():
     assert stats.chi2_contingency([np.bincount(np.int64(each)) for each in errors]).pvalue > 1e-4
 
 
+@pytest.mark.slow
 @given(st.integers(1, 2**31) | st.integers(1, 40_000).map(lambda root: root**2))
 def test_the_threshold_is_the_least_count_that_reaches_the_mark(n):
     excess = promising_count(n) - Fraction(n, 2)
     assert excess**2 >= n > (excess - 1) ** 2
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(
     ("perturbation", "n", "vote", "bits"),
     [
@@ -89,6 +92,7 @@ def test_how_often_nothing_is_kept_is_reported():
     assert "no feature was kept" in str(result)
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(
     ("p", "n", "width", "exact", "shortcuts"),
     [
@@ -107,7 +111,7 @@ def test_the_exact_replicability_of_rstat(p, n, width, exact, shortcuts):
 
 
 @pytest.mark.parametrize("shortcuts", [True, False])
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 def test_rstat_and_its_adjusted_sums_match_numpy(shortcuts):
     experiment = js.Experiment(L.ReplicableQueries(0.13), RandomBits(60, 0.07), 21)
     trial = js.replay(experiment, 5, shortcuts=shortcuts)

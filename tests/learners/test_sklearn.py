@@ -27,7 +27,7 @@ MATCHES = {
 
 
 @pytest.mark.parametrize("name", MATCHES)
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 def test_on_the_same_rows_native_and_adapter_match_scikit_learn(name):
     native, estimator = MATCHES[name]
     table = js.distributions.Table(DIABETES[0], DIABETES[1].astype(int))

@@ -40,6 +40,7 @@ def test_each_quantity_matches_numpy_on_the_replayed_trial(perturbation):
     assert change.any()
 
 
+@pytest.mark.slow
 def test_perturbations_change_what_they_say():
     trial = js.replay(js.Experiment(L.KNN(1), D.GaussianClasses(2), 9), 0)
     x, y = np.asarray(trial.sample.x), np.asarray(trial.sample.y)
@@ -104,6 +105,7 @@ def test_failed_trials_are_counted_and_never_look_stable(bad):
     assert result["replicability"].value == (400 - failed) / 400
 
 
+@pytest.mark.slow
 def test_descent_that_diverges_but_stays_finite_fails():
     diverging = L.GD(js.losses.Squared(), steps=15, learning_rate=3.0)
     arguments = diverging, D.LinearGaussian(3), 20

@@ -82,6 +82,7 @@ def test_scores_that_round_to_one_probability_are_still_ranked():
     assert metric_of("auc")(rows, Outputs(jax.nn.sigmoid(score), score)).value == 0.75
 
 
+@pytest.mark.slow
 def test_a_run_agrees_with_a_function_on_the_host():
     rng = np.random.default_rng(0)
     x, person = rng.normal(size=(90, 2)), rng.integers(40, size=90)

@@ -10,6 +10,7 @@ L, D, M, losses = js.learners, js.distributions, js.measures, js.losses
 LEVEL = 0.999
 
 
+@pytest.mark.slow
 def test_least_squares_has_its_exact_risks():
     n, d, noise = 30, 5, 0.7
     experiment = js.Experiment(L.Ridge(), D.LinearGaussian(d, noise), n)
@@ -41,7 +42,7 @@ def test_average_stability_is_taken_at_the_swapped_row():
     ],
 )
 @pytest.mark.filterwarnings("ignore::scipy.optimize.OptimizeWarning")
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 def test_the_certified_training_optimum_matches_scipy(projection, constraint):
     learner = L.GD(losses.Logistic(), 2, 0.5, projection=projection)
     result = js.run(js.Experiment(learner, D.GaussianClasses(3, 1.0), 60), M.ExcessRisk(), 50)
@@ -104,6 +105,7 @@ def test_the_trajectory_ends_at_the_parameter_change():
     assert 2 < str(result).count("step_distance[") < 9
 
 
+@pytest.mark.slow
 def test_users_queries_plain_and_replicable():
     def queries(x, y):
         return jnp.stack([x[:, 0] > 0, y == 1], axis=1)

@@ -70,6 +70,7 @@ def flat(tree):
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("name", [*MODELS, "nnx"])
 def test_first_weights_and_dropout_come_from_the_key(name):
     model = as_architecture(named(name))
@@ -97,6 +98,7 @@ def test_it_learns_and_one_row_moves_it_less_than_the_seed(name):
     assert 0 < result["prediction_change"].high < result["seed_prediction_change"].low / 3
 
 
+@pytest.mark.slow
 def test_the_mlp_matches_numpy_and_dropout_keeps_the_mean():
     model = js.models.MLP([5, 4], "tanh")
     params = jax.tree.map(lambda w: w + 0.1, model.init(KEYS[0], X[:1], (2, 3)))

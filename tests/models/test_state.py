@@ -41,7 +41,7 @@ def traced(learner, rows=ROWS):
 
 @pytest.mark.parametrize("name", FRAMEWORKS)
 @pytest.mark.parametrize(("kind", "frozen"), [(L.SGD, False), (L.GD, True)])
-@pytest.mark.quick_cases(2, 3)
+@pytest.mark.quick_cases(2)
 @pytest.mark.unoptimized
 def test_each_framework_matches_its_plain_loop(name, frozen, kind):
     model, loop = FRAMEWORKS[name]()

@@ -43,6 +43,7 @@ def test_the_nearest_of_unrelated_labels_has_no_bias_under_the_zero_one_loss(sha
     assert_terms(result, risk=2 * half, variance=half, bias=0, noise=half)
 
 
+@pytest.mark.slow
 def test_class_shares_on_a_table_split_exactly():
     rng = np.random.default_rng(0)
     table = js.distributions.Table(rng.normal(size=(90, 2)), np.arange(90) % 3, True, classes=3)

@@ -79,6 +79,7 @@ def test_a_cap_that_comes_first_is_reported():
         assert js.run(RSTAT, M.Replicability(), 500, precision=1e-3).trials == 500
 
 
+@pytest.mark.slow
 def test_a_ball_bounds_the_loss_and_the_distance():
     sgd = js.Experiment(L.SGD(js.losses.Logistic(), 9, 0.1, 2), D.LogisticSphere(3), 10)
     result = js.run(sgd, [M.Stability(2), M.ParameterChange()], precision=0.05)

@@ -97,6 +97,7 @@ def test_a_flipped_label_matches_refits():
     assert found.exact
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("kind", ["functions", "sklearn"])
 def test_any_other_learner_is_refitted(kind):
     learner = js.learners.Sklearn(Ridge(fit_intercept=False))

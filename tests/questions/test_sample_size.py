@@ -6,6 +6,7 @@ import jaxstab as js
 L, D, M = js.learners, js.distributions, js.measures
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_the_mean_needs_one_over_twice_the_target():
     experiment = js.Experiment(L.Mean(), D.RandomBits(1), 5)

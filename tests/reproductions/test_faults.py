@@ -186,7 +186,7 @@ def test_every_study_has_a_fault():
     assert {name for name, *_ in FAULTS} == set(STUDIES)
 
 
-@pytest.mark.quick_cases(0, 1)
+@pytest.mark.quick_cases(0)
 @pytest.mark.filterwarnings("ignore:BOUND BROKEN")
 @pytest.mark.parametrize(
     ("name", "fault", "scale", "wanted"), FAULTS, ids=[f"{f[0]}-{f[1].__name__}" for f in FAULTS]

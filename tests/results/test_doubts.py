@@ -179,6 +179,7 @@ class Plain:
     value: object
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(
     ("pack", "unpack"),
     [
@@ -216,6 +217,7 @@ def test_a_model_that_is_its_rows_is_labelled_so():
     assert "training samples" in result.meanings["parameter_change"]
 
 
+@pytest.mark.slow
 def test_advice_fits_the_cause():
     def note(learner):
         with pytest.warns(js.FailedTrialsWarning) as caught:

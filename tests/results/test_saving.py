@@ -13,6 +13,7 @@ import jaxstab as js
 from tests.released import cases
 
 
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("kind", cases.RESULTS)
 def test_a_result_is_the_same_once_loaded(kind, tmp_path):
     result = cases.RESULTS[kind](tmp_path)

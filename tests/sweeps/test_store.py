@@ -142,6 +142,7 @@ def test_different_sweeps_are_not_merged(tmp_path):
         merge([tmp_path / "a", tmp_path / "b"], tmp_path / "all")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("released", sorted(RELEASED.iterdir()), ids=lambda path: path.name)
 def test_a_sweep_stored_by_a_release_opens_whole_and_resumes(tmp_path, released, cached):
     """Never regenerate these folders: they stand for what users have on their disks."""

@@ -95,6 +95,7 @@ def test_ctrl_c_gives_the_rows_so_far():
     assert row["value"] == js.run(descent(), CHANGE, row["trials"])["parameter_change"].value
 
 
+@pytest.mark.slow
 def test_a_dry_run_lists_what_is_left_and_writes_nothing(tmp_path):
     js.sweep(descent(), CHANGE, {"n": [20], "seed": [0]}, 40, out=tmp_path)
     before = sorted(tmp_path.rglob("*"))

@@ -61,7 +61,7 @@ LEARNERS = {
 }
 
 
-@pytest.mark.quick_cases(0, 1)
+@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(
     ("name", "design", "groups"),
     [

@@ -89,12 +89,12 @@ def _mislabelled(findings: Findings) -> Section | None:
             cells = [data.classes[expected], percent(said.value), percent(usual)]
         rows.append([str(data.lines[row]), _label(data, row), *cells])
     if not rows:
-        return Section("Possibly mislabelled rows", [*sentences, "No row does."])
+        return Section("Possibly mislabelled rows", [*sentences, "No row stands out."])
     worst = f"; these are the {len(rows)} most doubtful" if found.doubted > len(rows) else ""
     sentences.append(
-        f"{counted(found.doubted, 'row does', 'rows do')}{worst}. Check them against the original "
-        "records. Some will just be unusual cases that were recorded rightly, so do not change or "
-        "remove a row on this evidence alone."
+        f"{counted(found.doubted, 'row stands', 'rows stand')} out{worst}. Check them against the "
+        "original records. Some will just be unusual cases that were recorded rightly, so do not "
+        "change or remove a row on this evidence alone."
     )
     return Section("Possibly mislabelled rows", sentences, ["line", data.target, *header], rows)
 

@@ -59,7 +59,7 @@ def test_the_report_names_the_planted_row_and_the_duplicates(audit, tmp_path):
     assert status == 0
     text = " ".join(text.split())
     assert re.search(r"rise in squared error linear 20 -40 [\d.]+ -\d", text)
-    assert re.search(r"1 row does\. .* usual miss 20 -40 [\d.]+ ", text)
+    assert re.search(r"1 row stands out\. .* usual miss 20 -40 [\d.]+ ", text)
     for phrase in (
         "could as well have been anywhere from",
         "(regression)",

@@ -1,5 +1,6 @@
 """`jaxstab reproduce`."""
 
+import contextlib
 from pathlib import Path
 from typing import Annotated
 
@@ -24,7 +25,7 @@ def reproduce(
     ] = False,
 ) -> None:
     """Check the theory's claims by experiment. The exit status is 1 if one fails."""
-    from jaxstab.reproductions import STUDIES, reproduce
+    from jaxstab.reproductions import STUDIES, reproduce, workers
     from jaxstab.results import files
 
     if list_studies:
@@ -36,11 +37,12 @@ def reproduce(
     files.prepare_folder(out)
     findings: list[reproduce.Findings] = []
     try:
-        for number, name in enumerate(names, 1):
-            note(f"[{number}/{len(names)}] {name}")
-            findings.append(reproduce.conduct(STUDIES[name], scale, seed))
-            reproduce.write(findings, out, scale, seed)
-            say(f"{findings[-1]}\n")
+        with contextlib.closing(workers.conducted(names, scale, seed)) as conducted:
+            for number, name in enumerate(names, 1):
+                note(f"[{number}/{len(names)}] {name}")
+                findings.append(next(conducted))
+                reproduce.write(findings, out, scale, seed)
+                say(f"{findings[-1]}\n")
     except KeyboardInterrupt:
         note(f"Interrupted. {len(findings)} finished studies are in {out}.")
         stop_now()

@@ -22,7 +22,14 @@ from jaxstab.reproductions.study import LEVEL, Bench, at_witness, finish, study
 def SGD_BRACKET(bench: Bench) -> Iterator[Claim]:
     experiment = Experiment(SGD(Logistic(), 100, 0.1, radius=2), LogisticSphere(30), n=50)
     typical = bench.run(experiment, [Stability(16)], 5000)["loss_change"]
-    worst = worst_case(experiment, 1.0, bench.seed, trials=bench.trials(40_000), level=LEVEL)
+    worst = worst_case(
+        experiment,
+        1.0,
+        bench.seed,
+        trials=bench.trials(40_000),
+        level=LEVEL,
+        progress=bench.progress,
+    )
     assert worst.upper is not None
     found = at_witness(worst.lower)
     yield at_least("The search finds a change of 0.14, on fresh seeds", found, 0.14)

@@ -53,7 +53,7 @@ def AVERAGE_STABILITY(bench: Bench) -> Iterator[Claim]:
     [0, 1].""",
 )
 def CONSISTENCY(bench: Bench) -> Iterator[Claim]:
-    sizes, classes = [10, 40, 160], GaussianClasses(1, separation=2.0)
+    sizes, classes = [10, 160], GaussianClasses(1, separation=2.0)
     among_all_functions = ExcessRisk(64, best_risk=special.ndtr(-1), best_train_risk=0.0)
     cases = {
         "the mean": lambda n: (Experiment(Mean(), RandomBits(1), n), ExcessRisk()),

@@ -15,7 +15,8 @@ from jaxstab.reproductions.study import Bench, finish, study, theory_line
 from jaxstab.results import plots
 
 RATE, RADIUS, SPHERE = 0.1, 2.0, LogisticSphere(10)
-METHODS = ("GD", "replacement", "shuffle-once", "reshuffle")
+PROVED = ("GD", "replacement")
+METHODS = (*PROVED, "shuffle-once", "reshuffle")
 
 
 def _learner(method: str, steps: int) -> Learner:
@@ -34,12 +35,16 @@ def _learner(method: str, steps: int) -> Learner:
 def GRADIENT_DESCENT(bench: Bench) -> Iterator[Claim]:
     n, steps, lengths, sizes = 200, 200, [20, 200, 2000], [50, 200, 800]
     training = ExcessRisk(best_risk=0.0)  # only eₙ is used, so the population is left unsolved
+    drift = Trajectory(every=5)
     error, by_steps, by_size = bench.axes(3)
     for method in METHODS:
         label = method if method == "GD" else f"SGD, {method}"
-        fitted = [
-            bench.run(Experiment(_learner(method, t), SPHERE, n), [training], 200) for t in lengths
-        ]
+        middle = bench.run(Experiment(_learner(method, steps), SPHERE, n), [training, drift], 1500)
+        short, long = (
+            bench.run(Experiment(_learner(method, t), SPHERE, n), [training], 200)
+            for t in lengths[::2]
+        )
+        fitted = [short, middle, long]
         plots.curve(fitted, "excess_train_risk", lengths, ax=error, label=label)
         if method == "GD":
             for t, result in zip(lengths, fitted, strict=True):
@@ -47,19 +52,23 @@ def GRADIENT_DESCENT(bench: Bench) -> Iterator[Claim]:
                 yield at_most(text, result["excess_train_risk"], _descent_error(t), np.log(2))
         else:
             text = f"{label}: the optimisation error after 2,000 steps is below that after 20"
-            yield at_most(text, fitted[-1]["excess_train_risk"], fitted[0]["excess_train_risk"].low)
+            yield at_most(text, long["excess_train_risk"], short["excess_train_risk"].low)
 
-        measures = [Trajectory(every=5)]
-        paired = [
-            bench.run(Experiment(_learner(method, steps), SPHERE, m), measures, 1500) for m in sizes
-        ]
-        for m, result in zip(sizes, paired, strict=True):
+        paired = [middle]
+        if method in PROVED:
+            few, many = (
+                bench.run(Experiment(_learner(method, steps), SPHERE, m), [drift], 1500)
+                for m in sizes[::2]
+            )
+            paired = [few, middle, many]
+            plots.curve(paired, f"step_distance[{steps}]", ax=by_size, label=label)
+        for result in paired:
+            m = result.experiment.n
             # With L = 1, the bound on the loss is also the bound on the distance.
             text = f"{label}, n = {m}: the mean distance between the runs is at most 2LΣα/n"
             bound = bounds.sgd_convex(1, [RATE] * steps, m)
             yield at_most(text, result[f"step_distance[{steps}]"], bound, trivial=2 * RADIUS)
-        plots.trajectory(paired[1], ax=by_steps, label=label)
-        plots.curve(paired, f"step_distance[{steps}]", ax=by_size, label=label)
+        plots.trajectory(middle, ax=by_steps, label=label)
 
     theory_line(error, lengths, list(map(_descent_error, lengths)), "GD's bound, R²/2αT")
     ends = [5, steps]

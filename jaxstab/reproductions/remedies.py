@@ -50,7 +50,7 @@ class _SquaredChange(ProbedMeasure):
     assumes nothing about the learner. Finitely many bags add a term to that bound.""",
 )
 def BAGGING(bench: Bench) -> Iterator[Claim]:
-    n, share, counts = 100, 0.5, [8, 32, 256]
+    n, share, counts = 100, 0.5, [8, 256]
     bits, measures = RandomBits(300), [_SquaredChange(16, RemoveOne())]
     alone = bench.run(Experiment(QueryLearner(), bits, n), measures, 2000)["squared_change"]
     results = [

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import jaxstab
+from jaxstab.engine.progress import Progress
 from jaxstab.reproductions.claims import Claim
 from jaxstab.reproductions.study import LEVEL, Bench, Study
 from jaxstab.results import files, page
@@ -17,7 +18,9 @@ from jaxstab.results.report import Report
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Findings(Report):
-    study: Study
+    name: str
+    title: str
+    summary: str
     claims: list[Claim]
     figure: str | None  # embedded
     device: str
@@ -27,7 +30,7 @@ class Findings(Report):
     def to_rows(self) -> list[dict[str, Any]]:
         return [
             {
-                "study": self.study.name,
+                "study": self.name,
                 "claim": claim.text,
                 "measured": claim.measured.value,
                 "low": claim.measured.low,
@@ -40,7 +43,7 @@ class Findings(Report):
 
     def _blocks(self) -> list[Block]:
         if self.skipped:
-            return [Sentences([f"{self.study.name}: {self.skipped}"])]
+            return [Sentences([f"{self.name}: {self.skipped}"])]
         rows = [
             [
                 claim.verdict,
@@ -50,18 +53,19 @@ class Findings(Report):
             ]
             for claim in self.claims
         ]
-        heading = [f"{self.study.name}: {self.study.title} ({self.seconds:.0f} s)"]
+        heading = [f"{self.name}: {self.title} ({self.seconds:.0f} s)"]
         return [TextTable(heading, ["verdict", "measured", "predicted", "claim"], rows)]
 
 
-def conduct(study: Study, scale: float, seed: int) -> Findings:
+def conduct(study: Study, scale: float, seed: int, progress: Progress = None) -> Findings:
+    about = study.name, study.title, study.summary
     if study.needs and importlib.util.find_spec(study.needs) is None:
         why = f'Skipped, since {study.needs} is missing: pip install "jaxstab[{study.needs}]".'
-        return Findings(study, [], None, "", 0.0, why)
-    bench, began = Bench(scale, seed), time.perf_counter()
+        return Findings(*about, [], None, "", 0.0, why)
+    bench, began = Bench(scale, seed, progress), time.perf_counter()
     claims = list(study.body(bench))
     figure = None if bench.figure is None else page.embedded(bench.figure)
-    return Findings(study, claims, figure, bench.device, time.perf_counter() - began)
+    return Findings(*about, claims, figure, bench.device, time.perf_counter() - began)
 
 
 def tally(claims: list[Claim]) -> str:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from jaxstab.core.domain import REALS, Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
+from jaxstab.engine.progress import Progress
 from jaxstab.engine.run import run
 from jaxstab.reproductions.claims import Claim
 from jaxstab.results.result import Result
@@ -36,15 +37,16 @@ class Bench:
         device: What the last run ran on.
     """
 
-    def __init__(self, scale: float, seed: int) -> None:
-        self.scale, self.seed, self.device = scale, seed, ""
+    def __init__(self, scale: float, seed: int, progress: Progress = None) -> None:
+        self.scale, self.seed, self.progress, self.device = scale, seed, progress, ""
         self.figure: Figure | None = None
 
     def trials(self, usual: int) -> int:
         return max(2, math.ceil(usual * self.scale))
 
     def run(self, experiment: Experiment, measures: Sequence[Measure], trials: int) -> Result:
-        result = run(experiment, measures, self.trials(trials), self.seed, level=LEVEL)
+        trials = self.trials(trials)
+        result = run(experiment, measures, trials, self.seed, level=LEVEL, progress=self.progress)
         self.device = result.device
         return result
 

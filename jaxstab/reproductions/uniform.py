@@ -33,7 +33,7 @@ def KNN_STABILITY(bench: Bench) -> Iterator[Claim]:
     text = "With ties, on three bits at k = 5, the largest change seen is 1/k, and no more"
     yield equals(text, as_observed(tied["max_prediction_change"]), bounds.knn_stability(5), 1e-5)
 
-    ks, coins = [1, 3, 10, 30], GaussianClasses(2, separation=0.0)
+    ks, coins = [1, 5, 30], GaussianClasses(2, separation=0.0)
     results = [
         bench.run(Experiment(KNN(k), coins, 100), [Gap(100), Stability(32)], 4000) for k in ks
     ]

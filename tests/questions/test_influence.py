@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -163,15 +164,16 @@ def test_mistakes_are_named(arguments, message):
 @pytest.mark.slow
 def test_knn_on_twenty_thousand_rows_stays_under_two_gigabytes():
     code = """
-import resource, numpy as np, jaxstab as js
+import numpy as np, jaxstab as js
+from benchmarks.timing import peak_megabytes
 x = np.random.default_rng(0).normal(size=(20_000, 16))
 table = x, x[:, 0] + x[::-1, 1] > 0
 assert (js.influence(js.learners.KNN(15), table)["prediction_change"] > 0).mean() > 0.5
 js.influence(js.learners.KNN(15), table, js.perturbations.ReplaceOne(), trials=1)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+print(peak_megabytes())
 """
-    peak = int(subprocess.check_output([sys.executable, "-c", code]))
-    assert peak * (1 if sys.platform == "darwin" else 1024) < 2e9
+    root = Path(__file__).parents[2]
+    assert float(subprocess.check_output([sys.executable, "-c", code], cwd=root)) < 2000
 
 
 @pytest.mark.slow

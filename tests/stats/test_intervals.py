@@ -33,7 +33,7 @@ LAWS = {
 
 @pytest.mark.parametrize(("hits", "trials"), [(0, 10), (10, 10), (1, 1), (37, 200)])
 def test_a_probability_has_the_exact_interval(hits, trials):
-    estimate = intervals.probability(np.float64(np.arange(trials) < hits), 0.9)
+    estimate = intervals.probability((np.arange(trials) < hits).astype(float), 0.9)
     exact = stats.binomtest(hits, trials).proportion_ci(0.9)
     assert (estimate.low, estimate.high) == pytest.approx(tuple(exact))
 

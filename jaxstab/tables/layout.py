@@ -30,7 +30,7 @@ def split_header(
         raise ValueError("The table is empty. It needs rows of data.")
     at = _header_position(head, "" if header is False else target)
     first, below = head[at], head[at + 1 :]
-    row_names = header is not False and _has_row_names(first, below)
+    row_names = header is not False and _has_row_names(first, below, notes)
     named = _is_header(first, below, row_names, target, line_word) if header is None else header
     if not named:
         # A row with gaps is as short as a title.
@@ -89,7 +89,7 @@ def _may_be_data(row: Row, table: list[Row]) -> bool:
     return numbers > 0 or any(cell == other != "" for cell, other in pairs)
 
 
-def _has_row_names(header: Row, below: list[Row]) -> bool:
+def _has_row_names(header: Row, below: list[Row], notes: list[str]) -> bool:
     """Whether each row starts with a name of its own that has no column, as R writes them."""
     longer = [row for row in below if len(row.cells) == len(header.cells) + 1]
     names = [row.cells[0] for row in longer]
@@ -99,9 +99,18 @@ def _has_row_names(header: Row, below: list[Row]) -> bool:
     counting = names in ([str(n + start) for n in range(len(names))] for start in (0, 1))
     # They may as well be data, under a header that lacks its last name or a final separator.
     is_data = bool({"id", "name"} & set(words(header.cells[0]).split()))
-    if all(len(row.filled()) <= len(header.filled()) and not row.cells[-1] for row in longer):
-        return quoted and counting and not is_data
-    return quoted or (not is_data and (counting or all(name[:1].isalpha() for name in names)))
+    likely = not is_data and (counting or all(name[:1].isalpha() for name in names))
+    if any(len(row.filled()) > len(header.filled()) or row.cells[-1] for row in longer):
+        return quoted or likely
+    if quoted and counting and not is_data:
+        return True
+    if likely:
+        notes.append(
+            "Assumed that each row ends in a separator that the header lacks, so that "
+            f"{str(header.cells[0])!r} holds {listing(map(str, names[:3]))} and so on. If these "
+            "are row names, every column is misnamed: start the header with a name for them."
+        )
+    return False
 
 
 def _without_row_names(rows: Iterator[Row], header: Row, line_word: str) -> Iterator[Row]:

@@ -64,6 +64,15 @@ def test_r_escapes_a_quote_with_a_backslash(write):
     assert read_table(path, "y").frame.to_dict("list") == {"id": [7, 7], "who": ['A "B" c', "d"]}
 
 
+@pytest.mark.parametrize("names", [("1", "2", "3"), ("Fiat", "Audi", "Saab")])
+def test_row_names_that_could_be_data_are_noted_and_the_fix_works(write, names):
+    text = "x\ty\tnote\n{}\t1.5\t0\t\n{}\t2.5\t1\t\n{}\t4\t0\t\n".format(*names)
+    assert any("If these are row names" in note for note in read_table(write(text), "y").notes)
+    mended = read_table(write("name\t" + text), "y")
+    assert mended.y.tolist() == [0, 1, 0]
+    assert not any("If these are row names" in note for note in mended.notes)
+
+
 def test_spaces_inside_cells_do_not_separate_them(write):
     table = read_table(write("1.5 kg\tNew York\t0\n2 kg\tSan Jose\t1\n3 kg\tNew York\t1\n"), -1)
     assert table.x.tolist() == [[1.5, 0], [2, 1], [3, 0]]

@@ -6,8 +6,11 @@ import sys
 from typing import Any, TextIO
 
 
-class _Lossy(io.FileIO):
-    """Drops what cannot be written, and remembers why."""
+class _Lossy(io.BufferedWriter):
+    """Drops what cannot be written, and remembers why.
+
+    The file below stays plain: were it Python, Ctrl-C just after a write would repeat that write.
+    """
 
     error: OSError | None = None
 
@@ -17,6 +20,12 @@ class _Lossy(io.FileIO):
         except OSError as error:
             self.error = error
             return len(data)
+
+    def flush(self) -> None:
+        try:
+            super().flush()
+        except OSError as error:
+            self.error = error
 
 
 def make_safe() -> None:
@@ -40,11 +49,11 @@ def text_stream(descriptor: int) -> TextIO:
 
 def write_error(stream: TextIO) -> OSError | None:
     """Why some of what was written to it was dropped, if any was."""
-    return getattr(getattr(getattr(stream, "buffer", None), "raw", None), "error", None)
+    return getattr(getattr(stream, "buffer", None), "error", None)
 
 
 def _text(descriptor: int, like: TextIO | None) -> TextIO:
-    raw = _Lossy(descriptor, "w", closefd=False)
+    buffer = _Lossy(io.FileIO(descriptor, "w", closefd=False))
     encoding = getattr(like, "encoding", None)
     # Not every console can show "≥".
-    return io.TextIOWrapper(io.BufferedWriter(raw), encoding, "backslashreplace", None, True)
+    return io.TextIOWrapper(buffer, encoding, "backslashreplace", None, True)

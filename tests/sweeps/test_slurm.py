@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 import jaxstab as js
+from jaxstab.engine import program
 from jaxstab.engine.cluster import shares
 from jaxstab.sweeps.store import saver
 from tests.sweeps import helpers
@@ -49,6 +50,7 @@ def slurm(tmp_path, monkeypatch):
 
 @pytest.fixture
 def study():
+    program._RECENT.clear()  # other tests compile the same program, with other flags than the jobs'
     names = {"__name__": "study"}
     exec(helpers.SLOW_MODULE, names)
     experiment = js.Experiment(names["Slow"](), js.distributions.LinearGaussian(1), 10)

@@ -21,7 +21,7 @@ import numpy as np
 
 from jaxstab.engine.cluster.dispatch import dispatched
 from jaxstab.engine.cluster.work import Computed
-from jaxstab.engine.runner import Job, Piece
+from jaxstab.engine.local import Job, Piece
 
 _PRIVATE = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 # Each worker would profile and monitor the whole process, which here they all share.

@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks import everyday, gpu_compiler, refits, workloads
 from jaxstab.engine import hardware
 from jaxstab.engine.plan import Plan
-from jaxstab.engine.program import Programs
+from jaxstab.engine.program import Program
 from jaxstab.engine.task import Task
 from jaxstab.questions.refits.refit import source_of
 
@@ -37,10 +37,10 @@ _LONG_RUN = 2**31  # trials, so that the run's length does not cut the batch sho
 
 def compiled(task: Task) -> tuple[Any, int]:
     """The first pass of a long run as the engine would compile it, and its batch size."""
-    loops = Programs()(task).loops("gpu")
+    loops = Program.of(task).trace("gpu")
     device = gpu_compiler.h100()
     batch = hardware.batch_size_for(device, loops.cost, _LONG_RUN)
-    lowered = loops.jitted(batch).lower(*loops.arguments(device))
+    lowered = loops.loop(batch).lower(*loops.arguments(device))
     return lowered.compile(hardware.compiler_options(device, loops.cost)), batch
 
 

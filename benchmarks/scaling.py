@@ -53,9 +53,9 @@ def _enough(run, seconds: float) -> int:
 
 def _bytes_per_trial(case: Case) -> float:
     """The working memory that the compiler reserves for one trial of a batch."""
+    from jaxstab.engine.local import Runner
     from jaxstab.engine.plan import Plan
-    from jaxstab.engine.program import Programs
-    from jaxstab.engine.runner import Runner
+    from jaxstab.engine.program import Program, Sizing
 
-    runner = Runner(Programs()(Plan.of(*call_for(case)[:2]).recipe))
-    return runner.working_memory / runner.batch_size
+    runner = Runner(Program.of(Plan.of(*call_for(case)[:2]).recipe), Sizing())
+    return runner.executable().working_memory / runner.executable().batch_size

@@ -20,9 +20,9 @@ def measure(cells: int, trials: int, folder: str) -> dict[str, Any]:
 
     import jaxstab as js
     from jaxstab.engine import hardware
-    from jaxstab.engine.batches import Batches
+    from jaxstab.engine.executable import Executable
 
-    compilations, calls, call = [], [], Batches._call
+    compilations, calls, call = [], [], Executable.__call__
     threads = hardware.threads(jax.local_devices())
 
     def timed_call(*arguments: Any) -> Any:
@@ -36,7 +36,7 @@ def measure(cells: int, trials: int, folder: str) -> dict[str, Any]:
         if "backend_compile" in event and "run_batches" in fun_name:
             compilations.append(seconds)
 
-    Batches._call = timed_call
+    Executable.__call__ = timed_call
     jax.monitoring.register_event_duration_secs_listener(listen)
     learner = js.learners.SGD(js.losses.Logistic(), steps=2048, learning_rate=0.1, radius=4)
     experiment = js.Experiment(learner, js.distributions.LogisticSphere(d=32), n=256)

@@ -21,11 +21,14 @@ from .core.experiment import Experiment as Experiment
 from .core.learner import Pair as Pair
 from .core.model import Fitted as Fitted
 from .core.trial import Trial as Trial
-from .engine.entry import FailedTrialsWarning as FailedTrialsWarning
-from .engine.entry import Interrupted as Interrupted
+from .engine.errors import FailedTrialsWarning as FailedTrialsWarning
+from .engine.errors import Interrupted as Interrupted
 from .engine.run import replay as replay
 from .engine.run import run as run
+from .learners.query.votes import Dataset as Dataset
+from .learners.query.votes import Sample as Sample
 from .loading import load as load
+from .notes import Note as Note
 from .questions.bias_variance import bias_variance as bias_variance
 from .questions.certify import certify as certify
 from .questions.compare import compare as compare
@@ -44,7 +47,5 @@ from .sweeps.store.stored import load_sweep as load_sweep
 from .sweeps.sweep import log_range as log_range
 from .sweeps.sweep import sweep as sweep
 from .tables import read_table as read_table
-from .votes import Dataset as Dataset
-from .votes import Sample as Sample
 
 __version__: str

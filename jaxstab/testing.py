@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxstab import checks, startup
-from jaxstab.core import random, trees
+from jaxstab.core import host_calls, random, trees
 from jaxstab.core.data import Dataset, Edits, Sample, as_matrix
 from jaxstab.core.distribution import Distribution, Part
 from jaxstab.core.domain import Range
@@ -25,12 +25,12 @@ from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Loss
 from jaxstab.core.model import HIDDEN, hides_arrays
-from jaxstab.core.scope import Scope
 from jaxstab.core.trial import Neighbour, Trial
 from jaxstab.distributions import GaussianClasses
 from jaxstab.hosted.contents import Held
+from jaxstab.learners.query.votes import agreements
 from jaxstab.perturbations import ReplaceOne
-from jaxstab.votes import agreements
+from jaxstab.tracing import Scope
 
 __all__ = ["ContractError", "check_distribution", "check_learner"]
 
@@ -101,8 +101,9 @@ def check_learner(
         return trial.algorithm_key, trial.sample, trial.probes(_PROBES)
 
     drawn = _evaluate(draw, _keys(seed))
-    found = jax.device_get(_evaluate(functools.partial(_observe, experiment), *drawn))
-    reported = "; ".join(learner.declaration.failure_messages())
+    with host_calls.collecting() as failures:
+        found = jax.device_get(_evaluate(functools.partial(_observe, experiment), *drawn))
+    reported = failures.text()
     _require(
         all(np.isfinite(array).all() for array in jax.tree.leaves(found["result"])),
         f"A fit failed: {reported or 'its model or predictions are NaN, infinite or blown up'}.",

@@ -7,23 +7,23 @@ import jax
 import matplotlib
 import pytest
 
+from jaxstab.engine import program
+
 # A background job starts with Ctrl-C ignored, and would pass that on to the processes we interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-os.environ["JAXSTAB_CACHE"] = "off"  # some tests count compilations
 matplotlib.use("Agg")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
 
 
-def pytest_addoption(parser):
-    parser.addoption("--optimized", action="store_true", help="optimise machine code in all tests")
-
-
 def pytest_configure(config):
-    """jax 0.10 still has an older code generator, which saves the quick tests a third."""
-    quick = config.getoption("markexpr") == "not slow" and not config.getoption("--optimized")
-    if quick and jax.__version_info__ < (0, 11):
-        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    """One compilation cache for all the tests, and for the processes that they start."""
+    folder = str(config.rootpath / ".pytest_cache" / "compiled")
+    jax.config.update(
+        "jax_compilation_cache_dir", os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", folder)
+    )
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -36,20 +36,7 @@ def pytest_collection_modifyitems(items):
             cases[item.function] += 1
 
 
-def compile_quickly(quickly):
-    jax.config.update("jax_disable_most_optimizations", quickly)
-    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(int(quickly))  # for processes that we start
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_setup(item):
-    """Most tests spend their time compiling, and half of that goes into optimising machine code."""
-    marked = any(item.get_closest_marker(name) for name in ("optimized", "slow"))
-    marked &= not item.get_closest_marker("unoptimized")
-    compile_quickly(not (marked or item.config.getoption("--optimized")))
-
-
-@pytest.fixture
-def cached(tmp_path_factory, monkeypatch):
-    """For a test that starts the same program in several processes."""
-    monkeypatch.setenv("JAXSTAB_CACHE", str(tmp_path_factory.getbasetemp() / "compiled"))
+@pytest.fixture(autouse=True)
+def _free_mappings():
+    """The engine sees to this before it compiles, but many tests compile without it."""
+    program.free_mappings()

@@ -158,7 +158,6 @@ def expected(table, reference, drawn):
     return {name: (value, sizes.get(name, y.var())) for name, value in values.items()}
 
 
-@pytest.mark.unoptimized
 @pytest.mark.parametrize("seed", range(200))
 @pytest.mark.quick_cases(1)
 def test_a_result_is_right_or_warned_of(seed):

@@ -27,12 +27,12 @@ QUICK = {
     "jaxstab.core.declarations",
     "jaxstab.core.domain",
     "jaxstab.core.experiment",
-    "jaxstab.distributions.table",
+    "jaxstab.distributions.table.table",
     "jaxstab.schedules",
     "jaxstab.sweeps.grid.axes",
     "jaxstab.tables.read",
 }
-SLOW = pytest.mark.slow, pytest.mark.unoptimized
+SLOW = pytest.mark.slow
 
 
 @pytest.mark.parametrize(

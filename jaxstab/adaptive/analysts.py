@@ -18,8 +18,8 @@ from jaxstab.core.loss import Absolute
 from jaxstab.core.model import Model
 from jaxstab.core.trees import as_float
 from jaxstab.core.user_code import call_traced, one_array
-from jaxstab.learners.query import QueryLearner
-from jaxstab.votes import promising_count
+from jaxstab.learners.query.learner import QueryLearner
+from jaxstab.learners.query.votes import promising_count
 
 
 class Analyst(eqx.Module):

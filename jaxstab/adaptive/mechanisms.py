@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxstab import checks
 from jaxstab.core import random
-from jaxstab.learners.replicable import round_randomly
+from jaxstab.learners.replicable.rstat import round_randomly
 
 
 class Round(NamedTuple):

@@ -14,7 +14,7 @@ from jaxstab.adaptive.mechanisms import Mechanism, Round
 from jaxstab.core.data import Dataset, Sample
 from jaxstab.core.domain import UNIT, Range
 from jaxstab.core.user_code import call_traced, one_array
-from jaxstab.learners.statistical import Queries
+from jaxstab.learners.replicable.statistical import Queries
 
 State = TypeVar("State")
 

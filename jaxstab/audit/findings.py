@@ -20,7 +20,7 @@ from jaxstab.core.loss import Loss
 from jaxstab.core.measure import Measure
 from jaxstab.core.random import MOST_TRIALS, checked_seed
 from jaxstab.distributions import Table
-from jaxstab.engine.entry import Engine
+from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.ranges import with_ranges
 from jaxstab.engine.run import execute
@@ -114,7 +114,7 @@ def audit(
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # they are in the notes
         if len(plans) > 1:
             announce(f"Compiling {len(plans)} learners")
-            Engine().compile_together([plan.recipe for plan in plans.values()], trials)
+            Executor().compile_together([plan.recipe for plan in plans.values()], trials)
         for each in chosen:
             announce(f"{each.name}: {trials:,} trials, then its most influential rows")
             result, _ = execute(plans[each.name], trials, seed, _LEVEL, forgiving=True)

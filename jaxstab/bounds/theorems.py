@@ -21,10 +21,10 @@ from jaxstab.core.declarations import (
 from jaxstab.core.domain import UNIT, Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.model import Model, parameters
-from jaxstab.core.scope import Scope
 from jaxstab.core.trees import numbers
-from jaxstab.identity.computation import outline_of, split
+from jaxstab.identity.computation import cache_key, split
 from jaxstab.projections import Projection
+from jaxstab.tracing import Scope
 
 _HRS = "Hardt, Recht and Singer 2016"
 _SIZES: dict[
@@ -89,10 +89,10 @@ def _label(model: Model, sample: Sample) -> PyTree:
 
 
 def _remembered_size(experiment: Experiment, read: Callable[[Model, Sample], PyTree]) -> int:
-    outline = outline_of(experiment)
-    if not outline.settled or (outline.key, read) not in _SIZES:
-        _SIZES[outline.key, read] = size_of(experiment, read)
-    return _SIZES[outline.key, read]
+    known_as = cache_key(experiment)
+    if not known_as.proves_trace or (known_as.digest, read) not in _SIZES:
+        _SIZES[known_as.digest, read] = size_of(experiment, read)
+    return _SIZES[known_as.digest, read]
 
 
 def size_of(experiment: Experiment, read: Callable[[Model, Sample], PyTree]) -> int:
@@ -104,7 +104,7 @@ def size_of(experiment: Experiment, read: Callable[[Model, Sample], PyTree]) -> 
         sample = traced.distribution.sample(key, traced.n).within(traced.domain)
         return read(traced.learner.fit(key, sample), sample)
 
-    with Scope(experiment.dtype, outline_of(experiment).code).entered():
+    with Scope(experiment.dtype, cache_key(experiment).code).entered():
         key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
         return sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(fit, key, values)))
 

@@ -146,7 +146,6 @@ def _run_sweep(
     shard: str | None,
 ) -> None:
     from jaxstab.results import files
-    from jaxstab.sweeps.cluster import Cluster
     from jaxstab.sweeps.driver import Request, Terminated, folder_or_temporary
     from jaxstab.sweeps.forecast import forecast, forecast_table
     from jaxstab.sweeps.grid.axes import Grid
@@ -170,10 +169,10 @@ def _run_sweep(
             rows = forecast(request, Store(folder), part)
             say(files.to_json(rows) if json else forecast_table(rows).text())
             return
-        executor = request.local if cluster is None else Cluster(request.local, cluster)
+
         if out is None:
             note("Without --out DIR, this sweep is not kept and cannot be resumed.")
-        ending = request.run(folder, executor, part, progress=None)
+        ending = request.run(folder, part, None, cluster)
     if out is not None:
         note(f"Computed {ending.computed:,} new trials.")
     if json and ending.devices:

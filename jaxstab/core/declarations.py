@@ -5,7 +5,7 @@ A learner states facts only. The theorems that follow from them are in `jaxstab.
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
@@ -131,7 +131,6 @@ class Declaration:
             fields only.
         events: The name and meaning of each thing that can happen in a fit.
         diagnose: `diagnose(model)` says whether each of `events` happened.
-        failure_messages: Gives why fits failed, if they run on the host. It is asked after a run.
         gives_scores: Whether its `outputs` hold the scores behind its predictions.
         failure_advice: What to try when its model is not finite or blows up.
         model_is_rows: Whether what `fit` returns is the training rows, and not what they teach.
@@ -176,7 +175,6 @@ class Declaration:
     prediction_range: Callable[[Domain], Range] = lambda domain: REALS
     events: Mapping[str, str] = dataclasses.field(default_factory=dict)
     diagnose: Callable[[Model], dict[str, Bool[Array, ""]]] = lambda model: {}
-    failure_messages: Callable[[], Sequence[str]] = lambda: ()
     gives_scores: bool = False
     failure_advice: str | None = None
     model_is_rows: bool = False

@@ -15,8 +15,8 @@ from jaxstab.core.domain import Domain, Range
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Absolute, Loss, NoLoss
 from jaxstab.core.reading import as_read
-from jaxstab.core.scope import DTYPES, Scope, current
 from jaxstab.identity import source
+from jaxstab.tracing import DTYPES, Scope, current
 
 MOST_ROWS = 2**31 - 1
 _DEFAULTS = weakref.WeakValueDictionary[int, Loss]()  # by id: an equal loss may be a chosen one
@@ -220,4 +220,4 @@ def is_default(loss: Loss) -> bool:
 
 def scope_of(experiment: Experiment) -> Scope:
     """The current scope, in this experiment's floats."""
-    return current()._replace(dtype=experiment.dtype)
+    return Scope(experiment.dtype, current().code)

@@ -12,7 +12,7 @@ from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss, Outputs
 from jaxstab.core.model import Model, parameters
-from jaxstab.core.scope import current, scoped
+from jaxstab.tracing import Scope, current, scoped
 
 
 class Scores(NamedTuple):
@@ -51,7 +51,7 @@ class Fit:
         self.model = model
         self._experiment = experiment
         self._sources = sources
-        self._scope = current()._replace(dtype=experiment.dtype)
+        self._scope = Scope(experiment.dtype, current().code)
 
     @property
     def parameters(self) -> PyTree:

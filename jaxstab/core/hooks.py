@@ -1,6 +1,5 @@
 """The fields of a learner's declaration, as attributes that a subclass may override one by one."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from jaxtyping import Array, Bool
@@ -66,9 +65,6 @@ class Hooks:
 
     def diagnose(self, model: Model) -> dict[str, Bool[Array, ""]]:
         return self.declare().diagnose(model)
-
-    def failure_messages(self) -> Sequence[str]:
-        return self.declare().failure_messages()
 
     def mechanism(self, domain: Domain, n: int) -> Dependence | None:
         return self.declare().dependence(domain, n)

@@ -16,10 +16,9 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
 
 from jaxstab.checks import whole_number
-from jaxstab.core.scope import working_float
-from jaxstab.kernels.cipher import Shape, bits, counters, fold, normals, threefry
-from jaxstab.kernels.forms import on_accelerator
 from jaxstab.kernels.fusion import stored
+from jaxstab.kernels.prng import Shape, bits, counters, fold, normals, threefry
+from jaxstab.tracing import on_accelerator, working_float
 
 MOST_TRIALS = 2**32 - 1
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
-from jaxstab.core.scope import working_float
+from jaxstab.tracing import working_float
 
 
 def numbers(tree: PyTree) -> list[Array]:

@@ -19,9 +19,9 @@ from jaxstab.core.model import Model
 from jaxstab.core.overrides import outdated
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
-from jaxstab.core.scope import scoped
-from jaxstab.identity.computation import outline_of
+from jaxstab.identity.computation import cache_key
 from jaxstab.kernels.fusion import stored
+from jaxstab.tracing import scoped
 
 
 class Watcher(Protocol):
@@ -260,7 +260,7 @@ class Trial:
 
 def _identity(perturbation: Perturbation) -> Hashable:
     numbers = map(id, jax.tree.leaves(perturbation))  # traced ones cannot be compared
-    return (outline_of(perturbation).key, *numbers)
+    return (cache_key(perturbation).digest, *numbers)
 
 
 class Changes(NamedTuple):

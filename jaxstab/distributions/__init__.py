@@ -5,7 +5,7 @@ from jaxstab.distributions.bits import RandomBits
 from jaxstab.distributions.categorical import Categorical
 from jaxstab.distributions.function import from_function
 from jaxstab.distributions.gaussian import GaussianClasses, LinearGaussian, LogisticSphere
-from jaxstab.distributions.table import Table
+from jaxstab.distributions.table.table import Table
 
 __all__ = [
     "Categorical",

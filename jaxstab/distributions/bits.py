@@ -20,14 +20,14 @@ from jaxstab.core.overrides import outdated
 from jaxstab.core.random import Role
 from jaxstab.core.trees import as_float
 from jaxstab.distributions.counted import CountsFirst
-from jaxstab.distributions.crowd import Crowd
-from jaxstab.distributions.drawn import Columns, ScoredBits
-from jaxstab.distributions.packed import PackedBits
-from jaxstab.distributions.promising import PromisingFirst, Run
 from jaxstab.distributions.quadrature import binomial_masses
 from jaxstab.kernels.binomial import binomial
+from jaxstab.learners.query.capacity import Crowd
+from jaxstab.learners.query.drawn import Columns, ScoredBits
+from jaxstab.learners.query.packed import PackedBits
+from jaxstab.learners.query.promising import PromisingFirst, Run
+from jaxstab.learners.query.votes import Votes
 from jaxstab.losses import Absolute, ZeroOne
-from jaxstab.votes import Votes
 
 _WIDE = 1024  # features
 

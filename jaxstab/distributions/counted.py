@@ -10,10 +10,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 from jaxstab.core import random
 from jaxstab.core.data import Dataset, Sample
 from jaxstab.core.distribution import Reordered
-from jaxstab.core.scope import working_float
 from jaxstab.kernels.binomial import Counts
-from jaxstab.kernels.forms import on_accelerator
 from jaxstab.kernels.fusion import stored, stored_pair
+from jaxstab.tracing import on_accelerator, working_float
 
 _WIDE = 32  # features
 

@@ -15,10 +15,10 @@ from jaxstab import checks, startup
 from jaxstab.core.data import Dataset
 from jaxstab.core.distribution import Distribution
 from jaxstab.core.domain import REALS, UNIT, Domain, Range
-from jaxstab.core.scope import Scope
 from jaxstab.core.trees import as_float
 from jaxstab.core.user_code import call_traced
 from jaxstab.distributions.rows import all_bits, is_tree, label_domain, numeric
+from jaxstab.tracing import Scope
 
 Sampler = Callable[[PRNGKeyArray, int], Any]
 _PILOT_ROWS = 256

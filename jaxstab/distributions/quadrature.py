@@ -13,8 +13,8 @@ from jaxstab.core.distribution import RiskFormula
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss
-from jaxstab.core.scope import working_float
 from jaxstab.core.trees import as_float
+from jaxstab.tracing import working_float
 
 Scalar = Float[Array, ""]
 Nodes = Float[Array, " nodes"]

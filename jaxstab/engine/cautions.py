@@ -9,9 +9,9 @@ import numpy as np
 
 from jaxstab.core.declarations import PenalisedMinimum
 from jaxstab.core.experiment import Experiment, is_default
-from jaxstab.core.scope import in_float32
-from jaxstab.identity.computation import outline_of
+from jaxstab.identity.computation import cache_key
 from jaxstab.losses import Hinge
+from jaxstab.tracing import in_float32
 
 _MOST_CODES = 100
 _FEWEST_STEPS = 8  # of float32, in the widest effect that one of n labels can have on their mean
@@ -95,7 +95,7 @@ def _wrapping_labels(experiment: Experiment) -> str | None:
     largest, learner = max(map(abs, experiment.domain.labels)), experiment.learner
     if experiment.domain.classes or not 2**31 <= experiment.n * largest**2 < math.inf:
         return None
-    if learner.declaration.model_is_rows or not outline_of(learner, code=False).foreign:
+    if learner.declaration.model_is_rows or not cache_key(learner, code=False).has_user_code:
         return None
     rows = jax.eval_shape(lambda: experiment.distribution.sample(jax.random.key(0), 1).dense())
     if rows.y is None or rows.y.dtype.kind != "i" or rows.y.ndim > 1:

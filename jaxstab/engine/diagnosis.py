@@ -9,10 +9,10 @@ from jaxstab.core import trees
 from jaxstab.core.data import Sample
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Fit
-from jaxstab.engine.entry import Engine
+from jaxstab.core.host_calls import Failures
+from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Recipe
 from jaxstab.engine.task import Task
-from jaxstab.hosted import failures
 
 _ROWS = 1024
 _BLOW_UP = "If values that large are right, raise the Experiment's blow_up."
@@ -50,23 +50,21 @@ class Examination(Task):
             found["largest prediction"] = jnp.abs(trial.fit.predictions(rows[-1])).max()
         return found
 
-    def cautions(self) -> list[str]:
-        return []  # the run has given them
 
-
-def examine(recipe: Recipe, seed: int, trial: int, engine: Engine) -> dict[str, float]:
+def examine(recipe: Recipe, seed: int, trial: int, executor: Executor) -> dict[str, float]:
     task = Examination(recipe.experiment, recipe)
-    found = engine.gather(task, seed, trial, trial + 1, few=True)
+    found = executor.gather(task, seed, trial, trial + 1, few=True)
     return {name: float(values[0]) for name, values in found.items()}
 
 
-def cause_of_failure(recipe: Recipe, seed: int, trial: int | None, engine: Engine) -> Cause:
+def cause_of_failure(
+    recipe: Recipe, seed: int, trial: int | None, executor: Executor, failures: Failures
+) -> Cause:
     """The first thing that went wrong, in the order in which a trial computes."""
     declared = recipe.experiment.learner.declaration
-    if messages := declared.failure_messages():
-        reported = "; ".join(each.rstrip(".") for each in messages)
+    if reported := failures.text():
         return Cause(f"The learner reported: {reported}.", mistake=True)
-    sound = {} if trial is None else examine(recipe, seed, trial, engine)
+    sound = {} if trial is None else examine(recipe, seed, trial, executor)
     advice = declared.failure_advice
     if advice is None:
         advice = "Lower the learning rate or scale the features." if declared.iterations else ""
@@ -90,23 +88,13 @@ def cause_of_failure(recipe: Recipe, seed: int, trial: int | None, engine: Engin
         "losses in scale": Cause(f"A loss blew up. {advice} {_BLOW_UP}"),
     }
     cause = next((causes[key] for key in causes if not sound.get(key, True)), None)
-    if cause is None and trial is not None and (raised := _raised(recipe, seed, trial, engine)):
+    if cause is None and (raised := failures.text(in_fit=False)):
         cause = Cause(f"A function that a measure calls on the host failed: {raised}.")
     cause = cause or Cause(
         "A measure's own value, or a further fit or row that it asked for, was NaN, infinite or "
         "beyond blow_up. `replay` gives that trial's parts."
     )
     return cause._replace(text=" ".join(cause.text.split()))
-
-
-def _raised(recipe: Recipe, seed: int, trial: int, engine: Engine) -> str:
-    """What code on the host raises in this trial, which is computed again to be sure of that."""
-    if not (hosted := sorted(engine.programs(recipe).hosted)):
-        return ""
-    for name in hosted:
-        failures.commonest(name)  # to forget those of other trials and runs
-    engine.gather(recipe, seed, trial, trial + 1, few=True)
-    return "; ".join(each.rstrip(".") for name in hosted for each in failures.commonest(name))
 
 
 def _scored(experiment: Experiment, fit: Fit, rows: Sample) -> dict[str, Array]:

@@ -5,14 +5,16 @@ import contextlib
 import math
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import psutil
 
-from jaxstab.engine import control_groups, hosts
+from jaxstab.engine import control_groups
 from jaxstab.engine.cost import Cost
-from jaxstab.engine.unused_gpu import warn_of_unused_gpu
+from jaxstab.engine.unused_gpu import unused_gpu
+from jaxstab.notes import Note
 
 Device = Any  # `jax.Device`, which type checkers cannot see
 Devices = Device | Sequence[Device] | str | None
@@ -61,13 +63,10 @@ _CPU_COMPILER_OPTIONS = {
 def choose_devices(devices: Devices, prefer_cpu: bool = False) -> list[Device]:
     """With `prefer_cpu` the default is the CPU, since one thread for each GPU leaves cores idle."""
     if devices is None:
-        warn_of_unused_gpu()
-        hosts.warn_of_repeated_trials()
         with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out
             return jax.local_devices(backend="cpu" if prefer_cpu else None)
         return jax.local_devices()
     if isinstance(devices, str):
-        hosts.warn_of_repeated_trials()
         try:
             return jax.local_devices(backend=devices)
         except RuntimeError:
@@ -89,6 +88,19 @@ def choose_devices(devices: Devices, prefer_cpu: bool = False) -> list[Device]:
             'divide a sweep among the hosts with shard="host".'
         )
     return list(dict.fromkeys(chosen))
+
+
+def notes_on(devices: Devices, sharded: bool) -> list[Note]:
+    """What may be amiss with this choice of devices."""
+    found = [unused_gpu()] if devices is None else []
+    if jax.process_count() > 1 and not sharded and isinstance(devices, str | None):
+        found.append(
+            f"JAX spans {jax.process_count()} hosts here, and each computes on its own devices "
+            "alone. Hosts that make the same call repeat the same trials, so their results must "
+            'not be pooled. To divide the trials among them, run a sweep with shard="host" or '
+            "--shard host."
+        )
+    return [Note(each, UserWarning) for each in found if each]
 
 
 def threads(devices: list[Device], cores: int | None = None) -> list[Device]:
@@ -158,7 +170,10 @@ def compiler_options(device: Device, cost: Cost) -> dict[str, Any]:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """JAX raises its own error on a program's first call, and a `ValueError` on later ones."""
+    """JAX raises its own error on a program's first call, and a `ValueError` on later ones.
+
+    Only the first has XLA's status code as a field. Both have it in their text.
+    """
     is_from_jax = isinstance(error, jax.errors.JaxRuntimeError | ValueError)
     return is_from_jax and "RESOURCE_EXHAUSTED" in str(error)
 
@@ -183,6 +198,15 @@ def _address_space_left() -> float:
     process = psutil.Process()
     limit = process.rlimit(psutil.RLIMIT_AS)[0]
     return math.inf if limit == psutil.RLIM_INFINITY else limit - process.memory_info().rss
+
+
+def mappings_run_low() -> bool:
+    """Whether this process holds half of the memory mappings that Linux allows it."""
+    try:
+        limit = int(Path("/proc/sys/vm/max_map_count").read_text())
+        return 2 * Path("/proc/self/maps").read_bytes().count(b"\n") > limit
+    except OSError:  # other systems have no such limit
+        return False
 
 
 def usable_cores() -> int:

@@ -14,8 +14,8 @@ from jaxstab.core.data import Dataset, only
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.learner import Learner
 from jaxstab.core.model import parameters
-from jaxstab.core.scope import Scope
-from jaxstab.identity.computation import outline_of, split
+from jaxstab.identity.computation import cache_key, split
+from jaxstab.tracing import Scope
 
 _PASSED: set[str] = set()  # a sweep asks for each of its cells
 _ROUNDING = 2e-3  # of the spread of the predictions
@@ -28,11 +28,11 @@ def require_padding_skipped(experiment: Experiment) -> None:
         return
     if not any(map(_is_users, _learners(learner))):
         return
-    outline = outline_of(experiment)
-    if outline.settled and outline.key in _PASSED:
+    known_as = cache_key(experiment)
+    if known_as.proves_trace and known_as.digest in _PASSED:
         return
     numbers, rebuilt = split(experiment)
-    with Scope(experiment.dtype, outline.code).entered():
+    with Scope(experiment.dtype, known_as.code).entered():
         key = random.trial_key(jnp.asarray(random.seed_words(0)), jnp.uint32(0))
         fits = jax.jit(lambda numbers, key: _four_fits(rebuilt(numbers), key))(numbers, key)
     padded, otherwise_padded, bare, reseeded = np.asarray(fits)
@@ -49,7 +49,7 @@ def require_padding_skipped(experiment: Experiment) -> None:
             "the rows, means and counts too, or fit on the host: "
             "from_functions(fit, predict, host=True)."
         )
-    _PASSED.add(outline.key)
+    _PASSED.add(known_as.digest)
 
 
 def _four_fits(experiment: Experiment, key: PRNGKeyArray) -> Array:

@@ -15,16 +15,16 @@ from jaxstab.core import random
 from jaxstab.core.domain import UNIT
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Masked, Measure, Quantity, as_measures
-from jaxstab.core.scope import Scope
 from jaxstab.core.trees import as_float, bounded
 from jaxstab.core.trial import Trial
 from jaxstab.core.user_code import explaining_tracers
 from jaxstab.engine import cautions
 from jaxstab.engine.padding import require_padding_skipped
 from jaxstab.engine.task import Task
-from jaxstab.identity.computation import outline_of
+from jaxstab.identity.computation import cache_key
 from jaxstab.perturbations import ReplaceOne
 from jaxstab.stats.summary import UNDEFINED
+from jaxstab.tracing import Scope
 
 
 class Recipe(Task):
@@ -151,7 +151,7 @@ class Plan:
 
     def replay(self, seed: int, index: int) -> Trial:
         index = checks.whole_number("trial", index, least=0, most=random.MOST_TRIALS - 1)
-        with Scope(self.experiment.dtype, outline_of(self.recipe).code).entered():
+        with Scope(self.experiment.dtype, cache_key(self.recipe).code).entered():
             return self.recipe.trial(jnp.asarray(random.seed_words(seed)), jnp.uint32(index))
 
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.loss import Absolute
-from jaxstab.core.scope import in_float32
 from jaxstab.engine.diagnosis import examine
-from jaxstab.engine.entry import Engine
+from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan
 from jaxstab.losses import Squared
+from jaxstab.tracing import in_float32
 
 Reader = Callable[[str, int], np.ndarray]
 
@@ -21,7 +21,7 @@ _TRIALS_READ = 4096
 _ADVICE = 'Use dtype="float64", or centre labels that lie far from 0.'
 
 
-def unresolved(plan: Plan, seed: int, engine: Engine, first_values: Reader) -> str | None:
+def unresolved(plan: Plan, seed: int, executor: Executor, first_values: Reader) -> str | None:
     """A warning, if changes or errors are so small beside the predictions that they are rounding.
 
     `first_values(name, trials)` gives what a quantity was in up to that many trials.
@@ -38,7 +38,7 @@ def unresolved(plan: Plan, seed: int, engine: Engine, first_values: Reader) -> s
         if not len(changes) or not _few_digits(changes):
             continue
         if math.isinf(size):  # this costs a compilation, so only if the values look rounded
-            size = examine(plan.recipe, seed, 0, engine)["largest prediction"]
+            size = examine(plan.recipe, seed, 0, executor)["largest prediction"]
         if changes.max() < 4 * (least := _least_resolved(size)) and np.median(changes) < least:
             return _rounded_changes(size, float(np.median(changes)))
     return _rounded_errors(experiment, plan, first_values)

@@ -14,17 +14,18 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
 from jaxstab.core.trial import Trial
 from jaxstab.engine import hardware, stopping
-from jaxstab.engine.batches import Chunk
-from jaxstab.engine.entry import Engine, FailedTrialsWarning, on_ctrl_c
+from jaxstab.engine.errors import FailedTrialsWarning, on_ctrl_c
+from jaxstab.engine.executor import Executor
 from jaxstab.engine.origin import Run
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.progress import Progress
 from jaxstab.engine.ranges import Ranges, with_ranges
+from jaxstab.engine.task import Values
 from jaxstab.results.estimates import wants_guarantee
 from jaxstab.results.result import Result
 from jaxstab.stats.tally import Tally
 
-_TRIALS_TO_CONDEMN = 32  # a learner that fails only often, as on a rare class, still runs
+_FAIL_FAST_TRIALS = 32  # a learner that fails only often, as on a rare class, still runs
 
 
 def run(
@@ -122,22 +123,25 @@ def execute(
     seed = random.checked_seed(seed)
     if not plan.quantities:
         raise ValueError("There is nothing to measure. Give a measure, such as measures.Gap().")
-    tally, engine = _tally_for(plan, trials, watched, keep), Engine(batch_size, devices, progress)
+    tally, executor = (
+        _tally_for(plan, trials, watched, keep),
+        Executor(batch_size, devices, progress),
+    )
     origin, began = Run(plan, seed, level, batch_size, devices), time.perf_counter()
 
     def result() -> Result:
         facts: dict = {
             "seed": seed,
             "level": level,
-            "device": engine.device,
+            "device": executor.device,
             "sequential": bool(enough),
             "guaranteed": guaranteed,
         }
         return Result(origin, tally, seconds=time.perf_counter() - began, **facts)
 
-    with on_ctrl_c(lambda: (result(), f"{tally.trials:,} trials had finished.")), engine:
-        stream = engine.stream(plan.recipe, seed, 0, trials)
-        origin.stamp(engine.programs)
+    with on_ctrl_c(lambda: (result(), f"{tally.trials:,} trials had finished.")), executor:
+        stream = executor.stream(plan.recipe, seed, 0, trials)
+        origin.stamp(executor)
         began = time.perf_counter()
         with contextlib.closing(stream):
             chunks = stream if forgiving else _unless_all_fail(stream, plan, origin, trials)
@@ -176,10 +180,10 @@ def replay(experiment: Experiment, trial: int, seed: int = 0, *, shortcuts: bool
 
 
 def _unless_all_fail(
-    chunks: Iterable[Chunk], plan: Plan, origin: Run, trials: int
-) -> Iterator[Chunk]:
+    chunks: Iterable[Values], plan: Plan, origin: Run, trials: int
+) -> Iterator[Values]:
     """Pass the chunks on, but raise if a mistake has failed each of the first trials."""
-    left, names = min(trials, _TRIALS_TO_CONDEMN), plan.columns
+    left, names = min(trials, _FAIL_FAST_TRIALS), plan.columns
     failing = np.array([name in plan.described for name in names])  # entries fail by themselves
     for chunk in chunks:
         if left > 0:

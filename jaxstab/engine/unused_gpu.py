@@ -1,9 +1,7 @@
 """Notices an NVIDIA GPU that JAX cannot use, since a run then falls back on the CPU in silence."""
 
-import functools
 import os
 import re
-import warnings
 from importlib import metadata
 from pathlib import Path
 
@@ -12,12 +10,6 @@ import jax
 _DEVICES, _DRIVER = Path("/dev"), Path("/proc/driver/nvidia/version")
 _LEAST_DRIVER = {13: 580, 12: 525}  # for each version of CUDA
 _EXTRAS = {13: "cuda", 12: "cuda12"}
-
-
-@functools.cache
-def warn_of_unused_gpu() -> None:
-    if (advice := unused_gpu()) is not None:
-        warnings.warn(advice, UserWarning, stacklevel=1)
 
 
 def unused_gpu() -> str | None:

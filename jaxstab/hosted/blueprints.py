@@ -9,13 +9,13 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 
 from jaxstab import checks
-from jaxstab.hosted import estimators, failures, fits
+from jaxstab.hosted import estimators, fits
 from jaxstab.hosted.fits import UnsendableError
 from jaxstab.hosted.jobs import Answer, Failure, Fitter, Job, Order, Outcome
-from jaxstab.hosted.packing import packed
 from jaxstab.hosted.pool import POOL
 from jaxstab.hosted.waiting import SECONDS_BETWEEN_LOOKS, Wait
 from jaxstab.identity import source
+from jaxstab.pickling import packed
 
 _WARNINGS_KEPT = 3
 _TURN = threading.Lock()  # libsvm and liblinear share one random generator per process
@@ -27,14 +27,11 @@ class Blueprint:
     Args:
         fitter: What makes the fits.
         processes: Whether other processes make them.
-        name: What its failures are recorded under.
         time_limit: The seconds that one fit may take.
     """
 
-    def __init__(
-        self, fitter: Fitter, processes: bool, name: str, time_limit: float | None = None
-    ) -> None:
-        self.fitter, self._processes, self.name = fitter, processes, name
+    def __init__(self, fitter: Fitter, processes: bool, time_limit: float | None = None) -> None:
+        self.fitter, self._processes = fitter, processes
         self.time_limit = time_limit
         self._reading = source.read(fitter)
         self._warned: set[str] = set()
@@ -46,7 +43,7 @@ class Blueprint:
 
     def __reduce__(self) -> tuple:
         """This is what names stored trials. A fit that finishes is the same under any limit."""
-        return Blueprint, (self.fitter, self._processes, self.name)
+        return Blueprint, (self.fitter, self._processes)
 
     def __hash__(self) -> int:
         return hash(self._reading.digest)
@@ -57,27 +54,17 @@ class Blueprint:
             == (other._reading, other._processes, other.time_limit)
         )
 
-    def answer(self, jobs: list[Job]) -> list[Outcome | Failure]:
-        answers = self._answers(jobs)
-        for _, caught in answers:
-            for warning in caught:
-                self._warn_once(warning)
-        return [outcome for outcome, _ in answers]
-
     def try_out(self, job: Job) -> Outcome | Failure:
         """One job, without its warnings: the real fits give them."""
-        return self._answers([job])[0][0]
+        return self.answer([job], threading.Event())[0][0]
 
     def ignores_seed(self, job: Job) -> bool:
         """Whether the job draws nothing. Many estimators take a `random_state` and never use it."""
         # It also fails if it wants a number for a seed, or as the real fits will report.
         return isinstance(self.try_out(job._replace(seed=None)), Outcome)
 
-    def record(self, failure: Failure) -> None:
-        failures.record(self.name, failure)
-
-    def _answers(self, jobs: list[Job]) -> list[Answer]:
-        wait = Wait(self.name)
+    def answer(self, jobs: list[Job], cancelled: threading.Event) -> list[Answer]:
+        wait = Wait(cancelled)
         if self._packed is not None:
             try:
                 sent = self._packed, _pickled(jobs), len(jobs), self.time_limit, self._libraries

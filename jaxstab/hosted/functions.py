@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import operator
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from jaxstab.core.scope import working_float
-from jaxstab.hosted import calls, failures
+from jaxstab.core import host_calls
+from jaxstab.core.host_calls import Status
 from jaxstab.hosted.jobs import Failure
 from jaxstab.hosted.waiting import Wait
 from jaxstab.identity import source
+from jaxstab.tracing import working_float
 
 
 def evaluate(function: Callable[..., Any], *arrays: PyTree) -> Float[Array, ""]:
@@ -25,19 +27,7 @@ def evaluate(function: Callable[..., Any], *arrays: PyTree) -> Float[Array, ""]:
     """
     leaves, structure = jax.tree.flatten(arrays)
     request = _Evaluation(function, source.read(function).digest, structure, working_float().name)
-    # One array more, since a call without any could not be batched.
-    return calls.ask(request, *map(jnp.asarray, leaves), jnp.uint8(0))
-
-
-def failure_messages(function: Callable[..., Any]) -> list[str]:
-    """The commonest errors that it has raised since this was last asked."""
-    return failures.commonest(name_of(function))
-
-
-def name_of(*functions: Callable[..., Any]) -> str:
-    """A name for their failures, which stays the same whatever state they change as they run."""
-    code = tuple(getattr(each, "__code__", type(each).__qualname__) for each in functions)
-    return source.read(code).digest
+    return host_calls.ask(request, *map(jnp.asarray, leaves))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,37 +41,33 @@ class _Evaluation:
 
     @property
     def arity(self) -> int:
-        return self.structure.num_leaves + 1
+        return self.structure.num_leaves
 
     @property
     def result(self) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((), np.dtype(self.dtype))
 
     @property
-    def owner(self) -> str:
-        return name_of(self.function)
-
-    @property
     def time_limit(self) -> None:
         return None
 
     @staticmethod
-    def answer_all(asked: Sequence[tuple["_Evaluation", list[np.ndarray]]]) -> list[np.ndarray]:
+    def answer_all(
+        asked: Sequence[tuple["_Evaluation", list[np.ndarray]]], cancelled: threading.Event
+    ) -> list[tuple[np.ndarray, Status]]:
         calls = [
-            functools.partial(request._answer, [*map(_copy, arrays[:-1])])
-            for request, arrays in asked
+            functools.partial(request._answer, [*map(_copy, arrays)]) for request, arrays in asked
         ]
-        return Wait(asked[0][0].owner).map(operator.call, calls)
+        return Wait(cancelled).map(operator.call, calls)
 
-    def _answer(self, copies: list[np.ndarray]) -> np.ndarray:
+    def _answer(self, copies: list[np.ndarray]) -> tuple[np.ndarray, Status]:
         try:
             value = np.asarray(self.function(*jax.tree.unflatten(self.structure, copies)), float)
             if value.size != 1:
                 raise ValueError(f"It must return one number, not an array of shape {value.shape}.")
         except (Exception, SystemExit) as error:
-            failures.record(self.owner, Failure.of(error))
-            return np.array(np.nan)
-        return value.reshape(())
+            return np.array(np.nan), Status(*Failure.of(error), in_fit=False)
+        return value.reshape(()), Status()
 
 
 def _copy(array: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,12 +10,14 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from jaxstab.hosted import calls
+from jaxstab.core import host_calls
+from jaxstab.core.host_calls import Status
 from jaxstab.hosted.blueprints import Blueprint
 from jaxstab.hosted.jobs import Failure, Job, Outcome
 from jaxstab.hosted.originals import restored
 from jaxstab.hosted.rows import Form
 from jaxstab.hosted.summaries import Layout
+from jaxstab.notes import Note
 
 Arrays = dict[str, Any]  # by name: seed and x; and any of y, ids, weights, present and groups
 
@@ -73,18 +76,17 @@ class Request:
         return jax.ShapeDtypeStruct(self.shape, np.dtype(self.dtype))
 
     @property
-    def owner(self) -> str:
-        return self.fitting.blueprint.name
-
-    @property
     def time_limit(self) -> float | None:
         return self.fitting.blueprint.time_limit
 
     @staticmethod
-    def answer_all(asked: Sequence[tuple["Request", list[np.ndarray]]]) -> list[np.ndarray]:
+    def answer_all(
+        asked: Sequence[tuple["Request", list[np.ndarray]]], cancelled: threading.Event
+    ) -> list[tuple[np.ndarray, Status]]:
         """Requests on the same rows and seed share one fit, and one call of `predict`."""
         fits: dict[Blueprint, dict[tuple, _Fit]] = collections.defaultdict(dict)
         answers = [np.full(request.shape, np.nan) for request, _ in asked]
+        serving = []
         for (request, given), answer in zip(asked, answers, strict=True):
             arrays = dict(zip(request.names, given, strict=True))
             probes = arrays.pop("probes", None), arrays.pop("probe_ids", None)
@@ -92,15 +94,19 @@ class Request:
             form = wanted if isinstance(wanted, Form) else fitting.form
             key = fitting, form, *((name, each.tobytes()) for name, each in arrays.items())
             fit = fits[fitting.blueprint].setdefault(key, _Fit(fitting, arrays, form))
+            serving.append(fit)
             if isinstance(wanted, Form):
                 fit.predictions.append((*probes, answer))
             else:
                 fit.summaries.append((wanted, answer))
         for blueprint, each in fits.items():
             jobs = {fit: job for fit in each.values() if (job := fit.job()) is not None}
-            for fit, outcome in zip(jobs, blueprint.answer([*jobs.values()]), strict=True):
+            for fit, (outcome, caught) in zip(
+                jobs, blueprint.answer([*jobs.values()], cancelled), strict=True
+            ):
+                fit.status = Status(warnings=tuple(Note(str(w), type(w)) for w in caught))
                 fit.fill(outcome)
-        return answers
+        return [(answer, fit.status) for answer, fit in zip(answers, serving, strict=True)]
 
 
 def ask(
@@ -108,7 +114,7 @@ def ask(
 ) -> Array:
     arrays = {name: each for name, each in arrays.items() if each is not None}
     request = Request(fitting, tuple(arrays), wanted, shape, np.dtype(dtype).name)
-    return calls.ask(request, *arrays.values())
+    return host_calls.ask(request, *arrays.values())
 
 
 class _Fit:
@@ -117,7 +123,7 @@ class _Fit:
     def __init__(self, fitting: Fitting, arrays: Arrays, probes: Form) -> None:
         self._fitting, self._arrays, self._probes = fitting, arrays, probes
         self._order: np.ndarray | slice = slice(None)
-        self._size = 0
+        self._size, self.status = 0, Status()
         self.predictions: list[tuple[Any, Any, np.ndarray]] = []  # probes, their ids, the answer
         self.summaries: list[tuple[Layout, np.ndarray]] = []
 
@@ -126,18 +132,21 @@ class _Fit:
             job = self._fitting.job(self._arrays)._replace(summarised=bool(self.summaries))
             return self._with_probes(job) if self.predictions else job
         except ValueError as error:
-            self._fitting.blueprint.record(Failure(str(error)))
+            self._fail(Failure(str(error)))
             return None
 
     def fill(self, outcome: Outcome | Failure) -> None:
         if isinstance(outcome, Failure):
-            self._fitting.blueprint.record(outcome)
+            self._fail(outcome)
             return
         for fill in (self._fill_predictions, self._fill_summaries):
             try:
                 fill(outcome)
             except ValueError as error:
-                self._fitting.blueprint.record(Failure(str(error)))
+                self._fail(Failure(str(error)))
+
+    def _fail(self, failure: Failure) -> None:
+        self.status = self.status._replace(error=failure.message, provisional=failure.provisional)
 
     def _with_probes(self, job: Job) -> Job:
         form = self._probes
@@ -164,7 +173,7 @@ class _Fit:
 
     def _fill_summaries(self, outcome: Outcome) -> None:
         if isinstance(outcome.summary, Failure):
-            self._fitting.blueprint.record(outcome.summary)
+            self._fail(outcome.summary)
             return
         for layout, answer in self.summaries:
             answer[...] = layout.encoded(outcome.summary)

@@ -4,7 +4,6 @@ XLA cannot be interrupted while it calls the host. So such a call only waits, fo
 a thread, and raises once it is abandoned.
 """
 
-import collections
 import threading
 from collections.abc import Callable, Iterable
 from concurrent import futures
@@ -14,22 +13,17 @@ Value = TypeVar("Value")
 
 SECONDS_BETWEEN_LOOKS = 0.02
 _SECONDS_TO_FINISH = 1.0
-_ABANDONED = collections.Counter[str]()  # how often, by owner
-
-
-class AbandonedError(RuntimeError):
-    """A run that called the same code has stopped."""
 
 
 class Wait:
-    """One call's wait. `owner` names the code that it waits for."""
+    """One call's wait, which raises once `cancelled` is set."""
 
-    def __init__(self, owner: str) -> None:
-        self._owner, self._before = owner, _ABANDONED[owner]
+    def __init__(self, cancelled: threading.Event) -> None:
+        self._cancelled = cancelled
 
     def check(self) -> None:
-        if _ABANDONED[self._owner] != self._before:
-            raise AbandonedError(AbandonedError.__name__)
+        if self._cancelled.is_set():
+            raise futures.CancelledError
 
     def result(self, future: "futures.Future[Value]") -> Value:
         while not futures.wait([future], SECONDS_BETWEEN_LOOKS).done:
@@ -61,13 +55,3 @@ def settle(future: "futures.Future[Value]", function: Callable[[], Value]) -> No
         future.set_result(function())
     except BaseException as error:
         future.set_exception(error)
-
-
-def abandon(owners: Iterable[str]) -> None:
-    """End the waits for this code that are under way."""
-    _ABANDONED.update(owners)
-
-
-def was_abandoned(error: Exception) -> bool:
-    """XLA keeps only the text of an error in a callback."""
-    return AbandonedError.__name__ in str(error)

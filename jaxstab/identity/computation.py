@@ -6,7 +6,7 @@ They are the same if they have the same numbers, and do the same with them. What
 - for other code that JAX traces, its trace as of now (`trace`);
 - for code that runs on the host, its state and all that it refers to (`source`).
 
-An outline stands in for the trace only where reading the code proves that the trace is unchanged.
+A cache key stands in for the trace only where reading the code proves that the trace is unchanged.
 Where that cannot be known, the code is traced again.
 """
 
@@ -32,33 +32,33 @@ _JAX_SETTINGS = (
 )
 
 
-class Outline(NamedTuple):
+class CacheKey(NamedTuple):
     """All of a pytree but the values of its numbers.
 
     Attributes:
-        key: Is equal for pytrees that differ in those values alone.
-        foreign: Whether it holds any code but jaxstab's.
-        settled: Whether an equal key proves an equal trace.
+        digest: Is equal for pytrees that differ in those values alone.
+        has_user_code: Whether it holds any code but jaxstab's.
+        proves_trace: Whether an equal digest proves an equal trace.
     """
 
-    key: str
-    foreign: bool
-    settled: bool
+    digest: str
+    has_user_code: bool
+    proves_trace: bool
 
     @property
     def code(self) -> Hashable:
         """For `Scope`: a value under which JAX holds no trace of this code as it was before."""
-        if not self.foreign:
+        if not self.has_user_code:
             return None
-        return self.key if self.settled else object()
+        return self.digest if self.proves_trace else object()
 
 
-def outline_of(tree: Any, arrays: Arrays | None = None, *, code: bool = True) -> Outline:
+def cache_key(tree: Any, arrays: Arrays | None = None, *, code: bool = True) -> CacheKey:
     """With `code=False` the key holds only while the user's code is alive, and stays as it is."""
     leaves, structure = jax.tree.flatten(tree)
     fixed = tuple(_type_of(leaf) if _is_number(leaf) else (leaf,) for leaf in leaves)
     reading = source.read((structure, fixed, jax_settings()), arrays, code=code)
-    return Outline(reading.digest, reading.foreign, reading.complete)
+    return CacheKey(reading.digest, reading.has_user_code, reading.complete)
 
 
 def split(tree: Tree) -> tuple[list[Any], Callable[[list[Any]], Tree]]:

@@ -33,7 +33,7 @@ class Reading(NamedTuple):
 
     Attributes:
         digest: Changes whenever anything that was read does.
-        foreign: Whether it holds any code but jaxstab's.
+        has_user_code: Whether it holds any code but jaxstab's.
         complete: Whether that is provably all that the code's results depend on.
         outside: A name by which the code reads files, settings or a network, if it has one.
         imports: Whether the code imports one of the user's modules as it runs.
@@ -41,7 +41,7 @@ class Reading(NamedTuple):
     """
 
     digest: str
-    foreign: bool
+    has_user_code: bool
     complete: bool
     outside: str | None
     imports: bool
@@ -55,13 +55,13 @@ def read(thing: Any, arrays: Arrays | None = None, *, code: bool = True) -> Read
         described = [reader.describe(thing), reader.modules()]
     except RecursionError:
         return Reading(digest(id(thing)), True, False, "an object too deep to read", False)
-    facts = reader.foreign, reader.complete, reader.outside, reader.imports
+    facts = reader.has_user_code, reader.complete, reader.outside, reader.imports
     return Reading(digest(described), *facts, frozenset(reader.words))
 
 
 class _Reader:
     def __init__(self, arrays: Arrays, code: bool) -> None:
-        self.foreign, self.complete, self.imports = False, True, False
+        self.has_user_code, self.complete, self.imports = False, True, False
         self.outside: str | None = None
         self.words: set[str] = set()
         self._arrays, self._reads_code = arrays, code
@@ -177,7 +177,7 @@ class _Reader:
     def _class(self, kind: type) -> Any:
         if not libraries.is_users(kind.__module__):
             return self._named(kind.__module__, kind.__qualname__)
-        self.foreign = True
+        self.has_user_code = True
         if not self._reads_code:
             return id(kind)
         members = {name: each for name, each in vars(kind).items() if _is_behaviour(name, each)}
@@ -195,7 +195,7 @@ class _Reader:
             if self._is_exported(function):
                 return place, function.__name__
             return digest([place, self.describe((captured, defaults))])
-        self.foreign = True
+        self.has_user_code = True
         if not self._reads_code:
             return id(function)
         uses, scope = _uses(function.__code__), function.__globals__
@@ -225,13 +225,13 @@ class _Reader:
     def _module(self, module: types.ModuleType) -> str:
         if not libraries.is_users(module.__name__):
             return self._named(module.__name__, "")
-        self.foreign, self._modules[module.__name__] = True, module
+        self.has_user_code, self._modules[module.__name__] = True, module
         return module.__name__
 
     def _named(self, module: str | None, name: str) -> str:
         """Something of a library, for which its name and the library's version stand."""
         package = libraries.package_of(module)
-        self.foreign |= package not in ("jaxstab", "builtins", "equinox")
+        self.has_user_code |= package not in ("jaxstab", "builtins", "equinox")
         self.complete &= libraries.is_pure(module)
         if outside := next(filter(libraries.reads_outside, (package, name)), None):
             self.complete, self.outside = False, outside

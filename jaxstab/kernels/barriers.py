@@ -2,8 +2,8 @@
 
 from jaxtyping import Array
 
-from jaxstab.kernels.forms import on_accelerator
 from jaxstab.kernels.fusion import stored, stored_pair
+from jaxstab.tracing import on_accelerator
 
 
 def stored_on_cpu(array: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 from scipy import special
 
-from jaxstab.kernels import cipher
+from jaxstab.kernels import prng
 from jaxstab.kernels.barriers import stored_on_cpu
 from jaxstab.kernels.fusion import lookup
 
@@ -41,7 +41,7 @@ class Counts(eqx.Module):
         return cls(np.array(lowest, np.int32), slots.astype(np.uint32))
 
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Int[Array, "*shape"]:
-        return self.count(cipher.bits(key, shape))
+        return self.count(prng.bits(key, shape))
 
     def count(self, word: UInt32[Array, "*shape"]) -> Int[Array, "*shape"]:
         return count_by([self], 0, word)

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from jaxstab.kernels.forms import on_accelerator
+from jaxstab.tracing import on_accelerator
 
 Arrays = TypeVar("Arrays")
 

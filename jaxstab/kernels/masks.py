@@ -10,8 +10,8 @@ from jaxtyping import Array, Bool, Int, UInt32
 
 from jaxstab.kernels import passes
 from jaxstab.kernels.barriers import stored_on_cpu
-from jaxstab.kernels.forms import on_accelerator
 from jaxstab.kernels.fusion import lookup, short_sum, stored
+from jaxstab.tracing import on_accelerator
 
 State = TypeVar("State")
 _LANES = 16

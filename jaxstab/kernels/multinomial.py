@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
-from jaxstab.kernels import cipher
+from jaxstab.kernels import prng
 from jaxstab.kernels.fusion import stored_pair
 
 _LEAST_MEAN = 10  # at which the rejection method is valid
@@ -53,7 +53,7 @@ class Chain(eqx.Module):
             count = jnp.where(law.flipped, left - rarer, rarer)
             return left - count, count
 
-        last, counts = lax.scan(deal, totals, (self, cipher.counters(self.chance.shape)))
+        last, counts = lax.scan(deal, totals, (self, prng.counters(self.chance.shape)))
         return jnp.concatenate([counts, last[None]])
 
 
@@ -76,7 +76,7 @@ class Multinomial(eqx.Module):
     def sample(self, key: PRNGKeyArray, n: int) -> Int[Array, " items"]:
         totals = jnp.full(1, n, jnp.int32)
         if self.blocks is not None:
-            totals = self.blocks.sample(cipher.fold(key, 0), totals)[:, 0]
+            totals = self.blocks.sample(prng.fold(key, 0), totals)[:, 0]
         return self.within.sample(key, totals).T.ravel()[: self.items]
 
 
@@ -90,7 +90,7 @@ def _binomial(key: PRNGKeyArray, counter: Array, n: Int[Array, " m"], law: Chain
 def _by_inversion(key: PRNGKeyArray, counter: Array, n: Array, p: Array) -> Array:
     """Add up the masses of 0, 1, 2, … until they pass a uniform number."""
     size, odds = n.astype(jnp.float32), p / (1 - p)
-    word, _ = cipher.threefry(key, counter)
+    word, _ = prng.threefry(key, counter)
     log_none = size * jnp.log1p(-p)
     # Counted from the top, where floats are fine enough for an item of mass 10⁻⁹.
     tail = (word.astype(jnp.float32) + 0.5) * 2.0**-32
@@ -130,7 +130,7 @@ def _by_rejection(key: PRNGKeyArray, counter: Array, n: Array, law: Chain, wante
 
     def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
         number, found = state
-        first, second = stored_pair(*cipher.threefry(key, counter, number))
+        first, second = stored_pair(*prng.threefry(key, counter, number))
         u = ((first >> 8).astype(jnp.float32) - (2**23 - 0.5)) * 2.0**-24
         v, edge = (second.astype(jnp.float32) + 0.5) * 2.0**-32, 0.5 - jnp.abs(u)
         offset = jnp.clip(jnp.floor((2 * a / edge + b) * u + (fraction + 0.5)), -1e9, 1e9)

@@ -15,10 +15,10 @@ from jaxstab.core.declarations import Declaration, UniformlyStable
 from jaxstab.core.domain import REALS, Range
 from jaxstab.core.learner import Learner
 from jaxstab.core.model import Model
-from jaxstab.core.scope import working_float
 from jaxstab.core.user_code import call_traced, one_array
-from jaxstab.learners.numpy_functions import HostFunctions, failing_outside
+from jaxstab.learners.host.numpy_functions import HostFunctions, failing_outside
 from jaxstab.models.signatures import parameter_names
+from jaxstab.tracing import working_float
 
 _ON_HOST = "To run plain NumPy as it is, give from_functions host=True."
 

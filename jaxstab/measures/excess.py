@@ -13,11 +13,11 @@ from jaxstab.core.distribution import Population
 from jaxstab.core.domain import Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Quantity
-from jaxstab.core.scope import in_float32
 from jaxstab.core.trial import Trial
 from jaxstab.core.user_code import call_traced
 from jaxstab.measures.gap import RiskMeasure
 from jaxstab.measures.optimum import is_closed_form, solver_for
+from jaxstab.tracing import in_float32
 
 
 class ExcessRisk(RiskMeasure):

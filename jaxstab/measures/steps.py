@@ -6,8 +6,8 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.learner import SteppingLearner
 from jaxstab.core.measure import MOST_ENTRIES
 from jaxstab.core.overrides import outdated
-from jaxstab.core.scope import Scope
-from jaxstab.identity.computation import outline_of, split
+from jaxstab.identity.computation import cache_key, split
+from jaxstab.tracing import Scope
 
 
 def kept_steps(
@@ -45,7 +45,7 @@ def layer_names(experiment: Experiment) -> list[str]:
         learner = stepping(traced, "Trajectory(by=…)")
         names.extend(learner.layers(learner.first_model(key, sample)))
 
-    with Scope(experiment.dtype, outline_of(experiment).code).entered():
+    with Scope(experiment.dtype, cache_key(experiment).code).entered():
         jax.eval_shape(trace, numbers)
     return names
 

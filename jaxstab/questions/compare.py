@@ -17,7 +17,8 @@ from jaxstab.core.loss import Absolute, Loss
 from jaxstab.core.measure import Measure, Quantity
 from jaxstab.core.random import MOST_TRIALS
 from jaxstab.engine import cautions
-from jaxstab.engine.entry import Engine, on_ctrl_c
+from jaxstab.engine.errors import on_ctrl_c
+from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.ranges import with_ranges
 from jaxstab.engine.run import run
@@ -227,8 +228,8 @@ def compare(
         raise ValueError(mistake)
     compared, results = comparable(plans, quantities), {}
     trials = checks.whole_number("trials", trials, most=MOST_TRIALS)
-    with on_ctrl_c(lambda: (None, "")), Engine(**options) as engine:
-        engine.compile_together([plan.recipe for plan in plans.values()], trials)
+    with on_ctrl_c(lambda: (None, "")), Executor(**options) as executor:
+        executor.compile_together([plan.recipe for plan in plans.values()], trials)
     options |= {"level": level, "intervals": intervals, "shortcuts": False}
     for name, plan in plans.items():
         with _about(name):

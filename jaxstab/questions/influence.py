@@ -16,20 +16,22 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss
 from jaxstab.core.perturbation import Perturbation
-from jaxstab.core.scope import Scope
-from jaxstab.distributions import Table, companions
-from jaxstab.distributions.table import all_rows, unit_count
+from jaxstab.distributions import Table
+from jaxstab.distributions.table import companions
+from jaxstab.distributions.table.table import all_rows, unit_count
 from jaxstab.engine import hardware
-from jaxstab.engine.entry import Engine, FailedTrialsWarning, on_ctrl_c
+from jaxstab.engine.errors import FailedTrialsWarning, on_ctrl_c
+from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.progress import Progress
 from jaxstab.engine.ranges import with_ranges
 from jaxstab.engine.resolution import unresolved_effect
-from jaxstab.identity.computation import outline_of
+from jaxstab.identity.computation import cache_key
 from jaxstab.perturbations import FlipLabel, RemoveOne, ReplaceOne
 from jaxstab.questions.ranking import Influence
 from jaxstab.questions.row_effects import FINGERPRINT, RowEffects, RowRecipe
 from jaxstab.results.estimates import wants_guarantee
+from jaxstab.tracing import Scope
 
 _TRIALS_IF_RANDOM = 32
 _SEEDS_TRIED = 8  # for code on the host, which may have randomness of its own
@@ -114,7 +116,7 @@ def influence(
     if trials is not None:
         trials = checks.whole_number("trials", trials, most=random.MOST_TRIALS // len(positions))
     guaranteed = wants_guarantee(intervals)
-    with Scope(experiment.dtype, outline_of(experiment).code).entered():
+    with Scope(experiment.dtype, cache_key(experiment).code).entered():
         plan = _plan(experiment, perturbation, positions, probes, replacements)
     quantities = {name: each for name, each in plan.quantities.items() if name != FINGERPRINT}
     chunks, exact = list[np.ndarray](), False
@@ -132,18 +134,27 @@ def influence(
         samples = {name: columns[plan.columns.index(name)] for name in quantities}
         alike = exact and _alike(columns.T.reshape(columns.shape[-1], -1))
         return Influence(
-            experiment, perturbation, asked, quantities, samples, alike, level, guaranteed
+            experiment,
+            perturbation,
+            asked,
+            quantities,
+            samples,
+            alike,
+            level,
+            guaranteed,
+            executor.failures.text(),
         )
 
+    executor = Executor(batch_size, devices, progress)
     with on_ctrl_c(lambda: (finished(), f"{sum(map(len, chunks)):,} refits had finished.")):
-        with Engine(batch_size, devices) as trying:
+        with Executor(batch_size, devices, quiet=True) as trying:
             exact = _is_exact(plan, seed, trying)
         refits = type(learner).fit_pair is Learner.fit_pair
         if refits and not exact and isinstance(perturbation, RemoveOne):
             plan = _with_the_row_last(plan)
         trials = trials or (1 if exact else _TRIALS_IF_RANDOM)
-        with Engine(batch_size, devices, progress) as engine:
-            for chunk in engine.stream(plan.recipe, seed, 0, trials * len(positions)):
+        with executor:
+            for chunk in executor.stream(plan.recipe, seed, 0, trials * len(positions)):
                 chunks.append(chunk.copy())  # a view would keep the loop's whole buffer
     found = finished()
     assert found is not None
@@ -156,14 +167,14 @@ def influence(
     return found
 
 
-def _is_exact(plan: Plan, seed: int, engine: Engine) -> bool:
+def _is_exact(plan: Plan, seed: int, executor: Executor) -> bool:
     """Whether neither the change nor the learner is random."""
     (effects,) = plan.recipe.measures
     assert isinstance(effects, RowEffects)
     flips_two = isinstance(effects.perturbation, FlipLabel) and plan.experiment.domain.binary
     if not (flips_two or isinstance(effects.perturbation, RemoveOne)):
         return False
-    if effects.prepared is not None or not engine.programs(plan.recipe).reads_seed:
+    if effects.prepared is not None or not executor.program(plan.recipe).reads_seed:
         return True
     ignores_seed, table = (
         plan.experiment.learner.declaration.ignores_seed,
@@ -172,7 +183,7 @@ def _is_exact(plan: Plan, seed: int, engine: Engine) -> bool:
     if ignores_seed is None or not ignores_seed(all_rows(table).within(plan.experiment.domain)):  # type: ignore[arg-type]
         return False
     starts = range(0, _SEEDS_TRIED * len(effects.rows), len(effects.rows))
-    return _alike(np.concatenate([engine.gather(plan.recipe, seed, at, at + 1) for at in starts]))
+    return _alike(np.concatenate([executor.gather(plan.recipe, seed, at, at + 1) for at in starts]))
 
 
 def _with_the_row_last(plan: Plan) -> Plan:

@@ -53,6 +53,7 @@ class Influence(Report):
         exact: bool,
         level: float,
         guaranteed: bool = False,
+        reported: str = "",
     ) -> None:
         self._subject, self._change = Subject.of(experiment), str(perturbation)
         self._unit = experiment.domain.unit
@@ -63,13 +64,10 @@ class Influence(Report):
         failed = np.isnan(self.samples["prediction_change"])
         self.trials, self.failures = failed.shape[1], None
         if failed.any():
-            reported = [
-                each.rstrip(".") for each in experiment.learner.declaration.failure_messages()
-            ]
             self.failures = (
                 f"{failed.sum():,} of {failed.size:,} refits failed, first for {self._unit} "
                 f"{rows[failed.any(1).argmax()]}, and means leave them out: "
-                f"{'; '.join(reported) or 'a model, prediction or loss was NaN or blew up'}."
+                f"{reported or 'a model, prediction or loss was NaN or blew up'}."
             )
 
     @classmethod

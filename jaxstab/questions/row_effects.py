@@ -23,7 +23,7 @@ from jaxstab.core.measure import Measure, Quantity
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
 from jaxstab.core.trial import Changes, Neighbour, Trial
-from jaxstab.distributions.table import Table, all_rows
+from jaxstab.distributions.table.table import Table, all_rows
 from jaxstab.engine import cautions
 from jaxstab.engine.plan import Recipe
 from jaxstab.measures.probing import change_ranges

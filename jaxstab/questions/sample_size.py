@@ -13,7 +13,8 @@ from jaxstab.bounds.theorems import model_size
 from jaxstab.core import random
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
-from jaxstab.engine.entry import Engine, on_ctrl_c
+from jaxstab.engine.errors import on_ctrl_c
+from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.ranges import Ranges, with_ranges
 from jaxstab.learners import ReplicableQueries
@@ -181,7 +182,7 @@ def sample_size(
         random.checked_seed(seed),
         1 - checks.real_number("level", level, above=0, below=1),
         shortcuts,
-        Engine(**{"progress": None} | options),
+        Executor(**options),
         [],
         ranges,
         # ρ can be guaranteed even where the cost has no range.
@@ -196,7 +197,7 @@ def sample_size(
         passing = tuned_width(tester, 2 * tau / (1 - delta)) if rstat else tester.passing
         return confirm(search(experiment, passing, tester, largest), tester, largest)
 
-    with on_ctrl_c(lambda: (None, tester.standing())), tester.engine:
+    with on_ctrl_c(lambda: (None, tester.standing())), tester.executor:
         try:
             found, estimates = find(tester)
         except Unreached:

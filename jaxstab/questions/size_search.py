@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
-from jaxstab.engine.entry import Engine
+from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.ranges import Ranges, with_ranges
 from jaxstab.engine.resolution import unresolved
@@ -45,7 +45,7 @@ class Tester(NamedTuple):
     seed: int
     alpha: float
     shortcuts: bool
-    engine: Engine
+    executor: Executor
     tried: list[_Attempt]
     ranges: Ranges | None
     guaranteed: bool
@@ -67,7 +67,7 @@ class Tester(NamedTuple):
             return None
 
     def work(self, experiment: Experiment) -> int:
-        return self.engine.programs(self.plan(experiment).recipe).cost.work
+        return self.executor.program(self.plan(experiment).recipe).cost.work
 
     def estimates(
         self, experiment: Experiment, batch: int, share: float, alpha: float
@@ -76,7 +76,7 @@ class Tester(NamedTuple):
         plan = with_ranges(self.plan(experiment), self.ranges)
         trials = self.trials or min(max(_WORK_PER_STEP // self.work(experiment), 2000), 10**6)
         start = batch * 10**8
-        stream = self.engine.stream(
+        stream = self.executor.stream(
             plan.recipe, self.seed, start, start + max(2, int(trials * share))
         )
         columns = [plan.columns.index(target.name) for target in self.targets]
@@ -93,10 +93,10 @@ class Tester(NamedTuple):
         plan = self.plan(experiment)
 
         def first_values(name: str, most: int) -> np.ndarray:
-            values = self.engine.gather(plan.recipe, self.seed, 0, min(most, self.trials or 256))
+            values = self.executor.gather(plan.recipe, self.seed, 0, min(most, self.trials or 256))
             return values[:, plan.columns.index(name)]
 
-        return unresolved(plan, self.seed, self.engine, first_values)
+        return unresolved(plan, self.seed, self.executor, first_values)
 
     def decisive(self, estimates: list[Estimate]) -> list[Estimate]:
         """With the intervals that decide."""

@@ -12,14 +12,14 @@ from jaxstab.core.data import Sample
 from jaxstab.core.experiment import Experiment
 from jaxstab.distributions import RandomBits
 from jaxstab.learners import QueryLearner, ReplicableQueries, ReplicableQueryLearner
-from jaxstab.learners.query import FeatureVote
+from jaxstab.learners.query.learner import FeatureVote
+from jaxstab.learners.query.votes import agreements
 from jaxstab.measures import Gap, QueryError, Replicability
 from jaxstab.reproductions.claims import Claim, at_least, at_most, equals
 from jaxstab.reproductions.study import Bench, finish, study, theory_line
 from jaxstab.results import plots
 from jaxstab.results.style import THEORY
 from jaxstab.stats.estimate import Estimate
-from jaxstab.votes import agreements
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

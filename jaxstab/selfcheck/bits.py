@@ -5,10 +5,10 @@ from jaxtyping import PyTree
 from scipy import stats
 
 import jaxstab as js
+from jaxstab.learners.query.votes import votes
 from jaxstab.selfcheck import references
 from jaxstab.selfcheck.readings import both_samples, read
 from jaxstab.selfcheck.verdicts import equal, has_law
-from jaxstab.votes import votes
 
 _ROWS, _PROBES, _PLANTED, _SIGNAL = 45, 37, 7, 0.2
 

@@ -11,7 +11,7 @@ from jaxtyping import PyTree
 
 import jaxstab as js
 from jaxstab.core import trees
-from jaxstab.learners.descent import Keys
+from jaxstab.learners.gradient.descent import Keys
 from jaxstab.selfcheck import references
 from jaxstab.selfcheck.readings import both_samples, read, require_no_change
 from jaxstab.selfcheck.verdicts import close

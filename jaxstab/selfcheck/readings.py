@@ -13,7 +13,7 @@ from jaxstab.core.data import Dataset, Edits, Sample
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.trial import Trial
-from jaxstab.engine.entry import Engine
+from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.task import Task
 from jaxstab.selfcheck.verdicts import require
@@ -53,9 +53,9 @@ def read(
 ) -> list[Any]:
     """What `reader` gives in each trial, as NumPy arrays."""
     with_shortcuts = Plan.of(experiment, ()).recipe.experiment
-    with Engine() as engine:
+    with Executor(quiet=True) as executor:
         task = _Reading(with_shortcuts, perturbation or ReplaceOrKeep(), reader)
-        leaves, structure = jax.tree.flatten(engine.gather(task, 0, 0, trials))
+        leaves, structure = jax.tree.flatten(executor.gather(task, 0, 0, trials))
     return [jax.tree.unflatten(structure, each) for each in zip(*leaves, strict=True)]
 
 

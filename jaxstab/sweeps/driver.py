@@ -16,9 +16,9 @@ import numpy as np
 
 from jaxstab import checks
 from jaxstab.core import random
-from jaxstab.engine import cautions, hardware, hosts
-from jaxstab.engine.cluster.work import Remark
-from jaxstab.engine.entry import Engine
+from jaxstab.engine import cautions, hardware
+from jaxstab.engine.errors import explain
+from jaxstab.engine.executor import Executor
 from jaxstab.engine.progress import Progress, reporting
 from jaxstab.engine.resolution import unresolved
 from jaxstab.results.estimates import wants_guarantee
@@ -26,10 +26,11 @@ from jaxstab.stats.tally import Tally
 from jaxstab.sweeps.grid.axes import Grid, place
 from jaxstab.sweeps.grid.cells import Cell, Setup, make_cells
 from jaxstab.sweeps.store.folder import Store, SweepWarning
-from jaxstab.sweeps.store.manifest import Manifest
+from jaxstab.sweeps.store.manifest import Manifest, environment
+from jaxstab.sweeps.store.parts import Block
 from jaxstab.sweeps.store.saver import Saver
 from jaxstab.sweeps.store.stored import StoredSweep, publish
-from jaxstab.sweeps.work import Executor, Failure, Local, Shard, Work, work_left
+from jaxstab.sweeps.work import Shard, Work, work_left
 
 
 class Terminated(KeyboardInterrupt):
@@ -59,7 +60,8 @@ class Request:
     trials: int
     level: float
     intervals: str
-    local: Local
+    batch_size: int | None
+    devices: hardware.Devices
 
     @classmethod
     def of(
@@ -80,11 +82,7 @@ class Request:
         trials = checks.whole_number("trials", trials, most=random.MOST_TRIALS)
         level = checks.real_number("level", level, above=0, below=1)
         wants_guarantee(intervals)
-        if batch_size is not None:
-            batch_size = checks.whole_number("batch_size", batch_size, most=2**30)
-        if devices is not None:
-            with hosts.divided():  # whether it is, `run` will know
-                hardware.choose_devices(devices)
+        Executor(batch_size, devices)  # to refuse a mistake before any cell is built
         shortcuts = checks.flag("shortcuts", shortcuts)
         cells = make_cells(grid, setup_at, shortcuts, version, builder=builder)
         found = [each for cell in cells for each in cell.plan.recipe.cautions()]
@@ -108,12 +106,16 @@ class Request:
                 f"Summarising a cell of {trials:,} trials needs {needed / 1e9:,.1f} GB of memory, "
                 f"and {free / 1e9:,.1f} GB is free. Lower trials, or sweep over seed as well."
             )
-        return cls(grid.names, cells, trials, level, intervals, Local(trials, batch_size, devices))
+        return cls(grid.names, cells, trials, level, intervals, batch_size, devices)
 
     def work(self, store: Store, shard: Shard) -> Work:
         return work_left(self.cells, self.trials, store, shard)
 
-    def run(self, folder: Path, executor: Executor, shard: Shard, progress: Progress) -> Ending:
+    def executor(self, shard: Shard, client: Any = None) -> Executor:
+        return Executor(self.batch_size, self.devices, client=client, sharded=shard.total > 1)
+
+    def run(self, folder: Path, shard: Shard, progress: Progress, client: Any = None) -> Ending:
+        executor = self.executor(shard, client)
         store = Store(folder)
         manifest = Manifest.of(
             self.axes, self.cells, self.trials, self.level, self.intervals, store.previous()
@@ -125,8 +127,8 @@ class Request:
             store.forget_errors(counts.left)  # they are tried again
             try:
                 if work:
-                    with sigterm_interrupts(), hosts.divided(shard.total > 1):
-                        _compute(work, executor, store, counts, progress)
+                    with sigterm_interrupts():
+                        _compute(work, self.trials, executor, store, counts, progress)
             except KeyboardInterrupt as caught:
                 interrupt = caught
             published = publish(store, manifest)
@@ -146,10 +148,10 @@ class Request:
             blocks = store.blocks(cell.id, [name], min(most, self.trials))
             return np.concatenate([np.zeros(0), *(values[:, 0] for _, values in blocks)])
 
-        with Engine(None, self.local.devices) as engine, hosts.divided():
+        with Executor(None, self.devices, quiet=True) as executor:
             for cell in sorted(self.cells, key=lambda cell: store.parts_of(cell.id)):
                 read = functools.partial(first_values, cell)
-                if doubt := unresolved(cell.plan, cell.seed, engine, read):
+                if doubt := unresolved(cell.plan, cell.seed, executor, read):
                     where = f"At {place(cell.labels)}, and maybe elsewhere: " if cell.labels else ""
                     warnings.warn(where + doubt, SweepWarning, stacklevel=4)
                     return
@@ -170,9 +172,8 @@ class _Counts:
 
     def __init__(self, work: Work) -> None:
         self.left = collections.Counter[str]()
-        for spans in work.values():
-            for cell, start, stop in spans:
-                self.left[cell.id] += stop - start
+        for cell, job in work:
+            self.left[cell.id] += job.stop - job.start
         self.failed: set[str] = set()
         self.cells, self.total, self.computed = len(self.left), self.left.total(), 0
 
@@ -195,26 +196,30 @@ class _Counts:
 
 
 def _compute(
-    work: Work, executor: Executor, store: Store, counts: _Counts, progress: Progress
+    work: Work, trials: int, executor: Executor, store: Store, counts: _Counts, progress: Progress
 ) -> None:
+    def look() -> None:
+        saver.check()
+        if counts.computed:  # before that, there is no rate to tell the time left by
+            report(counts.computed, counts.total)
+
     with (
-        contextlib.closing(executor(work)) as events,
+        contextlib.closing(executor.chunks([job for _, job in work], trials, look)) as chunks,
         Saver(store) as saver,  # innermost, so that saving does not wait for a cluster to close
         reporting(progress, counts.label) as report,
     ):
-        for event in events:
-            saver.check()
-            if isinstance(event, Failure):
-                if event.cell not in counts.failed:
-                    store.record_error(*event)
-                    counts.fail(event.cell)
-            elif isinstance(event, Remark):
-                warnings.warn(f"The learner reported: {event.message}", SweepWarning, stacklevel=1)
-            elif event is not None:
-                saver.add(event)
-                counts.count(event.cell, len(event.values))
-            if counts.computed:  # before that, there is no rate to tell the time left by
-                report(counts.computed, counts.total)
+        for chunk in chunks:
+            cell, _ = work[chunk.job]
+            if not isinstance(chunk.values, Exception):
+                columns, origin = tuple(cell.plan.columns), environment() | chunk.origin
+                saver.add(Block(cell.id, chunk.start, columns, chunk.values, origin))
+                counts.count(cell.id, len(chunk.values))
+            elif cell.id not in counts.failed:
+                store.record_error(cell.id, explain(chunk.values))
+                counts.fail(cell.id)
+            look()
+    if reported := executor.failures.text():
+        warnings.warn(f"The learner reported: {reported}.", SweepWarning, stacklevel=1)
 
 
 @contextlib.contextmanager

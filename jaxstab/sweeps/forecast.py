@@ -5,14 +5,16 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jaxstab.engine import hosts
 from jaxstab.engine.cost import Cost
 from jaxstab.engine.errors import explain
+from jaxstab.engine.executor import Executor
+from jaxstab.engine.program import Sizing
+from jaxstab.engine.task import Job
 from jaxstab.results import display
 from jaxstab.sweeps.driver import Request
-from jaxstab.sweeps.grid.cells import Cell, Compilation
+from jaxstab.sweeps.grid.cells import Cell
 from jaxstab.sweeps.store.folder import Store
-from jaxstab.sweeps.work import Local, Shard, Span
+from jaxstab.sweeps.work import Shard
 
 _SECONDS_TO_SPEND = 10.0  # on compiling and timing; what is left is scaled from those
 _SECONDS_PER_TIMING = 0.3
@@ -31,21 +33,22 @@ def forecast(request: Request, store: Store, shard: Shard) -> list[dict[str, Any
     """A row per cell. A compilation's time is counted in its first cell that has work to do."""
     store.check_is_ours()
     work = request.work(store, shard)
-    with hosts.divided(shard.total > 1):
-        prices = _prices({key: spans[0].cell for key, spans in work.items()}, request.local)
+    examples: dict[str, Cell] = {}
     left: dict[str, int] = {}
-    for cell, start, stop in (span for spans in work.values() for span in spans):
-        left[cell.id] = left.get(cell.id, 0) + stop - start
-    numbers: dict[Compilation, int] = {}
-    uncompiled, rows = set(work), []
+    for cell, job in work:
+        examples.setdefault(cell.program, cell)
+        left[cell.id] = left.get(cell.id, 0) + job.stop - job.start
+    prices = _prices(examples, request.executor(shard), Sizing(request.batch_size, request.trials))
+    numbers: dict[str, int] = {}
+    uncompiled, rows = set(examples), []
     for cell in request.cells:
         trials = left.pop(cell.id, 0)
-        price = prices[cell.compilation] if trials else _Price(0, 0, 0, "nothing to do")
+        price = prices[cell.program] if trials else _Price(0, 0, 0, "nothing to do")
         seconds = trials * price.trial_seconds
-        if trials and cell.compilation in uncompiled:
-            uncompiled.remove(cell.compilation)
+        if trials and cell.program in uncompiled:
+            uncompiled.remove(cell.program)
             seconds += price.compile_seconds
-        number = numbers.setdefault(cell.compilation, len(numbers) + 1)
+        number = numbers.setdefault(cell.program, len(numbers) + 1)
         rows.append(
             cell.labels
             | {"compilation": number, "trials": trials, "seconds": seconds}
@@ -78,20 +81,20 @@ def forecast_table(rows: Sequence[dict[str, Any]]) -> display.TextTable:
     )
 
 
-def _prices(examples: dict[Compilation, Cell], local: Local) -> dict[Compilation, _Price]:
-    prices: dict[Compilation, _Price] = {}
-    costs: dict[Compilation, Cost] = {}
-    tracing: dict[Compilation, float] = {}
+def _prices(examples: dict[str, Cell], executor: Executor, sizing: Sizing) -> dict[str, _Price]:
+    prices: dict[str, _Price] = {}
+    costs: dict[str, Cost] = {}
+    tracing: dict[str, float] = {}
     for compilation in examples:
         began = time.perf_counter()
         try:
-            costs[compilation] = compilation.program().cost
+            costs[compilation] = executor.program(examples[compilation].plan.recipe).cost
         except Exception as error:
             prices[compilation] = _failing(error)
         tracing[compilation] = time.perf_counter() - began
     # The cheapest is safe to try, and tells whether the dearest, which matters most, is too.
     cheapest_first = sorted(costs, key=lambda each: costs[each].work)
-    timed: dict[Compilation, _Price] = {}
+    timed: dict[str, _Price] = {}
     deadline = time.perf_counter() + _SECONDS_TO_SPEND
     for compilation in cheapest_first[:1] + cheapest_first[:0:-1]:
         guess = _scaled(costs[compilation], timed, costs) if timed else None
@@ -102,29 +105,33 @@ def _prices(examples: dict[Compilation, Cell], local: Local) -> dict[Compilation
         if guess and (time.perf_counter() > deadline or guess[0] > _SLOWEST_TRIAL_TO_TIME):
             continue
         try:
-            timed[compilation] = _timed(examples[compilation], local, tracing[compilation])
+            timed[compilation] = _timed(
+                examples[compilation], executor, sizing, tracing[compilation]
+            )
         except Exception as error:
             prices[compilation] = _failing(error)
     prices |= timed
     return {each: prices.get(each) or _scaled(costs[each], timed, costs) for each in examples}
 
 
-def _timed(cell: Cell, local: Local, tracing: float) -> _Price:
+def _timed(cell: Cell, executor: Executor, sizing: Sizing, tracing: float) -> _Price:
     began = time.perf_counter()
-    runner = local.runner(cell.compilation)
+    runner = executor.runner(executor.program(cell.plan.recipe), sizing)
     compiling, done = time.perf_counter() - began, 0
-    jobs = [Span(cell, 0, local.trials).job] * 1000  # as many as fill the time
+    jobs = [Job(cell.plan.recipe, cell.seed, 0, sizing.trials)] * 1000  # as many as fill the time
     for seconds in (0, _SECONDS_PER_TIMING):  # the first call of a loop is slower
         began, done = time.perf_counter(), 0
-        for piece in runner.pieces(jobs, seconds):
-            if isinstance(piece.values, Exception):
-                raise piece.values
-            done += len(piece.values)
+        for chunk in runner.chunks(jobs, seconds):
+            if isinstance(chunk.values, Exception):
+                raise chunk.values
+            done += len(chunk.values)
     seconds = (time.perf_counter() - began) / done
-    return _Price(seconds, tracing + compiling, runner.memory * runner.threads, "timed")
+    return _Price(
+        seconds, tracing + compiling, runner.executable().memory * len(runner.threads), "timed"
+    )
 
 
-def _scaled(cost: Cost, timed: dict[Compilation, _Price], costs: dict[Compilation, Cost]) -> _Price:
+def _scaled(cost: Cost, timed: dict[str, _Price], costs: dict[str, Cost]) -> _Price:
     """The price of the timed compilation that is nearest in work, in proportion."""
     nearest = min(timed, key=lambda each: abs(math.log((1 + cost.work) / (1 + costs[each].work))))
     price, known = timed[nearest], costs[nearest]

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure, as_measures
-from jaxstab.engine.cluster.connection import check_client
-from jaxstab.engine.entry import FailedTrialsWarning, Interrupted
+from jaxstab.engine.errors import FailedTrialsWarning, Interrupted
+from jaxstab.engine.executor import Executor
 from jaxstab.engine.hardware import Devices
 from jaxstab.engine.progress import Progress
-from jaxstab.sweeps.cluster import Cluster
 from jaxstab.sweeps.driver import Request, Terminated, folder_or_temporary
 from jaxstab.sweeps.forecast import forecast
 from jaxstab.sweeps.grid.axes import Axes, Grid, log_range
@@ -90,8 +89,7 @@ def sweep(
     import pandas
 
     folder, part = None if out is None else Path(out).expanduser(), Shard.of(shard)
-    if client is not None:
-        check_client(client, devices)
+    Executor(devices=devices, client=client)  # to refuse a mistake before any cell is built
     request = Request.of(
         Grid.of(axes),
         _setups(experiment, as_measures(measures), seed),
@@ -108,8 +106,7 @@ def sweep(
     with folder_or_temporary(folder) as home:
         if dry_run:
             return pandas.DataFrame(forecast(request, Store(home), part))
-        executor = request.local if client is None else Cluster(request.local, client)
-        ending = request.run(home, executor, part, progress)
+        ending = request.run(home, part, progress, client)
     frame = ending.sweep.to_pandas()
     frame.attrs["devices"] = ending.devices
     if isinstance(ending.interrupt, Terminated):

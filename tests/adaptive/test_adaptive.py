@@ -7,7 +7,7 @@ import pytest
 
 import jaxstab as js
 from jaxstab.engine.plan import Plan
-from jaxstab.engine.program import Programs
+from jaxstab.engine.program import Program
 
 A, D, KEY = js.adaptive, js.distributions, jax.random.key(0)
 RNG = np.random.default_rng(0)
@@ -151,9 +151,9 @@ def test_lowers_for_cuda_and_tpu_with_full_precision(mechanism):
     experiment = js.Experiment(
         A.Analysis(A.TopFeatures([1, 2]), mechanism), D.GaussianClasses(3), 12
     )
-    program = Programs()(Plan.of(experiment, A.Overstatement(4)).recipe)
-    loops = program.loops("gpu")
-    exported = jax.export.export(loops.jitted(4), platforms=["cuda", "tpu"])(*loops.arguments())
+    program = Program.of(Plan.of(experiment, A.Overstatement(4)).recipe)
+    loops = program.trace("gpu")
+    exported = jax.export.export(loops.loop(4), platforms=["cuda", "tpu"])(*loops.arguments())
     products = re.findall(r"stablehlo\.dot_general.*", exported.mlir_module())
     assert products
     assert all("HIGHEST" in product for product in products)

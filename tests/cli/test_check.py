@@ -10,7 +10,7 @@ import pytest
 
 import jaxstab as js
 from jaxstab.engine import program
-from jaxstab.kernels import cipher
+from jaxstab.kernels import prng
 from jaxstab.selfcheck import suite, verdicts
 from tests.sweeps.helpers import command
 
@@ -31,7 +31,7 @@ def only(monkeypatch):
 def test_a_broken_kernel_is_caught(only, monkeypatch):
     checks = {"random draws": suite.CHECKS["random draws"]}
     assert only(checks).status == 0
-    interleaved = cipher._interleaved
+    interleaved = prng._interleaved
     monkeypatch.setattr(cipher, "_interleaved", lambda pair, shape: interleaved(pair[::-1], shape))
     status, out, _ = dataclasses.astuple(only(checks))
     assert status == 1

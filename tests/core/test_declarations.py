@@ -97,7 +97,7 @@ def test_a_wrapper_that_changes_nothing_keeps_the_bounds_and_the_quick_path(wrap
     ]
     assert bounds[0] == bounds[1] != []
     expected = js.influence(L.KNN(3), table)["risk_change"]
-    monkeypatch.setattr("jaxstab.kernels.neighbours.vote", None)  # so nothing can search again
+    monkeypatch.setattr("jaxstab.learners.knn.neighbours.vote", None)  # so nothing can search again
     np.testing.assert_array_equal(js.influence(wrap(L.KNN(3)), table)["risk_change"], expected)
 
 

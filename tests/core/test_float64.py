@@ -12,7 +12,7 @@ from sklearn.linear_model import LinearRegression
 
 import jaxstab as js
 from jaxstab.engine.plan import Plan
-from jaxstab.engine.program import Programs
+from jaxstab.engine.program import Program
 from tests.released import cases
 
 D, L, M = js.distributions, js.learners, js.measures
@@ -68,7 +68,7 @@ def test_every_built_in_gives_its_float32_values_in_float64(name):
     experiment, measures = cases.CELLS[name]
     narrow = js.run(experiment, measures, cases.TRIALS, cases.SEED)
     experiment = dataclasses.replace(experiment, dtype="float64")
-    assert Programs()(Plan.of(experiment, measures).recipe).loops().output[0].dtype == np.float64
+    assert Program.of(Plan.of(experiment, measures).recipe).trace().output[0].dtype == np.float64
     for quantity, values in js.run(experiment, measures, cases.TRIALS, cases.SEED).samples.items():
         assert_allclose(values, narrow.samples[quantity], rtol=1e-3, atol=1e-4)
 

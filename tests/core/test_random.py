@@ -65,7 +65,6 @@ def test_fold_is_fold_in():
         assert random.fold(KEY, np.uint32(number)) == jax.random.fold_in(KEY, np.uint32(number))
 
 
-@pytest.mark.optimized
 def test_bits_are_both_words_of_each_block_even_those_that_read_as_nan():
     size = 5000  # about 40 of them are NaN or subnormal as float32
     blocks = jnp.concatenate([jnp.ones(size, jnp.uint32), jnp.arange(size, dtype=jnp.uint32)])

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import jaxstab as js
-from jaxstab.kernels import subsets
+from jaxstab.learners.query import subsets
 from tests.references import z_score
 
 KEY = jax.random.key(5)

@@ -20,7 +20,7 @@ from jaxstab.engine.cluster import local, roster, shares
 from jaxstab.engine.cluster.dispatch import dispatched
 from jaxstab.engine.cluster.shares import Failed
 from jaxstab.engine.cluster.work import Computed
-from jaxstab.engine.runner import Job
+from jaxstab.engine.local import Job
 from tests.sweeps.helpers import assert_same, counted, descent
 
 CHANGE = js.measures.ParameterChange()

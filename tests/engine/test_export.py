@@ -9,7 +9,7 @@ import pytest
 
 import jaxstab as js
 from jaxstab.engine.plan import Plan
-from jaxstab.engine.program import Programs
+from jaxstab.engine.program import Program
 
 L, D, M, P = js.learners, js.distributions, js.measures, js.perturbations
 losses, projections = js.losses, js.projections
@@ -70,9 +70,9 @@ CASES = {
 @pytest.mark.quick_cases(0)
 def test_lowers_for_cuda_and_tpu_with_full_precision(case):
     learner, distribution, measures = CASES[case]
-    program = Programs()(Plan.of(js.Experiment(learner, distribution, 12), measures).recipe)
-    loops = program.loops("gpu")
-    exported = jax.export.export(loops.jitted(4), platforms=["cuda", "tpu"])(*loops.arguments())
+    program = Program.of(Plan.of(js.Experiment(learner, distribution, 12), measures).recipe)
+    loops = program.trace("gpu")
+    exported = jax.export.export(loops.loop(4), platforms=["cuda", "tpu"])(*loops.arguments())
     assert exported.platforms == ("cuda", "tpu")
     products = re.findall(r"stablehlo\.dot_general.*", exported.mlir_module())
     assert all("HIGHEST" in product for product in products)

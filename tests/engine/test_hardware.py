@@ -9,11 +9,11 @@ import pytest
 
 import jaxstab as js
 from jaxstab.engine import hardware, unused_gpu
-from jaxstab.engine.loops import Loops
+from jaxstab.engine.executable import Executable
+from jaxstab.engine.local import Runner
 from jaxstab.engine.plan import Plan
-from jaxstab.engine.program import Programs
-from jaxstab.engine.runner import Job, Runner
-from jaxstab.identity.computation import split
+from jaxstab.engine.program import Program, Sizing
+from jaxstab.engine.task import Job
 
 L, D, M = js.learners, js.distributions, js.measures
 GPU = types.SimpleNamespace(platform="gpu")
@@ -23,42 +23,36 @@ TABLE = D.Table(X, np.int32(X[:, 0] > 0))
 
 
 def program_of(experiment, measure):
-    return Programs()(Plan.of(experiment, measure).recipe)
+    return Program.of(Plan.of(experiment, measure).recipe)
 
 
 @pytest.mark.parametrize("trials", [5, 500])
 def test_a_short_run_is_spread_over_the_devices_and_barely_padded(trials, monkeypatch):
-    computed, loop = [], Loops.loop
+    computed, call = [], Executable.__call__
 
-    def counting(self, device, batch_size):
-        def call(*arguments):
-            computed.append(batch_size * int(arguments[-1]))
-            return compiled.call(*arguments)
-
-        compiled = loop(self, device, batch_size)
-        return compiled._replace(call=call)
+    def counting(self, *arguments):
+        computed.append(self.batch_size * len(self.batches(*arguments[-2:])))
+        return call(self, *arguments)
 
     accelerator = hardware.batch_limits("gpu")
-    monkeypatch.setattr(Loops, "loop", counting)
+    monkeypatch.setattr(Executable, "__call__", counting)
     monkeypatch.setattr(hardware, "batch_limits", lambda platform: accelerator)
     task = Plan.of(js.Experiment(L.Mean(), D.LinearGaussian(2), 9), M.Gap()).recipe
-    runner = Runner(Programs()(task), cores=4, trials=trials, few=True)
-    pieces = list(runner.pieces([Job(split(task)[0], 0, 0, trials)]))
-    assert pieces[-1].stop == trials <= sum(computed) <= 2 * trials
+    runner = Runner(Program.of(task), Sizing(trials=trials, few=True), cores=4)
+    chunks = list(runner.chunks([Job(task, 0, 0, trials)]))
+    assert chunks[-1].stop == trials <= sum(computed) <= 2 * trials
     assert len(computed) >= min(4, trials // 2)
 
 
 def test_lack_of_memory_is_recognised_as_a_value_error(monkeypatch):
-    expected, loop = js.run(MEAN, M.Gap(), 12, batch_size=2).samples["gap"], Loops.loop
+    expected, call = js.run(MEAN, M.Gap(), 12, batch_size=2).samples["gap"], Executable.__call__
 
-    def exhausted(*arguments):
-        raise ValueError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 1 bytes.")
+    def limited(self, *arguments):
+        if self.batch_size > 2:
+            raise ValueError("RESOURCE_EXHAUSTED: Out of memory while trying to allocate 1 bytes.")
+        return call(self, *arguments)
 
-    def limited(self, device, size):
-        fitting = loop(self, device, 2)
-        return fitting if size == 2 else fitting._replace(call=exhausted, batch_size=size)
-
-    monkeypatch.setattr(Loops, "loop", limited)
+    monkeypatch.setattr(Executable, "__call__", limited)
     assert (js.run(MEAN, M.Gap(), 12, batch_size=4).samples["gap"] == expected).all()
 
 
@@ -74,7 +68,7 @@ def test_lack_of_memory_is_recognised_as_a_value_error(monkeypatch):
 def test_sums_in_any_order_are_forbidden_on_a_gpu(fit, careful):
     learner = L.from_functions(fit, lambda model, x: jnp.full(len(x), model))
     experiment = js.Experiment(learner, MEAN.distribution, 8)
-    cost = program_of(experiment, M.ParameterChange()).loops("gpu").cost
+    cost = program_of(experiment, M.ParameterChange()).trace("gpu").cost
     assert (
         "xla_gpu_exclude_nondeterministic_ops" in hardware.compiler_options(GPU, cost)
     ) == careful
@@ -87,12 +81,12 @@ def test_host_learners_get_the_cpu_of_a_gpu_machine(monkeypatch):
     cpus = jax.local_devices()
     program = program_of(js.Experiment(L.Sklearn(DummyClassifier()), TABLE, 20), M.Gap())
     monkeypatch.setattr(jax, "local_devices", lambda backend=None: cpus if backend else [GPU])
-    assert Runner(program).threads == hardware.usable_cores()
+    assert len(Runner(program, Sizing()).threads) == hardware.usable_cores()
 
 
 def test_a_table_is_sorted_outside_the_trials_and_walked_without_a_loop_over_blocks():
-    loops = program_of(js.Experiment(L.KNN(3), TABLE, 150), M.Gap()).loops("gpu")
-    text = loops.jitted(64).lower(*loops.arguments()).as_text()
+    loops = program_of(js.Experiment(L.KNN(3), TABLE, 150), M.Gap()).trace("gpu")
+    text = loops.loop(64).lower(*loops.arguments()).as_text()
     assert "top_k" not in text
     assert "x300x64xui32" in text  # the keys of every row at once
 

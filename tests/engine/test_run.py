@@ -12,9 +12,9 @@ import pytest
 
 import jaxstab as js
 from jaxstab.engine import hardware
+from jaxstab.engine.local import Runner
 from jaxstab.engine.plan import Plan
-from jaxstab.engine.program import Programs
-from jaxstab.engine.runner import Runner
+from jaxstab.engine.program import Program, Sizing
 
 L, D, M = js.learners, js.distributions, js.measures
 KNN = js.Experiment(L.KNN(3), D.GaussianClasses(2), 20)
@@ -33,7 +33,6 @@ def result():
 
 
 @pytest.mark.parametrize("batch_size", [1, 7])
-@pytest.mark.optimized
 def test_the_batch_size_changes_nothing(result, batch_size):
     other = js.run(KNN, M.Gap(16), trials=300, seed=7, batch_size=batch_size)
     np.testing.assert_allclose(other.samples["gap"], result.samples["gap"], atol=1e-6)
@@ -73,7 +72,7 @@ def test_one_and_four_devices_agree_with_jax_started_first():
     )
     np.testing.assert_allclose(*found["samples"], atol=1e-6)
     assert found["device"] == f"CPU, {max(4, hardware.usable_cores())} threads"
-    assert found["changed"] == found["loaded"] == []
+    assert found["changed"] == found["loaded"] == []  # the tests have a cache of their own
 
 
 @pytest.mark.slow
@@ -117,10 +116,10 @@ def test_progress_goes_to_stderr(capsys):
 
 @pytest.mark.slow
 def test_the_batch_shrinks_to_fit_memory(monkeypatch, result):
-    program = Programs()(Plan.of(KNN, M.Gap(16)).recipe)
-    roomy = Runner(program, cores=1)
+    program = Program.of(Plan.of(KNN, M.Gap(16)).recipe)
+    roomy = Runner(program, Sizing(), cores=1).executable()
     monkeypatch.setattr(hardware, "free_memory", lambda device: roomy.memory)
-    assert Runner(program, cores=1).batch_size < roomy.batch_size
+    assert Runner(program, Sizing(), cores=1).executable().batch_size < roomy.batch_size
     tight = js.run(KNN, M.Gap(16), trials=300, seed=7)
     np.testing.assert_allclose(tight.samples["gap"], result.samples["gap"], atol=1e-6)
 
@@ -142,7 +141,6 @@ def test_users_text_stays_text():
     assert "\x1b" not in str(marked)
 
 
-@pytest.mark.optimized
 @pytest.mark.slow
 def test_a_million_trials_stay_under_one_and_a_half_gigabytes():
     trials, peak = python(

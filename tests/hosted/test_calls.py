@@ -7,7 +7,8 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import jaxstab as js
-from jaxstab.hosted import calls, functions
+from jaxstab.core import host_calls
+from jaxstab.hosted import functions
 from jaxstab.hosted.blueprints import Blueprint
 
 M = js.measures
@@ -21,7 +22,9 @@ def asked(monkeypatch):
     """The number of fits in each call to the host."""
     counts, answer = [], Blueprint.answer
     monkeypatch.setattr(
-        Blueprint, "answer", lambda self, jobs: counts.append(len(jobs)) or answer(self, jobs)
+        Blueprint,
+        "answer",
+        lambda self, jobs, stop: counts.append(len(jobs)) or answer(self, jobs, stop),
     )
     return counts
 
@@ -56,8 +59,8 @@ def test_the_route_that_an_accelerator_takes_keeps_every_digit(dtype):
     request = functions._Evaluation(lambda x: x[1] / 3, "", jax.tree.structure((0,)), dtype)
     with jax.enable_x64(dtype == "float64"):
         x = jnp.arange(3, dtype=dtype) / 7
-        route = jax.jit(lambda *arrays: calls._by_copy(*arrays, requests=(request,), batch=()))
-        (found,) = route(x, jnp.uint8(0))
+        route = jax.jit(lambda *arrays: host_calls._by_copy(*arrays, requests=(request,), batch=()))
+        (found,) = route(host_calls.NO_LOG, jnp.uint32(0), x)
     np.testing.assert_allclose(found, 1 / 21, rtol=2 * np.finfo(dtype).eps)
 
 

@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.testing import assert_array_equal
 
+from jaxstab.core import host_calls
 from jaxstab.hosted import functions
 
 
@@ -14,5 +15,6 @@ def median_if_positive(values):
 
 def test_a_function_that_raises_gives_nan_for_that_trial_alone():
     batched = jax.jit(jax.vmap(lambda values: functions.evaluate(median_if_positive, values)))
-    assert_array_equal(batched(jnp.array([[1.0, 2, 9], [-1, 2, 3]])), [2, np.nan])
-    assert functions.failure_messages(median_if_positive) == ["ValueError: a negative value"]
+    with host_calls.collecting() as failures:
+        assert_array_equal(batched(jnp.array([[1.0, 2, 9], [-1, 2, 3]])), [2, np.nan])
+    assert failures.text(in_fit=False) == "ValueError: a negative value"

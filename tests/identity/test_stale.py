@@ -20,12 +20,11 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
 import jaxstab as js
-from jaxstab.engine import compiling
+from jaxstab.engine import executable
 from jaxstab.sweeps.store.folder import SweepWarning
 from tests.sweeps.helpers import counted, on_zeros
 
 GAP = js.measures.Gap()
-pytestmark = pytest.mark.usefixtures("cached")
 
 
 def predict(model, x):
@@ -170,7 +169,7 @@ def test_code_that_is_unchanged_is_not_compiled_again(monkeypatch, tmp_path):
 
     (file := tmp_path / "guess").write_text("3")
     assert risk(learner()) == pytest.approx(3)
-    monkeypatch.setattr(compiling, "compiled", None)
+    monkeypatch.setattr(executable, "_compile", None)
     assert risk(learner()) == pytest.approx(3)
 
 

@@ -4,9 +4,10 @@ import jax
 import numpy as np
 
 import jaxstab as js
+from jaxstab import tracing
 from jaxstab.core import random
 from jaxstab.core.experiment import scope_of
-from jaxstab.kernels import forms, passes
+from jaxstab.kernels import passes
 
 
 def first_passes(experiment, read, form="cpu", perturbation=None, trials=6):
@@ -17,7 +18,7 @@ def first_passes(experiment, read, form="cpu", perturbation=None, trials=6):
         trial = js.Trial(experiment, key, perturbation or js.perturbations.ReplaceOne())
         return passes.first_pass(lambda: read(trial))
 
-    with scope_of(experiment).entered(), forms.traced_for(form):
+    with scope_of(experiment).entered(), tracing.traced_for(form):
         values, sure = jax.device_get(jax.jit(jax.vmap(one))(np.arange(trials, dtype=np.uint32)))
     each = [jax.tree.map(lambda a, t=t: a[t], values) for t in range(trials)]
     return each, np.ones(trials, bool) if sure is None else sure

@@ -98,7 +98,6 @@ def test_gradient_descent_on_a_table(options):
         )
 
 
-@pytest.mark.optimized
 @pytest.mark.parametrize(
     "learner", [L.LogisticRegression(0.1), L.GD(js.losses.Logistic(), 9, 1.0), L.Ridge(0.1)]
 )

@@ -72,7 +72,6 @@ def test_training_can_be_differentiated():
 
 
 @pytest.mark.parametrize("batch_size", [3, None])
-@pytest.mark.optimized
 @pytest.mark.slow
 def test_a_run_gives_the_general_loops_values(batch_size):
     def changes(learner, **options):
@@ -174,7 +173,6 @@ def test_coupled_runs_follow_the_reference(learner, rows, perturbation, dtype, f
 
 
 @pytest.mark.quick_cases(0)
-@pytest.mark.optimized
 @both_forms
 @pytest.mark.parametrize(
     "learner",

@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 
 import jaxstab as js
-from jaxstab.kernels import forms, lists, neighbours
-from jaxstab.learners.knn import _VOTES
+from jaxstab import tracing
+from jaxstab.learners.knn import neighbours, sorted_lists
+from jaxstab.learners.knn.learner import _VOTES
 from tests import references
 from tests.kernels.passes import first_passes
 
@@ -22,7 +23,7 @@ def weighted_vote(x, y, weights, probes, k):
 @pytest.mark.parametrize(("n", "d", "k"), [(401, 3, 9), (150, 2, 60), (70, 20, 1), (2500, 2, 33)])
 def test_a_search_is_exact_among_ties_and_near_ties(form, n, d, k):
     rng = np.random.default_rng(0)
-    with forms.traced_for(form):
+    with tracing.traced_for(form):
         vote = jax.jit(lambda x, y, *rest: neighbours.vote(k, neighbours.Voters(x, y), *rest))
         # Whole numbers, so that float32 holds each distance. The largest need all its digits.
         for spread, offset in ((2, 0), (40, 0), (3, 2000 / d**0.5 // 1)):
@@ -65,7 +66,9 @@ def test_a_list_that_runs_out_says_so(k):
     rng = np.random.default_rng(2)
     x, y = np.float32(rng.integers(0, 7, (120, 2))), np.float32(rng.random(120))
     ids = np.int32(rng.permutation(120)[:60])
-    vote = jax.jit(lambda ids: lists.vote(k, lists.Lists.of(x, 2 * k + 2), y, None, ids, 1))
+    vote = jax.jit(
+        lambda ids: sorted_lists.vote(k, sorted_lists.Lists.of(x, 2 * k + 2), y, None, ids, 1)
+    )
     votes, sure = vote(ids)
     assert 0 < sure.sum() < 120
     np.testing.assert_allclose(votes[sure], references.knn(x[ids], y[ids], x, k)[sure], 1e-5)

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxstab.kernels.small_products import fusing_small_products
+from jaxstab.learners.gradient.small_products import fusing_small_products
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 
 import jaxstab as js
-from jaxstab.distributions.crowd import Crowd
+from jaxstab import tracing
 from jaxstab.engine import program
 from jaxstab.engine.plan import Plan
-from jaxstab.kernels import forms, masks, passes, subsets
+from jaxstab.kernels import masks, passes
+from jaxstab.learners.query import subsets
+from jaxstab.learners.query.capacity import Crowd
 from jaxstab.selfcheck.references import kept_features, majority
 from tests.kernels.passes import first_passes
 
@@ -40,7 +42,6 @@ def is_right(samples, places, models, changes):
 
 
 @pytest.mark.slow
-@pytest.mark.unoptimized
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(
     ("bits", "perturbation"),
@@ -60,7 +61,6 @@ def test_models_and_changes_are_those_of_the_whole_rows(bits, perturbation, form
 
 
 @pytest.mark.slow
-@pytest.mark.unoptimized
 def test_a_trial_that_overflows_its_room_gets_an_exact_second_pass(monkeypatch):
     experiment = with_shortcut(BITS(1031))
     monkeypatch.setattr(Crowd, "_room", lambda self, share: round(1.2 * share * self.noise))
@@ -77,7 +77,6 @@ def test_a_trial_that_overflows_its_room_gets_an_exact_second_pass(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.unoptimized
 def test_a_run_gives_the_same_values_with_too_little_room(monkeypatch):
     def values():
         monkeypatch.setattr(program, "_RECENT", collections.OrderedDict())
@@ -103,7 +102,7 @@ def test_each_mark_is_visited_once_or_the_trial_is_doubted(form, first):
 
         return passes.first_pass(fold) if first else (fold(), None)
 
-    with forms.traced_for(form):
+    with tracing.traced_for(form):
         found, sure = jax.jit(jax.vmap(visits))(marked)
     if first:
         assert np.array_equal(sure, counts <= room)
@@ -128,7 +127,7 @@ def test_both_forms_give_the_same_sets_and_their_members(n):
 
     expected = None
     for form in FORMS:
-        with forms.traced_for(form):
+        with tracing.traced_for(form):
             words, singly, together = jax.device_get(jax.jit(draw)())
         bits = np.unpackbits(words.T.copy().view(np.uint8), axis=1, bitorder="little").T[:n]
         expected = bits if expected is None else expected

@@ -12,7 +12,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import jaxstab as js
 from jaxstab.engine.plan import Plan
-from jaxstab.engine.program import Programs
+from jaxstab.engine.program import Program
 
 L, D, M, P = js.learners, js.distributions, js.measures, js.perturbations
 RNG, KEY = np.random.default_rng(0), jax.random.key(3)
@@ -145,9 +145,9 @@ def test_lowers_for_cuda_and_tpu_with_full_precision():
     learner = L.Bagged(L.SGD(js.losses.Logistic(), 5, 0.1), bags=10)
     experiment = js.Experiment(learner, D.LogisticSphere(3), 12)
     assert experiment.loss == js.losses.Logistic()
-    program = Programs()(Plan.of(experiment, REMOVAL).recipe)
-    loops = program.loops("gpu")
-    exported = jax.export.export(loops.jitted(4), platforms=["cuda", "tpu"])(*loops.arguments())
+    program = Program.of(Plan.of(experiment, REMOVAL).recipe)
+    loops = program.trace("gpu")
+    exported = jax.export.export(loops.loop(4), platforms=["cuda", "tpu"])(*loops.arguments())
     assert exported.platforms == ("cuda", "tpu")
     products = re.findall(r"stablehlo\.dot_general.*", exported.mlir_module())
     assert all("HIGHEST" in product for product in products)

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import jaxstab as js
-from jaxstab.learners.orders import visits
+from jaxstab.learners.gradient.orders import visits
 from tests import references as ref
 
 L, M, P, losses = js.learners, js.measures, js.perturbations, js.losses
@@ -127,7 +127,6 @@ def test_a_removal_changes_only_the_visits_to_that_row():
 
 
 @pytest.mark.parametrize("kind", [L.GD, L.SGD])
-@pytest.mark.optimized
 @pytest.mark.slow
 def test_an_unchanged_sample_gives_exactly_zero(kind):
     class Unchanged(P.Perturbation):

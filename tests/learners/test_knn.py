@@ -21,7 +21,6 @@ def rows(kind, rng, n, d):
 @pytest.mark.parametrize(
     ("n", "d", "k", "m"), [(45, 3, 1, 1), (77, 37, 5, 3), (33, 2, 32, 1), (400, 3, 4, 2)]
 )
-@pytest.mark.optimized
 @pytest.mark.quick_cases(0)
 def test_the_fast_path_and_refitting_both_match_numpy(n, d, k, m, remove):
     learner, rng = js.learners.KNN(k), np.random.default_rng(1)
@@ -53,7 +52,6 @@ def test_probes_that_need_several_blocks():
 
 
 @pytest.mark.slow
-@pytest.mark.optimized
 def test_one_row_moves_a_prediction_by_exactly_one_over_k_despite_ties():
     experiment = js.Experiment(js.learners.KNN(5), js.distributions.RandomBits(3), n=100)
     result = js.run(experiment, js.measures.Stability(probes=16), trials=3000)

@@ -26,12 +26,6 @@ SPHERE, SGD, ADAM = js.distributions.LogisticSphere(3), optax.sgd(0.3), optax.ad
 SEARCH = "value", "grad", "value_fn"
 
 
-@pytest.fixture(autouse=True)
-def compiled_quickly():
-    """The slow cases too, which are many and compute little. Each test's setup resets this."""
-    jax.config.update("jax_disable_most_optimizations", True)
-
-
 def trial_key(number=0):
     """The key that a fit gives to the optimizer's first, second, … random part."""
     return jax.random.fold_in(jax.random.fold_in(KEY, 3), number)
@@ -344,7 +338,7 @@ def test_every_other_transformation_of_optax_matches_in_a_chain(name):
 @pytest.mark.quick_cases(0)
 def test_float64_keeps_its_digits(name):
     case, use = BUILT[name]
-    with js.core.scope.Scope("float64").entered():
+    with js.tracing.Scope("float64").entered():
         fitted = learner(with_keys(case, jax.random.key))
         assert_fit_matches(fitted, with_keys(case, trial_key), use, np.float64)
 

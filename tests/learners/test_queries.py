@@ -12,7 +12,7 @@ from scipy import stats
 import jaxstab as js
 from jaxstab.core import random
 from jaxstab.engine.plan import Plan
-from jaxstab.votes import promising_count
+from jaxstab.learners.query.votes import promising_count
 from tests import references
 
 L, M, P, RandomBits = js.learners, js.measures, js.perturbations, js.distributions.RandomBits
@@ -29,7 +29,6 @@ KEY = jax.random.key(0)
         (400, 4000, 0.380503),
     ],
 )
-@pytest.mark.optimized
 @pytest.mark.quick_cases(0)
 def test_the_exact_gap_of_the_query_learner(n, d, gap):
     result = js.run(js.Experiment(L.QueryLearner(), RandomBits(d), n), M.Gap(), 4000, level=0.999)
@@ -38,7 +37,6 @@ def test_the_exact_gap_of_the_query_learner(n, d, gap):
 
 
 @pytest.mark.slow
-@pytest.mark.optimized
 def test_the_shortcut_is_named_and_can_be_turned_off():
     experiment = js.Experiment(L.QueryLearner(), RandomBits(3500), 100)
     quick, plain = (js.run(experiment, M.Gap(), 4000, shortcuts=on) for on in (True, False))
@@ -102,7 +100,6 @@ def test_how_often_nothing_is_kept_is_reported():
         (0.3, 10**8, 0.001, 0.948291, True),
     ],
 )
-@pytest.mark.optimized
 def test_the_exact_replicability_of_rstat(p, n, width, exact, shortcuts):
     experiment = js.Experiment(L.ReplicableQueries(width), RandomBits(1, p), n)
     result = js.run(experiment, M.Replicability(), 200_000, level=0.999, shortcuts=shortcuts)

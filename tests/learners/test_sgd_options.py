@@ -10,7 +10,7 @@ from scipy import stats
 
 import jaxstab as js
 from jaxstab.core.data import only
-from jaxstab.learners.orders import visits, visits_among
+from jaxstab.learners.gradient.orders import visits, visits_among
 
 L, M, P, LOSS = js.learners, js.measures, js.perturbations, js.losses.Logistic()
 KEY, N, SPHERE = jax.random.key(0), 7, js.distributions.LogisticSphere(3)
@@ -45,7 +45,6 @@ def test_epochs_in_a_fixed_order_fill_the_last_batch_from_the_next_pass():
 
 
 @pytest.mark.slow
-@pytest.mark.unoptimized
 def test_an_early_substitution_acts_at_once_and_a_late_one_at_the_end_of_the_pass():
     learner = L.SGD(LOSS, learning_rate=0.5, epochs=2, order="fixed")
     measures = [M.Trajectory(1, P.ReplaceOne(i), prefix=f"row{i}_") for i in (0, N - 1)]
@@ -107,7 +106,6 @@ def test_an_augmentation_for_one_row_is_caught():
 
 @pytest.mark.parametrize("kind", [L.GD, L.SGD])
 @pytest.mark.slow
-@pytest.mark.unoptimized
 def test_a_linear_models_frozen_intercept_stays_at_zero(kind):
     table = js.distributions.Table(X, Y)
 
@@ -153,7 +151,6 @@ def test_each_order_has_its_law_on_the_present_rows(order):
 
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.slow
-@pytest.mark.unoptimized
 def test_an_absent_row_changes_only_the_visits_that_it_must(order):
     masks = np.array([[1, 1, 1, 1, 1], [1, 0, 1, 1, 0], [1, 0, 1, 0, 0], [0, 0, 0, 0, 0]], bool)
     whole, three, two, _ = np.array(
@@ -177,7 +174,6 @@ def test_an_absent_row_changes_only_the_visits_that_it_must(order):
     ],
 )
 @pytest.mark.quick_cases(0)
-@pytest.mark.unoptimized
 def test_a_padded_pair_matches_refitting_and_a_plain_loop(order, removes, length):
     learner = L.SGD(LOSS, learning_rate=0.5, l2=0.1, order=order, batch_size=2, **length)
     sample = only(rows(weighted=True), jnp.array([1, 0, 1, 1, 0, 1, 1], bool))

@@ -107,7 +107,6 @@ def test_all_measures_watch_one_training_which_keeps_no_earlier_parameters(kind)
 
 
 @pytest.mark.slow
-@pytest.mark.unoptimized
 @pytest.mark.parametrize(
     ("kind", "data"),
     [
@@ -127,7 +126,6 @@ def test_watching_changes_no_result_and_a_reading_is_a_shorter_training(kind, da
 
 
 @pytest.mark.slow
-@pytest.mark.unoptimized
 def test_a_measure_that_asks_late_gets_the_same_readings():
     experiment, gap = js.Experiment(network(L.SGD), TABLE, 4), M.Gap(every=3)
     result = js.run(experiment, gap, 2)

@@ -35,7 +35,6 @@ def tagger(loss):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The (labels lie|weights are so)")
-@pytest.mark.unoptimized
 def test_padding_changes_no_measure():
     def run(tokens, labels, **options):
         table = D.Table({"tokens": tokens, "scale": SCALE}, labels, weights=WEIGHTS)

@@ -42,7 +42,6 @@ def traced(learner, rows=ROWS):
 @pytest.mark.parametrize("name", FRAMEWORKS)
 @pytest.mark.parametrize(("kind", "frozen"), [(L.SGD, False), (L.GD, True)])
 @pytest.mark.quick_cases(2)
-@pytest.mark.unoptimized
 def test_each_framework_matches_its_plain_loop(name, frozen, kind):
     model, loop = FRAMEWORKS[name]()
     optimizer = optax.chain(optax.add_decayed_weights(0.1), optax.sgd(0.2, momentum=0.5))
@@ -85,7 +84,6 @@ def pretrained(name):
 
 
 @pytest.mark.slow
-@pytest.mark.unoptimized
 @pytest.mark.parametrize("name", FRAMEWORKS)
 def test_frozen_parts_keep_their_pretrained_values_exactly(name):
     model, params, state = pretrained(name)
@@ -103,7 +101,6 @@ def test_frozen_parts_keep_their_pretrained_values_exactly(name):
 
 
 @pytest.mark.slow
-@pytest.mark.unoptimized
 def test_linen_draws_the_layers_that_are_not_given_and_refuses_a_misfit():
     shapes = jax.eval_shape(lambda: LinenNet().init(KEY, X, False))
     variables = jax.tree.map(lambda a: np.full(a.shape, 7, np.float32), shapes)
@@ -222,7 +219,6 @@ def counting_pair():
 
 @pytest.mark.parametrize("model", [Counting, nnx_counting, counting_pair])
 @pytest.mark.slow
-@pytest.mark.unoptimized
 def test_any_state_is_updated_once_a_step(model):
     options = {"optimizer": optax.contrib.sam(optax.sgd(0.1), optax.sgd(0.1), opaque_mode=True)}
     assert flat(fitted(L.SGD(LOSS, STEPS, batch_size=2, model=model(), **options)).state) == [10]
@@ -238,7 +234,6 @@ class FlagAsField(linen.Module):
 
 @pytest.mark.parametrize("model", [FlagAsField(), linen.BatchNorm(False, momentum=0)])
 @pytest.mark.slow
-@pytest.mark.unoptimized
 def test_linen_switches_a_flag_that_the_module_holds(model):
     learner = L.GD(LOSS, 1, 0.0, model=model)
     expected = jax.nn.softmax((X[:2] - X[:N].mean(0)) / np.sqrt(X[:N].var(0) + 1e-5))
@@ -286,7 +281,6 @@ def test_doubtful_uses_of_batch_statistics_warn():
 
 
 @pytest.mark.slow
-@pytest.mark.unoptimized
 def test_a_removed_row_leaves_no_trace_in_the_statistics():
     learner, rows = L.GD(LOSS, 2, 0.1, model=LinenNet()), js.Edits(jnp.array([4])).apply(ROWS)
     with pytest.warns(UserWarning, match="another dropout mask"):
@@ -296,7 +290,6 @@ def test_a_removed_row_leaves_no_trace_in_the_statistics():
 
 
 @pytest.mark.slow
-@pytest.mark.unoptimized
 def test_a_network_with_state_keeps_the_contract_and_runs_in_float64():
     learner = L.SGD(LOSS, 4, 0.1, batch_size=4, model=EquinoxNet)
     table = js.distributions.Table(np.tile(X, (6, 1)), np.tile(Y, 6), classes=3)

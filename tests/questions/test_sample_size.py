@@ -7,7 +7,6 @@ L, D, M = js.learners, js.distributions, js.measures
 
 
 @pytest.mark.slow
-@pytest.mark.optimized
 def test_the_mean_needs_one_over_twice_the_target():
     experiment = js.Experiment(L.Mean(), D.RandomBits(1), 5)
     found = js.sample_size(

@@ -12,22 +12,12 @@ from jaxstab.core import random
 from jaxstab.core.learner import Pair
 from jaxstab.core.trial import Trial
 from jaxstab.engine import program
-from jaxstab.kernels import neighbours
-from jaxstab.learners import (
-    KNN,
-    SGD,
-    Bagged,
-    QueryLearner,
-    ReplicableQueryLearner,
-    Rounded,
-    choice,
-    coin,
-    heavy_hitters,
-    replicable,
-    sgd,
-)
-from jaxstab.learners.sgd import _Runs
-from jaxstab.learners.training import Training
+from jaxstab.learners import KNN, SGD, Bagged, QueryLearner, ReplicableQueryLearner, Rounded
+from jaxstab.learners.gradient import sgd
+from jaxstab.learners.gradient.sgd import _Runs
+from jaxstab.learners.gradient.training import Training
+from jaxstab.learners.knn import neighbours
+from jaxstab.learners.replicable import choice, coin, heavy_hitters, rstat
 from jaxstab.questions.worst.search import Search
 from jaxstab.reproductions import STUDIES
 from jaxstab.reproductions.study import Bench
@@ -38,7 +28,7 @@ def no_rounding(patch):
 
 
 def one_grid_for_all_seeds(patch):
-    rounded = replicable.round_randomly
+    rounded = rstat.round_randomly
     patch.setattr(
         replicable, "round_randomly", lambda key, *rest: rounded(jax.random.key(0), *rest)
     )
@@ -53,7 +43,7 @@ def replica_with_its_own_seed(patch):
 
 def no_margin(patch):
     def keep(self, key, shares):
-        return replicable.round_randomly(key, shares, self.width_for(len(shares)), True) >= 0.5
+        return rstat.round_randomly(key, shares, self.width_for(len(shares)), True) >= 0.5
 
     patch.setattr(ReplicableQueryLearner, "_keep", keep)
 
@@ -192,8 +182,6 @@ def test_every_study_has_a_fault():
     ("name", "fault", "scale", "wanted"), FAULTS, ids=[f"{f[0]}-{f[1].__name__}" for f in FAULTS]
 )
 def test_a_broken_mechanism_fails_a_claim(name, fault, scale, wanted):
-    # With few trials most of the time goes into compiling. conftest sets this anew for each test.
-    jax.config.update("jax_disable_most_optimizations", scale < 1)
     with broken(fault):
         for claim in STUDIES[name].body(Bench(scale, 0)):
             if claim.verdict == "fails" and not claim.measured.failed:  # not by way of NaN

@@ -12,7 +12,7 @@ import jaxstab as js
 from jaxstab import learners, losses, measures
 from jaxstab.distributions import LinearGaussian, Table
 from jaxstab.engine.plan import Plan
-from jaxstab.engine.program import Programs
+from jaxstab.engine.program import Program
 from jaxstab.perturbations import RemoveOne
 from jaxstab.sweeps.grid.cells import Setup
 from tests import references
@@ -167,8 +167,8 @@ def test_a_users_product_is_traced_at_the_highest_precision_unless_chosen(chosen
         js.Experiment(learner, LinearGaussian(3), 9), measures.ParameterChange()
     ).recipe
     with jax.default_matmul_precision(chosen):
-        program = Programs()(recipe)
-    text = program.loops().jitted(4).lower(*program.loops().arguments()).as_text()
+        program = Program.of(recipe)
+    text = program.trace().loop(4).lower(*program.trace().arguments()).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products
     assert all("HIGHEST" in line for line in products) == (chosen is None)
@@ -308,7 +308,7 @@ def test_the_rows_that_stay_keep_their_dropout_masks():
     assert references.z_score(first - last, 0) < 4  # rows are exchangeable
     shuffled = learners.SGD(losses.Logistic(), 5, 0.5, model=model, order="reshuffle")
     with pytest.warns(UserWarning, match="another dropout mask"):
-        Programs()(Plan.of(js.Experiment(shuffled, data, 100), ends[0]).recipe)
+        Program.of(Plan.of(js.Experiment(shuffled, data, 100), ends[0]).recipe)
 
 
 def test_a_builders_untrained_draws_are_warned_of():

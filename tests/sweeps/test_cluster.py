@@ -12,10 +12,10 @@ from distributed import Client
 
 import jaxstab as js
 from benchmarks.cluster import threaded_cluster
-from jaxstab.engine.batches import Batches
 from jaxstab.engine.cluster import shares
 from jaxstab.engine.cluster.local import local_cluster
-from jaxstab.hosted.packing import packed
+from jaxstab.engine.executable import Executable
+from jaxstab.pickling import packed
 from jaxstab.sweeps.store.folder import SweepWarning
 from jaxstab.sweeps.store.stored import load_sweep
 from tests.sweeps import helpers
@@ -43,7 +43,7 @@ def slow(tmp_path, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:On the worker")  # where the tests are kept off a GPU
 def test_workers_give_the_local_results_in_whole_batches(monkeypatch):
-    computed, call = [], Batches._call
+    computed, call = [], Executable.__call__
 
     def counting(self, loop, numbers, seed, start, stop):
         computed.append(-(-stop // loop.batch_size) - start // loop.batch_size)
@@ -51,7 +51,7 @@ def test_workers_give_the_local_results_in_whole_batches(monkeypatch):
 
     arguments = descent(), js.measures.ParameterChange(), {"seed": [0, 1]}, 5000
     expected = js.sweep(*arguments, batch_size=1000)
-    monkeypatch.setattr(Batches, "_call", counting)
+    monkeypatch.setattr(Executable, "__call__", counting)
     with threaded_cluster([3, 3]) as client:
         frame = js.sweep(*arguments, batch_size=1000, client=client)
     assert_same(frame, expected)

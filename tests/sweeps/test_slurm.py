@@ -13,14 +13,13 @@ import psutil
 import pytest
 
 import jaxstab as js
-from jaxstab.engine import program
 from jaxstab.engine.cluster import shares
 from jaxstab.sweeps.store import saver
 from tests.sweeps import helpers
 from tests.sweeps.helpers import assert_same, counted
 from tests.sweeps.slurm import Slurm
 
-pytestmark = [pytest.mark.slow, pytest.mark.unoptimized]
+pytestmark = [pytest.mark.slow]
 
 PAGE = (Path(__file__).parents[2] / "docs" / "clusters.md").read_text("utf-8")
 BLOCKS = re.findall(r"^```\w+\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
@@ -50,7 +49,7 @@ def slurm(tmp_path, monkeypatch):
 
 @pytest.fixture
 def study():
-    program._RECENT.clear()  # other tests compile the same program, with other flags than the jobs'
+
     names = {"__name__": "study"}
     exec(helpers.SLOW_MODULE, names)
     experiment = js.Experiment(names["Slow"](), js.distributions.LinearGaussian(1), 10)
@@ -117,7 +116,7 @@ def test_gpu_jobs_look_for_their_gpu_whatever_the_driver_does(
     assert rows.attrs["devices"] == ["Dask workers (CPU, 4 threads)"]
 
 
-def test_a_job_array_leaves_the_whole_results(slurm, cached):
+def test_a_job_array_leaves_the_whole_results(slurm):
     Path("study.toml").write_text(next(each for each in BLOCKS if each.startswith("# study.toml")))
     Path("array.sh").write_text(next(each for each in BLOCKS if "#SBATCH" in each))
     subprocess.run(["sbatch", "array.sh"], check=True)

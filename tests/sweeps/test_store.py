@@ -144,7 +144,7 @@ def test_different_sweeps_are_not_merged(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("released", sorted(RELEASED.iterdir()), ids=lambda path: path.name)
-def test_a_sweep_stored_by_a_release_opens_whole_and_resumes(tmp_path, released, cached):
+def test_a_sweep_stored_by_a_release_opens_whole_and_resumes(tmp_path, released):
     """Never regenerate these folders: they stand for what users have on their disks."""
     study, store = tmp_path / "copy" / "study.toml", tmp_path / "copy" / "store"
     shutil.copytree(released, study.parent)

@@ -1,1 +1,3 @@
 """Computing trials on Dask workers."""
+
+from jaxstab.engine.cluster.connection import check_client as check_client

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxstab.engine.cluster.local import local_cluster
 from jaxstab.engine.cluster.work import Payload
-from jaxstab.hosted.packing import packed
+from jaxstab.pickling import packed
 
 _DELIVERIES = 3  # one fails if any worker dies while it is made
 

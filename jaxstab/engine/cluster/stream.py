@@ -1,4 +1,4 @@
-"""The trials of one task from a cluster, in their order, as `Engine.stream` gives them."""
+"""The trials of one task from a cluster, in their order, as `Executor.stream` gives them."""
 
 import contextlib
 import math
@@ -10,13 +10,12 @@ import jax
 
 from jaxstab.core import random
 from jaxstab.engine import hardware
-from jaxstab.engine.batches import Chunk
 from jaxstab.engine.cluster.connection import is_closed
 from jaxstab.engine.cluster.dispatch import dispatched
 from jaxstab.engine.cluster.shares import Failed
 from jaxstab.engine.cluster.work import Computed, Group, Remark
+from jaxstab.engine.local import Job
 from jaxstab.engine.progress import Progress, reporting
-from jaxstab.engine.runner import Job
 from jaxstab.engine.task import Task
 from jaxstab.identity.computation import split
 
@@ -53,7 +52,7 @@ class Workers:
         stop: int,
         batch_size: int | None = None,
         progress: Progress = False,
-    ) -> Generator[Chunk, None, None]:
+    ) -> Generator[Values, None, None]:
         """The values of trials start, …, stop − 1, in consecutive chunks."""
         for caution in sorted(set(task.cautions())):
             warnings.warn(caution, UserWarning, stacklevel=4)

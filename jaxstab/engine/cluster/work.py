@@ -4,10 +4,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from jaxstab.engine.batches import Chunk
 from jaxstab.engine.cluster.shares import Pace
-from jaxstab.engine.program import Programs
-from jaxstab.engine.runner import Job, Runner
+from jaxstab.engine.local import Job, Runner
+from jaxstab.engine.program import Program
 from jaxstab.engine.task import Task
 
 
@@ -23,7 +22,7 @@ class Group:
 
     def runner(self, cores: int) -> Runner:
         sizes: dict[str, Any] = {"trials": self.trials, "host_batch": self.host_batch}
-        return Runner(Programs()(self.task), self.batch_size, None, cores, **sizes)
+        return Runner(Program.of(self.task), self.batch_size, None, cores, **sizes)
 
     def remarks(self) -> list[str]:
         """What the learner has reported in this process about trials that failed."""
@@ -49,7 +48,7 @@ class Reply:
         caution: What is amiss with those devices.
     """
 
-    values: dict[int, tuple[int, Chunk]]  # with the trial that they stop before
+    values: dict[int, tuple[int, Values]]  # with the trial that they stop before
     errors: dict[int, str]
     pace: Pace
     origin: dict[str, str]
@@ -64,7 +63,7 @@ class Computed(NamedTuple):
     job: int
     start: int
     stop: int
-    values: Chunk
+    values: Values
     origin: dict[str, str]
 
 

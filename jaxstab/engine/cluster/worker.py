@@ -15,7 +15,7 @@ from jaxstab.engine.batches import Chunk, joined
 from jaxstab.engine.cluster.shares import Pace, Share
 from jaxstab.engine.cluster.work import Payload, Reply
 from jaxstab.engine.errors import explain
-from jaxstab.engine.runner import Runner
+from jaxstab.engine.local import Runner
 from jaxstab.engine.unused_gpu import unused_by_worker
 from jaxstab.identity.computation import with_settings
 

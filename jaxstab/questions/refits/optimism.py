@@ -15,7 +15,6 @@ from jaxtyping import Array, Float
 from jaxstab.core.data import Dataset
 from jaxstab.core.domain import Domain
 from jaxstab.core.loss import Outputs
-from jaxstab.core.scope import Scope
 from jaxstab.measures.metrics import Metric
 from jaxstab.measures.score import Score
 from jaxstab.questions.refits.findings import Findings
@@ -24,6 +23,7 @@ from jaxstab.questions.refits.task import Refitted
 from jaxstab.stats import intervals
 from jaxstab.stats.estimate import Estimate
 from jaxstab.stats.summary import UNDEFINED
+from jaxstab.tracing import Scope
 
 Values = Float[
     np.ndarray, "refits 3"

@@ -16,26 +16,26 @@ from jaxstab.core.experiment import Experiment, default_loss
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss
 from jaxstab.core.reading import as_read
-from jaxstab.core.scope import Scope
 from jaxstab.designs import Bootstrap, Design, Halves
-from jaxstab.distributions import Table, companions, views
-from jaxstab.distributions.table import all_rows, unit_count
+from jaxstab.distributions import Table
+from jaxstab.distributions.table import companions, views
+from jaxstab.distributions.table.table import all_rows, unit_count
 from jaxstab.engine import hardware
-from jaxstab.engine.cluster.connection import check_client
-from jaxstab.engine.cluster.stream import Workers
+from jaxstab.engine.executor import Executor
 from jaxstab.engine.progress import Progress
 from jaxstab.hosted.contents import Held
 from jaxstab.hosted.estimators import picks_columns
 from jaxstab.hosted.originals import as_rows
 from jaxstab.identity.digests import digest
 from jaxstab.identity.settings import Settings
-from jaxstab.learners.on_host import HostLearner
+from jaxstab.learners.host.learner import HostLearner
 from jaxstab.losses import Squared, ZeroOne
 from jaxstab.questions.refits.record import Places, Setup
 from jaxstab.questions.refits.refits import Refits, checked_trials, collected
 from jaxstab.questions.refits.source import Source
 from jaxstab.questions.refits.task import Selected
 from jaxstab.results.display import brief
+from jaxstab.tracing import Scope
 
 
 @asking_once()
@@ -100,13 +100,10 @@ def refit(
     trials = checked_trials(trials, design.refits_per_draw)
     seed, level = random.checked_seed(seed), checks.real_number("level", level, above=0, below=1)
     memory = memory if memory == math.inf else checks.real_number("memory", memory, least=0)
-    if client is not None:
-        check_client(client, devices)
-    if batch_size is not None:
-        batch_size = checks.whole_number("batch_size", batch_size, most=2**30)
+    Executor(batch_size, devices, client=client)  # to refuse a mistake before anything is fitted
     source, table = source_of(learner, table, design, at, loss, dtype)
     where = {"batch_size": batch_size, "devices": devices, "progress": progress}
-    source = dataclasses.replace(source, seed=seed, workers=Workers(client), **where)  # type: ignore[arg-type]
+    source = dataclasses.replace(source, seed=seed, client=client, **where)  # type: ignore[arg-type]
     setup = _setup(source, design, table, source.task.points, level)
     if resume is not None:
         checks.instance("resume", resume, Refits, "what refit gave, or js.load read")
@@ -226,7 +223,7 @@ def _require_same(earlier: Refits, setup: Setup, source: Source) -> None:
     """Settings do not name a user's code, so the first refit is computed again as well."""
     if earlier._setup.name == setup.name:
         with warnings.catch_warnings(action="ignore"):
-            here = dataclasses.replace(source, batch_size=None, progress=False, workers=Workers())
+            here = dataclasses.replace(source, batch_size=None, progress=False, client=None)
             first = next(here.chunks(0, 1))
         ours, theirs = (jax.tree.leaves(each) for each in (first, earlier._record.head))
         if len(ours) == len(theirs) and all(map(_close, ours, theirs)):

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxstab import checks
 from jaxstab.core.trial import Trial
-from jaxstab.engine.entry import FailedTrialsWarning, on_ctrl_c
+from jaxstab.engine.errors import FailedTrialsWarning, on_ctrl_c
 from jaxstab.questions.refits import by_point, by_row, optimism, record, seeds
 from jaxstab.questions.refits.findings import Findings
 from jaxstab.questions.refits.record import Places, Record, Recorder, Setup, Sides
@@ -55,7 +55,7 @@ class Refits(Report):
         self.failures = None
         if found.failed.any():
             declared = source.task.experiment.learner.declaration
-            reported = "; ".join(each.rstrip(".") for each in source.failure_messages())
+            reported = source.failures.text()
             self.failures = (
                 f"{found.failed.sum():,} of {len(found):,} refits failed, first number "
                 f"{found.failed.argmax()}, and are left out: "

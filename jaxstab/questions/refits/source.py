@@ -11,18 +11,18 @@ import numpy as np
 
 from jaxstab.core import random
 from jaxstab.core.experiment import Experiment
+from jaxstab.core.host_calls import Failures
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss
-from jaxstab.core.scope import Scope
 from jaxstab.designs import Design, Seeds
-from jaxstab.distributions.resampled import Resampled
-from jaxstab.distributions.table import Table
-from jaxstab.engine.cluster.stream import Workers
-from jaxstab.engine.entry import Engine
+from jaxstab.distributions.table.resampled import Resampled
+from jaxstab.distributions.table.table import Table
+from jaxstab.engine.executor import Executor
 from jaxstab.engine.padding import require_padding_skipped
 from jaxstab.engine.progress import Progress
-from jaxstab.identity.computation import outline_of
+from jaxstab.identity.computation import cache_key
 from jaxstab.questions.refits.task import Refit, Refitted, RefitTrial, Sizes
+from jaxstab.tracing import Scope
 
 FRESH = 2**31  # the first refit that no `refit` or `extend` reaches
 _MANY_SIZES = 16
@@ -38,7 +38,11 @@ class Source:
     batch_size: int | None = None
     devices: Any = None
     progress: Progress = None
-    workers: Workers = dataclasses.field(default_factory=Workers)
+    client: Any = None
+    failures: Failures = dataclasses.field(default_factory=Failures)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"client": None}  # a connection cannot be pickled
 
     @classmethod
     def of(
@@ -67,35 +71,28 @@ class Source:
         return cls(Refit(experiment, points, labelled, sizes), whole)
 
     def whole_fit(self) -> Refitted:
-        with Engine(None, self.devices) as engine, warnings.catch_warnings(action="ignore"):
-            return engine.gather(self.whole, self.seed, 0, 1, few=True)  # the refits warn
+        with Executor(None, self.devices, quiet=True) as executor:
+            return executor.gather(self.whole, self.seed, 0, 1, few=True)  # the refits warn
 
     def chunks(self, start: int, stop: int) -> Generator[Refitted, None, None]:
         task, batch_size = self.task, self.batch_size
         if task.sizes is not None:
             task, batch_size = dataclasses.replace(task, sizes=self._sizes(start, stop)), 1
-        if self.workers.available:
-            yield from self.workers.stream(task, self.seed, start, stop, batch_size, self.progress)
-            return
-        with (
-            Engine(batch_size, self.devices, self.progress) as engine,
-            contextlib.closing(engine.stream(task, self.seed, start, stop)) as stream,
-        ):
-            yield from stream
-
-    def failure_messages(self) -> list[str]:
-        """Why fits failed, here or on the workers."""
-        here = self.task.experiment.learner.declaration.failure_messages()
-        return [*dict.fromkeys([*self.workers.remarks, *here])]
+        is_closed = getattr(self.client, "status", None) in ("closing", "closed")
+        client = None if is_closed else self.client
+        with Executor(batch_size, self.devices, self.progress, client=client) as executor:
+            executor.failures = self.failures
+            with contextlib.closing(executor.stream(task, self.seed, start, stop)) as stream:
+                yield from stream
 
     def replay(self, index: int) -> RefitTrial:
-        with Scope(self.task.experiment.dtype, outline_of(self.task).code).entered():
+        with Scope(self.task.experiment.dtype, cache_key(self.task).code).entered():
             seed = jnp.asarray(random.seed_words(self.seed))
             return RefitTrial(self.task.experiment, seed, jnp.uint32(index))
 
     def _sizes(self, start: int, stop: int) -> tuple[int, ...]:
-        with Engine(None, self.devices) as engine:
-            sizes = np.unique(engine.gather(Sizes(self.task.experiment), self.seed, start, stop))
+        with Executor(None, self.devices, quiet=True) as executor:
+            sizes = np.unique(executor.gather(Sizes(self.task.experiment), self.seed, start, stop))
         if len(sizes) > _MANY_SIZES:
             warnings.warn(
                 f"The samples have {len(sizes)} sizes, and this learner cannot skip rows of weight "

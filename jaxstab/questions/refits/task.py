@@ -18,16 +18,16 @@ from jaxstab.core.fit import Fit
 from jaxstab.core.loss import Outputs
 from jaxstab.core.model import Fitted
 from jaxstab.core.random import Role
-from jaxstab.core.scope import scoped
 from jaxstab.core.trial import Trial
 from jaxstab.designs import Coins
-from jaxstab.distributions.resampled import Resampled
-from jaxstab.distributions.table import Table, all_rows
+from jaxstab.distributions.table.resampled import Resampled
+from jaxstab.distributions.table.table import Table, all_rows
 from jaxstab.engine.task import Task
 from jaxstab.hosted.contents import Held
 from jaxstab.hosted.summaries import Listed
 from jaxstab.losses import ZeroOne
 from jaxstab.perturbations import ReplaceOne
+from jaxstab.tracing import scoped
 
 
 class Selected(NamedTuple):

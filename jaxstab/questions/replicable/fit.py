@@ -10,17 +10,17 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree, UInt32
 
 from jaxstab import checks
-from jaxstab.core import random, trees
+from jaxstab.core import host_calls, random, trees
 from jaxstab.core.data import Sample, only
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner
 from jaxstab.core.model import Model, contents, require_comparable
-from jaxstab.core.scope import Scope
-from jaxstab.distributions.table import Table, all_rows, unit_count
+from jaxstab.distributions.table.table import Table, all_rows, unit_count
 from jaxstab.engine import cautions
-from jaxstab.identity.computation import outline_of
+from jaxstab.identity.computation import cache_key
 from jaxstab.results.display import brief
+from jaxstab.tracing import Scope
 
 
 class Trained:
@@ -107,11 +107,12 @@ def fit(learner: Learner, data: Any, *, seed: int, dtype: str = "float32") -> Tr
         rows = rows.within(experiment.domain)
         key = published_key(jnp.asarray(random.seed_words(seed)))
         jax.eval_shape(lambda key: require_visible(learner, key, rows), key)
-        model = learner.fit(key, rows)
-        arrays, sound = output_of(Fit(experiment, model, rows), learner)
+        with host_calls.collecting() as failures:
+            model = learner.fit(key, rows)
+            arrays, sound = jax.block_until_ready(output_of(Fit(experiment, model, rows), learner))
         if not sound:
             declared = learner.declaration
-            advice = "; ".join(declared.failure_messages()) or declared.failure_advice or ""
+            advice = failures.text() or declared.failure_advice or ""
             raise ValueError(f"The fit failed: it is not finite, or blew up. {advice}".strip())
     return Trained(experiment, model, seed, _fingerprint(arrays))
 
@@ -183,4 +184,4 @@ def _as_table(data: Any) -> Table:
 
 
 def _scope(experiment: Experiment) -> Scope:
-    return Scope(experiment.dtype, outline_of(experiment.learner).code)
+    return Scope(experiment.dtype, cache_key(experiment.learner).code)

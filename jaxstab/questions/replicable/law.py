@@ -16,7 +16,8 @@ from jaxstab.core import random
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.model import require_comparable
 from jaxstab.core.trial import Trial
-from jaxstab.engine.entry import Engine, FailedTrialsWarning, on_ctrl_c
+from jaxstab.engine.errors import FailedTrialsWarning, on_ctrl_c
+from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.task import Task
 from jaxstab.measures.answers import require_numbers
@@ -158,9 +159,12 @@ def output_law(
     if shared_seed is not None:
         shared_seed = checks.whole_number("shared_seed", shared_seed, least=0, most=2**64 - 1)
     words = None if shared_seed is None else random.seed_words(shared_seed)
-    task, engine = Outputs(plan.recipe.experiment, words), Engine(**{"progress": None} | options)
-    with on_ctrl_c(lambda: (None, "")), engine:
-        names, examples = _named(engine.stream(task, seed, 0, trials), top)
+    task, executor = (
+        Outputs(plan.recipe.experiment, words),
+        Executor(**options),
+    )
+    with on_ctrl_c(lambda: (None, "")), executor:
+        names, examples = _named(executor.stream(task, seed, 0, trials), top)
     if failed := int((names == _FAILED).sum()):
         message = f"{failed:,} of {trials:,} trials failed, and gave no output. js.run says why."
         warnings.warn(message, FailedTrialsWarning, stacklevel=2)

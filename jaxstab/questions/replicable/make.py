@@ -14,9 +14,10 @@ from jaxstab.core import random
 from jaxstab.core.domain import UNIT, Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Quantity
-from jaxstab.engine.entry import Engine, FailedTrialsWarning, on_ctrl_c
+from jaxstab.engine.errors import FailedTrialsWarning, on_ctrl_c
+from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan
-from jaxstab.learners.rounded import Rounded
+from jaxstab.learners.replicable.rounded import Rounded
 from jaxstab.measures.rounding import RoundingCost, is_scored
 from jaxstab.questions.replicable.paired import PairedFits, Pairs
 from jaxstab.questions.replicable.replicated import Replicated
@@ -87,21 +88,23 @@ def make_replicable(
     experiment.require_rows(2 * experiment.n, "make_replicable, with its two disjoint samples,")
     plan = Plan.of(rounded, cost := RoundingCost(test_size), shortcuts)
     task = PairedFits(plan.recipe.experiment, _AROUND, cost)
-    engine, progress = Engine(**{"progress": None} | options), ["No width had been found."]
+    executor, progress = Executor(**options), ["No width had been found."]
 
     def pairs(width: float, batch: int) -> Pairs:
         at_width, start = dataclasses.replace(task, widths=width * _AROUND), batch * _STRIDE
-        found = engine.gather(at_width, seed, start, start + count)
+        found = executor.gather(at_width, seed, start, start + count)
         return jax.tree.map(lambda each: each.astype(float), found)
 
-    with on_ctrl_c(lambda: (None, progress[-1])), engine:
-        count = _trials(trials, rho, alpha, engine.programs(task).cost.work)
-        engine.expect(2 * count)
+    with on_ctrl_c(lambda: (None, progress[-1])), executor:
+        count = _trials(trials, rho, alpha, executor.program(task).cost.work)
+        executor.expect(2 * count)
         seen, width = pairs(1.0, 0), 0.0
         for attempt in range(1, _CONFIRMATIONS + 1):
             # Only the lower end decides, and these tails sum to less than α over all attempts.
             sure = 1 - 2 * alpha / (attempt * (attempt + 1))
-            width = shortened(max(_finest(seen, rho, sure, rounded), 1.05 * width))
+            width = shortened(
+                max(_finest(seen, rho, sure, rounded, executor.failures.text()), 1.05 * width)
+            )
             progress.append(f"A width of {width:g} seemed to be enough, but was not confirmed.")
             seen = pairs(width, attempt)
             if (reached := _agreement(_chances(seen)[:, _CHOSEN], sure)).low >= 1 - rho:
@@ -141,7 +144,7 @@ def _chances(seen: Pairs) -> Float[np.ndarray, "trials widths"]:
     return np.where(np.isnan(seen.risks), 0, np.nan_to_num(seen.chances))
 
 
-def _finest(seen: Pairs, rho: float, level: float, experiment: Experiment) -> float:
+def _finest(seen: Pairs, rho: float, level: float, experiment: Experiment, reported: str) -> float:
     """The least width that as many fresh trials would be likely to confirm."""
 
     def is_enough(width: float) -> bool:
@@ -149,7 +152,7 @@ def _finest(seen: Pairs, rho: float, level: float, experiment: Experiment) -> fl
         return found.low - 2 * found.stderr >= 1 - rho
 
     if not is_enough(math.inf):
-        raise ValueError(_out_of_reach(seen, rho, experiment))
+        raise ValueError(_out_of_reach(seen, rho, experiment, reported))
     sound = np.isfinite(seen.alike)
     low = max(_FINEST * float(np.median(seen.size[sound])), 1e-20)
     if is_enough(low):
@@ -169,11 +172,11 @@ def shortened(width: float) -> float:
     return float(f"{math.ceil(width / unit) * unit:.3g}")
 
 
-def _out_of_reach(seen: Pairs, rho: float, experiment: Experiment) -> str:
+def _out_of_reach(seen: Pairs, rho: float, experiment: Experiment, reported: str) -> str:
     failed, unlike = np.isnan(seen.alike).mean(), (seen.alike == 0).mean()
     start, declared = f"No width reaches rho = {rho:g}:", experiment.learner.declaration
     if failed >= unlike:
-        advice = "; ".join(declared.failure_messages()) or declared.failure_advice
+        advice = reported or declared.failure_advice
         advice = advice or "js.run on the same experiment says why."
         return f"{start} a fit failed in {failed:.1%} of the trials. {advice}"
     return (

@@ -19,7 +19,7 @@ from jaxstab.core.rounding import differences, same_cell
 from jaxstab.core.trial import Trial
 from jaxstab.engine import cautions
 from jaxstab.engine.task import Task
-from jaxstab.learners.rounded import Rounded
+from jaxstab.learners.replicable.rounded import Rounded
 from jaxstab.measures.rounding import RoundingCost, is_scored
 from jaxstab.perturbations import ReplaceOne
 

@@ -4,7 +4,7 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from jaxstab.core.experiment import Experiment
-from jaxstab.learners.rounded import Rounded
+from jaxstab.learners.replicable.rounded import Rounded
 from jaxstab.results import display, plots
 from jaxstab.results.estimates import row_of
 from jaxstab.results.report import Report

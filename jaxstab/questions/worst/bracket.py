@@ -13,7 +13,8 @@ from jaxstab.bounds.bound import Bound, tightest
 from jaxstab.bounds.finder import applicable
 from jaxstab.core import random
 from jaxstab.core.experiment import Experiment
-from jaxstab.engine.entry import Engine, FailedTrialsWarning, on_ctrl_c
+from jaxstab.engine.errors import FailedTrialsWarning, on_ctrl_c
+from jaxstab.engine.executor import Executor
 from jaxstab.engine.hardware import Devices
 from jaxstab.engine.progress import Progress
 from jaxstab.questions.worst.search import Search
@@ -141,13 +142,17 @@ def worst_case(
     space = Space.of(experiment, radius, box, label_range)
     within = dataclasses.replace(experiment, distribution=space)
     key = random.trial_key(jnp.asarray(random.seed_words(seed)), jnp.uint32(0))
-    engine = Engine(batch_size, devices, progress)
-    outcome = Search(within, space, on, engine)
-    with on_ctrl_c(lambda: (outcome.best, "")), engine:
+    executor = Executor(batch_size, devices, progress)
+    outcome = Search(within, space, on, executor)
+    with on_ctrl_c(lambda: (outcome.best, "")), executor:
         witness = outcome.run(jax.random.fold_in(key, random.Role.ANALYSIS.value), rounds)
-        lower = replayed(witness, within, 4 * SEEDS_AT_ONCE, seed, level, engine)
-        if outcome.randomised or lower.low < lower.value or may_be_random(witness, within, engine):
-            lower = replayed(witness, within, trials, seed, level, engine)
+        lower = replayed(witness, within, 4 * SEEDS_AT_ONCE, seed, level, executor)
+        if (
+            outcome.randomised
+            or lower.low < lower.value
+            or may_be_random(witness, within, executor)
+        ):
+            lower = replayed(witness, within, trials, seed, level, executor)
     if outcome.failed or lower.failed:
         warnings.warn(
             f"The learner gave NaN or blew up on {outcome.failed:,} of the samples tried, and in "

@@ -5,13 +5,13 @@ import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
 from jaxstab.core.experiment import Experiment
-from jaxstab.core.scope import Scope
-from jaxstab.engine.batches import joined
-from jaxstab.engine.entry import Engine
+from jaxstab.engine.executor import Executor
+from jaxstab.engine.task import joined
 from jaxstab.questions.worst import moves
 from jaxstab.questions.worst.moves import Candidate, at
 from jaxstab.questions.worst.space import Space
 from jaxstab.questions.worst.witness import SEEDS_AT_ONCE, Witness, witness_of
+from jaxstab.tracing import Scope
 
 _CLIMBERS, _ASCENDERS = 16, 4
 _SEEDS_TRIED, _SEEDS_PER_SCORE, _SEEDS_TO_CHOOSE = 4, 2 * SEEDS_AT_ONCE, 512
@@ -29,8 +29,8 @@ class Search:
         failed: On how many candidates the learner failed.
     """
 
-    def __init__(self, experiment: Experiment, space: Space, on: str, engine: Engine) -> None:
-        self._problem, self._space, self._engine = (experiment, on), space, engine
+    def __init__(self, experiment: Experiment, space: Space, on: str, executor: Executor) -> None:
+        self._problem, self._space, self._executor = (experiment, on), space, executor
         self.best: Witness | None = None
         self.randomised, self.by_gradient, self.failed = False, False, 0
 
@@ -41,7 +41,7 @@ class Search:
             for first in range(0, rounds, _ROUNDS_AT_ONCE)
         ]
         ascenders = _ASCENDERS if self._space.continuous else 0
-        self._engine.expect(
+        self._executor.expect(
             _CLIMBERS + len(spans) * (_CLIMBERS + ascenders) + _ASCENDERS + ascenders
         )
         keys = (
@@ -79,7 +79,7 @@ class Search:
         for span in spans:
             move = moves.Ascend(*self._problem, candidates, states, seeds, rounds, rates, span)
             try:
-                self._engine.programs(move)
+                self._executor.program(move)
             except (ValueError, TypeError, NotImplementedError):  # a while loop or a host call
                 return leaders
             candidates, states, largest = self._take(move, _ASCENDERS)
@@ -89,7 +89,7 @@ class Search:
         return joined([leaders, candidates])
 
     def _take(self, move: moves.Problem, candidates: int) -> PyTree:
-        return self._engine.gather(move, 0, 0, candidates, few=True)
+        return self._executor.gather(move, 0, 0, candidates, few=True)
 
     def _choose(self, candidates: Candidate, scores: np.ndarray) -> Witness:
         rows, index = at(candidates, int(np.nan_to_num(scores, nan=-np.inf).argmax()))

@@ -15,10 +15,10 @@ from jaxstab.core.data import Dataset, flatten_rows
 from jaxstab.core.distribution import Distribution
 from jaxstab.core.domain import UNIT, Domain, Range
 from jaxstab.core.experiment import Experiment
-from jaxstab.core.scope import Scope
 from jaxstab.core.trees import widened
 from jaxstab.distributions import Table
-from jaxstab.distributions.table import all_rows
+from jaxstab.distributions.table.table import all_rows
+from jaxstab.tracing import Scope
 
 
 class Space(Distribution):

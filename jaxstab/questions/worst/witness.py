@@ -19,7 +19,8 @@ from jaxstab.core.data import Dataset, Edits, map_rows, row_count
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.trees import widened
 from jaxstab.core.trial import Changes, Neighbour
-from jaxstab.engine.entry import Engine, on_ctrl_c
+from jaxstab.engine.errors import on_ctrl_c
+from jaxstab.engine.executor import Executor
 from jaxstab.engine.task import Task
 from jaxstab.measures.probing import change_ranges, change_sizes
 from jaxstab.results import archive, files
@@ -111,8 +112,8 @@ class Witness:
             raise ValueError(f"The witness has {row_count(self.x)} rows, but n = {experiment.n}.")
         if self.on == "loss":
             experiment.require_loss("This witness")
-        with on_ctrl_c(lambda: (None, "")), Engine(**{"progress": None} | options) as engine:
-            return replayed(self, experiment, trials, seed, level, engine)
+        with on_ctrl_c(lambda: (None, "")), Executor(**options) as executor:
+            return replayed(self, experiment, trials, seed, level, executor)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an .npz file with one array per attribute, and `format`.
@@ -163,9 +164,14 @@ def witness_of(rows: Dataset, index: int, on: str) -> Witness:
 
 
 def replayed(
-    witness: Witness, experiment: Experiment, trials: int, seed: int, level: float, engine: Engine
+    witness: Witness,
+    experiment: Experiment,
+    trials: int,
+    seed: int,
+    level: float,
+    executor: Executor,
 ) -> Estimate:
-    found = engine.gather(_replay(witness, experiment), seed, 0, trials)
+    found = executor.gather(_replay(witness, experiment), seed, 0, trials)
     samples = np.where(np.isfinite(found), np.float64(found), np.nan)
     limits = change_ranges(experiment)[witness.on]
     if np.ptp(samples) <= 1e-6 * samples.max():
@@ -174,9 +180,9 @@ def replayed(
     return mean if math.isnan(mean.value) else dataclasses.replace(mean, method="fresh seeds")
 
 
-def may_be_random(witness: Witness, experiment: Experiment, engine: Engine) -> bool:
+def may_be_random(witness: Witness, experiment: Experiment, executor: Executor) -> bool:
     """Whether the change reads the learner's seed. Code on the host always seems to."""
-    program = engine.programs(_replay(witness, experiment))
+    program = executor.program(_replay(witness, experiment))
     return program.reads_seed and not program.cost.calls_host
 
 

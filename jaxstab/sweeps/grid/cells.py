@@ -12,9 +12,10 @@ from jaxstab import checks
 from jaxstab.core import random
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure, as_measures
+from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan
-from jaxstab.engine.program import Program, Programs
-from jaxstab.identity.computation import jax_settings, outline_of, split
+from jaxstab.engine.program import Program
+from jaxstab.identity.computation import cache_key, jax_settings
 from jaxstab.identity.digests import Arrays, digest
 from jaxstab.identity.settings import SEMANTICS, Settings
 from jaxstab.sweeps.grid.axes import Grid, Label, Point, place
@@ -61,43 +62,20 @@ class Setup(NamedTuple):
         return self._replace(measures=tuple(measures))
 
 
-@dataclasses.dataclass(eq=False)
-class Compilation:
-    """One program, which serves every cell that differs from `plan` only in its numbers.
-
-    Attributes:
-        traced: That program, or what tracing it raised, if it was traced to name a cell.
-    """
-
-    plan: Plan
-    traced: Program | Exception | None = None
-
-    def program(self) -> Program:
-        if isinstance(self.traced, Exception):
-            raise self.traced
-        self.traced = self.traced or Programs()(self.plan.recipe)
-        return self.traced
-
-    def release(self) -> None:
-        self.traced = None
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Cell:
     """One point of a sweep.
 
     Attributes:
         settings: All that its values depend on, as JSON.
-        traced: Its program or its error, if its settings alone could not name it.
-        compilations: Those of its sweep, by the name of their program.
+        traced: The name of its program, if that was traced to name the cell.
     """
 
     labels: dict[str, Label]
     settings: dict[str, Any]
     plan: Plan
     seed: int
-    traced: Program | Exception | None
-    compilations: dict[str, Compilation]
+    traced: str | None
 
     @functools.cached_property
     def id(self) -> str:
@@ -105,18 +83,9 @@ class Cell:
         return digest(self.settings)
 
     @functools.cached_property
-    def compilation(self) -> Compilation:  # a finished cell never needs this
-        name = (
-            self.traced.name
-            if isinstance(self.traced, Program)
-            else outline_of(self.plan.recipe).key
-        )
-        return self.compilations.setdefault(name, Compilation(self.plan, self.traced))
-
-    @functools.cached_property
-    def numbers(self) -> list[Any]:
-        """Its arguments for the program of its compilation."""
-        return split(self.plan.recipe)[0]
+    def program(self) -> str:  # a finished cell never needs this
+        """Is equal for the cells that one compilation serves."""
+        return self.traced or cache_key(self.plan.recipe).digest
 
     @property
     def unseen(self) -> str | None:
@@ -180,8 +149,7 @@ class _Namer:
 
     def __init__(self, version: str | None, at_rest: bool) -> None:
         self._at_rest, self._once = at_rest, uuid.uuid4().hex
-        self._arrays, self._programs = Arrays(at_rest), Programs()
-        self._compilations: dict[str, Compilation] = {}
+        self._arrays, self._executor = Arrays(at_rest), Executor()
         now = jax_settings()
         self._shared = {"semantics": SEMANTICS, "x64": now["enable_x64"]}
         self._shared |= {"matmul_precision": now["default_matmul_precision"], "version": version}
@@ -192,20 +160,21 @@ class _Namer:
         settings |= {"seed": seed, "shortcuts": plan.shortcuts} | self._shared
         if revised := revision(plan.experiment, plan.recipe.measures):
             settings["revision"] = revised
-        traced: Program | Exception | None = None
+        name = None
         if not describe.named_fully:
             try:
-                traced = (self._programs if self._at_rest else Programs())(plan.recipe)
-            except Exception as error:
-                traced, settings["trace"] = error, f"failed at {place(labels)}"
+                traced = (self._executor.program if self._at_rest else Program.of)(plan.recipe)
+            except Exception:  # it is reported as this cell's, when the cell is computed
+                name = settings["trace"] = f"failed at {place(labels)}"
             else:
+                name = traced.name
                 settings["trace"] = digest([traced.trace_digest, plan.columns])
                 if (outside := traced.reading.outside) and self._shared["version"] is None:
                     settings["unseen"] = {"name": outside, "run": self._once}
-        return Cell(labels, settings, plan, seed, traced, self._compilations)
+        return Cell(labels, settings, plan, seed, name)
 
     def first_changed(self, cells: list[Cell]) -> Cell | None:
         """A cell that would get another name, now that all are built."""
         again = copy.copy(self)
-        again._at_rest, again._arrays, again._programs = True, Arrays(), Programs()
+        again._at_rest, again._arrays, again._executor = True, Arrays(), Executor()
         return next((c for c in cells if again.cell(c.labels, c.plan, c.seed).id != c.id), None)

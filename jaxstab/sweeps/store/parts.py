@@ -50,9 +50,7 @@ def encode(blocks: Sequence[Block]) -> tuple[str, bytes]:
             ranges.append([cell, start, start + len(values)])
     cells, codes = np.unique([cell for cell, _, _ in ranges], return_inverse=True)
     sizes = [stop - start for _, start, stop in ranges]
-    origins = {
-        json.dumps(origin): origin for origin in {id(b.origin): b.origin for b in blocks}.values()
-    }
+    origins = {json.dumps(origin): origin for origin in (b.origin for b in blocks)}
     facts = {"ranges": ranges, "origins": [*origins.values()]}
     values = np.concatenate([block.values for block in blocks])
     if len(doubtful := np.flatnonzero(is_provisional(values).any(1))):

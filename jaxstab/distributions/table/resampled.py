@@ -1,0 +1,114 @@
+"""The samples that a design draws from a table."""
+
+import copy
+import dataclasses
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from jaxstab.core import random
+from jaxstab.core.data import Dataset, only, row_count
+from jaxstab.core.distribution import Distribution, Part
+from jaxstab.core.domain import Domain
+from jaxstab.core.random import Role
+from jaxstab.core.stock import stock_of, stocked
+from jaxstab.designs import Coins, Design, Halves, Seeds
+from jaxstab.distributions.table.table import Table, all_rows, unit_count
+from jaxstab.kernels.fusion import lookup
+
+
+class Resampled(Distribution):
+    """A table under a design.
+
+    Attributes:
+        padded: Whether the learner is given samples of random size with their padding.
+    """
+
+    table: Table
+    design: Design
+    padded: bool = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, table: Table, design: Design) -> "Resampled":
+        table = _with_replace(table, design.replace)
+        uneven = table.domain.padded and not isinstance(design, Seeds)
+        return cls(table, design, uneven or isinstance(design, Coins))
+
+    @property
+    def size(self) -> int:
+        return self.design.size(self._strata)
+
+    @property
+    def domain(self) -> Domain:
+        return dataclasses.replace(self.table.domain, padded=self.padded)
+
+    @property
+    def float32_caveat(self) -> str | None:
+        return self.table.float32_caveat
+
+    def faint_direction(self, n: int, centred: bool) -> float | None:
+        return self.table.faint_direction(n, centred)
+
+    def lengths(self, n: int) -> tuple[int, int]:
+        rows = row_count(self.table.x)
+        if isinstance(self.design, Coins):  # a learner is asked about the usual size only
+            return -(-rows // 2), rows
+        return (rows, rows) if isinstance(self.design, Seeds) else self.table.lengths(n)
+
+    def sample(self, key: PRNGKeyArray, n: int, second: Bool[Array, ""] | bool = False) -> Dataset:
+        """One refit's rows. With `second`, the other half of the same split."""
+        table, design = self.table, self.design
+        if isinstance(design, Seeds):
+            return all_rows(table)
+        if isinstance(design, Coins):
+            return only(all_rows(table), self._tossed(key))
+        rows = table.deal(key, Part(Role.SAMPLE, n, 0))
+        if isinstance(design, Halves):
+            other = table.deal(key, Part(Role.REPLICA, n, n))
+            marks = ((each.ids, each.present) for each in (other, rows))
+            ids, present = jax.tree.map(lambda *both: jnp.where(second, *both), *marks)
+            return table._take(ids) if present is None else only(table._take(ids), present)
+        if design.replace and rows.groups is None:  # so that copies stay in one inner fold
+            return stocked(dataclasses.replace(rows, groups=rows.ids), stock_of(rows))
+        return rows
+
+    def counts(self, sample: Dataset) -> Int[Array, " rows"]:
+        """How often the sample holds each row of the table."""
+        held = jnp.uint8(1) if sample.present is None else sample.present.astype(jnp.uint8)
+        empty = jnp.zeros(row_count(self.table.x), jnp.uint8)
+        if isinstance(self.design, Coins | Seeds):
+            return empty + held
+        return empty.at[sample.ids].add(held, mode="promise_in_bounds")
+
+    @property
+    def _strata(self) -> tuple[int, ...]:
+        units = self.table._units
+        return (unit_count(self.table),) if not units or not units.strata else units.strata.sizes
+
+    def _tossed(self, key: PRNGKeyArray) -> Bool[Array, " rows"]:
+        """Each unit has 32 tosses. A stratum uses the first in which any of its units is kept."""
+        words = random.bits(random.fold(key, Role.SAMPLE.value), (self.size,))
+        if (units := self.table._units) is None:
+            return words & 1 == 1
+        toss = jnp.uint32(1)
+        if units.strata is not None:
+            parts = jnp.split(words, np.cumsum(self._strata)[:-1])
+            kept = jnp.stack([lax.reduce_or(part, (0,)) for part in parts])
+            toss = jnp.repeat(kept & -kept, np.array(self._strata))
+        return lookup(words & toss != 0, units.groups.owners())
+
+
+def _with_replace(table: Table, replace: bool) -> Table:
+    """The same table, without the cost of checking its rows again."""
+    if table.replace == replace:
+        return table
+    table, units = copy.copy(table), copy.copy(table._units)
+    if units is not None:
+        strata = units.strata and dataclasses.replace(units.strata, replace=replace)
+        vars(units).update(replace=replace, strata=strata)
+    vars(table).update(replace=replace, _units=units)
+    return table

@@ -1,0 +1,210 @@
+"""The one driver of trials, for runs, refits and sweeps alike, here or on a Dask cluster."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent import futures
+from typing import Any, Self
+
+from jaxstab import checks, startup
+from jaxstab.core import random
+from jaxstab.core.host_calls import Failures
+from jaxstab.engine import hardware
+from jaxstab.engine.errors import RemoteError
+from jaxstab.engine.local import Runner
+from jaxstab.engine.program import Program, Sizing
+from jaxstab.engine.progress import Progress, Report, reporting
+from jaxstab.engine.task import Chunk, Job, Task, Values, joined
+from jaxstab.identity.computation import cache_key
+from jaxstab.identity.digests import Arrays
+from jaxstab.notes import Note, distinct, warn
+
+_HOST_WARNINGS_KEPT = 3
+
+
+class Executor:
+    """Runs the tasks of one question, within `with`. The user's code must not change meanwhile.
+
+    Args:
+        batch_size: As for `run`, like `devices` and `progress`.
+        client: A `distributed.Client`, a scheduler's address or a number of workers to start, to
+            compute there.
+        sharded: Whether the caller gives each of the hosts that JAX spans trials of its own.
+        quiet: Whether to show neither warnings nor progress, as when trials are looked at again.
+
+    Attributes:
+        notes: All that the tasks, their traces, their code on the host and the devices have had to
+            say. Each is also issued when it is first seen, so before a long run and not after it.
+        failures: The errors of code on the host.
+        device: What the last trials ran on.
+    """
+
+    def __init__(
+        self,
+        batch_size: int | None = None,
+        devices: hardware.Devices = None,
+        progress: Progress = None,
+        *,
+        client: Any = None,
+        sharded: bool = False,
+        quiet: bool = False,
+    ) -> None:
+        startup.require_jax()
+        if batch_size is not None:
+            batch_size = checks.whole_number("batch_size", batch_size, most=2**30)
+        if client is not None:
+            from jaxstab.engine import cluster
+
+            cluster.check_client(client, devices)
+        elif devices is not None:
+            hardware.choose_devices(devices)
+        self.notes, self.failures, self.device = list[Note](), Failures(), "no device"
+        self._batch_size, self._devices, self._client = batch_size, devices, client
+        self._sharded, self._quiet, self._host_warnings = sharded, quiet, set[Note]()
+        self._progress, self._stack = False if quiet else progress, contextlib.ExitStack()
+        self._report: Report | None = None
+        self._done = self._total = 0
+        self._arrays, self._programs = Arrays(), dict[str, tuple[Program, Task]]()
+        self._last: tuple[tuple[Program, Sizing], Runner] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *ending: Any) -> None:
+        self._stack.close()
+
+    def stream(
+        self, task: Task, seed: int, start: int, stop: int, *, few: bool = False
+    ) -> Generator[Values, None, None]:
+        """Compile now, and give the values of trials start, …, stop − 1 in consecutive parts.
+
+        With `few`, the trials are so few and costly that no batch may be padded beyond them.
+        """
+        self.note(task.notes())
+        job = Job(task, random.checked_seed(seed), start, stop)
+        sizing = self._sizing(stop - start, few)
+        self._total = max(self._total, self._done + stop - start)
+        if self._client is None:
+            return self._values(self.runner(self.program(task), sizing).chunks([job]))
+        return self._values(self._on_cluster([job], sizing, in_order=True))
+
+    def gather(self, task: Task, seed: int, start: int, stop: int, *, few: bool = False) -> Values:
+        """The same, all at once."""
+        return joined(list(self.stream(task, seed, start, stop, few=few)))
+
+    def chunks(
+        self, jobs: Sequence[Job], trials: int, waiting: Callable[[], None] = lambda: None
+    ) -> Generator[Chunk, None, None]:
+        """Each trial of each job once, in any order. A job that raises ends, and the others go on.
+
+        Args:
+            jobs: Those that share a program stand together.
+            trials: The most that a task has in all, which sizes the batch whatever is left to do.
+            waiting: Is called now and then while nothing arrives.
+        """
+        sizing = Sizing(self._batch_size, trials)
+        compute = self._here if self._client is None else self._on_cluster
+        with contextlib.closing(compute(jobs, sizing, waiting)) as chunks:
+            for chunk in chunks:
+                self._take_in(chunk)
+                yield chunk
+
+    def expect(self, trials: int) -> None:
+        """Say that so many trials are still to come, where those are of several tasks."""
+        self._total = self._done + trials
+
+    def note(self, found: Iterable[str | None]) -> None:
+        new = [each for each in distinct(found) if each not in self.notes]
+        self.notes += new
+        if new and not self._quiet:
+            warn(new)
+
+    def program(self, task: Task) -> Program:
+        """`Program.of`, which reads or traces the user's code once for all tasks that share it."""
+        key = cache_key(task, self._arrays, code=False).digest
+        if key not in self._programs:  # the task keeps alive the code that the key points to
+            self._programs[key] = Program.of(task, self._arrays), task
+        return self._programs[key][0]
+
+    def runner(self, program: Program, sizing: Sizing) -> Runner:
+        """The program, compiled for this machine's devices."""
+        if self._last is None or self._last[0] != (program, sizing):
+            self._last = None  # so that its tables leave the device first
+            self.note([*hardware.notes_on(self._devices, self._sharded), *program.notes])
+            self._last = (program, sizing), Runner(program, sizing, self._devices)
+        self.device = self._last[1].device
+        return self._last[1]
+
+    def compile_together(self, tasks: Iterable[Task], trials: int) -> None:
+        """For tasks that will run in turn, since XLA compiles a program on one core.
+
+        Any mistake is left for the task's own run to report.
+        """
+        programs = set[Program]()
+        for task in tasks:
+            with contextlib.suppress(Exception):
+                program = self.program(task)
+                device, *_ = hardware.choose_devices(self._devices, program.cost.calls_host)
+                program.trace(device.platform)  # a user's code is traced in this thread
+                programs.add(program)
+        sizing = self._sizing(trials, few=False)
+        pool = futures.ThreadPoolExecutor(hardware.usable_cores() + 1, "jaxstab")
+        try:
+            futures.wait([pool.submit(Runner, each, sizing, self._devices) for each in programs])
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _sizing(self, trials: int, few: bool) -> Sizing:
+        return Sizing(self._batch_size, trials, hardware.host_batch_for(trials), few)
+
+    def _here(
+        self, jobs: Sequence[Job], sizing: Sizing, waiting: Callable[[], None]
+    ) -> Generator[Chunk, None, None]:
+        for name, group in itertools.groupby(range(len(jobs)), lambda each: jobs[each].program):
+            waiting()
+            positions = list(group)
+            try:  # and not `self.program`, which would keep all the programs of a long sweep
+                runner = self.runner(
+                    Program.of(jobs[positions[0]].task, self._arrays, name), sizing
+                )
+            except Exception as error:
+                yield from [Chunk.failed(position, error) for position in positions]
+                continue
+            with contextlib.closing(runner.chunks([jobs[each] for each in positions])) as chunks:
+                for chunk in chunks:
+                    yield chunk._replace(job=positions[chunk.job])
+
+    def _on_cluster(
+        self,
+        jobs: Sequence[Job],
+        sizing: Sizing,
+        waiting: Callable[[], None] = lambda: None,
+        in_order: bool = False,
+    ) -> Generator[Chunk, None, None]:
+        from jaxstab.engine import cluster
+
+        return cluster.chunks(self._client, jobs, sizing, waiting, self.note, in_order=in_order)
+
+    def _values(self, chunks: Generator[Chunk, None, None]) -> Generator[Values, None, None]:
+        if self._report is None:  # only now, since a run that is long to compile is not a long run
+            self._report = self._stack.enter_context(reporting(self._progress, lambda: self.device))
+        with contextlib.closing(chunks):
+            for chunk in chunks:
+                if isinstance(chunk.values, RemoteError):
+                    raise RuntimeError(f"On the Dask workers: {chunk.values}")
+                if isinstance(chunk.values, Exception):
+                    raise chunk.values
+                self._take_in(chunk)
+                yield chunk.values
+                self._done += chunk.stop - chunk.start
+                self._report(self._done, self._total)
+
+    def _take_in(self, chunk: Chunk) -> None:
+        self.device = chunk.origin.get("device", self.device)
+        self.note(chunk.notes)
+        for status in itertools.chain.from_iterable(chunk.statuses.values()):
+            self.failures.add([status])
+            for warning in status.warnings:  # whose text may differ from fit to fit
+                if len(self._host_warnings) < _HOST_WARNINGS_KEPT:
+                    self._host_warnings.add(warning)
+                    self.note([warning])

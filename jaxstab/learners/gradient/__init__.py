@@ -1,0 +1,1 @@
+"""GD and SGD, for any model, with the kernels for linear ones."""

@@ -1,0 +1,206 @@
+"""What projected GD and SGD share: their settings, and the model that they start from."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from jaxstab import checks, startup
+from jaxstab.core.data import Features, Sample
+from jaxstab.core.declarations import Declaration, GradientSteps, LinearModels
+from jaxstab.core.domain import Domain
+from jaxstab.core.learner import SteppingLearner
+from jaxstab.core.loss import Loss
+from jaxstab.core.model import Fitted, Model
+from jaxstab.core.trees import widened
+from jaxstab.core.user_code import call_traced
+from jaxstab.learners.gradient.optimizer_states import Built
+from jaxstab.learners.gradient.optimizers import Optimizer, Stepper
+from jaxstab.learners.gradient.training import Keys
+from jaxstab.learners.linear.scoring import ScoringLearner
+from jaxstab.losses import CrossEntropy
+from jaxstab.models.adapters import as_architecture
+from jaxstab.models.linear import Linear
+from jaxstab.models.paths import layer_of
+from jaxstab.models.trainable import as_filter
+from jaxstab.projections import Ball, L1Ball, Simplex
+
+_BALL = jax.tree.structure(Ball())
+MOST_STEPS = 2**31 - 1
+_MOST_RATES_LISTED = 3 * 10**7
+_MOST_RATES_CHECKED = 2**20
+
+
+class Descent(ScoringLearner, SteppingLearner):
+    """What `GD` and `SGD` share: the step w ← Π(w − αₜ·g), and the fields that `GD` describes."""
+
+    loss: Loss
+    steps: int | None = eqx.field(default=None, static=True)
+    learning_rate: float | Callable[[Array], Array] | None = None
+    radius: float | None = None
+    l2: float = 0.0
+    model: Any = eqx.field(default=None, kw_only=True)
+    optimizer: Optimizer | None = eqx.field(default=None, kw_only=True)
+    optimizer_options: Mapping[str, Any] | None = eqx.field(default=None, kw_only=True)
+    projection: Callable[[PyTree], PyTree] | None = eqx.field(default=None, kw_only=True)
+    trainable: Any = eqx.field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        checks.instance("loss", self.loss, Loss, "Logistic() or losses.from_function(f)")
+        if not self.loss.trainable:
+            raise ValueError(
+                f"{self.loss!r} has no gradient to train on. Train on Logistic() or "
+                f"CrossEntropy(), and give loss={self.loss!r} to the Experiment to score with it."
+            )
+        self._check_length()
+        self.l2 = checks.real_number("l2", self.l2, least=0)
+        self.model = as_architecture(self.model)
+        if self.trainable is not None:
+            self.trainable = as_filter(self.trainable)
+        if self.radius is not None:
+            self.radius = checks.real_number("radius", self.radius, above=0)
+        if self.projection is not None:
+            checks.function("projection", self.projection, "projection(params) -> params")
+            if self.radius is not None:
+                raise ValueError("Give radius or projection, not both: radius is Ball(radius).")
+        if self.learning_rate is not None and not callable(self.learning_rate):
+            self.learning_rate = checks.real_number("learning_rate", self.learning_rate, least=0)
+        self._check_optimizer()
+
+    def declare(self) -> Declaration:
+        models = None
+        if isinstance(self.model, Linear) and self.trainable is None:
+            models = LinearModels(self.loss, self.model.intercept, constraint=self._constraint)
+        return self._declare(self.loss).replace(
+            hypotheses=models,
+            dependence=self._gradient_steps,
+            largest_norm=self._largest_norm,
+            iterations=self.steps,
+            revision=int(self.optimizer is optax.noisy_sgd),  # its first stores share one noise
+        )
+
+    def first_model(self, key: PRNGKeyArray, sample: Sample) -> Model:
+        return self._first(Keys.of(key), sample.dense())
+
+    def layers(self, model: Model) -> dict[str, list[Array]]:
+        params, layers = model.parameters if isinstance(model, Fitted) else model, {}  # type: ignore[var-annotated]
+        names = self.model.parameter_names(params)
+        for name, leaf in zip(names, jax.tree.leaves(params), strict=True):
+            layers.setdefault(layer_of(name), []).append(leaf)
+        return layers
+
+    def _check_length(self) -> None:
+        self.steps = checks.whole_number("steps", self.steps, most=MOST_STEPS)
+
+    def _steps_on(self, n: int | None) -> int:
+        """The number of updates on a sample of this length."""
+        assert self.steps is not None
+        return self.steps
+
+    def _gradient_steps(self, domain: Domain, n: int) -> GradientSteps:
+        frozen = None if self.trainable is None else "a model with frozen parts"
+        steps = self._steps_on(n)
+        if callable(self.learning_rate) and steps > _MOST_RATES_LISTED:
+            return GradientSteps(None, self.l2, "all", departure="a schedule too long to add up")
+        rates = self._rates(steps) if self._plain else None
+        return GradientSteps(rates, self.l2, "all", departure=frozen)
+
+    def _largest_norm(self) -> float:
+        constraint = self._constraint
+        is_round = isinstance(constraint, Ball | L1Ball | Simplex) and self.trainable is None
+        return constraint.largest_norm(1) if is_round else math.inf  # type: ignore[union-attr]
+
+    @property
+    def _plain(self) -> bool:
+        return self.optimizer in (None, optax.sgd) and not self.optimizer_options
+
+    @property
+    def _constraint(self) -> Callable[[PyTree], PyTree] | None:
+        if self.radius is None:
+            return self.projection
+        return jax.tree.unflatten(_BALL, [self.radius])  # unchecked, since it may be traced
+
+    def step_sizes(self, n: int | None = None) -> Float[np.ndarray, " steps"]:
+        """αₜ for each step, on the host. `n`, the number of rows, is needed with `epochs`."""
+        steps = checks.whole_number("steps to list", self._steps_on(n), most=_MOST_RATES_LISTED)
+        return np.array(self._rates(steps))
+
+    def _rates(self, steps: int, stride: int = 1) -> Float[np.ndarray, " steps"]:
+        if not callable(self.learning_rate):
+            return np.broadcast_to(np.array(self.learning_rate, np.float64), steps)
+        startup.require_jax()
+        rates = call_traced("schedule", jax.vmap(self.learning_rate), jnp.arange(0, steps, stride))
+        return np.asarray(rates, np.float64)
+
+    def _first(self, keys: Keys, sample: Sample) -> Model:
+        domain, label = sample.domain, () if sample.y is None else sample.y.shape[1:]
+        # The softmax of one score per token would be taken across the tokens.
+        per_class = domain.multiclass or (label and isinstance(self.loss, CrossEntropy))
+        output = (*label, domain.classes) if per_class else label
+        example = jax.tree.map(lambda x: jnp.zeros((1, *x.shape[1:]), x.dtype), sample.x)
+        params = widened(self.model.init(keys.init, example, output))
+        scores = jax.eval_shape(lambda: self._scores(params, example, None)).shape
+        two_scores = domain.binary and not label and scores == (1, 2)
+        if sample.y is not None and scores != (1, *output) and not two_scores:
+            raise ValueError(
+                f"The model gives scores of shape {scores} for one row, but these labels need "
+                f"{(1, *output)}: one score per class if there are more than two, else one per "
+                "label. With a label per token, CrossEntropy() always takes one per class."
+            )
+        return params
+
+    def _scores(self, params: PyTree, x: Features, key: PRNGKeyArray | None) -> Array:
+        return self._as_scored(self.model.apply(params, x, key))
+
+    def _as_scored(self, scores: Array) -> Array:
+        if scores.shape[1:] == (1,):
+            return scores[:, 0]
+        if scores.shape[1:] == (2,) and self.loss.reads_scores:
+            return scores[:, 1] - scores[:, 0]  # the same classifier, as one score
+        return scores
+
+    def _project(self, params: PyTree) -> PyTree:
+        if (projection := self._constraint) is None:
+            return params
+        projected = call_traced("projection", projection, params)
+        if jax.tree.map(jnp.shape, projected) != jax.tree.map(jnp.shape, params):
+            raise ValueError(
+                "Your projection must return parameters shaped like those it is given."
+            )
+        return projected
+
+    @property
+    def _stepper(self) -> Stepper:
+        optimizer = optax.sgd if self.optimizer is None else self.optimizer
+        rate = None if isinstance(optimizer, Built) else self.learning_rate
+        return Stepper(optimizer, rate, self.optimizer_options or {}, self._constraint is not None)
+
+    def _check_optimizer(self) -> None:
+        if self.optimizer_options is not None:
+            checks.instance("optimizer_options", self.optimizer_options, Mapping, '{"b1": 0.8}')
+        if isinstance(self.optimizer, Built) and self.learning_rate is not None:
+            warnings.warn(
+                "learning_rate is ignored: a built optimizer has its own. Leave it out, or "
+                "pass the factory (optimizer=optax.adam) to have it applied.",
+                stacklevel=2,
+            )
+        elif self.steps is not None:
+            self._check_schedule(self.steps)
+        self._stepper.check()
+
+    def _check_schedule(self, steps: int) -> None:
+        if not callable(self.learning_rate) or isinstance(self.optimizer, Built):
+            return
+        rates = self._rates(steps, stride=-(-steps // _MOST_RATES_CHECKED))
+        if rates.ndim != 1 or not ((rates >= 0) & (rates < math.inf)).all():
+            raise ValueError(
+                "The learning_rate schedule must give one finite number, at least 0, at each "
+                f"step, but it reaches {rates.min():g} and {rates.max():g}."
+            )

@@ -1,0 +1,1 @@
+"""Learners that fit outside JAX: scikit-learn estimators, and NumPy functions."""

@@ -1,0 +1,138 @@
+"""What the learners that fit on the host have in common."""
+
+import abc
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxstab.core import random
+from jaxstab.core.data import Dataset, Features, Sample
+from jaxstab.core.declarations import Declaration
+from jaxstab.core.domain import Domain
+from jaxstab.core.learner import Learner
+from jaxstab.core.loss import Outputs
+from jaxstab.core.model import Fitted
+from jaxstab.hosted import pilots, requests
+from jaxstab.hosted.blueprints import Blueprint
+from jaxstab.hosted.contents import Contents, Held, is_sparse
+from jaxstab.hosted.requests import Arrays, Fitting
+from jaxstab.hosted.rows import Form, flattened
+from jaxstab.tracing import working_float
+
+
+class Training(eqx.Module):
+    """What determines a model that is fitted on the host, and stands for it inside JAX."""
+
+    key: PRNGKeyArray
+    rows: Dataset
+
+
+class HostLearner(Learner):
+    """A learner whose model stays outside JAX. Each request to the host carries its rows."""
+
+    _on_host: ClassVar[bool] = True  # so that an experiment keeps its table's rows as given
+
+    @abc.abstractmethod
+    def _blueprint(self, domain: Domain) -> Blueprint: ...
+
+    @abc.abstractmethod
+    def _form(self, x: Features, domain: Domain) -> Form: ...
+
+    @abc.abstractmethod
+    def _classes(self, domain: Domain) -> int | None:
+        """The number of classes, if the labels are to be given as classes."""
+
+    @abc.abstractmethod
+    def _takes_weights(self) -> bool: ...
+
+    @abc.abstractmethod
+    def _outputs(self, model: Training, x: Features, ids: Int[Array, " m"] | None) -> Outputs: ...
+
+    def fit(self, key: PRNGKeyArray, sample: Sample) -> Training:
+        return Training(key, sample.dense())
+
+    def predict(self, model: Training, x: Features) -> Float[Array, "m *output"]:
+        if hasattr(x, "iloc") or is_sparse(x):  # as a user may give a replayed model
+            x = Held.of(Contents(x.tocsr() if is_sparse(x) else x))
+        return self._outputs(model, x, None).prediction
+
+    def outputs(self, model: Training, rows: Sample) -> Outputs:
+        return self._outputs(model, rows.x, rows.ids)
+
+    def _declared(self, **facts: Any) -> Declaration:
+        return Declaration(
+            reads_weights=self._takes_weights(),
+            skips_padding=True,
+            model_is_rows=True,
+            ignores_seed=self._ignores_seed,
+            **facts,
+        )
+
+    def _predicted(
+        self,
+        model: Training,
+        x: Features,
+        ids: Int[Array, " m"] | None,
+        output: tuple[int, ...] | None,
+    ) -> Float[Array, "m *output"]:
+        """`output` is the shape of one prediction, or None to find that by a fit."""
+        rows, probes = model.rows, flattened(x)
+        fitting = self._fitting(rows)
+        if output is None:
+            output = pilots.output_shape(fitting, _shapes(rows), rows.domain)
+        arrays = self._arrays(model) | {"probes": probes, "probe_ids": ids}
+        form, shape = self._form(x, rows.domain), (len(probes), *output)
+        return requests.ask(fitting, arrays, form, shape, _float_of(probes))
+
+    def _summary(self, model: Training) -> Fitted:
+        fitting, arrays = self._fitting(model.rows), self._arrays(model)
+        layout = pilots.summary_layout(fitting, _shapes(model.rows), model.rows.domain)
+        dtype = _float_of(arrays["x"])
+        return layout.decoded(requests.ask(fitting, arrays, layout, (layout.size,), dtype))
+
+    def _summary_labels(self, rows: Dataset) -> tuple[str, ...] | None:
+        """Those of a summary that is one Series, or of a frame's columns."""
+        part, *others = pilots.summary_layout(self._fitting(rows), _shapes(rows), rows.domain).parts
+        axes = None if others else getattr(part, "axes", None)
+        return axes and axes[-1]
+
+    def _ignores_seed(self, rows: Dataset) -> bool:
+        fitting, model = self._fitting(rows), Training(jax.random.key(0), rows)
+        arrays = {
+            k: np.asarray(each) for k, each in self._arrays(model).items() if each is not None
+        }
+        flat = arrays["x"][:1]
+        probes = fitting.form.features(flat, fitting.form.positions(flat, None))
+        return fitting.blueprint.ignores_seed(fitting.job(arrays)._replace(probes=probes, size=1))
+
+    def _fitting(self, rows: Dataset) -> Fitting:
+        domain = rows.domain
+        classes = None if rows.y is None else self._classes(domain)
+        return Fitting(self._blueprint(domain), self._form(rows.x, domain), classes)
+
+    def _arrays(self, model: Training) -> Arrays:
+        rows = model.rows
+        marks_padding = rows.present is not None or rows.domain.padded
+        weighted = self._takes_weights() and (rows.domain.weights is not None or not marks_padding)
+        return {
+            "seed": random.bits(model.key, (2,)),
+            "x": flattened(rows.x),
+            "y": rows.y,
+            "ids": None if rows.domain.originals is None else rows.ids,
+            "weights": rows.weights if weighted else None,
+            "present": rows.present,
+            "groups": rows.groups,
+        }
+
+
+def _shapes(rows: Dataset) -> pilots.Shapes:
+    x = jax.eval_shape(flattened, rows.x)
+    return pilots.Shapes(x.shape, None if rows.y is None else rows.y.shape)
+
+
+def _float_of(flat: Array) -> np.dtype:
+    return flat.dtype if jnp.issubdtype(flat.dtype, jnp.floating) else working_float()

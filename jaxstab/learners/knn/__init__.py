@@ -1,0 +1,1 @@
+"""k nearest neighbours, and its kernels."""

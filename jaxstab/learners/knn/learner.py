@@ -1,0 +1,109 @@
+"""k nearest neighbours, with ties broken by row position."""
+
+import equinox as eqx
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxstab import checks
+from jaxstab.core.data import Dataset, Edits, Features, Sample, as_matrix
+from jaxstab.core.declarations import Declaration, UniformlyStable
+from jaxstab.core.domain import Domain
+from jaxstab.core.learner import Learner, Pair
+from jaxstab.core.loss import Outputs
+from jaxstab.core.marks import Marks
+from jaxstab.core.trees import as_float
+from jaxstab.learners.knn import neighbours
+from jaxstab.learners.knn.edits import NeighbourLists
+from jaxstab.learners.knn.on_table import TableVotes
+
+_VOTES = Marks[dict[int, TableVotes]]()  # of a model, by k
+
+
+class KNN(Learner):
+    """Predict the mean label of the k nearest rows, or with many classes their shares.
+
+    Of rows at the same Euclidean distance the earlier is nearer. That fixed order is what makes
+    one changed row move a prediction by at most 1/k. The model is the training sample.
+
+    Rows with weights vote by their weights, and a row of weight 0 is no one's neighbour.
+
+    Args:
+        k: The number of nearest rows that vote.
+
+    Examples:
+        >>> rows = [0.0, 1.0, 2.0, 3.0], [0, 0, 1, 1]
+        >>> js.fit(js.learners.KNN(2), rows, seed=0).predict([[0.2], [1.4], [9.0]]).tolist()
+        [0.0, 0.5, 1.0]
+    """
+
+    k: int = eqx.field(static=True)
+
+    def __post_init__(self) -> None:
+        self.k = checks.whole_number("k", self.k)
+
+    def fit(self, key: PRNGKeyArray, sample: Sample) -> Dataset:
+        model = Dataset(sample.x, sample.y, weights=sample.weights, domain=sample.domain)
+        if votes := TableVotes.of(self.k, sample):
+            _VOTES.put(model, {self.k: votes})
+        return model
+
+    def predict(self, model: Dataset, x: Features) -> Float[Array, "m *output"]:
+        return neighbours.vote(self.k, _voters(model), as_matrix(x), model.weights)
+
+    def outputs(self, model: Dataset, rows: Sample) -> Outputs:
+        known = (_VOTES.of(model) or {}).get(self.k)
+        votes = known.at(rows) if known else None
+        return Outputs(self.predict(model, rows.x) if votes is None else votes)
+
+    def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
+        before, after = self.fit(key, sample), self.fit(key, edits.apply(sample))
+        if not self._is_plain(sample):
+            return Pair(before, after)
+
+        def contrast(rows: Sample) -> tuple[Outputs, Outputs]:
+            new = edits.replacements
+            entering = None if new is None else _voters(new.within(sample.domain))
+            # The stand-in must give a finite loss: a label does not, under the log loss.
+            stand_in = 0.5 if sample.domain.classes else as_float(before.y[0])
+            both = neighbours.vote_twice(
+                self.k, _voters(before), edits.rows, entering, as_matrix(rows.x), stand_in
+            )
+            return Outputs(both[:, 0]), Outputs(both[:, 1])
+
+        return Pair(before, after, contrast)
+
+    def declare(self) -> Declaration:
+        source = "one of the k labels changes, since ties go by row position"
+        return Declaration(
+            needs_labels=True,
+            reads_weights=True,
+            model_is_rows=True,
+            check=self._check,
+            prediction_range=lambda domain: domain.targets,
+            dependence=lambda domain, n: UniformlyStable(
+                domain.targets.width / self.k, "k-NN", source
+            ),
+            row_edits=self._search_once,
+        )
+
+    def _check(self, domain: Domain, n: int) -> None:
+        if self.k > n:
+            raise ValueError(
+                f"KNN needs k ≤ n, but k = {self.k} and there are n = {n} rows to train on. "
+                "Lower k or raise n."
+            )
+
+    def _search_once(self, table: Dataset, probes: Dataset | None) -> NeighbourLists | None:
+        if self.k >= len(table) or not self._is_plain(table):
+            return None
+        return NeighbourLists.search(self.k, table, probes)
+
+    def _is_plain(self, sample: Sample) -> bool:
+        """Whether a prediction is the plain vote that the quick paths compute."""
+        inherits = all(
+            getattr(type(self), m) is getattr(KNN, m) for m in ("fit", "predict", "outputs")
+        )
+        return inherits and sample.weights is None
+
+
+def _voters(rows: Sample) -> neighbours.Voters:
+    return neighbours.Voters(as_matrix(rows.x), rows.targets())

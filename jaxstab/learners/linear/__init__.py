@@ -1,0 +1,1 @@
+"""Linear models that are fitted exactly: the mean, ridge, the lasso and logistic regression."""

@@ -1,0 +1,192 @@
+"""Exact empirical risk minimisers."""
+
+import math
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from jaxstab import checks
+from jaxstab.core.data import (
+    Edits,
+    Features,
+    Sample,
+    as_matrix,
+    average,
+    flatten_rows,
+    masses,
+    row_count,
+)
+from jaxstab.core.declarations import Declaration, LinearModels, PenalisedMinimum, UniformlyStable
+from jaxstab.core.domain import Domain
+from jaxstab.core.learner import Learner, Pair
+from jaxstab.core.loss import Loss
+from jaxstab.core.trees import as_float, choose
+from jaxstab.kernels import least_squares, normal_equations, passes, solvers
+from jaxstab.learners.linear.design_matrix import Laid
+from jaxstab.learners.linear.scoring import ScoringLearner
+from jaxstab.losses import Logistic, Squared
+from jaxstab.models.linear import Linear
+from jaxstab.tracing import working_float
+
+_NEWTON_GOALS, _NEWTON_TOLERANCE = {"float32": 1e-12, "float64": 1e-26}, 1e-8
+
+
+class Mean(Learner):
+    """Predict the mean label everywhere: the constant with the least squared loss.
+
+    Its model is that mean, or with more than two classes their shares. One row moves it by at most
+    1/n of the labels' range.
+
+    Examples:
+        >>> float(js.fit(js.learners.Mean(), ([0.0, 0.0], [2.0, 4.0]), seed=0).model)
+        3.0
+    """
+
+    def fit(self, key: PRNGKeyArray, sample: Sample) -> Float[Array, "*output"]:
+        return average(sample.targets(), sample)
+
+    def predict(self, model: Array, x: Features) -> Float[Array, "n *output"]:
+        return jnp.broadcast_to(model, (row_count(x), *model.shape))
+
+    def declare(self) -> Declaration:
+        def dependence(domain: Domain, n: int) -> UniformlyStable:
+            return UniformlyStable(domain.targets.width / n, "mean of n labels", "each weighs 1/n")
+
+        return Declaration(
+            needs_labels=True,
+            reads_weights=True,
+            training_loss=Squared(),
+            prediction_range=lambda domain: domain.targets,
+            hypotheses=LinearModels(Squared(), intercept=True, features=False),
+            dependence=dependence,
+        )
+
+
+class _LinearMinimiser(ScoringLearner):
+    l2: eqx.AbstractVar[float]
+    intercept: bool = eqx.field(default=False, static=True, kw_only=True)
+
+    def __check_init__(self) -> None:
+        checks.flag("intercept", self.intercept)
+
+    def _declare(self, loss: Loss) -> Declaration:
+        return (
+            super()
+            ._declare(loss)
+            .replace(
+                hypotheses=LinearModels(loss, self.intercept),
+                dependence=lambda domain, n: PenalisedMinimum(self.l2),
+                failure_advice='Standardize the features, raise l2, or use dtype="float64".',
+            )
+        )
+
+    def _scores(self, params: PyTree, x: Array, key: PRNGKeyArray | None) -> Array:
+        return Linear(self.intercept).apply(params, x, key)
+
+
+class Ridge(_LinearMinimiser):
+    """The minimiser of the mean of (w·x − y)², plus l2/2·‖w‖².
+
+    Args:
+        l2: The weight of the penalty; scikit-learn's alpha is n·l2/2. With 0 this is least squares,
+            and of several solutions the shortest.
+        intercept: Whether to fit an unpenalised b as well. The model is then the pair (w, b).
+
+    Examples:
+        With one feature, w = mean(xy)/(mean(x²) + l2/2).
+
+        >>> rows = [1.0, -1.0], [2.0, -2.0]
+        >>> round(float(js.fit(js.learners.Ridge(l2=2), rows, seed=0).model[0]), 4)
+        1.0
+    """
+
+    l2: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.l2 = checks.real_number("l2", self.l2, least=0)
+
+    def fit(self, key: PRNGKeyArray, sample: Sample) -> PyTree:
+        x, targets, penalty = as_matrix(sample.x), sample.targets(), len(sample) * self.l2 / 2
+        if len(x) > x.shape[1] and (laid := Laid.shared(sample, self.intercept)):
+            return self._fit_shared(laid)
+        y = flatten_rows(targets) if targets.ndim > 2 else targets
+        design = [_centred(part, sample) if self.intercept else part for part in (x, y)]
+        roots = jnp.sqrt(len(sample) * masses(sample))
+        if sample.weights is not None:
+            design = [(roots * part.T).T for part in design]
+        if passes.in_first_pass():
+            null = roots / math.sqrt(len(x)) if self.intercept else None
+            w = normal_equations.solve(design[0], design[1], penalty, null)
+        else:
+            w = least_squares.solve(design[0], design[1], penalty)
+        w = w.reshape(-1, *targets.shape[1:])
+        if not self.intercept:
+            return w
+        explained = jnp.tensordot(average(x, sample), w, 1, precision="highest")
+        return w, average(targets, sample) - explained
+
+    def _fit_shared(self, laid: Laid) -> PyTree:
+        rows, targets = laid.rows, laid.rows.targets()
+        level = average(targets, rows) if self.intercept else 0
+        y, penalties = flatten_rows(targets - level).T, laid.penalties(self.l2 / 2)
+        found = normal_equations.least_squares(laid.design, y, masses(rows), penalties)
+        model = laid.model(found.T.reshape(-1, *targets.shape[1:]))
+        return (model[0], model[1] + level) if self.intercept else model
+
+    def declare(self) -> Declaration:
+        return self._declare(Squared())
+
+
+class LogisticRegression(_LinearMinimiser):
+    """The minimiser of the mean logistic loss plus l2/2·‖w‖², by Newton's method.
+
+    A fit that is not certified to be within 10⁻⁸ of the minimum counts as failed.
+
+    Args:
+        l2: The weight of the penalty, above 0; scikit-learn's C is 1/(n·l2).
+        intercept: Whether to fit an unpenalised b as well. The model is then the pair (w, b).
+
+    Examples:
+        >>> rows = [1.0, 1.0, 1.0, 1.0], [1, 1, 1, 0]
+        >>> fitted = js.fit(js.learners.LogisticRegression(l2=1e-4), rows, seed=0)
+        >>> round(float(fitted.predict([[1.0]])[0]), 3)
+        0.75
+    """
+
+    l2: float
+
+    def __post_init__(self) -> None:
+        self.l2 = checks.real_number("l2", self.l2, above=0)
+
+    def fit(self, key: PRNGKeyArray, sample: Sample) -> PyTree:
+        return self._fit_from(None, sample)
+
+    def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
+        if not passes.in_first_pass():
+            return super().fit_pair(key, sample, edits)
+        before = self.fit(key, sample)
+        after, same = self._fit_from(before, edits.apply(sample)), edits.change_nothing(sample)
+        return Pair(before, choose(same, before, after))
+
+    def _fit_from(self, nearby: PyTree, sample: Sample) -> PyTree:
+        if sample.y.ndim > 1:
+            raise ValueError("LogisticRegression takes one label per row. For several, use GD.")
+        laid = Laid.shared(sample, self.intercept) or Laid.own(sample, self.intercept)
+        x, goal = laid.design.x, _NEWTON_GOALS[working_float().name]
+        y, mass = (as_float(each).astype(x.dtype) for each in (laid.rows.y, masses(laid.rows)))
+        if passes.in_first_pass():
+            start = None if nearby is None else laid.solution(nearby)
+            l2 = laid.penalties(self.l2)
+            return laid.model(normal_equations.logistic(laid.design, y, mass, l2, goal, start))
+        found = solvers.logistic_newton(x, y, mass, laid.penalties(self.l2), goal)
+        return laid.model(jnp.where(found.gap <= _NEWTON_TOLERANCE, found.weights, jnp.nan))
+
+    def declare(self) -> Declaration:
+        return self._declare(Logistic())
+
+
+def _centred(values: Float[Array, "n *rest"], rows: Sample) -> Float[Array, "n *rest"]:
+    """Twice, since what rounding leaves of a large mean would pass for a feature."""
+    values = values - average(values, rows)
+    return values - average(values, rows)

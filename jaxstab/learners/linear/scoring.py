@@ -1,0 +1,39 @@
+"""Learners whose models give scores, which their training loss turns into predictions."""
+
+import abc
+
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from jaxstab.core.data import Features, Sample
+from jaxstab.core.declarations import Declaration
+from jaxstab.core.domain import REALS, UNIT
+from jaxstab.core.learner import Learner
+from jaxstab.core.loss import Loss, Outputs
+from jaxstab.learners.linear.table_weights import row_by_row
+
+
+class ScoringLearner(Learner):
+    def _declare(self, loss: Loss) -> Declaration:
+        predictions = UNIT if loss.reads_scores else REALS
+        return Declaration(
+            needs_labels=loss.needs_labels,
+            reads_weights=True,
+            training_loss=loss,
+            gives_scores=loss.reads_scores,
+            prediction_range=lambda domain: predictions,
+        )
+
+    @abc.abstractmethod
+    def _scores(
+        self, params: PyTree, x: Features, key: PRNGKeyArray | None
+    ) -> Float[Array, "n *output"]: ...
+
+    def predict(self, model: PyTree, x: Features) -> Float[Array, "n *output"]:
+        return self.training_loss.link(self._scores(model, x, None))
+
+    def outputs(self, model: PyTree, rows: Sample) -> Outputs:
+        def scores(x: Features) -> Float[Array, "n *output"]:
+            return self._scores(model, x, None)
+
+        is_linear = self.declare().hypotheses is not None
+        return self.training_loss.outputs(row_by_row(scores, rows) if is_linear else scores(rows.x))

@@ -1,0 +1,1 @@
+"""The Query learner, and the compact samples of bits that make it quick."""

@@ -1,0 +1,1 @@
+"""Replicable algorithms, and the statistical queries that they build on."""

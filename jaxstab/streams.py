@@ -1,9 +1,15 @@
-"""Standard streams that cannot end a computation, whoever closes them."""
+"""Standard streams that cannot end a computation, whoever closes them and whatever they encode."""
 
+import codecs
 import io
 import os
 import sys
+import unicodedata
 from typing import Any, TextIO
+
+_IN_ASCII = dict(
+    zip("−–—′’‖×·≤≥≈±√∞→←", "- - - ' ' || x * <= >= ~ +/- sqrt inf -> <-".split(), strict=True)  # noqa: SIM905
+)
 
 
 class _Lossy(io.BufferedWriter):
@@ -26,6 +32,12 @@ class _Lossy(io.BufferedWriter):
             super().flush()
         except OSError as error:
             self.error = error
+
+
+def encodable(text: str) -> str:
+    """`text`, with what stdout cannot encode spelt in ASCII. A pipe on Windows takes no "≥"."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, "jaxstab.spell").decode(encoding)
 
 
 def make_safe() -> None:
@@ -53,7 +65,23 @@ def write_error(stream: TextIO) -> OSError | None:
 
 
 def _text(descriptor: int, like: TextIO | None) -> TextIO:
-    buffer = _Lossy(io.FileIO(descriptor, "w", closefd=False))
+    # Unlike `FileIO`, `open` knows the Windows console, which takes text and not bytes.
+    buffer = _Lossy(open(descriptor, "wb", buffering=0, closefd=False))  # noqa: SIM115
     encoding = getattr(like, "encoding", None)
-    # Not every console can show "≥".
-    return io.TextIOWrapper(buffer, encoding, "backslashreplace", None, True)
+    return io.TextIOWrapper(buffer, encoding, "jaxstab.spell", None, True)
+
+
+def _spell(error: Any) -> tuple[str, int]:
+    """A codec's error handler: "≥" becomes ">=", "ρ" "rho", "⁶" "^6", and the rest escapes."""
+    character = error.object[error.start]
+    name = unicodedata.name(character, "")
+    plain = "".join(_IN_ASCII.get(each, each) for each in unicodedata.normalize("NFKC", character))
+    if name.startswith("GREEK SMALL LETTER") and len(name.split()) == 4:
+        plain = name.split()[-1].lower().replace("lamda", "lambda")
+    elif name.startswith("SUPERSCRIPT"):
+        before = error.object[error.start - 1 : error.start] or " "
+        plain = plain if unicodedata.name(before, "").startswith("SUPERSCRIPT") else f"^{plain}"
+    return plain.encode("ascii", "backslashreplace").decode(), error.start + 1
+
+
+codecs.register_error("jaxstab.spell", _spell)

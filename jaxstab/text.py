@@ -1,28 +1,16 @@
 """Bytes as text, for tables and study files alike."""
 
-import charset_normalizer
+import sys
 
-# Left to choose among all encodings, it takes a short Western text for something rarer.
-_ENCODINGS = ["utf_8", "cp1252"]
-# These write a line break with a zero byte. Without one, digits and tabs would pass for Chinese.
-_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+import chardet
+
+# Those that the manual promises. Any other must be named.
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
-def decode(raw: bytes, source: object) -> tuple[str, str]:
-    """The text, and the name of its encoding. `source` is what an error calls it."""
-    # It judges by how much the text looks like prose, which a table's first names do and its cells
-    # do not. And a file's word on its own encoding outlives being saved in another.
-    found = charset_normalizer.from_bytes(
-        raw,
-        steps=1,
-        chunk_size=16,
-        threshold=10,
-        cp_isolation=_ENCODINGS + (_WIDE_ENCODINGS if b"\0" in raw else []),
-        preemptive_behaviour=False,
-    ).best()
-    if found is None:
-        raise ValueError(
-            f"{source} holds binary data, or text that is not UTF-8, UTF-16 or Windows-1252. "
-            "Save it as text in UTF-8."
-        )
-    return str(found), found.encoding
+def decode(raw: bytes, encoding: str | None = None) -> tuple[str, str]:
+    """The text, and the name of its encoding. Raises `UnicodeError` if it is not such text."""
+    if encoding is None:
+        found = chardet.detect(raw, include_encodings=_ENCODINGS, max_bytes=sys.maxsize)
+        encoding = (found["encoding"] or "utf-8").lower()
+    return raw.decode(encoding).removeprefix("\ufeff"), encoding

@@ -1,4 +1,6 @@
+import io
 import signal
+import sys
 
 import pytest
 
@@ -24,3 +26,25 @@ def test_an_interrupt_does_not_print_a_line_twice(tmp_path):
     lines = path.read_text().replace("<", " <").split()
     assert lines
     assert len(set(lines)) == len(lines)
+
+
+TEXT, IN_CP1252 = "ρ ≥ 10⁻⁶ ± 2 in Köln, 東", "rho >= 10^-6 ± 2 in Köln, \\u6771"
+
+
+@pytest.mark.parametrize(("encoding", "shown"), [("cp1252", IN_CP1252), ("utf-8", TEXT)])
+def test_text_is_spelt_as_a_pipe_can_take_it(tmp_path, monkeypatch, encoding, shown):
+    with (tmp_path / "printed").open("w", encoding=encoding) as pipe:
+        monkeypatch.setattr(sys, "stdout", pipe)
+        print(streams.encodable(TEXT), flush=True)
+        with streams.text_stream(pipe.fileno()) as stream:
+            print(TEXT, file=stream)
+    assert (tmp_path / "printed").read_text(encoding).splitlines() == [shown, shown]
+
+
+def test_a_console_is_written_through_the_class_that_python_picks_for_it(monkeypatch):
+    console = io.BytesIO()  # stands for the class that `open` returns on a Windows console
+    monkeypatch.setattr(streams, "open", lambda *_, **__: console, raising=False)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "utf-8"))
+    print(TEXT, end="", file=(stream := streams.text_stream(1)))
+    stream.flush()
+    assert console.getvalue().decode() == TEXT

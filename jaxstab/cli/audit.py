@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jaxstab import checks, startup
+from jaxstab import startup
 from jaxstab.cli.app import Json, command, note, say, stop_now
 
 if TYPE_CHECKING:
     from jaxstab.tables import TableData
 
 _MISSING_RULES = {"impute": "keep", "drop": "drop", "error": "error"}  # to those of `read_table`
-_FLAGS = {"features": "--feature", "exclude": "--exclude", "categorical": "--categorical"}
+_FLAGS = {"features": "--feature"}  # the others are named as in Python
 
 
 def _option(metavar: str, help: str, *names: str) -> Any:
@@ -27,7 +27,7 @@ def _option(metavar: str, help: str, *names: str) -> Any:
 def audit(
     file: Annotated[
         Path,
-        typer.Argument(metavar="FILE", help="A table: text, Parquet, xlsx, ARFF, LIBSVM or NumPy."),
+        typer.Argument(metavar="FILE", help="A table: CSV, xlsx, Parquet, Stata, SPSS, SAS, …."),
     ],
     target: Annotated[
         str, _option("COLUMN", "The column to predict: its name, or -1 for the last.")
@@ -37,8 +37,14 @@ def audit(
         _option("NAME", "knn, linear, mlp, or module:object. Repeatable. By default the three."),
     ] = None,
     group: Annotated[
-        str | None, _option("COLUMN", "Keep the rows of each person or other unit together.")
+        str | None,
+        _option(
+            "COLUMN", "Keep each person's rows together. By default an identifier that repeats."
+        ),
     ] = None,
+    independent: Annotated[
+        bool, typer.Option("--independent", help="Treat the rows as independent, in no groups.")
+    ] = False,
     metric: Annotated[
         list[str] | None,
         _option("NAME", "auc, average_precision, brier, f1, calibration_slope, …. Repeatable."),
@@ -56,13 +62,22 @@ def audit(
         str | None, _option("KIND", "classification or regression. By default inferred.")
     ] = None,
     feature: Annotated[list[str] | None, _option("COLUMN", "Use only these. Repeatable.")] = None,
+    include: Annotated[
+        list[str] | None,
+        _option("COLUMN", "Use it as it is, though it looks like an identifier. Repeatable."),
+    ] = None,
     exclude: Annotated[list[str] | None, _option("COLUMN", "Leave it out. Repeatable.")] = None,
     categorical: Annotated[
         list[str] | None, _option("COLUMN", "Read it as categories. Repeatable.")
     ] = None,
     missing: Annotated[
-        str, _option("RULE", "impute (inside each trial; the default), drop or error.")
-    ] = "impute",
+        list[str] | None,
+        _option(
+            "RULE|CODE",
+            "impute (inside each trial; the default), drop or error. Or a code that stands for a "
+            "missing value, such as -999 or age=99. Repeatable.",
+        ),
+    ] = None,
     drop_duplicates: Annotated[
         bool, typer.Option("--drop-duplicates", help="Keep only the first of equal rows.")
     ] = False,
@@ -76,24 +91,31 @@ def audit(
     ] = None,
     sheet: Annotated[str | None, _option("NAME", "The sheet of a workbook.")] = None,
     decimal: Annotated[str | None, _option("MARK", "The decimal mark, . or ,")] = None,
+    encoding: Annotated[
+        str | None, _option("NAME", "That of the text. By default UTF-8, UTF-16 or Windows-1252.")
+    ] = None,
 ) -> None:
     """Find how much the results on a table depend on its rows."""
     # Each core runs trials of its own, so the threads of a BLAS would only wait for each other.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from jaxstab.results import files
 
+    if independent and group is not None:
+        raise ValueError("Give --group or --independent, not both.")
     data = _read(
         file,
         target,
         features=feature or None,
+        include=include or (),
         exclude=exclude or (),
         categorical=categorical or (),
         task=task and task.lower(),
-        missing=_MISSING_RULES[checks.one_of("--missing", missing.lower(), _MISSING_RULES)],
+        missing=_missing(missing or []),
         sheet=sheet,
         decimal=decimal,
         header=header,
-        group=group,
+        encoding=encoding,
+        group=False if independent else group,
     )
     out = _checked_destination(out or Path(f"{file.stem}-audit.html"), file)
     files.prepare_folder(out.parent)
@@ -123,6 +145,16 @@ def audit(
         raise ValueError("Every trial of every learner failed. The report says why.")
 
 
+def _missing(given: list[str]) -> list[Any]:
+    """Each --missing as `read_table` takes it. The last rule counts."""
+    rules = [_MISSING_RULES.get(each.lower()) for each in ("impute", *given)]
+    codes = [each.rpartition("=") for each in given if each.lower() not in _MISSING_RULES]
+    return [
+        [*filter(None, rules)][-1],
+        *({name: code} if name else code for name, _, code in codes),
+    ]
+
+
 def _read(file: Path, target: str, **options: Any) -> "TableData":
     from jaxstab.tables import read_table
 
@@ -140,13 +172,19 @@ def _with_flags(message: str) -> str:
     def flag(match: re.Match) -> str:
         return f"{_FLAGS.get(match[1], '--' + match[1])} {shlex.quote(match[2])}"
 
+    def codes(match: re.Match) -> str:
+        given = (shlex.quote(f"{match[1]}={code}") for code in match[2].split(", "))
+        return " ".join(f"--missing {each}" for each in given)
+
     message = re.sub(r' to use the column\'s median, or missing="keep" to leave NaN', "", message)
-    names = "exclude|categorical|task|missing|sheet|decimal|group"
+    message = re.sub(r'missing=\["drop", \{"(.*?)": \[(.*?)\]\}\] or the like', codes, message)
     message = message.replace("header=False", "--no-header").replace("header=True", "--header")
+    message = message.replace("group=False", "--independent")
+    names = "include|exclude|categorical|task|missing|sheet|decimal|group|encoding"
     message = re.sub(rf'\b({names})=\[?"(.*?)"\]?(?=[ .,]|$)', flag, message)
     return re.sub(
-        r"\b(?<=in |of )(features|exclude)(?=\.)|(?<=with )exclude\b",
-        lambda match: _FLAGS[match[0]],
+        r"\b(?<=in |of )(features|include|exclude|missing)(?=\.)|(?<=with )exclude\b",
+        lambda match: _FLAGS.get(match[0], f"--{match[0]}"),
         message,
     )
 

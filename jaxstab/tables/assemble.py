@@ -1,21 +1,17 @@
 """From a raw table to features and a target."""
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
+from jaxstab.tables import identifiers
 from jaxstab.tables.cells import interpret, without_missing
+from jaxstab.tables.coding import dates_as_days, encode_features, encode_target
 from jaxstab.tables.data import TableData
-from jaxstab.tables.encoding import dates_as_days, encode_features, encode_target
-from jaxstab.tables.groups import group_codes, is_repeating_identifier
-from jaxstab.tables.missing import fill, rows_to_keep
+from jaxstab.tables.missing import fill, refuse_likely_codes, rows_to_keep, without_codes
 from jaxstab.tables.raw import Column, RawTable, listing
-from jaxstab.tables.screening import (
-    holds_dates,
-    is_scale_with_words,
-    may_be_identifier,
-    reason_to_leave_out,
-)
+from jaxstab.tables.screening import holds_dates, is_scale_with_words, reason_to_leave_out
 
 
 def assemble(
@@ -23,40 +19,58 @@ def assemble(
     target: str,
     *,
     features: list[str] | None,
+    include: list[str],
     exclude: list[str],
     categorical: list[str],
-    group: str | None,
+    group: str | Literal[False] | None,
     task: str | None,
     missing: str,
+    codes: list[tuple[str | None, str]],
     decimal: str | None,
 ) -> TableData:
     """The table that the options of `read_table` describe."""
     if not len(raw.lines):
         raise ValueError("The table has no rows of data. Add some below the header.")
     declared = {raw.find(key, "categorical") for key in categorical}
+    included = {raw.find(key, "include") for key in include}
+    placed = [(key and raw.find(key, "missing"), code) for key, code in codes]
+    codes_of = [[code for to, code in placed if to in (None, at)] for at in range(len(raw.columns))]
     columns = [
-        replace(column, categorical=True, nominal=False) if at in declared else column
-        for at, column in enumerate(raw.columns)
+        without_codes(
+            replace(c, categorical=True, nominal=False) if at in declared else c, codes_of[at]
+        )
+        for at, c in enumerate(raw.columns)
     ]
-    group_at = None if group is None else raw.find(group, "group")
-    positions = _positions(raw, target, group_at, features, exclude)
-    if task == "regression" and columns[positions[0]].nominal:
-        columns[positions[0]] = replace(columns[positions[0]], categorical=False)
-    outcome, *inputs = interpret(raw, [columns[at] for at in positions], decimal)
-    _check_target(outcome, is_last=positions[0] == len(columns) - 1)
-    if features is None:
-        inputs = _screen(inputs, raw.notes)
-    else:
-        inputs = [dates_as_days(raw, each) if holds_dates(each) else each for each in inputs]
-    if not inputs:
-        reasons = [note for note in raw.notes if note.startswith("Left out")]
-        raise ValueError(" ".join(["No column besides the target is left as a feature.", *reasons]))
+    group_at = None if group is None or group is False else raw.find(group, "group")
+    positions = _positions(raw, target, group_at, features, included, exclude)
+    target_at = positions[0]
+    if task == "regression" and columns[target_at].nominal:
+        columns[target_at] = replace(columns[target_at], categorical=False)
+    # The user's word makes these features, whatever they look like.
+    vouched = {*positions} if features is not None else {*positions} & (included | declared)
+
+    outcome, *inputs = (
+        without_codes(column, codes_of[at])  # again, as -999,0 has only now become a number
+        for at, column in zip(
+            positions, interpret(raw, [columns[at] for at in positions], decimal), strict=True
+        )
+    )
+    _check_target(outcome, is_last=target_at == len(columns) - 1)
+    settled = {target_at, group_at, *included}
+    candidates = [column for at, column in enumerate(columns) if at not in settled]
+    chosen = {columns[at].name for at in vouched}
+    found = identifiers.find(raw, candidates, chosen, outcome if group_at is None else None)
+    inputs = _screen(raw, inputs, chosen, found)
     for column in (outcome, *inputs):
         _check_numbers(raw, column, can_exclude=column is not outcome)
+    as_they_are = {columns[at].name for at in included}
+    refuse_likely_codes(raw, [each for each in (outcome, *inputs) if each.name not in as_they_are])
 
-    grouping = [] if group_at is None else [without_missing(columns[group_at])]
-    kept = rows_to_keep(raw, outcome, inputs + (grouping if missing == "drop" else []), missing)
-    groups = group_codes(raw, grouping[0], kept) if grouping else None
+    unit = identifiers.choose_group(found) if group is None else None
+    unit = unit if group_at is None else columns[group_at]
+    needed = [without_missing(unit)] if unit is not None and missing == "drop" else []
+    kept = rows_to_keep(raw, outcome, inputs + needed, missing)
+    groups = None if unit is None else identifiers.groups(raw, unit, kept, asked=group is not None)
     y, classes = encode_target(outcome.select(kept), task, raw.notes)
     inputs = [fill(column.select(kept), missing, raw.notes) for column in inputs]
     x, feature_names, frame = encode_features(inputs, missing, raw.notes)
@@ -75,17 +89,20 @@ def assemble(
         notes=tuple(raw.notes),
         frame=frame,
         groups=groups,
-        group=grouping[0].name if grouping else None,
+        group=None if unit is None or groups is None else unit.name,
         repeating_identifiers=tuple(
-            column.name
-            for at, column in enumerate(columns)
-            if at not in (positions[0], group_at) and is_repeating_identifier(column, kept)
+            each.column.name for each in found if group is not False and each.repeats(kept)
         ),
     )
 
 
 def _positions(
-    raw: RawTable, target: str, group_at: int | None, features: list[str] | None, exclude: list[str]
+    raw: RawTable,
+    target: str,
+    group_at: int | None,
+    features: list[str] | None,
+    included: set[int],
+    exclude: list[str],
 ) -> list[int]:
     """The target's position, then those of the candidate features."""
     target_at = raw.find(target, "target")
@@ -96,9 +113,10 @@ def _positions(
         raise ValueError(f"{raw.columns[target_at].name!r} is the target. Take it out of {option}.")
     if group_at == target_at:
         raise ValueError(f"{raw.columns[target_at].name!r} is the target. Choose another group.")
-    if group_at in named:
-        raise ValueError(f"{raw.columns[group_at].name!r} is the group. Take it out of features.")
-    candidates = range(len(raw.columns)) if features is None else named
+    if group_at is not None and group_at in (*named, *included):
+        option = "features" if group_at in named else "include"
+        raise ValueError(f"{raw.columns[group_at].name!r} is the group. Take it out of {option}.")
+    candidates = range(len(raw.columns)) if features is None else [*named, *sorted(included)]
     barred = {*excluded, group_at}
     positions = dict.fromkeys([target_at, *(at for at in candidates if at not in barred)])
     used = {*positions, group_at}
@@ -107,19 +125,30 @@ def _positions(
     return list(positions)
 
 
-def _screen(columns: list[Column], notes: list[str]) -> list[Column]:
+def _screen(
+    raw: RawTable, columns: list[Column], vouched: set[str], found: list[identifiers.Identifier]
+) -> list[Column]:
+    """The features among `columns`."""
+    reasons = {each.column.name: each.reason for each in found}
     kept = []
     for column in columns:
-        if reason := reason_to_leave_out(column):
-            fix = "" if column.is_missing.all() else " To use it, list it in features."
+        if column.name in vouched:
+            kept.append(dates_as_days(raw, column) if holds_dates(column) else column)
+        elif reason := reason_to_leave_out(column) or reasons.get(column.name):
+            fix = "" if column.is_missing.all() else " To use it, list it in include."
             if column.is_number.any() and column.is_text.any():
                 fix = f' To use it, pass categorical=["{column.name}"].'
-            notes.append(f"Left out {column.name!r}, which {reason}.{fix}")
+            raw.notes.append(f"Left out {column.name!r}, which {reason}.{fix}")
         else:
             kept.append(column)
-    if suspects := [column.name for column in kept if may_be_identifier(column)]:
-        notes.append(
-            f"Used as numbers, though they are whole and never repeat: {listing(suspects)}. "
+    if not kept:
+        left_out = [note for note in raw.notes if note.startswith("Left out")]
+        raise ValueError(
+            " ".join(["No column besides the target is left as a feature.", *left_out])
+        )
+    if distinct := [c.name for c in kept if c.name not in vouched and identifiers.never_repeats(c)]:
+        raw.notes.append(
+            f"Used as numbers, though they are whole and never repeat: {listing(distinct)}. "
             "List any identifier in exclude."
         )
     return kept
@@ -154,7 +183,8 @@ def _check_numbers(raw: RawTable, column: Column, *, can_exclude: bool) -> None:
         raise ValueError(
             f"{raw.place(row, column)}: {column.text[row].as_py()[:60]!r} is not a number like "
             f"the column's other values. Correct it or delete the {raw.line_word}, or pass "
-            f'categorical=["{column.name}"] to read the column as categories{exclude}.'
+            f'categorical=["{column.name}"] to read the column as categories{exclude}. '
+            "If it stands for a missing value, list it in missing."
         )
     if (infinite := np.isinf(column.numbers)).any():
         raise ValueError(

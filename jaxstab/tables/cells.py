@@ -58,6 +58,7 @@ def _plain_spelling(column: Column) -> tuple[pa.Array, str]:
         return pa.nulls(len(text), text.type), ""
     if _cast(text, ".") is not None or _cast(text, ",") is not None:
         return text, ""
+    text = pc.replace_substring_regex(text, r"(\d)([⁰¹²³⁴-⁹])", r"\1^\2")  # or 10³ would be 103
     text = pc.utf8_normalize(_blank(text, MISSING_AMONG_NUMBERS), "NFKC")
     for pattern, plain in ((r"[−–]", "-"), (r"^\((.*\d.*)\)$|^(.*\d)-$", r"-\1\2")):
         text = pc.replace_substring_regex(text, pattern, plain)
@@ -102,7 +103,7 @@ def _parse(raw: RawTable, column: Column, text: pa.Array, unit: str, mark: str |
         raw.notes.append(f"Removed thousands separators from {column.name!r}.")
     if unit:
         raw.notes.append(f"Removed the unit {unit!r} from {column.name!r}.")
-    return Column(column.name, numbers, words)
+    return replace(column, numbers=numbers, text=words)
 
 
 def _refuse_ambiguous(raw: RawTable, column: Column, text: pa.Array) -> None:

@@ -25,10 +25,10 @@ class TableData:
         notes: All that was inferred, encoded, left out or dropped, as sentences.
         frame: The features before text is encoded: floats and categoricals, under their own
             names. Its index is that of a source frame, or else `lines`.
-        groups: Each row's group, as a code from 0, or None without `group`.
+        groups: Each row's group, as a code from 0, or None if the rows are independent.
         group: The name of the column that gave `groups`, or None.
-        repeating_identifiers: Columns besides `group` that identify a person or another unit,
-            and hold a value more than once. Such rows are hardly independent.
+        repeating_identifiers: The columns that identify a person or another unit and hold a value
+            more than once, except one that was given as `group` or in `include`.
     """
 
     x: Float64[np.ndarray, "rows features"] = field(repr=False)

@@ -20,6 +20,11 @@ _SEPARATORS = "\t;|,"
 _SPACES = " "  # any run of spaces and tabs
 _TWO_NUMBERS = re.compile(r"(^|\s)[-+]?[\d.]+ +[-+]?[\d.]+(\s|$)")
 
+# A cell in double quotes is matched only to pass over it.
+_SINGLE_QUOTED = (
+    r"""(?<![^{0}]) *+(?:"(?:[^"]|"")*+"?|'((?>\\.|''|.){{0,1000}}?)' *?(?=[{0}\r\n]|$))"""
+)
+
 
 def load_delimited(
     content: bytes, path: Path, target: str, header: bool | None, notes: list[str]
@@ -101,6 +106,7 @@ def _with_titles_whole(rows: Iterator[Row], head: list[Row], target: str) -> Ite
 def _rows(content: bytes, separator: str) -> Iterator[Row]:
     # Strict parsing catches an unclosed quote, but would also refuse spaces after a closed one.
     padding = re.compile(f'" +(?=[{separator}\r\n]|$)')
+    single = re.compile(_SINGLE_QUOTED.format(separator))
     is_from_r = separator in "\t " and content.startswith(b'"')
     taken: list[str] = []  # the lines of the row being read
 
@@ -111,6 +117,8 @@ def _rows(content: bytes, separator: str) -> Iterator[Row]:
                 text = re.sub(r'\\"(?![\t\r\n]|$)', '""', text)
             if separator == _SPACES:
                 text = text.replace("\t", " ").replace("\xa0", " ").strip() + "\n"
+            if "'" in text and len(taken) == 1:  # a later line begins inside a quoted cell
+                text = single.sub(_double_quoted, text)
             yield padding.sub('"', text) if '"' in text else text
 
     reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=True)
@@ -128,3 +136,9 @@ def _rows(content: bytes, separator: str) -> Iterator[Row]:
             f"Line {line} has an unmatched quote or an overlong cell ({error}). "
             'Close the quote, and write a quote inside a value as "".'
         ) from error
+
+
+def _double_quoted(cell: re.Match[str]) -> str:
+    if cell[1] is None:
+        return cell[0]
+    return '"' + re.sub(r"[\\']'", "'", cell[1]).replace('"', '""') + '"'

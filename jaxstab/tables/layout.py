@@ -1,11 +1,18 @@
-"""Find the table among the rows of a text file or sheet, past titles, rules and totals."""
+"""Find the table among the rows of a text file or sheet, past titles, rules and totals.
+
+The first row holds names or data, which is told by how it compares with the rows below.
+"""
 
 import itertools
 import re
 import statistics
-from collections.abc import Iterable, Iterator
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
-from jaxstab.tables.header import is_header
+import numpy as np
+
+from jaxstab.tables.cells import MISSING, MISSING_AMONG_NUMBERS
 from jaxstab.tables.raw import Row, column_names, fold, line_listing, listing, plain_names, words
 
 HEAD_ROWS = 200
@@ -13,6 +20,9 @@ _CELLS_TO_COMPARE = 20_000
 
 _BLANK = re.compile(r"\s*([-=_*]{3,}\s*)?")
 _TOTAL = re.compile(r"(grand)?(totals?|sum|mean|average):?")
+_NUMBER = re.compile(r"[-+−]?(?:[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?|\b[iI]nf\b)")
+_QUANTITY = re.compile(r"\W*0")
+_GAPS = {cell.casefold() for cell in (*MISSING, *MISSING_AMONG_NUMBERS)}
 
 
 def without_blanks(rows: Iterable[Row]) -> Iterator[Row]:
@@ -30,7 +40,7 @@ def split_header(
         raise ValueError("The table is empty. It needs rows of data.")
     at = _header_position(head, "" if header is False else target)
     first, below = head[at], head[at + 1 :]
-    row_names = header is not False and _has_row_names(first, below, notes)
+    row_names = header is not False and _has_row_names(first, below)
     named = _is_header(first, below, row_names, target, line_word) if header is None else header
     if not named:
         # A row with gaps is as short as a title.
@@ -68,7 +78,7 @@ def _is_header(first: Row, below: list[Row], row_names: bool, target: str, line_
         target in cells and target.isdecimal() and int(target) >= len(cells)
     )
     target_at = list(map(fold, cells)).index(fold(target)) if is_name else None
-    found = is_header(cells, [row[1:] for row in rest] if row_names else rest, target_at)
+    found = _compare_first_row(cells, [row[1:] for row in rest] if row_names else rest, target_at)
     if found is not None:
         return found
     fix = "header=False"
@@ -81,6 +91,93 @@ def _is_header(first: Row, below: list[Row], row_names: bool, target: str, line_
     )
 
 
+def _compare_first_row(
+    first: list[str], below: list[list[str]], target_at: int | None
+) -> bool | None:
+    """True for names, False for data, and None if it could be either.
+
+    `target_at` is the position of the cell that spells the target's name, if one does.
+    """
+    columns = [
+        [row[at] for row in below if at < len(row) and row[at].casefold() not in _GAPS]
+        for at in range(len(first))
+    ]
+    signs = list(map(_sign, first, columns))
+    count = Counter(signs)
+    names, new, values = count["name"], count["new"], count["number"] + count["value"]
+    numbers = [(first[at], columns[at]) for at, sign in enumerate(signs) if sign == "number"]
+
+    if target_at is not None:
+        if signs[target_at] == "value":
+            return True if names + new >= values else None
+        if names or not values or (count["value"] < new and not numbers):
+            return True
+        return True if not count["value"] and _may_be_names(numbers, 1, 3) else None
+    if _counts_from_zero(first):
+        # pandas saves a frame without names this way, and never writes a float as a bare 1.
+        unlike = any(cells and not any(map(str.isdigit, cells)) for cells in columns)
+        return True if unlike or len(first) > 4 else None
+    if names:
+        return True if names + new > values else None
+    if not values:
+        return True if new or not below else None
+    if new >= values or _may_be_names(numbers, 5, 3 if new else 4):
+        return None
+    return False
+
+
+def _sign(cell: str, column: list[str]) -> str:
+    """What `cell` is to the column below it.
+
+    A "number" or a "value" is like the column's cells. A "name" is a word above numbers, and a
+    "new" one is absent from a column whose values repeat. "" tells nothing.
+    """
+    if not cell or not column:
+        return ""
+    shape, shapes = _shape(cell), list(map(_shape, column))
+    quantities = sum(bool(_QUANTITY.match(each)) for each in shapes)
+    if shape == "0" and quantities:
+        return "number"
+    if shape in shapes or cell.casefold() in _GAPS:
+        return "value"
+    if quantities == len(column) or (2 * quantities >= len(column) and "0" not in shape):
+        return "name"
+    return "new" if 3 * len(set(column)) <= 2 * len(column) else ""
+
+
+def _shape(cell: str) -> str:
+    """What cells of one kind share: "12.5 kg" and "3 kg" both give "0kg"."""
+    return _NUMBER.sub("0", "".join(unicodedata.normalize("NFKC", cell).split())).removesuffix(".")
+
+
+def _counts_from_zero(cells: list[str]) -> bool:
+    filled = [cell for cell in cells if cell]
+    return bool(filled) and filled == [str(position) for position in range(len(filled))]
+
+
+def _may_be_names(numbers: list[tuple[str, list[str]]], min_rows: int, min_steps: int) -> bool:
+    """Whether numbers go up in steps or lie far from their columns, as years and wavelengths do."""
+    cells = _floats([cell for cell, _ in numbers])
+    steps = np.diff(cells)
+    if len(cells) >= min_steps and steps[0] and np.allclose(steps, steps[0]):
+        return True
+    if len(cells) >= 2 and (steps == 1).all() and 1900 <= cells[0] <= 2100:
+        return True
+    if len(cells) >= 7 and (steps > 0).all():  # by chance, once in 5,040 rows
+        return True
+    far = 0
+    for cell, column in numbers:
+        value, values = _floats([cell]), _floats(column)
+        if len(value) and len(values) >= min_rows:
+            far += abs(value[0] - np.median(values)) > 3 * np.ptp(values) > 0
+    return 2 * far > len(numbers) and len(set(cells)) == len(cells)
+
+
+def _floats(cells: Sequence[str]) -> np.ndarray:
+    plain = (cell for cell in cells if re.fullmatch(r"[-+]?\d*[.,]?\d+([eE][-+]?\d\d?)?", cell))
+    return np.array([cell.replace(",", ".") for cell in plain], np.float64)
+
+
 def _may_be_data(row: Row, table: list[Row]) -> bool:
     numbers = row.count_numbers()
     if len(row.cells) != len(table[0].cells):
@@ -89,7 +186,7 @@ def _may_be_data(row: Row, table: list[Row]) -> bool:
     return numbers > 0 or any(cell == other != "" for cell, other in pairs)
 
 
-def _has_row_names(header: Row, below: list[Row], notes: list[str]) -> bool:
+def _has_row_names(header: Row, below: list[Row]) -> bool:
     """Whether each row starts with a name of its own that has no column, as R writes them."""
     longer = [row for row in below if len(row.cells) == len(header.cells) + 1]
     names = [row.cells[0] for row in longer]
@@ -105,10 +202,10 @@ def _has_row_names(header: Row, below: list[Row], notes: list[str]) -> bool:
     if quoted and counting and not is_data:
         return True
     if likely:
-        notes.append(
-            "Assumed that each row ends in a separator that the header lacks, so that "
-            f"{str(header.cells[0])!r} holds {listing(map(str, names[:3]))} and so on. If these "
-            "are row names, every column is misnamed: start the header with a name for them."
+        raise ValueError(
+            f"The rows have one cell more than the header, so {listing(map(str, names[:3]))} could "
+            f"be row names, or values of {str(header.cells[0])!r}. If they are row names, start "
+            "the header with a name for them. If not, end it with a separator, as the rows end."
         )
     return False
 

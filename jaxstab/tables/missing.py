@@ -1,12 +1,79 @@
-"""The rules for missing cells."""
+"""Missing cells: the codes that stand for them, and the rules for their rows."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from jaxtyping import Bool
 
-from jaxstab.tables.encoding import is_categorical
-from jaxstab.tables.raw import Column, RawTable, line_listing, listing
+from jaxstab.tables.coding import is_categorical
+from jaxstab.tables.raw import TEXT, Column, RawTable, line_listing, listing, number_text
+
+# Such as 9, 99, -999, 99.9, 998, -88 and 777.
+_USUAL_CODE = re.compile(r"-?(9|9+[789]|88+|77+|99+\.9+)|-[78]")
+
+
+def without_codes(column: Column, codes: list[str]) -> Column:
+    """`column`, with the cells that hold one of `codes` emptied."""
+    if not codes:
+        return column
+    numbers = pd.to_numeric(codes, errors="coerce").astype(np.float64)
+    numbers = np.append(numbers, numbers[numbers % 1 > 0].astype(np.float32))  # as files round it
+    is_code = pc.is_in(pc.utf8_trim_whitespace(column.text), pa.array(codes, TEXT))
+    return replace(
+        column,
+        numbers=np.where(np.isin(column.numbers, numbers), np.nan, column.numbers),
+        text=pc.if_else(is_code, None, column.text),
+    )
+
+
+def refuse_likely_codes(raw: RawTable, columns: list[Column]) -> None:
+    """Ask about a number such as -999 that lies far from the rest of its column."""
+    found = [(column, codes) for column in columns if (codes := _likely_codes(column))]
+    if not found:
+        return
+    column, codes = found[0]
+    is_code = np.isin(column.numbers, codes)
+    rest = column.numbers[column.is_number & ~is_code]
+    spelt = ", ".join(f"{code:.15g}" if code % 1 == 0 else f"{code:g}" for code in codes)
+    alike = listing(other.name for other, _ in found[1:])
+    raise ValueError(
+        f"{raw.place(is_code.argmax(), column)}: {spelt} looks like a code for a missing value. "
+        f"It fills {is_code.sum():,} of {len(is_code):,} rows, and the others run from "
+        f"{rest.min():g} to {rest.max():g}. If it is one, pass "
+        f'missing=["drop", {{"{column.name}": [{spelt}]}}] or the like. If it is a real value, '
+        f'pass include=["{column.name}"].' + (f" The same goes for {alike}." if alike else "")
+    )
+
+
+def _likely_codes(column: Column) -> list[float]:
+    if is_categorical(column):
+        return []
+    values, counts = np.unique(column.numbers[column.is_number], return_counts=True)
+    if len(values) < 3:
+        return []
+    # Codes lie at either end. The lowest number may be any whole one, such as -200, if it recurs.
+    suspect = np.zeros(len(values), bool)
+    for end in (range(len(values)), reversed(range(len(values)))):
+        for at in end:
+            usual = _USUAL_CODE.fullmatch(number_text(round(values[at], 3)))
+            recurs = counts[at] >= 3
+            lowest = at == 0 and values[0] < 0 and values[0] % 1 == 0
+            if not ((usual and (recurs or abs(values[at]) > 9)) or (lowest and recurs)):
+                break
+            suspect[at] = True
+    rest = values[~suspect]
+    if not suspect.any() or len(rest) < 2 or counts[~suspect].sum() < 5:
+        return []
+    values, counts = values[suspect], counts[suspect]
+    distance = np.maximum(rest[0] - values, values - rest[-1])
+    far = distance > np.ptp(rest) * np.where((counts >= 3) & (abs(values) > 9), 1, 3)
+    if rest[0] >= 0 and len(rest) >= 5:  # however wide its range, it has no other negative number
+        far |= (values < 0) & ((values <= -9) | (distance > 10 * np.median(np.diff(rest))))
+    return values[far].tolist()
 
 
 def rows_to_keep(

@@ -46,6 +46,7 @@ class Column:
     categorical: bool = False
     # Categorical on the file's word, not the user's, so it may still be an identifier or a date.
     nominal: bool = False
+    order: tuple[str, ...] = ()  # of the categories, if the source gives them one
 
     @classmethod
     def of_numbers(cls, name: str, numbers: np.ndarray) -> "Column":
@@ -75,7 +76,7 @@ class Column:
         return ~(self.is_number | self.is_text)
 
     def select(self, rows: Bool[np.ndarray, " rows"]) -> "Column":
-        return Column(self.name, self.numbers[rows], self.text.filter(rows), self.categorical)
+        return replace(self, numbers=self.numbers[rows], text=self.text.filter(rows))
 
 
 @dataclass(eq=False)
@@ -90,6 +91,8 @@ class RawTable:
     comma_separated: bool = False
     # A frame's own labels for its rows and its columns.
     axes: Sequence[Any] | None = None
+    # The named levels of a frame's index. They are no features, but may say whose row each is.
+    index: list[Column] = field(default_factory=list)
     # What else the target may be called, with its position.
     target_aliases: dict[str, int] = field(default_factory=dict)
 
@@ -145,6 +148,11 @@ def text_columns(
     return columns, np.array(lines)
 
 
+def number_text(number: float) -> str:
+    """The shortest spelling: 2.0 is "2"."""
+    return np.format_float_positional(number + 0.0, trim="-")  # adding zero turns -0.0 into 0.0
+
+
 def tidy(text: str) -> str:
     """`text` without stray spaces or invisible marks, its accents composed."""
     return " ".join(re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFC", text)).split())
@@ -191,4 +199,6 @@ def line_listing(line_word: str, lines: Sequence[int]) -> str:
 
 
 def _is_number(cell: Any) -> bool:
-    return isinstance(cell, int | float | np.integer | np.floating) and not isinstance(cell, bool)
+    if isinstance(cell, int | np.integer):  # as floats, long identifiers would run together
+        return not isinstance(cell, bool) and abs(int(cell)) <= 2**53
+    return isinstance(cell, float | np.floating)

@@ -1,4 +1,4 @@
-"""Recognise the columns that should not be features: identifiers, dates and free text."""
+"""Recognise the columns that are no features: dates, free text, row names and empty ones."""
 
 import re
 
@@ -8,8 +8,6 @@ import pyarrow.compute as pc
 from jaxstab.tables.raw import Column, words
 
 MAX_CATEGORIES = 100
-# In fewer rows, distinct or consecutive whole numbers arise by chance or by design.
-_TELLING_ROWS = 20
 _MAX_LEVELS = 7
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -23,8 +21,6 @@ _DAY_RANGES = ((18e3, 73e3), (1950e4, 2100e4))
 _UNIX_RANGES = ((1e8, 41e8), (1e11, 41e11))
 _DATE_NAME = re.compile(r"(?<!\bto )\b(date|datetime|timestamp|dob)\b")
 _TIME_NAME = re.compile(r"\b(time|created|updated)\b| (at|on)$")
-_IDENTIFIER_NAME = re.compile(r"^id\b|\b(id|uuid|identifier|zip|zipcode|postcode)( code)?$")
-_COUNTER_NAME = re.compile(r"^(#|index|idx|row|rownames|unnamed.*)$|\b(no|nr|number|key|code)$")
 _ROW_NAMES = re.compile(r"unnamed 1|unnamed: 0|row ?names")
 # Such as PC 17599, v57, 85123A or B, but not "about 30", "12kg" or "unknown".
 _CODE = r"^([A-Z][^a-z]*\d|[A-Z]+/|[a-z]{1,2}\d\d|\d{4,}[A-JN-Z]$|[A-Z]$)"
@@ -40,12 +36,10 @@ def reason_to_leave_out(column: Column) -> str | None:
         return "holds dates or times"
     name = words(column.name)
     values = column.numbers[column.is_number]
-    if name == "qid":
-        return "is named like an identifier"
     if _ROW_NAMES.fullmatch(name) and _may_be_row_names(column):
         return "names the rows"
     if not len(values):
-        distinct = pc.count_distinct(pc.utf8_lower(column.text)).as_py()
+        distinct = pc.count_distinct(column.text).as_py()
         if distinct == 1 and column.is_text.all():
             return "holds the same text in every row"
         if distinct > min(MAX_CATEGORIES, max(5, column.is_text.sum() / 2)):
@@ -53,23 +47,7 @@ def reason_to_leave_out(column: Column) -> str | None:
         return None
     if code := _code_among_numbers(column):
         return f"mixes numbers with codes such as {code!r}"
-    if _are_coded_dates(name, values):
-        return "holds dates written as numbers"
-    if not _are_whole(values):
-        return None
-    if _IDENTIFIER_NAME.search(name) and len(np.unique(values)) > 2:
-        return "is named like an identifier"
-    if _COUNTER_NAME.search(name) and _are_distinct(values):
-        return "numbers the rows"
-    if len(values) >= _TELLING_ROWS and values[0] in (0, 1) and (np.diff(values) == 1).all():
-        return "numbers the rows"
-    return None
-
-
-def may_be_identifier(column: Column) -> bool:
-    """Whole numbers that never repeat: an identifier, but just as well a price or a count."""
-    values = column.numbers[column.is_number]
-    return len(values) >= _TELLING_ROWS and _are_whole(values) and _are_distinct(values)
+    return "holds dates written as numbers" if _are_coded_dates(name, values) else None
 
 
 def is_scale_with_words(column: Column) -> bool:
@@ -105,9 +83,8 @@ def _code_among_numbers(column: Column) -> str | None:
 def _may_be_row_names(column: Column) -> bool:
     """All different, and mostly words or whole numbers: R calls a second copy of row 7 "7.1"."""
     values = column.numbers[column.is_number]
-    differ = pc.count_distinct(column.text).as_py() == column.is_text.sum() and _are_distinct(
-        values
-    )
+    differ = pc.count_distinct(column.text).as_py() == column.is_text.sum()
+    differ = differ and len(np.unique(values)) == len(values)
     return bool(differ and 2 * (values != np.floor(values)).sum() <= len(values))
 
 
@@ -122,7 +99,3 @@ def _are_coded_dates(name: str, values: np.ndarray) -> bool:
 
 def _are_whole(values: np.ndarray) -> bool:
     return bool((values == np.floor(values)).all())
-
-
-def _are_distinct(values: np.ndarray) -> bool:
-    return len(np.unique(values)) == len(values)

@@ -2,18 +2,19 @@
 
 import os
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from jaxstab.checks import suggestion
-from jaxstab.tables import archives, limits
+from jaxstab.tables import archives, frames, limits
 from jaxstab.tables.arff import is_arff, load_arff
 from jaxstab.tables.delimited import load_delimited
 from jaxstab.tables.libsvm import is_libsvm, load_libsvm
 from jaxstab.tables.raw import RawTable
-from jaxstab.tables.typed import load_frame, load_npy, load_npz, load_parquet
 from jaxstab.tables.workbook import load_workbook
 from jaxstab.text import decode
 
@@ -25,19 +26,35 @@ _UNSUPPORTED = {
     rb"RDX[23]\n|X\n\0\0\0": "an R data file. Save the table with write.csv",
     rb"(?i)\s*<(!doctype )?html": "a web page. Download the raw file that it shows",
     rb"version https://git-lfs": "a Git LFS pointer. Fetch the file with git lfs pull",
-    rb'[\s[]*\{\s*"[^"]*"\s*:': "JSON. Read it with pandas, and save the table as CSV",
 }
+_BINARY: dict[bytes, Callable[[bytes, Path, str | None], RawTable]] = {
+    rb"\x93NUMPY": frames.load_npy,
+    rb"PAR1\x15": frames.load_parquet,
+    rb"ARROW1\0\0|FEA1\0": frames.load_feather,
+    rb"<stata_dta>|[f-s][\x01\x02]\x01\0": frames.load_stata,
+    rb"\$FL[23]@\(#\)": partial(frames.load_spss_or_sas, "read_sav"),
+    rb"\0{12}\xc2\xea\x81\x60": partial(frames.load_spss_or_sas, "read_sas7bdat"),
+    rb"HEADER RECORD\*{7}LIB": partial(frames.load_spss_or_sas, "read_xport"),
+}
+_JSON = re.compile(rb'[\s[]*\{\s*"[^"]*"\s*:')
+_JSON_LINES = re.compile(rb"\s*\{.*\}\s*\n\s*\{")
 _MAX_LAYERS = 3  # a .tar.gz in a .zip
 
 
-def load(source: Any, target: str, header: bool | None, sheet: str | None) -> RawTable:
+def load(
+    source: Any, target: str, header: bool | None, sheet: str | None, encoding: str | None
+) -> RawTable:
     """The cells of `source`. The `target` helps to find the header and the sheet."""
     if isinstance(source, pd.DataFrame):
         _refuse_sheet(sheet)
-        return load_frame(source)
+        return frames.load_frame(source)
+    if hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns"):
+        _refuse_sheet(sheet)
+        return frames.load_arrow(source)
     if not isinstance(source, str | os.PathLike):
         raise ValueError(
-            f"source must be a file's path or a pandas DataFrame; got {type(source).__name__}."
+            "source must be a file's path, or a pandas or polars DataFrame; "
+            f"got {type(source).__name__}."
         )
     path = Path(source).expanduser()
     try:
@@ -51,7 +68,7 @@ def load(source: Any, target: str, header: bool | None, sheet: str | None) -> Ra
     try:
         for _ in range(_MAX_LAYERS):
             content = archives.unpack(content, path, notes)
-        raw = _load_content(content, path, target, header, sheet)
+        raw = _load_content(content, path, target, header, sheet, encoding)
     except (OSError, *archives.ERRORS) as error:
         raise ValueError(
             f"{path} is a damaged or encrypted archive ({error!r}). Download or save it again."
@@ -73,7 +90,12 @@ def _check_file(path: Path) -> None:
 
 
 def _load_content(
-    content: bytes, path: Path, target: str, header: bool | None, sheet: str | None
+    content: bytes,
+    path: Path,
+    target: str,
+    header: bool | None,
+    sheet: str | None,
+    encoding: str | None,
 ) -> RawTable:
     for signature, problem in _UNSUPPORTED.items():
         if re.match(signature, content):
@@ -83,13 +105,17 @@ def _load_content(
         return load_workbook(content, path, target, header, sheet)
     _refuse_sheet(sheet)
     if kind == "npz":
-        return load_npz(content, path)
-    if content.startswith(b"\x93NUMPY"):
-        return load_npy(content, path)
-    if content.startswith(b"PAR1\x15"):
-        return load_parquet(content, path)
+        return frames.load_npz(content, path)
+    for signature, loader in _BINARY.items():
+        if re.match(signature, content):
+            return loader(content, path, encoding)
     notes: list[str] = []
-    content = _as_utf8(content, path, notes)
+    content = _as_utf8(content, path, encoding, notes)
+    if _JSON.match(content) and not _JSON_LINES.match(content):
+        raise ValueError(f"{path} is JSON. Save it as JSON Lines, with one row on each line.")
+    limits.check_lines(content)
+    if _JSON.match(content):
+        return frames.load_json_lines(content, path)
     if is_arff(content):
         return load_arff(content, notes)
     if is_libsvm(content):
@@ -97,16 +123,23 @@ def _load_content(
     return load_delimited(content, path, target, header, notes)
 
 
-def _as_utf8(content: bytes, path: Path, notes: list[str]) -> bytes:
-    text, encoding = decode(content, path)
+def _as_utf8(content: bytes, path: Path, encoding: str | None, notes: list[str]) -> bytes:
+    try:
+        text, found = decode(content, encoding)
+    except UnicodeError:
+        raise ValueError(
+            f"{path} holds binary data, or text that is not "
+            f"{encoding or 'UTF-8, UTF-16 or Windows-1252'}. Name its encoding, as in "
+            'encoding="cp1250", or save it as text in UTF-8.'
+        ) from None
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise ValueError(
-            f"Line {line} holds a NUL character, as binary data does. Remove it, or save {path} "
-            "again as CSV, Parquet, xlsx, .npy or .npz."
+            f"Line {line} holds a NUL character, as binary data does. Remove it, or name the "
+            f'encoding, as in encoding="utf-16", or save {path} again as CSV, Parquet or xlsx.'
         )
-    if encoding != "utf_8":
-        notes.append(f"Read the text as {encoding.replace('_', '-')}.")
+    if encoding is None and not found.startswith(("ascii", "utf")):
+        notes.append(f'Read the text as {found}. For another, pass encoding="cp1250", say.')
     return text.removesuffix("\x1a").encode()  # DOS ended its files with this mark
 
 

@@ -36,6 +36,40 @@ def test_classes_are_coded_in_sorted_order(values, classes, codes):
     assert (table.task, table.classes, table.y.tolist()) == ("classification", classes, codes)
 
 
+def test_an_ordered_target_keeps_its_order():
+    values = pd.Categorical(["case", "control", "case"], ["control", "lost", "case"], ordered=True)
+    table = read_target(values)
+    assert (table.classes, table.y.tolist()) == (("control", "case"), [1, 0, 1])
+    assert read_target(pd.Categorical([1, 2, 1], [2, 1], ordered=True)).classes == ("2", "1")
+    assert read_target(values.as_unordered()).classes == ("case", "control")
+
+
+def test_class_codes_with_gaps_are_classes_if_the_name_says_so():
+    frame = pd.DataFrame({"x": np.linspace(0, 1, 12), "Type": [1, 2, 5, 7] * 3})
+    assert read_table(frame, "Type").classes == ("1", "2", "5", "7")
+
+
+@pytest.mark.parametrize(
+    ("values", "count"),
+    [
+        (["AA", "Aa", "aa"], 3),
+        (["AA", "Aa", "aa", "unknown", "Unknown"], 4),
+        (["AABB", "Aabb", "aabb"], 3),
+        (["ABC", "aBc", "abc"], 3),
+        (["A", "a", "B", "b"], 4),
+        (["CO", "Co", "Ni"], 3),
+        (["Maße", "Masse"], 2),
+        (["yes", "YES", "Yes.", "No", "no"], 2),
+        (["M", "m", "F", "f"], 2),
+        (["New York", "new  york", "NEW YORK", "Bonn"], 2),
+    ],
+)
+def test_letter_case_counts_in_codes_and_not_in_words(values, count):
+    cells = np.resize(values, ROWS)
+    assert read_table(frame_with("c", cells), "y").frame["c"].nunique() == count
+    assert len(read_target(cells).classes) == count
+
+
 def test_a_class_of_one_row_is_pointed_out():
     assert read_target(["yes", "no", "yse", "no", "yes"]).notes[-1].endswith("spelling: 'yse'.")
 
@@ -52,8 +86,9 @@ def test_scores_are_regression_unless_told_otherwise():
     ("values", "task", "message"),
     [
         (["a", "b"], "regression", "needs numbers"),
-        (["a", "A"], None, "in every row"),
+        (["yes", "Yes"], None, "in every row"),
         (np.linspace(0, 1, ROWS), "classification", "too many to be classes"),
+        ([f"town {n // 3}" for n in range(3003)], None, "1,001 different .* the limit is 1,000"),
         (DAYS, None, "holds dates"),
         ([None, None], None, "is empty"),
     ],
@@ -66,7 +101,7 @@ def test_an_unusable_target_is_refused(values, task, message):
 @pytest.mark.parametrize(
     ("name", "values"),
     [
-        ("PassengerId", RNG.integers(10, size=ROWS)),
+        ("PassengerId", RNG.permutation(ROWS)),
         ("Unnamed: 0", RNG.permutation(ROWS)),
         ("case", np.arange(1, ROWS + 1)),
         ("name", [f"item-{row}" for row in range(ROWS)]),
@@ -81,7 +116,8 @@ def test_identifiers_and_dates_are_left_out_until_listed(name, values):
     table = read_table(frame, "y")
     assert table.feature_names == ("x",)
     assert table.notes[0].startswith(f"Left out {name!r}")
-    assert read_table(frame, "y", features=["x", name]).feature_names[1].startswith(name)
+    for option in {"features": ["x", name]}, {"include": name}, {"features": "x", "include": name}:
+        assert read_table(frame, "y", **option).feature_names[1].startswith(name)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +159,15 @@ def test_codes_among_numbers_are_left_out(codes):
 
 
 @pytest.mark.parametrize(
-    "words", [["oops"], ["A12"], ["O5", "I7"], ["unknown"] * 12, ["about 3", "12kg", "ca. 7", "<5"]]
+    "words",
+    [
+        ["oops"],
+        ["A12"],
+        ["O5", "I7"],
+        ["unknown"] * 12,
+        ["10³"],
+        ["about 3", "12kg", "ca. 7", "<5"],
+    ],
 )
 def test_stray_words_among_numbers_are_refused(words):
     frame = frame_with("m", [*words, *map(str, range(7000, 7000 + ROWS - len(words)))])
@@ -165,6 +209,60 @@ def test_each_rule_for_missing_cells_is_reported(write, rule, lines, x, note):
     assert note in " ".join(table.notes)
 
 
+AGES = np.resize([34.0, 20, 79, 51, 46, 63, 28], ROWS)
+
+
+def with_cells(values, *cells):
+    return np.concatenate([cells, values[len(cells) :]])
+
+
+@pytest.mark.parametrize(
+    ("values", "codes"),
+    [
+        (with_cells(AGES, -999), "-999"),
+        (with_cells(AGES, 998, 999), "998, 999"),
+        (with_cells(AGES * 1000, -99), "-99"),
+        (with_cells(AGES - 25, -200, -200, -200), "-200"),
+        (with_cells(AGES, 999.9).astype(np.float32), "999.9"),
+        (with_cells(AGES % 2, 9, 9, 9), "9"),
+    ],
+)
+def test_a_code_for_missing_values_is_asked_about(values, codes):
+    frame = frame_with("m", values)
+    for target in "y", "m":
+        with pytest.raises(ValueError, match=rf"'m': {codes} looks like .*missing=.*include="):
+            read_table(frame, target, missing="impute")
+    assert_array_equal(read_table(frame, "y", include="m").x[:, 1], values)
+    numbers = [float(code) for code in codes.split(",")]
+    expected = np.where(np.isin(values, np.array(numbers, values.dtype)), np.nan, values)
+    for declared in numbers, [{"m": numbers}]:
+        assert_array_equal(read_table(frame, "y", missing=["keep", *declared]).x[:, 1], expected)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        with_cells(AGES, 99, 99, 99),
+        with_cells(AGES, 5000),
+        with_cells(AGES - 25, -9, -9, -9),
+        with_cells(AGES % 3, 9),
+        np.resize([-1, 0, 1], ROWS),
+        np.resize([-1, 0.5, 1], ROWS),
+        np.resize([1, 3, 9], ROWS),
+    ],
+)
+def test_real_extremes_are_no_codes(values):
+    assert_array_equal(read_table(frame_with("m", values), "y").x[:, 1], values)
+
+
+def test_a_code_is_missing_in_any_spelling_and_only_where_it_was_declared(write):
+    path = write("a;b;y\n-9,0;99;0\n99;refused;1\n1,5;7;-9\n2;3;0\n")
+    table = read_table(path, "y", missing=["keep", -9, "refused", {"a": 99}])
+    assert_array_equal(table.x, [[np.nan, 99], [np.nan, np.nan], [2, 3]])
+    with pytest.raises(ValueError, match="Line 2, column 'a': the value is missing"):
+        read_table(path, "y", missing=-9, exclude="b")
+
+
 def test_an_excluded_column_cannot_fail_the_table(write):
     table = read_table(write("a,b,y\n1,2,0\n3,oops,1\n4,,0\n"), "y", exclude="B")
     assert table.feature_names == ("a",)
@@ -179,6 +277,11 @@ def test_an_excluded_column_cannot_fail_the_table(write):
         ({"features": ["sold"]}, "is the target"),
         ({"exclude": ["size"]}, "No column besides the target"),
         ({"missing": "dorp"}, "Did you mean 'drop'"),
+        ({"missing": ["drop", "keep"]}, "one rule"),
+        ({"missing": [None]}, "a rule, numbers and texts"),
+        ({"missing": {"sise": 9}}, "missing: .*Did you mean 'size'"),
+        ({"encoding": "latin-99"}, "Unknown encoding"),
+        ({"encoding": "zlib"}, "Unknown encoding"),
         ({"task": "classify"}, "Unknown task"),
         ({"decimal": ";"}, "Unknown decimal"),
         ({"header": "no"}, "true or false"),

@@ -6,10 +6,13 @@ import zipfile
 import numpy as np
 import openpyxl
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pyreadstat
 import pytest
 from numpy.testing import assert_array_equal
+from pyarrow import feather
 
 from jaxstab.tables import limits, read_table
 
@@ -43,6 +46,79 @@ def test_every_format_gives_what_the_frame_gives(tmp_path, writer):
         assert table.feature_names == ("size", "count", "town=a", "town=b", "town=(missing)")
         assert_array_equal(table.x[:, :2], [[1.234, 7], [np.nan, 3], [3.125, np.nan], [4, 3]])
         assert_array_equal(table.y, [1, 0, 0, 1])
+
+
+PLAIN = pd.DataFrame(
+    {"size": [0, 0.1, np.nan, -3.5], "town": ["Köln", "Bonn", "Köln", ""], "ill": [0, 1, 1, 0]}
+)
+WRITERS = {
+    "feather": lambda frame, path: frame.to_feather(path),
+    "json lines": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+    "old stata": lambda frame, path: frame.to_stata(path, write_index=False, version=114),
+    "stata": lambda frame, path: frame.to_stata(path, write_index=False, version=118),
+    "spss": pyreadstat.write_sav,
+    "packed spss": lambda frame, path: pyreadstat.write_sav(frame, path, compress=True),
+    "sas 5": lambda frame, path: pyreadstat.write_xport(frame, path, file_format_version=5),
+    "sas 8": pyreadstat.write_xport,
+}
+
+
+@pytest.mark.parametrize("save", WRITERS.values(), ids=WRITERS)
+def test_the_files_of_other_programs_give_every_row_and_digit(tmp_path, save):
+    save(PLAIN, tmp_path / "table")
+    table = read_table(tmp_path / "table", "ill", missing="keep")
+    assert table.feature_names == ("size", "town=Bonn", "town=Köln", "town=(missing)")
+    assert_array_equal(table.x, [[0, 0, 1, 0], [0.1, 1, 0, 0], [np.nan, 0, 1, 0], [-3.5, 0, 0, 1]])
+    assert (table.classes, table.y.tolist()) == (("0", "1"), [0, 1, 1, 0])
+
+
+@pytest.mark.parametrize("name", ["t.dta", "t.sav"])
+def test_value_labels_keep_the_order_of_their_codes(tmp_path, name):
+    frame = pd.DataFrame({"age": [30, 99, 41, 52], "ill": [1, 0, 1, 0]})
+    labels = {"ill": {0: "control", 1: "case"}, "age": {99: "refused"}}
+    frame.to_stata(tmp_path / "t.dta", write_index=False, value_labels=labels)
+    pyreadstat.write_sav(frame, tmp_path / "t.sav", variable_value_labels=labels)
+    with pytest.raises(ValueError, match=r"'refused' is not a number.*list it in missing"):
+        read_table(tmp_path / name, "ill")
+    table = read_table(tmp_path / name, "ill", missing=["keep", "refused"])
+    assert (table.classes, table.y.tolist()) == (("control", "case"), [1, 0, 1, 0])
+    assert_array_equal(table.x[:, 0], [30, np.nan, 41, 52])
+
+
+def test_a_polars_frame_is_read():
+    ill = pl.Series(["case", "control", "case", "case"], dtype=pl.Enum(["control", "case"]))
+    frame = pl.DataFrame({"g": [2**60, 2**60 + 1, None, 2**60], "x": [1.5, 2, 3, 4], "ill": ill})
+    table = read_table(frame, "ill", group="g", missing="drop")
+    assert (table.x[:, 0].tolist(), table.groups.tolist()) == ([1.5, 2, 4], [0, 1, 0])
+    assert table.classes == ("control", "case")
+
+
+def test_bytes_that_are_no_utf_8_stay_apart():
+    frame = pd.DataFrame({"x": [1, 2], "y": [b"caf\xe9", b"caf\xe8"]})
+    assert read_table(frame, "y").y.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "form", ["dictionary", "stored dictionary", "delta", "packed", "feather", "feather dictionary"]
+)
+def test_a_small_file_that_unpacks_beyond_the_limit_is_refused(tmp_path, monkeypatch, form):
+    text = pa.array(["x" * 1000] * 2000)
+    text = text.dictionary_encode() if form.endswith(" dictionary") else text
+    table, path = pa.table({"t": text, "x": [0.5, 2] * 1000, "y": [0, 1] * 1000}), tmp_path / "t"
+    if "feather" in form:
+        feather.write_feather(table, path)
+    else:
+        delta = {"t": "DELTA_BYTE_ARRAY"} if form == "delta" else None
+        options = {"use_dictionary": "dictionary" in form, "column_encoding": delta}
+        pq.write_table(table, path, compression="zstd", **options)
+    assert path.stat().st_size < 100_000
+    assert read_table(path, "y").x.shape == (2000, 1)
+    monkeypatch.setattr(limits, "MAX_BYTES", 1_000_000)
+    if not form.endswith(" dictionary"):  # which stays small when it is read whole
+        monkeypatch.delattr(pq.ParquetFile, "read")
+        monkeypatch.delattr(feather, "read_table")
+    with pytest.raises(ValueError, match=r"^The table holds .* the limit is 1,000,000"):
+        read_table(path, "y")
 
 
 def test_a_frame_is_neither_changed_nor_shared():

@@ -44,6 +44,9 @@ SAVED_AS = {
     "write.csv": '"",' + FROM_R.replace(" ", ","),
     "write.csv with row names": '"",' + FROM_R.replace(" ", ",").replace('"2"', '"b"'),
     "write.csv of a resample": '"",' + FROM_R.replace(" ", ",").replace('"2"', '"1.1"'),
+    "single quotes": "".join(f"'{line}'\n".replace(",", "','") for line in CLEAN.split()),
+    "single quotes and tabs": CLEAN.replace(",", "\t").replace("Bonn", "'Bonn'"),
+    "single quotes and spaces": FROM_R.replace('"', "'"),
     "end-of-file mark": CLEAN + "\x1a",
     "letter case": CLEAN.replace("sold", "SOLD").replace("Köln,no", "Köln,No"),
     "minus sign": CLEAN.replace("-", "−"),
@@ -59,18 +62,58 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(write, content):
     assert table.feature_names == ("size", "town=Köln")
 
 
+@pytest.mark.parametrize(
+    ("cell", "text"),
+    [
+        ("'Kiel, Nord'", "Kiel, Nord"),
+        (r"'O\'Neil'", "O'Neil"),
+        ("'O''Neil'", "O'Neil"),
+        ("'O'Neil'", "O'Neil"),
+        ("'5\" wide'", '5" wide'),
+        ("\"a,'b',c\"", "a,'b',c"),
+        ("\"a\n'b',c\"", "a 'b',c"),
+        ("'t Hart", "'t Hart"),
+        ("girls'", "girls'"),
+    ],
+)
+def test_single_quotes_are_quotes_only_around_a_cell(write, cell, text):
+    assert text in read_table(write(f"y,x\n{cell},1\nz,2\n"), "y").classes
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("plain_rows", [0, 30_000])
+def test_accents_and_signs_survive_wherever_they_first_appear(write, encoding, plain_rows):
+    text = "x,y\r\n" + "1.5,tea\r\n" * plain_rows + "–3,café\r\n1\xa0300,cafè\r\n2,tea\r\n"
+    table = read_table(write(text.encode(encoding)), "y")
+    assert (table.x[-3:, 0].tolist(), table.classes) == ([-3, 1300, 2], ("cafè", "café", "tea"))
+
+
+def test_another_encoding_can_be_named(write):
+    path = write("x,y\n1,Łódź\n2,Příbram\n3,Ťažký\n".encode("cp1250"))
+    assert read_table(path, "y", encoding="cp1250").classes == ("Příbram", "Łódź", "Ťažký")
+    for encoding in None, "utf-8":
+        with pytest.raises(ValueError, match="encoding="):
+            read_table(path, "y", encoding=encoding)
+
+
+def test_a_line_of_countless_cells_is_refused_before_it_is_parsed(write, monkeypatch):
+    monkeypatch.delattr("csv.reader")
+    with pytest.raises(ValueError, match="Line 2 has over 200,000 cells"):
+        read_table(write("a,y\n" + "1," * 300_000), "y")
+
+
 def test_r_escapes_a_quote_with_a_backslash(write):
     path = write('"id" "who" "y"\n"1" 7 "A \\"B\\" c" 0\n"2" 7 "d" 1\n')
     assert read_table(path, "y").frame.to_dict("list") == {"id": [7, 7], "who": ['A "B" c', "d"]}
 
 
 @pytest.mark.parametrize("names", [("1", "2", "3"), ("Fiat", "Audi", "Saab")])
-def test_row_names_that_could_be_data_are_noted_and_the_fix_works(write, names):
+def test_row_names_that_could_be_data_are_refused_and_both_fixes_work(write, names):
     text = "x\ty\tnote\n{}\t1.5\t0\t\n{}\t2.5\t1\t\n{}\t4\t0\t\n".format(*names)
-    assert any("If these are row names" in note for note in read_table(write(text), "y").notes)
-    mended = read_table(write("name\t" + text), "y")
-    assert mended.y.tolist() == [0, 1, 0]
-    assert not any("If these are row names" in note for note in mended.notes)
+    with pytest.raises(ValueError, match="could be row names, or values of 'x'"):
+        read_table(write(text), "y")
+    assert read_table(write("name\t" + text), "y").y.tolist() == [0, 1, 0]
+    assert read_table(write(text.replace("note", "note\t")), "y").y.tolist() == [1.5, 2.5, 4]
 
 
 def test_spaces_inside_cells_do_not_separate_them(write):
@@ -91,7 +134,7 @@ def test_lines_count_titles_blank_rows_and_quoted_newlines(write):
 
 def test_a_long_file_keeps_its_rows_in_order(write):
     rows = range(5, 60_005)
-    table = read_table(write("x,y\n" + "".join(f"{row},{row % 2}\n" for row in rows)), "y")
+    table = read_table(write("step,y\n" + "".join(f"{row},{row % 2}\n" for row in rows)), "y")
     assert_array_equal(table.x[:, 0], rows)
     assert_array_equal(table.lines, table.x[:, 0] - 3)
 
@@ -152,6 +195,11 @@ def test_a_point_is_a_decimal_in_a_comma_separated_file(write):
         ('"x"\t"y"\n"1"\t1.5\t\n"2"\t2.5\t\n', "target 'y' is empty"),
         (b"\xd0\xcf\x11\xe0", "plain .xlsx"),
         (b"PK\x03\x04cut short", "damaged or encrypted archive"),
+        ('{"x": 1, "y": 0}\n{"x": 2, "y"}\n', "damaged JSON Lines"),
+        (b"ARROW1\0\0cut short", "damaged Feather"),
+        (b"<stata_dta>cut short", "damaged Stata"),
+        (b"$FL2@(#) cut short", "damaged SPSS or SAS"),
+        (bytes(12) + b"\xc2\xea\x81\x60 cut short", "damaged SPSS or SAS"),
         (b"PAR1\x15cut short", "damaged Parquet"),
         (b"\x93NUMPY\x01\x00cut short", "damaged"),
     ],

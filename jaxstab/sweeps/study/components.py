@@ -133,33 +133,40 @@ class Builder:
         replace: bool = False,
         standardize: bool = False,
         features: list[str] | None = None,
+        include: list[str] | tuple[()] = (),
         exclude: list[str] | tuple[()] = (),
         categorical: list[str] | tuple[()] = (),
         task: Any = None,
         missing: Any = "error",
         sheet: str | None = None,
         decimal: Any = None,
+        encoding: str | None = None,
         header: bool | None = None,
-        group: str | int | None = None,
+        group: str | int | bool | None = None,
         stratify: bool = False,
     ) -> distributions.Table:
         if not isinstance(path, str):
             raise ValueError(f"path must be text in quotes, not {path!r}.")
-        data = read_table(
-            self.folder / Path(path).expanduser(),
-            target,
-            features=features,
-            exclude=exclude,
-            categorical=categorical,
-            task=task,
-            missing=missing,
-            sheet=sheet,
-            decimal=decimal,
-            header=header,
-            group=group,
-        )
+        try:
+            data = read_table(
+                self.folder / Path(path).expanduser(),
+                target,
+                features=features,
+                include=include,
+                exclude=exclude,
+                categorical=categorical,
+                task=task,
+                missing=missing,
+                sheet=sheet,
+                decimal=decimal,
+                encoding=encoding,
+                header=header,
+                group=group,
+            )
+        except ValueError as error:
+            raise ValueError(_in_toml(str(error))) from None
         x = data.x
-        self.notes += [note for note in data.notes if note not in self.notes]
+        self.notes += [note for note in map(_in_toml, data.notes) if note not in self.notes]
         if checks.flag("standardize", standardize):
             x = standardized(x)
             self.notes.append("Features were standardized on the whole table, not in each trial.")
@@ -202,6 +209,12 @@ def check_keys(given: Mapping[str, Any], function: Callable[..., Any], where: st
     absent = [key for key, p in known.items() if p.default is p.empty and key not in given]
     if absent:
         raise ValueError(f"{where[0].upper()}{where[1:]} needs {', '.join(map(repr, absent))}.")
+
+
+def _in_toml(message: str) -> str:
+    """The reader's advice, which is in Python, as a study file spells it."""
+    message = re.sub(r"\b(header|group)=(True|False)\b", lambda found: found[0].lower(), message)
+    return re.sub(r'(?<=missing=\[)("drop", \{".*?"): ', r"\1 = ", message)
 
 
 def _arguments(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -116,7 +116,10 @@ def read_settings(path: Path) -> dict[str, Any]:
         raise ValueError(f"Cannot read the study file {path}: {error.strerror}.") from None
     if len(raw) > _LARGEST_FILE:
         raise ValueError(f"{path} is over 10 MB, so it is no study file. Name a table inside one.")
-    text = "\n".join(decode(raw, path)[0].splitlines())
+    try:
+        text = "\n".join(decode(raw)[0].splitlines())
+    except UnicodeError:
+        raise ValueError(f"{path} holds binary data. Save it as text in UTF-8.") from None
     too_deep = ValueError(
         f"{path} is nested too deeply: a study file has at most {checks.MOST_LEVELS} levels of "
         "tables, lists and dotted keys. Look for brackets that are never closed."

@@ -1,14 +1,21 @@
 """Turn interpreted columns into the numbers that a learner takes."""
 
+import re
+import unicodedata
+from collections import Counter
+
 import numpy as np
 import pandas as pd
-from jaxtyping import Float64
+from jaxtyping import Float64, Int
 
 from jaxstab.tables import limits
-from jaxstab.tables.categories import categorize
-from jaxstab.tables.raw import Column, RawTable, listing
+from jaxstab.tables.raw import Column, RawTable, listing, number_text, tidy, words
 
 _MAX_INFERRED_CLASSES = 20
+_CLASS_NAME = re.compile(r"\b(class|label|category|type|species)$")
+# Three letters in a row, or a short answer. Pairs of letters, as in AaBb, are genotypes.
+_WORD = re.compile(r"(?!(?:(\w)\1\W?)+$)(?:.*[^\W\d_]{3}|(?:no|ja|s[ií]|ok)$)")
+_INITIALS = ({"y", "n"}, {"t", "f"}, {"m", "f"})
 
 
 def encode_features(
@@ -24,7 +31,7 @@ def encode_features(
             vectors.append(column.numbers)
             plain[column.name] = column.numbers
             continue
-        codes, values = categorize(column, notes)
+        codes, values = _categorize(column, notes)
         plain[column.name] = pd.Categorical.from_codes(codes, list(values))
         if (codes < 0).any():
             if "(missing)" not in values:
@@ -58,17 +65,18 @@ def encode_target(
                 'categories. Pass task="classification", or choose another target.'
             )
         return column.numbers.copy(), None
-    codes, classes = categorize(column, notes)
+    codes, classes = _categorize(column, notes, column.order)
     if len(classes) == 1:
         raise ValueError(
             f"The target {column.name!r} is {classes[0]!r} in every row used, so there is nothing "
             "to learn. Choose another target, or add rows of another class."
         )
-    if len(classes) > max(_MAX_INFERRED_CLASSES, len(codes) / 2):
+    most = min(max(_MAX_INFERRED_CLASSES, len(codes) // 2), limits.MAX_CLASSES)
+    if len(classes) > most:
         fix = "Choose another target" if is_categorical(column) else 'Pass task="regression"'
         raise ValueError(
             f"The target {column.name!r} has {len(classes):,} different values in {len(codes):,} "
-            f"rows ({listing(classes, 3)}), too many to be classes. {fix}."
+            f"rows ({listing(classes, 3)}), too many to be classes: the limit is {most:,}. {fix}."
         )
     notes.append(f"The classes are coded from 0, in the order {listing(classes)}.")
     if lone := [name for name, rows in zip(classes, np.bincount(codes), strict=True) if rows == 1]:
@@ -97,6 +105,57 @@ def is_categorical(column: Column) -> bool:
     return column.categorical or bool(column.is_text.any())
 
 
+def _categorize(
+    column: Column, notes: list[str], order: tuple[str, ...] = ()
+) -> tuple[Int[np.ndarray, " rows"], list[str]]:
+    """Each row's code, or -1 if it is missing, and each code's name, whatever the rows' order."""
+    cells = [
+        text if np.isnan(number) else number_text(number)
+        for number, text in zip(column.numbers, column.text.to_pylist(), strict=True)
+    ]
+    counts = Counter(cell for cell in cells if cell is not None)
+    spellings = sorted(counts, key=lambda spelling: (-counts[spelling], spelling))
+    exact = column.categorical or bool(order)
+    values = {each: [each] for each in spellings} if exact else _same_values(spellings)
+    place = {name: at for at, name in enumerate(order)}
+    ordered = [values[key] for key in sorted(values, key=lambda k: (place.get(k, 0), _sorting(k)))]
+    if merged := [each for each in ordered if len(each) > 1]:
+        notes.append(
+            f"In {column.name!r}, counted different spellings as one value: {listing(merged, 3)}. "
+            f'To keep them apart, pass categorical=["{column.name}"].'
+        )
+    codes = {spelling: code for code, each in enumerate(ordered) for spelling in each}
+    names = [each[0] if exact else tidy(each[0]) for each in ordered]
+    return np.array([codes.get(cell, -1) for cell in cells]), names
+
+
+def _same_values(spellings: list[str]) -> dict[str, list[str]]:
+    """The spellings of each value. Letter case is ignored in words, and counts in codes."""
+    plain = {
+        each: tidy(unicodedata.normalize("NFKC", each)).removesuffix(".") for each in spellings
+    }
+    initials = {each.lower() for each in plain.values()} in _INITIALS
+    irregular = {
+        each.lower()
+        for each in plain.values()
+        if each not in (each.lower(), each.upper(), each.title(), each.capitalize())
+    }
+    values: dict[str, list[str]] = {}
+    for spelling, text in plain.items():
+        is_word = initials or (_WORD.match(text.lower()) and text.lower() not in irregular)
+        values.setdefault(text.lower() if is_word else text, []).append(spelling)
+    return values
+
+
+def _sorting(value: str) -> tuple[float, str, str]:
+    """Numbers by size, then words by the alphabet."""
+    try:
+        size = float(value)
+    except ValueError:
+        size = np.inf
+    return size if np.isfinite(size) else np.inf, value.casefold(), value
+
+
 def _infer_task(column: Column) -> tuple[str, str]:
     if is_categorical(column):
         return "classification", "holds categories"
@@ -104,6 +163,7 @@ def _infer_task(column: Column) -> tuple[str, str]:
     if len(values) <= 2:
         return "classification", "has two values"
     are_codes = values[0] in (0, 1) and (np.diff(values) == 1).all()
+    are_codes |= bool(_CLASS_NAME.search(words(column.name))) and not (values % 1).any()
     if are_codes and len(values) <= min(_MAX_INFERRED_CLASSES, len(column.numbers) / 2):
         return "classification", f"holds the codes {values[0]:g} to {values[-1]:g}"
     return "regression", f"holds {len(values):,} different numbers, {values[0]:g} to {values[-1]:g}"

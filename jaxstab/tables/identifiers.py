@@ -1,0 +1,289 @@
+"""Identifiers, known by their names and their values, and the groups of rows that share one."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+from jaxtyping import Bool, Float64, Int
+
+from jaxstab.tables.cells import without_missing
+from jaxstab.tables.raw import Column, RawTable, listing, words
+from jaxstab.tables.screening import holds_dates
+
+# Among fewer values, the patterns below arise by chance or by design.
+_MANY = 20
+
+_PERSON = "patient|subject|subj|participant|respondent|individual|user|speaker|writer|donor"
+# These may as well name a count or a kind: a household of 4, an animal that is a cat.
+_ROLE = "person|customer|client|member|student|employee|household|family|animal|account|passenger"
+_NUMBERED = " ?(#|no|nr|nbr|num|number|code|key|name)"
+_UNIT_NAME = re.compile(
+    r"(id|uuid|guid|identifier)( ?(code|no|num|number))?|mrn|uid|qid|seqn|usubjid"
+    rf"|(.* )?({_PERSON}|{_ROLE}|pat|pt|case) ?(id|uuid)|id ({_PERSON}|{_ROLE})"
+    rf"|({_PERSON}|pat|pt){_NUMBERED}"
+)
+_OTHER_NAME = re.compile(r"^id\b|\b(id|uuid|guid|identifier|zip|zipcode|postcode)( code)?$")
+_OWN_NAME = re.compile(r"(full |last |family |sur)?name")
+_COUNTER_NAME = re.compile(r"^(#|index|idx|row|rownames|unnamed.*)$|\b(no|nr|number|key|code)$")
+# These name a kind or a place, which unrelated rows share.
+_KIND_NAME = re.compile(
+    r"\b(zip|zipcode|postcode|postal|type|category|class|status|source|disposition|gender|sex"
+    r"|country|state|region|label|icd\d*|diagnosis)( id| code)?$"
+)
+# These are often laid out in steps, one value after another.
+_MEASURE_NAME = re.compile(
+    r"\b(age|year|month|week|day|hour|minute|second|time|period|step|epoch|dose|temp|temperature"
+    r"|depth|size|count|rank|score|price|wavelength)s?\b|^[tn]$"
+)
+_DECIMAL = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*([eE]-?\d+)?")
+_SERIAL = r"([A-Za-z]+[-_ ]?)(\d{1,18})"
+_OPAQUE = r"(?i)[0-9a-f]{8}(-?[0-9a-f]{4}){2,}[0-9a-f-]*|\S+@\S+\.\S+"  # UUIDs, hashes, e-mail
+
+# Whether rows that share a value are of one person or other unit.
+Unit = Literal["yes", "perhaps", "no"]
+
+
+@dataclass(frozen=True, eq=False)
+class Identifier:
+    """A column that is no feature. `reason` says why, as the end of a sentence about it."""
+
+    column: Column
+    codes: Int[np.ndarray, " rows"]
+    reason: str
+    unit: Unit
+
+    def repeats(self, rows: Bool[np.ndarray, " rows"] | slice = slice(None)) -> bool:
+        codes = self.codes[rows]
+        return self.unit != "no" and np.bincount(codes[codes >= 0]).max(initial=0) > 1
+
+
+def find(
+    raw: RawTable, columns: list[Column], features: set[str], target: Column | None
+) -> list[Identifier]:
+    """The identifiers among `columns` and in a frame's index.
+
+    Of the `features` that the user chose and of the index, only a sure one counts.
+    If nothing else says whose row each is, and `target` is given, weaker signs count too.
+    """
+    found, others = [], []
+    for column in (*columns, *raw.index):
+        if (read := _whole_numbers_or_text(column)) is None:
+            continue
+        name = words(column.name)
+        judged = _by_name(name, *read) or _by_values(name, *read)
+        needs_proof = column.name in features or column in raw.index
+        if needs_proof and not (judged and judged[1] == "yes"):
+            continue
+        if judged:
+            found.append(Identifier(column, read[0], *judged))
+        elif not _MEASURE_NAME.search(name) and not _KIND_NAME.search(name):
+            others.append((column, *read))
+    if target is not None and not any(each.repeats() for each in found):
+        outcome = _as_numbers(target)
+        found += [
+            Identifier(column, codes, reason, "perhaps")
+            for column, codes, values in others
+            if (reason := _by_rows(raw, codes, values, outcome))
+        ]
+    return found
+
+
+def choose_group(found: list[Identifier]) -> Column | None:
+    """The identifier whose rows must stay together. Where that is doubtful, the user is asked."""
+    repeating = [each for each in found if each.repeats()]
+    sure = [each for each in repeating if each.unit == "yes"]
+    for each in sure:  # a household holds all the rows of its members
+        if all(_decides(other.codes, each.codes) for other in sure):
+            return each.column
+    if not repeating:
+        return None
+    first, *others = sure or repeating
+    name, filled = first.column.name, first.codes[first.codes >= 0]
+    raise ValueError(
+        f"{name!r} {first.reason}, with {filled.max() + 1:,} values in {len(filled):,} rows. "
+        + (f"The same goes for {listing(each.column.name for each in others)}. " if others else "")
+        + f'If rows that share one are of the same person or unit, pass group="{name}" to keep '
+        "them together. If the rows are independent, pass group=False to leave it out, or "
+        f'include=["{name}"] if it is a feature.'
+    )
+
+
+def groups(
+    raw: RawTable, column: Column, kept: Bool[np.ndarray, " rows"], *, asked: bool
+) -> Int[np.ndarray, " kept"] | None:
+    """Each kept row's group, from 0 in order of appearance. Unless `asked`, None if all differ."""
+    codes, _ = _as_written(column)
+    otherwise = "" if asked else " If the rows are independent, pass group=False."
+    if (gaps := kept & (codes < 0)).any():
+        raise ValueError(
+            f"{raw.place(gaps.argmax(), column)}: the group is missing. Fill it in, or pass "
+            f'missing="drop" to drop such rows.{otherwise}'
+        )
+    codes, distinct = pd.factorize(codes[kept])
+    if not asked and len(distinct) == len(codes):
+        return None
+    raw.notes.insert(
+        0,
+        f"Rows that share a {column.name!r} stay together: {len(codes):,} rows in "
+        f"{len(distinct):,} groups, and a sample's size counts groups.{otherwise}",
+    )
+    return codes.astype(np.int64)
+
+
+def never_repeats(column: Column) -> bool:
+    """Whole numbers that all differ: an identifier, but just as well a price or a count."""
+    values = column.numbers[column.is_number]
+    return _MANY <= len(values) == len(np.unique(values)) and not (values % 1).any()
+
+
+def _by_name(
+    name: str, codes: Int[np.ndarray, " rows"], values: pd.Series
+) -> tuple[str, Unit] | None:
+    reason, rows = "is named like an identifier", int((codes >= 0).sum())
+    numeric = values.dtype.kind == "f"
+    if _UNIT_NAME.fullmatch(name):
+        return (reason, "yes") if len(values) > 2 or (len(values) == 2 and name != "id") else None
+    if len(values) <= 2:
+        return None
+    if _OTHER_NAME.search(name):
+        if _KIND_NAME.search(name):
+            return (reason, "no") if numeric else None
+        return reason, "perhaps"
+    if re.fullmatch(rf"{_PERSON}|({_ROLE})({_NUMBERED})?|pid", name):
+        is_person = bool(re.fullmatch(_PERSON, name))
+        are_words = not numeric and not values.str.contains(r"\d").all()
+        if len(values) >= _MANY:
+            return reason, "yes" if is_person or name == "pid" else "perhaps"
+        if are_words:  # a few words under "subject" are topics
+            return (reason, "perhaps") if is_person and name != "subject" else None
+        if is_person or not numeric or _are_in_runs(codes) or values.max() >= _MANY:
+            return reason, "yes" if is_person else "perhaps"
+    if _OWN_NAME.fullmatch(name) and not numeric and _MANY / 2 <= len(values) <= rows / 2:
+        return reason, "perhaps"
+    if _COUNTER_NAME.search(name) and numeric and len(values) == rows:
+        return "numbers the rows", "no"
+    return None
+
+
+def _by_values(
+    name: str, codes: Int[np.ndarray, " rows"], values: pd.Series
+) -> tuple[str, Unit] | None:
+    if len(values) <= 2 or _KIND_NAME.search(name):
+        return None
+    if values.dtype.kind != "f":
+        return _by_text(values)
+    numbers, repeats = values.to_numpy(), int((codes >= 0).sum()) - len(values)
+    if len(numbers) < _MANY:
+        return None
+    if not repeats and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all():
+        return "numbers the rows", "no"
+    steps = np.diff(np.unique(numbers))
+    if _MEASURE_NAME.search(name) or _are_years(numbers) or numbers.min() < 0 or not len(steps):
+        return None
+    if np.ptp(steps) == 0 and steps[0] > 1:
+        return None
+    # Measurements that lie so close together would often coincide: this is the birthday problem.
+    expected = len(numbers) * np.log(2) / (2 * np.median(steps))
+    if expected > 12 + 10 * repeats:
+        return "holds whole numbers that repeat too seldom for a measurement", "perhaps"
+    return None
+
+
+def _by_text(values: pd.Series) -> tuple[str, Unit] | None:
+    reason = f"holds values such as {values[0][:40]!r}"
+    if values[:_MANY].str.fullmatch(_OPAQUE).all():
+        return reason, "yes"
+    if not values.str.fullmatch(_SERIAL).all():
+        return None
+    prefix, digits = (part for _, part in values.str.extract(_SERIAL).items())
+    if prefix.nunique() > 1:
+        return None
+    padded = digits.str.startswith("00").any()
+    if len(values) < _MANY:
+        return (reason, "perhaps") if padded else None
+    return reason, "yes" if padded or digits.astype(int).min() <= 1 else "perhaps"
+
+
+def _by_rows(
+    raw: RawTable,
+    codes: Int[np.ndarray, " rows"],
+    values: pd.Series,
+    outcome: Float64[np.ndarray, " rows"],
+) -> str | None:
+    """How rows that share a value behave like those of one person, if they do."""
+    known = (codes >= 0) & ~np.isnan(outcome)
+    if len(values) < _MANY or known.sum() < len(values) + _MANY:
+        return None
+    numeric = values.dtype.kind == "f"
+    if numeric and _are_years(values.to_numpy()):
+        return None
+    if numeric and values[0] % 100 <= 1 and (np.diff(values) == 1).all() and _are_in_runs(codes):
+        return "numbers runs of rows one after another"
+    if not (numeric or values.str.match(r"[^\W\d]").all()) or not _decides(codes, outcome):
+        return None
+    if numeric:  # a target may well rise or fall with a measurement, but not zigzag
+        moves = np.diff(outcome[known][np.argsort(values.to_numpy()[codes[known]])])
+        if np.count_nonzero(np.diff(np.sign(moves[moves != 0]))) < 5:
+            return None
+    # Copies of a row agree on the target as a matter of course, and so do rows of a common class.
+    cells = np.column_stack([_as_written(column)[0][known] for column in raw.columns])
+    agreements = len(np.unique(cells, axis=0)) - len(np.unique(codes[known]))
+    shares = np.unique(outcome[known], return_counts=True)[1] / known.sum()
+    is_telling = agreements * (1 - shares @ shares) >= _MANY / 2
+    return "has one target for each of its values, as a person would" if is_telling else None
+
+
+def _whole_numbers_or_text(column: Column) -> tuple[Int[np.ndarray, " rows"], pd.Series] | None:
+    """Each row's code, and each code's value. None for fractions and dates, which name nobody."""
+    head = column.text[:_MANY].drop_null().to_pylist()
+    numbers = column.numbers[column.is_number]
+    if (numbers != np.floor(numbers)).any() or any(_DECIMAL.fullmatch(c.strip()) for c in head):
+        return None
+    codes, texts = _as_written(column)
+    values = pd.to_numeric(texts, errors="coerce").astype(np.float64)
+    if values.notna().all():
+        return (
+            None
+            if (values != np.floor(values)).any() or np.isinf(values).any()
+            else (codes, values)
+        )
+    return None if holds_dates(column) else (codes, texts.astype(str))
+
+
+def _as_written(column: Column) -> tuple[Int[np.ndarray, " rows"], pd.Series]:
+    """Each row's code, or -1 if it is missing, and each code's cell as written: 007 is not 7."""
+    column = without_missing(replace(column, categorical=column.categorical and not column.nominal))
+    text = pc.dictionary_encode(column.text)
+    codes, cells = text.indices.fill_null(-1).to_numpy(), text.dictionary.to_pandas()
+    if not column.is_number.any():
+        return codes, cells
+    others, numbers = pd.factorize(column.numbers)
+    codes = np.where(others < 0, codes, others + len(cells))
+    return codes, pd.Series([*cells, *numbers] if len(cells) else numbers)
+
+
+def _as_numbers(target: Column) -> Float64[np.ndarray, " rows"]:
+    if not target.is_text.any():
+        return target.numbers
+    codes, _ = _as_written(target)
+    return np.where(codes < 0, np.nan, codes)
+
+
+def _decides(codes: Int[np.ndarray, " rows"], other: np.ndarray) -> bool:
+    """Whether rows with one code have one value of `other`."""
+    known = (codes >= 0) & (other == other)
+    last = np.zeros(len(codes), other.dtype)
+    last[codes[known]] = other[known]
+    return bool((last[codes[known]] == other[known]).all())
+
+
+def _are_in_runs(codes: Int[np.ndarray, " rows"]) -> bool:
+    """Whether the rows of each value follow one another."""
+    return bool((np.diff(codes[codes >= 0]) >= 0).all())
+
+
+def _are_years(numbers: Float64[np.ndarray, " values"]) -> bool:
+    return bool(numbers.min() >= 1500 and 1900 <= numbers.max() <= 2100)

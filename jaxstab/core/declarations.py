@@ -5,7 +5,7 @@ A learner states facts only. The theorems that follow from them are in `jaxstab.
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from jaxstab.core.data import Dataset, Edits
 from jaxstab.core.domain import REALS, Domain, Range
 from jaxstab.core.loss import Loss, Outputs
 from jaxstab.core.model import Model
+from jaxstab.notes import Note
 
 
 class LinearModels(NamedTuple):
@@ -131,6 +132,7 @@ class Declaration:
             fields only.
         events: The name and meaning of each thing that can happen in a fit.
         diagnose: `diagnose(model)` says whether each of `events` happened.
+        notes: `notes(domain, n)` gives what a reader of its results on such rows must know.
         gives_scores: Whether its `outputs` hold the scores behind its predictions.
         failure_advice: What to try when its model is not finite or blows up.
         model_is_rows: Whether what `fit` returns is the training rows, and not what they teach.
@@ -191,6 +193,7 @@ class Declaration:
     clusters: bool = False
     transforms: bool = False
     decides: bool = False
+    notes: Callable[[Domain, int], Sequence[Note]] = lambda domain, n: ()
 
     def replace(self, **changes: Any) -> "Declaration":
         """A copy with these fields changed."""

@@ -163,10 +163,9 @@ class Executor:
         for name, group in itertools.groupby(range(len(jobs)), lambda each: jobs[each].program):
             waiting()
             positions = list(group)
+            first = jobs[positions[0]].task
             try:  # and not `self.program`, which would keep all the programs of a long sweep
-                runner = self.runner(
-                    Program.of(jobs[positions[0]].task, self._arrays, name), sizing
-                )
+                runner = self.runner(Program.of(first, self._arrays, name), sizing)
             except Exception as error:
                 yield from [Chunk.failed(position, error) for position in positions]
                 continue

@@ -31,7 +31,9 @@ class Task(eqx.Module):
 
     def notes(self) -> list[Note]:
         """What is known before it runs that a reader of its results must know."""
-        return [Note(each, UserWarning) for each in self.cautions()]
+        learner, domain = self.experiment.learner, self.experiment.domain
+        found = [Note(each, UserWarning) for each in self.cautions()]
+        return [*found, *learner.declaration.notes(domain, self.experiment.n)]
 
 
 class Job(NamedTuple):

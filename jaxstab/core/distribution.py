@@ -1,7 +1,7 @@
 """The interface of a distribution of rows."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -17,6 +17,7 @@ from jaxstab.core.loss import Loss
 from jaxstab.core.overrides import fall_back
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
+from jaxstab.notes import Note
 
 RiskFormula = Callable[[Fit], Float[Array, ""]]
 
@@ -90,6 +91,15 @@ class Distribution(eqx.Module):
     @property
     def capacity(self) -> int | None:
         """How many rows, or groups, one trial can draw, if they run out."""
+        return None
+
+    @property
+    def notes(self) -> Sequence[Note]:
+        """What a reader of any result on this distribution must know."""
+        return ()
+
+    def smallest_singular_value(self, n: int, centred: bool) -> float | None:
+        """That of the scaled features, if it is known to be too small for float32 to solve for."""
         return None
 
     @property

@@ -1,0 +1,58 @@
+"""What a release saved opens whole. Each folder was written by its release: never write again."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+
+import jaxstab as js
+from tests.released import cases, readings
+
+FIRST, RELEASE = Path(__file__).parent / "0.1.0", Path(__file__).parent / "0.2.0"
+READ = json.loads((RELEASE / "results.json").read_text())
+RESUMED = json.loads((RELEASE / "resumed.json").read_text())
+SKLEARN = "1.9.1"  # its version is part of an estimator's name
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
+@pytest.mark.parametrize("file", READ)
+def test_a_saved_result_gives_all_that_its_release_read_from_it(file, tmp_path):
+    loaded = js.load(RELEASE / file)
+    loaded.save(tmp_path / "again")
+    for result in (loaded, js.load(tmp_path / "again")):
+        for reader, released in READ[file].items():
+            readings.assert_holds(readings.read(reader, result), released, reader)
+    if not isinstance(loaded, js.Witness):
+        assert "<b>" not in loaded.to_html()
+
+
+@pytest.mark.parametrize("kind", cases.RESULTS)
+def test_an_early_result_has_the_rows_that_it_was_saved_with(kind):
+    loaded = js.load(RELEASE / f"{kind.replace(' ', '-')}.jaxstab")
+    rows = pd.DataFrame(json.loads((RELEASE / "rows.json").read_text())[kind])
+    pd.testing.assert_frame_equal(loaded.to_pandas()[rows.columns], rows)
+
+
+@pytest.mark.filterwarnings("ignore::jaxstab.FailedTrialsWarning")
+@pytest.mark.parametrize("name", RESUMED)
+def test_saved_refits_can_be_resumed(name):
+    if name == "sklearn" and sklearn.__version__ != SKLEARN:
+        pytest.skip("another version of scikit-learn is another learner")
+    saved = js.load(RELEASE / "results" / f"refits-{name}.jaxstab")
+    resumed = cases.refitted(name, 2, resume=saved)
+    assert resumed.trials == saved.trials + 2
+    now = readings.read("it.instability()", resumed)
+    readings.assert_holds(now, RESUMED[name], tolerance=1e-3)
+    if name != "sums":
+        np.testing.assert_array_equal(resumed.predictions[:-2], saved.predictions)
+
+
+def test_a_saved_witness_opens_and_replays():
+    witness = js.Witness.load(FIRST / "witness.npz")
+    expected = json.loads((FIRST / "witness.json").read_text())
+    assert (witness.index, witness.test_x.tolist()) == (expected["index"], expected["test_x"])
+    replayed = witness.replay(cases.SEARCHED, 64, 5).value
+    assert replayed == pytest.approx(expected["replayed"], rel=1e-4)

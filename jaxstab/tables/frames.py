@@ -29,7 +29,8 @@ def load_frame(frame: pd.DataFrame) -> RawTable:
     limits.check_bytes(sum(map(_text_size, series)))
     columns = list(map(_column, column_names(frame.columns), series))
     levels = [frame.index.get_level_values(at) for at in range(frame.index.nlevels)]
-    index = [_column(str(each.name), each.to_series()) for each in levels if each.name is not None]
+    named = [each for each in levels if each.name not in (None, *frame.columns)]
+    index = [_column(str(each.name), each.to_series()) for each in named]
     return RawTable(columns, np.arange(1, len(frame) + 1), axes=frame.axes, index=index)
 
 

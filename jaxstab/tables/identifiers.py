@@ -1,6 +1,8 @@
 """Identifiers, known by their names and their values, and the groups of rows that share one."""
 
+import functools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -82,11 +84,11 @@ def find(
         elif not _MEASURE_NAME.search(name) and not _KIND_NAME.search(name):
             others.append((column, *read))
     if target is not None and not any(each.repeats() for each in found):
-        outcome = _as_numbers(target)
+        outcome, rows = _as_numbers(target), functools.cache(lambda: _row_codes(raw))
         found += [
             Identifier(column, codes, reason, "perhaps")
             for column, codes, values in others
-            if (reason := _by_rows(raw, codes, values, outcome))
+            if (reason := _by_rows(codes, values, outcome, rows))
         ]
     return found
 
@@ -208,10 +210,10 @@ def _by_text(values: pd.Series) -> tuple[str, Unit] | None:
 
 
 def _by_rows(
-    raw: RawTable,
     codes: Int[np.ndarray, " rows"],
     values: pd.Series,
     outcome: Float64[np.ndarray, " rows"],
+    rows: Callable[[], Int[np.ndarray, " rows"]],
 ) -> str | None:
     """How rows that share a value behave like those of one person, if they do."""
     known = (codes >= 0) & ~np.isnan(outcome)
@@ -229,8 +231,7 @@ def _by_rows(
         if np.count_nonzero(np.diff(np.sign(moves[moves != 0]))) < 5:
             return None
     # Copies of a row agree on the target as a matter of course, and so do rows of a common class.
-    cells = np.column_stack([_as_written(column)[0][known] for column in raw.columns])
-    agreements = len(np.unique(cells, axis=0)) - len(np.unique(codes[known]))
+    agreements = len(np.unique(rows()[known])) - len(np.unique(codes[known]))
     shares = np.unique(outcome[known], return_counts=True)[1] / known.sum()
     is_telling = agreements * (1 - shares @ shares) >= _MANY / 2
     return "has one target for each of its values, as a person would" if is_telling else None
@@ -263,6 +264,12 @@ def _as_written(column: Column) -> tuple[Int[np.ndarray, " rows"], pd.Series]:
     others, numbers = pd.factorize(column.numbers)
     codes = np.where(others < 0, codes, others + len(cells))
     return codes, pd.Series([*cells, *numbers] if len(cells) else numbers)
+
+
+def _row_codes(raw: RawTable) -> Int[np.ndarray, " rows"]:
+    """One code for all the copies of a row."""
+    cells = np.column_stack([_as_written(column)[0] for column in raw.columns])
+    return np.unique(cells, axis=0, return_inverse=True)[1].ravel()
 
 
 def _as_numbers(target: Column) -> Float64[np.ndarray, " rows"]:

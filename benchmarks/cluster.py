@@ -10,18 +10,20 @@ import argparse
 import contextlib
 import dataclasses
 import logging
-import math
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+from unittest import mock
 
 import dask
 import distributed
 import numpy as np
 
-from jaxstab.engine.cluster.dispatch import dispatched
-from jaxstab.engine.cluster.work import Computed
-from jaxstab.engine.local import Job, Piece
+from jaxstab.engine import cluster
+from jaxstab.engine.cluster import worker
+from jaxstab.engine.program import Sizing
+from jaxstab.engine.task import Chunk, Job
+from jaxstab.notes import warn
 
 _PRIVATE = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 # Each worker would profile and monitor the whole process, which here they all share.
@@ -38,43 +40,42 @@ def computed_on(client: Any) -> int:
 
 
 @dataclasses.dataclass
-class SleepingRunner:
-    """Takes as long as a `Runner` would, and gives each trial its own number as its value."""
+class Sleep:
+    """Stands in for a task, and for its `Runner`. Each trial's value is its own number."""
 
-    batch_size: int
-    slots: int
-    seconds_per_batch: float
-    device: str = "simulated"
-
-    def pieces(self, jobs: Sequence[Job], seconds: float) -> Iterator[Piece]:
-        size, worker = self.batch_size, distributed.get_worker()
-        most, batches = self.slots * (1 + min(seconds, 3600) // self.seconds_per_batch), 0
-        pieces = []
-        for position, (_, _, start, stop) in enumerate(jobs):
-            stop = min(stop, start - start % size + int(most - batches) * size)
-            if start < stop:
-                batches += math.ceil(stop / size) - start // size
-                pieces.append(Piece(position, start, stop, np.arange(start, stop, dtype=np.int32)))
-        time.sleep(math.ceil(batches / self.slots) * self.seconds_per_batch)
-        worker.computed = getattr(worker, "computed", 0) + batches * size
-        yield from pieces
-
-
-@dataclasses.dataclass
-class SleepingGroup:
-    """Stands in for a `Group`."""
-
-    jobs: list[Job]
     batch_size: int
     seconds_per_batch: float
     compile_seconds: float = 0.0
+    slots: Sequence[int] = ()
+    device: str = "simulated"
 
-    def runner(self, cores: int) -> SleepingRunner:
+    def runner(self, sizing: Sizing, cores: int) -> "Sleep":
         time.sleep(self.compile_seconds)
-        return SleepingRunner(self.batch_size, cores, self.seconds_per_batch)
+        return dataclasses.replace(self, slots=range(cores))
 
-    def remarks(self) -> list[str]:
-        return []
+    def executable(self) -> "Sleep":
+        return self
+
+    def chunks(self, jobs: Sequence[Job], seconds: float) -> list[Chunk]:
+        size, slots, here = self.batch_size, len(self.slots), distributed.get_worker()
+        most, batches, found = slots * (1 + min(seconds, 3600) // self.seconds_per_batch), 0, []
+        for position, (_, _, start, stop, _) in enumerate(jobs):
+            stop = min(stop, start - start % size + int(most - batches) * size)
+            if start < stop:
+                values = np.arange(start, stop, dtype=np.int32)
+                found.append(Chunk(position, start, stop, values, {}, {}))
+                batches += worker.batches(found[-1], size)
+        time.sleep(-(-batches // slots) * self.seconds_per_batch)
+        here.computed = getattr(here, "computed", 0) + batches * size
+        return found
+
+
+def slept(
+    client: Any, jobs: Sequence[Job], waiting: Any = lambda: None, **options: Any
+) -> Iterator[Chunk]:
+    """The chunks of jobs whose tasks are `Sleep`s, from workers in this process."""
+    with mock.patch.object(worker, "runner_for", lambda task, *sizes: task.runner(*sizes)):
+        yield from cluster.chunks(client, jobs, Sizing(), waiting, warn, **options)
 
 
 @contextlib.contextmanager
@@ -90,8 +91,8 @@ def threaded_cluster(threads: Sequence[int]) -> Iterator[Any]:
                 for number, count in enumerate(threads)
             },
             silence_logs=logging.CRITICAL,
-        ) as cluster,
-        distributed.Client(cluster, set_as_default=False) as client,
+        ) as workers,
+        distributed.Client(workers, set_as_default=False) as client,
     ):
         yield client
 
@@ -116,11 +117,13 @@ def measure(case: Case, seconds: float) -> tuple[float, float, float]:
     """The run's seconds, the share that was used, and trials computed over trials wanted."""
     trial_seconds = case.seconds_per_batch / case.batch_size
     trials = round(seconds * sum(case.threads) / trial_seconds / (case.programs * case.cells))
-    jobs = [Job([], 0, 0, trials)] * case.cells
-    groups: list[Any] = [SleepingGroup(jobs, *case[3:], compile_seconds=0.5)] * case.programs
+    task: Any = Sleep(case.batch_size, case.seconds_per_batch, compile_seconds=0.5)
+    jobs = [
+        Job(task, 0, 0, trials, str(p)) for p in range(case.programs) for _ in range(case.cells)
+    ]
     with threaded_cluster(case.threads) as client:
         began = time.perf_counter()
-        done = sum(e.stop - e.start for e in dispatched(client, groups) if isinstance(e, Computed))
+        done = sum(chunk.stop - chunk.start for chunk in slept(client, jobs))
         took = time.perf_counter() - began
         computed = computed_on(client)
     assert done == trials * case.programs * case.cells

@@ -1,9 +1,9 @@
 """The dispatcher on a real scheduler, with workers in this process whose trials are sleeps."""
 
 import collections
-import dataclasses
 import itertools
 import subprocess
+import time
 import types
 import warnings
 
@@ -14,40 +14,43 @@ import numpy as np
 import pytest
 
 import jaxstab as js
-from benchmarks.cluster import SleepingGroup, computed_on, threaded_cluster
-from jaxstab.engine import hardware, hosts, unused_gpu
-from jaxstab.engine.cluster import local, roster, shares
-from jaxstab.engine.cluster.dispatch import dispatched
-from jaxstab.engine.cluster.shares import Failed
-from jaxstab.engine.cluster.work import Computed
-from jaxstab.engine.local import Job
+from benchmarks.cluster import Sleep, computed_on, slept, threaded_cluster
+from jaxstab.engine import hardware, unused_gpu
+from jaxstab.engine.cluster import connection, dispatch
+from jaxstab.engine.task import Job
+from jaxstab.notes import warn
 from tests.sweeps.helpers import assert_same, counted, descent
 
 CHANGE = js.measures.ParameterChange()
 
 
 @pytest.fixture(autouse=True)
-def _short_shares(monkeypatch):
-    monkeypatch.setattr(shares, "SECONDS_PER_SHARE", 0.05)
-    monkeypatch.setattr(roster, "SECONDS_PER_LOOK", 0.02)
+def _short_tasks(monkeypatch):
+    monkeypatch.setattr(dispatch, "SECONDS_PER_TASK", 0.05)
+    monkeypatch.setattr(connection, "SECONDS_PER_LOOK", 0.02)
 
 
-def group(trials, jobs=1, kind=SleepingGroup):
-    return kind([Job([], 0, 0, trials)] * jobs, batch_size=10, seconds_per_batch=0.01)
+def job(trials, program=None, kind=Sleep, seconds=0.01):
+    return Job(kind(batch_size=10, seconds_per_batch=seconds), 0, 0, trials, program)
 
 
-def collect(client, groups, upon=lambda done: None):
-    """Asserts that each trial came once. `upon` is told how many have, whenever there is news."""
-    got, done = collections.defaultdict(list), 0
-    for event in dispatched(client, groups):
-        assert not isinstance(event, Failed), event
-        if isinstance(event, Computed):
-            got[event.group, event.job].append(event.values)
-            done += event.stop - event.start
-        upon(done)
-    for number, each in enumerate(groups):
-        for position, job in enumerate(each.jobs):
-            assert np.sort(np.concatenate(got[number, position])).tolist() == [*range(job.stop)]
+def collect(client, jobs, upon=lambda done: None):
+    """Gives the jobs that failed. Each trial of the others must come once.
+
+    `upon` is told now and then how many have come.
+    """
+    got, failed, done = collections.defaultdict(list), {}, [0]
+    for chunk in slept(client, jobs, lambda: upon(done[0])):
+        assert chunk.job not in failed
+        if isinstance(chunk.values, Exception):
+            failed[chunk.job] = str(chunk.values)
+        else:
+            assert chunk.values.tolist() == [*range(chunk.start, chunk.stop)]
+            got[chunk.job] += chunk.values.tolist()
+            done[0] += len(chunk.values)
+    for position, each in enumerate(jobs):
+        assert position in failed or sorted(got[position]) == [*range(each.start, each.stop)]
+    return failed
 
 
 def once(action, after=1):
@@ -67,21 +70,21 @@ def test_no_task_waits_behind_another_and_no_batch_is_split(threads):
 
         def transition(self, key, start, finish, **_):
             state = self.worker.state
-            self.worker.most = max(self.worker.most, len(state.executing) + len(state.ready))
+            self.worker.most = max(self.worker.most, len(state.executing) + len(state.constrained))
 
     with threaded_cluster(threads) as client:
         client.register_plugin(Counting())
         trials = 50 * sum(threads)
         # From 20 workers on, Dask would deal tasks in turn, and so also to the one that has this.
-        long = dataclasses.replace(group(10), seconds_per_batch=len(threads) / 8)
-        collect(client, [long, group(trials - 3, jobs=2), group(trials)])
+        long = job(10, "long", seconds=len(threads) / 8)
+        assert not collect(client, [long, *[job(trials - 3, "two")] * 2, job(trials, "one")])
         assert computed_on(client) == 3 * trials + 10
         assert set(client.run(lambda dask_worker: dask_worker.most).values()) == {1}
 
 
 @pytest.mark.slow
 def test_workers_may_all_go_and_others_come_later(monkeypatch):
-    monkeypatch.setattr(roster, "_SECONDS_BEFORE_WARNING", 0.1)
+    monkeypatch.setattr(connection, "_SECONDS_BEFORE_NOTE", 0.1)
     with threaded_cluster([2, 1]) as client, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         leave = once(lambda: [close(client, worker) for worker in (0, 1)])
@@ -92,7 +95,7 @@ def test_workers_may_all_go_and_others_come_later(monkeypatch):
             leave(done)
             join(sum("has had no workers" in str(each.message) for each in caught))
 
-        collect(client, [group(3000)], upon)
+        assert not collect(client, [job(3000)], upon)
         assert computed_on(client) > 0
 
 
@@ -103,7 +106,7 @@ def test_an_idle_worker_takes_over_from_one_that_pauses():
 
     with threaded_cluster([1, 1]) as client:
         paused = [client.cluster.workers[0].address]
-        collect(client, [group(2000)], once(lambda: client.run(pause, workers=paused)))
+        assert not collect(client, [job(2000)], once(lambda: client.run(pause, workers=paused)))
         assert client.cluster.workers[0].status == distributed.Status.paused
 
 
@@ -114,7 +117,7 @@ def test_the_schedulers_limit_on_waiting_for_workers_holds():
         threaded_cluster([]) as client,
         pytest.raises(ConnectionError, match="no-workers-timeout"),
     ):
-        collect(client, [group(10)])
+        collect(client, [job(10)])
 
 
 @pytest.mark.slow
@@ -124,28 +127,127 @@ def test_a_scheduler_that_goes_away_ends_the_run():
         threaded_cluster([1]) as client,
         pytest.raises(ConnectionError, match="went away"),
     ):
-        collect(client, [group(10**6)], once(lambda: client.sync(client.cluster.scheduler.close)))
+        collect(client, [job(10**6)], once(lambda: client.sync(client.cluster.scheduler.close)))
+
+
+@pytest.mark.slow
+def test_an_adaptive_cluster_grows_from_nothing():
+    with threaded_cluster([1]) as client:
+        client.cluster.new_spec = client.cluster.worker_spec[0]
+        client.cluster.scale(0)
+        while client.nthreads():
+            time.sleep(0.02)
+        client.cluster.adapt(minimum=0, maximum=1, interval="50ms", wait_count=100)
+        assert not collect(client, [job(100)])
 
 
 def test_a_worker_that_cannot_run_a_program_leaves_it_to_the_others():
-    class Needy(SleepingGroup):
-        def runner(self, cores):
-            if cores < self.jobs[0].stop // 250:
+    class Needy(Sleep):
+        def runner(self, sizing, cores):
+            if cores < 200 * self.seconds_per_batch:
                 raise MemoryError("too small")
-            return SleepingGroup.runner(self, cores)
+            return Sleep.runner(self, sizing, cores)
 
     with threaded_cluster([1, 2]) as client:
-        with pytest.warns(UserWarning, match="1 of the workers.*MemoryError: too small"):
-            collect(client, [group(500, kind=Needy)])
-        (failed,) = filter(None, dispatched(client, [group(1000, kind=Needy)]))
-    assert failed.message.startswith("MemoryError: too small")
+        with pytest.warns(UserWarning, match="could not run what others ran: MemoryError: too sm"):
+            assert not collect(client, [job(500, kind=Needy)])
+        failed = collect(client, [job(10, "a", Needy, seconds=1), job(10, "b")])
+    assert [*failed] == [0]
+    assert failed[0].startswith("MemoryError: too small")
+
+
+def die():
+    """The scheduler loses this worker, which then comes back under another address."""
+    here = distributed.get_worker()
+    here.loop.add_callback(here.close, executor_wait=False)
+    while here.status != distributed.Status.closed:
+        time.sleep(0.01)
+
+
+def replacing(client):
+    """Starts a worker for each that has closed."""
+    cluster, count = client.cluster, len(client.cluster.workers)
+    cluster.new_spec, lost = cluster.worker_spec[0], set()
+
+    def upon(done):
+        closed = distributed.Status.closed
+        if new := {name for name, w in [*cluster.workers.items()] if w.status == closed} - lost:
+            lost.update(new)
+            cluster.scale(count + len(lost))
+
+    return upon
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize("doing", ["computed trials 0 to 9", "compiled it"])
+def test_what_kills_its_workers_fails_alone(workers, doing):
+    class Deadly(Sleep):
+        def runner(self, sizing, cores):
+            if doing == "compiled it":
+                die()
+            return Sleep.runner(self, sizing, cores)
+
+        def chunks(self, jobs, seconds):
+            if any(each.seed and each.start < each.stop for each in jobs):
+                die()
+            return Sleep.chunks(self, jobs, seconds)
+
+    shared = job(10, "a", Deadly)
+    jobs = [shared, shared._replace(seed=1), shared, job(300, "b")]
+    with threaded_cluster([3] * workers) as client:
+        failed = collect(client, jobs, replacing(client))
+    assert sorted(failed) == ([0, 1, 2] if doing == "compiled it" else [1])
+    assert f"workers in a row died while they {doing}" in failed[1]
+
+
+@pytest.mark.slow
+def test_time_limits_that_end_one_worker_after_another_fail_nothing():
+    class Unlucky(Sleep):
+        def chunks(self, jobs, seconds):
+            if distributed.get_worker().name < 6 and jobs[0].start < jobs[0].stop:
+                die()
+            return Sleep.chunks(self, jobs, seconds)
+
+    with threaded_cluster([1] * 6) as client:
+        assert not collect(client, [job(300, kind=Unlucky)], replacing(client))
+
+
+def test_small_programs_are_compiled_about_once():
+    class Counted(Sleep):
+        def runner(self, sizing, cores):
+            here = distributed.get_worker()
+            here.compiled = getattr(here, "compiled", 0) + 1
+            return Sleep.runner(self, sizing, cores)
+
+    with threaded_cluster([1] * 3) as client:
+        assert not collect(client, [job(20, str(number), Counted) for number in range(20)])
+        assert 20 <= sum(each.compiled for each in client.cluster.workers.values()) <= 26
+
+
+def test_trials_come_in_order_and_few_are_computed_ahead(monkeypatch):
+    class SlowAtFirst(Sleep):
+        def chunks(self, jobs, seconds):
+            time.sleep(0.5 * (jobs[0].start == 3 < jobs[0].stop))
+            return Sleep.chunks(self, jobs, seconds)
+
+    monkeypatch.setattr(dispatch, "_BYTES_AHEAD", 0)
+    monkeypatch.setattr(dispatch, "_BYTES_PER_TASK", 80)
+    jobs = [job(500, kind=SlowAtFirst, seconds=0.001)._replace(start=3)]
+    with threaded_cluster([1, 1]) as client:
+        chunks = slept(client, jobs, in_order=True)
+        values = [next(chunks).values]
+        assert computed_on(client) <= 100
+        values += [each.values for each in chunks]
+    assert np.concatenate(values).tolist() == [*range(3, 500)]
+    assert max(map(len, values)) == 20
 
 
 def answer(monkeypatch, status=0, stdout="", stderr=""):
     """What JAX is to say of this machine. Gives the environments of eight workers."""
     ended = subprocess.CompletedProcess([], status, stdout, stderr)
     monkeypatch.setattr(subprocess, "run", lambda *_, **__: ended)
-    return local._environments(8, local._machine())
+    return connection._environments(8, warn, *connection._machine())
 
 
 @pytest.mark.parametrize(("visible", "gpus"), [("3,5", ["3", "5"]), (None, ["0", "1"])])
@@ -197,7 +299,6 @@ def test_hosts_divide_a_sweep_or_are_told_that_they_repeat_it(monkeypatch, tmp_p
     with pytest.raises(ValueError, match="sees only this one"):
         js.sweep(*arguments, shard="host")
     monkeypatch.setattr(jax, "process_count", lambda: 3)
-    hosts._warn_once.cache_clear()
     for index in range(3):
         monkeypatch.setattr(jax, "process_index", lambda index=index: index)
         rows, computed = counted(*arguments, shard="host", out=tmp_path, devices="cpu")
@@ -206,17 +307,6 @@ def test_hosts_divide_a_sweep_or_are_told_that_they_repeat_it(monkeypatch, tmp_p
     for call in (lambda: js.sweep(*arguments), lambda: js.run(descent(), CHANGE, 90)):
         with pytest.warns(UserWarning, match='JAX spans 3 hosts.*shard="host"'):
             call()
-        hosts._warn_once.cache_clear()
-
-
-def test_a_host_among_several_is_told_once(monkeypatch, recwarn):
-    monkeypatch.setattr(jax, "process_count", lambda: 2)
-    hosts._warn_once.cache_clear()
-    with hosts.divided():
-        hardware.choose_devices(None)
-    assert not recwarn
-    hardware.choose_devices(None), hardware.choose_devices("cpu")
-    assert [str(each.message)[:17] for each in recwarn] == ["JAX spans 2 hosts"]
 
 
 def test_the_devices_of_other_hosts_are_refused(monkeypatch):

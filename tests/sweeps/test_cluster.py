@@ -12,8 +12,8 @@ from distributed import Client
 
 import jaxstab as js
 from benchmarks.cluster import threaded_cluster
-from jaxstab.engine.cluster import shares
-from jaxstab.engine.cluster.local import local_cluster
+from jaxstab.engine.cluster import dispatch
+from jaxstab.engine.cluster.connection import local_cluster
 from jaxstab.engine.executable import Executable
 from jaxstab.pickling import packed
 from jaxstab.sweeps.store.folder import SweepWarning
@@ -41,13 +41,13 @@ def slow(tmp_path, monkeypatch):
     del sys.modules["only_here"]
 
 
-@pytest.mark.filterwarnings("ignore:On the worker")  # where the tests are kept off a GPU
+@pytest.mark.filterwarnings("ignore:On a worker")  # where the tests are kept off a GPU
 def test_workers_give_the_local_results_in_whole_batches(monkeypatch):
     computed, call = [], Executable.__call__
 
-    def counting(self, loop, numbers, seed, start, stop):
-        computed.append(-(-stop // loop.batch_size) - start // loop.batch_size)
-        return call(self, loop, numbers, seed, start, stop)
+    def counting(self, arguments, log, seed, start, stop):
+        computed.append(len(self.batches(start, stop)))
+        return call(self, arguments, log, seed, start, stop)
 
     arguments = descent(), js.measures.ParameterChange(), {"seed": [0, 1]}, 5000
     expected = js.sweep(*arguments, batch_size=1000)
@@ -125,7 +125,7 @@ def test_workers_follow_scikit_learns_settings(client):
 
 @pytest.mark.slow
 def test_a_killed_worker_changes_no_result(client, slow, monkeypatch):
-    monkeypatch.setattr(shares, "SECONDS_PER_SHARE", 0.1)
+    monkeypatch.setattr(dispatch, "SECONDS_PER_TASK", 0.1)
     victim, killed = min(client.run(os.getpid).values()), []
 
     def kill_one(done, total):
@@ -157,5 +157,7 @@ def test_a_cell_that_kills_its_workers_fails_alone(client):
 
 def test_without_dask_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
+    monkeypatch.delitem(sys.modules, "jaxstab.engine.cluster")
+    monkeypatch.delattr(sys.modules["jaxstab.engine"], "cluster")
     with pytest.raises(ImportError, match=r'pip install "jaxstab\[dask\]"'):
         js.sweep(descent(), GAP, {}, client="tcp://127.0.0.1:1")

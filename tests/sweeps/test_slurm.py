@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import jaxstab as js
-from jaxstab.engine.cluster import shares
+from jaxstab.engine.cluster import dispatch
 from jaxstab.sweeps.store import saver
 from tests.sweeps import helpers
 from tests.sweeps.helpers import assert_same, counted
@@ -38,7 +38,7 @@ def slurm(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(saver, "SECONDS_BETWEEN_SAVES", 0.1)
-    monkeypatch.setattr(shares, "SECONDS_PER_SHARE", 0.2)
+    monkeypatch.setattr(dispatch, "SECONDS_PER_TASK", 0.2)
     path = [tmp_path / "slurm", Path(sys.executable).parent, os.environ["PATH"]]
     monkeypatch.setenv("PATH", os.pathsep.join(map(str, path)))
     platforms = jax.config.jax_platforms

@@ -1,87 +1,140 @@
 """What runs on a Dask worker. It needs jaxstab, and none of the driver's files."""
 
 import contextlib
+import itertools
 import pickle
-import threading
 import time
-from typing import Any
+import uuid
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import distributed
-import jax
 
 import jaxstab
-from jaxstab.engine import hosts
-from jaxstab.engine.batches import Chunk, joined
-from jaxstab.engine.cluster.shares import Pace, Share
-from jaxstab.engine.cluster.work import Payload, Reply
-from jaxstab.engine.errors import explain
+from jaxstab.engine.errors import RemoteError, explain
 from jaxstab.engine.local import Runner
+from jaxstab.engine.program import Program, Sizing
+from jaxstab.engine.software import environment
+from jaxstab.engine.task import Chunk, Job, Task, joined
 from jaxstab.engine.unused_gpu import unused_by_worker
-from jaxstab.identity.computation import with_settings
+from jaxstab.identity.computation import jax_settings, with_settings
+from jaxstab.notes import Note
+from jaxstab.pickling import packed
+
+WHOLE_WORKER = {"jaxstab": 1}  # a Dask resource, since one task uses all threads or devices
+_SENDING_ATTEMPTS = 3  # one fails if any worker dies meanwhile
 
 
-class Delivery(distributed.WorkerPlugin):
-    """Brings the work to each worker once, even one that joins late, and keeps its program."""
+class Span(NamedTuple):
+    """Trials start, …, stop − 1 of the job at a position, and the workers that died with them."""
 
-    def __init__(self, payload: bytes) -> None:
-        self._packed, self._version = payload, jaxstab.__version__
+    job: int
+    start: int
+    stop: int
+    deaths: int = 0
 
-    def setup(self, worker: Any) -> None:
-        self._payload: Payload | None = None
-        self._compiled: tuple[int, Runner] | None = None
-        self._busy = threading.Lock()  # a share that the driver gave up on may still be running
 
-    def compute(self, share: Share, cores: int) -> Reply:
-        with self._busy:
-            payload = self._opened()
-            with with_settings(payload.jax_settings), hosts.divided():
-                return self._compute(payload, share, cores)
+class Speed(NamedTuple):
+    """How a worker runs a program. A round is one batch in each of its `Runner`'s slots."""
 
-    def _opened(self) -> Payload:
-        """Unpack on first use, where an error fails a task and not the worker's start."""
+    batch_size: int
+    slots: int
+    rounds_per_second: float  # 0 until it is timed
+
+    @property
+    def trials_per_second(self) -> float:
+        return self.batch_size * self.slots * self.rounds_per_second
+
+
+class Jobs(distributed.WorkerPlugin):
+    """Brings the jobs to each worker once, even one that joins late, and keeps its `Runner`."""
+
+    def __init__(self, jobs: Sequence[Job], sizing: Sizing) -> None:
+        # Pickled as one, they hold a table once however many of them use it.
+        self._packed, self._version = packed((jobs, sizing, jax_settings())), jaxstab.__version__
+        self._unpacked: tuple[Sequence[Job], Sizing, dict[str, Any]] | None = None
+        self._last: tuple[str | None, Runner] | None = None
+
+    async def setup(self, worker: Any) -> None:
+        await worker.set_resources(**WHOLE_WORKER)
+
+    def compute(self, spans: list[Span], seconds: float, cores: int) -> tuple[Speed, list[Chunk]]:
         if self._version != jaxstab.__version__:
             raise RuntimeError(
                 f"The worker has jaxstab {jaxstab.__version__} and the driver {self._version}. "
                 "Install the same on both."
             )
-        if self._payload is None:
-            payload: Payload = pickle.loads(self._packed)
-            self._software, self._caution = payload.software(), unused_by_worker()
-            self._payload, self._packed = payload, b""
-        return self._payload
-
-    def _compute(self, payload: Payload, share: Share, cores: int) -> Reply:
-        began, group = time.perf_counter(), payload.groups[share.group]
-        if self._compiled is None or self._compiled[0] != share.group:
-            self._compiled = None  # so that the last one's memory is free for the next
-            self._compiled = share.group, group.runner(cores)
-        runner = self._compiled[1]
-        jobs = [group.jobs[o.job]._replace(start=o.start, stop=o.stop) for o in share.orders]
-        chunks, stops, errors = dict[int, list[Chunk]](), dict[int, int](), dict[int, str]()
-        with contextlib.closing(runner.pieces(jobs, share.seconds)) as pieces:
-            for order, _, stop, chunk in pieces:
-                if isinstance(chunk, Exception):
-                    errors[order] = explain(chunk)
-                else:  # a copy, since a view would keep a call's whole buffer alive
-                    chunks.setdefault(order, []).append(joined([chunk]))
-                    stops[order] = stop
-        values = {order: joined(each) for order, each in chunks.items()}
-        size = sum(leaf.nbytes for leaf in jax.tree.leaves(values))
-        return Reply(
-            {order: (stops[order], each) for order, each in values.items()},
-            errors,
-            Pace(runner.batch_size, runner.slots, time.perf_counter() - began, size),
-            self._software | {"device": f"Dask workers ({runner.device})"},
-            group.remarks(),
-            self._caution,
-        )
+        if self._unpacked is None:  # here, where an error fails a task and not the worker's start
+            self._unpacked, self._packed = pickle.loads(self._packed), b""
+            self._software, self._unused_gpu = environment(), unused_by_worker()
+        every, sizing, settings = self._unpacked
+        jobs = [every[each.job]._replace(start=each.start, stop=each.stop) for each in spans]
+        with with_settings(settings):
+            if self._last is None or self._last[0] != jobs[0].program:
+                self._last = None  # so that its memory is free for the next
+                self._last = jobs[0].program, runner_for(jobs[0].task, sizing, cores)
+            runner, began = self._last[1], time.perf_counter()
+            parts = list(runner.chunks(jobs, seconds))
+        size, slots, found = runner.executable().batch_size, len(runner.slots), []
+        rounds = -(-sum(batches(each, size) for each in parts) // slots)
+        origin = self._software | {"device": f"Dask workers ({runner.device})"}
+        notes = [Note(f"On a worker: {self._unused_gpu}", UserWarning)] if self._unused_gpu else []
+        for position, group in itertools.groupby(parts, lambda each: each.job):
+            (job, start, *_), same = spans[position], list(group)
+            error = same.pop().values if isinstance(same[-1].values, Exception) else None
+            if same:
+                values = joined([each.values for each in same])
+                statuses = {trial: all_ for each in same for trial, all_ in each.statuses.items()}
+                said = [*same[0].notes, *notes]
+                found.append(Chunk(job, start, same[-1].stop, values, statuses, origin, said))
+            if error is not None:
+                found.append(Chunk.failed(job, RemoteError(explain(error))))
+        return Speed(size, slots, rounds / max(time.perf_counter() - began, 1e-6)), found
 
 
-def compute(delivery: str, share: Share) -> Reply | str:
-    """As many of the share's trials as its time allows; or why this worker cannot compute any."""
+@contextlib.contextmanager
+def sent(client: Any, jobs: Sequence[Job], sizing: Sizing) -> Iterator[str]:
+    """Put the jobs on every worker, present and future. Gives the name of their plugin."""
+
+    def abandoned(dask_scheduler: Any) -> list[str]:  # by drivers that were killed
+        ours = [name for name in dask_scheduler.worker_plugins if name.startswith("jaxstab ")]
+        return [name for name in ours if name.split()[1] not in dask_scheduler.clients]
+
+    plugin, name = Jobs(jobs, sizing), f"jaxstab {client.id} {uuid.uuid4().hex}"
+    unwanted = [name, *client.run_on_scheduler(abandoned)]
+    try:
+        for attempt in range(1, _SENDING_ATTEMPTS + 1):
+            try:
+                client.register_plugin(plugin, name=name)
+                break
+            except OSError as error:
+                if attempt == _SENDING_ATTEMPTS or client.status != "running":
+                    raise ConnectionError(f"Cannot send the work to Dask: {error}") from None
+        yield name
+    finally:
+        for each in unwanted if client.status == "running" else ():
+            with contextlib.suppress(Exception):  # it only frees memory, and a worker may be gone
+                client.unregister_worker_plugin(each)
+
+
+def compute(plugin: str, spans: list[Span], seconds: float) -> tuple[str, Speed | str, list[Chunk]]:
+    """The Dask task. It begins no batch after `seconds`, and for an empty span it only compiles.
+
+    Returns:
+        The worker's address, its speed or why it cannot run the program, and the trials.
+    """
     worker = distributed.get_worker()
     try:
-        plugin: Any = worker.plugins[delivery]
-        return plugin.compute(share, worker.state.nthreads)
+        jobs: Any = worker.plugins[plugin]
+        return worker.contact_address, *jobs.compute(spans, seconds, worker.state.nthreads)
     except Exception as error:
-        return explain(error)
+        return worker.contact_address, explain(error), []
+
+
+def runner_for(task: Task, sizing: Sizing, cores: int) -> Runner:
+    return Runner(Program.of(task), sizing, cores=cores)
+
+
+def batches(trials: Span | Chunk, size: int) -> int:
+    """How many it takes to compute them. Batches begin at multiples of their size."""
+    return -(-trials.stop // size) - trials.start // size

@@ -13,8 +13,8 @@ from distributed import Client
 
 import jaxstab as js
 from benchmarks.cluster import threaded_cluster
-from jaxstab.engine.cluster import shares, stream
-from jaxstab.engine.cluster.local import local_cluster
+from jaxstab.engine.cluster import dispatch
+from jaxstab.engine.cluster.connection import local_cluster
 
 L, designs = js.learners, js.designs
 X = np.random.default_rng(0).normal(size=(40, 3))
@@ -34,8 +34,8 @@ def assert_same(ours, theirs):
 
 
 def test_workers_give_the_local_refits_in_their_order(monkeypatch):
-    monkeypatch.setattr(stream, "_BYTES_AHEAD", 0)
-    monkeypatch.setattr(shares, "_BYTES_PER_SHARE", 5000)
+    monkeypatch.setattr(dispatch, "_BYTES_AHEAD", 0)
+    monkeypatch.setattr(dispatch, "_BYTES_PER_TASK", 5000)
     arguments, seen = (L.Mean(), TABLE), []
     with threaded_cluster([1, 3]) as client:
         fits = js.refit(
@@ -100,7 +100,7 @@ def test_an_estimator_fails_alike_on_workers_and_says_why(processes, frame):
 
 @pytest.mark.slow
 def test_a_killed_worker_changes_no_refit_and_ctrl_c_keeps_the_first(processes, monkeypatch):
-    monkeypatch.setattr(shares, "_BYTES_PER_SHARE", 50_000)
+    monkeypatch.setattr(dispatch, "_BYTES_PER_TASK", 50_000)
     victims = [min(processes.run(os.getpid).values())]
 
     def meddle(done, total):

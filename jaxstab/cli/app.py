@@ -84,11 +84,8 @@ def note(message: Any) -> None:
 
 
 def stop_now(status: int = INTERRUPTED) -> NoReturn:
-    """Exit without waiting for a batch that is still being computed."""
-    from jaxstab.hosted.pool import POOL
-
+    """Exit without waiting for a batch that is still being computed. Any workers then end."""
     sys.stderr.flush()
-    POOL.close()
     os._exit(status)
 
 
@@ -96,6 +93,8 @@ def main() -> None:
     _Results.own = sys.stdout is sys.__stdout__
     if _Results.own:
         streams.make_safe()
+        # After `stop_now`, loky's tracker frees the workers' semaphores, and need not say so.
+        sys.warnoptions.append("ignore:resource_tracker")
         faulthandler.enable(2, all_threads=False)  # so that a crash in C says where it was
     warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
     try:

@@ -1,73 +1,137 @@
-"""Makes fits, in this process or in a worker. It needs no JAX, so a worker starts without it."""
+"""One fit, in this process or in a worker: its inputs and its result. It needs no JAX."""
 
 import os
 import pickle
 import sys
 import warnings
-from multiprocessing.connection import Connection
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from jaxtyping import Float64, Int
 
-from jaxstab.hosted.jobs import Answer, Failure, Fitter, Job, Order, Outcome
 from jaxstab.hosted.plain import plain
+from jaxstab.notes import Note, distinct
 
 
-class UnsendableError(Exception):
-    """No other process can make these fits."""
+class FitInputs(NamedTuple):
+    """The rows of one fit, and all that is wanted of it.
+
+    Attributes:
+        seed: The words from which its randomness is derived, or a generator to draw from. With
+            None, the fit fails if it draws anything.
+        x: The training rows: an array, a frame, a sparse matrix or a pytree of arrays.
+        y: Their labels, with classes as 0, 1, 2, …; or None.
+        groups: Rows with equal values stay in one fold of any inner cross-validation.
+        classes: The number of classes, if it is to predict their probabilities.
+        labels: The user's own label for each class, if those are not 0, 1, 2, ….
+        probes: The rows to predict, like `x`, or None.
+        size: How many of those there are.
+        summarised: Whether the summary is wanted.
+    """
+
+    seed: Any
+    x: Any
+    y: np.ndarray | None
+    weights: Float64[np.ndarray, " n"] | None
+    groups: Int[np.ndarray, " n"] | None
+    classes: int | None
+    labels: tuple[Any, ...] | None
+    probes: Any = None
+    size: int = 0
+    summarised: bool = False
 
 
-def answer(fitter: Fitter, job: Job) -> Answer:
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        outcome = _watched(fitter, job) if job.seed is None else _attempt(fitter, job)
-    return outcome, [each.message for each in caught]  # type: ignore[misc, union-attr]
+class FitResult(NamedTuple):
+    """What a fit gave. Its predictions can stand where its summary has failed.
+
+    Attributes:
+        error: Why anything that was wanted is None.
+        provisional: Whether that may be the machine's doing, and so says nothing of the trial.
+        notes: What the fit warned of.
+    """
+
+    predictions: Float64[np.ndarray, "size *output"] | None = None
+    summary: Any = None
+    error: str | None = None
+    provisional: bool = False
+    notes: tuple[Note, ...] = ()
+
+    def failed(self, error: BaseException, place: str = "") -> "FitResult":
+        text = f"{type(error).__name__}{place}: {error}"
+        if isinstance(error, SystemExit):
+            text = f"It called sys.exit({error.code!r}){place}"
+        return self._replace(error=text, provisional=isinstance(error, MemoryError | OSError))
+
+    def noting(self, *notes: Note) -> "FitResult":
+        return self._replace(notes=(*self.notes, *notes)) if notes else self
 
 
-def serve(pipe: Connection) -> None:
-    """A worker's life. It says when it has unpacked an order, and then sends each answer."""
-    np.random.seed()  # noqa: NPY002  (or each forked worker would repeat the same draws)
-    while True:
-        order, first = pipe.recv()
-        try:
-            fitter, jobs = _unpacked(order)
-        except (Exception, SystemExit) as error:
-            for _ in range(first, order.size + 1):
-                pipe.send(UnsendableError(str(error)))
-            continue
-        pipe.send(None)
-        for job in jobs[first:]:
-            outcome, caught = answer(fitter, job)
-            pipe.send((outcome, [*map(_portable, caught)]))
+class Fitter(Protocol):
+    """The user's algorithm, in a form that can be sent to another process."""
+
+    def fit_and_predict(self, inputs: FitInputs) -> tuple[Any, FitResult]:
+        """The fitted model, and its predictions at any probes."""
+
+    def summarise(self, fitted: Any) -> Any: ...
+
+    def watched(self) -> Any:
+        """A seed for a fit whose pickle changes with any draw."""
 
 
-def _unpacked(order: Order) -> tuple[Fitter, list[Job]]:
-    folder, sys.path[:], variables = order.surroundings
-    os.chdir(folder)
-    if os.environ != variables:
-        os.environ.clear()
-        os.environ.update(variables)
-    return pickle.loads(order.fitter), pickle.loads(order.jobs)
+class Environment(NamedTuple):
+    """A worker outlives a run, and must see what the user has changed since."""
+
+    folder: str
+    path: list[str]
+    variables: dict[str, str]
 
 
-def _attempt(fitter: Fitter, job: Job) -> Outcome | Failure:
-    try:
-        fitted, predictions = fitter.fit_and_predict(job)
-    except (Exception, SystemExit) as error:
-        return Failure.of(error)
-    try:
-        return Outcome(predictions, plain(fitter.summarise(fitted)) if job.summarised else None)
-    except (Exception, SystemExit) as error:
-        return Outcome(predictions, Failure.of(error, " in the summary"))
-
-
-def _watched(fitter: Fitter, job: Job) -> Outcome | Failure:
+def fit(fitter: Fitter, inputs: FitInputs) -> FitResult:
+    if inputs.seed is not None:
+        return _attempt(fitter, inputs)
     generator = fitter.watched()
     before = pickle.dumps((generator, np.random.get_state()))  # noqa: NPY002
-    outcome = _attempt(fitter, job._replace(seed=generator))
+    result = _attempt(fitter, inputs._replace(seed=generator))
     drew = before != pickle.dumps((generator, np.random.get_state()))  # noqa: NPY002
-    return Failure("It draws random numbers") if drew else outcome
+    return FitResult(error="It draws random numbers") if drew else result
 
 
-def _portable(warning: Warning) -> Warning:
-    known = type(warning).__module__ in ("builtins", "sklearn.exceptions")
-    is_text = len(warning.args) == 1 and isinstance(warning.args[0], str)
-    return warning if known and is_text else UserWarning(str(warning))
+def fit_in_worker(
+    environment: Environment, pickled_fitter: bytes, pickled_inputs: bytes
+) -> list[FitResult]:
+    """Raises `UnpicklingError` if no worker can make these fits."""
+    try:
+        folder, sys.path[:], variables = environment
+        os.chdir(folder)
+        if os.environ != variables:
+            os.environ.clear()
+            os.environ.update(variables)
+        fitter, batch = pickle.loads(pickled_fitter), pickle.loads(pickled_inputs)
+    except (Exception, SystemExit) as error:
+        raise pickle.UnpicklingError(str(error)) from None
+    results = []
+    for inputs in batch:
+        # This changes the filters of all threads, which only a worker may do.
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            result = fit(fitter, inputs)
+        results.append(result.noting(*distinct(map(_as_note, caught))))
+    return results
+
+
+def _attempt(fitter: Fitter, inputs: FitInputs) -> FitResult:
+    try:
+        fitted, result = fitter.fit_and_predict(inputs)
+    except (Exception, SystemExit) as error:
+        return FitResult().failed(error)
+    if not inputs.summarised:
+        return result
+    try:
+        return result._replace(summary=plain(fitter.summarise(fitted)))
+    except (Exception, SystemExit) as error:
+        return result.failed(error, " in the summary")
+
+
+def _as_note(caught: warnings.WarningMessage) -> Note:
+    known = caught.category.__module__ in ("builtins", "sklearn.exceptions")
+    takes_text = getattr(caught.message, "args", None) == (str(caught.message),)
+    return Note(str(caught.message), caught.category if known and takes_text else UserWarning)

@@ -1,4 +1,4 @@
-"""How one job is done by a scikit-learn estimator, and by a pair of functions. It needs no JAX."""
+"""How one fit is made by a scikit-learn estimator, and by a pair of functions. It needs no JAX."""
 
 import copy
 import dataclasses
@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float64, Int
 
 from jaxstab.hosted import estimators, folds
-from jaxstab.hosted.jobs import Job
+from jaxstab.hosted.fits import FitInputs, FitResult
 
 
 class _Coding(NamedTuple):
@@ -41,17 +41,19 @@ class EstimatorFitter:
     words: frozenset[str]
     keyed_by_class: bool
 
-    def fit_and_predict(self, job: Job) -> tuple[Any, np.ndarray | None]:
+    def fit_and_predict(self, inputs: FitInputs) -> tuple[Any, FitResult]:
         """In the form that the user gave the rows, or else in a plainer one that it insists on."""
         errors: list[Exception] = []
         with self._configured():
-            codings = [*self._codings(job)]
-            for form in _forms(job):
+            codings = [*self._codings(inputs)]
+            for form in _forms(inputs):
                 for coding in codings:
                     try:  # on a copy if a further try may follow, since a fit can change its rows
                         may_retry = len(codings) > 1 or hasattr(form.x, "columns")
                         fitted = self._fit(form.x.copy() if may_retry else form.x, form, coding)
-                        return fitted, self._predict(fitted, form, coding) if job.size else None
+                        found = self._predict(fitted, form, coding) if inputs.size else None
+                        notes = folds.notes(estimators.parts(self.estimator), inputs.groups)
+                        return fitted, FitResult(found, notes=notes)
                     except Exception as error:
                         errors.append(error)
                         if not isinstance(error, ValueError):
@@ -75,11 +77,11 @@ class EstimatorFitter:
             **defaults | self.config | {"skip_parameter_validation": True}
         )
 
-    def _codings(self, job: Job) -> Iterator[_Coding | None]:
-        if job.classes is None or job.y is None:
+    def _codings(self, inputs: FitInputs) -> Iterator[_Coding | None]:
+        if inputs.classes is None or inputs.y is None:
             yield None
             return
-        every, labels = np.arange(job.classes), job.labels
+        every, labels = np.arange(inputs.classes), inputs.labels
         is_text = labels is not None and isinstance(labels[0], str | bytes)
         # Text only if it is asked for: scoring="f1" would fail on it, with no more than a warning.
         if is_own := labels is not None and not (is_text and self.words.isdisjoint(labels)):
@@ -88,35 +90,37 @@ class EstimatorFitter:
         if not is_own or (is_text and not names_one):
             yield _Coding(every, every)
         if not names_one and not self.keyed_by_class:  # XGBoost takes only 0, …, k − 1
-            held = np.unique(job.y)
+            held = np.unique(inputs.y)
             if (is_own and not is_text) or held[-1] >= len(held) or len(held) == 1:
                 yield _Coding(held, np.arange(len(held)))
 
-    def _fit(self, x: Any, job: Job, coding: _Coding | None) -> Any:
+    def _fit(self, x: Any, inputs: FitInputs, coding: _Coding | None) -> Any:
         # Copied together, the parts are still those of the estimator.
         estimator, seeded = copy.deepcopy((self.estimator, self.seeded))
-        for part, state in zip(seeded, _states(job.seed, len(seeded)), strict=True):
+        for part, state in zip(seeded, _states(inputs.seed, len(seeded)), strict=True):
             if "random_state" in vars(part):
                 part.random_state = state
             else:
                 part.set_params(random_state=state)
-        y = job.y
+        y = inputs.y
         if coding is not None and y is not None:
             y = coding.labels[np.searchsorted(coding.classes, y)]
-        if job.groups is not None:
-            folds.keep_together(estimators.parts(estimator), job.groups, y)
-        options = {} if job.weights is None else {key: job.weights.copy() for key in self.keywords}
+        if inputs.groups is not None:
+            folds.keep_together(estimators.parts(estimator), inputs.groups, y)
+        options = (
+            {} if inputs.weights is None else {key: inputs.weights.copy() for key in self.keywords}
+        )
         estimator.fit(x, y, **options)
         return estimator
 
-    def _predict(self, fitted: Any, job: Job, coding: _Coding | None) -> np.ndarray:
-        output = getattr(fitted, self.method)(job.probes)
+    def _predict(self, fitted: Any, inputs: FitInputs, coding: _Coding | None) -> np.ndarray:
+        output = getattr(fitted, self.method)(inputs.probes)
         output = np.asarray(output.toarray() if hasattr(output, "toarray") else output)
-        if coding is None or job.classes is None:
+        if coding is None or inputs.classes is None:
             return output.astype(np.float64)
-        shares = np.zeros((job.size, job.classes))
+        shares = np.zeros((inputs.size, inputs.classes))
         if self.method == "predict":
-            shares[:, coding.classes] = output.reshape(job.size, 1) == coding.labels
+            shares[:, coding.classes] = output.reshape(inputs.size, 1) == coding.labels
             return shares
         class_of = dict(zip(coding.labels.tolist(), coding.classes.tolist(), strict=True))
         # A class that the sample lacks has no column, or with XGBoost a last, spare one.
@@ -135,14 +139,14 @@ class FunctionFitter:
     predict: Callable[[Any, Any], Any]
     summary: Callable[[Any], Any] | None
 
-    def fit_and_predict(self, job: Job) -> tuple[Any, np.ndarray | None]:
-        job = _in_arrays(job) if _is_numeric_frame(job.x, plain=False) else job
-        options = {} if job.weights is None else {"weights": job.weights}
-        model = self.fit(np.random.default_rng(job.seed), job.x, job.y, **options)
-        if not job.size:
-            return model, None
-        output = np.asarray(self.predict(model, job.probes), np.float64)
-        return model, output if job.classes is None else _chances(output, job)
+    def fit_and_predict(self, inputs: FitInputs) -> tuple[Any, FitResult]:
+        inputs = _in_arrays(inputs) if _is_numeric_frame(inputs.x, plain=False) else inputs
+        options = {} if inputs.weights is None else {"weights": inputs.weights}
+        model = self.fit(np.random.default_rng(inputs.seed), inputs.x, inputs.y, **options)
+        if not inputs.size:
+            return model, FitResult()
+        output = np.asarray(self.predict(model, inputs.probes), np.float64)
+        return model, FitResult(output if inputs.classes is None else _chances(output, inputs))
 
     def summarise(self, fitted: Any) -> Any:
         return fitted if self.summary is None else self.summary(fitted)
@@ -164,11 +168,11 @@ def _states(seed: Any, count: int) -> list[Any]:
     return (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()
 
 
-def _forms(job: Job) -> Iterator[Job]:
+def _forms(inputs: FitInputs) -> Iterator[FitInputs]:
     """A frame of plain numbers is also offered as an array, for code that writes `x[:, 0]`."""
-    yield job
-    if _is_numeric_frame(job.x, plain=True):
-        yield _in_arrays(job)
+    yield inputs
+    if _is_numeric_frame(inputs.x, plain=True):
+        yield _in_arrays(inputs)
 
 
 def _is_numeric_frame(x: Any, plain: bool) -> bool:
@@ -178,21 +182,21 @@ def _is_numeric_frame(x: Any, plain: bool) -> bool:
     )
 
 
-def _in_arrays(job: Job) -> Job:
+def _in_arrays(inputs: FitInputs) -> FitInputs:
     def array(rows: Any) -> Any:
         is_frame = hasattr(rows, "columns")
         return np.array(rows.astype(np.float64), order="C") if is_frame else rows
 
-    return job._replace(x=array(job.x), probes=array(job.probes))
+    return inputs._replace(x=array(inputs.x), probes=array(inputs.probes))
 
 
-def _chances(output: np.ndarray, job: Job) -> Float64[np.ndarray, "size *classes"]:
+def _chances(output: np.ndarray, inputs: FitInputs) -> Float64[np.ndarray, "size *classes"]:
     """With two classes, one number per row. With more, a probability for each."""
-    assert job.classes is not None
-    assert job.y is not None
-    labels = (job.size, *job.y.shape[1:])
-    if job.classes == 2:
+    assert inputs.classes is not None
+    assert inputs.y is not None
+    labels = (inputs.size, *inputs.y.shape[1:])
+    if inputs.classes == 2:
         return output[..., 1] if output.shape == (*labels, 2) else output
-    if output.shape == labels and np.isin(output, np.arange(job.classes)).all():
-        return (output[..., None] == np.arange(job.classes)).astype(np.float64)
+    if output.shape == labels and np.isin(output, np.arange(inputs.classes)).all():
+        return (output[..., None] == np.arange(inputs.classes)).astype(np.float64)
     return output

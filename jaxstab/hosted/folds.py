@@ -1,12 +1,13 @@
 """Keeps rows that belong together in one fold of an estimator's inner cross-validation."""
 
 import numbers
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from jaxtyping import Int
+
+from jaxstab.notes import Note
 
 Rows = Int[np.ndarray, " rows"]
 
@@ -21,20 +22,22 @@ def keep_together(parts: Iterable[Any], groups: Rows, y: np.ndarray | None) -> N
     repeats = len(np.unique(groups)) < len(groups)
     for part in [part for part in parts if _splits(part)]:
         cv = part.cv
-        if not repeats and "Group" not in type(cv).__name__:
-            continue
-        if "cv_object" not in getattr(part, "_parameter_constraints", {}).get("cv", ["cv_object"]):
-            warnings.warn(
-                f"{type(part).__name__} takes no splitter, so rows that belong together can fall "
-                "into different folds of its own.",
-                stacklevel=1,
-            )
+        if not (repeats or "Group" in type(cv).__name__) or not _takes_splitter(part):
             continue
         if cv is None and any(kind.__name__ == "_BaseRidgeCV" for kind in type(part).__mro__):
             cv = min(_FOLDS_FOR_LEAVE_ONE_OUT, len(np.unique(groups)) // 2)
         inner = getattr(part, "estimator", None)
         by_class = is_classifier(part) or (hasattr(inner, "get_params") and is_classifier(inner))
         part.cv = WholeGroups(cv, by_class or _encodes_targets(part), subsets)
+
+
+def notes(parts: Iterable[Any], groups: Rows | None) -> tuple[Note, ...]:
+    """Of the parts whose folds `keep_together` cannot choose."""
+    if groups is None or len(np.unique(groups)) == len(groups):
+        return ()
+    text = "takes no splitter, so rows that belong together can fall into different folds"
+    names = [type(part).__name__ for part in parts if _splits(part) and not _takes_splitter(part)]
+    return tuple(Note(f"{name} {text}.", UserWarning) for name in names)
 
 
 class WholeGroups:
@@ -134,6 +137,10 @@ def _splits(part: Any) -> bool:
     cv = part.cv
     is_splitter = hasattr(cv, "get_n_splits") and not isinstance(cv, WholeGroups)
     return cv is None or isinstance(cv, numbers.Real) or is_splitter
+
+
+def _takes_splitter(part: Any) -> bool:
+    return "cv_object" in getattr(part, "_parameter_constraints", {}).get("cv", ["cv_object"])
 
 
 def _encodes_targets(part: Any) -> bool:

@@ -14,8 +14,8 @@ from jaxtyping import Array, Float, PyTree
 
 from jaxstab.core import host_calls
 from jaxstab.core.host_calls import Status
-from jaxstab.hosted.jobs import Failure
-from jaxstab.hosted.waiting import Wait
+from jaxstab.hosted import workers
+from jaxstab.hosted.fits import FitResult
 from jaxstab.identity import source
 from jaxstab.tracing import working_float
 
@@ -58,7 +58,7 @@ class _Evaluation:
         calls = [
             functools.partial(request._answer, [*map(_copy, arrays)]) for request, arrays in asked
         ]
-        return Wait(cancelled).map(operator.call, calls)
+        return workers.map_in_process(operator.call, calls, cancelled)
 
     def _answer(self, copies: list[np.ndarray]) -> tuple[np.ndarray, Status]:
         try:
@@ -66,7 +66,8 @@ class _Evaluation:
             if value.size != 1:
                 raise ValueError(f"It must return one number, not an array of shape {value.shape}.")
         except (Exception, SystemExit) as error:
-            return np.array(np.nan), Status(*Failure.of(error), in_fit=False)
+            failure = FitResult().failed(error)
+            return np.array(np.nan), Status(failure.error, failure.provisional, in_fit=False)
         return value.reshape(()), Status()
 
 

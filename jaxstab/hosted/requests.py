@@ -12,29 +12,28 @@ from jaxtyping import Array
 
 from jaxstab.core import host_calls
 from jaxstab.core.host_calls import Status
-from jaxstab.hosted.blueprints import Blueprint
-from jaxstab.hosted.jobs import Failure, Job, Outcome
+from jaxstab.hosted.fits import FitInputs, FitResult
 from jaxstab.hosted.originals import restored
-from jaxstab.hosted.rows import Form
+from jaxstab.hosted.pickled import PickledEstimator
+from jaxstab.hosted.rows import RowFormat
 from jaxstab.hosted.summaries import Layout
-from jaxstab.notes import Note
 
 Arrays = dict[str, Any]  # by name: seed and x; and any of y, ids, weights, present and groups
 
 
 @dataclasses.dataclass(frozen=True)
-class Fitting:
+class FitSetup:
     """All that a fit depends on, beside its arrays.
 
     Attributes:
         classes: The number of classes, if the labels are to be given as classes.
     """
 
-    blueprint: Blueprint
-    form: Form
+    estimator: PickledEstimator
+    form: RowFormat
     classes: int | None
 
-    def job(self, arrays: Arrays) -> Job:
+    def inputs(self, arrays: Arrays) -> FitInputs:
         """To fit on the rows that are present, with nothing wanted of the fit yet."""
         kept = arrays.get("present", slice(None))
         rows = {name: each[kept] for name, each in arrays.items() if name != "seed"}
@@ -49,11 +48,11 @@ class Fitting:
             labels = table.labels
         seed, groups = np.array(arrays["seed"]), _copy(rows.get("groups"))
         x = self.form.features(rows["x"], at)
-        return Job(seed, x, y, weights, groups, self.classes, labels, None, 0, summarised=False)
+        return FitInputs(seed, x, y, weights, groups, self.classes, labels)
 
 
 @dataclasses.dataclass(frozen=True)
-class Request:
+class FitRequest:
     """Asks for predictions, or for a summary.
 
     Attributes:
@@ -61,9 +60,9 @@ class Request:
         wanted: The form of the probes, or the layout of the summary.
     """
 
-    fitting: Fitting
+    setup: FitSetup
     names: tuple[str, ...]
-    wanted: Form | Layout
+    wanted: RowFormat | Layout
     shape: tuple[int, ...]
     dtype: str
 
@@ -77,78 +76,71 @@ class Request:
 
     @property
     def time_limit(self) -> float | None:
-        return self.fitting.blueprint.time_limit
+        return self.setup.estimator.time_limit
 
     @staticmethod
     def answer_all(
-        asked: Sequence[tuple["Request", list[np.ndarray]]], cancelled: threading.Event
+        asked: Sequence[tuple["FitRequest", list[np.ndarray]]], cancelled: threading.Event
     ) -> list[tuple[np.ndarray, Status]]:
         """Requests on the same rows and seed share one fit, and one call of `predict`."""
-        fits: dict[Blueprint, dict[tuple, _Fit]] = collections.defaultdict(dict)
+        fits: dict[PickledEstimator, dict[tuple, _SharedFit]] = collections.defaultdict(dict)
         answers = [np.full(request.shape, np.nan) for request, _ in asked]
         serving = []
         for (request, given), answer in zip(asked, answers, strict=True):
             arrays = dict(zip(request.names, given, strict=True))
             probes = arrays.pop("probes", None), arrays.pop("probe_ids", None)
-            fitting, wanted = request.fitting, request.wanted
-            form = wanted if isinstance(wanted, Form) else fitting.form
-            key = fitting, form, *((name, each.tobytes()) for name, each in arrays.items())
-            fit = fits[fitting.blueprint].setdefault(key, _Fit(fitting, arrays, form))
+            setup, wanted = request.setup, request.wanted
+            form = wanted if isinstance(wanted, RowFormat) else setup.form
+            key = setup, form, *((name, each.tobytes()) for name, each in arrays.items())
+            fit = fits[setup.estimator].setdefault(key, _SharedFit(setup, arrays, form))
             serving.append(fit)
-            if isinstance(wanted, Form):
+            if isinstance(wanted, RowFormat):
                 fit.predictions.append((*probes, answer))
             else:
                 fit.summaries.append((wanted, answer))
-        for blueprint, each in fits.items():
-            jobs = {fit: job for fit in each.values() if (job := fit.job()) is not None}
-            for fit, (outcome, caught) in zip(
-                jobs, blueprint.answer([*jobs.values()], cancelled), strict=True
-            ):
-                fit.status = Status(warnings=tuple(Note(str(w), type(w)) for w in caught))
-                fit.fill(outcome)
+        for estimator, each in fits.items():
+            batch = {fit: inputs for fit in each.values() if (inputs := fit.inputs()) is not None}
+            results = estimator.fit_all([*batch.values()], cancelled)
+            for fit, result in zip(batch, results, strict=True):
+                fit.fill(result)
         return [(answer, fit.status) for answer, fit in zip(answers, serving, strict=True)]
 
 
 def ask(
-    fitting: Fitting, arrays: Arrays, wanted: Form | Layout, shape: tuple[int, ...], dtype: Any
+    setup: FitSetup, arrays: Arrays, wanted: RowFormat | Layout, shape: tuple[int, ...], dtype: Any
 ) -> Array:
     arrays = {name: each for name, each in arrays.items() if each is not None}
-    request = Request(fitting, tuple(arrays), wanted, shape, np.dtype(dtype).name)
+    request = FitRequest(setup, tuple(arrays), wanted, shape, np.dtype(dtype).name)
     return host_calls.ask(request, *arrays.values())
 
 
-class _Fit:
+class _SharedFit:
     """One fit, and the answers that wait for it. They stay NaN if it fails."""
 
-    def __init__(self, fitting: Fitting, arrays: Arrays, probes: Form) -> None:
-        self._fitting, self._arrays, self._probes = fitting, arrays, probes
+    def __init__(self, setup: FitSetup, arrays: Arrays, probes: RowFormat) -> None:
+        self._setup, self._arrays, self._probes = setup, arrays, probes
         self._order: np.ndarray | slice = slice(None)
         self._size, self.status = 0, Status()
         self.predictions: list[tuple[Any, Any, np.ndarray]] = []  # probes, their ids, the answer
         self.summaries: list[tuple[Layout, np.ndarray]] = []
 
-    def job(self) -> Job | None:
+    def inputs(self) -> FitInputs | None:
         try:
-            job = self._fitting.job(self._arrays)._replace(summarised=bool(self.summaries))
-            return self._with_probes(job) if self.predictions else job
+            inputs = self._setup.inputs(self._arrays)._replace(summarised=bool(self.summaries))
+            return self._with_probes(inputs) if self.predictions else inputs
         except ValueError as error:
-            self._fail(Failure(str(error)))
+            self.status = self.status._replace(error=str(error))
             return None
 
-    def fill(self, outcome: Outcome | Failure) -> None:
-        if isinstance(outcome, Failure):
-            self._fail(outcome)
-            return
+    def fill(self, result: FitResult) -> None:
+        self.status = Status(result.error, result.provisional, warnings=result.notes)
         for fill in (self._fill_predictions, self._fill_summaries):
             try:
-                fill(outcome)
+                fill(result)
             except ValueError as error:
-                self._fail(Failure(str(error)))
+                self.status = self.status._replace(error=str(error))
 
-    def _fail(self, failure: Failure) -> None:
-        self.status = self.status._replace(error=failure.message, provisional=failure.provisional)
-
-    def _with_probes(self, job: Job) -> Job:
+    def _with_probes(self, inputs: FitInputs) -> FitInputs:
         form = self._probes
         flat = np.concatenate([probes for probes, _, _ in self.predictions])
         at = np.concatenate([form.positions(probes, ids) for probes, ids, _ in self.predictions])
@@ -156,10 +148,10 @@ class _Fit:
             at, first, self._order = np.unique(at, return_index=True, return_inverse=True)
             flat = flat[first]
         self._size = len(at)
-        return job._replace(probes=form.features(flat, at), size=self._size)
+        return inputs._replace(probes=form.features(flat, at), size=self._size)
 
-    def _fill_predictions(self, outcome: Outcome) -> None:
-        if (found := outcome.predictions) is None:
+    def _fill_predictions(self, result: FitResult) -> None:
+        if (found := result.predictions) is None:
             return
         shape = (self._size, *self.predictions[0][2].shape[1:])
         if found.shape != shape and found.squeeze().shape != np.empty(shape).squeeze().shape:
@@ -171,12 +163,11 @@ class _Fit:
         for _, _, answer in self.predictions:
             answer[...], found = found[: len(answer)], found[len(answer) :]
 
-    def _fill_summaries(self, outcome: Outcome) -> None:
-        if isinstance(outcome.summary, Failure):
-            self._fail(outcome.summary)
+    def _fill_summaries(self, result: FitResult) -> None:
+        if result.error is not None:
             return
         for layout, answer in self.summaries:
-            answer[...] = layout.encoded(outcome.summary)
+            answer[...] = layout.encoded(result.summary)
 
 
 def _copy(array: np.ndarray | None) -> np.ndarray | None:

@@ -15,7 +15,7 @@ from jaxstab.hosted.originals import Originals, Positions, restored
 
 
 @dataclasses.dataclass(frozen=True)
-class Form:
+class RowFormat:
     """All that the host needs, beside the flat array, to rebuild some rows' features.
 
     Attributes:
@@ -33,7 +33,7 @@ class Form:
     leaves: tuple[tuple[tuple[int, ...], str], ...] = ()
 
     @classmethod
-    def of(cls, x: Features, domain: Domain, given: Contents | None, flat: bool) -> "Form":
+    def of(cls, x: Features, domain: Domain, given: Contents | None, flat: bool) -> "RowFormat":
         if isinstance(x, Held):
             is_tables = domain.originals is not None and x.contents == domain.originals.contents
             return cls(x.contents, domain.originals, given if is_tables else None)

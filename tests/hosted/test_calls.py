@@ -9,7 +9,7 @@ from sklearn.linear_model import LinearRegression
 import jaxstab as js
 from jaxstab.core import host_calls
 from jaxstab.hosted import functions
-from jaxstab.hosted.blueprints import Blueprint
+from jaxstab.hosted.pickled import PickledEstimator
 
 M = js.measures
 EXPERIMENT = js.Experiment(
@@ -20,11 +20,11 @@ EXPERIMENT = js.Experiment(
 @pytest.fixture
 def asked(monkeypatch):
     """The number of fits in each call to the host."""
-    counts, answer = [], Blueprint.answer
+    counts, answer = [], PickledEstimator.fit_all
     monkeypatch.setattr(
-        Blueprint,
-        "answer",
-        lambda self, jobs, stop: counts.append(len(jobs)) or answer(self, jobs, stop),
+        PickledEstimator,
+        "fit_all",
+        lambda self, batch, stop: counts.append(len(batch)) or answer(self, batch, stop),
     )
     return counts
 

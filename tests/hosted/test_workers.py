@@ -1,9 +1,10 @@
 """A fit that crashes, hangs or is killed costs only its own trial, and perhaps not for good."""
 
-import concurrent.futures
 import ctypes
+import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 import time
 import warnings
@@ -13,7 +14,7 @@ import psutil
 import pytest
 
 import jaxstab as js
-from jaxstab.hosted import waiting
+from jaxstab.hosted.workers import Workers
 from jaxstab.stats.summary import PROVISIONAL
 from jaxstab.sweeps.store import parts
 from jaxstab.sweeps.store.folder import Store
@@ -31,9 +32,7 @@ def fit(rng, x, y):
             if os.path.exists(f"{once}/{x[0, 0]}"):
                 return y.mean()
             open(f"{once}/{x[0, 0]}", "w").close()
-        if mishap == "kill both":
-            os.kill(os.getppid(), signal.SIGKILL)
-        if mishap in ("kill", "kill both"):
+        if mishap == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
         if mishap == "abort":
             os.abort()
@@ -45,6 +44,8 @@ def fit(rng, x, y):
             ctypes.PyDLL(None).sleep(600)  # with the GIL
         if mishap == "slow":
             time.sleep(0.2)
+        if mishap == "warn":
+            warnings.warn("it wobbles", FutureWarning, stacklevel=1)
         if mishap == "raise":
             raise ValueError("no")
     return y.mean()
@@ -71,8 +72,7 @@ def risks():
     return whole, broken
 
 
-@pytest.mark.parametrize("mishap", ["kill", "abort", "kill both"])
-@pytest.mark.quick_cases(0, 1)
+@pytest.mark.parametrize("mishap", ["kill", "abort"])
 def test_a_worker_that_ends_once_leaves_no_trace(mishap, risks, tmp_path, monkeypatch):
     monkeypatch.setenv("MISHAP", mishap)
     monkeypatch.setenv("ONCE", str(tmp_path))
@@ -89,6 +89,7 @@ def test_a_worker_that_ends_once_leaves_no_trace(mishap, risks, tmp_path, monkey
         ("kill", "ended by SIGKILL 5 times"),
     ],
 )
+@pytest.mark.quick_cases(0, 2)
 def test_a_fit_that_always_ends_its_worker_is_a_counted_failure(
     mishap, message, risks, monkeypatch
 ):
@@ -159,23 +160,11 @@ def test_a_limit_that_cannot_be_kept_is_refused():
         js.run(js.Experiment(learner, js.distributions.LinearGaussian(1), 5), GAP, 2)
 
 
-def test_a_run_goes_on_when_another_abandons_the_same_code(risks, tmp_path, monkeypatch):
-    monkeypatch.setenv("MISHAP", "hang")
-    monkeypatch.setenv("ONCE", str(tmp_path))
-    name, hung = experiment().learner._failures_name(), set()
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        running = pool.submit(run)
-        while concurrent.futures.wait([running], 0.05).not_done:
-            if hung != (hung := {*tmp_path.iterdir()}):
-                waiting.abandon([name])
-    np.testing.assert_array_equal(running.result().samples["risk"], risks[0])
-
-
 @pytest.mark.slow
 def test_workers_that_are_killed_between_runs_are_replaced(risks):
-    keepers = [each for each in psutil.Process().children() if "keeper" in " ".join(each.cmdline())]
-    assert keepers
-    for each in keepers:
+    workers = [each for each in psutil.Process().children() if "popen_loky" in str(each.cmdline())]
+    assert workers
+    for each in workers:
         each.kill()
     np.testing.assert_array_equal(run().samples["risk"], risks[0])
 
@@ -195,3 +184,45 @@ def test_a_metric_that_exits_is_a_counted_failure_with_its_cause():
     result = js.run(js.Experiment(js.learners.Mean(), experiment().distribution, 5), score, 30)
     assert 0 < result["score"].failed < 30
     assert "called sys.exit(3)" in result.notes[0]
+
+
+def test_what_a_fit_warns_of_is_a_note(monkeypatch):
+    monkeypatch.setenv("MISHAP", "warn")
+    with pytest.warns(FutureWarning, match="it wobbles"):
+        assert "it wobbles" in run().notes
+
+
+def test_a_fit_in_this_process_leaves_the_warning_filters_alone():
+    filters, seen = warnings.filters, []
+    learner = js.learners.from_functions(
+        lambda *_: seen.append(warnings.filters is filters) or 1.0,
+        lambda model, x: np.zeros(len(x)),
+        host=True,
+        processes=False,
+    )
+    js.fit(learner, (np.eye(3), np.arange(3.0) / 2), seed=0).predict(np.eye(3))
+    assert set(seen) == {True}
+
+
+def test_a_daemon_such_as_a_dask_worker_has_workers(monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    with Workers(1) as workers:
+        assert workers.submit(os.getppid).result() == os.getpid()
+    assert multiprocessing.current_process().daemon
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere it ends once the GIL is free")
+def test_a_worker_that_holds_the_gil_ends_with_a_parent_that_is_killed():
+    program = """
+import ctypes, subprocess
+from jaxstab.hosted.workers import Workers
+def hang():
+    subprocess.Popen(["sleep", "100"])
+    ctypes.PyDLL(None).puts(b"hanging"), ctypes.PyDLL(None).sleep(100)
+workers = Workers(1, {"PYTHONUNBUFFERED": "1"})
+workers.submit(hang).result()
+"""
+    with subprocess.Popen([sys.executable, "-c", program], stderr=subprocess.PIPE) as parent:
+        assert parent.stderr.readline() == b"hanging\n"
+        parent.kill()
+        parent.communicate(timeout=30)  # which waits for all that hold its stderr

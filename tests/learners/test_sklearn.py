@@ -89,7 +89,6 @@ def test_a_fit_that_raises_is_counted_with_its_message():
     one_class = [np.ptp(np.asarray(result.replay(i).sample.y)) == 0 for i in range(12)]
     assert_array_equal(np.isnan(result.samples["risk"]), one_class)
     assert 0 < result["risk"].failed < 12
-    assert not learner.failure_messages()
 
 
 @pytest.mark.parametrize("estimator", [DecisionTreeClassifier(), LinearSVC(C=100)])

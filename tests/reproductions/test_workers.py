@@ -54,7 +54,7 @@ def test_an_ending_keeps_the_finished_studies_and_leaves_no_worker(end, status, 
     with process(*line, start_new_session=True) as running:
         assert any(said.startswith("[2/3]") for said in running.stderr)
         children = psutil.Process(running.pid).children()
-        end(running.pid, next(each for each in children if "spawn_main" in str(each.cmdline())))
+        end(running.pid, next(each for each in children if "popen_loky" in str(each.cmdline())))
         _, errors = running.communicate(timeout=15)  # which waits for any child that holds stderr
     assert running.returncode == status
     assert message in errors

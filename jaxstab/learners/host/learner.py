@@ -16,11 +16,11 @@ from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Outputs
 from jaxstab.core.model import Fitted
-from jaxstab.hosted import pilots, requests
-from jaxstab.hosted.blueprints import Blueprint
+from jaxstab.hosted import first_fits, requests
 from jaxstab.hosted.contents import Contents, Held, is_sparse
-from jaxstab.hosted.requests import Arrays, Fitting
-from jaxstab.hosted.rows import Form, flattened
+from jaxstab.hosted.pickled import PickledEstimator
+from jaxstab.hosted.requests import Arrays, FitSetup
+from jaxstab.hosted.rows import RowFormat, flattened
 from jaxstab.tracing import working_float
 
 
@@ -37,10 +37,10 @@ class HostLearner(Learner):
     _on_host: ClassVar[bool] = True  # so that an experiment keeps its table's rows as given
 
     @abc.abstractmethod
-    def _blueprint(self, domain: Domain) -> Blueprint: ...
+    def _pickled(self, domain: Domain) -> PickledEstimator: ...
 
     @abc.abstractmethod
-    def _form(self, x: Features, domain: Domain) -> Form: ...
+    def _form(self, x: Features, domain: Domain) -> RowFormat: ...
 
     @abc.abstractmethod
     def _classes(self, domain: Domain) -> int | None:
@@ -81,38 +81,43 @@ class HostLearner(Learner):
     ) -> Float[Array, "m *output"]:
         """`output` is the shape of one prediction, or None to find that by a fit."""
         rows, probes = model.rows, flattened(x)
-        fitting = self._fitting(rows)
+        setup = self._setup(rows)
         if output is None:
-            output = pilots.output_shape(fitting, _shapes(rows), rows.domain)
+            output = first_fits.output_shape(setup, _shapes(rows), rows.domain)
         arrays = self._arrays(model) | {"probes": probes, "probe_ids": ids}
         form, shape = self._form(x, rows.domain), (len(probes), *output)
-        return requests.ask(fitting, arrays, form, shape, _float_of(probes))
+        return requests.ask(setup, arrays, form, shape, _float_of(probes))
 
     def _summary(self, model: Training) -> Fitted:
-        fitting, arrays = self._fitting(model.rows), self._arrays(model)
-        layout = pilots.summary_layout(fitting, _shapes(model.rows), model.rows.domain)
+        setup, arrays = self._setup(model.rows), self._arrays(model)
+        layout = first_fits.summary_layout(setup, _shapes(model.rows), model.rows.domain)
         dtype = _float_of(arrays["x"])
-        return layout.decoded(requests.ask(fitting, arrays, layout, (layout.size,), dtype))
+        return layout.decoded(requests.ask(setup, arrays, layout, (layout.size,), dtype))
 
     def _summary_labels(self, rows: Dataset) -> tuple[str, ...] | None:
         """Those of a summary that is one Series, or of a frame's columns."""
-        part, *others = pilots.summary_layout(self._fitting(rows), _shapes(rows), rows.domain).parts
+        part, *others = first_fits.summary_layout(
+            self._setup(rows), _shapes(rows), rows.domain
+        ).parts
         axes = None if others else getattr(part, "axes", None)
         return axes and axes[-1]
 
     def _ignores_seed(self, rows: Dataset) -> bool:
-        fitting, model = self._fitting(rows), Training(jax.random.key(0), rows)
+        setup, model = self._setup(rows), Training(jax.random.key(0), rows)
         arrays = {
             k: np.asarray(each) for k, each in self._arrays(model).items() if each is not None
         }
         flat = arrays["x"][:1]
-        probes = fitting.form.features(flat, fitting.form.positions(flat, None))
-        return fitting.blueprint.ignores_seed(fitting.job(arrays)._replace(probes=probes, size=1))
+        probes = setup.form.features(flat, setup.form.positions(flat, None))
+        # Many estimators take a `random_state` and never use it. This fit fails if it draws
+        # anything, if it wants a number for a seed, or as the real fits will report.
+        inputs = setup.inputs(arrays)._replace(seed=None, probes=probes, size=1)
+        return setup.estimator.fit_one(inputs).error is None
 
-    def _fitting(self, rows: Dataset) -> Fitting:
+    def _setup(self, rows: Dataset) -> FitSetup:
         domain = rows.domain
         classes = None if rows.y is None else self._classes(domain)
-        return Fitting(self._blueprint(domain), self._form(rows.x, domain), classes)
+        return FitSetup(self._pickled(domain), self._form(rows.x, domain), classes)
 
     def _arrays(self, model: Training) -> Arrays:
         rows = model.rows
@@ -129,9 +134,9 @@ class HostLearner(Learner):
         }
 
 
-def _shapes(rows: Dataset) -> pilots.Shapes:
+def _shapes(rows: Dataset) -> first_fits.Shapes:
     x = jax.eval_shape(flattened, rows.x)
-    return pilots.Shapes(x.shape, None if rows.y is None else rows.y.shape)
+    return first_fits.Shapes(x.shape, None if rows.y is None else rows.y.shape)
 
 
 def _float_of(flat: Array) -> np.dtype:

@@ -11,9 +11,9 @@ from jaxstab.core.data import Features
 from jaxstab.core.declarations import Declaration, UniformlyStable
 from jaxstab.core.domain import REALS, Domain, Range
 from jaxstab.core.loss import Outputs
-from jaxstab.hosted.blueprints import Blueprint, checked_time_limit
 from jaxstab.hosted.fitters import FunctionFitter
-from jaxstab.hosted.rows import Form
+from jaxstab.hosted.pickled import PickledEstimator, checked_time_limit
+from jaxstab.hosted.rows import RowFormat
 from jaxstab.learners.host.learner import HostLearner, Training
 from jaxstab.models.signatures import parameter_names
 
@@ -51,12 +51,12 @@ class HostFunctions(HostLearner):
             output = (*y.shape[1:], domain.classes) if domain.multiclass else y.shape[1:]
         return Outputs(failing_outside(self.declared_range, self._predicted(model, x, ids, output)))
 
-    def _blueprint(self, domain: Domain) -> Blueprint:
+    def _pickled(self, domain: Domain) -> PickledEstimator:
         fitter = FunctionFitter(self.fit_function, self.predict_function, self.summary)
-        return Blueprint(fitter, self.processes, self.time_limit)
+        return PickledEstimator(fitter, self.processes, self.time_limit)
 
-    def _form(self, x: Features, domain: Domain) -> Form:
-        return Form.of(x, domain, None, flat=False)
+    def _form(self, x: Features, domain: Domain) -> RowFormat:
+        return RowFormat.of(x, domain, None, flat=False)
 
     def _classes(self, domain: Domain) -> int | None:
         return None if self.clusters else domain.classes

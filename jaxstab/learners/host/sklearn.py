@@ -2,7 +2,6 @@
 
 import copy
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,18 +9,19 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from jaxstab import checks
+from jaxstab import checks, tracing
 from jaxstab.core.data import Features
 from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import REALS, UNIT, Domain, Range
 from jaxstab.core.loss import Outputs
 from jaxstab.hosted import estimators
-from jaxstab.hosted.blueprints import Blueprint, checked_time_limit
 from jaxstab.hosted.fitters import EstimatorFitter
-from jaxstab.hosted.rows import Form
+from jaxstab.hosted.pickled import PickledEstimator, checked_time_limit
+from jaxstab.hosted.rows import RowFormat
 from jaxstab.identity import source
 from jaxstab.identity.libraries import sklearn_config
 from jaxstab.learners.host.learner import HostLearner, Training
+from jaxstab.notes import Note
 
 
 class Sklearn(HostLearner):
@@ -74,12 +74,6 @@ class Sklearn(HostLearner):
                 f"{type(self.estimator).__name__} has no predict, so there is nothing to measure. "
                 "End a pipeline with a predictor, or give summary=."
             )
-        if self.probabilities and estimators.has_own_threshold(self.estimator):
-            warnings.warn(
-                "This classifier decides at a threshold of its own, but its probabilities would be "
-                "cut at ½. Give probabilities=False to measure its own decisions.",
-                stacklevel=4,
-            )
 
     def declare(self) -> Declaration:
         def prediction_range(domain: Domain) -> Range:
@@ -93,6 +87,7 @@ class Sklearn(HostLearner):
             decides=estimators.classifies(self.estimator) and not self._has_chances,
             summary=None if self.summary is None else self._summary,
             check=self._check,
+            notes=self._notes,
             prediction_range=prediction_range,
         )
 
@@ -124,7 +119,7 @@ class Sklearn(HostLearner):
         tied, below_half = answer[:, 1] == 0.5, 0.5 - jnp.finfo(answer.dtype).eps / 4
         return Outputs(jnp.where(tied, below_half, answer[:, 1]), chances=answer)
 
-    def _blueprint(self, domain: Domain) -> Blueprint:
+    def _pickled(self, domain: Domain) -> PickledEstimator:
         # A clone may share parts with the original, which the user can still change.
         estimator = copy.deepcopy(estimators.checked_clone(self.estimator))
         has_chances = self._classes(domain) and self._has_chances
@@ -138,9 +133,9 @@ class Sklearn(HostLearner):
             source.read((estimator, self.summary)).words,
             estimators.keyed_by_class(estimator),
         )
-        return Blueprint(fitter, self.processes, self.time_limit)
+        return PickledEstimator(fitter, self.processes, self.time_limit)
 
-    def _form(self, x: Features, domain: Domain) -> Form:
+    def _form(self, x: Features, domain: Domain) -> RowFormat:
         table = domain.originals
         given = None if table is None else table.contents
         if table is not None and table.unencoded is not None:
@@ -148,7 +143,7 @@ class Sklearn(HostLearner):
             names_text = not source.read(self.estimator).words.isdisjoint(before - after)
             if names_text or estimators.selects_by_type(self.estimator):
                 given = table.unencoded
-        return Form.of(x, domain, given, flat=True)
+        return RowFormat.of(x, domain, given, flat=True)
 
     def _classes(self, domain: Domain) -> int | None:
         return domain.classes if estimators.classifies(self.estimator) else None
@@ -164,12 +159,20 @@ class Sklearn(HostLearner):
                 "compare what it transforms rows into, or compare its summary=."
             )
         if estimators.finds_components(self.estimator):
-            warnings.warn(
+            text = (
                 f"The signs and the order of {name}'s components are arbitrary, and they move its "
                 "predictions. To ignore them, give summary=lambda fitted: fitted.components_ and "
-                'use ParameterChange(distance="subspace").',
-                stacklevel=2,
+                'use ParameterChange(distance="subspace").'
             )
+            tracing.note(Note(text, UserWarning))
+
+    def _notes(self, domain: Domain, n: int) -> list[Note]:
+        text = (
+            "This classifier decides at a threshold of its own, but its probabilities would be "
+            "cut at ½. Give probabilities=False to measure its own decisions."
+        )
+        own = self.probabilities and estimators.has_own_threshold(self.estimator)
+        return [Note(text, UserWarning)] * own
 
     def _check(self, domain: Domain, n: int) -> None:
         name, estimator = type(self.estimator).__name__, self.estimator

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxstab.core.domain import Domain, Range
-from jaxstab.hosted.jobs import Failure, Outcome
-from jaxstab.hosted.requests import Arrays, Fitting
+from jaxstab.hosted.fits import FitResult
+from jaxstab.hosted.requests import Arrays, FitSetup
 from jaxstab.hosted.summaries import Layout
 
 _TRIES = 4
@@ -22,61 +22,61 @@ class Shapes(NamedTuple):
     y: tuple[int, ...] | None
 
 
-def summary_layout(fitting: Fitting, shapes: Shapes, domain: Domain) -> Layout:
+def summary_layout(setup: FitSetup, shapes: Shapes, domain: Domain) -> Layout:
     """Raises `ValueError` if no fit gives a summary."""
-    form, layouts = fitting.form, []
+    form, layouts = setup.form, []
     width = shapes.x[1] if form.held is None else form.held.width
-    for outcome in _outcomes(fitting, shapes, domain, summarised=True):
-        layouts.append(Layout.of(outcome.summary, form.columns, max(width, shapes.x[0])))
+    for result in _results(setup, shapes, domain, summarised=True):
+        layouts.append(Layout.of(result.summary, form.columns, max(width, shapes.x[0])))
         if not layouts[-1].has_empty_list:
             break
     return layouts[-1]
 
 
-def output_shape(fitting: Fitting, shapes: Shapes, domain: Domain) -> tuple[int, ...]:
+def output_shape(setup: FitSetup, shapes: Shapes, domain: Domain) -> tuple[int, ...]:
     """The shape of one row's prediction."""
-    predictions = next(_outcomes(fitting, shapes, domain, summarised=False)).predictions
+    predictions = next(_results(setup, shapes, domain, summarised=False)).predictions
     assert predictions is not None
     return predictions.shape[1:]
 
 
-def _outcomes(
-    fitting: Fitting, shapes: Shapes, domain: Domain, summarised: bool
-) -> Iterator[Outcome]:
+def _results(
+    setup: FitSetup, shapes: Shapes, domain: Domain, summarised: bool
+) -> Iterator[FitResult]:
     failures = []
     for seed in range(_TRIES):
-        outcome = _pilot(fitting, shapes, domain, summarised, seed)
-        if isinstance(outcome, Outcome) and not isinstance(outcome.summary, Failure):
-            yield outcome
+        result = _first_fit(setup, shapes, domain, summarised, seed)
+        if result.error is None:
+            yield result
         else:
-            failures.append(outcome if isinstance(outcome, Failure) else outcome.summary)
+            failures.append(result)
     if any(each.provisional for each in failures):
-        _pilot.cache_clear()
+        _first_fit.cache_clear()
     if len(failures) == _TRIES:
         raise ValueError(
-            f"The first fits, made to find the shape of the result, fail. {failures[0].message}"
+            f"The first fits, made to find the shape of the result, fail. {failures[0].error}"
         )
 
 
 @functools.lru_cache(maxsize=8)
-def _pilot(
-    fitting: Fitting, shapes: Shapes, domain: Domain, summarised: bool, seed: int
-) -> Outcome | Failure:
+def _first_fit(
+    setup: FitSetup, shapes: Shapes, domain: Domain, summarised: bool, seed: int
+) -> FitResult:
     rng = np.random.default_rng(seed)
-    arrays = _drawn(fitting, shapes, domain, rng) or _invented(fitting, shapes, domain, rng)
-    job = fitting.job(arrays | {"seed": np.array([seed, 0], np.uint32)})
+    arrays = _drawn(setup, shapes, domain, rng) or _invented(setup, shapes, domain, rng)
+    inputs = setup.inputs(arrays | {"seed": np.array([seed, 0], np.uint32)})
     if summarised:
-        return fitting.blueprint.try_out(job._replace(summarised=True))
+        return setup.estimator.fit_one(inputs._replace(summarised=True))
     flat = arrays["x"][:_PROBES]
-    probes = fitting.form.features(flat, fitting.form.positions(flat, None))
-    return fitting.blueprint.try_out(job._replace(probes=probes, size=len(flat)))
+    probes = setup.form.features(flat, setup.form.positions(flat, None))
+    return setup.estimator.fit_one(inputs._replace(probes=probes, size=len(flat)))
 
 
 def _drawn(
-    fitting: Fitting, shapes: Shapes, domain: Domain, rng: np.random.Generator
+    setup: FitSetup, shapes: Shapes, domain: Domain, rng: np.random.Generator
 ) -> Arrays | None:
     """Rows of the table, with every class among them. None if the sample is not of a table."""
-    form, table = fitting.form, fitting.form.originals
+    form, table = setup.form, setup.form.originals
     if table is None or (form.held is None and table.width != shapes.x[1]):
         return None
     if form.held is not None and form.held != table.contents:
@@ -91,7 +91,7 @@ def _drawn(
     return arrays if y is None else arrays | {"y": y[ids]}
 
 
-def _invented(fitting: Fitting, shapes: Shapes, domain: Domain, rng: np.random.Generator) -> Arrays:
+def _invented(setup: FitSetup, shapes: Shapes, domain: Domain, rng: np.random.Generator) -> Arrays:
     def within(limits: Range, shape: tuple[int, ...], whole: bool) -> np.ndarray:
         if limits.width < np.inf:
             values = rng.uniform(*limits, shape)
@@ -99,7 +99,7 @@ def _invented(fitting: Fitting, shapes: Shapes, domain: Domain, rng: np.random.G
             values = rng.normal(size=shape).clip(*limits)
         return values.round() if whole else values
 
-    if (held := fitting.form.held) is not None:
+    if (held := setup.form.held) is not None:
         arrays = {"x": rng.integers(len(held), size=shapes.x)}
     else:
         arrays = {"x": within(domain.features, shapes.x, domain.bits)}

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 
@@ -27,9 +27,35 @@ class Note(str):
         return note
 
 
+class FailedTrialsWarning(RuntimeWarning):
+    """Some trials gave NaN or blew up. Each estimate counts them in `failed`.
+
+    Means and maxima leave those trials out, and they never count as agreeing.
+
+    Examples:
+        >>> import warnings
+        >>> odds = js.learners.from_functions(lambda key, x, y: y.sum() / (1 - y).sum())
+        >>> experiment = js.Experiment(odds, js.distributions.RandomBits(1), n=2)
+        >>> with warnings.catch_warnings(record=True, action="always") as caught:
+        ...     result = js.run(experiment, js.measures.Replicability(), trials=200)
+        >>> caught[0].category is js.FailedTrialsWarning, result["replicability"].failed > 0
+        (True, True)
+    """
+
+
 def distinct(notes: Iterable[str | None]) -> list[Note]:
     """Each once, in their order."""
     return [*dict.fromkeys(Note(each) for each in notes if each)]
+
+
+def merged(parts: Iterable[tuple[str, Sequence[Note]]]) -> list[Note]:
+    """The notes of several named results. One that not all of them have names its own."""
+    parts = list(parts)
+    return distinct(
+        each if all(each in other for _, other in parts) else Note(f"{name}: {each}", each.category)
+        for name, notes in parts
+        for each in distinct(notes)
+    )
 
 
 def warn(notes: Iterable[str | None]) -> None:

@@ -1,6 +1,5 @@
 """`jaxstab run`."""
 
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -68,8 +67,8 @@ def show(sweep: "StoredSweep", out: Path | None, json: bool) -> None:
 
     if json:
         say(files.to_json(sweep.to_rows()))
-        for remark in sweep.notes:
-            note(remark)
+        for each in sweep.notes:
+            note(each)
     else:
         say(sweep._table(None if out is None else _ROWS_SHOWN).text())
     if out is not None:
@@ -82,14 +81,13 @@ def _run_once(study: "Study", out: Path | None, json: bool) -> None:
     from jaxstab.sweeps.driver import Terminated, sigterm_interrupts
 
     experiment, measures, seed = study.setup({})
-    for remark in study.builder.notes:
-        note(remark)
+    for each in study.builder.notes:
+        note(each)
     if out is not None:
         _prepare_for_one_run(out)
     answer: Result | Certificate
     status = 0
-    in_the_notes = warnings.catch_warnings(action="ignore", category=js.FailedTrialsWarning)
-    with in_the_notes, sigterm_interrupts():
+    with sigterm_interrupts():
         try:
             if study.question is None:
                 answer = result = js.run(experiment, measures, seed=seed, **study.options)
@@ -118,8 +116,10 @@ def _run_once(study: "Study", out: Path | None, json: bool) -> None:
     finally:  # a full disk must not cost the results
         say(files.to_json(answer.to_rows()) if json else answer)
     if json or answer is not result:
-        for remark in (f"Ran on {result.device}.", *result.notes):
-            note(remark)
+        note(f"Ran on {result.device}.")
+    for each in answer.notes if json else ():
+        if status or each.category is None:  # the others have been shown as warnings
+            note(each)
     if saved:
         note(f"Wrote {saved}")
     if status:
@@ -162,8 +162,8 @@ def _run_sweep(
         builder="file",
         **study.options,
     )
-    for remark in study.builder.notes:
-        note(remark)
+    for each in study.builder.notes:
+        note(each)
     with folder_or_temporary(out) as folder:
         if dry_run:
             rows = forecast(request, Store(folder), part)

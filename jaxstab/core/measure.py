@@ -16,6 +16,7 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.learner import Watch
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.trial import Trial
+from jaxstab.notes import Note
 from jaxstab.stats.estimate import Kind
 
 MOST_ENTRIES = 1_000_000  # of one quantity; each has a name and an estimate of its own
@@ -30,7 +31,7 @@ class Quantity:
         summary: What is estimated: the mean, the probability of a 1, or the maximum.
         range: The values that a trial can give.
         kind: Whether the summary estimates the quantity as defined, or only bounds it.
-        caveat: A sentence that a reader of the result must see.
+        caveat: A sentence that joins the result's `notes`.
         worst: Which of several values is the worst: the largest, the smallest, or the one of the
             largest size.
         points: For a vector, the number by which each entry is known, if not its position.
@@ -154,9 +155,12 @@ class Measure(eqx.Module):
         """
         return None
 
-    def cautions(self, experiment: Experiment) -> list[str]:
-        """Sentences to warn with, if its numbers do not mean here what they seem to."""
+    def notes(self, experiment: Experiment) -> list[Note]:
+        """What a reader must know if its numbers do not mean here what they seem to."""
         return []
+
+    def cautions(self, experiment: Experiment) -> list[Note]:  # TRANSITIONAL
+        return self.notes(experiment)
 
 
 def as_measures(measures: Any) -> tuple[Measure, ...]:

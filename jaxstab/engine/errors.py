@@ -5,21 +5,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
-
-class FailedTrialsWarning(RuntimeWarning):
-    """Some trials gave NaN or blew up. Each estimate counts them in `failed`.
-
-    Means and maxima leave those trials out, and they never count as agreeing.
-
-    Examples:
-        >>> import warnings
-        >>> odds = js.learners.from_functions(lambda key, x, y: y.sum() / (1 - y).sum())
-        >>> experiment = js.Experiment(odds, js.distributions.RandomBits(1), n=2)
-        >>> with warnings.catch_warnings(record=True, action="always") as caught:
-        ...     result = js.run(experiment, js.measures.Replicability(), trials=200)
-        >>> caught[0].category is js.FailedTrialsWarning, result["replicability"].failed > 0
-        (True, True)
-    """
+from jaxstab.notes import FailedTrialsWarning as FailedTrialsWarning
 
 
 class Interrupted(KeyboardInterrupt):

@@ -1,6 +1,5 @@
 """The way back from a result to its trials."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,7 +16,7 @@ from jaxstab.engine.plan import Plan
 from jaxstab.engine.program import Program
 from jaxstab.engine.resolution import unresolved
 from jaxstab.identity.computation import changeable, split
-from jaxstab.notes import Note
+from jaxstab.notes import Note, warn
 from jaxstab.stats.tally import Tally
 
 _CHANGED = "The experiment, or something that its code reads, has changed since this run"
@@ -42,7 +41,7 @@ class Run:
         self._stamp = self._computation(executor.program(self._plan.recipe))
         self._failures, self._notes = executor.failures, executor.notes
 
-    def caveats(self) -> list[str]:
+    def notes(self) -> list[str]:
         return [*self._notes, *self._plan.caveats()]
 
     def bounds(self) -> list[Bound]:
@@ -71,7 +70,7 @@ class Run:
     def replay(self, trial: int) -> Trial:
         if self._computation(Program.of(self._plan.recipe)) != self._stamp:
             message = f"{_CHANGED}. The trial is replayed as things are now, and may differ."
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+            warn([Note(message, RuntimeWarning)])
         return self._plan.replay(self._seed, trial)
 
     def recompute(self, trials: int, entries: Sequence[str]) -> Float[np.ndarray, "trials entries"]:

@@ -15,6 +15,7 @@ from jaxstab.core.measure import Measure, Quantity
 from jaxstab.core.trial import Changes, Trial
 from jaxstab.measures import partitions
 from jaxstab.measures.probing import change_ranges, change_sizes, check_probes, uneven_weights
+from jaxstab.notes import Note
 
 
 class _Refit(Measure):
@@ -33,20 +34,22 @@ class _Refit(Measure):
     def _other(self, trial: Trial) -> Fit: ...
 
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
-        caveat = check_probes(self, experiment, self.probes, self._samples * experiment.n)
+        few_probes = check_probes(self, experiment, self.probes, self._samples * experiment.n)
         cause = f"when only the {self._source} is new"
         if self.distance is not None:
             meaning = f"share of decisions that flip {cause}, {partitions.RENAMED}"
-            return {f"{self._source}_churn": Quantity(meaning, range=UNIT, caveat=caveat)}
+            return {f"{self._source}_churn": Quantity(meaning, range=UNIT, caveat=few_probes)}
         described = {
-            f"{what}_change": Quantity(f"mean change of the {what} {cause}", range=r, caveat=caveat)
+            f"{what}_change": Quantity(
+                f"mean change of the {what} {cause}", range=r, caveat=few_probes
+            )
             for what, r in change_ranges(experiment).items()
         }
         if experiment.domain.classes:
             described["churn"] = Quantity(f"share of decisions that flip {cause}", range=UNIT)
         return {f"{self._source}_{name}": quantity for name, quantity in described.items()}
 
-    def cautions(self, experiment: Experiment) -> list[str]:
+    def notes(self, experiment: Experiment) -> list[Note]:
         return uneven_weights(experiment, self.probes, "probes")
 
     def __call__(self, trial: Trial) -> dict[str, Array]:

@@ -18,6 +18,7 @@ from jaxstab.core.model import parameters, require_comparable
 from jaxstab.core.user_code import one_array
 from jaxstab.hosted import functions
 from jaxstab.hosted.summaries import Listed
+from jaxstab.notes import Note
 
 Distance = str | Callable[[Any, Any], Any]
 
@@ -47,14 +48,15 @@ def range_of(distance: Distance, declared: Declaration) -> Range:
     return Range(0.0, 2 * declared.largest_norm() if declared.summary is None else np.inf)
 
 
-def arbitrary_order(distance: Distance | None, declared: Declaration) -> list[str]:
+def arbitrary_order(distance: Distance | None, declared: Declaration) -> list[Note]:
     """A warning, if clusters are set against each other by their numbers."""
     if not declared.clusters or distance not in (None, "euclidean"):
         return []
-    return [
+    message = (
         "The order of the clusters is arbitrary, so two fits that find the same ones can seem to "
         'differ. To compare centres in their best order, give distance="matching".'
-    ]
+    )
+    return [Note(message, UserWarning)]
 
 
 def compared(declared: Declaration, first: Fit, second: Fit) -> tuple[PyTree, PyTree, Callable]:
@@ -94,7 +96,7 @@ def _euclidean(first: PyTree, second: PyTree) -> Float[Array, ""]:
             raise ValueError(
                 "The summary holds distinct integers, which look like indices and have no "
                 'Euclidean distance. Give distance="jaccard", or make them floats if they are '
-                "amounts."
+                "measurements."
             )
     return jnp.sqrt(sum(squares))
 

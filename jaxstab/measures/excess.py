@@ -17,6 +17,7 @@ from jaxstab.core.trial import Trial
 from jaxstab.core.user_code import call_traced
 from jaxstab.measures.gap import RiskMeasure
 from jaxstab.measures.optimum import is_closed_form, solver_for
+from jaxstab.notes import Note
 from jaxstab.tracing import in_float32
 
 
@@ -95,20 +96,20 @@ class ExcessRisk(RiskMeasure):
             if name not in unknown
         }
 
-    def cautions(self, experiment: Experiment) -> list[str]:
+    def notes(self, experiment: Experiment) -> list[Note]:
         """The best model has no penalty, so it uses every direction of the features."""
-        found, models = super().cautions(experiment), experiment.learner.declaration.hypotheses
+        found, models = super().notes(experiment), experiment.learner.declaration.hypotheses
         solves = self.best_risk is None or self.best_train_risk is None
         unbounded = isinstance(models, LinearModels) and models.features and not models.constraint
         if not (solves and unbounded and in_float32(experiment.dtype)):
             return found
-        if experiment.distribution.faint_direction(experiment.n, models.intercept) is None:
+        if experiment.distribution.smallest_singular_value(experiment.n, models.intercept) is None:
             return found
-        return [
-            *found,
+        message = (
             "The best model uses a combination of the features that is too faint for float32, so "
-            'the excess risk may be understated. Give the Experiment dtype="float64".',
-        ]
+            'the excess risk may be understated. Give the Experiment dtype="float64".'
+        )
+        return [*found, Note(message, UserWarning)]
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         sample, values = trial.sample, {}

@@ -18,6 +18,7 @@ from jaxstab.core.model import Model
 from jaxstab.core.trial import Trial
 from jaxstab.measures.probing import uneven_weights
 from jaxstab.measures.steps import kept_steps, stepping
+from jaxstab.notes import Note
 
 
 class TestedMeasure(Measure):
@@ -48,7 +49,7 @@ class RiskMeasure(TestedMeasure):
         experiment.require_loss(f"{type(self).__name__}()")
         return 0 if experiment.risk_formula else self._spare_test_rows(experiment)
 
-    def cautions(self, experiment: Experiment) -> list[str]:
+    def notes(self, experiment: Experiment) -> list[Note]:
         if self.test_size is None or experiment.risk_formula:
             return []
         return uneven_weights(experiment, self.test_size, "test_size")

@@ -10,6 +10,7 @@ from jaxstab.core.measure import Quantity
 from jaxstab.core.random import Role
 from jaxstab.core.trial import Trial
 from jaxstab.measures.replicability import Replicability
+from jaxstab.notes import Note
 
 
 class GlobalStability(Replicability):
@@ -42,13 +43,12 @@ class GlobalStability(Replicability):
         meaning = shared.meaning.replace("independent samples", "independent samples and seeds")
         return {"global_stability": dataclasses.replace(shared, meaning=meaning)}
 
-    def cautions(self, experiment: Experiment) -> list[str]:
-        return [
-            each.replace("replicability", "global_stability").replace(
-                "Replicability", "GlobalStability"
-            )
-            for each in super().cautions(experiment)
-        ]
+    def notes(self, experiment: Experiment) -> list[Note]:
+        def renamed(text: str) -> str:
+            text = text.replace("replicability", "global_stability")
+            return text.replace("Replicability", "GlobalStability")
+
+        return [Note(renamed(each), each.category) for each in super().notes(experiment)]
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         first, apart = trial.fit, copy.copy(trial)

@@ -21,12 +21,13 @@ from jaxstab.core.trees import as_float
 from jaxstab.hosted import functions
 from jaxstab.kernels import metrics
 from jaxstab.kernels.metrics import Found
+from jaxstab.notes import Note
 
 
 class Answers(NamedTuple):
     """What a model says of some rows, with a line for each label and a column for each class.
 
-    Two classes have the one column of the second, and so has an amount.
+    Two classes have the one column of the second, and so has a regression target.
 
     Attributes:
         score: Ranks as `prediction` does, without the ties that rounding makes near 0 and 1.
@@ -78,7 +79,7 @@ class Metric:
         title: What to call it in a sentence.
         compute: Gives it from the rows and a model's outputs there.
         higher: Whether more is better. A slope counts as such, since overfitting lowers it.
-        tasks: Which of "two classes", "many classes" and "amounts" it is for.
+        tasks: Which of "two classes", "many classes" and "regression targets" it is for.
         graded: Whether it says little of a model that gives only decisions.
         lacking: When it has no value.
         on_host: For a user's function, gives it from the labels, the predictions and any weights.
@@ -95,7 +96,13 @@ class Metric:
     on_host: Callable[..., float] | None = None
 
     def check(self, domain: Domain) -> None:
-        task = "two classes" if domain.binary else "many classes" if domain.classes else "amounts"
+        task = (
+            "two classes"
+            if domain.binary
+            else "many classes"
+            if domain.classes
+            else "regression targets"
+        )
         if not domain.labelled and self.name in _BUILT_IN:
             raise ValueError(f"{self.name} needs labels, and these rows have none. Give y.")
         if task not in self.tasks:
@@ -106,13 +113,14 @@ class Metric:
                 f"Choose from {fitting}.{advice}"
             )
 
-    def cautions(self, decides: bool) -> list[str]:
+    def notes(self, decides: bool) -> list[Note]:
         if not (self.graded and decides):
             return []
-        return [
+        message = (
             f"This learner gives decisions and no probabilities, so {self.title} is that of its "
             "decisions, and not of a ranking. Wrap the estimator in CalibratedClassifierCV."
-        ]
+        )
+        return [Note(message, UserWarning)]
 
     def __call__(self, rows: Sample, outputs: Outputs) -> Masked:
         """NaN among the predictions is a failure, and not a value that is undefined."""
@@ -153,7 +161,7 @@ def _by_host(function: Callable[..., Any], decided: bool, rows: Sample, outputs:
     if weights is not None and "sample_weight" not in inspect.signature(function).parameters:
         raise ValueError("The rows have weights. Give the metric a parameter sample_weight.")
     if decided and not rows.domain.classes:
-        raise ValueError("decisions=True needs class labels, and these labels are amounts.")
+        raise ValueError("decisions=True needs class labels, and these are regression targets.")
     y, kept = rows.y.astype(jnp.int32) if rows.domain.classes else rows.y, rows.present
     if (counted := counted_tokens(y, rows.domain)) is not None:
         kept = counted if kept is None else (counted.T & kept).T
@@ -218,7 +226,7 @@ def _slope(answers: Answers) -> Found:
     return answers.macro(slope, answers.score)
 
 
-_ALL_TASKS = ("two classes", "many classes", "amounts")
+_ALL_TASKS = ("two classes", "many classes", "regression targets")
 _ALIASES = {"roc_auc": "auc", "auroc": "auc", "ap": "average_precision", "brier_score": "brier"}
 _BUILT_IN = {
     each.name: each
@@ -249,7 +257,7 @@ _BUILT_IN = {
             "calibration slope",
             _of_answers(_slope),
             lambda domain: REALS,
-            tasks=("two classes", "amounts"),
+            tasks=("two classes", "regression targets"),
             graded=True,
             lacking="the predictions are constant, separate the classes, or reach 0 or 1",
         ),
@@ -260,7 +268,7 @@ _BUILT_IN = {
             "R²",
             _of_answers(lambda each: each.macro(metrics.r2, each.prediction)),
             lambda domain: Range(high=1.0),
-            tasks=("amounts",),
+            tasks=("regression targets",),
             lacking="the labels are constant",
         ),
     )

@@ -9,6 +9,7 @@ from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.trial import Trial
 from jaxstab.measures import distances
 from jaxstab.measures.stability import NeighbourMeasure
+from jaxstab.notes import Note
 from jaxstab.perturbations import ReplaceOne
 
 
@@ -56,14 +57,15 @@ class ParameterChange(NeighbourMeasure):
             "parameter_change": Quantity(meaning, range=distances.range_of(self.distance, declared))
         }
 
-    def cautions(self, experiment: Experiment) -> list[str]:
+    def notes(self, experiment: Experiment) -> list[Note]:
         if not _compares_rows(experiment):
             return distances.arbitrary_order(self.distance, experiment.learner.declaration)
-        return [
+        message = (
             f"{type(experiment.learner).__name__} has no parameters to compare: its model is its "
             f"training rows, and {self.prefix}parameter_change is the distance between those. Use "
             "Stability(), which compares predictions, or give Sklearn a summary=."
-        ]
+        )
+        return [Note(message, UserWarning)]
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         neighbour, declared = (

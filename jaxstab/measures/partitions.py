@@ -29,7 +29,7 @@ def require_decisions(experiment: Experiment, purpose: str) -> None:
     if domain.labelled and not domain.classes:
         raise ValueError(
             f'{purpose} with distance="partition" compares clusters or classes, and these labels '
-            "are amounts. Leave distance out, or give from_functions clusters=True."
+            "are regression targets. Leave distance out, or give from_functions clusters=True."
         )
 
 

@@ -10,12 +10,13 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
 from jaxstab.core.trial import Changes
 from jaxstab.measures import partitions
+from jaxstab.notes import Note
 
 _EVEN, _FEWEST_EFFECTIVE = 1.01, 100
 
 
 def check_probes(measure: Measure, experiment: Experiment, wanted: int, used: int) -> str | None:
-    """Refuse a run that has no probe beside its `used` rows; give a caveat if it has too few."""
+    """Refuse a run that has no probe beside its `used` rows; say so if it has too few."""
     name = f"{type(measure).__name__}()"
     if getattr(measure, "distance", None) == "partition":
         partitions.require_decisions(experiment, name)
@@ -27,7 +28,7 @@ def check_probes(measure: Measure, experiment: Experiment, wanted: int, used: in
     return f"The table leaves {left} as probes." if probes < wanted else None
 
 
-def uneven_weights(experiment: Experiment, rows: int, argument: str) -> list[str]:
+def uneven_weights(experiment: Experiment, rows: int, argument: str) -> list[Note]:
     """A warning, if a weighted mean over so few rows is biased by the heavy ones that it misses."""
     spread, left = (
         experiment.domain.weight_spread,
@@ -36,10 +37,11 @@ def uneven_weights(experiment: Experiment, rows: int, argument: str) -> list[str
     if spread < _EVEN or rows >= _FEWEST_EFFECTIVE * spread or left < rows:
         return []
     enough = math.ceil(_FEWEST_EFFECTIVE * spread)
-    return [
+    message = (
         f"The weights are so uneven that {rows:,} rows count as {rows / spread:.2g}, and a "
         f"weighted mean over them is biased. Give {argument}={enough} or more."
-    ]
+    )
+    return [Note(message, UserWarning)]
 
 
 def change_ranges(experiment: Experiment) -> dict[str, Range]:

@@ -12,6 +12,7 @@ from jaxstab.core.measure import Measure, Quantity
 from jaxstab.core.model import contents, require_comparable
 from jaxstab.core.trial import Trial
 from jaxstab.measures import distances, partitions
+from jaxstab.notes import Note
 from jaxstab.stats.estimate import Kind
 
 
@@ -88,16 +89,17 @@ class Replicability(Measure):
         meaning = f"chance that two independent samples give the same {result}{within}"
         return {"replicability": Quantity(meaning, "probability", UNIT, kind, worst="smallest")}
 
-    def cautions(self, experiment: Experiment) -> list[str]:
+    def notes(self, experiment: Experiment) -> list[Note]:
         if self.probes is not None:
             return []
         if not self._compares_rows(experiment):
             return distances.arbitrary_order(self.distance, experiment.learner.declaration)
-        return [
+        message = (
             f"The model of {type(experiment.learner).__name__} is its training rows, so "
             f"{self.prefix}replicability is only a lower bound: the chance that two samples are "
             "the same. Use Replicability(probes=256), which compares predictions."
-        ]
+        )
+        return [Note(message, UserWarning)]
 
     def _compares_rows(self, experiment: Experiment) -> bool:
         declared = experiment.learner.declaration

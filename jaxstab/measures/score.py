@@ -15,6 +15,7 @@ from jaxstab.core.measure import Masked, Quantity
 from jaxstab.core.trial import Trial
 from jaxstab.measures.gap import TestedMeasure
 from jaxstab.measures.metrics import Metric, metric_of
+from jaxstab.notes import Note
 
 
 class Score(TestedMeasure):
@@ -86,8 +87,8 @@ class Score(TestedMeasure):
             ),
         }
 
-    def cautions(self, experiment: Experiment) -> list[str]:
-        return self._metric.cautions(experiment.learner.declaration.decides)
+    def notes(self, experiment: Experiment) -> list[Note]:
+        return self._metric.notes(experiment.learner.declaration.decides)
 
     def __call__(self, trial: Trial) -> dict[str, Masked]:
         metric, rows = self._metric, trial.test_rows(self._spare_test_rows(trial.experiment))

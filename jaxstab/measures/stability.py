@@ -15,6 +15,7 @@ from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.trial import Changes, Trial
 from jaxstab.measures import partitions
 from jaxstab.measures.probing import change_ranges, change_sizes, check_probes, uneven_weights
+from jaxstab.notes import Note
 from jaxstab.perturbations import ReplaceOne
 
 
@@ -62,7 +63,7 @@ class ProbedMeasure(NeighbourMeasure):
     def __post_init__(self) -> None:
         self.probes = checks.whole_number("probes", self.probes)
 
-    def cautions(self, experiment: Experiment) -> list[str]:
+    def notes(self, experiment: Experiment) -> list[Note]:
         return uneven_weights(experiment, self.probes, "probes")
 
     def _check_probes(self, experiment: Experiment) -> str | None:
@@ -113,12 +114,12 @@ class Stability(ProbedMeasure):
     """
 
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
-        caveat, ranges = self._check_probes(experiment), change_ranges(experiment)
+        few_probes, ranges = self._check_probes(experiment), change_ranges(experiment)
         means = {
             f"{what}_change": Quantity(
                 f"mean change of the {what} at a fresh row when {self.perturbation}",
                 range=range,
-                caveat=caveat,
+                caveat=few_probes,
             )
             for what, range in ranges.items()
         }

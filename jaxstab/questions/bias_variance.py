@@ -20,6 +20,7 @@ from jaxstab.core.user_code import call_traced, one_array
 from jaxstab.engine.run import run
 from jaxstab.losses import Squared, ZeroOne
 from jaxstab.measures.probing import check_probes, uneven_weights
+from jaxstab.notes import Note
 from jaxstab.results.result import Result
 
 _Points = Float[Array, "n *output"]
@@ -42,13 +43,13 @@ class Decomposition(Measure):
                 f"experiment scores with {experiment.loss!r}. Give it loss=Squared() or "
                 "loss=ZeroOne()."
             )
-        caveat = check_probes(self, experiment, self.probes, 2 * experiment.n)
+        few_probes = check_probes(self, experiment, self.probes, 2 * experiment.n)
         most = experiment.loss_range.high
         positive = Range(0.0, most)
         # One trial's product can be negative, though its mean cannot.
         signed = Range(-most, most) if most < math.inf else Range()
         described = {
-            "risk": Quantity("variance + bias_and_noise", range=positive, caveat=caveat),
+            "risk": Quantity("variance + bias_and_noise", range=positive, caveat=few_probes),
             "variance": Quantity("what the chance in sample and seed adds", range=positive),
             "bias_and_noise": Quantity("the risk of the average model", range=signed),
         }
@@ -57,7 +58,7 @@ class Decomposition(Measure):
             described["noise"] = Quantity("squared distance from E[y | x] to the label")
         return described
 
-    def cautions(self, experiment: Experiment) -> list[str]:
+    def notes(self, experiment: Experiment) -> list[Note]:
         return uneven_weights(experiment, self.probes, "probes")
 
     def __call__(self, trial: Trial) -> dict[str, Array]:

@@ -1,7 +1,6 @@
 """Yes-or-no questions, answered as soon as the answer is known."""
 
 import dataclasses
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,6 +12,7 @@ from jaxstab.engine import stopping
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.ranges import Ranges, with_ranges
 from jaxstab.engine.run import execute
+from jaxstab.notes import Note, warn
 from jaxstab.questions.targets import Answer, Target
 from jaxstab.results import display
 from jaxstab.results.estimates import ASSUMED, at_any_time, row_of, wants_guarantee
@@ -31,7 +31,8 @@ class Certificate(Report):
         question: The statement that was tested.
         estimate: Its left side, with the confidence sequence that decided it.
         result: All quantities of the trials that ran.
-        caveat: Why more trials would not decide, or the assumption on which the answer rests.
+        caveat: Why more trials would not decide, or the assumption on which the answer rests. It is
+            the first of `notes`.
     """
 
     answer: Answer
@@ -57,7 +58,7 @@ class Certificate(Report):
             f"Is {self.question}? {self.answer.capitalize()}, at {100 * self.result.level:g}% "
             f"confidence: {self.estimate} after {self.estimate.trials:,} trials."
         )
-        return [display.Sentences([verdict, *filter(None, [self.caveat])])]
+        return [display.Sentences([verdict])]
 
 
 def certify(
@@ -127,13 +128,15 @@ def certify(
     )
     final = estimate(tally)
     answer, measured = target.answer(final), target.as_measured(final)
-    caveat = target.obstacle(measured)
-    if caveat is None and answer != measured:
-        caveat = "A mean leaves out its failed trials, so it cannot vouch for them."
-    elif caveat is None and answer != "undecided" and ASSUMED in final.method:
-        caveat = (
-            f"That is not certified: it holds only {ASSUMED}, which the learner does not declare. "
-            "Give it a prediction_range, or give ranges=."
+    reason = target.obstacle(measured)
+    if reason is None and answer != measured:
+        reason = "A mean leaves out its failed trials, so it cannot vouch for them."
+    elif reason is None and answer != "undecided" and ASSUMED in final.method:
+        reason = Note(
+            f'The answer "{answer}" is not certified: it holds only {ASSUMED}, which the learner '
+            "does not declare. Give it a prediction_range, or give ranges=.",
+            UserWarning,
         )
-        warnings.warn(f"The answer is {answer}. {caveat}", UserWarning, stacklevel=2)
-    return Certificate(answer, str(target), final, result, caveat)
+    warn([reason])
+    found = Certificate(answer, str(target), final, result, reason)
+    return found.with_notes([reason, *result.notes])

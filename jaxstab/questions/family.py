@@ -11,6 +11,7 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure, Quantity
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.run import run
+from jaxstab.notes import merged
 from jaxstab.results import display
 from jaxstab.results.estimates import row_of
 from jaxstab.results.report import Report
@@ -119,7 +120,9 @@ def worst_over(
         if index not in fresh:
             fresh[index] = run(experiments[index], measures, trials, seed ^ 2**63, **options)
         estimates[name] = _combined(badness, _badness(fresh[index][name], quantity), quantity)
-    return FamilyResult(estimates, worst, members, level)
+    runs = [*members, *fresh.values()]
+    notes = merged((f"On {each._subject.distribution}", each.notes) for each in runs)
+    return FamilyResult(estimates, worst, members, level).with_notes(notes)
 
 
 def _badness(estimate: Estimate, quantity: Quantity) -> Estimate:

@@ -12,6 +12,7 @@ from jaxstab import checks
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Quantity
 from jaxstab.core.perturbation import Perturbation
+from jaxstab.notes import FailedTrialsWarning, Note
 from jaxstab.results import display
 from jaxstab.results.estimates import row_of, summarise
 from jaxstab.results.report import Report
@@ -64,11 +65,13 @@ class Influence(Report):
         failed = np.isnan(self.samples["prediction_change"])
         self.trials, self.failures = failed.shape[1], None
         if failed.any():
-            self.failures = (
+            self.failures = Note(
                 f"{failed.sum():,} of {failed.size:,} refits failed, first for {self._unit} "
                 f"{rows[failed.any(1).argmax()]}, and means leave them out: "
-                f"{reported or 'a model, prediction or loss was NaN or blew up'}."
+                f"{reported or 'a model, prediction or loss was NaN or blew up'}.",
+                FailedTrialsWarning,
             )
+        self.with_notes([self.failures])
 
     @classmethod
     def _restored(cls, state: dict[str, Any]) -> Self:
@@ -165,9 +168,9 @@ class Influence(Report):
             [str(row), *(_with_guarantee(e) for _, e in found)]
             for row, found in zip(ranked, shown, strict=True)
         ]
-        notes: list[Any] = [f"{name}: {meaning}." for name, meaning in self.meanings.items()]
-        notes += [*display.interval_notes(itertools.chain(*shown)), self.failures]
-        return [display.TextTable(heading, [unit, *self.samples], cells, list(filter(None, notes)))]
+        notes = [f"{name}: {meaning}." for name, meaning in self.meanings.items()]
+        notes += display.interval_notes(itertools.chain(*shown))
+        return [display.TextTable(heading, [unit, *self.samples], cells, notes)]
 
 
 def _with_guarantee(estimate: Estimate) -> str:

@@ -3,9 +3,8 @@
 import dataclasses
 import functools
 import math
-import warnings
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 from jaxstab import checks
 from jaxstab.bounds import applicable, rstat_sample_size
@@ -19,6 +18,7 @@ from jaxstab.engine.plan import Plan
 from jaxstab.engine.ranges import Ranges, with_ranges
 from jaxstab.learners import ReplicableQueries
 from jaxstab.measures import Agreement, QueryError, Replicability, RoundingCost
+from jaxstab.notes import Note
 from jaxstab.questions.promised_size import promised_size
 from jaxstab.questions.replicable.make import with_width
 from jaxstab.questions.replicable.tuning import finest_width, narrowed
@@ -45,7 +45,7 @@ class SampleSize(Report):
         estimates: For each requirement, its left side at n, from the confirming trials.
         experiment: The experiment at n, with the tuned width if there is one. None once loaded.
         width: That width of the grid, or None.
-        confirmed: Whether that rests on guaranteed intervals. If not, there was a warning.
+        confirmed: Whether that rests on guaranteed intervals. If not, a note says why.
     """
 
     n: int
@@ -71,7 +71,12 @@ class SampleSize(Report):
         lines = [f"  {target}: {estimate}" for target, estimate in self.estimates.items()]
         verdict = "is enough" if self.confirmed else "seems to be enough"
         heading = f"n = {self.n:,}{tuned} {verdict}. {theory} On fresh trials:"
-        return [display.Sentences([heading, *lines, *[_UNCONFIRMED] * (not self.confirmed)])]
+        return [display.Sentences([heading, *lines])]
+
+    @classmethod
+    def _restored(cls, state: dict[str, Any]) -> Self:
+        """Format 1 has no notes."""
+        return super()._restored({"notes": [_UNCONFIRMED] * (not state["confirmed"])} | state)
 
 
 def sample_size(
@@ -204,12 +209,12 @@ def sample_size(
             if largest or not (tester.guaranteed and any(each.seemed for each in tester.tried)):
                 raise
             found, estimates = find(tester._replace(guaranteed=False))
-        doubt = tester.rounding(found)
-    if not doubt and any(estimate.approximate for estimate in estimates.values()):
-        doubt = _UNCONFIRMED
-    if not (confirmed := doubt is None):
-        message = f"n = {found.n:,} seems to be enough, but is not sure to be. {doubt}"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        reason = tester.rounding(found)
+    if not reason and any(estimate.approximate for estimate in estimates.values()):
+        reason = _UNCONFIRMED
+    if not (confirmed := reason is None):
+        message = f"n = {found.n:,} seems to be enough, but is not sure to be. {reason}"
+        tester.executor.note([Note(message, RuntimeWarning)])
     if rounds:
         theory = None
     elif rstat and rho:
@@ -217,7 +222,8 @@ def sample_size(
     else:
         theory = promised_size(functools.partial(tester.resized, found), tester.measures, *targets)
     width = found.learner.width if rstat or rounds else None  # type: ignore[attr-defined]
-    return SampleSize(found.n, theory, estimates, found, width, confirmed)
+    size = SampleSize(found.n, theory, estimates, found, width, confirmed)
+    return size.with_notes(tester.executor.notes)
 
 
 def _rstat_size(experiment: Experiment, tau: float, rho: float, delta: float) -> int | None:

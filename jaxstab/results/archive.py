@@ -16,7 +16,7 @@ import numpy as np
 import jaxstab
 from jaxstab.results import files
 
-FORMAT, VERSION = "jaxstab result", 1
+FORMAT, VERSION = "jaxstab result", 2
 _INDEX = "result.json"
 
 

@@ -13,7 +13,7 @@ import equinox as eqx
 
 from jaxstab.bounds.bound import Bound, tightest
 from jaxstab.checks import printable
-from jaxstab.results.doubts import listed
+from jaxstab.results.diagnostics import listed
 from jaxstab.results.estimates import BETTING, UNBOUNDED
 from jaxstab.stats.estimate import Estimate
 
@@ -37,7 +37,7 @@ class TextTable:
         estimates: Mapping[str, Estimate],
         meanings: Mapping[str, str],
         level: float,
-        notes: Sequence[str],
+        notes: Sequence[str] = (),
     ) -> "TextTable":
         named = {(name,): each for name, each in estimates.items()}
         header, rows = columns(named, f"{100 * level:g}% interval")
@@ -72,6 +72,13 @@ class TextTable:
         header = [*self.header[:-1], "theory", self.header[-1]]
         return dataclasses.replace(table, header=header, rows=rows)
 
+    @property
+    def prose(self) -> list[str]:
+        return [*self.heading, *self.notes]
+
+    def followed_by(self, notes: Sequence[str]) -> "TextTable":
+        return dataclasses.replace(self, notes=[*self.notes, *notes])
+
     def text(self) -> str:
         width = shutil.get_terminal_size((120, 24)).columns
         rows = [[printable(cell) for cell in row] for row in (self.header, *self.rows)]
@@ -102,6 +109,13 @@ class Sentences(NamedTuple):
     """Lines that are shown as they are."""
 
     lines: Sequence[str]
+
+    @property
+    def prose(self) -> Sequence[str]:
+        return self.lines
+
+    def followed_by(self, notes: Sequence[str]) -> "Sentences":
+        return Sentences([*self.lines, *notes])
 
     def text(self) -> str:
         return printable("\n".join(self.lines))
@@ -140,7 +154,7 @@ def columns(
 
 
 def guaranteed_cell(estimate: Estimate) -> str:
-    """The guaranteed interval, if it tells another story: of the sign, or of the size."""
+    """The guaranteed interval, if it differs from the main one in sign or in size."""
     if not estimate.approximate or estimate.guaranteed is None:
         return ""
     (low, high), ends = estimate.guaranteed, (estimate.low, estimate.high)
@@ -163,7 +177,7 @@ def interval_notes(estimates: Iterable[tuple[str, Estimate]]) -> list[str]:
             'truth outside. intervals="guaranteed" gives ones that hold for any law.'
         )
     if any(guaranteed_cell(each) for _, each in usual):
-        notes[0] += " Those are shown where they tell another story."
+        notes[0] += " Those are shown where they differ in sign or in size."
     if unbounded := [name for name, each in unsure if each.guaranteed is None]:
         notes.append(
             f"No interval is guaranteed for {listed(unbounded)}: that takes a known range, from a "

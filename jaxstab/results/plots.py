@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from jaxstab import checks
 from jaxstab.bounds import Bound
-from jaxstab.results.doubts import listed
+from jaxstab.results.diagnostics import listed
 from jaxstab.results.result import Result
 from jaxstab.results.style import COLOURS, THEORY, literal, styled
 from jaxstab.stats.estimate import Estimate

@@ -13,7 +13,8 @@ from jaxstab.bounds.bound import Bound, tightest
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Quantity
 from jaxstab.core.trial import Trial
-from jaxstab.results import display, doubts
+from jaxstab.notes import FailedTrialsWarning, Note
+from jaxstab.results import diagnostics, display
 from jaxstab.results.estimates import (
     ASSUMED,
     UNADJUSTED,
@@ -48,7 +49,7 @@ class Origin(Protocol):
     def events(self) -> Mapping[str, Quantity]: ...
     @property
     def shortcuts(self) -> tuple[str, ...]: ...
-    def caveats(self) -> list[str]: ...
+    def notes(self) -> Sequence[str]: ...
     def bounds(self) -> list[Bound]: ...
     def why_failed(self, trial: int | None) -> str: ...
     def unresolved(self, tally: Tally) -> str | None: ...
@@ -118,7 +119,7 @@ class Result(Report, Mapping[str, Estimate]):
     """
 
     _saved = (
-        *("trials", "seed", "level", "device", "seconds", "sequential", "shortcuts", "_notes"),
+        *("trials", "seed", "level", "device", "seconds", "sequential", "shortcuts"),
         *("diagnostics", "_bounds", "_subject", "_described", "_ranges", "_estimates", "_kept"),
     )
     _origin: Origin | None = None
@@ -153,9 +154,7 @@ class Result(Report, Mapping[str, Estimate]):
             values = tally.array(quantity.columns(name)) if quantity.shape else tally.samples(name)
             if values is not None:
                 self._kept[name] = values.reshape(self.trials, *quantity.shape)
-        self._failures = self._describe_failures(origin)
-        self._doubts = [*filter(None, self._find_doubts(origin, tally))]
-        self._notes = tuple(dict.fromkeys(filter(None, self._remarks(origin))))
+        self.with_notes(self._notes_on(origin, tally))
 
     def __getitem__(self, name: str) -> Estimate:
         if name in self._estimates:
@@ -198,9 +197,12 @@ class Result(Report, Mapping[str, Estimate]):
         return {column: self._described[name].meaning for column, (name, _) in places}
 
     @property
-    def notes(self) -> tuple[str, ...]:
-        """What a reader of these numbers must know, in sentences."""
-        return self._notes
+    def _doubts(self) -> list[Note]:  # TRANSITIONAL
+        return [each for each in self.notes if each.category is RuntimeWarning]
+
+    @property
+    def _failures(self) -> Note | None:  # TRANSITIONAL
+        return next((each for each in self.notes if each.category is FailedTrialsWarning), None)
 
     def array(self, name: str, field: str = "value") -> np.ndarray:
         """One field of each entry's estimate, such as "low", in the quantity's shape.
@@ -349,18 +351,16 @@ class Result(Report, Mapping[str, Estimate]):
             return at_any_time(name, quantity, samples, self.level)
         return summarise(quantity, samples, self.level, self._guaranteed)
 
-    def _find_doubts(self, origin: Origin, tally: Tally) -> Iterator[str | None]:
-        if broken := [*doubts.broken_bounds(self.bounds, origin.quantities, self, tally)]:
-            yield doubts.broken_bound_warning([how for _, how in broken])
-        if outside := [*doubts.broken_ranges(origin.quantities, self, tally)]:
-            yield doubts.broken_range_warning(outside)
-        yield origin.unresolved(tally)
-        if not self._guaranteed and (heavy := doubts.heavy_tailed(self, tally)):
-            yield doubts.heavy_tail_warning(heavy)
-
-    def _remarks(self, origin: Origin) -> Iterator[str | None]:
-        yield from self._doubts
-        yield self._failures
+    def _notes_on(self, origin: Origin, tally: Tally) -> Iterator[str | None]:
+        if broken := [*diagnostics.broken_bounds(self.bounds, origin.quantities, self, tally)]:
+            yield diagnostics.broken_bound_note([how for _, how in broken])
+        if outside := [*diagnostics.broken_ranges(origin.quantities, self, tally)]:
+            yield diagnostics.broken_range_note(outside)
+        if rounded := origin.unresolved(tally):
+            yield Note(rounded, RuntimeWarning)
+        if not self._guaranteed and (heavy := diagnostics.heavy_tailed(self, tally)):
+            yield diagnostics.heavy_tail_note(heavy)
+        yield self._failure_note(origin)
         if any(estimate.undefined for estimate in self.values()):
             yield "Each estimate leaves out the trials in which its quantity was undefined."
         for name, estimate in self.diagnostics.items():
@@ -371,15 +371,12 @@ class Result(Report, Mapping[str, Estimate]):
             yield f"The intervals are valid at any stopping time{exception}."
         if assumed := [name for name, each in self.items() if ASSUMED in each.method]:
             yield (
-                f"The interval of {doubts.listed(assumed)} holds only {ASSUMED}, which the learner "
-                "does not declare. Give it a prediction_range, or give ranges=."
+                f"The interval of {diagnostics.listed(assumed)} holds only {ASSUMED}, which the "
+                "learner does not declare. Give it a prediction_range, or give ranges=."
             )
-        yield from origin.caveats()
-        for name in self.shortcuts:
-            route = f"Samples were drawn as {name}"
-            yield f"{route}, which have the same law; shortcuts=False draws rows."
+        yield from origin.notes()
 
-    def _describe_failures(self, origin: Origin) -> str | None:
+    def _failure_note(self, origin: Origin) -> Note | None:
         worst = max(self, key=lambda name: self[name].failed, default=None)
         if worst is None or not self[worst].failed:
             return None
@@ -391,9 +388,10 @@ class Result(Report, Mapping[str, Estimate]):
             cause = "It was NaN or infinite. If it is only undefined there, return measures.Masked."
         else:
             cause = origin.why_failed(first)
-        return (
+        return Note(
             f"{self[worst].failed:,} of {self.trials:,} trials failed{where}. Means leave them "
-            f"out, and they never count as agreeing. {cause}"
+            f"out, and they never count as agreeing. {cause}",
+            FailedTrialsWarning,
         )
 
     def _blocks(self) -> list[display.Block]:
@@ -410,7 +408,7 @@ class Result(Report, Mapping[str, Estimate]):
             stride = len(entries) if is_part else max(1, len(entries) // _ENTRIES_SHOWN)
             chosen = {*entries[::-stride], largest}
             shown |= {entry: self[entry] for entry in entries if entry in chosen}
-        notes = list(self.notes)
+        notes = []
         if len(shown) < len(self):
             notes.append(
                 "Only some entries are shown, with the largest; `series`, `array` and `to_pandas` "

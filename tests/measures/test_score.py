@@ -125,7 +125,8 @@ def test_a_function_that_wants_classes_says_so():
 
 
 @pytest.mark.parametrize(
-    ("metric", "message"), [("aucc", "auc"), ("auc", "these labels are amounts"), (3, "metric")]
+    ("metric", "message"),
+    [("aucc", "auc"), ("auc", "labels are regression targets"), (3, "metric")],
 )
 def test_a_metric_that_does_not_apply_is_refused(metric, message):
     with pytest.raises(ValueError, match=message):

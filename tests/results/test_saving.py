@@ -59,8 +59,8 @@ def rewritten(source, target, **changes):
 
 def test_a_file_that_is_not_ours_is_refused(saved, tmp_path):
     path, other = saved[1], tmp_path / "other"
-    with pytest.raises(ValueError, match="format 2, from a later jaxstab"):
-        js.load(rewritten(path, other, version=2))
+    with pytest.raises(ValueError, match="format 3, from a later jaxstab"):
+        js.load(rewritten(path, other, version=3))
     for content in ({"array": 0}, {"kind": "Popen", "of": {"args": "true"}}):
         with pytest.raises(ValueError, match="not a saved result, or is damaged"):
             js.load(rewritten(path, other, content=content))

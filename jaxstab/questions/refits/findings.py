@@ -13,16 +13,15 @@ from jaxstab.stats.estimate import Estimate
 class Findings(Report, Mapping[str, Estimate]):
     """Estimates by name, which are attributes too."""
 
-    _saved = ("_heading", "_estimates", "meanings", "level", "notes")
+    _saved = ("_heading", "_estimates", "meanings", "level")
 
     def __init__(
         self,
         heading: Sequence[str],
         described: Mapping[str, tuple[Estimate, str]],
         level: float,
-        notes: Sequence[str | None],
     ) -> None:
-        self._heading, self.level, self.notes = [*heading], level, [*filter(None, notes)]
+        self._heading, self.level = [*heading], level
         self._estimates = {name: estimate for name, (estimate, _) in described.items()}
         self.meanings = {name: meaning for name, (_, meaning) in described.items()}
 
@@ -55,6 +54,4 @@ class Findings(Report, Mapping[str, Estimate]):
             {(k,): v for k, v in self.items()}, f"{100 * self.level:g}% interval"
         )
         rows = [[*row, self.meanings[row[0]]] for row in rows]
-        return [
-            display.TextTable(self._heading, ["quantity", *header, "meaning"], rows, self.notes)
-        ]
+        return [display.TextTable(self._heading, ["quantity", *header, "meaning"], rows)]

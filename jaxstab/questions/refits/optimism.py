@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -17,6 +16,7 @@ from jaxstab.core.domain import Domain
 from jaxstab.core.loss import Outputs
 from jaxstab.measures.metrics import Metric
 from jaxstab.measures.score import Score
+from jaxstab.notes import Note, warn
 from jaxstab.questions.refits.findings import Findings
 from jaxstab.questions.refits.record import Setup
 from jaxstab.questions.refits.task import Refitted
@@ -31,17 +31,15 @@ Values = Float[
 _CELLS = 2**17  # that are scored at once
 
 
-def of(
-    setup: Setup, blocks: Iterable[Refitted], given: Any, options: dict, failures: str | None
-) -> Findings:
-    cautions: list[str] = []
+def of(setup: Setup, blocks: Iterable[Refitted], given: Any, options: dict) -> Findings:
+    notes: list[str | None] = []
     if given is None:
         title = "share of right decisions" if setup.loss is None else f"loss {setup.loss}"
         scorer = functools.partial(_mean_scores, setup)
     else:
         metric = Score(given, **options)._metric
         metric.check(Domain(classes=setup.classes, labelled=setup.rows.y is not None))
-        title, cautions = metric.title, metric.cautions(setup.decides)
+        title, notes = metric.title, [*metric.notes(setup.decides)]
         scorer = functools.partial(_built_in if isinstance(given, str) else _on_host, setup, metric)
     value = float(scorer(setup.whole)[0, 1])
     if not math.isfinite(value):
@@ -62,15 +60,14 @@ def of(
         "corrected": (corrected, "apparent − optimism: what to expect on new rows"),
         "out_of_bag": (bag, "of a refit on the rows that it lacks; it errs on the bad side"),
     }
-    caveat = (
+    notes += [_undercorrected(value, optimism, bag)]
+    notes.append(
         "The intervals say only how far more refits could move these numbers. The true value on "
         "new rows is less certain than that, since the table is itself a sample."
     )
-    cautions += filter(None, [_undercorrected(value, optimism, bag)])
-    for caution in cautions:
-        warnings.warn(caution, RuntimeWarning, stacklevel=3)
-    notes = [*cautions, caveat, failures]
-    return Findings([setup.heading, f"{len(gaps):,} refits"], described, setup.level, notes)
+    warn(notes)
+    heading = [setup.heading, f"{len(gaps):,} refits"]
+    return Findings(heading, described, setup.level).with_notes(notes)
 
 
 def _undercorrected(apparent: float, optimism: Estimate, bag: Estimate) -> str | None:
@@ -82,9 +79,10 @@ def _undercorrected(apparent: float, optimism: Estimate, bag: Estimate) -> str |
     least = min(sign * (apparent - end) for end in (bag.low, bag.high))
     if not 0 < max(sign * optimism.low, sign * optimism.high) < least / 2:
         return None
-    return (
+    return Note(
         "This learner fits its own rows so closely that the bootstrap corrects too little, and "
-        f"`corrected` is too good. Expect a value nearer to `out_of_bag`, {bag.value:.3g}."
+        f"`corrected` is too good. Expect a value nearer to `out_of_bag`, {bag.value:.3g}.",
+        RuntimeWarning,
     )
 
 

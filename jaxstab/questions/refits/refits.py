@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import operator
-import warnings
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,7 +12,8 @@ from jaxtyping import Bool, Float, Int
 
 from jaxstab import checks
 from jaxstab.core.trial import Trial
-from jaxstab.engine.errors import FailedTrialsWarning, on_ctrl_c
+from jaxstab.engine.errors import on_ctrl_c
+from jaxstab.notes import FailedTrialsWarning, Note, warn
 from jaxstab.questions.refits import by_point, by_row, optimism, record, seeds
 from jaxstab.questions.refits.findings import Findings
 from jaxstab.questions.refits.record import Places, Record, Recorder, Setup, Sides
@@ -52,16 +52,9 @@ class Refits(Report):
     def __init__(self, setup: Setup, found: Record, source: Source, memory: float) -> None:
         self._setup, self._record, self._memory = setup, found, memory
         self._source: Source | None = source
-        self.failures = None
-        if found.failed.any():
-            declared = source.task.experiment.learner.declaration
-            reported = source.failures.text()
-            self.failures = (
-                f"{found.failed.sum():,} of {len(found):,} refits failed, first number "
-                f"{found.failed.argmax()}, and are left out: "
-                f"{reported or 'a model, prediction or loss was NaN or blew up'}. "
-                f"{declared.failure_advice or ''}"
-            ).strip()
+        self.failures = _failure_note(found, source)
+        self.with_notes([self.failures, _unfitted_note(found)])
+        self.with_notes(getattr(source, "notes", ()))  # TRANSITIONAL getattr
 
     @property
     def trials(self) -> int:
@@ -145,7 +138,8 @@ class Refits(Report):
         """
         self._require_design("optimism", "Bootstrap")
         self._require_scores("optimism")
-        return optimism.of(self._setup, self._blocks_of_all(), metric, options, self.failures)
+        found = optimism.of(self._setup, self._blocks_of_all(), metric, options)
+        return found.with_notes(self.notes)
 
     def memorization(self) -> "DataFrame":
         """By row: its mean score in the refits that hold it, less that in the others.
@@ -233,7 +227,7 @@ class Refits(Report):
             "The summary lists features that are no columns of the table. Let it return a mask, or "
             "give the table those columns: read_table encodes text.",
         )
-        return Selection(self._setup, self._record, self.failures)
+        return Selection(self._setup, self._record, self.failures).with_notes(self.notes)
 
     def seed_variance(self) -> Findings:
         """The variance of the true error between seeds, without the test rows' noise.
@@ -253,7 +247,7 @@ class Refits(Report):
         self._require_design("seed_variance", "Seeds")
         self._require(self._setup.at is not None, "seed_variance needs test rows: give at=(x, y).")
         self._require_scores("seed_variance", at_points=True)
-        return seeds.of(self._setup, self._blocks_of_all, self.failures)
+        return seeds.of(self._setup, self._blocks_of_all).with_notes(self.notes)
 
     def extend(self, trials: int) -> "Refits":
         """These refits and `trials` more, as one call for all of them would have given.
@@ -297,7 +291,7 @@ class Refits(Report):
         readers = _READERS[setup.design] + (
             "" if self._record.selected is None else ", selection()"
         )
-        return [display.Sentences([*lines, *filter(None, [self.failures]), f"Read: {readers}."])]
+        return [display.Sentences([*lines, f"Read: {readers}."])]
 
     def _own_scores(self, reader: str) -> Sides:
         self._require_rows_left_out(reader)
@@ -330,6 +324,7 @@ class Refits(Report):
 
     def _labelled(self, frame: "DataFrame", quantity: str) -> "DataFrame":
         frame.attrs.update(quantity=quantity, trials=self.trials, failed=int(self.failed.sum()))
+        frame.attrs["notes"] = [*map(str, self.notes)]
         return frame
 
     def _live(self, purpose: str) -> Source:
@@ -405,8 +400,7 @@ def collected(
                 recorder.take(chunks)
     refits = so_far()
     assert refits is not None
-    if refits.failures:
-        warnings.warn(refits.failures, FailedTrialsWarning, stacklevel=3)
+    warn([refits.failures])  # the executor has issued the others
     return refits
 
 
@@ -415,6 +409,26 @@ def checked_trials(trials: int, per_draw: int) -> int:
     if trials % per_draw:
         raise ValueError(f"Halves() refits in pairs, so trials must be even; got {trials:,}.")
     return trials
+
+
+def _failure_note(found: Record, source: Source) -> Note | None:
+    # Under `Coins()`, a subset that is empty or of one class has a score although it has no fit.
+    failed = found.failed & np.isnan(found.utility)
+    if not failed.any():
+        return None
+    cause = source.failures.text() or "a model, prediction or loss was NaN or blew up"
+    advice = source.task.experiment.learner.declaration.failure_advice or ""
+    count = f"{failed.sum():,} of {len(found):,} refits failed, first number {failed.argmax()}"
+    return Note(f"{count}, and are left out: {cause}. {advice}".strip(), FailedTrialsWarning)
+
+
+def _unfitted_note(found: Record) -> str | None:
+    if not (count := np.count_nonzero(found.failed & ~np.isnan(found.utility))):
+        return None
+    return (
+        f"{count:,} of {len(found):,} subsets are empty or of one class, and have no fit. "
+        "banzhaf() scores them as a constant, and the other readers leave them out."
+    )
 
 
 def _with_index(places: Places, index: Any) -> Places:

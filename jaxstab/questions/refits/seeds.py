@@ -15,7 +15,7 @@ from jaxstab.stats import intervals
 from jaxstab.stats.estimate import Estimate
 
 
-def of(setup: Setup, blocks: Callable[[], Iterable[Refitted]], failures: str | None) -> Findings:
+def of(setup: Setup, blocks: Callable[[], Iterable[Refitted]]) -> Findings:
     """It is the mean covariance over seeds of the errors at two different test rows, or groups."""
     points, level = setup.points, setup.level
     weights = np.ones(len(points)) if points.weights is None else points.weights
@@ -62,7 +62,7 @@ def of(setup: Setup, blocks: Callable[[], Iterable[Refitted]], failures: str | N
     low, high = (math.sqrt(max(0, end)) for end in (variance.low, variance.high))
     note = f"The true error's standard deviation between seeds is from {low:.2g} to {high:.2g}."
     heading = [setup.heading, f"{count:,} seeds, {len(points):,} test rows"]
-    return Findings(heading, described, level, [note, failures])
+    return Findings(heading, described, level).with_notes([note])
 
 
 def _mean(values: Float[np.ndarray, " seeds"], level: float) -> Estimate:

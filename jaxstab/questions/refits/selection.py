@@ -31,7 +31,7 @@ class Selection(Report):
         Nogueira, Sechidis and Brown, "On the Stability of Feature Selection Algorithms", 2018.
     """
 
-    _saved = ("_heading", "_names", "_frequencies", "stability", "size", "_halved", "_failures")
+    _saved = ("_heading", "_names", "_frequencies", "stability", "size", "_halved")
 
     def __init__(self, setup: Setup, found: Record, failures: str | None) -> None:
         assert found.selected is not None
@@ -50,7 +50,7 @@ class Selection(Report):
         )
         self.size, self._names = float(means.value.sum()), setup.features
         self._heading = [setup.heading, f"{len(found):,} refits, seed {setup.seed}"]
-        self._halved, self._failures = setup.halved, failures
+        self._halved = setup.halved
 
     @property
     def frequencies(self) -> "DataFrame":
@@ -147,5 +147,4 @@ class Selection(Report):
             )
             if bound >= count > 0:
                 notes.append("That says nothing here. A selector that takes fewer would say more.")
-        notes += filter(None, [self._failures])
         return [display.TextTable(self._heading, ["feature", "frequency", "interval"], rows, notes)]

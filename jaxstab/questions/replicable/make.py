@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from typing import Any
 
 import jax
@@ -14,11 +13,12 @@ from jaxstab.core import random
 from jaxstab.core.domain import UNIT, Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Quantity
-from jaxstab.engine.errors import FailedTrialsWarning, on_ctrl_c
+from jaxstab.engine.errors import on_ctrl_c
 from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan
 from jaxstab.learners.replicable.rounded import Rounded
 from jaxstab.measures.rounding import RoundingCost, is_scored
+from jaxstab.notes import FailedTrialsWarning, Note
 from jaxstab.questions.replicable.paired import PairedFits, Pairs
 from jaxstab.questions.replicable.replicated import Replicated
 from jaxstab.results.display import brief
@@ -111,7 +111,9 @@ def make_replicable(
                 break
         else:
             raise ValueError(_unconfirmed(seen, width, reached, rho))
-    return _judged(with_width(experiment, width), seen, reached, rho, level, seed)
+    found = _judged(with_width(experiment, width), seen, reached, rho, level, seed)
+    executor.note([*found.notes, *experiment.distribution.notes])
+    return found.with_notes(executor.notes)
 
 
 def with_width(experiment: Experiment, width: float) -> Experiment:
@@ -181,8 +183,8 @@ def _out_of_reach(seen: Pairs, rho: float, experiment: Experiment, reported: str
         return f"{start} a fit failed in {failed:.1%} of the trials. {advice}"
     return (
         f"{start} the integers or truth values in the model, which are not rounded, differ in "
-        f"{unlike:.1%} of the trials. Raise n, or return amounts as floats. For a choice among "
-        "several models, use ReplicableChoice."
+        f"{unlike:.1%} of the trials. Raise n, or return real numbers as floats. For a choice "
+        "among several models, use ReplicableChoice."
     )
 
 
@@ -231,33 +233,29 @@ def _judged(
         level=level,
         heading=f"{brief(learner.learner)} on {brief(experiment.distribution)}, "
         f"n = {experiment.n:,}, seed {seed}",
-        notes=list(filter(None, [experiment.distribution.caveat])),
         learner=learner,
         experiment=experiment,
     )
     kept, learnt = (mean(naive - each, changes) for each in (risks, seen.risk))
+    notes = []
     if scored and (seen.varies.any() or learnt.low > 0):
         _require_learning(found, kept, learnt)
     elif scored:
-        found.notes.append("Even unrounded, it predicts no better than a model of zeros.")
+        notes.append("Even unrounded, it predicts no better than a model of zeros.")
     elif found.cost.value > _means(seen.size[:, None])[0]:
-        _warn(found, "Rounding moves the model by more than its own norm. Raise n or rho.")
+        text = "Rounding moves the model by more than its own norm. Raise n or rho."
+        notes.append(Note(text, RuntimeWarning))
     if failed := int((np.isnan(seen.alike) | np.isnan(risks)).sum()):
         text = f"A fit failed in {failed:,} trials, which count as disagreements and have no risk."
-        _warn(found, text, FailedTrialsWarning)
+        notes.append(Note(text, FailedTrialsWarning))
     if reached.value > 1 - rho / 100:
-        found.notes.append("The learner replicates with next to no rounding.")
-    return found
+        notes.append("The learner replicates with next to no rounding.")
+    return found.with_notes(notes)
 
 
 def _means(values: Float[np.ndarray, "trials columns"]) -> Float[np.ndarray, " columns"]:
     sound = np.isfinite(values)
     return np.where(sound, values, 0).sum(0) / np.where(sound.any(0), sound.sum(0), np.nan)
-
-
-def _warn(found: Replicated, text: str, kind: type[Warning] = RuntimeWarning) -> None:
-    found.notes.append(text)
-    warnings.warn(text, kind, stacklevel=4)
 
 
 def _require_learning(found: Replicated, kept: Estimate, learnt: Estimate) -> None:

@@ -1,7 +1,7 @@
 """Two unrounded fits, from which the chance of agreement at any width follows."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jaxstab.core.data import Sample, average, masses
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Fit
 from jaxstab.core.loss import Outputs, decisions
-from jaxstab.core.model import Model, parameters
+from jaxstab.core.model import Fitted, Model
 from jaxstab.core.rounding import differences, same_cell
 from jaxstab.core.trial import Trial
 from jaxstab.engine import cautions
@@ -91,7 +91,7 @@ class PairedFits(Task):
     def cautions(self) -> list[str]:
         plain = self.experiment.learner.learner  # type: ignore[attr-defined]
         found = cautions.of_experiment(dataclasses.replace(self.experiment, learner=plain))
-        return found + (self.cost.cautions(self.experiment) if is_scored(self.experiment) else [])
+        return found + (self.cost.notes(self.experiment) if is_scored(self.experiment) else [])
 
 
 def _varies(experiment: Experiment, fit: Fit, rows: Sample) -> Array:
@@ -102,10 +102,14 @@ def _varies(experiment: Experiment, fit: Fit, rows: Sample) -> Array:
 
 
 def _zeroed(model: Model) -> Model:
-    own = {id(leaf) for leaf in jax.tree.leaves(parameters(model))}  # its state stays
-    return jax.tree.map(
-        lambda leaf: jnp.zeros_like(leaf) if id(leaf) in own and _is_float(leaf) else leaf, model
-    )
+    """With its parameters at 0, and its state as it is."""
+
+    def zeroed(part: Any) -> Any:
+        if isinstance(part, Fitted):
+            return part._replace(parameters=_zeroed(part.parameters))
+        return jnp.zeros_like(part) if _is_float(part) else part
+
+    return jax.tree.map(zeroed, model, is_leaf=lambda part: isinstance(part, Fitted))
 
 
 def _is_float(leaf: object) -> bool:

@@ -33,7 +33,6 @@ class Replicated(Report):
         experiment: The experiment with that learner. None once loaded.
         level: The confidence level of each interval.
         heading: The line above the printed table.
-        notes: What a reader of these numbers must know, in sentences.
     """
 
     width: float
@@ -46,12 +45,11 @@ class Replicated(Report):
     curve: dict[float, tuple[Estimate, Estimate]]
     level: float
     heading: str
-    notes: list[str]
     learner: Rounded = None  # type: ignore[assignment]
     experiment: Experiment = None  # type: ignore[assignment]
     _saved = (
         *("width", "rho", "replicability", "cost", "risk", "unrounded_risk", "naive_risk"),
-        *("curve", "level", "heading", "notes"),
+        *("curve", "level", "heading"),
     )
 
     def to_rows(self) -> list[dict[str, Any]]:
@@ -115,6 +113,6 @@ class Replicated(Report):
             f"{100 * self.level:g}% confidence. On {self.replicability.trials:,} fresh trials:"
         )
         heading, estimates = [self.heading, verdict], self._estimates()
-        table = display.TextTable.of_estimates(heading, estimates, meanings, self.level, ())
+        table = display.TextTable.of_estimates(heading, estimates, meanings, self.level)
         notes = ["The interval of replicability is guaranteed, and the others are approximate."]
-        return [dataclasses.replace(table, notes=[*notes, *self.notes])]
+        return [dataclasses.replace(table, notes=notes)]

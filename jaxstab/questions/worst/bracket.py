@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from typing import Any
 
 import jax
@@ -13,10 +12,11 @@ from jaxstab.bounds.bound import Bound, tightest
 from jaxstab.bounds.finder import applicable
 from jaxstab.core import random
 from jaxstab.core.experiment import Experiment
-from jaxstab.engine.errors import FailedTrialsWarning, on_ctrl_c
+from jaxstab.engine.errors import on_ctrl_c
 from jaxstab.engine.executor import Executor
 from jaxstab.engine.hardware import Devices
 from jaxstab.engine.progress import Progress
+from jaxstab.notes import FailedTrialsWarning, Note
 from jaxstab.questions.worst.search import Search
 from jaxstab.questions.worst.space import Space
 from jaxstab.questions.worst.witness import (
@@ -27,7 +27,7 @@ from jaxstab.questions.worst.witness import (
     replayed,
 )
 from jaxstab.results import display
-from jaxstab.results.doubts import broken_bound_warning
+from jaxstab.results.diagnostics import broken_bound_note
 from jaxstab.results.estimates import row_of
 from jaxstab.results.report import Report
 from jaxstab.stats.estimate import Estimate
@@ -154,17 +154,16 @@ def worst_case(
         ):
             lower = replayed(witness, within, trials, seed, level, executor)
     if outcome.failed or lower.failed:
-        warnings.warn(
+        message = (
             f"The learner gave NaN or blew up on {outcome.failed:,} of the samples tried, and in "
-            f"{lower.failed:,} runs on the witness. The bracket covers only runs that did not.",
-            FailedTrialsWarning,
-            stacklevel=2,
+            f"{lower.failed:,} runs on the witness. The bracket covers only runs that did not."
         )
+        executor.note([Note(message, FailedTrialsWarning)])
     bounds = [bound for bound in applicable(within) if bound.quantity == f"{on}_change"]
     upper = getattr(tightest(bounds), "value", None)
     if upper is not None and lower.low > upper + rounding_of(upper):
         breach = f"the change at the witness, {lower.value:.4g}, exceeds its bound of {upper:.4g}"
-        warnings.warn(broken_bound_warning([breach]), RuntimeWarning, stacklevel=2)
+        executor.note([broken_bound_note([breach])])
     elif upper is not None and upper < lower.low <= upper * (1 + 1e-3):  # by rounding alone
         lower = lower.with_ends(lambda _, high: (upper, high))
         lower = dataclasses.replace(lower, value=min(lower.value, upper))
@@ -173,6 +172,7 @@ def worst_case(
             f"The change at the witness, {lower.value:.2g}, is largely rounding: it exceeds the "
             f'bound of {upper:.2g}. Give the Experiment dtype="float64".'
         )
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        executor.note([Note(message, RuntimeWarning)])
     how = "gradient and random search" if outcome.by_gradient else "random search"
-    return WorstCase(lower, upper, witness, bounds, f"by {how} over {space}")
+    found = WorstCase(lower, upper, witness, bounds, f"by {how} over {space}")
+    return found.with_notes(executor.notes)

@@ -10,7 +10,7 @@ from scipy import special
 
 from jaxstab.stats.estimate import Estimate
 from jaxstab.sweeps.grid.axes import Label, shown
-from jaxstab.sweeps.store.stored import Outcome
+from jaxstab.sweeps.store.stored import CellResult
 
 Step = tuple[Label, ...]
 
@@ -24,7 +24,7 @@ class Dimension:
     numeric: bool  # whether the first axis can serve as a coordinate
 
     @classmethod
-    def of(cls, axes: Sequence[str], outcomes: Sequence[Outcome]) -> "Dimension":
+    def of(cls, axes: Sequence[str], outcomes: Sequence[CellResult]) -> "Dimension":
         steps = [*dict.fromkeys(tuple(o.cell.point[axis] for axis in axes) for o in outcomes)]
         firsts = {step[0] for step in steps}
         numeric = len(firsts) == len(steps) and all(type(x) in (int, float) for x in firsts)
@@ -46,7 +46,7 @@ class Dimension:
         linear, log = (np.diff(each).std() / np.diff(each).mean() for each in (x, np.log(x)))
         return bool(log < linear or x[-1] >= 100 * x[0])
 
-    def step(self, outcome: Outcome) -> Step:
+    def step(self, outcome: CellResult) -> Step:
         return tuple(outcome.cell.point[axis] for axis in self.axes)
 
     def name(self, step: Step) -> str:
@@ -66,16 +66,16 @@ class Curve(NamedTuple):
 
     label: str
     x: list[float]
-    outcomes: list[Outcome]
+    outcomes: list[CellResult]
     estimates: list[Estimate]
 
 
 def curves(
-    outcomes: Sequence[Outcome], quantity: str, along: Dimension, others: Sequence[Dimension]
+    outcomes: Sequence[CellResult], quantity: str, along: Dimension, others: Sequence[Dimension]
 ) -> list[Curve]:
     """Each curve that has a number for `quantity`."""
     ranks = {step: rank for rank, step in enumerate(along.steps)}
-    groups: dict[str, list[Outcome]] = {}
+    groups: dict[str, list[CellResult]] = {}
     for outcome in outcomes:
         if quantity in outcome.estimates:
             label = ", ".join(other.name(other.step(outcome)) for other in others)

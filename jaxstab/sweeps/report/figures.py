@@ -14,7 +14,7 @@ from jaxstab.results import style
 from jaxstab.results.plots import band
 from jaxstab.sweeps.grid.axes import shown
 from jaxstab.sweeps.report.curves import Curve, Dimension, Step
-from jaxstab.sweeps.store.stored import Outcome
+from jaxstab.sweeps.store.stored import CellResult
 
 T = TypeVar("T")
 
@@ -79,7 +79,7 @@ def line_figure(quantity: str, along: Dimension, curves: Sequence[Curve]) -> Fig
 
 
 def heat_map(
-    quantity: str, across: Dimension, up: Dimension, outcomes: Sequence[Outcome]
+    quantity: str, across: Dimension, up: Dimension, outcomes: Sequence[CellResult]
 ) -> Figure | None:
     """One square per cell, and grey where there is no number. None if there is none at all."""
     columns, rows = ({step: i for i, step in enumerate(each.steps)} for each in (across, up))

@@ -35,13 +35,13 @@ class _Picture(NamedTuple):
 def write_report(sweep: StoredSweep, title: str, page: Path, figure_folder: Path) -> int:
     """Returns the number of figures."""
     files.prepare_folder(page.parent)
-    report = _Report(sweep, figure_folder)
+    report = _Page(sweep, figure_folder)
     files.write_atomically(page, render("sweep.html", title=title, **report.context()))
     return len(report.figure_names)
 
 
 @dataclasses.dataclass
-class _Report:
+class _Page:
     sweep: StoredSweep
     figure_folder: Path
     figure_names: set[str] = dataclasses.field(default_factory=set)

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from jaxstab import checks
-from jaxstab.results import display, doubts, files
+from jaxstab.notes import FailedTrialsWarning, Note, distinct
+from jaxstab.results import diagnostics, display, files
 from jaxstab.results.estimates import COLUMNS, row_of, summarise, wants_guarantee
 from jaxstab.results.report import Report
 from jaxstab.results.samples import with_nan
@@ -21,7 +22,7 @@ from jaxstab.stats.estimate import Estimate
 from jaxstab.stats.tally import Tally
 from jaxstab.sweeps.grid.axes import place, shown
 from jaxstab.sweeps.store import parts
-from jaxstab.sweeps.store.folder import RESULTS, Store
+from jaxstab.sweeps.store.folder import RESULTS, Store, SweepWarning
 from jaxstab.sweeps.store.manifest import Manifest, StoredCell
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 _ERRORS_SHOWN = 5
 
 
-class Outcome(NamedTuple):
+class CellResult(NamedTuple):
     """What is known of one cell. It has an error only while it lacks trials."""
 
     cell: StoredCell
@@ -38,7 +39,7 @@ class Outcome(NamedTuple):
     estimates: dict[str, Estimate]
     events: dict[str, Estimate]
     error: str | None
-    broken: list[tuple[doubts.Promise, str]]
+    broken: list[tuple[diagnostics.StatedBound, str]]
     outside: list[str]
     heavy: list[str]
 
@@ -60,9 +61,10 @@ class StoredSweep(Report):
         self.axes, self.trials = [*itertools.chain(*manifest.axes)], manifest.trials
         errors = store.errors()
         # In the order of the files, so that each is read about once.
-        by_part = sorted(manifest.cells, key=lambda cell: store.parts_of(cell.id))
-        found = {id(cell): self._outcome(cell, errors.get(cell.id)) for cell in by_part}
-        self._outcomes = [found[id(cell)] for cell in manifest.cells]
+        cells, found = manifest.cells, dict[int, CellResult]()
+        for position in sorted(range(len(cells)), key=lambda i: store.parts_of(cells[i].id)):
+            found[position] = self._outcome(cells[position], errors.get(cells[position].id))
+        self._outcomes = [found[position] for position in range(len(cells))]
         self.finished = all(outcome.trials == self.trials for outcome in self._outcomes)
 
     @property
@@ -120,31 +122,40 @@ class StoredSweep(Report):
         return list({json.dumps(origin): origin for origin in found}.values())
 
     @functools.cached_property
-    def notes(self) -> tuple[str, ...]:
-        """What a reader of these numbers must know, in sentences."""
-        return (*self._problems(), *self._events(), *self._manifest.notes)
+    def notes(self) -> tuple[Note, ...]:  # type: ignore[override]
+        """What a reader must know. They follow from the folder, and so are not saved apart."""
+        return tuple(distinct([*self._problems(), *self._events(), *self._manifest.notes]))
 
-    def _problems(self) -> list[str]:
-        failures = filter(None, [self._unfinished(), self._failed_trials()])
-        return [*self._doubts(), *self._failed_cells(), *failures]
+    def _problems(self) -> list[Note]:
+        """The notes on what went wrong or is missing. `sweep` issues those with a category."""
+        failures = self._failed_cells_note(), self._unfinished(), self._failed_trials()
+        return distinct([*self._diagnostics(), *failures])
 
-    def _doubts(self) -> list[str]:
+    def _doubts(self) -> list[Note]:  # TRANSITIONAL
+        return self._diagnostics()
+
+    def _diagnostics(self) -> list[Note]:
         found, outcomes = [], self._outcomes
         if broken := [f"{how} at {place(o.cell.point)}" for o in outcomes for _, how in o.broken]:
-            found.append(doubts.broken_bound_warning(broken))
+            found.append(diagnostics.broken_bound_note(broken))
         if outside := [f"{how} at {place(o.cell.point)}" for o in outcomes for how in o.outside]:
-            found.append(doubts.broken_range_warning(outside))
+            found.append(diagnostics.broken_range_note(outside))
         if heavy := [each for each in outcomes if each.heavy]:
             first = place(heavy[0].cell.point)
-            where = f"In {len(heavy):,} of {len(outcomes):,} cells, first at {first}"
-            found.append(f"{where}: {doubts.heavy_tail_warning(n for o in heavy for n in o.heavy)}")
+            where = f"In {len(heavy):,} of {len(outcomes):,} cells, first at {first}: "
+            found.append(diagnostics.heavy_tail_note((n for o in heavy for n in o.heavy), where))
         return found
 
-    def _failed_cells(self) -> list[str]:
-        errors = self.errors
+    def _failed_cells(self) -> list[Note]:  # TRANSITIONAL
+        return distinct([self._failed_cells_note()])
+
+    def _failed_cells_note(self) -> Note | None:
+        if not (errors := self.errors):
+            return None
         first = itertools.islice(errors.items(), _ERRORS_SHOWN)
         causes = [f"At {at or 'the only cell'}: {_first_line(error)}" for at, error in first]
-        return causes and [f"{len(errors):,} of {len(self._outcomes):,} cells failed.", *causes]
+        count = f"{len(errors):,} of {len(self._outcomes):,} cells failed."
+        return Note(" ".join([count, *causes]), SweepWarning)
 
     def _unfinished(self) -> str | None:
         if all(each.trials == self.trials or each.error for each in self._outcomes):
@@ -155,7 +166,7 @@ class StoredSweep(Report):
             "trials. The estimates use the trials that there are."
         )
 
-    def _failed_trials(self) -> str | None:
+    def _failed_trials(self) -> Note | None:
         counts = [max((e.failed for e in o.estimates.values()), default=0) for o in self._outcomes]
         failing = [outcome for outcome, count in zip(self._outcomes, counts, strict=True) if count]
         if not failing:
@@ -166,10 +177,11 @@ class StoredSweep(Report):
                 f"up to {again:,} of them because a fit ran out of time or memory, or was killed. "
                 "Running the sweep again retries those"
             )
-        return (
+        return Note(
             f"{sum(counts):,} trials failed, in {len(failing):,} of {len(counts):,} cells"
             f"{f', first at {first}' * bool(first)}: {cause}. "
-            "Means leave them out, and they never count as agreeing."
+            "Means leave them out, and they never count as agreeing.",
+            FailedTrialsWarning,
         )
 
     def _events(self) -> list[str]:
@@ -183,7 +195,7 @@ class StoredSweep(Report):
             if max(each) > 0
         ]
 
-    def _outcome(self, cell: StoredCell, error: str | None) -> Outcome:
+    def _outcome(self, cell: StoredCell, error: str | None) -> CellResult:
         columns, level = [*cell.quantities, *cell.events], self._manifest.level
         tally = Tally(columns, self.trials, [name for name in columns if name.endswith("]")])
         for _, values in self._store.blocks(cell.id, columns, self.trials):
@@ -198,15 +210,15 @@ class StoredSweep(Report):
             for group in (quantities, cell.events)
         )
         started = tally.trials > 0
-        return Outcome(
+        return CellResult(
             cell,
             tally.trials,
             estimates if started or error else {},
             events if started else {},
             error,
-            [*doubts.broken_bounds(cell.bounds, quantities, estimates, tally)],
-            [*doubts.broken_ranges(quantities, estimates, tally)],
-            [] if sure else doubts.heavy_tailed(estimates, tally),
+            [*diagnostics.broken_bounds(cell.bounds, quantities, estimates, tally)],
+            [*diagnostics.broken_ranges(quantities, estimates, tally)],
+            [] if sure else diagnostics.heavy_tailed(estimates, tally),
         )
 
     def _table(self, most_rows: int | None = 60) -> display.TextTable:

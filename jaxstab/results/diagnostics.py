@@ -1,10 +1,11 @@
-"""Signs, in the values of trials, that an estimate is not to be trusted. Each is a sentence."""
+"""Checks of the trials against their bounds and ranges, and for heavy tails. Each gives a note."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
 
 from jaxstab.core.measure import Quantity
+from jaxstab.notes import Note
 from jaxstab.results.estimates import summarise
 from jaxstab.stats import intervals, tails
 from jaxstab.stats.estimate import Estimate
@@ -16,7 +17,7 @@ _BEYOND_CHANCE = 1 - 1e-6  # a sweep checks thousands of bounds, and some are ti
 _NAMES_SHOWN = 4
 
 
-class Promise(Protocol):
+class StatedBound(Protocol):
     """A `Bound`, or what a sweep stores of one."""
 
     @property
@@ -44,11 +45,11 @@ def heavy_tailed(estimates: Mapping[str, Estimate], tally: Tally) -> list[str]:
     return [name for name in unsure if tails.too_heavy(tally.summary(name))]
 
 
-def heavy_tail_warning(names: Iterable[str]) -> str:
-    return (
-        f"The tail of {listed(names)} is too heavy to trust the interval: a few trials carry the "
-        "mean, and rarer ones may carry more. Read `quantile` or `tail`, use a bounded loss, or "
-        "declare a range."
+def heavy_tail_note(names: Iterable[str], where: str = "") -> Note:
+    return _warning(
+        f"{where}The tail of {listed(names)} is too heavy to trust the interval: a few trials "
+        "carry the mean, and rarer ones may carry more. Read `quantile` or `tail`, use a bounded "
+        "loss, or declare a range."
     )
 
 
@@ -66,20 +67,20 @@ def broken_ranges(
                 yield f"{name} = {value:.4g}, outside its declared range {limits}"
 
 
-def broken_range_warning(breaches: list[str]) -> str:
+def broken_range_note(breaches: list[str]) -> Note:
     more = f", and {len(breaches) - 1:,} more ranges are broken" if breaches[1:] else ""
-    return (
+    return _warning(
         f"A trial gave {breaches[0]}{more}. No interval that rests on such a range is guaranteed. "
         "Declare one that every trial must keep to."
     )
 
 
 def broken_bounds(
-    bounds: Iterable[Promise],
+    bounds: Iterable[StatedBound],
     quantities: Mapping[str, Quantity],
     estimates: Mapping[str, Estimate],
     tally: Tally,
-) -> Iterator[tuple[Promise, str]]:
+) -> Iterator[tuple[StatedBound, str]]:
     """Each bound that the trials break beyond chance and rounding, and how."""
     for bound in bounds:
         quantity, estimate = quantities.get(bound.quantity), estimates.get(bound.quantity)
@@ -91,16 +92,20 @@ def broken_bounds(
             yield bound, f"{bound.quantity} {how} its bound of {bound.value:.4g} ({bound.name})"
 
 
-def broken_bound_warning(breaches: list[str]) -> str:
+def broken_bound_note(breaches: list[str]) -> Note:
     more = f", and {len(breaches) - 1:,} more bounds are broken" if breaches[1:] else ""
-    return (
+    return _warning(
         f"BOUND BROKEN: {breaches[0]}{more}. Trust neither figure. Either a declared stability, "
         'range or constant is false, or rounding swamps the effect: try dtype="float64".'
     )
 
 
+def _warning(text: str) -> Note:
+    return Note(text, RuntimeWarning)
+
+
 def _breach(
-    bound: Promise, value: float, quantity: Quantity, estimate: Estimate, tally: Tally
+    bound: StatedBound, value: float, quantity: Quantity, estimate: Estimate, tally: Tally
 ) -> str | None:
     slack = intervals.rounding_of(value)
     if bound.failure is not None:

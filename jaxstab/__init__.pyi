@@ -13,7 +13,9 @@ from . import plots as plots
 from . import projections as projections
 from . import schedules as schedules
 from . import testing as testing
+from .core.data import Dataset as Dataset
 from .core.data import Edits as Edits
+from .core.data import Sample as Sample
 from .core.declarations import Declaration as Declaration
 from .core.domain import Domain as Domain
 from .core.domain import Range as Range
@@ -25,8 +27,6 @@ from .engine.errors import FailedTrialsWarning as FailedTrialsWarning
 from .engine.errors import Interrupted as Interrupted
 from .engine.run import replay as replay
 from .engine.run import run as run
-from .learners.query.votes import Dataset as Dataset
-from .learners.query.votes import Sample as Sample
 from .loading import load as load
 from .notes import Note as Note
 from .questions.bias_variance import bias_variance as bias_variance

@@ -25,6 +25,7 @@ from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Loss
 from jaxstab.core.model import HIDDEN, hides_arrays
+from jaxstab.core.overrides import is_plain
 from jaxstab.core.trial import Neighbour, Trial
 from jaxstab.distributions import GaussianClasses
 from jaxstab.hosted.contents import Held
@@ -246,7 +247,7 @@ def _observe(experiment: Experiment, key: PRNGKeyArray, sample: Sample, probes: 
         # Only differences count. On top of a prediction, rounding in them is seen in proportion.
         return [*seen, jnp.abs(result["predictions"]).max() + moved]
 
-    if type(learner).fit_pair is not Learner.fit_pair:
+    if not is_plain(learner, "fit_pair"):
         row, new = jnp.array([len(sample) // 2]), probes.take(jnp.array([0]))
         for change, edits in ("replaced", Edits(row, new)), ("removed", Edits(row)):
             plain = Pair(model, learner.fit(key, edits.apply(sample)))

@@ -92,8 +92,8 @@ class Hasty(js.learners.Learner):
 class Boastful(Hasty):
     fit_pair = js.learners.Learner.fit_pair
 
-    def prediction_range(self, domain):
-        return js.Range(0.0, 0.1)
+    def declare(self):
+        return js.Declaration(prediction_range=lambda domain: js.Range(0.0, 0.1))
 
 
 def learner(fit=lambda key, x, y: y.mean(), predict=lambda model, x: model * x[:, 0]):

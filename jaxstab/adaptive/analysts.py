@@ -97,7 +97,7 @@ class QueryAnalyst(Analyst):
         return QueryLearner().predict(model, x)
 
     def check(self, domain: Domain) -> None:
-        QueryLearner().check(domain, 1)
+        QueryLearner().declaration.check(domain, 1)
 
     def prediction_range(self, domain: Domain) -> Range:
         return UNIT

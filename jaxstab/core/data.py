@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from jaxstab.core.domain import Domain
-from jaxstab.core.stock import stock_of, stocked
+from jaxstab.core.source_table import HasOrigin, source_of, tied
 from jaxstab.core.trees import as_float
 from jaxstab.kernels.fusion import lookup
 
@@ -24,7 +24,7 @@ _PER_ROW = ("x", "y", "weights", "ids", "intact", "present", "groups")
 _WORTH_A_PASS = 64  # how many times a sample's size a table can be, for a run to go through it once
 
 
-class Sample(eqx.Module):
+class Sample(eqx.Module, HasOrigin):
     """n rows, however they are stored. `x` and `y` always give them as plain arrays.
 
     A compact form of storage overrides the methods that it can answer without building `x`.
@@ -79,7 +79,7 @@ class Sample(eqx.Module):
         Args:
             domain: What is known about their distribution.
         """
-        return stocked(dataclasses.replace(self, domain=domain), stock_of(self))
+        return tied(dataclasses.replace(self, domain=domain), source_of(self))
 
     def dense(self) -> "Dataset":
         """The same rows, held as plain arrays."""
@@ -91,8 +91,8 @@ class Sample(eqx.Module):
 
     def magnitude(self) -> Float[Array, ""]:
         """The largest absolute feature or label, and at least 1. NaN if any of them is."""
-        if (stock := stock_of(self)) and len(stock) <= _WORTH_A_PASS * len(self):
-            return lookup(stock.once(_magnitudes), self.ids).max()  # type: ignore[arg-type]
+        if (source := source_of(self)) and len(source) <= _WORTH_A_PASS * len(self):
+            return lookup(source.once(_magnitudes), self.ids).max()  # type: ignore[arg-type]
         sizes = [jnp.abs(as_float(a)).max(initial=1) for a in jax.tree.leaves((self.x, self.y))]
         largest = jnp.stack(sizes).max()
         return largest if self.intact is None else jnp.where(self.intact.all(), largest, jnp.nan)
@@ -168,7 +168,7 @@ class Edits(eqx.Module):
         if (entering := self.entering(sample)) is None:
             removed = jnp.sort(self.rows)
             kept = sample.take(skip(lax.iota(jnp.int32, len(sample) - len(removed)), removed))
-            return stocked(dataclasses.replace(kept, removed=removed), stock_of(kept))
+            return tied(dataclasses.replace(kept, removed=removed), source_of(kept))
         both = _alike(sample.dense(), entering)
         return _rearranged(lambda old, new: jnp.asarray(old).at[self.rows].set(new), *both)
 
@@ -255,7 +255,7 @@ def skip(positions: Int[Array, "*shape"], removed: Int[Array, " m"]) -> Int[Arra
 
 def _rearranged(function: Callable[..., Array], *samples: Sample) -> Dataset:
     """`map_rows`, for a function that moves rows and changes none."""
-    return stocked(map_rows(function, *samples), stock_of(*samples))
+    return tied(map_rows(function, *samples), source_of(*samples))
 
 
 def _magnitudes(rows: Dataset) -> Float[Array, " n"]:

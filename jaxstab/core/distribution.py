@@ -2,9 +2,8 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import ClassVar, NamedTuple
 
-import equinox as eqx
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from jaxstab.core import random
@@ -14,7 +13,7 @@ from jaxstab.core.domain import Domain
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner, QueryAnswerer
 from jaxstab.core.loss import Loss
-from jaxstab.core.overrides import fall_back
+from jaxstab.core.overrides import Overridable
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
 from jaxstab.notes import Note
@@ -60,7 +59,7 @@ class Shortcut(NamedTuple):
     distribution: "Distribution"
 
 
-class Distribution(eqx.Module):
+class Distribution(Overridable):
     """A source of rows. Subclasses implement `sample`; the rest is optional.
 
     To declare what holds for the rows, such as that labels are classes, override `domain`.
@@ -74,10 +73,9 @@ class Distribution(eqx.Module):
         2.0
     """
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        exact = "risk_formula", "answer_formula", "population", "shortcut"
-        fall_back(cls, Distribution, exact, by=["sample", "deal"])
+    _assumes: ClassVar = dict.fromkeys(
+        ("risk_formula", "answer_formula", "population", "shortcut"), ("sample", "deal")
+    )
 
     @abc.abstractmethod
     def sample(self, key: PRNGKeyArray, n: int) -> Sample:

@@ -1,17 +1,28 @@
 """The interface of a learning algorithm."""
 
 import abc
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
-import equinox as eqx
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab.core.data import Edits, Features, Sample
-from jaxstab.core.hooks import Hooks
+from jaxstab.core.declarations import Declaration
 from jaxstab.core.loss import Outputs
 from jaxstab.core.model import Model
-from jaxstab.core.overrides import fall_back
+from jaxstab.core.overrides import Overridable, outdated
+
+_SILENT = Declaration()
+_DECLARED = (
+    "check",
+    "diagnose",
+    "events",
+    "largest_norm",
+    "prediction_range",
+    "predicts",
+    "training_loss",
+)
 
 
 class Pair(NamedTuple):
@@ -39,7 +50,7 @@ class Pair(NamedTuple):
     distances: Float[Array, " steps"] | None = None
 
 
-class Learner(eqx.Module, Hooks):
+class Learner(Overridable):
     """A learning algorithm, written for one trial. Subclasses implement `fit` and `predict`.
 
     Fields that set a shape are static; other numbers are leaves, so that a new value of one does
@@ -56,10 +67,17 @@ class Learner(eqx.Module, Hooks):
         1.0
     """
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        fall_back(cls, Learner, ["fit_pair"], by=["fit"])
-        fall_back(cls, Learner, ["outputs"], by=["predict"])
+    _assumes: ClassVar = {"fit_pair": ("fit",), "outputs": ("predict",)}
+
+    def __check_init__(self) -> None:
+        for name in filter(functools.partial(hasattr, self), _DECLARED):
+            own, declared = getattr(self, name), getattr(self.declare(), name)
+            if getattr(own, "__func__", own) != getattr(declared, "__func__", declared):
+                raise ValueError(
+                    f"{type(self).__name__}.{name} would be ignored: a learner is known by its "
+                    f"declare() alone. Return super().declare().replace({name}=self.{name}) from "
+                    f"that, or give {name} another name."
+                )
 
     @abc.abstractmethod
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Model:
@@ -76,6 +94,21 @@ class Learner(eqx.Module, Hooks):
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
         """Fit on a sample and on its neighbour. An override shares work and changes no result."""
         return Pair(self.fit(key, sample), self.fit(key, edits.apply(sample)))
+
+    def declare(self) -> Declaration:
+        """What this learner says about itself. A wrapper gives its learner's `declaration`."""
+        return _SILENT
+
+    @property
+    def declaration(self) -> Declaration:
+        """`declare()`, less a built-in's claims that a subclass has made void. Read this one."""
+        declared, kind = self.declare(), type(self)
+        if not outdated(kind, "declare", ["fit", "predict", "outputs"]):
+            return declared
+        kept: dict[str, Any] = {"prediction_range": _SILENT.prediction_range}
+        if not outdated(kind, "declare", ["fit"]):
+            kept |= {"iterations": declared.iterations, "largest_norm": declared.largest_norm}
+        return declared.wrapped(**kept)
 
 
 class Watch(NamedTuple):

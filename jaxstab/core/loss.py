@@ -3,16 +3,17 @@
 import abc
 import dataclasses
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from jaxstab.core.data import flatten_rows
 from jaxstab.core.domain import REALS, Domain, Range
-from jaxstab.core.overrides import fall_back
+from jaxstab.core.overrides import Overridable
+
+_CLAIMS = "range", "lipschitz", "score_lipschitz", "score_range", "curvature", "corners"
 
 
 class Outputs(NamedTuple):
@@ -48,7 +49,7 @@ class PaddedLabels(Domain):
     ignore: int = 0
 
 
-class Loss(eqx.Module):
+class Loss(Overridable):
     """A loss ℓ(prediction, y). Subclasses implement `__call__`; the rest is optional.
 
     Attributes:
@@ -72,11 +73,7 @@ class Loss(eqx.Module):
     reads_scores: ClassVar[bool] = False
     needs_labels: ClassVar[bool] = False
     without_scores: ClassVar[str | None] = None
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        claims = "range", "lipschitz", "score_lipschitz", "score_range", "curvature", "corners"
-        fall_back(cls, Loss, ["of_score", "of_outputs", *claims], by=["__call__"])
+    _assumes: ClassVar = dict.fromkeys(("of_score", "of_outputs", *_CLAIMS), ("__call__",))
 
     @abc.abstractmethod
     def __call__(

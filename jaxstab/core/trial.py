@@ -1,7 +1,8 @@
 """One trial: its samples and its fits, each made on first use and then shared."""
 
 import functools
-from collections.abc import Hashable, Sequence
+import operator
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import jax
@@ -68,9 +69,9 @@ class Trial:
         self._scope = scope_of(experiment)
         self._perturbation = perturbation
         self._parts: dict[Part, Sample] = {}
-        self._neighbours: dict[Hashable, tuple[Neighbour, Perturbation]] = {}
+        self._neighbours: list[tuple[Perturbation, Neighbour]] = []
         self._watchers = list(watchers)
-        self._readings: dict[int, tuple[PyTree, Watcher]] = {}  # kept, so that no id is used again
+        self._readings: list[tuple[Watcher, PyTree]] = []
 
     @property
     def sample(self) -> Sample:
@@ -92,7 +93,7 @@ class Trial:
     @functools.cached_property
     def fit(self) -> Fit:
         """The fit on S."""
-        for neighbour, _ in self._neighbours.values():
+        for _, neighbour in self._neighbours:
             return neighbour.before
         if watches := self._watches(self._watchers, None):
             pair = self._watched(self.sample, None, watches)
@@ -130,10 +131,12 @@ class Trial:
             and `changes(rows)`.
         """
         perturbation = perturbation or self._perturbation
-        if (identity := _identity(perturbation)) not in self._neighbours:
-            # The perturbation is kept, so that no later object is given one of those ids.
-            self._neighbours[identity] = self._perturb(perturbation, self._watchers), perturbation
-        return self._neighbours[identity][0]
+        for known, neighbour in self._neighbours:
+            if _same(known, perturbation):
+                return neighbour
+        neighbour = self._perturb(perturbation, self._watchers)
+        self._neighbours.append((perturbation, neighbour))
+        return neighbour
 
     def readings(self, watcher: Watcher) -> PyTree:
         """What this measure's `watch` read along the training, with a first axis for its steps.
@@ -148,12 +151,12 @@ class Trial:
         self._watchers += [] if any(each is watcher for each in self._watchers) else [watcher]
         _ = self.fit if perturbation is None else self.neighbour(perturbation)
         # One that asks only after the training was made needs another.
-        if id(watcher) not in self._readings:
+        if not self._has_read(watcher):
             if perturbation is None:
                 self._watched(self.sample, None, self._watches([watcher], None))
             else:
                 self._perturb(perturbation, [watcher])
-        return self._readings[id(watcher)][0]
+        return next(reading for each, reading in self._readings if each is watcher)
 
     def test_rows(self, wanted: int) -> Sample:
         """Rows that are not in S. A table gives all it has left, if that is fewer.
@@ -229,6 +232,9 @@ class Trial:
             pair = self.experiment.learner.fit_pair(self.algorithm_key, sample, edits)
         return Neighbour(self.experiment, sample, edits, pair)
 
+    def _has_read(self, watcher: Watcher) -> bool:
+        return any(each is watcher for each, _ in self._readings)
+
     @scoped
     def _watches(
         self, watchers: Sequence[Watcher], perturbation: Perturbation | None
@@ -236,10 +242,10 @@ class Trial:
         """Those that still wait, and that a training of S and of this neighbour can serve."""
         found = []
         for watcher in watchers:
-            if id(watcher) in self._readings or (watch := watcher.watch(self)) is None:
+            if self._has_read(watcher) or (watch := watcher.watch(self)) is None:
                 continue
             wanted = watcher.perturbations[:1]
-            if not wanted or (perturbation and _identity(wanted[0]) == _identity(perturbation)):
+            if not wanted or (perturbation and _same(wanted[0], perturbation)):
                 found.append((watcher, watch))
         return found
 
@@ -254,13 +260,15 @@ class Trial:
             )
         pair, readings = learner.fit_watched(self.algorithm_key, sample, edits, reads)
         for (watcher, _), reading in zip(watches, readings, strict=True):
-            self._readings[id(watcher)] = reading, watcher
+            self._readings.append((watcher, reading))
         return pair
 
 
-def _identity(perturbation: Perturbation) -> Hashable:
-    numbers = map(id, jax.tree.leaves(perturbation))  # traced ones cannot be compared
-    return (cache_key(perturbation).digest, *numbers)
+def _same(first: Perturbation, second: Perturbation) -> bool:
+    """Traced numbers cannot be compared, so the two must hold the very same ones."""
+    if cache_key(first).digest != cache_key(second).digest:
+        return first is second
+    return all(map(operator.is_, jax.tree.leaves(first), jax.tree.leaves(second)))
 
 
 class Changes(NamedTuple):

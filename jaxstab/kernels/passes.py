@@ -26,6 +26,7 @@ class _FirstPass(NamedTuple):
     trace: Any
     flags: list[Valid]
     made: dict[int, tuple[Any, Any]]
+    source_tables: list[tuple[Any, Any]]
 
 
 def in_first_pass() -> bool:
@@ -48,10 +49,15 @@ def one_for(owner: object, make: Callable[[], Value]) -> Value:
     return made[id(owner)][0]
 
 
+def source_tables() -> list[tuple[Any, Any]]:
+    """The tables that this first pass has drawn from, each with its `SourceTable`."""
+    return _state().source_tables
+
+
 def first_pass(function: Callable[[], Value]) -> tuple[Value, Valid | None]:
     """What `function` gives by the quick ways, and whether that is right. None says always."""
     flags: list[Valid] = []
-    with tracing.recording(first_pass=_FirstPass(core.get_opaque_trace_state(), flags, {})):
+    with tracing.recording(first_pass=_FirstPass(core.get_opaque_trace_state(), flags, {}, [])):
         value = function()
     return value, functools.reduce(jnp.logical_and, flags) if flags else None
 

@@ -1,7 +1,7 @@
 """Users' models as architectures."""
 
+import dataclasses
 import functools
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -19,6 +19,7 @@ from jaxstab.models.linear import Linear
 from jaxstab.models.modes import mode_flags
 from jaxstab.models.paths import Frozen
 from jaxstab.models.signatures import parameter_names
+from jaxstab.notes import Note
 
 
 class FunctionPair(Architecture):
@@ -86,13 +87,15 @@ def as_architecture(model: Any) -> Architecture:
         if is_flax_module(model[0], "linen") and isinstance(model[1], Mapping):
             return from_flax(*model)
         if isinstance(model[1], eqx.nn.State):
-            _warn_of_fixed_start("lambda key: Model(…, key=key)", "from_equinox(module, state)")
-            return from_equinox(*model)
+            return _with_fixed_start(
+                from_equinox(*model), "lambda key: Model(…, key=key)", "from_equinox(module, state)"
+            )
     if is_flax_module(model, "linen"):
         return from_flax(model)
     if is_flax_module(model, "nnx"):
-        _warn_of_fixed_start("lambda rngs: Model(…, rngs=rngs)", "from_flax(module)")
-        return from_flax(model)
+        return _with_fixed_start(
+            from_flax(model), "lambda rngs: Model(…, rngs=rngs)", "from_flax(module)"
+        )
     if not callable(model):
         raise ValueError(
             "model must be one of jaxstab.models, such as MLP(); a pair of functions "
@@ -100,15 +103,16 @@ def as_architecture(model: Any) -> Architecture:
             f"Got {type(model).__name__}."
         )
     if isinstance(model, eqx.Module):
-        _warn_of_fixed_start("lambda key: Model(…, key=key)", "from_equinox(module)")
-        return from_equinox(model)
+        return _with_fixed_start(
+            from_equinox(model), "lambda key: Model(…, key=key)", "from_equinox(module)"
+        )
     return from_flax(model) if "rngs" in parameter_names(model) else from_equinox(model)
 
 
-def _warn_of_fixed_start(builder: str, adapter: str) -> None:
-    warnings.warn(
+def _with_fixed_start(model: Any, builder: str, adapter: str) -> Architecture:
+    fixed = (
         "This module already has its weights, so every trial starts from them and the results "
         f"leave out the chance in initialisation. To draw them in each trial, pass model={builder}"
-        f". To keep them, pass model=jaxstab.models.{adapter}.",
-        stacklevel=2,
+        f". To keep them, pass model=jaxstab.models.{adapter}."
     )
+    return dataclasses.replace(model, notes=(Note(fixed, UserWarning),))

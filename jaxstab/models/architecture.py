@@ -1,19 +1,18 @@
 """The interface of a model that is trained by its gradient."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar
 
-import equinox as eqx
 import jax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab.core.data import Features
 from jaxstab.core.model import Fitted
-from jaxstab.core.overrides import fall_back
+from jaxstab.core.overrides import Overridable
 from jaxstab.models.paths import Frozen, name_of
 
 
-class Architecture(eqx.Module):
+class Architecture(Overridable):
     """How to make parameters, and how they turn rows into scores.
 
     One that keeps state, such as running statistics, returns `Fitted(parameters, state)` from
@@ -32,10 +31,7 @@ class Architecture(eqx.Module):
         3.0
     """
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        fall_back(cls, Architecture, ["advance"], by=["apply"])
-        fall_back(cls, Architecture, ["parameter_names"], by=["init"])
+    _assumes: ClassVar = {"advance": ("apply",), "parameter_names": ("init",)}
 
     @abc.abstractmethod
     def init(self, key: PRNGKeyArray, x: Features, output: tuple[int, ...]) -> PyTree:

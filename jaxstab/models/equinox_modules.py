@@ -18,9 +18,10 @@ from jaxstab.models.paths import Frozen, name_of
 from jaxstab.models.signatures import (
     call_builder,
     call_model,
+    frozen_draws,
     parameter_names,
-    warn_of_frozen_draws,
 )
+from jaxstab.notes import Note
 
 _State = eqx.nn.State | None
 
@@ -33,12 +34,16 @@ class EquinoxModel(Architecture):
         arrays: One module's arrays.
         settings: That module's other leaves. They are static, so that it can branch on them.
         state: That module's state, if it has any.
+        notes: What a reader of its results must know.
     """
 
     build: Callable[[PRNGKeyArray], Any] | None = eqx.field(static=True)
     arrays: PyTree = eqx.field(repr=False)
     settings: tuple[Any, ...] = eqx.field(static=True, repr=False)
     state: _State = eqx.field(default=None, repr=False)
+    notes: tuple[Note, ...] = eqx.field(
+        default=(), static=True, repr=False, metadata={"named": False}
+    )
 
     def init(self, key: PRNGKeyArray, x: Features, output: tuple[int, ...]) -> PyTree:
         module, state = (self.arrays, self.state) if self.build is None else _built(self.build, key)
@@ -127,10 +132,11 @@ def from_equinox(model: Any, state: _State = None) -> Architecture:
     else:
         raise ValueError("state is for a built module. Let your function return (module, state).")
     arrays, settings = eqx.partition(module, eqx.is_array)
+    notes: tuple[Note, ...] = ()
     if build is not None and (untrained := _untrained(module)):
         other = _built(build, jax.random.key(1, impl="threefry2x32"))[0]
-        warn_of_frozen_draws(untrained, _untrained(other))
-    return EquinoxModel(build, arrays, tuple(_flatten(settings)[0]), state)
+        notes = frozen_draws(untrained, _untrained(other))
+    return EquinoxModel(build, arrays, tuple(_flatten(settings)[0]), state, notes)
 
 
 def _built(build: Callable[..., Any], key: PRNGKeyArray) -> tuple[eqx.Module, _State]:

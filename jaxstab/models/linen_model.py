@@ -1,7 +1,6 @@
 """A `flax.linen` module as an architecture."""
 
 import contextlib
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from jaxstab import checks
+from jaxstab import checks, tracing
 from jaxstab.core.data import Features
 from jaxstab.core.model import Fitted
 from jaxstab.core.user_code import one_array
@@ -18,6 +17,7 @@ from jaxstab.models.architecture import Architecture
 from jaxstab.models.modes import inference_arguments, mode_attributes, mode_flags
 from jaxstab.models.paths import Frozen, by_name, layer_of, name_of, overlaid
 from jaxstab.models.signatures import call_model
+from jaxstab.notes import Note
 
 
 class LinenModel(Architecture):
@@ -51,7 +51,7 @@ class LinenModel(Architecture):
     ) -> tuple[Float[Array, "n *output"], PyTree]:
         scores, state = self._call(params, x, key, frozen)
         if state is not None:
-            _warn_of_idle_statistics(params.state, state, frozen)
+            _note_idle_statistics(params.state, state, frozen)
         return scores, state
 
     def parameter_names(self, parameters: PyTree) -> list[str]:
@@ -143,13 +143,15 @@ def _pretrained(drawn: dict[str, PyTree], variables: Mapping[str, PyTree]) -> di
     return overlaid(drawn, {name: jnp.asarray(value) for name, value in given.items()})
 
 
-def _warn_of_idle_statistics(old: PyTree, new: PyTree, frozen: Frozen | None) -> None:
+def _note_idle_statistics(old: PyTree, new: PyTree, frozen: Frozen | None) -> None:
     before, after = (by_name(state.get("batch_stats")) for state in (old, new))
     live = [name for name in before if frozen is None or not frozen(name)]
     if live and all(after.get(name) is before[name] for name in live):
-        warnings.warn(
-            "Training does not update the model's batch_stats. Give its __call__ a parameter "
-            "`train`, and BatchNorm use_running_average=not train. To freeze a layer, leave it out "
-            "of trainable=.",
-            stacklevel=1,
+        tracing.note(
+            Note(
+                "Training does not update the model's batch_stats. Give its __call__ a parameter "
+                "`train`, and BatchNorm use_running_average=not train. To freeze a layer, leave "
+                "it out of trainable=.",
+                UserWarning,
+            )
         )

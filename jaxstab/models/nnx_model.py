@@ -16,9 +16,10 @@ from jaxstab.models.paths import Frozen, by_name, name_of, overlaid
 from jaxstab.models.signatures import (
     call_builder,
     call_model,
+    frozen_draws,
     parameter_names,
-    warn_of_frozen_draws,
 )
+from jaxstab.notes import Note
 
 
 class NnxModel(Architecture):
@@ -32,6 +33,7 @@ class NnxModel(Architecture):
         params: Its parameters.
         keys: The keys of its random streams, which each training step replaces.
         rest: Its other variables.
+        notes: What a reader of its results must know.
     """
 
     build: Callable[..., Any] | None = eqx.field(static=True)
@@ -39,6 +41,9 @@ class NnxModel(Architecture):
     params: PyTree = eqx.field(repr=False)
     keys: PyTree = eqx.field(repr=False)
     rest: PyTree = eqx.field(repr=False)
+    notes: tuple[Note, ...] = eqx.field(
+        default=(), static=True, repr=False, metadata={"named": False}
+    )
 
     @classmethod
     def of(cls, model: Any) -> "NnxModel":
@@ -47,10 +52,12 @@ class NnxModel(Architecture):
         build = None if isinstance(model, nnx.Module) else model
         module = model if build is None else _built(build, jax.random.key(0, impl="threefry2x32"))
         graph, *states = nnx.split(module, nnx.Param, nnx.RngKey, ...)
+        notes: tuple[Note, ...] = ()
         if build is not None and jax.tree.leaves(states[-1]) and not _has_statistics(module):
             other = _built(build, jax.random.key(1, impl="threefry2x32"))
-            warn_of_frozen_draws(states[-1], nnx.split(other, nnx.Param, nnx.RngKey, ...)[-1])
-        return cls(build, graph, *map(nnx.to_pure_dict, states))
+            notes = frozen_draws(states[-1], nnx.split(other, nnx.Param, nnx.RngKey, ...)[-1])
+        params, keys, rest = map(nnx.to_pure_dict, states)
+        return cls(build, graph, params, keys, rest, notes)
 
     def init(self, key: PRNGKeyArray, x: Features, output: tuple[int, ...]) -> PyTree:
         from flax import nnx

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ from jaxtyping import PyTree
 
 from jaxstab.core import trees
 from jaxstab.core.user_code import call_traced
+from jaxstab.notes import Note
 
 
 def parameter_names(function: Callable) -> list[str]:
@@ -44,13 +44,14 @@ def call_builder(build: Callable[..., Any], name: str, randomness: Any) -> Any:
     return call_traced("model-building", call, randomness)
 
 
-def warn_of_frozen_draws(first: PyTree, second: PyTree) -> None:
+def frozen_draws(first: PyTree, second: PyTree) -> tuple[Note, ...]:
     """Given the untrained arrays of two builds with different keys."""
-    if not trees.agree(first, second, 0.0):
-        warnings.warn(
-            "Your model draws arrays at random that are not trained, such as a mask or a fixed "
-            "projection. They are drawn once, so every trial shares them and the results leave out "
-            "their chance. To draw them in each trial, make them floating-point parameters, and "
-            "read them through jax.lax.stop_gradient.",
-            stacklevel=3,
-        )
+    if trees.agree(first, second, 0.0):
+        return ()
+    shared = (
+        "Your model draws arrays at random that are not trained, such as a mask or a fixed "
+        "projection. They are drawn once, so every trial shares them and the results leave out "
+        "their chance. To draw them in each trial, make them floating-point parameters, and "
+        "read them through jax.lax.stop_gradient."
+    )
+    return (Note(shared, UserWarning),)

@@ -4,7 +4,6 @@ import fnmatch
 import inspect
 import re
 import sys
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,9 +11,11 @@ import equinox as eqx
 import jax
 from jaxtyping import PyTree
 
+from jaxstab import tracing
 from jaxstab.models.architecture import Architecture
 from jaxstab.models.nnx_model import NnxModel
 from jaxstab.models.paths import by_name, lies_in, plain_key
+from jaxstab.notes import Note
 
 _FORMS = (
     "a layer's name such as \"Dense_1\", a list of names, a function of a parameter's name, a "
@@ -102,9 +103,11 @@ def _filtered(test: Any, model: Architecture, parameters: PyTree, names: list[st
             f"parameter's name, as text, and returns True or False. {_listed(names)}"
         ) from error
     if all(found) and inspect.isfunction(test):
-        warnings.warn(
-            f"trainable is true for every parameter, so none is frozen. {_listed(names)}",
-            stacklevel=1,
+        tracing.note(
+            Note(
+                f"trainable is true for every parameter, so none is frozen. {_listed(names)}",
+                UserWarning,
+            )
         )
     return found
 

@@ -1,4 +1,4 @@
-"""What a learner declares reaches the engine whole: through its hooks, and through wrappers."""
+"""What a learner declares reaches the engine whole, also through wrappers."""
 
 import dataclasses
 
@@ -15,11 +15,8 @@ from tests import references
 D, L, M = js.distributions, js.learners, js.measures
 
 
-class Hooked(L.Learner):
-    """Written against the first release, one hook at a time."""
-
+class Declaring(L.Learner):
     weight: float = 0.5
-    events = {"high": "the guess was high"}  # noqa: RUF012
 
     def fit(self, key, sample):
         return self.weight * sample.y.mean()
@@ -31,32 +28,49 @@ class Hooked(L.Learner):
         if n == 13:
             raise ValueError("unlucky")
 
-    def diagnose(self, model):
-        return {"high": model > 0.49}
+    def declare(self):
+        return js.Declaration(
+            check=self.check,
+            events={"high": "the guess was high"},
+            diagnose=lambda model: {"high": model > 0.49},
+            prediction_range=lambda domain: js.Range(0.0, 0.5),
+            largest_norm=lambda: float(self.weight),  # which fails on a traced number
+        )
 
-    def prediction_range(self, domain):
-        return js.Range(0.0, 0.5)
 
-    @property
-    def largest_norm(self):
-        return float(self.weight)  # which fails on a traced number
-
-
-def test_hooks_that_a_subclass_overrides_still_count():
+def test_what_a_learner_declares_reaches_its_result():
     ones = D.Table(np.arange(30.0), np.ones(30))
     with pytest.raises(ValueError, match="unlucky"):
-        js.Experiment(Hooked(), ones, 13)
-    result = js.run(js.Experiment(Hooked(), ones, 4), [M.ParameterChange(), M.Stability(2)], 8)
+        js.Experiment(Declaring(), ones, 13)
+    result = js.run(js.Experiment(Declaring(), ones, 4), [M.ParameterChange(), M.Stability(2)], 8)
     assert result.diagnostics["high"].value == 1
     assert result["max_prediction_change"].high == 0.5
     assert "[0, 1]" in result["parameter_change"].method
 
 
-def test_a_built_in_answers_its_hooks():
-    sgd = L.SGD(js.losses.Logistic(), 7, 0.1, radius=2)
-    assert (sgd.iterations, sgd.largest_norm, sgd.predicts) == (7, 2, True)
-    assert L.KNN(4).mechanism(js.Domain(labels=js.Range(0, 1)), 9).epsilon == 1 / 4
-    assert js.Dataset(jnp.eye(2), jnp.ones(2)).votes(jnp.array([True, False])).tolist() == [1, 0]
+@pytest.mark.parametrize("parent", [L.Mean, Declaring])
+@pytest.mark.parametrize(
+    ("name", "member"),
+    [("check", lambda self, domain, n: None), ("predicts", False), ("events", {"odd": "it was"})],
+)
+def test_a_claim_that_is_not_declared_is_refused(parent, name, member):
+    kind = type(parent)("Own", (parent,), {name: member})
+    if name == "check" and parent is Declaring:  # whose declare() passes it on
+        assert kind().declaration.check(js.Domain(), 13) is None
+    else:
+        with pytest.raises(ValueError, match=rf"Own.{name} would be ignored.*declare\(\)"):
+            kind()
+
+
+def test_an_algorithm_makes_no_predictions_whatever_else_it_declares():
+    class Sum(L.Algorithm):
+        def fit(self, key, sample):
+            return sample.x.sum()
+
+        def declare(self):
+            return js.Declaration(reads_weights=True)
+
+    assert (Sum().declaration.predicts, Sum().declaration.reads_weights) == (False, True)
 
 
 WRAPPERS = {
@@ -69,7 +83,7 @@ WRAPPERS = {
 def test_a_wrapper_reports_its_learners_events(wrapper):
     labels = D.Table(np.arange(30.0), np.ones(30, int))
     for weight, happens in ((0.5, 1), (0.2, 0)):
-        result = js.run(js.Experiment(WRAPPERS[wrapper](Hooked(weight)), labels, 6), M.Gap(2), 4)
+        result = js.run(js.Experiment(WRAPPERS[wrapper](Declaring(weight)), labels, 6), M.Gap(2), 4)
         assert result.diagnostics["high"].value == happens
 
 
@@ -108,7 +122,7 @@ def test_a_wrapper_that_changes_the_model_keeps_all_else():
         for f in dataclasses.fields(inner)
         if getattr(inner.wrapped(), f.name) is getattr(inner, f.name)
     }
-    assert {"training_loss", "check", "events", "failure_messages", "reads_weights"} <= kept
+    assert {"training_loss", "check", "events", "notes", "reads_weights"} <= kept
     assert not kept & {"hypotheses", "dependence", "largest_norm", "iterations"}
 
 

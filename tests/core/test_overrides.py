@@ -1,5 +1,6 @@
 """A subclass of a built-in is measured by its own code, never by its parent's quick paths."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -67,3 +68,18 @@ def test_columns_and_thresholds_are_not_lost_in_silence():
         js.influence(learners.Ridge(), (x, y), probes=(x.set_axis(["b", "c"], axis=1), y))
     with pytest.warns(UserWarning, match="probabilities=False"):
         learners.Sklearn(FixedThresholdClassifier(GaussianNB(), threshold=0.9))
+
+
+def test_a_subclass_is_left_as_it_was_written():
+    class Halved(js.losses.Logistic):
+        def __call__(self, prediction, y):
+            return super().__call__(prediction, y) / 2
+
+    class Inheriting(Halved):
+        pass
+
+    assert "of_score" not in vars(Halved)
+    loss, zero = Inheriting(), np.zeros(1, np.float32)
+    assert loss.curvature is None
+    passed_through = jax.jit(lambda of_score: of_score(zero, zero))(loss.of_score)
+    np.testing.assert_allclose(passed_through, np.log(2) / 2, 1e-6)

@@ -73,7 +73,7 @@ def test_packed_summaries_match_the_rows(n, d):
     def summaries():
         rows = D.RandomBits(d, 0.97).sample(KEY, n)  # nearly all ones, to fill every counter
         taken = rows.take(jnp.array([n - 1, 0]))
-        return rows.x, rows.y, rows.feature_sums(), rows.agreements(), rows.votes(voters), taken
+        return rows.x, rows.y, rows.feature_sums(), agreements(rows), votes(rows, voters), taken
 
     x, y, sums, agreements, votes, taken = jax.device_get(summaries())
     assert np.array_equal(sums, x.sum(0))

@@ -4,8 +4,8 @@ import pytest
 
 import jaxstab as js
 from jaxstab import tracing
+from jaxstab.core.source_table import origin_of
 from jaxstab.learners.knn import neighbours, sorted_lists
-from jaxstab.learners.knn.learner import _VOTES
 from tests import references
 from tests.kernels.passes import first_passes
 
@@ -49,7 +49,7 @@ def test_the_lists_of_a_table_break_ties_by_position_in_the_sample(form, k, repl
 
     def read(trial):
         rows = trial.sample.join(trial.test_rows(300))
-        assert _VOTES.of(trial.model)[k].at(rows) is not None
+        assert origin_of(trial.model).at(rows) is not None
         return trial.sample, rows.x, trial.fit.predictions(rows)
 
     trials, sure = first_passes(js.Experiment(L.KNN(k), table, 200), read, form)

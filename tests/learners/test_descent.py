@@ -146,8 +146,11 @@ def test_an_unchanged_sample_gives_exactly_zero(kind):
 
 
 def test_a_rate_beside_a_built_optimizer_is_pointed_out():
-    with pytest.warns(UserWarning, match="learning_rate is ignored"):
-        L.SGD(losses.Logistic(), 5, 0.1, optimizer=optax.adam(0.01))
+    ignored = L.SGD(losses.Logistic(), 5, 0.1, optimizer=optax.adam(0.01))
+    for each in ignored, L.Bagged(ignored, 2), L.ReplicableChoice([L.Mean(), ignored], 0.1):
+        (note,) = each.declaration.notes(js.Domain(), 8)
+        assert note.startswith("learning_rate is ignored")
+        assert note.category is UserWarning
 
 
 def test_the_ball_has_a_gradient_at_zero():

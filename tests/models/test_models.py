@@ -121,8 +121,8 @@ def test_a_built_module_starts_from_its_weights_and_follows_numpy(library):
         nnx = flax_nnx()
         module = nnx.Linear(3, 1, use_bias=False, rngs=nnx.Rngs(0))
         weights = np.array(module.kernel[...], float).ravel()
-    with pytest.warns(UserWarning, match="already has its weights"):
-        learner = js.learners.GD(js.losses.Squared(), 5, 0.1, model=module)
+    learner = js.learners.GD(js.losses.Squared(), 5, 0.1, model=module)
+    assert "already has its weights" in learner.declaration.notes(js.Domain(), 6)[0]
     x, y = np.asarray(X, float), np.arange(6.0)
     for _ in range(5):
         weights -= 0.1 * 2 * x.T @ (x @ weights - y) / 6

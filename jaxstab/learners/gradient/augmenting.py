@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import warnings
 from collections.abc import Callable
 
 import jax
@@ -10,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, PRNGKeyArray
 
+from jaxstab import tracing
 from jaxstab.core.data import Features
 from jaxstab.core.user_code import call_traced
+from jaxstab.notes import Note
 
 Augment = Callable[[PRNGKeyArray, Features], Features]
 
@@ -50,7 +51,7 @@ def check_augment(augment: Augment, x: Features, batch_size: int) -> None:
             f"augment lets one row change another, while each keeps its own label. {_PER_BATCH}"
         )
     if alike and batch_size > 1:
-        warnings.warn(f"augment makes one draw for all the rows. {_PER_BATCH}", stacklevel=1)
+        tracing.note(Note(f"augment makes one draw for all the rows. {_PER_BATCH}", UserWarning))
 
 
 @functools.lru_cache(maxsize=32)  # a trial has several fits, and each asks

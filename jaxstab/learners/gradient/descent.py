@@ -1,7 +1,6 @@
 """What projected GD and SGD share: their settings, and the model that they start from."""
 
 import math
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -27,9 +26,12 @@ from jaxstab.learners.gradient.training import Keys
 from jaxstab.learners.linear.scoring import ScoringLearner
 from jaxstab.losses import CrossEntropy
 from jaxstab.models.adapters import as_architecture
+from jaxstab.models.equinox_modules import EquinoxModel
 from jaxstab.models.linear import Linear
+from jaxstab.models.nnx_model import NnxModel
 from jaxstab.models.paths import layer_of
 from jaxstab.models.trainable import as_filter
+from jaxstab.notes import Note
 from jaxstab.projections import Ball, L1Ball, Simplex
 
 _BALL = jax.tree.structure(Ball())
@@ -83,6 +85,7 @@ class Descent(ScoringLearner, SteppingLearner):
             dependence=self._gradient_steps,
             largest_norm=self._largest_norm,
             iterations=self.steps,
+            notes=self._notes,
             revision=int(self.optimizer is optax.noisy_sgd),  # its first stores share one noise
         )
 
@@ -95,6 +98,16 @@ class Descent(ScoringLearner, SteppingLearner):
         for name, leaf in zip(names, jax.tree.leaves(params), strict=True):
             layers.setdefault(layer_of(name), []).append(leaf)
         return layers
+
+    def _notes(self, domain: Domain, n: int) -> list[Note]:
+        found = [*self.model.notes] if isinstance(self.model, EquinoxModel | NnxModel) else []
+        if isinstance(self.optimizer, Built) and self.learning_rate is not None:
+            ignored = (
+                "learning_rate is ignored: a built optimizer has its own. Leave it out, or pass "
+                "the factory (optimizer=optax.adam) to have it applied."
+            )
+            found.append(Note(ignored, UserWarning))
+        return found
 
     def _check_length(self) -> None:
         self.steps = checks.whole_number("steps", self.steps, most=MOST_STEPS)
@@ -126,11 +139,6 @@ class Descent(ScoringLearner, SteppingLearner):
         if self.radius is None:
             return self.projection
         return jax.tree.unflatten(_BALL, [self.radius])  # unchecked, since it may be traced
-
-    def step_sizes(self, n: int | None = None) -> Float[np.ndarray, " steps"]:
-        """αₜ for each step, on the host. `n`, the number of rows, is needed with `epochs`."""
-        steps = checks.whole_number("steps to list", self._steps_on(n), most=_MOST_RATES_LISTED)
-        return np.array(self._rates(steps))
 
     def _rates(self, steps: int, stride: int = 1) -> Float[np.ndarray, " steps"]:
         if not callable(self.learning_rate):
@@ -185,13 +193,7 @@ class Descent(ScoringLearner, SteppingLearner):
     def _check_optimizer(self) -> None:
         if self.optimizer_options is not None:
             checks.instance("optimizer_options", self.optimizer_options, Mapping, '{"b1": 0.8}')
-        if isinstance(self.optimizer, Built) and self.learning_rate is not None:
-            warnings.warn(
-                "learning_rate is ignored: a built optimizer has its own. Leave it out, or "
-                "pass the factory (optimizer=optax.adam) to have it applied.",
-                stacklevel=2,
-            )
-        elif self.steps is not None:
+        if self.steps is not None:
             self._check_schedule(self.steps)
         self._stepper.check()
 

@@ -1,6 +1,5 @@
 """Projected gradient descent."""
 
-import warnings
 from collections.abc import Sequence
 
 import jax
@@ -8,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
+from jaxstab import tracing
 from jaxstab.core import trees
 from jaxstab.core.data import Dataset, Edits, Sample, as_matrix, masses
 from jaxstab.core.learner import Pair, Watch
@@ -17,8 +17,9 @@ from jaxstab.learners.gradient.linear_gd import SharedSteps
 from jaxstab.learners.gradient.optimizer_states import PRIVATE, State, evaluation_point, holds
 from jaxstab.learners.gradient.training import Keys, Training
 from jaxstab.learners.gradient.watching import watched_scan
-from jaxstab.learners.linear.table_weights import small_stock, tallied
+from jaxstab.learners.linear.table_weights import small_source, tallied
 from jaxstab.models.linear import Linear
+from jaxstab.notes import Note
 
 # A model for each sample, how far the last is from the first after each step, and the readings.
 _Trained = tuple[list[PyTree], Float[Array, " steps"], list[PyTree]]
@@ -78,17 +79,17 @@ class GD(Descent):
         if padded or getattr(samples[-1], "removed", None) is not None:
             _check_uneven(training, samples[-1].dense(), padded)
         sums_rows = type(self.model) is Linear and not holds(start.optimizer, PRIVATE)
-        stocks = [small_stock(sample) if sums_rows and not padded else None for sample in samples]
+        sources = [small_source(sample) if sums_rows and not padded else None for sample in samples]
         sides = [
-            tallied(sample, stock) if stock else sample.dense()
-            for sample, stock in zip(samples, stocks, strict=True)
+            tallied(sample, source) if source else sample.dense()
+            for sample, source in zip(samples, sources, strict=True)
         ]
         one_score = jax.tree.leaves(start.params)[0].ndim == 1 and sides[0].y is not None
-        if all(stocks) and self._plain and one_score and self.trainable is None and not watches:
+        if all(sources) and self._plain and one_score and self.trainable is None and not watches:
             trained = self._train_in_lanes(sides)
         else:
             trained = self._train_any(training, sides, watches)
-        if any(stocks):
+        if any(sources):
             passes.require(trees.bounded(trained[0], jnp.inf))
         return trained
 
@@ -133,8 +134,10 @@ def _check_uneven(training: Training, rows: Dataset, padded: bool) -> None:
             "SGD, which visits only real rows."
         )
     if training.mixes_rows(rows.x) and training.draws_noise(rows.x):
-        warnings.warn(
-            "In a model with batch statistics, removing a row brings each later row to another "
-            "dropout mask. The change then includes the noise of the masks. Use ReplaceOne().",
-            stacklevel=1,
+        tracing.note(
+            Note(
+                "In a model with batch statistics, removing a row brings each later row to another "
+                "dropout mask. The change then includes the noise of the masks. Use ReplaceOne().",
+                UserWarning,
+            )
         )

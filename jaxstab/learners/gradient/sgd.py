@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import typing
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from jaxstab import checks
+from jaxstab import checks, tracing
 from jaxstab.core import random, trees
 from jaxstab.core.data import Dataset, Edits, Sample, as_matrix, skip
 from jaxstab.core.declarations import Declaration, GradientSteps
@@ -31,6 +30,7 @@ from jaxstab.learners.gradient.small_products import fusing_small_products
 from jaxstab.learners.gradient.training import Keys, Training
 from jaxstab.learners.gradient.watching import watched_scan
 from jaxstab.models.linear import Linear
+from jaxstab.notes import Note
 from jaxstab.projections import Ball
 from jaxstab.tracing import on_accelerator
 
@@ -299,18 +299,22 @@ class SGD(Descent):
         if self.augment is not None:
             check_augment(self.augment, x, self.batch_size)
         if self.batch_size == 1 and training.mixes_rows(x):
-            warnings.warn(
-                "The model takes statistics over each batch, and batch_size is 1: a row is "
-                "normalised by itself. Give SGD a larger batch_size.",
-                stacklevel=1,
+            tracing.note(
+                Note(
+                    "The model takes statistics over each batch, and batch_size is 1: a row is "
+                    "normalised by itself. Give SGD a larger batch_size.",
+                    UserWarning,
+                )
             )
         if runs.shifted and (self.augment is not None or training.draws_noise(x)):
             noise = "dropout mask" if self.augment is None else "augmentation"
-            warnings.warn(
-                f"With order={self.order!r}, a change in the number of rows brings each later row "
-                f"to another step and so another {noise}. The change then includes that noise. Use "
-                'order="replacement", or replace single rows.',
-                stacklevel=1,
+            tracing.note(
+                Note(
+                    f"With order={self.order!r}, a change in the number of rows brings each "
+                    f"later row to another step and so another {noise}. The change then includes "
+                    'that noise. Use order="replacement", or replace single rows.',
+                    UserWarning,
+                )
             )
 
     def _is_linear(self, rows: Dataset) -> bool:

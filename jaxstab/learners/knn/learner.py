@@ -9,13 +9,11 @@ from jaxstab.core.declarations import Declaration, UniformlyStable
 from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Outputs
-from jaxstab.core.marks import Marks
+from jaxstab.core.source_table import origin_of, tied
 from jaxstab.core.trees import as_float
 from jaxstab.learners.knn import neighbours
 from jaxstab.learners.knn.edits import NeighbourLists
 from jaxstab.learners.knn.on_table import TableVotes
-
-_VOTES = Marks[dict[int, TableVotes]]()  # of a model, by k
 
 
 class KNN(Learner):
@@ -42,16 +40,14 @@ class KNN(Learner):
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Dataset:
         model = Dataset(sample.x, sample.y, weights=sample.weights, domain=sample.domain)
-        if votes := TableVotes.of(self.k, sample):
-            _VOTES.put(model, {self.k: votes})
-        return model
+        return tied(model, TableVotes.of(self.k, sample))
 
     def predict(self, model: Dataset, x: Features) -> Float[Array, "m *output"]:
         return neighbours.vote(self.k, _voters(model), as_matrix(x), model.weights)
 
     def outputs(self, model: Dataset, rows: Sample) -> Outputs:
-        known = (_VOTES.of(model) or {}).get(self.k)
-        votes = known.at(rows) if known else None
+        known = origin_of(model)
+        votes = known.at(rows) if isinstance(known, TableVotes) and known.k == self.k else None
         return Outputs(self.predict(model, rows.x) if votes is None else votes)
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:

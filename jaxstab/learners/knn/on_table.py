@@ -5,7 +5,7 @@ from typing import NamedTuple
 from jaxtyping import Array, Bool, Float
 
 from jaxstab.core.data import Dataset, Sample, as_matrix
-from jaxstab.core.stock import Stock, stock_of
+from jaxstab.core.source_table import SourceTable, source_of
 from jaxstab.kernels import passes
 from jaxstab.kernels.fusion import lookup, stored
 from jaxstab.learners.knn import sorted_lists
@@ -20,29 +20,30 @@ class TableVotes(NamedTuple):
         fewest: The number of probes from which these votes cost less than a search.
     """
 
-    stock: Stock
+    k: int
+    source: SourceTable
     votes: Float[Array, "table *output"]
     sure: Bool[Array, " table"]
     fewest: float
 
     @classmethod
     def of(cls, k: int, sample: Sample) -> "TableVotes | None":
-        if (stock := stock_of(sample)) is None or not passes.in_first_pass():
+        if (source := source_of(sample)) is None or not passes.in_first_pass():
             return None
-        n, table, d = len(sample), *as_matrix(stock.rows.x).shape
-        length, copies = sorted_lists.Sizes.of(k, n, table, stock.distinct)
+        n, table, d = len(sample), *as_matrix(source.rows.x).shape
+        length, copies = sorted_lists.Sizes.of(k, n, table, source.distinct)
         # In comparisons of one key. The training rows and the test rows share one walk.
         walk, search = table * length * copies * (min(k, 18) + 4), n * (d / 4 + 8)
         fewest = max(walk / search / 2, table**2 / n / _MOST_SEARCHES)
         if fewest > min(table, max(1024, 4 * n)) or length.bit_length() + n.bit_length() > 31:
             return None
-        rows, nearest = stock.rows.within(sample.domain), stock.once(_sorted, length)
+        rows, nearest = source.rows.within(sample.domain), source.once(_sorted, length)
         votes = sorted_lists.vote(k, nearest, rows.targets(), rows.weights, sample.ids, copies)  # type: ignore[arg-type]
-        return cls(stock, *votes, fewest)
+        return cls(k, source, *votes, fewest)
 
     def at(self, rows: Sample) -> Float[Array, "m *output"] | None:
         if (
-            stock_of(rows) is not self.stock
+            source_of(rows) is not self.source
             or len(rows) < self.fewest
             or not passes.in_first_pass()
         ):

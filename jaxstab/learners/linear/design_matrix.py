@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, PyTree
 
 from jaxstab.core.data import Dataset, Sample, as_matrix, average
 from jaxstab.kernels.design import Design, can_share
-from jaxstab.learners.linear.table_weights import small_stock, tallied
+from jaxstab.learners.linear.table_weights import small_source, tallied
 
 
 class Laid(NamedTuple):
@@ -24,10 +24,10 @@ class Laid(NamedTuple):
 
     @classmethod
     def shared(cls, sample: Sample, intercept: bool) -> "Laid | None":
-        stock = small_stock(sample)
-        if stock is None or not can_share(len(stock), as_matrix(stock.rows.x).shape[1]):
+        source = small_source(sample)
+        if source is None or not can_share(len(source), as_matrix(source.rows.x).shape[1]):
             return None
-        return cls(tallied(sample, stock), *stock.once(_shared_design, intercept))
+        return cls(tallied(sample, source), *source.once(_shared_design, intercept))
 
     def penalties(self, l2: float | Array) -> Float[Array, " columns"]:
         each = jnp.full(self.design.x.shape[1], l2, self.design.x.dtype)

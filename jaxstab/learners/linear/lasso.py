@@ -12,7 +12,7 @@ from jaxstab.kernels import passes
 from jaxstab.kernels.fusion import stored
 from jaxstab.learners.linear import lasso_solver
 from jaxstab.learners.linear.scoring import ScoringLearner
-from jaxstab.learners.linear.table_weights import small_stock, tallied
+from jaxstab.learners.linear.table_weights import small_source, tallied
 from jaxstab.losses import Squared
 from jaxstab.models.linear import Linear
 
@@ -53,15 +53,15 @@ class Lasso(ScoringLearner):
     def fit(self, key: PRNGKeyArray, sample: Sample) -> PyTree:
         if sample.y.ndim > 1:
             raise ValueError("Lasso takes one label per row. Fit each column of y by itself.")
-        if stock := small_stock(sample):
-            rows, (columns, centre) = tallied(sample, stock), stock.once(_columns, self.intercept)
+        if source := small_source(sample):
+            rows, (columns, centre) = tallied(sample, source), source.once(_columns, self.intercept)
         else:
             rows = sample.dense()
             columns, centre = _columns(rows, self.intercept)
         y, mass = (each.astype(centre.dtype) for each in (rows.targets(), masses(rows)))
         level = average(y, rows) if self.intercept else 0
         w = lasso_solver.solve(columns, y - level, mass, self.l1, self.l2, self.intercept)
-        if stock:
+        if source:
             passes.require(jnp.isfinite(w))
         if not self.intercept:
             return w

@@ -23,17 +23,23 @@ class ScoringLearner(Learner):
             prediction_range=lambda domain: predictions,
         )
 
+    @property
+    def _loss(self) -> Loss:
+        loss = self.declare().training_loss
+        assert loss is not None
+        return loss
+
     @abc.abstractmethod
     def _scores(
         self, params: PyTree, x: Features, key: PRNGKeyArray | None
     ) -> Float[Array, "n *output"]: ...
 
     def predict(self, model: PyTree, x: Features) -> Float[Array, "n *output"]:
-        return self.training_loss.link(self._scores(model, x, None))
+        return self._loss.link(self._scores(model, x, None))
 
     def outputs(self, model: PyTree, rows: Sample) -> Outputs:
         def scores(x: Features) -> Float[Array, "n *output"]:
             return self._scores(model, x, None)
 
         is_linear = self.declare().hypotheses is not None
-        return self.training_loss.outputs(row_by_row(scores, rows) if is_linear else scores(rows.x))
+        return self._loss.outputs(row_by_row(scores, rows) if is_linear else scores(rows.x))

@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxstab.core import random
 from jaxstab.core.data import Dataset, Features, Sample, as_matrix
-from jaxstab.core.stock import Stock, stock_of
+from jaxstab.core.source_table import SourceTable, source_of
 from jaxstab.core.trees import as_float
 from jaxstab.kernels import passes
 from jaxstab.kernels.fusion import lookup, stored
@@ -16,20 +16,20 @@ from jaxstab.kernels.fusion import lookup, stored
 _MOST_ROWS_EACH = 4  # of the table, for each row of the sample
 
 
-def small_stock(sample: Sample) -> Stock | None:
+def small_source(sample: Sample) -> SourceTable | None:
     """The sample's table, if work on all of it that trials share is less than work on a copy."""
-    stock = stock_of(sample)
-    is_small = stock is not None and len(stock) <= _MOST_ROWS_EACH * len(sample)
-    return stock if is_small and passes.in_first_pass() else None
+    source = source_of(sample)
+    is_small = source is not None and len(source) <= _MOST_ROWS_EACH * len(sample)
+    return source if is_small and passes.in_first_pass() else None
 
 
-def tallied(sample: Sample, stock: Stock) -> Dataset:
+def tallied(sample: Sample, source: SourceTable) -> Dataset:
     """The table, weighted by how often the sample holds each row.
 
     A row of weight 0 can still overflow, so `require` that what comes of these rows is finite.
     """
-    table = stock.rows
-    ids = lookup(stock.once(_first_twins), sample.ids)  # type: ignore[arg-type]
+    table = source.rows
+    ids = lookup(source.once(_first_twins), sample.ids)  # type: ignore[arg-type]
     counts = jnp.zeros(len(table), jnp.int32).at[ids].add(1, mode="promise_in_bounds")
     weights = as_float(counts) * (1 if table.weights is None else as_float(table.weights))
     return Dataset(table.x, table.y, weights=stored(weights), domain=sample.domain)
@@ -39,10 +39,10 @@ def row_by_row(
     function: Callable[[Features], Float[Array, "n *output"]], rows: Sample
 ) -> Float[Array, "n *output"]:
     """`function(rows.x)`, for a product of each row with the model."""
-    stock = stock_of(rows)
-    if stock is None or len(stock) > 4 * _MOST_ROWS_EACH * len(rows):
+    source = source_of(rows)
+    if source is None or len(source) > 4 * _MOST_ROWS_EACH * len(rows):
         return function(rows.x)
-    return stored(lookup(stored(function(stock.rows.x)), rows.ids))  # type: ignore[arg-type]
+    return stored(lookup(stored(function(source.rows.x)), rows.ids))  # type: ignore[arg-type]
 
 
 def _first_twins(table: Dataset) -> Int[Array, " rows"]:

@@ -35,7 +35,6 @@ class FeatureVote(Learner):
     """
 
     vote: Literal["majority", "floor"] = eqx.field(default="majority", static=True, kw_only=True)
-    events = {"nothing_kept": "no feature was kept"}  # noqa: RUF012
 
     def __check_init__(self) -> None:
         checks.one_of("vote", self.vote, ("majority", "floor"))
@@ -51,14 +50,16 @@ class FeatureVote(Learner):
             needs_labels=True,
             check=self._check,
             prediction_range=lambda domain: UNIT,
+            events={"nothing_kept": "no feature was kept"},
             diagnose=lambda model: {"nothing_kept": count_marked(model) == 0},
-            hypotheses=Votes(
-                lambda voters: (voters + 1) // 2 if self.vote == "majority" else voters
-            ),
+            hypotheses=Votes(self._needed),
         )
 
+    def _needed(self, voters: Int[Array, ""]) -> Int[Array, ""]:
+        return (voters + 1) // 2 if self.vote == "majority" else voters
+
     def _verdict(self, model: Bool[Array, " d"], ones: Int[Array, " n"]) -> Outputs:
-        return Outputs(as_float(ones >= self.hypotheses.needed(count_marked(model))))
+        return Outputs(as_float(ones >= self._needed(count_marked(model))))
 
     def _pair(self, before: Bool[Array, " d"], after: Bool[Array, " d"], edits: Edits) -> Pair:
         """The two models share nearly all their voters, whose columns are then built once."""

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxstab.core.data import Dataset
-from jaxstab.core.marks import Marks
+from jaxstab.core.source_table import origin_of, tied
 from jaxstab.kernels.fusion import lookup, short_sum
 from jaxstab.kernels.masks import fold_marked, group_for
 from jaxstab.learners.query.capacity import Crowd
@@ -24,13 +24,10 @@ class Source(Protocol):
     def entries(self, rows: Int[Array, " m"], features: Int[Array, " k"]) -> Bool[Array, "m k"]: ...
 
 
-_ORIGINS = Marks[tuple[Source, Array]]()
-
-
 class TakenBits(Dataset):
     """Some rows of a source. The compiler drops `x` if nothing but these summaries is read.
 
-    The source is no part of the pytree, so a copy, which may have been changed, is a plain dataset.
+    It is tied to the source and the rows' positions there. A copy is not, and is a plain dataset.
     """
 
     @classmethod
@@ -38,17 +35,15 @@ class TakenBits(Dataset):
         """`plain`, which holds these rows of `source`. Many rows are better built whole."""
         if len(rows) > _MOST_ROWS:
             return plain
-        taken = cls(plain.x, plain.y, domain=plain.domain)
-        _ORIGINS.put(taken, (source, rows))
-        return taken
+        return tied(cls(plain.x, plain.y, domain=plain.domain), (source, rows))
 
     def magnitude(self) -> Float[Array, ""]:
-        if _ORIGINS.of(self) is None:
+        if origin_of(self) is None:
             return super().magnitude()
         return Dataset((), self.y, intact=self.intact).magnitude()
 
     def agreements_among(self, band: Band, counts: Int[Array, " d"]) -> Int[Array, " d"]:
-        if (origin := _ORIGINS.of(self)) is None:
+        if (origin := origin_of(self)) is None:
             return agreements(self)
         (source, rows), d = origin, len(counts)
 
@@ -67,7 +62,7 @@ class TakenBits(Dataset):
         return self._votes(voters, edited)
 
     def _votes(self, each: Bool[Array, "models d"], edited: int) -> Int[Array, "models m"]:
-        if (origin := _ORIGINS.of(self)) is None:
+        if (origin := origin_of(self)) is None:
             return jnp.stack([votes(Dataset(self.x), voters) for voters in each])
         source, rows = origin
 

@@ -1,6 +1,6 @@
 """Rows of bits, and features that vote: what the Query learner reads of a sample, and returns.
 
-Each summary here is also a method of every sample. One that is stored compactly overrides it.
+A sample that is stored compactly may have a method of a summary's name, which then answers for it.
 """
 
 import functools
@@ -11,9 +11,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from jaxstab.core.data import Dataset, Sample, as_matrix
-
-__all__ = ["Dataset", "Sample", "Votes", "agreements", "promising", "promising_count", "votes"]
+from jaxstab.core.data import Sample, as_matrix
 
 Summary = TypeVar("Summary", bound=Callable[..., Array])
 
@@ -36,43 +34,42 @@ class Band(NamedTuple):
 
 
 def _summary(plain: Summary) -> Summary:
-    setattr(Sample, plain.__name__, plain)
-
     @functools.wraps(plain)
     def asked(sample: Sample, *arguments: Any) -> Array:
-        return getattr(sample, plain.__name__)(*arguments)
+        own = getattr(sample, plain.__name__, None)
+        return plain(sample, *arguments) if own is None else own(*arguments)
 
     return cast(Summary, asked)
 
 
 @_summary
-def agreements(self: Sample) -> Int[Array, " d"]:
+def agreements(sample: Sample) -> Int[Array, " d"]:
     """For each feature, the number of rows in which it equals the label."""
-    return (as_matrix(self.x) == self.y[:, None]).sum(0, dtype=jnp.int32)
+    return (as_matrix(sample.x) == sample.y[:, None]).sum(0, dtype=jnp.int32)
 
 
 @_summary
-def agreements_among(self: Sample, band: Band, counts: Int[Array, " d"]) -> Int[Array, " d"]:
+def agreements_among(sample: Sample, band: Band, counts: Int[Array, " d"]) -> Int[Array, " d"]:
     """`agreements` where `counts` lie in the band. The others get any number from 0 to n."""
-    return agreements(self)
+    return agreements(sample)
 
 
 @_summary
-def promising(self: Sample) -> Bool[Array, " d"]:
+def promising(sample: Sample) -> Bool[Array, " d"]:
     """Which features equal the label in a share ½ + 1/√n of the rows, or more."""
-    return agreements(self) >= promising_count(len(self))
+    return agreements(sample) >= promising_count(len(sample))
 
 
 @_summary
-def votes(self: Sample, voters: Bool[Array, " d"]) -> Int[Array, " n"]:
+def votes(sample: Sample, voters: Bool[Array, " d"]) -> Int[Array, " n"]:
     """For each row, how many of the features marked in `voters` are 1."""
-    return ((as_matrix(self.x) == 1) & voters).sum(1, dtype=jnp.int32)
+    return ((as_matrix(sample.x) == 1) & voters).sum(1, dtype=jnp.int32)
 
 
 @_summary
-def paired_votes(self: Sample, voters: Bool[Array, "2 d"], edited: int) -> Int[Array, "2 n"]:
+def paired_votes(sample: Sample, voters: Bool[Array, "2 d"], edited: int) -> Int[Array, "2 n"]:
     """The `votes` of two models whose samples differ in `edited` rows."""
-    return jnp.stack([votes(self, each) for each in voters])
+    return jnp.stack([votes(sample, each) for each in voters])
 
 
 def promising_count(n: int) -> int:

@@ -27,13 +27,12 @@ class Algorithm(Learner):
         True
     """
 
-    predicts = False
-
     def predict(self, model: Model, x: Features) -> Float[Array, " n"]:
         raise ValueError(f"{type(self).__name__} makes no predictions: its model is its answer.")
 
-    def declare(self) -> Declaration:
-        return Declaration(predicts=False)
+    @property
+    def declaration(self) -> Declaration:
+        return super().declaration.replace(predicts=False)
 
 
 def threshold(

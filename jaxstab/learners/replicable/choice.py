@@ -172,6 +172,7 @@ class ReplicableChoice(Learner):
             check=self._check,
             prediction_range=prediction_range,
             events=events,
+            notes=lambda domain, n: [note for each in inner for note in each.notes(domain, n)],
             diagnose=lambda model: dict.fromkeys(events, model.chosen < 0),
             dependence=self._promise,
             summary=_chosen if self._trains else None,

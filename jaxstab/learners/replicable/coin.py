@@ -61,7 +61,6 @@ class CoinTest(Algorithm):
 
     def declare(self) -> Declaration:
         return Declaration(
-            predicts=False,
             reads_weights=True,
             check=self._check,
             dependence=self._promise,

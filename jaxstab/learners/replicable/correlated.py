@@ -55,7 +55,7 @@ class CorrelatedSampling(Algorithm):
         return seen[_first_to_ring(key, _names(seen), shares)]
 
     def declare(self) -> Declaration:
-        return Declaration(predicts=False, reads_weights=True, statistic=items.STATISTIC)
+        return Declaration(reads_weights=True, statistic=items.STATISTIC)
 
 
 def _first_to_ring(

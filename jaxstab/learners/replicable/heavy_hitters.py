@@ -89,7 +89,6 @@ class HeavyHitters(Algorithm):
 
     def declare(self) -> Declaration:
         return Declaration(
-            predicts=False,
             reads_weights=True,
             check=self._check,
             dependence=self._promise,

@@ -75,7 +75,6 @@ class ReplicableQuantile(Algorithm):
 
     def declare(self) -> Declaration:
         return Declaration(
-            predicts=False,
             reads_weights=True,
             dependence=self._promise,
             statistic=items.STATISTIC,

@@ -20,7 +20,6 @@ class MeanAnswerer(QueryAnswerer):
     """Answers that are a function of the queries' sample means. The model is the answers."""
 
     queries: eqx.AbstractVar[Queries | None]
-    predicts = False
 
     def __check_init__(self) -> None:
         if self.queries is not None:
@@ -41,7 +40,9 @@ class MeanAnswerer(QueryAnswerer):
 
     def declare(self) -> Declaration:
         return Declaration(
-            statistic="feature_sums" if self.queries is None else None, dependence=self._dependence
+            predicts=False,
+            statistic="feature_sums" if self.queries is None else None,
+            dependence=self._dependence,
         )
 
     def _dependence(self, domain: Domain, n: int) -> Answers:

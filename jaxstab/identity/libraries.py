@@ -1,13 +1,14 @@
 """Whose code a module is, and whether what it gives can depend on anything unseen."""
 
 import functools
-import importlib.metadata
+import os
 import re
+import site
 import sys
-import sysconfig
+from pathlib import Path
 from typing import Any
 
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+from jaxstab.identity.installed import installation_of, installations_at
 
 # Their functions compute from their arguments alone, but for those that `reads_outside` names.
 _PURE = frozenset(
@@ -32,11 +33,17 @@ def package_of(module: str | None) -> str:
 
 
 def is_users(module: str | None) -> bool:
-    """Whether a module is the user's own, and not jaxstab or an installed package."""
-    if package_of(module) == "jaxstab" or package_of(module) in sys.stdlib_module_names:
+    """Whether a module is the user's own, and not jaxstab or an installed library."""
+    package = package_of(module)
+    if package == "jaxstab" or package in sys.stdlib_module_names:
         return False
-    file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
-    return not file.startswith(_INSTALLED) and "site-packages" not in file
+    if (file := _file_of(module or "")) is None:
+        return True
+    if installation := installation_of(file):
+        return installation.is_local_project
+    # A system's package manager may keep no record that names the module.
+    has_version = hasattr(sys.modules.get(package), "__version__")
+    return not (has_version and any(map(Path(file).is_relative_to, site.getsitepackages())))
 
 
 def is_pure(module: str | None) -> bool:
@@ -62,10 +69,21 @@ def sklearn_config() -> dict[str, Any]:
 
 @functools.cache
 def version_of(package: str) -> str:
+    """A library's version, with a hash of its code if the version may not stand for that."""
     if package in sys.stdlib_module_names:
         return ""
-    version = getattr(sys.modules.get(package), "__version__", None)
-    return str(version or [*map(importlib.metadata.version, _distributions().get(package, ()))])
+    module, file = sys.modules.get(package), _file_of(package)
+    paths = [file] if file else getattr(module, "__path__", [])  # a namespace has only folders
+    found = [each for path in paths for each in installations_at(path)]
+    version = getattr(module, "__version__", None) or [each.metadata.version for each in found]
+    return " ".join([str(version), *filter(None, (each.code_hash for each in found))])
 
 
-_distributions = functools.cache(importlib.metadata.packages_distributions)
+def _file_of(module: str) -> str | None:
+    """Its own or its package's: a module made in C has none, and `torch.ops` has a made-up one."""
+    while module:
+        file = getattr(sys.modules.get(module), "__file__", None)
+        if isinstance(file, str) and os.path.isabs(file):
+            return file
+        module = module.rpartition(".")[0]
+    return None

@@ -109,7 +109,7 @@ def test_a_stored_cell_is_reused_only_if_it_still_yields_the_same(name, tmp_path
     elif computed == trials:
         assert name in MAY_BE_RENAMED or has_other_sklearn(cell), "its trials were not reused"
     else:
-        assert computed == 2
+        assert computed - 2 in (0, stored.isna().any(axis=1).sum())  # failures may be tried again
         np.testing.assert_array_equal(resumed[stored.columns][: len(stored)], stored)
 
     if name in faults.CELLS:

@@ -379,7 +379,7 @@ def _softplus(z: Float[Array, " n"]) -> Float[Array, " n"]:
     return jax.nn.softplus(z)
 
 
-# The stock derivative reads the value, so each training step would pay for a logarithm.
+# JAX's own derivative reads the value, so each training step would pay for a logarithm.
 _softplus.defjvps(lambda tangent, _, z: tangent * jax.nn.sigmoid(z))
 
 

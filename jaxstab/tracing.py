@@ -21,7 +21,7 @@ DTYPES = ("float32", "float64")
 
 
 @dataclasses.dataclass
-class Record:
+class TraceRecord:
     """What code inside a trace tells the code that began it. Each is None if no one asks.
 
     Attributes:
@@ -49,7 +49,7 @@ class Scope:
     dtype: str = "float32"
     code: Hashable = None
     platform: str | None = None
-    record: Record = dataclasses.field(default_factory=Record, compare=False)
+    record: TraceRecord = dataclasses.field(default_factory=TraceRecord, compare=False)
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
@@ -90,7 +90,7 @@ def recording(**fields: Any) -> Iterator[None]:
         with _changed(record=record):
             yield
     finally:  # JAX's caches keep the scope as a key, and must not keep its tracers alive
-        vars(record).update(vars(Record()))
+        vars(record).update(vars(TraceRecord()))
 
 
 def note(found: Note) -> None:

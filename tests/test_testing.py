@@ -64,7 +64,6 @@ def build(factory):
 
 
 @pytest.mark.parametrize("name", built_ins(js.learners, js.learners.Learner))
-@pytest.mark.quick_cases(1, 4)
 def test_every_built_in_learner_keeps_the_contract(name):
     kind, rows = getattr(js.learners, name), js.distributions.RandomBits(4)
     if name in ("CorrelatedSampling", "HeavyHitters"):

@@ -142,6 +142,7 @@ class Oracle:
         self._ledger = self._ledger._replace(sound=sound, **counts)
 
     def _require_own_trace(self) -> None:
+        # JAX's trace state differs inside each loop, branch, vmap or jit, and nothing else does.
         if get_opaque_trace_state() != self._trace:
             raise ValueError(
                 "The analyst asks inside a JAX loop, branch, vmap or jit, where its rounds cannot "

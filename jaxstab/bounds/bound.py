@@ -1,4 +1,4 @@
-"""One theorem's word on one quantity of one experiment."""
+"""A bound on one quantity of one experiment."""
 
 import dataclasses
 import math

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from jaxstab import checks
 from jaxstab.bounds import queries, remedies, stability
 from jaxstab.bounds.bound import Bound, Inapplicable
-from jaxstab.bounds.replicable import Promise
+from jaxstab.bounds.replicable import ReplicabilityBound
 from jaxstab.bounds.theorems import Movement, Theorem, declared_losses, model_size, theorems_for
-from jaxstab.core.declarations import Answers, Bags
+from jaxstab.core.declarations import Bags, QueryAnswers
 from jaxstab.core.domain import UNIT
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
@@ -70,9 +70,9 @@ def _bounds(
     dependence = experiment.learner.declaration.dependence(experiment.domain, experiment.n)
     if isinstance(dependence, Bags):
         return list(_bagged(experiment, dependence, measures))
-    if isinstance(dependence, Answers):
+    if isinstance(dependence, QueryAnswers):
         found += _answered(experiment, dependence, delta)
-    if isinstance(dependence, Promise):
+    if isinstance(dependence, ReplicabilityBound):
         found += _promised(experiment, dependence)
     if experiment.domain.stratified:  # one changed row still moves a fit by no more
         found = [_withheld(b, _STRATIFIED) if b.quantity in _OF_THE_DRAW else b for b in found]
@@ -162,7 +162,7 @@ def _concentration(experiment: Experiment, moves: Movement, delta: float) -> Bou
     return dataclasses.replace(bound, value=value, trivial=width, failure=delta)
 
 
-def _answered(experiment: Experiment, answers: Answers, delta: float) -> Iterator[Bound]:
+def _answered(experiment: Experiment, answers: QueryAnswers, delta: float) -> Iterator[Bound]:
     n, d, source = experiment.n, model_size(experiment), queries.REPRODUCIBILITY
     if not answers.in_unit:
         for quantity in ("query_error", "replicability"):
@@ -190,7 +190,7 @@ def _answered(experiment: Experiment, answers: Answers, delta: float) -> Iterato
         yield Bound("gap", name, source, tau, trivial=1, failure=failure)
 
 
-def _promised(experiment: Experiment, promise: Promise) -> Iterator[Bound]:
+def _promised(experiment: Experiment, promise: ReplicabilityBound) -> Iterator[Bound]:
     reason = promise.obstacle() or (experiment.distribution.capacity and _DEPENDENT) or None
     for name, chance in ("replicability", promise.disagreement), ("acceptable", promise.error):
         value = None if reason else max(0.0, 1 - chance(model_size(experiment)))

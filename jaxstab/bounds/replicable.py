@@ -12,7 +12,7 @@ from jaxstab import checks
 from jaxstab.bounds.queries import MOST_SUMMED, statistical_query_error
 
 
-class Promise(NamedTuple):
+class ReplicabilityBound(NamedTuple):
     """What an algorithm guarantees on n independent rows, as its declared `dependence`.
 
     Attributes:

@@ -81,7 +81,7 @@ class PenalisedMinimum(NamedTuple):
     l2: float
 
 
-class Answers(NamedTuple):
+class QueryAnswers(NamedTuple):
     """The learner's model depends on the sample only through answers to fixed queries.
 
     Attributes:
@@ -105,7 +105,7 @@ class Bags(NamedTuple):
     size: int
 
 
-Dependence = UniformlyStable | GradientSteps | PenalisedMinimum | Answers | Bags
+Dependence = UniformlyStable | GradientSteps | PenalisedMinimum | QueryAnswers | Bags
 
 
 class RowEdits(Protocol):
@@ -153,7 +153,7 @@ class Declaration:
         skips_padding: Whether it trains as if a sample's padding were not there. By default it is
             taken to if it reads weights.
         summary: `summary(model)` gives what to compare of two models, if not the models themselves.
-        clusters: Whether a prediction is the number of a cluster, and so no amount.
+        clusters: Whether a prediction is the number of a cluster, and so no regression target.
         transforms: Whether a prediction is the row in other coordinates, and so no label.
         decides: Whether it names a class, and gives no probability.
 

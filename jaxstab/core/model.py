@@ -78,6 +78,7 @@ def require_comparable(first: Model, second: Model) -> None:
 
 def _hidden_arrays(model: Model) -> set[int]:
     """The ids of the traced arrays that only a closure, a plain object or a static field holds."""
+    # JAX cannot list the tracers that an object holds, so this follows Python's own references.
     leaves, structure = jax.tree.flatten(model)
     seen = {id(leaf) for leaf in leaves if isinstance(leaf, jax.Array)}
     roots = [*leaves, *_static_parts(structure)]  # kept, so that no id is used again

@@ -1,7 +1,7 @@
 """Random keys, and the draws that the built-in samplers make from them.
 
 Keys are ordinary `threefry2x32` keys, derived from (seed, trial index, role). Draws use the same
-cipher through `kernels.cipher`, which keeps a seed's draws free of JAX's settings.
+generator through `kernels.prng`, which keeps a seed's draws free of JAX's settings.
 
 Every draw takes a `stream`. The streams of one key are independent of each other and of keys
 folded from it, so a sampler has no need to split.
@@ -53,10 +53,10 @@ def trial_key(seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> PRNGKeyArra
 
 def uniform(key: PRNGKeyArray, shape: Shape, stream: int = 0) -> Float[Array, "*shape"]:
     """Uniform on [0, 1), in steps of 2⁻²⁴, or in float64 of 2⁻³²."""
-    dtype, words = working_float(), bits(key, shape, stream)
+    dtype, drawn = working_float(), bits(key, shape, stream)
     if dtype == jnp.float64:
-        return words.astype(dtype) * 2.0**-32
-    return (words >> 8).astype(dtype) * 2.0**-24
+        return drawn.astype(dtype) * 2.0**-32
+    return (drawn >> 8).astype(dtype) * 2.0**-24
 
 
 def coins(key: PRNGKeyArray, shape: Shape, stream: int = 0) -> Float[Array, "*shape"]:

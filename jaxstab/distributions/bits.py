@@ -22,10 +22,8 @@ from jaxstab.core.trees import as_float
 from jaxstab.distributions.counted import CountsFirst
 from jaxstab.distributions.quadrature import binomial_masses
 from jaxstab.kernels.binomial import binomial
-from jaxstab.learners.query.capacity import Crowd
-from jaxstab.learners.query.drawn import Columns, ScoredBits
-from jaxstab.learners.query.packed import PackedBits
-from jaxstab.learners.query.promising import PromisingFirst, Run
+from jaxstab.learners.query.promising import FeatureGroup, PromisingFirst
+from jaxstab.learners.query.samples import BitColumns, Capacities, PackedBits, ScoredBits
 from jaxstab.learners.query.votes import Votes
 from jaxstab.losses import Absolute, ZeroOne
 
@@ -121,13 +119,17 @@ class RandomBits(Distribution):
         # is built row after row, which pays only where there are many columns to leave unbuilt.
         if statistic == "promising" and self.p == 0.5 and self.d >= max(n, _WIDE):
             kinds = (self._planted, min(0.5 + self.signal, 1)), (self.d - self._planted, 0.5)
-            runs = tuple(Run.of(length, n, chance) for length, chance in kinds if length)
-            first = PromisingFirst(self, runs, Crowd(n, self._planted, self.d - self._planted))
+            feature_groups = tuple(
+                FeatureGroup.of(length, n, chance) for length, chance in kinds if length
+            )
+            first = PromisingFirst(
+                self, feature_groups, Capacities(n, self._planted, self.d - self._planted)
+            )
             return Shortcut("promising features first", first)
         return None
 
-    def _columns(self, key: PRNGKeyArray, n: int) -> Columns:
-        return Columns.of(key, n, self.p, self.signal, self.d, self._planted)
+    def _columns(self, key: PRNGKeyArray, n: int) -> BitColumns:
+        return BitColumns.of(key, n, self.p, self.signal, self.d, self._planted)
 
     def _risk_of_vote(self, kept: Bool[Array, " d"], votes: Votes, loss: Loss) -> Float[Array, ""]:
         """Given the label, the vote is the sum of two binomials: the signal's and the noise's."""

@@ -54,8 +54,8 @@ class CountedBits(Sample):
         return (self.counts > _ranks(keys, self.n, rows)).astype(working_float())
 
     def _labels(self, rows: Int[Array, " m"]) -> Float[Array, " m"]:
-        words, _ = random.threefry(self.key, rows.astype(jnp.uint32), stream=1)
-        return (words >> 31).astype(working_float())
+        bits, _ = random.threefry(self.key, rows.astype(jnp.uint32), stream=1)
+        return (bits >> 31).astype(working_float())
 
 
 class CountsFirst(Reordered):

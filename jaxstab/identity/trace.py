@@ -1,4 +1,8 @@
-"""Reads a trace: the operations and constants that JAX recorded, and the code that it calls."""
+"""Reads a trace: the operations and constants that JAX recorded, and the code that it calls.
+
+It walks the jaxpr itself, since the text of a lowered program leaves out large constants and says
+nothing of the code behind a callback.
+"""
 
 import enum
 from typing import Any, NamedTuple
@@ -35,11 +39,11 @@ class TraceReading(NamedTuple):
 
 
 def read_trace(jaxpr: Any) -> TraceReading:
-    reader = _Reader()
+    reader = _TraceReader()
     return TraceReading(reader.trace(jaxpr), reader.outside, reader.arrays, [*reader.code.values()])
 
 
-class _Reader:
+class _TraceReader:
     def __init__(self) -> None:
         self.outside: str | None = None
         self.arrays: list[tuple[Any, bytes]] = []

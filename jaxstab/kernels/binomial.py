@@ -11,21 +11,20 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 from scipy import special
 
 from jaxstab.kernels import prng
-from jaxstab.kernels.barriers import stored_on_cpu
-from jaxstab.kernels.fusion import lookup
+from jaxstab.kernels.fusion import lookup, stored_on_cpu
 
-_OUTCOMES = 2**32  # of one random word, each of which is given to one count
+_OUTCOMES = 2**32  # of 32 random bits; each outcome is given to one count
 
 
 class Counts(eqx.Module):
     """Walker's alias table for a law on counts, whose distribution function it has to 2⁻³².
 
-    The top bits of a random word choose a slot. The word then falls below the slot's cut, and
+    The top of 32 random bits choose a slot. The rest then fall below the slot's cut, and
     gives the slot's own count, or else it gives the slot's alias.
 
     Attributes:
         lowest: The count that slot 0 stands for.
-        slots: One word each, so that a draw is one lookup: the alias on top, and the cut below.
+        slots: 32 bits each, so that a draw is one lookup: the alias on top, and the cut below.
     """
 
     lowest: Int[np.ndarray, ""]
@@ -43,21 +42,21 @@ class Counts(eqx.Module):
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Int[Array, "*shape"]:
         return self.count(prng.bits(key, shape))
 
-    def count(self, word: UInt32[Array, "*shape"]) -> Int[Array, "*shape"]:
-        return count_by([self], 0, word)
+    def count(self, bits: UInt32[Array, "*shape"]) -> Int[Array, "*shape"]:
+        return count_by([self], 0, bits)
 
 
 def count_by(
-    laws: Sequence[Counts], which: Int[Array, "*shape"] | int, word: UInt32[Array, "*shape"]
+    laws: Sequence[Counts], which: Int[Array, "*shape"] | int, bits: UInt32[Array, "*shape"]
 ) -> Int[Array, "*shape"]:
-    """Each word's count under `laws[which]`, by one lookup. The tables must be of one size."""
+    """Each draw's count under `laws[which]`, by one lookup. The tables must be of one size."""
     size = len(laws[0].slots)
     slots, per_slot = jnp.concatenate([law.slots for law in laws]), np.uint32(_OUTCOMES // size)
-    slot, lowest = word // per_slot, jnp.asarray(laws[0].lowest)
+    slot, lowest = bits // per_slot, jnp.asarray(laws[0].lowest)
     for number, law in enumerate(laws[1:], 1):
         lowest = jnp.where(which == number, law.lowest, lowest)
     entry = stored_on_cpu(lookup(slots, which * size + slot.astype(jnp.int32)))
-    chosen = jnp.where(word % per_slot < entry % per_slot, slot, entry // per_slot)
+    chosen = jnp.where(bits % per_slot < entry % per_slot, slot, entry // per_slot)
     return stored_on_cpu(lowest + chosen.astype(jnp.int32))
 
 

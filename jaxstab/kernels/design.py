@@ -11,7 +11,7 @@ from jaxstab.kernels.fusion import lookup, stored
 _MOST_PRODUCTS = 2**21  # which stay near the cache
 
 
-class Design(NamedTuple):
+class Regressors(NamedTuple):
     """Rows x.
 
     Attributes:
@@ -25,11 +25,11 @@ class Design(NamedTuple):
     products: Float[Array, "n pairs"] | None = None
 
     @classmethod
-    def own(cls, x: Float[Array, "n d"]) -> "Design":
+    def own(cls, x: Float[Array, "n d"]) -> "Regressors":
         return cls(stored(x), jnp.abs(x).max(0))
 
     @classmethod
-    def shared(cls, x: Float[Array, "n d"]) -> "Design":
+    def shared(cls, x: Float[Array, "n d"]) -> "Regressors":
         first, second = np.triu_indices(x.shape[1])
         return cls.own(x)._replace(products=x[:, first] * x[:, second])
 
@@ -53,3 +53,6 @@ class Design(NamedTuple):
 
 def can_share(n: int, d: int) -> bool:
     return n * d * (d + 1) // 2 <= _MOST_PRODUCTS
+
+
+Design = Regressors  # which measures/optimum.py still imports

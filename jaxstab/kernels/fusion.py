@@ -52,6 +52,7 @@ def fused_sum(array: Array) -> Array:
 
 def stored(array: Arrays) -> Arrays:
     """`array`, computed once and kept in memory."""
+    # XLA has no way to ask for that but a barrier, across which it fuses nothing.
     return lax.optimization_barrier(array)
 
 
@@ -75,3 +76,12 @@ def _as_one_array(first: Array, second: Array) -> tuple[Array, Array]:
 
 def _as_two_arrays(first: Array, second: Array) -> tuple[Array, Array]:
     return lax.optimization_barrier((first, second))
+
+
+def stored_on_cpu(array: Array) -> Array:
+    """A barrier that a CPU needs, and that would cost an accelerator a kernel and an array."""
+    return array if on_accelerator() else stored(array)
+
+
+def stored_pair_on_cpu(first: Array, second: Array) -> tuple[Array, Array]:
+    return (first, second) if on_accelerator() else stored_pair(first, second)

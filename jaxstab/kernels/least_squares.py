@@ -32,8 +32,10 @@ def _solve(x: Matrix, y: Labels, penalty: Array) -> Weights:
     plain, sizes = _by_svd(x, y, penalty)
     rounding = jnp.finfo(x.dtype).eps * norms.max(initial=0)
     # Scales that are only somewhat uneven matter too, if the columns also nearly repeat.
-    faint = rounding > 100 * _DIGITS_AT_STAKE * jnp.hypot(sizes[-1], jnp.sqrt(penalty))
-    uneven = (rounding > _DIGITS_AT_STAKE * smallest) | (faint & (norms.max() > 8 * smallest))
+    near_singular = rounding > 100 * _DIGITS_AT_STAKE * jnp.hypot(sizes[-1], jnp.sqrt(penalty))
+    uneven = (rounding > _DIGITS_AT_STAKE * smallest) | (
+        near_singular & (norms.max() > 8 * smallest)
+    )
     # Under vmap a cond would compute both sides. This loop runs only if some trial needs it.
     return lax.while_loop(
         lambda state: state[0],

@@ -9,8 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Int, UInt32
 
 from jaxstab.kernels import passes
-from jaxstab.kernels.barriers import stored_on_cpu
-from jaxstab.kernels.fusion import lookup, short_sum, stored
+from jaxstab.kernels.fusion import lookup, short_sum, stored, stored_on_cpu
 from jaxstab.tracing import on_accelerator
 
 State = TypeVar("State")
@@ -22,15 +21,15 @@ def fold_marked(
     state: State,
     marked: Bool[Array, " size"],
     group: int,
-    room: int | None = None,
+    capacity: int | None = None,
 ) -> State:
     """Apply `step(state, positions, real)` to the marked positions in some order, by groups.
 
     The last group is filled up with positions that lie in range, and that `real` leaves unmarked.
-    `room` is a number of marks that is seldom exceeded, and then serves as the group. A first pass
-    takes one such group, and needs no loop.
+    `capacity` is a number of marks that is seldom exceeded, and then serves as the group. A first
+    pass takes one such group, and needs no loop.
     """
-    words, group = _packed(marked), room or group
+    words, group = _packed(marked), capacity or group
     counts = lax.population_count(words).astype(jnp.int32)
     ends = _running_sums(counts)
 
@@ -44,7 +43,7 @@ def fold_marked(
     def next_group(number: Array, state: State) -> State:
         return take(number * group + lax.iota(jnp.int32, group), state)
 
-    if room and passes.in_first_pass():
+    if capacity and passes.in_first_pass():
         passes.require(ends[-1] <= group)
         return take(lax.iota(jnp.int32, group), state)
     return lax.fori_loop(jnp.int32(0), -(-ends[-1] // group), next_group, state)

@@ -90,10 +90,10 @@ def _binomial(key: PRNGKeyArray, counter: Array, n: Int[Array, " m"], law: Chain
 def _by_inversion(key: PRNGKeyArray, counter: Array, n: Array, p: Array) -> Array:
     """Add up the masses of 0, 1, 2, … until they pass a uniform number."""
     size, odds = n.astype(jnp.float32), p / (1 - p)
-    word, _ = prng.threefry(key, counter)
+    bits, _ = prng.threefry(key, counter)
     log_none = size * jnp.log1p(-p)
     # Counted from the top, where floats are fine enough for an item of mass 10⁻⁹.
-    tail = (word.astype(jnp.float32) + 0.5) * 2.0**-32
+    tail = (bits.astype(jnp.float32) + 0.5) * 2.0**-32
 
     def goes_on(state: tuple[Array, Array, Array]) -> Array:
         count, mass, above = state

@@ -13,7 +13,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxstab.kernels import passes
-from jaxstab.kernels.design import Design
+from jaxstab.kernels.design import Regressors
 from jaxstab.kernels.fusion import short_sum, stored
 from jaxstab.kernels.inverse import Inverse
 
@@ -30,14 +30,16 @@ def solve(
     """As `least_squares.solve`. If x and y were centred, `null` is the unit vector taken out."""
     labels = y.reshape(len(y), -1).T
     if len(x) > x.shape[1]:
-        found = least_squares(Design.own(x), labels, None, jnp.full(x.shape[1], penalty, x.dtype))
+        found = least_squares(
+            Regressors.own(x), labels, None, jnp.full(x.shape[1], penalty, x.dtype)
+        )
     else:
         found = _wide_least_squares(x, labels, penalty, null)
     return found.T.reshape(-1, *y.shape[1:])
 
 
 def least_squares(
-    design: Design, y: Float[Array, "m n"], weights: PerRow | None, penalty: Vector
+    design: Regressors, y: Float[Array, "m n"], weights: PerRow | None, penalty: Vector
 ) -> Float[Array, "m d"]:
     """Minimise Σ weightsᵢ·(xᵢ·w − yᵢ)² + Σ penaltyⱼ·wⱼ², for each of m sets of labels."""
     inverse = Inverse.of(design.gram(weights) + jnp.diag(penalty))
@@ -54,7 +56,7 @@ def _wide_least_squares(
     x: Float[Array, "n d"], y: Float[Array, "m n"], penalty: float | Array, null: PerRow | None
 ) -> Float[Array, "m d"]:
     """The same with fewer rows than columns, through the rows' inner products."""
-    design = Design.own(x.T)
+    design = Regressors.own(x.T)
     gram = design.gram(None) + penalty * jnp.eye(len(x), dtype=x.dtype)
     if null is not None:
         gram += jnp.trace(gram) / len(x) * null[:, None] * null
@@ -73,7 +75,12 @@ def _is_small(correction: Float[Array, "m d"], solution: Float[Array, "m d"]) ->
 
 
 def logistic(
-    design: Design, y: PerRow, mass: PerRow, l2: Vector, goal: float, start: Vector | None = None
+    design: Regressors,
+    y: PerRow,
+    mass: PerRow,
+    l2: Vector,
+    goal: float,
+    start: Vector | None = None,
 ) -> Vector:
     """Minimise Σ massᵢ·logistic(xᵢ·w, yᵢ) + Σ l2ⱼ·wⱼ²/2, to a certified gap of `goal`."""
     w, certified = _logistic(design, y, mass, l2, goal, start, lambda w, scores: False)
@@ -82,7 +89,7 @@ def logistic(
 
 
 def least_logistic_loss(
-    design: Design, y: PerRow, mass: PerRow, goal: float | Array
+    design: Regressors, y: PerRow, mass: PerRow, goal: float | Array
 ) -> Float[Array, ""]:
     """The infimum with no penalty, or a little less. It is 0 if a plane separates the classes."""
     signs, zeros = 1 - 2 * y, jnp.zeros_like(design.extents)
@@ -99,7 +106,7 @@ def least_logistic_loss(
 
 
 def _logistic(
-    design: Design,
+    design: Regressors,
     y: PerRow,
     mass: PerRow,
     l2: Vector,

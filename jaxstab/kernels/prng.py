@@ -1,4 +1,4 @@
-"""Random words from the Threefry cipher, with its rounds written out so that XLA vectorises it."""
+"""Random bits from the Threefry generator, with its rounds written out for XLA to vectorise."""
 
 import math
 
@@ -16,7 +16,7 @@ _KEY_PARITY = np.uint32(0x1BD11BDA)
 
 
 def fold(key: PRNGKeyArray, number: int | Int[Array, ""]) -> PRNGKeyArray:
-    """`jax.random.fold_in`, without its loop over the cipher's rounds."""
+    """`jax.random.fold_in`, without its loop over Threefry's rounds."""
     words = stored_pair(*_encrypt(_key_words(key), np.uint32(0), jnp.asarray(number, jnp.uint32)))
     return jax.random.wrap_key_data(jnp.stack(words), impl="threefry2x32")
 
@@ -24,7 +24,7 @@ def fold(key: PRNGKeyArray, number: int | Int[Array, ""]) -> PRNGKeyArray:
 def threefry(
     key: PRNGKeyArray, counter: UInt32[Array, "*shape"], stream: int | UInt32[Array, "..."] = 0
 ) -> tuple[UInt32[Array, "*shape"], UInt32[Array, "*shape"]]:
-    """Two independent uniform words for each counter. Store them, or what you make of them."""
+    """Twice 32 independent random bits for each counter. Store them, or what you make of them."""
     # `fold_in` and `split` encrypt blocks that start with 0, so streams start at 1.
     return _encrypt(_key_words(key), jnp.asarray(stream, jnp.uint32) + np.uint32(1), counter)
 
@@ -32,14 +32,14 @@ def threefry(
 def bits(
     key: PRNGKeyArray, shape: Shape, stream: int | UInt32[Array, ""] = 0
 ) -> UInt32[Array, "*shape"]:
-    """Uniform 32-bit words."""
+    """32 random bits in each entry."""
     return _interleaved(stored_pair(*threefry(key, _pair_counters(shape), stream)), shape)
 
 
 def bits_at(
     key: PRNGKeyArray, positions: UInt32[Array, "*shape"], stream: int | UInt32[Array, ""] = 0
 ) -> UInt32[Array, "*shape"]:
-    """The words that `bits` has at these positions, if it is read flat."""
+    """What `bits` has at these positions, if it is read flat."""
     even, odd = threefry(key, positions >> 1, stream)
     return stored(jnp.where(positions & 1 == 0, even, odd))
 

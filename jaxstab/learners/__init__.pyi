@@ -1,6 +1,7 @@
 # The public names, for `lazy_loader` and type checkers. It can take them from siblings only.
 
 from .bagged import Bagged as Bagged
+from .base import Learner as Learner
 from .functions import from_functions as from_functions
 from .gradient.gd import GD as GD
 from .gradient.sgd import SGD as SGD
@@ -10,7 +11,6 @@ from .linear.erm import LogisticRegression as LogisticRegression
 from .linear.erm import Mean as Mean
 from .linear.erm import Ridge as Ridge
 from .linear.lasso import Lasso as Lasso
-from .linear.scoring import Learner as Learner
 from .query.learner import QueryLearner as QueryLearner
 from .replicable.algorithm import Algorithm as Algorithm
 from .replicable.algorithm import item_shares as item_shares

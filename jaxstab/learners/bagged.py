@@ -140,10 +140,10 @@ class Bagged(Learner):
         """One bag of a sample with padding: the first of its real rows in a shuffle of all."""
         length, present = len(sample), jnp.asarray(sample.present)
         order = random.shuffled(_keys(key, bag)[0], length, lax.iota(jnp.int32, length))
-        room = self._size(length)
-        rows = order[jnp.nonzero(present[order], size=room, fill_value=present[order].argmax())]
+        capacity = self._size(length)
+        rows = order[jnp.nonzero(present[order], size=capacity, fill_value=present[order].argmax())]
         size = jnp.array([*map(self._size, range(length + 1))])[present.sum()]
-        kept = lax.iota(jnp.int32, room) < size
+        kept = lax.iota(jnp.int32, capacity) < size
         return only(sample.take(jnp.where(kept, rows, rows[0])), kept)
 
     def _scorer(self, models: Model, rows: Sample) -> Callable[[Array], Outputs]:
@@ -163,7 +163,7 @@ class Bagged(Learner):
         at_once = min(self.bags, _BAGS_AT_ONCE)
         in_group = eqx.filter_vmap(passes.passed_on(function))
         slots = -(-self.bags // at_once) * at_once
-        shapes, doubts = eqx.filter_eval_shape(in_group, jnp.zeros(at_once, jnp.int32))
+        shapes, flags = eqx.filter_eval_shape(in_group, jnp.zeros(at_once, jnp.int32))
         shapes, fixed = eqx.partition(shapes, lambda leaf: isinstance(leaf, jax.ShapeDtypeStruct))
         groups: int | Array
         if needed is None:
@@ -174,13 +174,13 @@ class Bagged(Learner):
             groups, start = -(-needed.sum() // at_once), eqx.filter(known, eqx.is_array)
 
         def fill(group: Array, state: tuple[PyTree, Array]) -> tuple[PyTree, Array]:
-            (results, sure), bags = state, queue.reshape(-1, at_once)[group]
-            found, each_sure = eqx.filter(in_group(jnp.minimum(bags, self.bags - 1)), eqx.is_array)
+            (results, valid), bags = state, queue.reshape(-1, at_once)[group]
+            found, each_valid = eqx.filter(in_group(jnp.minimum(bags, self.bags - 1)), eqx.is_array)
             results = jax.tree.map(lambda a, b: a.at[bags].set(b, mode="drop"), results, found)
-            return results, sure if doubts is None else sure & each_sure.all()
+            return results, valid if flags is None else valid & each_valid.all()
 
-        results, sure = lax.fori_loop(0, groups, fill, (start, jnp.bool_(True)))
-        passes.require(None if doubts is None else sure)
+        results, valid = lax.fori_loop(0, groups, fill, (start, jnp.bool_(True)))
+        passes.require(None if flags is None else valid)
         return eqx.combine(results, fixed)
 
 

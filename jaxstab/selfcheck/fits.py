@@ -1,4 +1,4 @@
-"""Fits on S and on S′ against NumPy. Where S′ = S, the two must be equal in every bit."""
+"""Each learner's fits on S and S′ against NumPy. Where S′ = S, they must be equal in every bit."""
 
 import functools
 from collections.abc import Callable
@@ -7,17 +7,23 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PyTree
+from jax import lax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from scipy import stats
 
 import jaxstab as js
-from jaxstab.core import trees
+from jaxstab.core import random, trees
 from jaxstab.learners.gradient.descent import Keys
+from jaxstab.learners.query.votes import votes
 from jaxstab.selfcheck import references
 from jaxstab.selfcheck.readings import both_samples, read, require_no_change
-from jaxstab.selfcheck.verdicts import close
+from jaxstab.selfcheck.verdicts import close, equal, has_law
 
 _ROWS, _FEATURES, _STEPS, _RATE, _L2, _RADIUS = 61, 7, 45, 0.5, 0.05, 0.8
 _TOLERANCE = 1e-4  # rounding gives a hundredth of it, and products in TF32 several times as much
+_BIT_ROWS, _BIT_PROBES, _PLANTED, _SIGNAL = 45, 37, 7, 0.2
+_K, _KNN_ROWS, _KNN_PROBES = 5, 201, 99
+_TABLE_ROWS, _TOKENS, _WIDTH = 64, 5, 8
 
 
 def synthetic() -> js.distributions.Distribution:
@@ -113,3 +119,107 @@ def _read_network(trial: js.Trial) -> tuple:
     assert isinstance(learner, js.learners.SGD)
     start = learner.model.init(Keys.of(trial.algorithm_key).init, jnp.zeros((1, _FEATURES)), ())
     return *_read_descent(trial), start
+
+
+def fair_bits() -> str:
+    """These take the shortcut that builds the voters' columns alone."""
+    return _query_learner(1031, 0.5)
+
+
+def biased_bits() -> str:
+    return _query_learner(301, 0.3)
+
+
+def _query_learner(d: int, p: float) -> str:
+    bits = js.distributions.RandomBits(d, p, signal=_SIGNAL, informative=_PLANTED)
+    experiment = js.Experiment(js.learners.QueryLearner(), bits, _BIT_ROWS)
+    trials, ones = read(experiment, _read_votes, js.perturbations.ReplaceOne()), []
+    for samples, probes, models, counts, changes in trials:
+        before, after = (references.kept_features(*rows) for rows in samples)
+        equal("the kept features", models, (before, after))
+        equal("the votes", counts, samples[0][0] @ before)
+        flips = references.majority(before, probes) != references.majority(after, probes)
+        equal("the changes of prediction", changes, flips)
+        ones.append(samples[0][0][:, _PLANTED:].sum(0))
+    has_law("the features' bits", np.array(ones), stats.binom(_BIT_ROWS, p))
+    return "kept features, votes and changes are equal"
+
+
+def _read_votes(trial: js.Trial) -> PyTree:
+    neighbour, probes = trial.neighbour(), trial.probes(_BIT_PROBES)
+    models, changes = (trial.model, neighbour.model), neighbour.changes(probes).prediction
+    return both_samples(trial), probes.x, models, votes(trial.sample, trial.model), changes
+
+
+def knn_on_synthetic_rows() -> str:
+    return _knn(js.distributions.GaussianClasses(3))
+
+
+def knn_on_a_table() -> str:
+    """Small whole numbers give many ties, which must go by position in the sample."""
+    rng = np.random.default_rng(0)
+    return _knn(js.distributions.Table(rng.integers(0, 12, (320, 3)), rng.random(320)))
+
+
+def _knn(rows: js.distributions.Distribution) -> str:
+    trials = read(js.Experiment(js.learners.KNN(_K), rows, _KNN_ROWS), _read_knn)
+    for samples, probes, predictions, changes in trials:
+        (before, clear), (after, clear_after) = (
+            references.neighbours_vote(x, y, probes, _K) for x, y in samples
+        )
+        clear &= clear_after
+        close("the predictions", predictions[clear], before[clear], 1e-5)
+        close("the changes of prediction", changes[clear], abs(before - after)[clear], 1e-5)
+    require_no_change([trial[0] for trial in trials], [trial[-1] for trial in trials])
+    return "the same neighbours, and S′ = S gives 0"
+
+
+def _read_knn(trial: js.Trial) -> PyTree:
+    neighbour, probes = trial.neighbour(), trial.probes(_KNN_PROBES, replacements=1)
+    changes = neighbour.changes(probes).prediction
+    return both_samples(trial), probes.x, trial.fit.predictions(probes), changes
+
+
+def convolution() -> str:
+    images = np.random.default_rng(0).normal(size=(_TABLE_ROWS, 1, 6, 6)).astype(np.float32)
+    return _no_change(images, (_start_filters, _convolve))
+
+
+def embedding() -> str:
+    """Few tokens in long rows, so that many gradients meet in each entry."""
+    texts = np.random.default_rng(0).integers(0, _TOKENS, (_TABLE_ROWS, 32), np.int32)
+    return _no_change(texts, (_start_vectors, _embed))
+
+
+def _no_change(x: np.ndarray, model: tuple) -> str:
+    """S′ = S, for layers whose gradients an accelerator may add up in any order."""
+    table = js.distributions.Table(x, np.arange(len(x)) % 2, keep_dtype=True)
+    learner = js.learners.SGD(js.losses.Logistic(), 12, 0.5, model=model, batch_size=8)
+    samples, changes = zip(*read(js.Experiment(learner, table, 24), _read_changes), strict=True)
+    require_no_change([*samples], [*changes])
+    return "exactly 0"
+
+
+def _read_changes(trial: js.Trial) -> PyTree:
+    neighbour = trial.neighbour()
+    distance = trees.distance(neighbour.before.model, neighbour.model)
+    changes = neighbour.changes(trial.probes(8, replacements=1)).prediction
+    return both_samples(trial), jnp.append(changes, distance)
+
+
+def _start_filters(key: PRNGKeyArray, x: Array) -> PyTree:
+    return random.normal(key, (_WIDTH, 1, 3, 3)) / 3, random.normal(key, (_WIDTH,), stream=1)
+
+
+def _convolve(params: PyTree, x: Float[Array, "n 1 height width"]) -> Float[Array, " n"]:
+    filters, outer = params
+    return jnp.tanh(lax.conv(x.astype(filters.dtype), filters, (1, 1), "SAME")).mean((2, 3)) @ outer
+
+
+def _start_vectors(key: PRNGKeyArray, x: Array) -> PyTree:
+    return random.normal(key, (_TOKENS, _WIDTH)), random.normal(key, (_WIDTH,), stream=1)
+
+
+def _embed(params: PyTree, x: Int[Array, "n length"]) -> Float[Array, " n"]:
+    vectors, outer = params
+    return jnp.tanh(vectors[x]).mean(1) @ outer

@@ -7,11 +7,11 @@ from scipy import special
 Matrix = Float[np.ndarray, "n d"]
 Labels = Float[np.ndarray, " n"]
 Weights = Float[np.ndarray, " d"]
-Words = UInt32[np.ndarray, " m"]
+Bits = UInt32[np.ndarray, " m"]
 Batches = Int[np.ndarray, "steps batch_size"]
 
 
-def threefry(key: UInt32[np.ndarray, "2"], a: Words, b: Words) -> tuple[Words, Words]:
+def threefry(key: UInt32[np.ndarray, "2"], a: Bits, b: Bits) -> tuple[Bits, Bits]:
     """Threefry-2x32-20 (Salmon et al. 2011)."""
     schedule = key[0], key[1], key[0] ^ key[1] ^ np.uint32(0x1BD11BDA)
     a, b = a + schedule[0], b + schedule[1]

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import jax
 
 from jaxstab.engine import hardware
-from jaxstab.selfcheck import bits, draws, exact, fits, layers, neighbours, speed
+from jaxstab.selfcheck import fits, laws, speed
 from jaxstab.selfcheck.verdicts import Mismatch
 
 CHECKS: dict[str, Callable[[], str]] = {
-    "random draws": draws.random_draws,
-    "binomials": draws.binomials,
-    "votes of fair bits": bits.fair_bits,
-    "votes of biased bits": bits.biased_bits,
+    "random draws": laws.random_draws,
+    "binomials": laws.binomials,
+    "votes of fair bits": fits.fair_bits,
+    "votes of biased bits": fits.biased_bits,
     "ridge": partial(fits.ridge, fits.synthetic),
     "ridge on a table": partial(fits.ridge, fits.table),
     "singular least squares": fits.singular_least_squares,
@@ -24,14 +24,14 @@ CHECKS: dict[str, Callable[[], str]] = {
     "GD on a table": fits.gradient_descent,
     "linear SGD": fits.linear_sgd,
     "SGD on an MLP": fits.network_sgd,
-    "k-NN": neighbours.on_synthetic_rows,
-    "k-NN on a table": neighbours.on_a_table,
-    "S′ = S with a convolution": layers.convolution,
-    "S′ = S with an embedding": layers.embedding,
-    "gap of the Query learner": exact.query_gap,
-    "replicability of rSTAT": exact.replicability,
-    "gap of 5-NN on coin flips": exact.neighbours_gap,
-    "training risk of least squares": exact.least_squares_risk,
+    "k-NN": fits.knn_on_synthetic_rows,
+    "k-NN on a table": fits.knn_on_a_table,
+    "S′ = S with a convolution": fits.convolution,
+    "S′ = S with an embedding": fits.embedding,
+    "gap of the Query learner": laws.query_gap,
+    "replicability of rSTAT": laws.replicability,
+    "gap of 5-NN on coin flips": laws.neighbours_gap,
+    "training risk of least squares": laws.least_squares_risk,
 }
 WORKLOADS: dict[str, Callable[[], speed.Workload]] = {
     "query": speed.query,

@@ -11,7 +11,7 @@ from jaxstab.kernels import passes
 
 
 def first_passes(experiment, read, form="cpu", perturbation=None, trials=6):
-    """`read(trial)` for each trial, and which of them are sure."""
+    """`read(trial)` for each trial, and which of them are valid."""
 
     def one(index):
         key = random.trial_key(random.seed_words(0), index)
@@ -19,9 +19,9 @@ def first_passes(experiment, read, form="cpu", perturbation=None, trials=6):
         return passes.first_pass(lambda: read(trial))
 
     with scope_of(experiment).entered(), tracing.traced_for(form):
-        values, sure = jax.device_get(jax.jit(jax.vmap(one))(np.arange(trials, dtype=np.uint32)))
+        values, valid = jax.device_get(jax.jit(jax.vmap(one))(np.arange(trials, dtype=np.uint32)))
     each = [jax.tree.map(lambda a, t=t: a[t], values) for t in range(trials)]
-    return each, np.ones(trials, bool) if sure is None else sure
+    return each, np.ones(trials, bool) if valid is None else valid
 
 
 def both_fits(trial):

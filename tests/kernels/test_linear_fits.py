@@ -11,8 +11,8 @@ from tests.kernels.passes import both_fits, first_passes
 L, D, M, P = js.learners, js.distributions, js.measures, js.perturbations
 RNG = np.random.default_rng(0)
 X = np.float32(RNG.normal(size=(90, 5)))
-AMOUNTS = np.float32(X[:, 0] + RNG.normal(size=90))
-CLASSES, COUNTS = (AMOUNTS > 0).astype(int), RNG.integers(0, 4, 90)
+TARGETS = np.float32(X[:, 0] + RNG.normal(size=90))
+CLASSES, COUNTS = (TARGETS > 0).astype(int), RNG.integers(0, 4, 90)
 UNEVEN = X * np.float32([1e4, 1, 1e-4, 1, 1]) + np.float32([0, 1e3, 0, 0, 0])
 
 
@@ -28,17 +28,16 @@ def repeated(rows):
         (D.LinearGaussian(7), 30, 0.1, False, P.ReplaceOne()),
         (D.LinearGaussian(97), 130, 0.1, True, P.ReplaceOne()),
         (D.LinearGaussian(40), 12, 0.0, True, P.RemoveOne()),
-        (D.Table(UNEVEN, AMOUNTS + 1e3), 40, 0.0, True, P.RemoveOne()),
-        (D.Table(UNEVEN, AMOUNTS), 12, 0.01, True, P.ReplaceOne()),
-        (D.Table(X, AMOUNTS, True, weights=COUNTS), 50, 0.1, True, P.ReplaceSeveral(3)),
-        (D.Table(X, AMOUNTS, weights=COUNTS + 1), 4, 0.1, True, P.ReplaceOne()),
+        (D.Table(UNEVEN, TARGETS + 1e3), 40, 0.0, True, P.RemoveOne()),
+        (D.Table(UNEVEN, TARGETS), 12, 0.01, True, P.ReplaceOne()),
+        (D.Table(X, TARGETS, True, weights=COUNTS), 50, 0.1, True, P.ReplaceSeveral(3)),
+        (D.Table(X, TARGETS, weights=COUNTS + 1), 4, 0.1, True, P.ReplaceOne()),
     ],
 )
-@pytest.mark.quick_cases(0)
 def test_ridge(rows, n, l2, intercept, perturbation):
     experiment = js.Experiment(L.Ridge(l2, intercept=intercept), rows, n)
-    trials, sure = first_passes(experiment, both_fits, perturbation=perturbation, trials=2)
-    assert sure.all()
+    trials, valid = first_passes(experiment, both_fits, perturbation=perturbation, trials=2)
+    assert valid.all()
     for sample, model in (side for trial in trials for side in trial):
         x, y = repeated(sample)
         (w, _), found = references.ridge(x, y, l2, intercept), model[0] if intercept else model
@@ -54,11 +53,10 @@ def test_ridge(rows, n, l2, intercept, perturbation):
         (D.Table(X * np.float32([1e3, 1, 1e-3, 1, 1]), CLASSES), 15, P.ReplaceOne()),
     ],
 )
-@pytest.mark.quick_cases(1)
 def test_logistic_regression(rows, n, perturbation):
     experiment = js.Experiment(L.LogisticRegression(0.01), rows, n)
-    trials, sure = first_passes(experiment, both_fits, perturbation=perturbation)
-    assert sure.all()
+    trials, valid = first_passes(experiment, both_fits, perturbation=perturbation)
+    assert valid.all()
     for sample, model in (side for trial in trials for side in trial):
         x, y = repeated(sample)
         expected = references.logistic_regression(x, y, 0.01)
@@ -69,8 +67,8 @@ def test_the_logistic_intercept_is_where_the_gradient_vanishes():
     experiment = js.Experiment(
         L.LogisticRegression(0.1, intercept=True), D.Table(X + 3, CLASSES), 50
     )
-    trials, sure = first_passes(experiment, both_fits)
-    assert sure.all()
+    trials, valid = first_passes(experiment, both_fits)
+    assert valid.all()
     for sample, (w, b) in (side for trial in trials for side in trial):
         errors = 1 / (1 + np.exp(-np.float64(sample.x) @ w - b)) - sample.y
         np.testing.assert_allclose([*errors @ sample.x / 50 + 0.1 * w, errors.mean()], 0, atol=3e-6)
@@ -81,8 +79,8 @@ def test_gradient_descent_on_a_table(options):
     model = js.models.Linear(intercept=True)
     learner = L.GD(js.losses.Logistic(), 9, lambda t: 1 / (1 + t), 0.5, 0.1, model=model, **options)
     experiment = js.Experiment(learner, D.Table(X, CLASSES, True, weights=COUNTS), 40)
-    trials, sure = first_passes(experiment, lambda t: (both_fits(t), t.neighbour().distances))
-    assert sure.all()
+    trials, valid = first_passes(experiment, lambda t: (both_fits(t), t.neighbour().distances))
+    assert valid.all()
     for sides, distances in trials:
         paths = []
         for sample, (w, b) in sides:
@@ -101,7 +99,6 @@ def test_gradient_descent_on_a_table(options):
 @pytest.mark.parametrize(
     "learner", [L.LogisticRegression(0.1), L.GD(js.losses.Logistic(), 9, 1.0), L.Ridge(0.1)]
 )
-@pytest.mark.quick_cases(1)
 def test_a_row_that_is_replaced_by_its_twin_changes_nothing(learner):
     twins = D.Table(np.tile(X[:3], (30, 1)), np.tile([0, 1, 1], 30))
 
@@ -109,8 +106,8 @@ def test_a_row_that_is_replaced_by_its_twin_changes_nothing(learner):
         touched = trial.neighbour().touched
         return touched.ids % 3, M.ParameterChange()(trial)["parameter_change"]
 
-    trials, sure = first_passes(js.Experiment(learner, twins, 50), read, trials=24)
-    assert sure.all()
+    trials, valid = first_passes(js.Experiment(learner, twins, 50), read, trials=24)
+    assert valid.all()
     assert {(kinds[0] == kinds[1], change == 0) for kinds, change in trials} == {
         (True, True),
         (False, False),
@@ -119,10 +116,10 @@ def test_a_row_that_is_replaced_by_its_twin_changes_nothing(learner):
 
 def test_a_singular_sample_is_left_to_the_second_pass():
     rare = np.column_stack([X[:, 0], X[:, 0] + (np.arange(90) < 2)])
-    experiment = js.Experiment(L.Ridge(), D.Table(rare, AMOUNTS), 30)
-    samples, sure = first_passes(experiment, lambda t: (t.fit.model, t.sample)[1], trials=12)
-    np.testing.assert_array_equal(sure, [(sample.ids < 2).any() for sample in samples])
-    assert 0 < sure.sum() < 12
+    experiment = js.Experiment(L.Ridge(), D.Table(rare, TARGETS), 30)
+    samples, valid = first_passes(experiment, lambda t: (t.fit.model, t.sample)[1], trials=12)
+    np.testing.assert_array_equal(valid, [(sample.ids < 2).any() for sample in samples])
+    assert 0 < valid.sum() < 12
 
     class Length(M.Measure):
         def quantities(self, experiment):
@@ -135,11 +132,10 @@ def test_a_singular_sample_is_left_to_the_second_pass():
     np.testing.assert_allclose(js.run(experiment, Length(), 12).samples["length"], expected, 1e-4)
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_a_row_outside_the_sample_cannot_spoil_it():
     wild = np.vstack([X[1:], np.full(5, 3e38, np.float32)])
-    experiment = js.Experiment(L.GD(js.losses.Squared(), 9, 0.2), D.Table(wild, 9 * AMOUNTS), 30)
+    experiment = js.Experiment(L.GD(js.losses.Squared(), 9, 0.2), D.Table(wild, 9 * TARGETS), 30)
     found = js.run(experiment, M.ParameterChange(), 12).samples["parameter_change"]
     replays = [js.replay(experiment, trial) for trial in range(12)]
     expected = [M.ParameterChange()(trial)["parameter_change"] for trial in replays]
@@ -152,7 +148,7 @@ def test_rows_that_a_learner_changes_are_not_taken_for_the_tables():
         def fit(self, key, sample):
             return super().fit(key, dataclasses.replace(sample, x=2 * sample.x))
 
-    trials, _ = first_passes(js.Experiment(Doubled(0.1), D.Table(X, AMOUNTS), 40), both_fits)
+    trials, _ = first_passes(js.Experiment(Doubled(0.1), D.Table(X, TARGETS), 40), both_fits)
     sample, model = trials[0][0]
     np.testing.assert_allclose(model, references.ridge(2 * sample.x, sample.y, 0.1, False)[0], 1e-4)
 
@@ -172,32 +168,30 @@ def least_loss(learner, x, y):
 @pytest.mark.parametrize(
     ("learner", "rows", "n"),
     [
-        (L.Ridge(1, intercept=True), D.Table(UNEVEN, AMOUNTS, weights=COUNTS), 40),
+        (L.Ridge(1, intercept=True), D.Table(UNEVEN, TARGETS, weights=COUNTS), 40),
         (L.LogisticRegression(1, intercept=True), D.Table(X + 9, CLASSES, weights=COUNTS + 1), 70),
         (L.LogisticRegression(1, intercept=True), D.Table(X, np.int32(X[:, 0] > 0.3)), 30),
     ],
 )
-@pytest.mark.quick_cases(2)
 def test_the_least_training_risk(learner, rows, n):
     def read(trial):
         excess = M.ExcessRisk(best_risk=0.0)(trial)["excess_train_risk"]
         return trial.sample.dense(), trial.fit.risk(trial.sample) - excess
 
-    trials, sure = first_passes(js.Experiment(learner, rows, n), read)
-    assert sure.all()
+    trials, valid = first_passes(js.Experiment(learner, rows, n), read)
+    assert valid.all()
     for sample, least in trials:
         assert least == pytest.approx(least_loss(learner, *repeated(sample)), abs=1e-5)
 
 
-@pytest.mark.slow
-def test_one_doubtful_bag_sends_its_trial_to_the_second_pass():
+def test_one_invalid_bag_sends_its_trial_to_the_second_pass():
     rare = np.column_stack([X, np.arange(90) < 3])  # a bag without these rows is singular
-    experiment = js.Experiment(L.Bagged(L.Ridge(), bags=2), D.Table(rare, AMOUNTS), 80)
+    experiment = js.Experiment(L.Bagged(L.Ridge(), bags=2), D.Table(rare, TARGETS), 80)
 
     def read(trial):
         return trial.sample.dense(), trial.model
 
-    trials, sure = first_passes(experiment, read, trials=16)
-    assert 0 < sure.sum() < len(sure)
-    for index in np.flatnonzero(sure)[:2]:
+    trials, valid = first_passes(experiment, read, trials=16)
+    assert 0 < valid.sum() < len(valid)
+    for index in np.flatnonzero(valid)[:2]:
         np.testing.assert_allclose(trials[index][1], js.replay(experiment, index).model, atol=1e-4)

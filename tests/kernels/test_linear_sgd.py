@@ -72,7 +72,6 @@ def test_training_can_be_differentiated():
 
 
 @pytest.mark.parametrize("batch_size", [3, None])
-@pytest.mark.slow
 def test_a_run_gives_the_general_loops_values(batch_size):
     def changes(learner, **options):
         experiment = js.Experiment(learner, SPHERE, N)
@@ -114,7 +113,6 @@ def coupled_runs(trial):
     return sides, batches, (neighbour.before.model, neighbour.model), neighbour.distances
 
 
-@pytest.mark.quick_cases(0)
 @both_forms
 @pytest.mark.parametrize(
     ("learner", "rows", "perturbation", "dtype"),
@@ -161,8 +159,8 @@ def coupled_runs(trial):
 )
 def test_coupled_runs_follow_the_reference(learner, rows, perturbation, dtype, form):
     experiment = js.Experiment(learner, rows, N, dtype=dtype)
-    trials, sure = first_passes(experiment, coupled_runs, form, perturbation, trials=3)
-    assert sure.all()
+    trials, valid = first_passes(experiment, coupled_runs, form, perturbation, trials=3)
+    assert valid.all()
     tolerance = 1e-12 if dtype == "float64" else 2e-5
     for sides, batches, models, distances in trials:
         paths = [reference_path(learner, *each) for each in zip(sides, batches, strict=True)]
@@ -172,7 +170,6 @@ def test_coupled_runs_follow_the_reference(learner, rows, perturbation, dtype, f
         np.testing.assert_allclose(distances, expected, atol=tolerance)
 
 
-@pytest.mark.quick_cases(0)
 @both_forms
 @pytest.mark.parametrize(
     "learner",
@@ -184,8 +181,8 @@ def test_coupled_runs_follow_the_reference(learner, rows, perturbation, dtype, f
 )
 def test_equal_samples_give_exactly_equal_runs(learner, form):
     copies = js.distributions.Table(np.tile(X[:1], (40, 1)), np.ones(40, int), classes=2)
-    trials, sure = first_passes(js.Experiment(learner, copies, N), coupled_runs, form, trials=5)
-    assert sure.all()
+    trials, valid = first_passes(js.Experiment(learner, copies, N), coupled_runs, form, trials=5)
+    assert valid.all()
     for *_, models, distances in trials:
         jax.tree.map(np.testing.assert_array_equal, *models)
         assert not distances.any()
@@ -196,13 +193,12 @@ def test_a_norm_that_cancels_is_left_to_the_second_pass():
     x = np.float32(1e3 * (-1) ** np.arange(40)[:, None] + X[:40])
     table = js.distributions.Table(x, np.ones(40, int), classes=2)
     learner = linear("logistic", 2, 1.0, 0.5, batch_size=2)
-    _, sure = first_passes(
+    _, valid = first_passes(
         js.Experiment(learner, table, N), lambda trial: trial.model, "gpu", trials=16
     )
-    assert 0 < sure.sum() < len(sure)
+    assert 0 < valid.sum() < len(valid)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

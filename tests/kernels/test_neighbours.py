@@ -19,7 +19,6 @@ def weighted_vote(x, y, weights, probes, k):
 
 
 @FORMS
-@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(("n", "d", "k"), [(401, 3, 9), (150, 2, 60), (70, 20, 1), (2500, 2, 33)])
 def test_a_search_is_exact_among_ties_and_near_ties(form, n, d, k):
     rng = np.random.default_rng(0)
@@ -37,7 +36,6 @@ def test_a_search_is_exact_among_ties_and_near_ties(form, n, d, k):
 
 
 @FORMS
-@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize(
     ("k", "replace", "weighted"),
     [(3, False, False), (4, True, True), (40, False, True), (1, True, False)],
@@ -52,8 +50,8 @@ def test_the_lists_of_a_table_break_ties_by_position_in_the_sample(form, k, repl
         assert origin_of(trial.model).at(rows) is not None
         return trial.sample, rows.x, trial.fit.predictions(rows)
 
-    trials, sure = first_passes(js.Experiment(L.KNN(k), table, 200), read, form)
-    assert sure.all()
+    trials, valid = first_passes(js.Experiment(L.KNN(k), table, 200), read, form)
+    assert valid.all()
     for sample, probes, found in trials:
         weights = sample.weights if weighted else np.ones(200)
         np.testing.assert_allclose(
@@ -69,26 +67,24 @@ def test_a_list_that_runs_out_says_so(k):
     vote = jax.jit(
         lambda ids: sorted_lists.vote(k, sorted_lists.Lists.of(x, 2 * k + 2), y, None, ids, 1)
     )
-    votes, sure = vote(ids)
-    assert 0 < sure.sum() < 120
-    np.testing.assert_allclose(votes[sure], references.knn(x[ids], y[ids], x, k)[sure], 1e-5)
+    votes, valid = vote(ids)
+    assert 0 < valid.sum() < 120
+    np.testing.assert_allclose(votes[valid], references.knn(x[ids], y[ids], x, k)[valid], 1e-5)
     assert not vote(np.append(ids[1:], ids[1]))[1].any()
 
 
-@pytest.mark.slow
 def test_a_table_of_few_distinct_rows_gets_the_second_pass():
     rng = np.random.default_rng(3)
     x, y = rng.integers(0, 2, (300, 1)), rng.random(300)
     experiment = js.Experiment(L.KNN(3), D.Table(x, y), 200)
-    trials, sure = first_passes(experiment, lambda trial: (trial.sample, M.Gap()(trial)))
-    assert not sure.any()
+    trials, valid = first_passes(experiment, lambda trial: (trial.sample, M.Gap()(trial)))
+    assert not valid.any()
     expected = [abs(references.knn(s.x, s.y, s.x, 3) - s.y).mean() for s, _ in trials]
     np.testing.assert_allclose(js.run(experiment, M.Gap(), 6).samples["train_risk"], expected, 1e-5)
 
 
 @pytest.mark.parametrize("rows", [D.GaussianClasses(3), D.RandomBits(1)])
 @pytest.mark.parametrize("perturbation", [P.ReplaceSeveral(2), P.RemoveOne()])
-@pytest.mark.quick_cases(0)
 def test_an_accelerator_searches_the_probes_that_an_edit_reaches(rows, perturbation):
     def read(trial):
         neighbour, probes = trial.neighbour(), trial.probes(100).dense()
@@ -99,8 +95,8 @@ def test_an_accelerator_searches_the_probes_that_an_edit_reaches(rows, perturbat
             neighbour.changes(probes).prediction,
         )
 
-    trials, sure = first_passes(js.Experiment(L.KNN(3), rows, 150), read, "gpu", perturbation, 16)
-    for (before, after, probes, found), is_sure in zip(trials, sure, strict=True):
+    trials, valid = first_passes(js.Experiment(L.KNN(3), rows, 150), read, "gpu", perturbation, 16)
+    for (before, after, probes, found), is_valid in zip(trials, valid, strict=True):
         expected = np.subtract(*(references.knn(s.x, s.y, probes, 3) for s in (before, after)))
-        assert not is_sure or np.allclose(found, abs(expected), atol=1e-6)
-    assert sure.all() == isinstance(rows, D.GaussianClasses)  # ties put every probe within reach
+        assert not is_valid or np.allclose(found, abs(expected), atol=1e-6)
+    assert valid.all() == isinstance(rows, D.GaussianClasses)  # ties put every probe within reach

@@ -12,7 +12,7 @@ from jaxstab.engine import program
 from jaxstab.engine.plan import Plan
 from jaxstab.kernels import masks, passes
 from jaxstab.learners.query import subsets
-from jaxstab.learners.query.capacity import Crowd
+from jaxstab.learners.query.samples import Capacities
 from jaxstab.selfcheck.references import kept_features, majority
 from tests.kernels.passes import first_passes
 
@@ -41,7 +41,6 @@ def is_right(samples, places, models, changes):
     return np.array_equal(models, (before, after)) and np.array_equal(changes, flips)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(
     ("bits", "perturbation"),
@@ -54,65 +53,66 @@ def is_right(samples, places, models, changes):
     ],
 )
 def test_models_and_changes_are_those_of_the_whole_rows(bits, perturbation, form):
-    trials, sure = first_passes(with_shortcut(bits), read, form, perturbation, trials=24)
-    assert sure.all()
+    trials, valid = first_passes(with_shortcut(bits), read, form, perturbation, trials=24)
+    assert valid.all()
     assert all(is_right(*trial) for trial in trials)
     assert any(changes[PROBES:].any() for *_, changes in trials)
 
 
-@pytest.mark.slow
-def test_a_trial_that_overflows_its_room_gets_an_exact_second_pass(monkeypatch):
+def test_a_trial_that_overflows_its_buffer_gets_an_exact_second_pass(monkeypatch):
     experiment = with_shortcut(BITS(1031))
-    monkeypatch.setattr(Crowd, "_room", lambda self, share: round(1.2 * share * self.noise))
-    trials, sure = first_passes(experiment, read, "accelerator", trials=48)
+    monkeypatch.setattr(
+        Capacities, "_capacity", lambda self, share: round(1.2 * share * self.noise)
+    )
+    trials, valid = first_passes(experiment, read, "accelerator", trials=48)
     right = np.array([is_right(*trial) for trial in trials])
-    assert sure.any()
-    assert right[sure].all()
+    assert valid.any()
+    assert right[valid].all()
     assert not right.all()
 
     monkeypatch.setattr(passes, "in_first_pass", lambda: False)
-    trials, sure = first_passes(experiment, read, "accelerator", trials=48)
-    assert sure.all()
+    trials, valid = first_passes(experiment, read, "accelerator", trials=48)
+    assert valid.all()
     assert all(is_right(*trial) for trial in trials)
 
 
-@pytest.mark.slow
-def test_a_run_gives_the_same_values_with_too_little_room(monkeypatch):
+def test_a_run_gives_the_same_values_with_too_small_a_buffer(monkeypatch):
     def values():
         monkeypatch.setattr(program, "_RECENT", collections.OrderedDict())
         experiment = js.Experiment(js.learners.QueryLearner(), BITS(1031), N)
         return dict(js.run(experiment, [js.measures.Gap(), js.measures.Stability(2)], 200).samples)
 
     usual = values()
-    monkeypatch.setattr(Crowd, "_room", lambda self, share: round(share * self.noise))
+    monkeypatch.setattr(Capacities, "_capacity", lambda self, share: round(share * self.noise))
     np.testing.assert_equal(values(), usual)
 
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("first", [True, False])
-def test_each_mark_is_visited_once_or_the_trial_is_doubted(form, first):
-    size, room = 1100, 16
-    counts = np.array([0, 1, room, room + 1, 3 * room, size])
+def test_each_mark_is_visited_once_or_the_trial_is_invalid(form, first):
+    size, capacity = 1100, 16
+    counts = np.array([0, 1, capacity, capacity + 1, 3 * capacity, size])
     marked = np.random.default_rng(0).permuted(np.arange(size) < counts[:, None], axis=1)
 
     def visits(marks):
         def fold():
             start = jax.numpy.zeros(size, int)
-            return masks.fold_marked(lambda s, at, real: s.at[at].add(real), start, marks, 8, room)
+            return masks.fold_marked(
+                lambda s, at, real: s.at[at].add(real), start, marks, 8, capacity
+            )
 
         return passes.first_pass(fold) if first else (fold(), None)
 
     with tracing.traced_for(form):
-        found, sure = jax.jit(jax.vmap(visits))(marked)
+        found, valid = jax.jit(jax.vmap(visits))(marked)
     if first:
-        assert np.array_equal(sure, counts <= room)
-        found, marked = found[sure], marked[sure]
+        assert np.array_equal(valid, counts <= capacity)
+        found, marked = found[valid], marked[valid]
     else:
-        assert sure is None
+        assert valid is None
     assert np.array_equal(found, marked)
 
 
-@pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("n", [35, 5, 16, 48, 600])
 def test_both_forms_give_the_same_sets_and_their_members(n):
     key, sizes = jax.random.key(1), np.arange(200, dtype=np.int32) * 7 % (n + 1)

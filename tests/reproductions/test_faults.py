@@ -15,7 +15,7 @@ from jaxstab.engine import program
 from jaxstab.learners import KNN, SGD, Bagged, QueryLearner, ReplicableQueryLearner, Rounded
 from jaxstab.learners.gradient import sgd
 from jaxstab.learners.gradient.sgd import _Runs
-from jaxstab.learners.gradient.training import Training
+from jaxstab.learners.gradient.training import Trainer
 from jaxstab.learners.knn import neighbours
 from jaxstab.learners.replicable import choice, coin, heavy_hitters, rstat
 from jaxstab.questions.worst.search import Search
@@ -84,7 +84,7 @@ def loss_at_a_fresh_row(patch):
 
 
 def steps_that_go_nowhere(patch):
-    patch.setattr(Training, "step", lambda self, taken, state, batch, mean: state)
+    patch.setattr(Trainer, "step", lambda self, taken, state, batch, mean: state)
 
 
 def pair_with_two_seeds(patch):

@@ -20,10 +20,10 @@ from jaxstab.core.loss import Loss
 from jaxstab.core.model import Fitted, Model
 from jaxstab.core.trees import widened
 from jaxstab.core.user_code import call_traced
+from jaxstab.learners.base import ScoringLearner
 from jaxstab.learners.gradient.optimizer_states import Built
 from jaxstab.learners.gradient.optimizers import Optimizer, Stepper
 from jaxstab.learners.gradient.training import Keys
-from jaxstab.learners.linear.scoring import ScoringLearner
 from jaxstab.losses import CrossEntropy
 from jaxstab.models.adapters import as_architecture
 from jaxstab.models.equinox_modules import EquinoxModel

@@ -15,9 +15,9 @@ from jaxstab.kernels import passes
 from jaxstab.learners.gradient.descent import Descent
 from jaxstab.learners.gradient.linear_gd import SharedSteps
 from jaxstab.learners.gradient.optimizer_states import PRIVATE, State, evaluation_point, holds
-from jaxstab.learners.gradient.training import Keys, Training
-from jaxstab.learners.gradient.watching import watched_scan
-from jaxstab.learners.linear.table_weights import small_source, tallied
+from jaxstab.learners.gradient.scans import watched_scan
+from jaxstab.learners.gradient.training import Keys, Trainer
+from jaxstab.learners.linear.design_matrix import small_source, tallied
 from jaxstab.models.linear import Linear
 from jaxstab.notes import Note
 
@@ -74,7 +74,7 @@ class GD(Descent):
     def _train(
         self, key: PRNGKeyArray, samples: Sequence[Sample], watches: Sequence[Watch] = ()
     ) -> _Trained:
-        training = Training(self, Keys.of(key), samples[0].dense())
+        training = Trainer(self, Keys.of(key), samples[0].dense())
         start, padded = training.start, any(each.present is not None for each in samples)
         if padded or getattr(samples[-1], "removed", None) is not None:
             _check_uneven(training, samples[-1].dense(), padded)
@@ -94,7 +94,7 @@ class GD(Descent):
         return trained
 
     def _train_any(
-        self, training: Training, sides: list[Dataset], watches: Sequence[Watch]
+        self, training: Trainer, sides: list[Dataset], watches: Sequence[Watch]
     ) -> _Trained:
         means = [None if side.weights is None else side.weights.mean() for side in sides]
 
@@ -125,7 +125,7 @@ class GD(Descent):
         return (vector[:-1], vector[-1]) if self.model.intercept else vector
 
 
-def _check_uneven(training: Training, rows: Dataset, padded: bool) -> None:
+def _check_uneven(training: Trainer, rows: Dataset, padded: bool) -> None:
     """For samples that hold padding, or that have lost a row."""
     if padded and (training.mixes_rows(rows.x) or holds(training.start.optimizer, PRIVATE)):
         what = "The model's batch statistics" if training.mixes_rows(rows.x) else "The optimizer"

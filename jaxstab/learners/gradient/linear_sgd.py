@@ -209,6 +209,7 @@ def _side_by_side(train: Callable[..., PyTree], rule: LinearSteps, *data: Any) -
     def of_numbers(numbers: Any, *data: Any) -> PyTree:
         return train(eqx.combine(numbers, rest), *data)
 
+    # Only a batching rule sees the trials' axis, and so can lay the trials side by side.
     widening = jax.custom_batching.custom_vmap(of_numbers)
     widening.def_vmap(functools.partial(_widen, widening, of_numbers))
     return widening(numbers, *data)

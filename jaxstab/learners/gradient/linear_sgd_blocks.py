@@ -102,11 +102,11 @@ def _coefficients(
     y: list[Shaped[Array, "1"]],
     counts: Float[Array, " rows"] | None,
 ) -> list[tuple[_Number, dict[int, _Number]]]:
-    """For each step w ← kept·w − Σ moves[row]·x[row]. Any doubt makes the last `kept` NaN."""
+    """For each step w ← kept·w − Σ moves[row]·x[row]. An invalid step makes the last `kept` NaN."""
     rows, batch_size = len(y), len(y) // len(rates)
     scores, square = [inner[row, rows] for row in range(rows)], inner[rows, rows]
     precision = jnp.finfo(square.dtype)
-    coefficients, sure = [], jnp.bool_(True)
+    coefficients, valid = [], jnp.bool_(True)
     for step in range(len(rates)):
         first, rate, shrink = step * batch_size, rates[step], rule.shrink(square)
         kept, moves = (shrink * (1 - rate * rule.l2)).astype(square.dtype), {}
@@ -114,7 +114,7 @@ def _coefficients(
             slope = rule.slopes(shrink * scores[row], y[row])
             slope = slope if counts is None else slope * counts[row]
             moves[row] = (rate / batch_size * slope).astype(square.dtype)
-            sure &= jnp.isfinite(scores[row])
+            valid &= jnp.isfinite(scores[row])
         coefficients.append((kept, moves))
 
         before, square = scores, kept * (kept * square)
@@ -127,8 +127,8 @@ def _coefficients(
             underflow = precision.tiny / precision.eps  # for a product that was flushed to 0
             terms = square + _total([m * (m * (inner[i, i] + underflow)) for i, m in moves.items()])
             square -= _total([move * (kept * before[i] + scores[i]) for i, move in moves.items()])
-            sure &= terms <= _MOST_CANCELLATION * jnp.maximum(square, rule.ball.radius**2)
-    return [*coefficients[:-1], (jnp.where(sure, kept, jnp.nan), moves)]
+            valid &= terms <= _MOST_CANCELLATION * jnp.maximum(square, rule.ball.radius**2)
+    return [*coefficients[:-1], (jnp.where(valid, kept, jnp.nan), moves)]
 
 
 def _shrink(rule: LinearSteps, weights: Float[Array, "*runs d"]) -> Float[Array, "*runs 1"]:

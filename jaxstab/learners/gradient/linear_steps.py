@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, Shaped
 
 
-class Ball(Protocol):
+class RoundConstraint(Protocol):
     @property
     def radius(self) -> float: ...
 
@@ -39,7 +39,7 @@ class LinearSteps(eqx.Module):
     loss: Callable[[Array, Array], Array]
     learning_rate: float | Callable[[Array], Array]
     l2: float
-    ball: Ball | None
+    ball: RoundConstraint | None
 
     def rate(self, taken: Int[Array, ""]) -> Float[Array, ""] | float:
         return self.learning_rate(taken) if callable(self.learning_rate) else self.learning_rate

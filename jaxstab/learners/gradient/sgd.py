@@ -25,10 +25,9 @@ from jaxstab.learners.gradient.descent import MOST_STEPS, Descent
 from jaxstab.learners.gradient.linear_steps import LinearSteps, Visits
 from jaxstab.learners.gradient.optimizer_states import State, evaluation_point
 from jaxstab.learners.gradient.orders import Order, visits, visits_among
-from jaxstab.learners.gradient.packed_scan import packed_scan
+from jaxstab.learners.gradient.scans import packed_scan, watched_scan
 from jaxstab.learners.gradient.small_products import fusing_small_products
-from jaxstab.learners.gradient.training import Keys, Training
-from jaxstab.learners.gradient.watching import watched_scan
+from jaxstab.learners.gradient.training import Keys, Trainer
 from jaxstab.models.linear import Linear
 from jaxstab.notes import Note
 from jaxstab.projections import Ball
@@ -187,6 +186,7 @@ class SGD(Descent):
             )
         if self.epochs is not None:
             steps = self._steps_on(n)
+            # This may be called in a trace. The rates are needed now, unless they are traced too.
             if not any(isinstance(a, jax.core.Tracer) for a in jax.tree.leaves(self.learning_rate)):
                 with jax.ensure_compile_time_eval():
                     self._check_schedule(steps)
@@ -262,7 +262,7 @@ class SGD(Descent):
         self, key: PRNGKeyArray, runs: _Runs, watches: Sequence[Watch] = ()
     ) -> tuple[_Trained, list[PyTree]]:
         keys, (steps, _, count) = Keys.of(key), runs.batches.shape
-        training = Training(self, keys, runs.rows)
+        training = Trainer(self, keys, runs.rows)
         self._check_training(training, runs)
 
         def advance(
@@ -294,7 +294,7 @@ class SGD(Descent):
             end, distances, readings = watched_scan(step, start, inputs, models, watches)
         return (jax.vmap(training.model)(end), distances), readings
 
-    def _check_training(self, training: Training, runs: _Runs) -> None:
+    def _check_training(self, training: Trainer, runs: _Runs) -> None:
         x = runs.rows.x
         if self.augment is not None:
             check_augment(self.augment, x, self.batch_size)

@@ -23,6 +23,7 @@ def fusing_small_products(function: Callable[..., Value]) -> Callable[..., Value
     """`function` of pytrees of arrays. Its small products are taken at full precision."""
 
     def rewritten(*arguments: Any) -> Value:
+        # The products are in a user's model and in its gradient, so only the jaxpr shows them.
         closed, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
         products = {step.outvars[0]: step for step in closed.jaxpr.eqns if _is_small_product(step)}
         steps = [_rewritten(step, products) for step in closed.jaxpr.eqns]

@@ -43,7 +43,7 @@ class Keys(NamedTuple):
         return random.fold(self.whole, 4)
 
 
-class Settings(Protocol):
+class TrainingSettings(Protocol):
     """What a training needs of its learner."""
 
     @property
@@ -61,14 +61,14 @@ class Settings(Protocol):
     def _project(self, params: PyTree) -> PyTree: ...
 
 
-class Training:
+class Trainer:
     """What the runs of a pair share. Frozen parameters stay here, out of the optimizer's reach.
 
     Attributes:
         start: The state before the first step.
     """
 
-    def __init__(self, learner: Settings, keys: Keys, rows: Sample) -> None:
+    def __init__(self, learner: TrainingSettings, keys: Keys, rows: Sample) -> None:
         self._learner, self._keys = learner, keys
         first = learner._first(keys, rows)
         self._has_state = isinstance(first, Fitted)

@@ -13,7 +13,7 @@ from jaxstab.core.source_table import origin_of, tied
 from jaxstab.core.trees import as_float
 from jaxstab.learners.knn import neighbours
 from jaxstab.learners.knn.edits import NeighbourLists
-from jaxstab.learners.knn.on_table import TableVotes
+from jaxstab.learners.knn.sorted_lists import TableVotes
 
 
 class KNN(Learner):

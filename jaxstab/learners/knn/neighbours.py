@@ -54,9 +54,11 @@ def vote(
         or len(probes) < _FEWEST_SIDE_BY_SIDE
     ):
         return in_blocks(exactly, probes, n)
-    votes, sure = _vote_side_by_side(k, voters, probes, weights)
+    votes, valid = _vote_side_by_side(k, voters, probes, weights)
     group = min(block_size(n), max(_SEARCHES_AT_ONCE, len(probes) // 128))
-    return _where_needed(lambda chosen, _: exactly(by_feature(probes[chosen])), ~sure, votes, group)
+    return _where_needed(
+        lambda chosen, _: exactly(by_feature(probes[chosen])), ~valid, votes, group
+    )
 
 
 def _vote_by_passes(
@@ -167,10 +169,13 @@ def vote_twice(
     if 4 * few > n:
         return in_blocks(among_all, probes, n)
     head = by_feature(jnp.concatenate([voters.x[:few], touched]))
-    doubtful = in_blocks(lambda x: reached(stored(squared_distances(x, head))), probes, few)
+    candidates = in_blocks(lambda x: reached(stored(squared_distances(x, head))), probes, few)
     group = min(block_size(n), max(_SEARCHES_AT_ONCE, len(probes) * few // n // 2))
     return _where_needed(
-        lambda chosen, real: among_all(by_feature(probes[chosen]), real), doubtful, stand_in, group
+        lambda chosen, real: among_all(by_feature(probes[chosen]), real),
+        candidates,
+        stand_in,
+        group,
     )
 
 

@@ -1,6 +1,7 @@
 """k-NN on samples of one table, whose rows are sorted by distance once for all the trials.
 
-A trial walks each row's list to the k-th entry that its sample holds.
+A trial walks each row's list to the k-th entry that its sample holds, where that is quicker than a
+search.
 """
 
 import bisect
@@ -13,14 +14,61 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 from scipy import special
 
+from jaxstab.core.data import Dataset, Sample, as_matrix
+from jaxstab.core.source_table import SourceTable, source_of
+from jaxstab.kernels import passes
 from jaxstab.kernels.fusion import fused_sum, lookup, stored
 from jaxstab.kernels.lanes import in_lanes
 from jaxstab.learners.knn import selection
 from jaxstab.learners.knn.distances import by_feature, in_blocks, squared_distances
 from jaxstab.tracing import on_accelerator
 
+_MOST_SEARCHES = 256  # of one trial's size, that sorting the table may cost
 _RARE = 1e-6  # the chance that a trial runs off the end of some list
 _KEYS_AT_ONCE, _USUAL_LANES = 2**17, 64
+
+
+class TableVotes(NamedTuple):
+    """One sample's vote at every row of its table. What nothing reads is never computed.
+
+    Attributes:
+        fewest: The number of probes from which these votes cost less than a search.
+    """
+
+    k: int
+    source: SourceTable
+    votes: Float[Array, "table *output"]
+    valid: Bool[Array, " table"]
+    fewest: float
+
+    @classmethod
+    def of(cls, k: int, sample: Sample) -> "TableVotes | None":
+        if (source := source_of(sample)) is None or not passes.in_first_pass():
+            return None
+        n, table, d = len(sample), *as_matrix(source.rows.x).shape
+        length, copies = ListSizes.of(k, n, table, source.distinct)
+        # In comparisons of one key. The training rows and the test rows share one walk.
+        walk, search = table * length * copies * (min(k, 18) + 4), n * (d / 4 + 8)
+        fewest = max(walk / search / 2, table**2 / n / _MOST_SEARCHES)
+        if fewest > min(table, max(1024, 4 * n)) or length.bit_length() + n.bit_length() > 31:
+            return None
+        rows, nearest = source.rows.within(sample.domain), source.once(_sorted, length)
+        votes = vote(k, nearest, rows.targets(), rows.weights, sample.ids, copies)  # type: ignore[arg-type]
+        return cls(k, source, *votes, fewest)
+
+    def at(self, rows: Sample) -> Float[Array, "m *output"] | None:
+        if (
+            source_of(rows) is not self.source
+            or len(rows) < self.fewest
+            or not passes.in_first_pass()
+        ):
+            return None
+        passes.require(self.valid)
+        return stored(lookup(self.votes, rows.ids))  # type: ignore[arg-type]
+
+
+def _sorted(rows: Dataset, length: int) -> "Lists":
+    return Lists.of(as_matrix(rows.x), length)
 
 
 class Lists(NamedTuple):
@@ -50,7 +98,7 @@ class Lists(NamedTuple):
         return cls(rows[:, :length], ranks[:, :length], limits)
 
 
-class Sizes(NamedTuple):
+class ListSizes(NamedTuple):
     """How long the lists must be, and how many copies of a row can count."""
 
     length: int
@@ -58,7 +106,7 @@ class Sizes(NamedTuple):
 
     @classmethod
     @functools.cache
-    def of(cls, k: int, n: int, table: int, distinct: bool) -> "Sizes":
+    def of(cls, k: int, n: int, table: int, distinct: bool) -> "ListSizes":
         def is_short(length: int) -> bool:
             draws, chance = (length, n / table) if distinct else (n, length / table)
             return table * special.bdtr(k - 1, draws, min(chance, 1)) > _RARE
@@ -67,7 +115,7 @@ class Sizes(NamedTuple):
         copies = 1
         while not distinct and copies < k and table * special.bdtrc(copies, n, 1 / table) > _RARE:
             copies += 1
-        return cls(min(table, length + length // 8), copies)  # with room for ties
+        return cls(min(table, length + length // 8), copies)  # with some to spare for ties
 
 
 def vote(
@@ -83,8 +131,8 @@ def vote(
     if weights is not None:
         places = jnp.where(weights > 0, places, selection.LAST)
     walk = functools.partial(_walk, k, len(ids).bit_length())
-    votes, sure = in_lanes(walk, (lists, targets.reshape(len(targets), -1), weights), places)
-    return votes.reshape(targets.shape), sure & (complete | (copies >= k))
+    votes, valid = in_lanes(walk, (lists, targets.reshape(len(targets), -1), weights), places)
+    return votes.reshape(targets.shape), valid & (complete | (copies >= k))
 
 
 def _places(
@@ -120,10 +168,10 @@ def _walk(
             counted = (keys <= last)[:, :, None]
             return stored(fused_sum(jnp.where(counted, stored(lookup(values, rows))[..., None], 0)))
 
-        sure = last >> shift < block.limits[:, None]
+        valid = last >> shift < block.limits[:, None]
         if weights is None:
-            return total(targets) / k, sure
-        return total(weights[:, None] * targets) / total(weights[:, None]), sure
+            return total(targets) / k, valid
+        return total(weights[:, None] * targets) / total(weights[:, None]), valid
 
     if on_accelerator():
         return at_block(lists)

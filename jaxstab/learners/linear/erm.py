@@ -23,8 +23,8 @@ from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Loss
 from jaxstab.core.trees import as_float, choose
 from jaxstab.kernels import least_squares, normal_equations, passes, solvers
-from jaxstab.learners.linear.design_matrix import Laid
-from jaxstab.learners.linear.scoring import ScoringLearner
+from jaxstab.learners.base import ScoringLearner
+from jaxstab.learners.linear.design_matrix import DesignMatrix
 from jaxstab.losses import Logistic, Squared
 from jaxstab.models.linear import Linear
 from jaxstab.tracing import working_float
@@ -108,8 +108,8 @@ class Ridge(_LinearMinimiser):
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> PyTree:
         x, targets, penalty = as_matrix(sample.x), sample.targets(), len(sample) * self.l2 / 2
-        if len(x) > x.shape[1] and (laid := Laid.shared(sample, self.intercept)):
-            return self._fit_shared(laid)
+        if len(x) > x.shape[1] and (matrix := DesignMatrix.shared(sample, self.intercept)):
+            return self._fit_shared(matrix)
         y = flatten_rows(targets) if targets.ndim > 2 else targets
         design = [_centred(part, sample) if self.intercept else part for part in (x, y)]
         roots = jnp.sqrt(len(sample) * masses(sample))
@@ -126,12 +126,12 @@ class Ridge(_LinearMinimiser):
         explained = jnp.tensordot(average(x, sample), w, 1, precision="highest")
         return w, average(targets, sample) - explained
 
-    def _fit_shared(self, laid: Laid) -> PyTree:
-        rows, targets = laid.rows, laid.rows.targets()
+    def _fit_shared(self, matrix: DesignMatrix) -> PyTree:
+        rows, targets = matrix.rows, matrix.rows.targets()
         level = average(targets, rows) if self.intercept else 0
-        y, penalties = flatten_rows(targets - level).T, laid.penalties(self.l2 / 2)
-        found = normal_equations.least_squares(laid.design, y, masses(rows), penalties)
-        model = laid.model(found.T.reshape(-1, *targets.shape[1:]))
+        y, penalties = flatten_rows(targets - level).T, matrix.penalties(self.l2 / 2)
+        found = normal_equations.least_squares(matrix.regressors, y, masses(rows), penalties)
+        model = matrix.model(found.T.reshape(-1, *targets.shape[1:]))
         return (model[0], model[1] + level) if self.intercept else model
 
     def declare(self) -> Declaration:
@@ -172,15 +172,19 @@ class LogisticRegression(_LinearMinimiser):
     def _fit_from(self, nearby: PyTree, sample: Sample) -> PyTree:
         if sample.y.ndim > 1:
             raise ValueError("LogisticRegression takes one label per row. For several, use GD.")
-        laid = Laid.shared(sample, self.intercept) or Laid.own(sample, self.intercept)
-        x, goal = laid.design.x, _NEWTON_GOALS[working_float().name]
-        y, mass = (as_float(each).astype(x.dtype) for each in (laid.rows.y, masses(laid.rows)))
+        matrix = DesignMatrix.shared(sample, self.intercept) or DesignMatrix.own(
+            sample, self.intercept
+        )
+        x, goal = matrix.regressors.x, _NEWTON_GOALS[working_float().name]
+        y, mass = (as_float(each).astype(x.dtype) for each in (matrix.rows.y, masses(matrix.rows)))
         if passes.in_first_pass():
-            start = None if nearby is None else laid.solution(nearby)
-            l2 = laid.penalties(self.l2)
-            return laid.model(normal_equations.logistic(laid.design, y, mass, l2, goal, start))
-        found = solvers.logistic_newton(x, y, mass, laid.penalties(self.l2), goal)
-        return laid.model(jnp.where(found.gap <= _NEWTON_TOLERANCE, found.weights, jnp.nan))
+            start = None if nearby is None else matrix.solution(nearby)
+            l2 = matrix.penalties(self.l2)
+            return matrix.model(
+                normal_equations.logistic(matrix.regressors, y, mass, l2, goal, start)
+            )
+        found = solvers.logistic_newton(x, y, mass, matrix.penalties(self.l2), goal)
+        return matrix.model(jnp.where(found.gap <= _NEWTON_TOLERANCE, found.weights, jnp.nan))
 
     def declare(self) -> Declaration:
         return self._declare(Logistic())

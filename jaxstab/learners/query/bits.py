@@ -28,7 +28,7 @@ def votes_of_columns(
     columns: Callable[[Int[Array, " m"]], UInt32[Array, "words m"]],
     voters: Bool[Array, "*votes d"],
     n: int,
-    room: int | None = None,
+    capacity: int | None = None,
 ) -> Int[Array, "*votes n"]:
     """The same, for columns that are built on demand. It asks for each marked one once."""
     *several, d = voters.shape
@@ -40,7 +40,7 @@ def votes_of_columns(
         return votes + _masked_sums(columns(chosen), real, n)
 
     votes, anywhere = jnp.zeros((*several, n), jnp.int32), each.any(0) if several else voters
-    return fold_marked(add_votes, votes, anywhere, group_for(d), room)
+    return fold_marked(add_votes, votes, anywhere, group_for(d), capacity)
 
 
 def _masked_sums(
@@ -74,7 +74,7 @@ def _tally(
     return widened.sum(3, dtype=jnp.uint32).reshape(words, width, -1)
 
 
-def bernoulli_words(
+def bernoulli_bits(
     key: PRNGKeyArray,
     shape: tuple[int, int],
     p: float | Array,
@@ -89,7 +89,7 @@ def bernoulli_words(
     With `columns`, it draws those columns of the same array, and no others.
     """
 
-    def fair_words(place: Array | int) -> Array:
+    def fair_bits(place: Array | int) -> Array:
         name = jnp.asarray(256 * stream + place).astype(jnp.uint32)
         if columns is None:
             return prng.bits(key, shape, name)
@@ -97,14 +97,14 @@ def bernoulli_words(
         return prng.bits_at(key, starts + columns.astype(jnp.uint32), name)
 
     if isinstance(p, float) and p == 0.5:
-        return fair_words(_HALF)
+        return fair_bits(_HALF)
     p = jnp.asarray(p, jnp.float32)
     fraction, exponent = jnp.frexp(p)
     digits = (fraction * 2**24).astype(jnp.int32)  # p = digits / 2^(24 − exponent)
     trailing_zeros = lax.population_count((digits & -digits) - 1)
 
     def add_digit(place: Array, words: Array) -> Array:
-        fair = fair_words(place)
+        fair = fair_bits(place)
         is_one = (digits >> jnp.minimum(place, 31)) & 1 == 1
         return jnp.where(is_one, words | fair, words & fair)
 

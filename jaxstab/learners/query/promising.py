@@ -13,21 +13,23 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 from jaxstab.core import random
 from jaxstab.core.data import Dataset, Sample
 from jaxstab.core.distribution import Part, Reordered
-from jaxstab.kernels.barriers import stored_on_cpu
 from jaxstab.kernels.binomial import Counts, binomial, count_by, split_binomial
-from jaxstab.kernels.fusion import lookup, stored
+from jaxstab.kernels.fusion import lookup, stored, stored_on_cpu
 from jaxstab.learners.query import subsets
 from jaxstab.learners.query.bits import votes_of_columns
-from jaxstab.learners.query.capacity import Crowd
-from jaxstab.learners.query.drawn import CrowdedBits, ScoredBits
-from jaxstab.learners.query.packed import PackedBits
-from jaxstab.learners.query.taken import TakenBits
+from jaxstab.learners.query.samples import (
+    BufferedBits,
+    Capacities,
+    PackedBits,
+    ScoredBits,
+    TakenBits,
+)
 from jaxstab.learners.query.votes import promising_count
 
-_LABELS, _COUNTS, _MARKS, _COLUMNS = 0, 1, 2, 4  # streams; a run of features adds its number
+_LABELS, _COUNTS, _MARKS, _COLUMNS = 0, 1, 2, 4  # streams; a group of features adds its number
 
 
-class Run(eqx.Module):
+class FeatureGroup(eqx.Module):
     """Features that each equal the label with one chance, independently in every row.
 
     Attributes:
@@ -42,7 +44,7 @@ class Run(eqx.Module):
     above: Counts
 
     @classmethod
-    def of(cls, length: int, n: int, chance: float) -> "Run":
+    def of(cls, length: int, n: int, chance: float) -> "FeatureGroup":
         share, below, above = split_binomial(n, chance, promising_count(n))
         return cls(length, binomial(subsets.BLOCK, share), below, above)
 
@@ -56,13 +58,13 @@ class PromisingBits(Sample):
 
     marks: Bool[Array, " d"]
     labels: UInt32[Array, " words"]
-    runs: tuple[Run, ...]
+    feature_groups: tuple[FeatureGroup, ...]
     key: PRNGKeyArray
-    crowd: Crowd = eqx.field(static=True)
+    capacities: Capacities = eqx.field(static=True)
 
     @property
     def n(self) -> int:
-        return self.crowd.n
+        return self.capacities.n
 
     def __len__(self) -> int:
         return self.n
@@ -94,18 +96,21 @@ class PromisingBits(Sample):
         return self.marks
 
     def votes(self, voters: Bool[Array, " d"]) -> Int[Array, " n"]:
-        return votes_of_columns(self._columns, voters, self.n, self.crowd.voters())
+        return votes_of_columns(self._columns, voters, self.n, self.capacities.voters())
 
     def _packed(self) -> PackedBits:
         columns = self._columns(lax.iota(jnp.int32, len(self.marks)))
         return PackedBits(columns, self.labels, self.n, domain=self.domain)
 
     def _agreements(self, features: Int[Array, " m"], marks: Bool[Array, " m"]) -> Int[Array, " m"]:
-        word = stored_on_cpu(random.threefry(self.key, features.astype(jnp.uint32), _COUNTS)[0])
-        laws, which = [law for run in self.runs for law in (run.below, run.above)], jnp.int32(marks)
-        for start in itertools.accumulate(run.length for run in self.runs[:-1]):
+        bits = stored_on_cpu(random.threefry(self.key, features.astype(jnp.uint32), _COUNTS)[0])
+        laws, which = (
+            [law for group in self.feature_groups for law in (group.below, group.above)],
+            jnp.int32(marks),
+        )
+        for start in itertools.accumulate(group.length for group in self.feature_groups[:-1]):
             which += 2 * jnp.int32(features >= start)
-        return count_by(laws, which, word)
+        return count_by(laws, which, bits)
 
     def _columns(self, features: Int[Array, " m"]) -> UInt32[Array, "words m"]:
         sizes = self._agreements(features, lookup(self.marks, features))
@@ -114,23 +119,25 @@ class PromisingBits(Sample):
 
 
 class PromisingFirst(Reordered):
-    """`plain`, whose features come in one or two runs, with the promising ones drawn first."""
+    """`plain`, whose features come in one or two groups, with the promising ones drawn first."""
 
-    runs: tuple[Run, ...]
-    crowd: Crowd = eqx.field(static=True)
+    feature_groups: tuple[FeatureGroup, ...]
+    capacities: Capacities = eqx.field(static=True)
 
     def deal(self, key: PRNGKeyArray, part: Part) -> Sample:
         # As a constant and no longer an argument, p = ½ needs no loop over its digits.
         fair = eqx.tree_at(lambda shortcut: shortcut.plain.p, self, 0.5)
         rows = Reordered.deal(fair, key, part)
         if isinstance(rows, ScoredBits):
-            return CrowdedBits(rows.features, rows.labels, rows.n, rows.columns, self.crowd)
+            return BufferedBits(rows.features, rows.labels, rows.n, rows.columns, self.capacities)
         return rows
 
     def sample(self, key: PRNGKeyArray, n: int) -> PromisingBits:
         marks = [
-            subsets.independent(key, run.per_block, run.length, _MARKS + number)
-            for number, run in enumerate(self.runs)
+            subsets.independent(key, group.per_block, group.length, _MARKS + number)
+            for number, group in enumerate(self.feature_groups)
         ]
         labels = random.bits(key, (-(-n // 32),), _LABELS)
-        return PromisingBits(stored(jnp.concatenate(marks)), labels, self.runs, key, self.crowd)
+        return PromisingBits(
+            stored(jnp.concatenate(marks)), labels, self.feature_groups, key, self.capacities
+        )

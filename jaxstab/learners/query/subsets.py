@@ -1,7 +1,7 @@
 """Random sets of rows, as bits.
 
-Rows go by blocks of 16. One random word settles how many of a block's rows are in the set, and a
-second picks the pattern from a table. That is four bits of cipher for each row.
+Rows go by blocks of 16. 32 random bits settle how many of a block's rows are in the set, and 32
+more pick the pattern from a table. That is four random bits for each row.
 """
 
 import functools
@@ -15,9 +15,8 @@ from jax import lax
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt16, UInt32
 
 from jaxstab.kernels import prng
-from jaxstab.kernels.barriers import stored_on_cpu, stored_pair_on_cpu
 from jaxstab.kernels.binomial import Counts
-from jaxstab.kernels.fusion import lookup, stored
+from jaxstab.kernels.fusion import lookup, stored, stored_on_cpu, stored_pair_on_cpu
 from jaxstab.tracing import on_accelerator
 
 BLOCK = 16
@@ -39,7 +38,7 @@ def of_sizes(
 ) -> UInt32[Array, "words m"]:
     """For each name, a uniform choice of its size among n rows. It depends on no other name."""
     blocks = lax.iota(jnp.int32, -(-n // BLOCK))
-    for_size, for_pattern = stored_pair_on_cpu(*_words(key, names, first_stream + blocks))
+    for_size, for_pattern = stored_pair_on_cpu(*_random_bits(key, names, first_stream + blocks))
     patterns = _patterns_of(_shares(for_size, sizes, n), blocks, n, for_pattern)
     halves = jnp.pad(patterns, ((0, len(patterns) % 2), (0, 0))).reshape(-1, 2, len(names))
     return halves[:, 0] | halves[:, 1] << BLOCK
@@ -57,14 +56,14 @@ def members(
     blocks, whole = rows // BLOCK, (n - 1) // BLOCK
 
     def after(block: Array, left: Array) -> Array:
-        word = stored_on_cpu(_words(key, names, first_stream + block[None])[0][0])
-        return left - _hypergeometric(left, n - BLOCK * block, word)
+        bits = stored_on_cpu(_random_bits(key, names, first_stream + block[None])[0][0])
+        return left - _hypergeometric(left, n - BLOCK * block, bits)
 
     def next_block(block: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         left = stored_on_cpu(after(block, state[0]))
         return left, jnp.where((blocks == block)[:, None], state[0] - left, state[1])
 
-    for_size, for_pattern = stored_pair_on_cpu(*_words(key, names, first_stream + blocks))
+    for_size, for_pattern = stored_pair_on_cpu(*_random_bits(key, names, first_stream + blocks))
     # A core stops at the last block that is asked for. An accelerator wants a fixed length.
     if len(rows) == 1 and not on_accelerator():
         left = lax.fori_loop(np.int32(0), blocks[0], after, sizes)
@@ -78,20 +77,20 @@ def members(
     return patterns >> (rows % BLOCK).astype(jnp.uint32)[:, None] & 1 == 1
 
 
-def _words(
+def _random_bits(
     key: PRNGKeyArray, names: Int[Array, " m"], streams: Int[Array, " blocks"]
 ) -> tuple[UInt32[Array, "blocks m"], UInt32[Array, "blocks m"]]:
     return prng.threefry(key, names.astype(jnp.uint32), streams[:, None])
 
 
 def _shares(
-    words: UInt32[Array, "blocks m"], sizes: Int[Array, " m"], n: int
+    bits: UInt32[Array, "blocks m"], sizes: Int[Array, " m"], n: int
 ) -> Int[Array, "blocks m"]:
     """How many of each set's rows lie in each block. The last block takes what is left."""
     whole = (n - 1) // BLOCK
 
     def next_block(left: Array, block: Array | int) -> tuple[Array, Array]:
-        left -= _hypergeometric(left, jnp.int32(n - BLOCK * block), words[block])
+        left -= _hypergeometric(left, jnp.int32(n - BLOCK * block), bits[block])
         return left, left
 
     if on_accelerator() and whole <= _MOST_UNROLLED:  # one kernel a block, where a loop has four
@@ -105,18 +104,18 @@ def _shares(
 
 
 def _patterns_of(
-    shares: Int[Array, "r m"], blocks: Int[Array, " r"], n: int, words: UInt32[Array, "r m"]
+    shares: Int[Array, "r m"], blocks: Int[Array, " r"], n: int, bits: UInt32[Array, "r m"]
 ) -> UInt32[Array, "r m"]:
     choices = _binomial_coefficient(BLOCK, shares)
     if n % BLOCK:
         is_short = (blocks == n // BLOCK)[:, None]
         choices = jnp.where(is_short, _binomial_coefficient(n % BLOCK, shares), choices)
-    return _pattern(shares, choices, words)
+    return _pattern(shares, choices, bits)
 
 
 @jax.jit
 def _hypergeometric(
-    marked: Int[Array, " m"], rows: Int[Array, ""], word: UInt32[Array, " m"]
+    marked: Int[Array, " m"], rows: Int[Array, ""], bits: UInt32[Array, " m"]
 ) -> Int[Array, " m"]:
     """Draw how many of one block out of `rows` rows are marked."""
 
@@ -134,7 +133,7 @@ def _hypergeometric(
     of_marked, of_others = falling_powers(marked), falling_powers(rows - marked)
     masses = (math.comb(BLOCK, k) * of_marked[k] * of_others[BLOCK - k] for k in range(BLOCK + 1))
     *edges, total = itertools.accumulate(masses)
-    mark = (word >> 8).astype(jnp.int32).astype(jnp.float32) * 2.0**-24 * total  # below the total
+    mark = (bits >> 8).astype(jnp.int32).astype(jnp.float32) * 2.0**-24 * total  # below the total
     return _edges_up_to(edges, mark)
 
 
@@ -160,11 +159,11 @@ def _binomial_coefficient(rows: int, ones: Int[Array, "*shape"]) -> UInt32[Array
 
 
 def _pattern(
-    ones: Int[Array, "*shape"], choices: UInt32[Array, "*shape"], word: UInt32[Array, "*shape"]
+    ones: Int[Array, "*shape"], choices: UInt32[Array, "*shape"], bits: UInt32[Array, "*shape"]
 ) -> UInt32[Array, "*shape"]:
     """One of the first `choices` patterns that have so many ones."""
-    # ⌊word·choices/2³²⌋, within 32 bits
-    chosen = ((word >> 16) * choices + ((word & 0xFFFF) * choices >> 16)) >> 16
+    # ⌊bits·choices/2³²⌋, within 32 bits
+    chosen = ((bits >> 16) * choices + ((bits & 0xFFFF) * choices >> 16)) >> 16
     place = stored_on_cpu(ones * _MOST_PATTERNS + chosen.astype(jnp.int32))
     return stored_on_cpu(lookup(_patterns(), place).astype(jnp.uint32))
 

@@ -12,7 +12,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxstab import checks
-from jaxstab.bounds.replicable import Promise, choice_disagreement
+from jaxstab.bounds.replicable import ReplicabilityBound, choice_disagreement
 from jaxstab.core import random
 from jaxstab.core.data import Features, Sample, average, only
 from jaxstab.core.declarations import Declaration
@@ -224,7 +224,7 @@ class ReplicableChoice(Learner):
             return None if losses.within(UNIT) else "the loss can leave [0, 1]; ZeroOne() does not"
 
         count = len(self.candidates)
-        return Promise(
+        return ReplicabilityBound(
             "the choice's threshold",
             "after Bun et al. 2023",
             disagreement=lambda size: choice_disagreement(n, self.alpha, count),

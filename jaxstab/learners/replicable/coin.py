@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxstab import checks
 from jaxstab.bounds.queries import REPRODUCIBILITY, rstat_disagreement
-from jaxstab.bounds.replicable import Promise, checked_bias
+from jaxstab.bounds.replicable import ReplicabilityBound, checked_bias
 from jaxstab.core import items
 from jaxstab.core.data import Sample, as_matrix, average
 from jaxstab.core.declarations import Declaration
@@ -90,7 +90,7 @@ class CoinTest(Algorithm):
             )
 
     def _promise(self, domain: Domain, n: int) -> Any:
-        return Promise(
+        return ReplicabilityBound(
             "the coin's threshold",
             REPRODUCIBILITY,
             disagreement=lambda d: rstat_disagreement(n, self.tau, d),

@@ -62,8 +62,8 @@ def _first_to_ring(
     key: PRNGKeyArray, names: UInt32[Array, " m"], rates: Float[Array, " m"]
 ) -> Int[Array, ""]:
     """The same draw as a race of exponential clocks, in which floats are fine near the winner."""
-    words, _ = random.threefry(key, names)
-    uniform = jnp.minimum((as_float(words) + 0.5) * 2.0**-32, 1 - 2.0**-24)
+    bits, _ = random.threefry(key, names)
+    uniform = jnp.minimum((as_float(bits) + 0.5) * 2.0**-32, 1 - 2.0**-24)
     return (rates / -jnp.log1p(-uniform)).argmax().astype(jnp.int32)
 
 

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from jaxstab.bounds.queries import REPRODUCIBILITY
-from jaxstab.bounds.replicable import Promise, checked_band, heavy_hitters_disagreement
+from jaxstab.bounds.replicable import ReplicabilityBound, checked_band, heavy_hitters_disagreement
 from jaxstab.core import items
 from jaxstab.core.data import Sample
 from jaxstab.core.declarations import Declaration
@@ -129,4 +129,6 @@ class HeavyHitters(Algorithm):
         def bound(size: int) -> float:
             return heavy_hitters_disagreement(n, self.v, self.epsilon)
 
-        return Promise("the heavy hitters' threshold", f"after {REPRODUCIBILITY}", bound, bound)
+        return ReplicabilityBound(
+            "the heavy hitters' threshold", f"after {REPRODUCIBILITY}", bound, bound
+        )

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxstab import checks
-from jaxstab.bounds.replicable import Promise, quantile_disagreement
+from jaxstab.bounds.replicable import ReplicabilityBound, quantile_disagreement
 from jaxstab.core import items
 from jaxstab.core.data import Sample, as_matrix, average
 from jaxstab.core.declarations import Declaration
@@ -118,7 +118,7 @@ class ReplicableQuantile(Algorithm):
             known = domain.features.within(Range(self.low, self.high))
             return None if known else "the features are not known to lie in [low, high]"
 
-        return Promise(
+        return ReplicabilityBound(
             "the quantile's bisection",
             "a union bound over its steps, and Dvoretzky, Kiefer and Wolfowitz",
             disagreement=lambda d: quantile_disagreement(n, self.tau, self.steps, d),

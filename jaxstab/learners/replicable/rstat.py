@@ -13,7 +13,7 @@ from jaxstab import checks
 from jaxstab.bounds.queries import rounding_width
 from jaxstab.core import random
 from jaxstab.core.data import Edits, Sample
-from jaxstab.core.declarations import Answers, Declaration
+from jaxstab.core.declarations import Declaration, QueryAnswers
 from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Pair
 from jaxstab.learners.query.learner import FeatureVote
@@ -70,9 +70,9 @@ class ReplicableQueries(MeanAnswerer):
         apart = jnp.abs(self.query_means(first) - self.query_means(second))
         return jnp.maximum(1 - apart / self.width_for(len(apart)), 0).prod()
 
-    def _dependence(self, domain: Domain, n: int) -> Answers:
+    def _dependence(self, domain: Domain, n: int) -> QueryAnswers:
         guarantee = self._guarantee if self.width is None else None
-        return Answers(self.width_for, guarantee, self._in_unit(domain))
+        return QueryAnswers(self.width_for, guarantee, self._in_unit(domain))
 
     @property
     def _guarantee(self) -> tuple[Any, Any, Any]:
@@ -132,7 +132,7 @@ class ReplicableQueryLearner(FeatureVote):
         return rounding_width(self.tau, self.rho, self.delta, queries)
 
     def declare(self) -> Declaration:
-        answers = Answers(self.width_for, (self.tau, self.rho, self.delta), in_unit=True)
+        answers = QueryAnswers(self.width_for, (self.tau, self.rho, self.delta), in_unit=True)
         return super().declare().replace(dependence=lambda domain, n: answers)
 
     def _keep(self, key: PRNGKeyArray, shares: Float[Array, " d"]) -> Bool[Array, " d"]:

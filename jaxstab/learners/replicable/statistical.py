@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from jaxstab import checks
 from jaxstab.core.data import Edits, Features, Labels, Sample, flatten_rows
-from jaxstab.core.declarations import Answers, Declaration
+from jaxstab.core.declarations import Declaration, QueryAnswers
 from jaxstab.core.domain import UNIT, Domain
 from jaxstab.core.learner import Pair, QueryAnswerer
 from jaxstab.core.user_code import call_traced, one_array
@@ -45,8 +45,8 @@ class MeanAnswerer(QueryAnswerer):
             dependence=self._dependence,
         )
 
-    def _dependence(self, domain: Domain, n: int) -> Answers:
-        return Answers(None, None, self._in_unit(domain))
+    def _dependence(self, domain: Domain, n: int) -> QueryAnswers:
+        return QueryAnswers(None, None, self._in_unit(domain))
 
     def _answer(
         self, key: PRNGKeyArray, means: Float[Array, " m"], domain: Domain

@@ -1,4 +1,4 @@
-"""Learners whose models give scores, which their training loss turns into predictions."""
+"""The bases of the built-in learners: `Learner` itself, and one for models that give scores."""
 
 import abc
 
@@ -9,10 +9,14 @@ from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import REALS, UNIT
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss, Outputs
-from jaxstab.learners.linear.table_weights import row_by_row
+from jaxstab.learners.linear.design_matrix import row_by_row
+
+__all__ = ["Learner", "ScoringLearner"]
 
 
 class ScoringLearner(Learner):
+    """Its models give scores, which its training loss turns into predictions."""
+
     def _declare(self, loss: Loss) -> Declaration:
         predictions = UNIT if loss.reads_scores else REALS
         return Declaration(

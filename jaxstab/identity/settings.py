@@ -16,7 +16,7 @@ from jaxstab.identity.libraries import package_of, sklearn_config
 
 # Raise this when all built-ins draw or compute something else from the same settings and seed. For
 # one learner, raise the `revision` that it declares.
-SEMANTICS = 1
+SEMANTICS = 2
 
 
 class Settings:

@@ -7,26 +7,30 @@ import functools
 import signal
 import tempfile
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from jaxstab import checks
+from jaxstab import __version__, checks, notes
 from jaxstab.core import random
+from jaxstab.core.host_calls import Failures
 from jaxstab.engine import cautions, hardware
 from jaxstab.engine.errors import explain
 from jaxstab.engine.executor import Executor
 from jaxstab.engine.progress import Progress, reporting
 from jaxstab.engine.resolution import unresolved
+from jaxstab.engine.software import environment
+from jaxstab.engine.task import Chunk
+from jaxstab.notes import Note
 from jaxstab.results.estimates import wants_guarantee
 from jaxstab.stats.tally import Tally
 from jaxstab.sweeps.grid.axes import Grid, place
 from jaxstab.sweeps.grid.cells import Cell, Setup, make_cells
+from jaxstab.sweeps.store import resuming
 from jaxstab.sweeps.store.folder import Store, SweepWarning
-from jaxstab.sweeps.store.manifest import Manifest, environment
+from jaxstab.sweeps.store.manifest import Manifest
 from jaxstab.sweeps.store.parts import Block
 from jaxstab.sweeps.store.saver import Saver
 from jaxstab.sweeps.store.stored import StoredSweep, publish
@@ -85,18 +89,19 @@ class Request:
         Executor(batch_size, devices)  # to refuse a mistake before any cell is built
         shortcuts = checks.flag("shortcuts", shortcuts)
         cells = make_cells(grid, setup_at, shortcuts, version, builder=builder)
-        found = [each for cell in cells for each in cell.plan.recipe.cautions()]
-        found += cautions.of_several([cell.plan.experiment for cell in cells])
-        for caution in dict.fromkeys(found):
-            warnings.warn(caution, UserWarning, stacklevel=3)
+        found = [each for cell in cells for each in cell.plan.recipe.notes()]
+        found += [
+            Note(each, UserWarning)
+            for each in cautions.of_several([cell.plan.experiment for cell in cells])
+        ]
         if kept and (unseen := next((cell.unseen for cell in cells if cell.unseen), None)):
-            warnings.warn(
+            message = (
                 f"Code that runs on the host reads something unseen, through {unseen!r}. So no "
                 'stored trials are reused. To resume or to shard, give version="1", and change it '
-                "whenever what is read changes.",
-                SweepWarning,
-                stacklevel=3,
+                "whenever what is read changes."
             )
+            found.append(Note(message, SweepWarning))
+        notes.warn(found)
         plans = (cell.plan for cell in cells)
         needed = max(
             Tally.bytes_for(len(plan.columns) + 2, len(plan.entries), trials) for plan in plans
@@ -117,11 +122,12 @@ class Request:
     def run(self, folder: Path, shard: Shard, progress: Progress, client: Any = None) -> Ending:
         executor = self.executor(shard, client)
         store = Store(folder)
+        before = store.previous()
         manifest = Manifest.of(
-            self.axes, self.cells, self.trials, self.level, self.intervals, store.previous()
+            self.axes, self.cells, self.trials, self.level, self.intervals, before
         )
         try:
-            store.begin(manifest)
+            self._begin(store, before, manifest)
             work = self.work(store, shard)
             counts, interrupt = _Counts(work), None
             store.forget_errors(counts.left)  # they are tried again
@@ -143,6 +149,14 @@ class Request:
                 "once that is mended the same sweep resumes from there."
             ) from error
 
+    def _begin(self, store: Store, before: Manifest | None, manifest: Manifest) -> None:
+        resuming.migrate(store, self.cells)
+        if before is not None and (why := resuming.why_again(store, before, manifest)):
+            if before.environment.get("jaxstab") != __version__:
+                why = Note(f"{why} load_sweep opens them from {store.keep(before)}.", why.category)
+            notes.warn([why])
+        store.begin(manifest)
+
     def _warn_of_rounding(self, store: Store) -> None:
         def first_values(cell: Cell, name: str, most: int) -> np.ndarray:
             blocks = store.blocks(cell.id, [name], min(most, self.trials))
@@ -153,7 +167,7 @@ class Request:
                 read = functools.partial(first_values, cell)
                 if doubt := unresolved(cell.plan, cell.seed, executor, read):
                     where = f"At {place(cell.labels)}, and maybe elsewhere: " if cell.labels else ""
-                    warnings.warn(where + doubt, SweepWarning, stacklevel=4)
+                    notes.warn([Note(where + doubt, SweepWarning)])
                     return
 
 
@@ -211,15 +225,28 @@ def _compute(
         for chunk in chunks:
             cell, _ = work[chunk.job]
             if not isinstance(chunk.values, Exception):
-                columns, origin = tuple(cell.plan.columns), environment() | chunk.origin
-                saver.add(Block(cell.id, chunk.start, columns, chunk.values, origin))
+                columns, origin = tuple(cell.computed.columns), environment() | chunk.origin
+                said = _said(chunk, executor)
+                saver.add(Block(cell.id, chunk.start, columns, chunk.values, origin, said))
                 counts.count(cell.id, len(chunk.values))
             elif cell.id not in counts.failed:
                 store.record_error(cell.id, explain(chunk.values))
                 counts.fail(cell.id)
             look()
-    if reported := executor.failures.text():
-        warnings.warn(f"The learner reported: {reported}.", SweepWarning, stacklevel=1)
+    notes.warn(_reported(executor.failures))
+
+
+def _said(chunk: Chunk, executor: Executor) -> list[Note]:
+    """What its trials are stored with. Of the host's many warnings, those that were issued."""
+    statuses = [status for each in chunk.statuses.values() for status in each]
+    (failures := Failures()).add(statuses)
+    issued = [each for status in statuses for each in status.warnings if each in executor.notes]
+    return notes.distinct([*chunk.notes, *issued, *_reported(failures)])
+
+
+def _reported(failures: Failures) -> list[Note]:
+    said = {"The learner": failures.text(), "A measure's function": failures.text(in_fit=False)}
+    return [Note(f"{who} reported: {text}.", SweepWarning) for who, text in said.items() if text]
 
 
 @contextlib.contextmanager

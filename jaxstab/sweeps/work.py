@@ -54,5 +54,5 @@ def work_left(cells: Sequence[Cell], trials: int, store: Store, shard: Shard) ->
         for position, cell in enumerate(group):
             start, stop = max(0, low - position * trials), min(trials, high - position * trials)
             for first, last in store.missing(cell.id, start, stop):
-                work.append((cell, Job(cell.plan.recipe, cell.seed, first, last, program)))
+                work.append((cell, Job(cell.computed.recipe, cell.seed, first, last, program)))
     return work

@@ -120,15 +120,17 @@ def test_a_stored_cell_is_reused_only_if_it_still_yields_the_same(name, tmp_path
 
 
 @pytest.mark.parametrize("name", cases.SWEEPS)
-def test_a_sweep_of_the_first_release_goes_on(name, tmp_path):
+def test_a_sweep_of_the_first_release_says_why_it_computes_again(name, tmp_path):
     folder = shutil.copytree(FIRST / "sweeps" / name, tmp_path / name)
     cells, stored = cells_in(folder), js.load_sweep(folder).samples()
     trials = cases.STORED_TRIALS + 5
-    resumed, computed = swept(*cases.SWEEPS[name], trials, 0, folder)
-    if name == "bagged-query" or has_other_sklearn(cells[0]):  # the first lacks its events
-        assert computed == len(cells) * trials
-    else:
-        assert computed == len(cells) * 5
+    with pytest.warns(
+        RuntimeWarning, match="again, since (jaxstab 0.1.0|these have).*not mixed in"
+    ):
+        resumed, computed = swept(*cases.SWEEPS[name], trials, 0, folder)
+    (kept,) = folder.glob("jaxstab-*.json")
+    pd.testing.assert_frame_equal(js.load_sweep(kept).samples(), stored)
+    assert computed == len(cells) * trials
     assert_close(resumed[resumed.trial < cases.STORED_TRIALS], stored)
 
 

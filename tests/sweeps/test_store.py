@@ -153,9 +153,11 @@ def test_a_sweep_stored_by_a_release_opens_whole_and_resumes(tmp_path, released)
     stable = [*old.axes, "quantity", "value", "trials", "failed", "kind"]
     pd.testing.assert_frame_equal(old.to_pandas()[stable], published[stable])
     samples = old.samples()
-    assert "Computed 0 new trials" in command("run", study, "--out", store).err
+    assert "jaxstab 0.1.0 stored them" in command("run", study, "--out", store).err
     study.write_text(study.read_text().replace("trials = 40", "trials = 50"))
     assert "Computed 40 new trials" in command("run", study, "--out", store).err
     extended = load_sweep(store).samples()
-    assert_same(extended[extended.trial < 40].reset_index(drop=True), samples)
+    pd.testing.assert_frame_equal(
+        extended[extended.trial < 40].reset_index(drop=True), samples, atol=1e-5
+    )
     assert np.isfinite(extended.gap).all()

@@ -19,7 +19,6 @@ from jaxstab.identity.computation import cache_key, jax_settings
 from jaxstab.identity.digests import Arrays, digest
 from jaxstab.identity.settings import SEMANTICS, Settings
 from jaxstab.sweeps.grid.axes import Grid, Label, Point, place
-from jaxstab.sweeps.grid.revisions import revision
 from jaxstab.sweeps.grid.vary import Changes, fields_of, varied
 
 _MOST_MISTAKES = 20  # a table that cannot be read would be read again for each
@@ -68,12 +67,16 @@ class Cell:
 
     Attributes:
         settings: All that its values depend on, as JSON.
+        plan: As the user asked for it.
+        computed: The same with its measures in `order`, so that the user's order changes nothing.
         traced: The name of its program, if that was traced to name the cell.
     """
 
     labels: dict[str, Label]
     settings: dict[str, Any]
     plan: Plan
+    computed: Plan
+    order: list[int]
     seed: int
     traced: str | None
 
@@ -85,7 +88,7 @@ class Cell:
     @functools.cached_property
     def program(self) -> str:  # a finished cell never needs this
         """Is equal for the cells that one compilation serves."""
-        return self.traced or cache_key(self.plan.recipe).digest
+        return self.traced or cache_key(self.computed.recipe).digest
 
     @property
     def unseen(self) -> str | None:
@@ -144,6 +147,20 @@ def make_cells(
     return cells
 
 
+def _canonical_order(plan: Plan, built_in: bool) -> list[int]:
+    """The positions of the measures, by the names of their quantities."""
+    measures = plan.recipe.measures
+    if len(measures) == 1:
+        return [0]
+    names = [sorted(m.prefix + name for name in m.quantities(plan.experiment)) for m in measures]
+    order = sorted(range(len(measures)), key=names.__getitem__)
+    perturbing = [i for i, measure in enumerate(measures) if measure.perturbations]
+    firsts = {digest(Settings()(measures[i].perturbations[0])) for i in perturbing}
+    if len(firsts) > 1 and not built_in:  # a user's measure may take the first for its default
+        order.sort(key=lambda i: i != perturbing[0])
+    return order
+
+
 class _Namer:
     """Names cells by the rule of `identity.computation`."""
 
@@ -155,23 +172,27 @@ class _Namer:
         self._shared |= {"matmul_precision": now["default_matmul_precision"], "version": version}
 
     def cell(self, labels: dict[str, Label], plan: Plan, seed: int) -> Cell:
-        describe = Settings(self._arrays)
-        settings = describe({"experiment": plan.experiment, "measures": plan.recipe.measures})
+        describe, measures = Settings(self._arrays), plan.recipe.measures
+        listed = describe(measures)
+        order, computed = _canonical_order(plan, describe.named_fully), plan
+        if order != sorted(order):
+            computed = Plan.of(plan.experiment, [measures[i] for i in order], bool(plan.shortcuts))
+        settings = {"experiment": describe(plan.experiment), "measures": [listed[i] for i in order]}
         settings |= {"seed": seed, "shortcuts": plan.shortcuts} | self._shared
-        if revised := revision(plan.experiment, plan.recipe.measures):
-            settings["revision"] = revised
+        if revision := plan.experiment.learner.declaration.revision:
+            settings["revision"] = revision
         name = None
         if not describe.named_fully:
             try:
-                traced = (self._executor.program if self._at_rest else Program.of)(plan.recipe)
+                traced = (self._executor.program if self._at_rest else Program.of)(computed.recipe)
             except Exception:  # it is reported as this cell's, when the cell is computed
                 name = settings["trace"] = f"failed at {place(labels)}"
             else:
                 name = traced.name
-                settings["trace"] = digest([traced.trace_digest, plan.columns])
+                settings["trace"] = digest([traced.trace_digest, computed.columns])
                 if (outside := traced.reading.outside) and self._shared["version"] is None:
                     settings["unseen"] = {"name": outside, "run": self._once}
-        return Cell(labels, settings, plan, seed, name)
+        return Cell(labels, settings, plan, computed, order, seed, name)
 
     def first_changed(self, cells: list[Cell]) -> Cell | None:
         """A cell that would get another name, now that all are built."""

@@ -9,7 +9,6 @@ import collections
 import contextlib
 import functools
 import time
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +16,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jaxstab import notes
+from jaxstab.identity.digests import digest
 from jaxstab.results import files
 from jaxstab.results.estimates import COLUMNS
 from jaxstab.sweeps.store import parts
@@ -25,6 +26,7 @@ from jaxstab.sweeps.store.manifest import Manifest, NewerFormatError
 MANIFEST, RESULTS = "jaxstab.json", "results.csv"
 _ABANDONED_AFTER = 3600  # seconds, for the half-written file of a killed process
 _PARTS_IN_MEMORY = 32
+_NOTES_SHOWN = 12  # an estimator's messages may differ from fit to fit
 
 
 class SweepWarning(RuntimeWarning):
@@ -45,12 +47,14 @@ class Store:
 
     Attributes:
         origins: The software and device behind each part.
+        contents: All that each part says of itself.
         damaged: The names of the parts that failed their check.
     """
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._trials, self._errors = folder, folder / "trials", folder / "errors"
         self.origins: dict[str, list[dict[str, str]]] = {}
+        self.contents: dict[str, parts.Contents] = {}
         self.damaged: set[str] = set()
         self._runs: dict[str, list[_Run]] = collections.defaultdict(list)
         self._provisional: dict[str, dict[int, _Run]] = collections.defaultdict(dict)  # by trial
@@ -69,8 +73,8 @@ class Store:
                     "Choose a new or empty folder."
                 )
 
-    def manifest(self) -> Manifest:
-        path = self.folder / MANIFEST
+    def manifest(self, name: str = MANIFEST) -> Manifest:
+        path = self.folder / name
         if not path.is_file():
             raise ValueError(
                 f"{self.folder} holds no sweep: it has no {MANIFEST}. Give the folder that a study "
@@ -97,6 +101,12 @@ class Store:
         except ValueError:
             _warn(f"{self.folder / MANIFEST} was damaged, and is written anew.")
             return None
+
+    def keep(self, manifest: Manifest) -> Path:
+        """Copy the manifest of another release, so that its sweep can still be opened."""
+        path = self.folder / f"jaxstab-{digest([cell.id for cell in manifest.cells])[:8]}.json"
+        files.write_atomically(path, manifest.to_json().encode())
+        return path
 
     def begin(self, manifest: Manifest) -> None:
         """Make this the folder's sweep. Trials of other cells are kept, and never mixed in."""
@@ -155,9 +165,21 @@ class Store:
             first, last = max(start, reached), min(stop, trials)  # processes may have overlapped
             if first < last:
                 rows = slice(row + first - start, row + last - start)
-                stored = self._values(self._trials / part)
+                stored = self.values(part)
                 yield range(first, last), np.array([stored[name][rows] for name in columns]).T
                 reached = last
+
+    def values(self, part: str) -> dict[str, Float[np.ndarray, " rows"]]:
+        return self._values(self._trials / part)
+
+    def notes(self, cells: Iterable[str]) -> list[str]:
+        """What was noticed while the trials of these cells were computed."""
+        said = (
+            self.contents[part].notes.get(cell, ())
+            for cell in cells
+            for part in self.parts_of(cell)
+        )
+        return [*dict.fromkeys(note for each in said for note in each)][:_NOTES_SHOWN]
 
     def content(self, part: str) -> bytes:
         return (self._trials / part).read_bytes()
@@ -167,10 +189,10 @@ class Store:
 
     def provisional(self, cell: str, trials: int) -> list[int]:
         """Those of the cell's first `trials` of which there is only a provisional failure."""
-        if not (doubtful := sorted(self._provisional.get(cell, ()))):
+        if not (unsure := sorted(self._provisional.get(cell, ()))):
             return []
         ends = [end for gap in self.missing(cell, 0, trials) for end in gap]
-        return [trial for trial in doubtful if bisect.bisect(ends, trial) % 2]
+        return [trial for trial in unsure if bisect.bisect(ends, trial) % 2]
 
     def errors(self) -> dict[str, str]:
         """The latest error of each cell that failed."""
@@ -189,8 +211,8 @@ class Store:
             (self._errors / f"{cell}.txt").unlink(missing_ok=True)
 
     def _all_runs(self, cell: str) -> list[_Run]:
-        doubtful = self._provisional.get(cell, {})
-        standing = [doubtful[each] for each in self.provisional(cell, max(doubtful, default=0) + 1)]
+        unsure = self._provisional.get(cell, {})
+        standing = [unsure[each] for each in self.provisional(cell, max(unsure, default=0) + 1)]
         return sorted([*self._runs.get(cell, ()), *standing])
 
     def _index(self, name: str, content: bytes) -> None:
@@ -199,10 +221,10 @@ class Store:
             self.damaged.add(name)
             _warn(f"{self._trials / name} is damaged. The sweep computes its trials again.")
             return
-        row, doubtful = 0, collections.deque(contents.provisional)
+        row, unsure = 0, collections.deque(contents.provisional)
         for cell, start, stop in contents.ranges:
-            while doubtful and doubtful[0] < row + stop - start:
-                trial = start + (at := doubtful.popleft()) - row
+            while unsure and unsure[0] < row + stop - start:
+                trial = start + (at := unsure.popleft()) - row
                 self._provisional[cell][trial] = _Run(trial, trial + 1, name, at)
                 if start < trial:
                     self._runs[cell].append(_Run(start, trial, name, row))
@@ -210,7 +232,7 @@ class Store:
             if start < stop:
                 self._runs[cell].append(_Run(start, stop, name, row))
             row += stop - start
-        self.origins[name] = contents.origins
+        self.origins[name], self.contents[name] = contents.origins, contents
 
 
 def holds_one_run(path: Path) -> bool:
@@ -222,4 +244,4 @@ def holds_one_run(path: Path) -> bool:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, SweepWarning, stacklevel=2)
+    notes.warn([notes.Note(message, SweepWarning)])

@@ -1,11 +1,8 @@
 """What a stored sweep asked for: enough to summarise and report it without the user's code."""
 
 import dataclasses
-import functools
-import importlib.metadata
 import json
 import math
-import platform
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,11 +11,11 @@ from jaxstab import bounds
 from jaxstab.core.domain import REALS, Range
 from jaxstab.core.measure import Quantity
 from jaxstab.engine.ranges import proven_ranges
+from jaxstab.engine.software import environment
 from jaxstab.sweeps.grid.axes import Label
 from jaxstab.sweeps.grid.cells import Cell
 
 FORMAT, VERSION = "jaxstab sweep", 1
-_PACKAGES = ("jax", "jaxlib", "equinox", "optax", "numpy", "scipy")
 _OPTIONAL = ("worst", "overstated")  # of a quantity: the first stores lack them
 
 
@@ -166,14 +163,6 @@ class Manifest:
             return cls(**head, intervals=stored.get("intervals", "approximate"), cells=cells)
         except (LookupError, RecursionError, TypeError) as error:
             raise ValueError(f"{type(error).__name__}: {error}") from None
-
-
-@functools.cache
-def environment() -> dict[str, str]:
-    """The software of this process."""
-    versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
-    system = {"python": platform.python_version(), "system": platform.platform()}
-    return {"jaxstab": jaxstab.__version__} | versions | system
 
 
 def _theorem(bound: Any) -> tuple[str, str, str, str, float | None]:

@@ -19,13 +19,18 @@ _METADATA = b"jaxstab"
 
 
 class Block(NamedTuple):
-    """Consecutive trials of one cell, with the software and device that computed them."""
+    """Consecutive trials of one cell, with the software and device that computed them.
+
+    Attributes:
+        notes: What was noticed while they were computed.
+    """
 
     cell: str
     start: int
     columns: tuple[str, ...]
     values: Float[np.ndarray, "trials columns"]
     origin: dict[str, str]
+    notes: Sequence[str] = ()
 
 
 class Contents(NamedTuple):
@@ -37,24 +42,32 @@ class Contents(NamedTuple):
     ranges: list[tuple[str, int, int]]
     origins: list[dict[str, str]]
     provisional: list[int]
+    notes: dict[str, list[str]]  # by cell
 
 
-def encode(blocks: Sequence[Block]) -> tuple[str, bytes]:
-    """The name and bytes of a part. All the blocks have the same columns."""
+def encode(
+    blocks: Sequence[Block], origins: list[dict[str, str]] | None = None
+) -> tuple[str, bytes]:
+    """The name and bytes of a part, of blocks with the same columns. `origins` replace theirs."""
     blocks = sorted(blocks, key=lambda block: (block.cell, block.start))
     ranges: list[list[Any]] = []
-    for cell, start, _, values, _ in blocks:
+    notes: dict[str, list[str]] = {}
+    for cell, start, _, values, _, said in blocks:
+        if said:
+            notes[cell] = [*dict.fromkeys([*notes.get(cell, ()), *said])]
         if ranges and ranges[-1][::2] == [cell, start]:
             ranges[-1][2] += len(values)
         else:
             ranges.append([cell, start, start + len(values)])
     cells, codes = np.unique([cell for cell, _, _ in ranges], return_inverse=True)
     sizes = [stop - start for _, start, stop in ranges]
-    origins = {json.dumps(origin): origin for origin in (b.origin for b in blocks)}
-    facts = {"ranges": ranges, "origins": [*origins.values()]}
+    origins = origins or [*{json.dumps(block.origin): block.origin for block in blocks}.values()]
+    facts: dict[str, Any] = {"ranges": ranges, "origins": origins} | (
+        {"notes": notes} if notes else {}
+    )
     values = np.concatenate([block.values for block in blocks])
-    if len(doubtful := np.flatnonzero(is_provisional(values).any(1))):
-        facts["provisional"] = doubtful.tolist()
+    if len(provisional := np.flatnonzero(is_provisional(values).any(1))):
+        facts["provisional"] = provisional.tolist()
     table = pa.table(
         [
             pa.DictionaryArray.from_arrays(np.repeat(codes.astype(np.int32), sizes), cells),
@@ -77,7 +90,9 @@ def contents_of(name: str, content: bytes) -> Contents | None:
         return None
     stored = json.loads(pq.read_metadata(pa.BufferReader(content)).metadata[_METADATA])
     ranges = [tuple(each) for each in stored["ranges"]]
-    return Contents(ranges, stored["origins"], stored.get("provisional", []))
+    return Contents(
+        ranges, stored["origins"], stored.get("provisional", []), stored.get("notes", {})
+    )
 
 
 def read_values(path: Path) -> dict[str, Float[np.ndarray, " rows"]]:

@@ -270,7 +270,7 @@ def load_sweep(folder: str | os.PathLike[str]) -> StoredSweep:
     """Read the sweep in a folder, finished or not. It runs no code and changes no file.
 
     Args:
-        folder: The `out` of a sweep.
+        folder: The `out` of a sweep, or the .json file there that describes an earlier one.
 
     Returns:
         A `StoredSweep`, with the estimates in `to_pandas()` and every trial in `samples()`.
@@ -282,8 +282,9 @@ def load_sweep(folder: str | os.PathLike[str]) -> StoredSweep:
         >>> stored.finished, stored.axes, len(stored.samples(where={"n": 8}))
         (True, ['n'], 200)
     """
-    store = Store(Path(folder).expanduser())
-    return StoredSweep(store, store.manifest())
+    path = Path(folder).expanduser()
+    store, name = (Store(path.parent), [path.name]) if path.is_file() else (Store(path), [])
+    return StoredSweep(store, store.manifest(*name))
 
 
 def publish(store: Store, manifest: Manifest) -> StoredSweep:

@@ -1,0 +1,109 @@
+"""What a sweep makes of trials that its folder holds under other names than its cells have."""
+
+import collections
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxstab.identity.digests import digest
+from jaxstab.notes import Note
+from jaxstab.sweeps.grid.cells import Cell
+from jaxstab.sweeps.store import parts
+from jaxstab.sweeps.store.folder import Store, SweepWarning
+from jaxstab.sweeps.store.manifest import Manifest
+
+# The release whose finished trials still hold, unless a part has a revision, and its `SEMANTICS`.
+_RELEASE, _SEMANTICS = "0.2.0", 1
+_SETTINGS_SHOWN = 3
+
+
+def migrate(store: Store, cells: Sequence[Cell]) -> None:
+    """Copy that release's trials to the names that their cells have now.
+
+    Those that failed are left to be computed again, since fewer fits now count as failed.
+    """
+    ours = [name for name, each in store.origins.items() if _is_of_release(each)]
+    if not ours:
+        return
+    names = {_former_id(cell): cell.id for cell in cells if "revision" not in cell.settings}
+    for name in ours:
+        contents, row, blocks = store.contents[name], 0, []
+        for former, start, stop in contents.ranges:
+            if (cell := names.get(former)) and store.missing(cell, start, stop):
+                stored = store.values(name)
+                values = np.stack([each[row : row + stop - start] for each in stored.values()], 1)
+                blocks += [
+                    parts.Block(cell, start + first, tuple(stored), values[first:last], {})
+                    for first, last in _runs(~np.isnan(values).any(1))
+                ]
+            row += stop - start
+        if blocks:
+            store.add(*parts.encode(blocks, contents.origins))
+
+
+def why_again(store: Store, before: Manifest, now: Manifest) -> Note | None:
+    """Why cells that had trials at their point of the grid now lack them, if any do."""
+    earlier = {json.dumps(cell.point): cell for cell in before.cells}
+    release, causes = before.environment.get("jaxstab"), collections.Counter[str]()
+    for cell in now.cells:
+        old = earlier.get(json.dumps(cell.point))
+        if old is None or old.id == cell.id or "unseen" in cell.settings:
+            continue
+        if _stored(store, cell.id, now.trials) >= _stored(store, old.id, now.trials):
+            continue
+        changed = [*_differences(_comparable(old.settings), _comparable(cell.settings))]
+        if changed == ["trace"]:
+            cause = "your code, or what JAX and jaxstab trace of it, has changed"
+        elif changed:
+            cause = f"these have changed: {', '.join(changed[:_SETTINGS_SHOWN])}"
+        elif store.parts_of(cell.id):
+            cause = f"they failed under jaxstab {release}, and may not now"
+        else:
+            cause = f"jaxstab {release} stored them, and this release may give other values"
+        causes[cause] += 1
+    if not causes:
+        return None
+    return Note(
+        " ".join(
+            f"Trials of {count:,} cell{'s' * (count > 1)} are computed again, since {cause}."
+            for cause, count in causes.most_common()
+        )
+        + " The earlier trials stay in the folder, and are not mixed in.",
+        SweepWarning,
+    )
+
+
+def _is_of_release(origins: list[dict[str, str]]) -> bool:
+    return all(origin.get("jaxstab") == _RELEASE for origin in origins)
+
+
+def _former_id(cell: Cell) -> str:
+    """That release listed the measures in the user's order."""
+    measures = [cell.settings["measures"][place] for place in np.argsort(cell.order)]
+    return digest(cell.settings | {"semantics": _SEMANTICS, "measures": measures})
+
+
+def _runs(kept: np.ndarray) -> list[list[int]]:
+    """The start and stop of each run of True."""
+    return np.flatnonzero(np.diff(kept, prepend=False, append=False)).reshape(-1, 2).tolist()
+
+
+def _stored(store: Store, cell: str, trials: int) -> int:
+    return trials - sum(stop - start for start, stop in store.missing(cell, 0, trials))
+
+
+def _comparable(settings: dict[str, Any]) -> dict[str, Any]:
+    """As they are stored, and without what a release sets."""
+    kept = {name: each for name, each in settings.items() if name not in ("semantics", "revision")}
+    kept["measures"] = sorted(json.dumps(each, sort_keys=True) for each in kept["measures"])
+    return json.loads(json.dumps(kept.pop("experiment") | kept))
+
+
+def _differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict) and old.get("type") == new.get("type"):
+        for key in dict.fromkeys([*new, *old]):
+            yield from _differences(old.get(key), new.get(key), f"{path}.{key}".lstrip("."))
+    elif old != new:
+        yield path

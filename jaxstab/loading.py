@@ -20,9 +20,10 @@ from jaxstab.questions.worst.bracket import WorstCase
 from jaxstab.questions.worst.witness import Witness
 from jaxstab.results import archive
 from jaxstab.results.display import Sentences, TextTable
-from jaxstab.results.report import Snapshot
+from jaxstab.results.report import Report, Snapshot
 from jaxstab.results.result import Result, Subject
 from jaxstab.stats.estimate import Estimate
+from jaxstab.stats.summary import Summary
 from jaxstab.sweeps.store.stored import StoredSweep, load_sweep
 
 # All that a file may ask to have built. Their names, and those of their fields, are a format.
@@ -32,6 +33,8 @@ _KINDS = (
     *(Bound, Estimate, Quantity, Range, Sentences, Snapshot, Subject, TextTable, Witness),
     *refits.KINDS,
 )
+_BUILDERS = {kind.__name__: archive.builder(kind) for kind in _KINDS}
+_BUILDERS |= {"Summary": Summary.known, "Moments": Summary.of_sums}  # the second is of format 1
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -56,4 +59,4 @@ def load(path: str | os.PathLike[str]) -> Any:
         return load_sweep(path)
     if zipfile.is_zipfile(path) and not archive.holds_one(path):
         return Witness.load(path)
-    return archive.read(path, _KINDS)
+    return archive.read(path, _BUILDERS, Report | Witness)

@@ -100,6 +100,8 @@ def _as_measured(bound: Bound, measure: Measure) -> Bound:
     bound = dataclasses.replace(bound, quantity=measure.prefix + bound.quantity)
     if bound.value is None or not measure.perturbations:
         return bound
+    if getattr(measure, "distance", None) not in (None, "euclidean"):
+        return _withheld(bound, "it is proved for the Euclidean distance")
     rows = measure.perturbations[0].replaced_rows
     if rows is None:
         return dataclasses.replace(bound, value=None, reason="it is proved for replacing rows")

@@ -18,6 +18,7 @@ from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.trial import Trial
 from jaxstab.notes import Note
 from jaxstab.stats.estimate import Kind
+from jaxstab.stats.tails import FarOut
 
 MOST_ENTRIES = 1_000_000  # of one quantity; each has a name and an estimate of its own
 
@@ -40,6 +41,8 @@ class Quantity:
         overstated: The most by which each trial's value may lie above the truth, as when a solver
             stops early. Intervals reach that much lower.
         proven: Set by a run: `range`, narrowed by theorems and cleared of assumptions.
+        far_out: Set by a run on a table: the rows that lie far from the others, from the furthest
+            on, as (the chance that a trial meets one so far out, its effect in usual deviations).
 
     Examples:
         >>> chances = js.measures.Quantity("chance of each class", range=js.Range(0, 1), shape=(3,))
@@ -57,6 +60,7 @@ class Quantity:
     shape: tuple[int, ...] = ()
     overstated: float = dataclasses.field(default=0.0, kw_only=True)
     proven: Range | None = dataclasses.field(default=None, kw_only=True, repr=False)
+    far_out: FarOut = dataclasses.field(default=(), kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         sizes = self.shape if isinstance(self.shape, Iterable) else (self.shape,)

@@ -17,7 +17,7 @@ from jaxstab.engine.program import Program
 from jaxstab.engine.resolution import unresolved
 from jaxstab.identity.computation import changeable, split
 from jaxstab.notes import Note, warn
-from jaxstab.stats.tally import Tally
+from jaxstab.stats.summary import Accumulator
 
 _CHANGED = "The experiment, or something that its code reads, has changed since this run"
 
@@ -58,13 +58,13 @@ class Run:
     def why_failed(self, trial: int | None) -> str:
         return self.cause(trial).text
 
-    def unresolved(self, tally: Tally) -> str | None:
+    def unresolved(self, collected: Accumulator) -> str | None:
         with Executor(None, self._platform, quiet=True) as executor:
             return unresolved(
                 self._plan,
                 self._seed,
                 executor,
-                lambda name, most: tally.summary(name).values[:most],
+                lambda name, most: collected.summary(name).values[:most],
             )
 
     def replay(self, trial: int) -> Trial:

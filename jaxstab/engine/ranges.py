@@ -4,14 +4,20 @@ import dataclasses
 import math
 from collections.abc import Iterable, Mapping
 
+import numpy as np
+
 from jaxstab import checks
 from jaxstab.bounds.bound import Bound
 from jaxstab.bounds.finder import applicable
 from jaxstab.core.domain import Range
 from jaxstab.core.experiment import Experiment
+from jaxstab.core.measure import Quantity
 from jaxstab.engine.plan import Plan
+from jaxstab.losses import Squared
+from jaxstab.stats import tails
 
 Ranges = Mapping[str, tuple[float, float]]
+_DISTANCES = ("prediction", "parameter", "distance")  # in names that no loss squares
 
 
 class _Unassuming(Experiment):
@@ -23,11 +29,11 @@ class _Unassuming(Experiment):
 
 
 def with_ranges(plan: Plan, given: Ranges | None = None, *, theorems: bool = True) -> Plan:
-    """The plan, with each quantity's `proven` range, and the user's word on some."""
+    """The plan, with each quantity's `proven` range and `far_out` rows, and the given ranges."""
     if given is not None and not isinstance(given, Mapping):
         raise ValueError('ranges must map quantities to pairs, as in {"gap": (-1, 1)}.')
     bounds = applicable(plan.experiment, plan.recipe.measures) if theorems else []
-    quantities = dict(plan.quantities)
+    quantities = with_far_out_rows(plan)
     for name, proven in proven_ranges(plan, bounds).items():
         quantities[name] = dataclasses.replace(quantities[name], proven=proven)
     for name, ends in (given or {}).items():
@@ -37,6 +43,31 @@ def with_ranges(plan: Plan, given: Ranges | None = None, *, theorems: bool = Tru
                 quantities[column], range=declared, proven=None
             )
     return dataclasses.replace(plan, quantities=quantities)
+
+
+def with_far_out_rows(plan: Plan) -> dict[str, Quantity]:
+    """Its quantities, for a table, whose rows are all known though the trials may miss some."""
+    experiment, quantities = plan.experiment, dict(plan.quantities)
+    names = ("x", "weights") if experiment.domain.classes else ("x", "weights", "y")
+    columns = [getattr(experiment.distribution, name, None) for name in names]
+    columns = [each for each in columns if isinstance(each, np.ndarray) and each.ndim]
+    columns = [each for each in columns if len(each) == len(columns[0])]
+    if not columns or not (rows := tails.far_out_rows(columns)):
+        return quantities
+    for measure in plan.recipe.measures:
+        # The fewest rows that a trial takes in any one role. A mean of k rows has 1/√k of the
+        # deviation of one, and each moves it by 1/k.
+        sizes = (getattr(measure, name, None) for name in ("probes", "test_size"))
+        of_one_row = measure.perturbations or hasattr(measure, "perturbation")
+        k = 1 if of_one_row else min(s for s in (experiment.n, *sizes) if isinstance(s, int) and s)
+        for name, quantity in measure.quantities(experiment).items():
+            squared = isinstance(experiment.loss, Squared) and not any(
+                s in name for s in _DISTANCES
+            )
+            far_out = tuple((k * chance, size ** (1 + squared) / k**0.5) for chance, size in rows)
+            for column in quantity.columns(measure.prefix + name):
+                quantities[column] = dataclasses.replace(quantities[column], far_out=far_out)
+    return quantities
 
 
 def proven_ranges(plan: Plan, bounds: Iterable[Bound]) -> dict[str, Range]:

@@ -10,9 +10,9 @@ from jaxstab import checks
 from jaxstab.core.measure import Quantity
 from jaxstab.engine.plan import Plan
 from jaxstab.results.estimates import at_any_time
-from jaxstab.stats.tally import Tally
+from jaxstab.stats.summary import Accumulator
 
-Rule = Callable[[Tally], bool]  # whether these trials are enough
+Rule = Callable[[Accumulator], bool]  # whether these trials are enough
 USUAL_CAP = 10**6
 
 
@@ -25,19 +25,19 @@ def checkpoints() -> Iterator[int]:
 
 
 def collect(
-    chunks: Iterable[Float[np.ndarray, "trials columns"]], tally: Tally, enough: Rule | None
+    chunks: Iterable[Float[np.ndarray, "trials columns"]], seen: Accumulator, enough: Rule | None
 ) -> None:
-    """Add the chunks to the tally, up to the first checkpoint at which they are enough."""
+    """Add the chunks to the accumulator, up to the first checkpoint at which they are enough."""
     ahead = checkpoints()
     checkpoint = next(ahead)
     for chunk in chunks:
-        while enough and tally.trials + len(chunk) >= checkpoint:
-            before, chunk = np.split(chunk, [checkpoint - tally.trials])
-            tally.add(before)
-            if enough(tally):
+        while enough and seen.trials + len(chunk) >= checkpoint:
+            before, chunk = np.split(chunk, [checkpoint - seen.trials])
+            seen.add(before)
+            if enough(seen):
                 return
             checkpoint = next(ahead)
-        tally.add(chunk)
+        seen.add(chunk)
 
 
 def require_bounded(name: str, quantity: Quantity) -> None:
@@ -63,8 +63,8 @@ def narrower_than(precision: float | Mapping[str, float], plan: Plan, level: flo
             checks.one_of("mean or probability", name, averaged)
         require_bounded(name, plan.quantities[name])
 
-    def narrow(name: str, tally: Tally) -> bool:
-        estimate = at_any_time(name, plan.quantities[name], tally.summary(name), level)
+    def narrow(name: str, seen: Accumulator) -> bool:
+        estimate = at_any_time(name, plan.quantities[name], seen.summary(name), level)
         return estimate.high - estimate.low <= wanted[name]
 
-    return lambda tally: all(narrow(name, tally) for name in wanted)
+    return lambda seen: all(narrow(name, seen) for name in wanted)

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -24,7 +23,7 @@ from jaxstab.kernels.metrics import Found
 from jaxstab.notes import Note
 
 
-class Answers(NamedTuple):
+class Predicted(NamedTuple):
     """What a model says of some rows, with a line for each label and a column for each class.
 
     Two classes have the one column of the second, and so has a regression target.
@@ -41,7 +40,7 @@ class Answers(NamedTuple):
     domain: Domain
 
     @classmethod
-    def of(cls, rows: Sample, outputs: Outputs) -> "Answers":
+    def of(cls, rows: Sample, outputs: Outputs) -> "Predicted":
         domain, prediction = rows.domain, outputs.prediction
         weights = as_float(jnp.ones(len(rows), bool) if rows.weights is None else rows.weights)
         if not domain.classes:
@@ -51,7 +50,7 @@ class Answers(NamedTuple):
         if domain.multiclass:
             decided = decided[..., None] == jnp.arange(domain.classes)
         else:
-            score = _logit(outputs, rows.y.ndim)
+            score = logit_of(outputs, rows.y.ndim)
             prediction = prediction if prediction.ndim == rows.y.ndim else prediction[..., 1]
         y, prediction, score, decided = (
             as_float(each).reshape(rows.y.size, -1)
@@ -62,9 +61,9 @@ class Answers(NamedTuple):
             weights *= counted.ravel()
         return cls(y, prediction, score, decided, weights, domain)
 
-    def macro(self, metric: Callable[..., Found], said: Float[Array, "labels columns"]) -> Found:
+    def macro(self, metric: Callable[..., Found], values: Float[Array, "labels columns"]) -> Found:
         """The mean of a metric over the columns in which it is defined."""
-        values, defined = jax.vmap(metric, (1, 1, None))(self.y, said, self.weights)
+        values, defined = jax.vmap(metric, (1, 1, None))(self.y, values, self.weights)
         return metrics.ratio(jnp.where(defined, values, 0).sum(), as_float(defined).sum())
 
     def mean(self, values: Float[Array, "labels columns"]) -> Found:
@@ -144,7 +143,7 @@ def metric_of(
     return Metric(name, name, compute, lambda domain: REALS, higher, _ALL_TASKS, on_host=call)
 
 
-def _logit(outputs: Outputs, label_rank: int) -> Array:
+def logit_of(outputs: Outputs, label_rank: int) -> Array:
     """Of the second of two classes, from whatever holds it most exactly."""
     if (score := outputs.score) is not None:
         if score.ndim == label_rank:
@@ -181,49 +180,59 @@ def _call(
         y, said, weights = jax.tree.map(lambda each: each[kept], (y, said, weights))
     try:
         return function(y, said, **({} if weights is None else {"sample_weight": weights}))
-    except Exception as error:
+    except ValueError as error:
+        if decided or "continuous" not in str(error):
+            raise
         advice = "It is given probabilities; for classes, give Score decisions=True."
-        hint = f" {advice}" if "continuous" in str(error) else ""
-        message = f"The metric raised {type(error).__name__}: {str(error).rstrip('.')}.{hint}"
-        warnings.warn(message, RuntimeWarning, stacklevel=1)
-        return np.nan
+        raise ValueError(f"{str(error).rstrip('.')}. {advice}") from error
 
 
-def _of_answers(metric: Callable[[Answers], Found]) -> Callable[[Sample, Outputs], Found]:
-    return lambda rows, outputs: metric(Answers.of(rows, outputs))
+def _of_predicted(metric: Callable[[Predicted], Found]) -> Callable[[Sample, Outputs], Found]:
+    return lambda rows, outputs: metric(Predicted.of(rows, outputs))
 
 
 def _ranking(metric: Callable[..., Found]) -> Callable[[Sample, Outputs], Found]:
     def compute(rows: Sample, outputs: Outputs) -> Found:
-        answers = Answers.of(rows, outputs)
+        said = Predicted.of(rows, outputs)
         # A regressor's predictions may leave [0, 1], where they have no logit.
         plain = outputs.score is None and outputs.chances is None
-        return answers.macro(metric, answers.prediction if plain else answers.score)
+        return said.macro(metric, said.prediction if plain else said.score)
 
     return compute
 
 
-def _by_class(answers: Answers) -> Answers:
+def _by_class(said: Predicted) -> Predicted:
     """With a column for each class, even if there are two."""
-    if answers.domain.multiclass:
-        return answers
-    y, decision = (jnp.hstack([1 - each, each]) for each in (answers.y, answers.decision))
-    return answers._replace(y=y, decision=decision)
+    if said.domain.multiclass:
+        return said
+    y, decision = (jnp.hstack([1 - each, each]) for each in (said.y, said.decision))
+    return said._replace(y=y, decision=decision)
 
 
-def _accuracy(answers: Answers) -> Found:
-    both = _by_class(answers)
+def _accuracy(said: Predicted) -> Found:
+    both = _by_class(said)
     return both.mean(both.y * both.decision)
 
 
-def _balanced_accuracy(answers: Answers) -> Found:
-    both = _by_class(answers)
+def _balanced_accuracy(said: Predicted) -> Found:
+    both = _by_class(said)
     return both.macro(metrics.recall, both.decision)
 
 
-def _slope(answers: Answers) -> Found:
-    slope = metrics.logistic_slope if answers.domain.classes else metrics.linear_slope
-    return answers.macro(slope, answers.score)
+def _slope(said: Predicted) -> Found:
+    """A probability of 0 or 1 has an infinite logit, as may one that was rounded to those.
+
+    Where its label agrees, such a row adds nothing to the likelihood at any positive slope. Where
+    it does not, the slope cannot be known, and the trial fails. To call it undefined would drop the
+    most overfitted fits from the mean in silence.
+    """
+    if not said.domain.classes:
+        return said.macro(metrics.linear_slope, said.score)
+    (y,), (logit,) = said.y.T, said.score.T
+    certain = jnp.isinf(logit) & (said.weights > 0)
+    refuted = (certain & (y != (logit > 0))).any()
+    slope, defined = metrics.logistic_slope(y, logit, jnp.where(certain, 0, said.weights))
+    return jnp.where(refuted, jnp.nan, jnp.where(defined, slope, 0)), defined | refuted
 
 
 _ALL_TASKS = ("two classes", "many classes", "regression targets")
@@ -242,31 +251,31 @@ _BUILT_IN = {
         Metric(
             "brier",
             "Brier score",
-            _of_answers(lambda each: each.mean((each.prediction - each.y) ** 2)),
+            _of_predicted(lambda each: each.mean((each.prediction - each.y) ** 2)),
             lambda domain: Range(0.0, 1.0 if domain.binary else 2.0),
             higher=False,
         ),
         Metric(
             "f1",
             "F1 score",
-            _of_answers(lambda each: each.macro(metrics.f1, each.decision)),
+            _of_predicted(lambda each: each.macro(metrics.f1, each.decision)),
             lacking="no row is positive, or is called so",
         ),
         Metric(
             "calibration_slope",
             "calibration slope",
-            _of_answers(_slope),
+            _of_predicted(_slope),
             lambda domain: REALS,
             tasks=("two classes", "regression targets"),
             graded=True,
-            lacking="the predictions are constant, separate the classes, or reach 0 or 1",
+            lacking="the predictions are constant, or separate the classes",
         ),
-        Metric("accuracy", "accuracy", _of_answers(_accuracy)),
-        Metric("balanced_accuracy", "balanced accuracy", _of_answers(_balanced_accuracy)),
+        Metric("accuracy", "accuracy", _of_predicted(_accuracy)),
+        Metric("balanced_accuracy", "balanced accuracy", _of_predicted(_balanced_accuracy)),
         Metric(
             "r2",
             "R²",
-            _of_answers(lambda each: each.macro(metrics.r2, each.prediction)),
+            _of_predicted(lambda each: each.macro(metrics.r2, each.prediction)),
             lambda domain: Range(high=1.0),
             tasks=("regression targets",),
             lacking="the labels are constant",

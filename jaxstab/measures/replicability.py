@@ -1,4 +1,7 @@
-"""Whether two independent samples give the same result."""
+"""Whether independent samples give the same result: with one seed, with two, or by what chance."""
+
+import copy
+import dataclasses
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -6,12 +9,17 @@ from jaxtyping import Array
 
 from jaxstab import checks
 from jaxstab.core import trees
-from jaxstab.core.domain import UNIT
+from jaxstab.core.domain import UNIT, Range
 from jaxstab.core.experiment import Experiment
+from jaxstab.core.learner import Learner
 from jaxstab.core.measure import Measure, Quantity
 from jaxstab.core.model import contents, require_comparable
+from jaxstab.core.overrides import outdated
+from jaxstab.core.random import Role
+from jaxstab.core.trees import as_float
 from jaxstab.core.trial import Trial
 from jaxstab.measures import distances, partitions
+from jaxstab.measures.answers import require_numbers
 from jaxstab.notes import Note
 from jaxstab.stats.estimate import Kind
 
@@ -129,3 +137,100 @@ class Replicability(Measure):
         rounding = 64 * jnp.finfo(apart.dtype).eps if self.distance == "subspace" else 0
         near = trees.agree(apart, jnp.zeros_like(apart), self.tolerance + rounding)
         return jnp.where(jnp.isnan(apart), jnp.nan, near)
+
+
+class GlobalStability(Replicability):
+    """`global_stability`: P[A(S₁; r₁) = A(S₂; r₂)], for independent samples and randomness.
+
+    It is the collision chance of the output's law, which `output_law` shows. For a deterministic
+    learner it is the replicability.
+
+    Args:
+        tolerance: The most by which any entry of the two results may differ.
+        probes: If given, compare predictions at this many fresh rows, and not the models.
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
+        distance: If given, `tolerance` is for this distance, as in `Replicability`.
+
+    Examples:
+        >>> fair = js.distributions.RandomBits(1)
+        >>> experiment = js.Experiment(js.learners.CoinTest(0.1), fair, n=10_000)
+        >>> result = js.run(experiment, js.measures.GlobalStability(), 2000)
+        >>> round(result["global_stability"].value, 1)
+        0.5
+
+    References:
+        Bun, Livni and Moran, "An Equivalence Between Private Classification and Online Prediction",
+        FOCS 2020. https://arxiv.org/abs/2003.00563
+    """
+
+    def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
+        experiment.require_rows(2 * experiment.n, "GlobalStability(), with its disjoint samples,")
+        shared = super().quantities(experiment)["replicability"]
+        meaning = shared.meaning.replace("independent samples", "independent samples and seeds")
+        return {"global_stability": dataclasses.replace(shared, meaning=meaning)}
+
+    def notes(self, experiment: Experiment) -> list[Note]:
+        def renamed(text: str) -> str:
+            text = text.replace("replicability", "global_stability")
+            return text.replace("Replicability", "GlobalStability")
+
+        return [Note(renamed(each), each.category) for each in super().notes(experiment)]
+
+    def __call__(self, trial: Trial) -> dict[str, Array]:
+        first, apart = trial.fit, copy.copy(trial)
+        second = trial.train(trial.replica_sample, trial.key(Role.RESEED))
+        vars(apart).update(fit=first, replica_fit=second)
+        return {"global_stability": super().__call__(apart)["replicability"]}
+
+
+class Agreement(Measure):
+    """`agreement`: the mean of c = P[A(S₁; r) = A(S₂; r) | S₁, S₂], which is the replicability.
+
+    A learner that rounds or thresholds at random knows c. Its mean needs fewer trials than that of
+    the 0/1 outcome, whose variance is larger by `variance_saved` = E[c(1 − c)]. For any other
+    learner c is that outcome, and nothing is saved. Failed trials are left out, as from any mean,
+    whereas `Replicability` counts them as disagreements.
+
+    Args:
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
+
+    Examples:
+        >>> fair = js.distributions.RandomBits(1)
+        >>> experiment = js.Experiment(js.learners.CoinTest(0.1), fair, n=10_000)
+        >>> round(js.run(experiment, js.measures.Agreement(), 2000)["agreement"].value, 2)
+        0.94
+    """
+
+    def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
+        require_numbers(experiment, "Agreement()")
+        experiment.require_rows(2 * experiment.n, "Agreement(), with its two disjoint samples,")
+        outcome = Replicability().quantities(experiment)["replicability"].meaning
+        outcome += ", if neither fit fails"
+        saved = "by how much the variance of a trial's 0/1 outcome exceeds that of its chance"
+        if not knows_chance(experiment.learner):
+            saved = "0, since this learner does not know the chance that two fits agree"
+        return {
+            "agreement": Quantity(outcome, range=UNIT, worst="smallest"),
+            "variance_saved": Quantity(saved, range=Range(0.0, 0.25)),
+        }
+
+    def __call__(self, trial: Trial) -> dict[str, Array]:
+        if not knows_chance(learner := trial.experiment.learner):
+            chance = as_float(Replicability()(trial)["replicability"])
+        else:
+            samples = trial.sample, trial.replica_sample
+            chance = learner.agreement(trial.algorithm_key, *samples)  # type: ignore[attr-defined]
+            chance = trial.fit.guard(trial.replica_fit.guard(_within_unit(as_float(chance))))
+        return {"agreement": chance, "variance_saved": chance * (1 - chance)}
+
+
+def knows_chance(learner: Learner) -> bool:
+    """A subclass that fits otherwise than its parent does not."""
+    changes = "fit", "_answer"
+    has_one = callable(getattr(learner, "agreement", None))
+    return has_one and not outdated(type(learner), "agreement", changes)
+
+
+def _within_unit(chance: Array) -> Array:
+    """Rounding is forgiven. Anything else that is no probability fails the trial."""
+    return chance.clip(0, 1) / (abs(chance - 0.5) <= 0.5 + 1e-5)

@@ -87,6 +87,9 @@ class Score(TestedMeasure):
             ),
         }
 
+    def _further_settings(self) -> dict[str, int]:
+        return {"revision": 1} if self._metric.name == "calibration_slope" else {}
+
     def notes(self, experiment: Experiment) -> list[Note]:
         return self._metric.notes(experiment.learner.declaration.decides)
 

@@ -1,19 +1,21 @@
-"""How much a model moves when its sample is perturbed."""
+"""How much a model moves when its sample is perturbed, and when its seed or sample is new."""
 
-from typing import TYPE_CHECKING
+import abc
+from typing import TYPE_CHECKING, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxstab import checks
-from jaxstab.core.data import Sample, average, only
-from jaxstab.core.domain import UNIT
+from jaxstab.core.data import Sample, average, masses, only
+from jaxstab.core.domain import UNIT, Range
 from jaxstab.core.experiment import Experiment
+from jaxstab.core.fit import Fit
 from jaxstab.core.measure import Measure, Quantity
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.trial import Changes, Trial
-from jaxstab.measures import partitions
+from jaxstab.measures import distances, partitions
 from jaxstab.measures.probing import change_ranges, change_sizes, check_probes, uneven_weights
 from jaxstab.notes import Note
 from jaxstab.perturbations import ReplaceOne
@@ -188,3 +190,223 @@ class Churn(ProbedMeasure):
         changes, probes = self._changes(trial)
         assert changes.decision is not None
         return {"churn": average(changes.decision[: len(probes)], probes)}
+
+
+class AverageStability(NeighbourMeasure):
+    """How much less a row loses once it is trained on, which in the mean equals the gap.
+
+    It yields `average_stability` = E[ℓ(A(S), z′) − ℓ(A(S′), z′)], where z′ replaces a random row of
+    S.
+
+    The loss is taken at the row that came in: at a fresh one the mean is 0. For every learner this
+    equals the mean gap, sign included. With weights or uneven groups, that loss counts by its share
+    of the training risk, and the two differ by a term of order 1/n, as they do under strata.
+
+    Args:
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> result = js.run(experiment, js.measures.AverageStability(), trials=200)
+        >>> 1 / 16 in result["average_stability"]  # the mean gap, 1/2n
+        True
+
+    References:
+        Shalev-Shwartz, Shamir, Srebro and Sridharan, "Learnability, Stability and Uniform
+        Convergence", 2010.
+    """
+
+    @property
+    def perturbation(self) -> Perturbation:
+        return ReplaceOne()
+
+    def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
+        experiment.require_loss("AverageStability()")
+        self._check_neighbour(experiment)
+        width = experiment.loss_range.width
+        unit = experiment.domain.unit
+        meaning = f"how much less a {unit} loses once it is trained on; equals the mean gap"
+        domain, n = experiment.domain, experiment.n
+        if (weights := domain.weights) is not None:
+            width *= min(n, weights.high / weights.low) if weights.low and not domain.padded else n
+            meaning = meaning.replace("equals", "by weight, and near")
+        elif domain.padded or domain.stratified:
+            width *= n if domain.padded else 1
+            meaning = meaning.replace("equals", "near")
+        return {"average_stability": Quantity(meaning, range=Range(-width, width), worst="size")}
+
+    def __call__(self, trial: Trial) -> dict[str, Array]:
+        neighbour = trial.neighbour(self.perturbation)
+        entering = neighbour.edits.entering(trial.sample)
+        assert entering is not None
+        falls = -neighbour.changes(entering).loss
+        if entering.weights is None:
+            return {"average_stability": falls.mean()}
+        shares = masses(neighbour.sample)[neighbour.edits.rows]
+        return {"average_stability": (trial.experiment.n * shares * falls).sum()}
+
+
+class ParameterChange(NeighbourMeasure):
+    """`parameter_change`: the distance between the parameters fitted on S and on S′.
+
+    If the learner has a `summary`, it is the distance between the two summaries.
+
+    Args:
+        perturbation: How the sample changes.
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
+        distance: "euclidean". Or "jaccard", 1 − |A ∩ B|/|A ∪ B| for the sets of entries that are
+            not 0, or of the names or indices listed. Or "subspace", the sine of the largest angle
+            between the spans of the components, whatever their signs and rotation. Or "matching",
+            the Euclidean distance with the rows in their best order, as for centres. Or a function
+            of the two, in JAX or NumPy.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> measure = js.measures.ParameterChange(js.perturbations.FlipLabel())
+        >>> js.run(experiment, measure, trials=200)["parameter_change"].value  # 1/n
+        0.125
+    """
+
+    perturbation: Perturbation = eqx.field(default_factory=ReplaceOne)
+    distance: distances.Distance = eqx.field(default="euclidean", static=True, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self.distance = distances.checked(self.distance)
+
+    def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
+        self._check_neighbour(experiment)
+        declared = experiment.learner.declaration
+        what = "models" if declared.summary is None else "summaries"
+        if _compares_rows(experiment):
+            what = "training samples, which stand for the models,"
+            if self.distance != "euclidean":
+                raise ValueError(
+                    f"{type(experiment.learner).__name__} has no parameters to compare. Say what "
+                    "to compare, as in Sklearn(estimator, summary=lambda fitted: fitted.coef_)."
+                )
+        distance = distances.in_words(self.distance)
+        meaning = f"{distance} between the two {what} when {self.perturbation}"
+        return {
+            "parameter_change": Quantity(meaning, range=distances.range_of(self.distance, declared))
+        }
+
+    def notes(self, experiment: Experiment) -> list[Note]:
+        if not _compares_rows(experiment):
+            return distances.arbitrary_order(self.distance, experiment.learner.declaration)
+        message = (
+            f"{type(experiment.learner).__name__} has no parameters to compare: its model is its "
+            f"training rows, and {self.prefix}parameter_change is the distance between those. Use "
+            "Stability(), which compares predictions, or give Sklearn a summary=."
+        )
+        return [Note(message, UserWarning)]
+
+    def __call__(self, trial: Trial) -> dict[str, Array]:
+        neighbour, declared = (
+            trial.neighbour(self.perturbation),
+            trial.experiment.learner.declaration,
+        )
+        before, after, guard = distances.compared(declared, neighbour.before, neighbour.after)
+        return {"parameter_change": guard(distances.between(self.distance, before, after))}
+
+
+def _compares_rows(experiment: Experiment) -> bool:
+    declared = experiment.learner.declaration
+    return declared.model_is_rows and declared.summary is None
+
+
+class _Refit(Measure):
+    """Compares the fit on S with one other fit, at fresh probes."""
+
+    probes: int = eqx.field(default=256, static=True)
+    distance: str | None = eqx.field(default=None, static=True, kw_only=True)
+    _source: eqx.AbstractClassVar[str]
+    _samples: eqx.AbstractClassVar[int]
+
+    def __post_init__(self) -> None:
+        self.probes = checks.whole_number("probes", self.probes)
+        self.distance = partitions.checked(self.distance)
+
+    @abc.abstractmethod
+    def _other(self, trial: Trial) -> Fit: ...
+
+    def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
+        too_few = check_probes(self, experiment, self.probes, self._samples * experiment.n)
+        cause = f"when only the {self._source} is new"
+        if self.distance is not None:
+            meaning = f"share of decisions that flip {cause}, {partitions.RENAMED}"
+            return {f"{self._source}_churn": Quantity(meaning, range=UNIT, caveat=too_few)}
+        described = {
+            f"{what}_change": Quantity(
+                f"mean change of the {what} {cause}", range=r, caveat=too_few
+            )
+            for what, r in change_ranges(experiment).items()
+        }
+        if experiment.domain.classes:
+            described["churn"] = Quantity(f"share of decisions that flip {cause}", range=UNIT)
+        return {f"{self._source}_{name}": quantity for name, quantity in described.items()}
+
+    def notes(self, experiment: Experiment) -> list[Note]:
+        return uneven_weights(experiment, self.probes, "probes")
+
+    def __call__(self, trial: Trial) -> dict[str, Array]:
+        probes = trial.probes(self.probes, samples=self._samples)
+        if self.distance is not None:
+            apart = partitions.disagreement(trial.experiment, trial.fit, self._other(trial), probes)
+            return {f"{self._source}_churn": apart}
+        changes = Changes.between(
+            trial.fit.scores(probes), self._other(trial).scores(probes), probes
+        )
+        sizes = change_sizes(trial.experiment, changes)
+        per_row = {f"{what}_change": each for what, each in sizes.items()}
+        if changes.decision is not None:
+            per_row["churn"] = changes.decision
+        return {f"{self._source}_{name}": average(each, probes) for name, each in per_row.items()}
+
+
+class SeedChange(_Refit):
+    """The change from A(S; r) to A(S; r′): the same sample, with independent randomness.
+
+    It yields `seed_prediction_change`, `seed_loss_change` and, for class labels, `seed_churn`.
+
+    Args:
+        probes: The number of fresh rows at which the two are compared.
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
+        distance: With "partition" it yields only `seed_churn`, up to renaming the clusters.
+
+    Examples:
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> js.run(experiment, js.measures.SeedChange(), 200)["seed_prediction_change"].value
+        0.0
+    """
+
+    _source: ClassVar[str] = "seed"
+    _samples: ClassVar[int] = 1
+
+    def _other(self, trial: Trial) -> Fit:
+        return trial.reseeded_fit
+
+
+class SampleChange(_Refit):
+    """The change from A(S; r) to A(S₂; r): an independent sample, with the same randomness.
+
+    It yields `sample_prediction_change`, `sample_loss_change` and, for classes, `sample_churn`.
+
+    Args:
+        probes: The number of fresh rows at which the two are compared.
+        prefix: Put before each quantity's name, so that one run can hold two such measures.
+        distance: With "partition" it yields only `sample_churn`, up to renaming the clusters.
+
+    Examples:
+        The means of two samples of 8 fair coins lie 0.1964 apart on average.
+
+        >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+        >>> result = js.run(experiment, js.measures.SampleChange(), trials=200)
+        >>> 0.1964 in result["sample_prediction_change"]
+        True
+    """
+
+    _source: ClassVar[str] = "sample"
+    _samples: ClassVar[int] = 2
+
+    def _other(self, trial: Trial) -> Fit:
+        return trial.replica_fit

@@ -19,7 +19,7 @@ from jaxstab.results.estimates import ASSUMED, at_any_time, row_of, wants_guaran
 from jaxstab.results.report import Report
 from jaxstab.results.result import Result
 from jaxstab.stats.estimate import Estimate
-from jaxstab.stats.tally import Tally
+from jaxstab.stats.summary import Accumulator
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -114,19 +114,19 @@ def certify(
     target = Target.of(plan, quantity, above, at_most, at_least)
     stopping.require_bounded(target.name, target.quantity)
 
-    def estimate(tally: Tally) -> Estimate:
-        raw = tally.samples(target.name)
+    def estimate(collected: Accumulator) -> Estimate:
+        raw = collected.samples(target.name)
         assert raw is not None
         found = at_any_time(target.name, target.quantity, target.values(raw), level)
         return dataclasses.replace(found, failed=int(np.isnan(raw).sum()))
 
-    def decided(tally: Tally) -> bool:
-        return target.as_measured(estimate(tally)) != "undecided"
+    def decided(collected: Accumulator) -> bool:
+        return target.as_measured(estimate(collected)) != "undecided"
 
-    result, tally = execute(
+    result, collected = execute(
         plan, trials, seed, level, enough=decided, watched=[target.name], **options
     )
-    final = estimate(tally)
+    final = estimate(collected)
     answer, measured = target.answer(final), target.as_measured(final)
     reason = target.obstacle(measured)
     if reason is None and answer != measured:

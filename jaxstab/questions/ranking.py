@@ -13,11 +13,12 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Quantity
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.notes import FailedTrialsWarning, Note
-from jaxstab.results import display
+from jaxstab.results import archive, display
 from jaxstab.results.estimates import row_of, summarise
 from jaxstab.results.report import Report
 from jaxstab.results.result import Subject
 from jaxstab.stats.estimate import Estimate
+from jaxstab.stats.summary import Summary
 
 if TYPE_CHECKING:
     import pandas
@@ -75,12 +76,16 @@ class Influence(Report):
 
     @classmethod
     def _restored(cls, state: dict[str, Any]) -> Self:
-        return super()._restored({"unit": "row"} | state)
+        found = super()._restored({"unit": "row"} | state)
+        shape = len(found.rows), found.trials
+        archive.require(all(each.shape == shape for each in found.samples.values()))
+        return found
 
     def __getitem__(self, quantity: str) -> Float[np.ndarray, " rows"]:
         if quantity not in self.samples:
             raise KeyError(f"No quantity {quantity!r}. {checks.suggestion(quantity, self.samples)}")
-        return np.ma.masked_invalid(self.samples[quantity]).mean(1).filled(np.nan)
+        seen = Summary(self.samples[quantity].T)
+        return np.where(seen.provisional, np.nan, seen.mean)
 
     def ranking(self, by: str = "prediction_change") -> Int[np.ndarray, " rows"]:
         """The rows' positions, from the largest effect in size to the smallest.

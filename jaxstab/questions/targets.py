@@ -58,7 +58,7 @@ class Target:
     def values(self, samples: Float[np.ndarray, " trials"]) -> Float[np.ndarray, " trials"]:
         """What is averaged. A failed trial always counts against the target."""
         if self.event is not None:
-            samples = np.where(np.isnan(samples), np.nan, self.event.happened(samples, self.width))
+            samples = np.where(np.isnan(samples), samples, self.event.happened(samples, self.width))
         if self.quantity.summary == "probability":
             return np.nan_to_num(samples, nan=float(self.at_most), posinf=UNDEFINED)
         return samples

@@ -3,12 +3,14 @@
 import abc
 import contextlib
 import dataclasses
+import hashlib
 import io
 import json
 import math
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from types import UnionType
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +20,8 @@ from jaxstab.results import files
 
 FORMAT, VERSION = "jaxstab result", 2
 _INDEX = "result.json"
+
+Builder = Callable[..., Any]  # takes the stored fields as keywords
 
 
 class Saved(abc.ABC):
@@ -35,6 +39,7 @@ def write(path: Path, thing: Any) -> None:
     arrays: list[np.ndarray] = []
     index = {"format": FORMAT, "version": VERSION, "jaxstab": jaxstab.__version__}
     index["content"] = _encoded(thing, arrays)
+    index["sha256"] = _checksum(index["content"], arrays)
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as file:
         file.writestr(_INDEX, json.dumps(index, allow_nan=False))
@@ -53,17 +58,41 @@ def holds_one(path: Path) -> bool:
     return False
 
 
-def read(path: Path, kinds: Iterable[type]) -> Any:
-    """What `write` was given. Nothing is built but plain values and instances of `kinds`."""
+def builder(kind: type) -> Builder:
+    return (lambda **state: kind._restored(state)) if issubclass(kind, Saved) else kind
+
+
+def read(path: Path, builders: Mapping[str, Builder], expected: UnionType) -> Any:
+    """What `write` was given. Nothing is built but plain values and what `builders` give."""
     try:
         with zipfile.ZipFile(path) as file:
             index = json.loads(file.read(_INDEX))
+            require(index["format"] == FORMAT and index["version"] >= 1)
             if (version := index["version"]) <= VERSION:
-                return _decoded(index["content"], file, {kind.__name__: kind for kind in kinds})
+                members = (f"{number}.npy" for number in range(len(file.namelist()) - 1))
+                arrays = [np.load(io.BytesIO(file.read(m)), allow_pickle=False) for m in members]
+                require(version == 1 or index["sha256"] == _checksum(index["content"], arrays))
+                found = _decoded(index["content"], arrays, builders)
+                require(isinstance(found, expected))
+                return found
     except Exception as error:  # a damaged archive fails in many ways
         cause = getattr(error, "strerror", None) or "it is not a saved result, or is damaged"
         raise ValueError(f"Cannot read {path}: {cause}.") from None
     raise ValueError(f"{path} has format {version}, from a later jaxstab. Upgrade to read it.")
+
+
+def require(consistent: Any) -> None:
+    """For `_restored` too, since format 1 has no checksum."""
+    if not consistent:
+        raise ValueError("The parts of a saved result do not agree.")
+
+
+def _checksum(content: Any, arrays: Iterable[np.ndarray]) -> str:
+    digest = hashlib.sha256(json.dumps(content).encode())
+    for array in arrays:
+        digest.update(f"{array.dtype.str}{array.shape}".encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()
 
 
 def _encoded(thing: Any, arrays: list[np.ndarray]) -> Any:
@@ -90,19 +119,21 @@ def _encoded(thing: Any, arrays: list[np.ndarray]) -> Any:
     return {"kind": type(thing).__name__, "of": {k: _encoded(v, arrays) for k, v in state.items()}}
 
 
-def _decoded(stored: Any, file: zipfile.ZipFile, kinds: dict[str, type]) -> Any:
+def _decoded(stored: Any, arrays: list[np.ndarray], builders: Mapping[str, Builder]) -> Any:
+    def inner(part: Any) -> Any:
+        return _decoded(part, arrays, builders)
+
     match stored:
         case {"float": text}:
             return float(text)
         case {"array": number}:
-            return np.load(io.BytesIO(file.read(f"{number}.npy")), allow_pickle=False)
+            return arrays[number]
         case {"list": items}:
-            return [_decoded(each, file, kinds) for each in items]
+            return [*map(inner, items)]
         case {"tuple": items}:
-            return tuple(_decoded(each, file, kinds) for each in items)
+            return tuple(map(inner, items))
         case {"dict": items}:
-            return {_decoded(k, file, kinds): _decoded(v, file, kinds) for k, v in items}
+            return {inner(key): inner(value) for key, value in items}
         case {"kind": name, "of": fields}:
-            kind, state = kinds[name], {k: _decoded(v, file, kinds) for k, v in fields.items()}
-            return kind._restored(state) if issubclass(kind, Saved) else kind(**state)
+            return builders[name](**{key: inner(value) for key, value in fields.items()})
     return stored

@@ -10,8 +10,7 @@ from jaxstab.results.estimates import summarise
 from jaxstab.stats import intervals, tails
 from jaxstab.stats.estimate import Estimate
 from jaxstab.stats.events import Event
-from jaxstab.stats.summary import Summary
-from jaxstab.stats.tally import Tally
+from jaxstab.stats.summary import Accumulator, Summary
 
 _BEYOND_CHANCE = 1 - 1e-6  # a sweep checks thousands of bounds, and some are tight
 _NAMES_SHOWN = 4
@@ -39,10 +38,10 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(distinct[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
-def heavy_tailed(estimates: Mapping[str, Estimate], tally: Tally) -> list[str]:
+def heavy_tailed(estimates: Mapping[str, Estimate], collected: Accumulator) -> list[str]:
     """The means that have no guarantee, and whose values show that they need one."""
     unsure = (name for name, each in estimates.items() if each.approximate and not each.guaranteed)
-    return [name for name in unsure if tails.too_heavy(tally.summary(name))]
+    return [name for name in unsure if tails.too_heavy(collected.summary(name))]
 
 
 def heavy_tail_note(names: Iterable[str], where: str = "") -> Note:
@@ -54,14 +53,14 @@ def heavy_tail_note(names: Iterable[str], where: str = "") -> Note:
 
 
 def broken_ranges(
-    quantities: Mapping[str, Quantity], estimates: Mapping[str, Estimate], tally: Tally
+    quantities: Mapping[str, Quantity], estimates: Mapping[str, Estimate], collected: Accumulator
 ) -> Iterator[str]:
     """How each mean left the range that was declared for it, and so lost its guarantee."""
     for name, estimate in estimates.items():
         limits = quantities[name].limits
         is_declared = quantities[name].proven is None and math.isfinite(limits.width)
         if is_declared and estimate.approximate and not estimate.guaranteed:
-            seen = tally.summary(name)
+            seen = collected.summary(name)
             if seen.finished and intervals.kept_limits(seen, limits) is None:
                 value = max(seen.least, seen.most, key=lambda end: abs(2 * end - sum(limits)))
                 yield f"{name} = {value:.4g}, outside its declared range {limits}"
@@ -79,7 +78,7 @@ def broken_bounds(
     bounds: Iterable[StatedBound],
     quantities: Mapping[str, Quantity],
     estimates: Mapping[str, Estimate],
-    tally: Tally,
+    collected: Accumulator,
 ) -> Iterator[tuple[StatedBound, str]]:
     """Each bound that the trials break beyond chance and rounding, and how."""
     for bound in bounds:
@@ -88,7 +87,7 @@ def broken_bounds(
             continue
         if quantity.kind == f"{bound.side} bound":  # what is measured may rightly lie beyond
             continue
-        if how := _breach(bound, bound.value, quantity, estimate, tally):
+        if how := _breach(bound, bound.value, quantity, estimate, collected):
             yield bound, f"{bound.quantity} {how} its bound of {bound.value:.4g} ({bound.name})"
 
 
@@ -105,11 +104,11 @@ def _warning(text: str) -> Note:
 
 
 def _breach(
-    bound: StatedBound, value: float, quantity: Quantity, estimate: Estimate, tally: Tally
+    bound: StatedBound, value: float, quantity: Quantity, estimate: Estimate, collected: Accumulator
 ) -> str | None:
     slack = intervals.rounding_of(value)
     if bound.failure is not None:
-        samples = tally.summary(bound.quantity).values
+        samples = collected.summary(bound.quantity).values
         beyond = Summary(Event("above", value + slack).happened(samples))
         share = intervals.probability(beyond, _BEYOND_CHANCE)
         return f"in {share.value:.1%} of trials exceeds" if share.low > bound.failure else None
@@ -117,7 +116,7 @@ def _breach(
     measured = abs(estimate.value) if by_size else estimate.value
     if not (measured > value + slack if upper else measured < value - slack):
         return None
-    sure = summarise(quantity, tally.summary(bound.quantity), _BEYOND_CHANCE)
+    sure = summarise(quantity, collected.summary(bound.quantity), _BEYOND_CHANCE)
     sure = sure.in_size() if by_size else sure
     if upper:
         return f"= {estimate.value:.4g} exceeds" if sure.low > value + slack else None

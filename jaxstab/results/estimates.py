@@ -2,12 +2,13 @@
 
 import dataclasses
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from jaxstab import checks
 from jaxstab.core.domain import UNIT
 from jaxstab.core.measure import Quantity
-from jaxstab.stats import intervals, sequences
+from jaxstab.stats import intervals, sequences, tails
 from jaxstab.stats.estimate import Estimate, Kind
 from jaxstab.stats.events import Event
 from jaxstab.stats.intervals import Samples
@@ -20,6 +21,8 @@ BETTING = "betting"
 UNBOUNDED = "no known range, so nothing is guaranteed"
 ASSUMED = "for predictions within the labels' range"
 UNADJUSTED = "not adjusted for stopping"
+WITHHELD = "withheld, as trials ran out of time or memory"
+FAR_OUT = "and for the table's far-out rows"
 
 
 def wants_guarantee(intervals: str) -> bool:
@@ -32,12 +35,13 @@ def summarise(
 ) -> Estimate:
     """With `guaranteed`, a mean's main interval is that one, or else all that it can range over."""
     seen = Summary.of(samples)
+    if seen.provisional and quantity.summary != "maximum":
+        return intervals.nothing(seen, quantity.kind, WITHHELD)
     if quantity.summary == "probability":
         return intervals.probability(seen, level, quantity.kind)
     if quantity.summary == "maximum":
         return _maximum(quantity, seen)
-    found = intervals.mean(seen, level, quantity.range, quantity.kind)
-    found = intervals.with_guarantee(found, seen, level, quantity.limits)
+    found = intervals.with_guarantee(_mean(quantity, seen, level), seen, level, quantity.limits)
     if guaranteed and found.guaranteed:
         found = found.guaranteeing(*found.guaranteed, BETTING)
     elif guaranteed and seen.finished:
@@ -51,6 +55,8 @@ def at_any_time(
 ) -> Estimate:
     """The estimate with a confidence sequence, wherever the quantity allows one."""
     seen, (low, high) = Summary.of(samples), quantity.range
+    if seen.provisional and quantity.summary != "maximum":
+        return intervals.nothing(seen, quantity.kind, WITHHELD)
     if quantity.summary == "probability":
         return sequences.probability(seen, level, quantity.kind)
     if quantity.summary == "maximum":
@@ -58,9 +64,7 @@ def at_any_time(
     if quantity.proven and (held := intervals.kept_limits(seen, quantity.proven)):
         return _allowing_for_bias(sequences.mean(seen, level, held, quantity.kind), quantity)
     if math.isinf(high - low):
-        fixed = _allowing_for_bias(
-            intervals.mean(seen, level, (low, high), quantity.kind), quantity
-        )
+        fixed = _allowing_for_bias(_mean(quantity, seen, level), quantity)
         return dataclasses.replace(fixed, method=f"{fixed.method}; {UNADJUSTED}")
     slack = 1e-5 * (high - low)
     for end in (seen.least, seen.most) if seen.finished else ():
@@ -73,6 +77,16 @@ def at_any_time(
     if quantity.limits.within(quantity.range):
         return found
     return dataclasses.replace(found, guaranteed=None, method=f"{found.method}, {ASSUMED}")
+
+
+def treatment_of_failures(estimates: Iterable[Estimate]) -> str:
+    """What became of the failed trials, for the note on them."""
+    if any(each.method == WITHHELD for each in estimates):
+        return (
+            "Some ran out of time or memory, or were killed. The others need not be like them, so "
+            "no mean or probability is given. Raise time_limit, or free some memory."
+        )
+    return "Means leave them out, and they never count as agreeing."
 
 
 def kind_per_trial(quantity: Quantity) -> Kind:
@@ -90,6 +104,20 @@ def chance_of(event: Event, quantity: Quantity) -> Quantity:
 
 def row_of(name: str, estimate: Estimate) -> dict[str, Any]:
     return {"quantity": name} | {column: getattr(estimate, column) for column in COLUMNS[1:]}
+
+
+def _mean(quantity: Quantity, seen: Summary, level: float) -> Estimate:
+    found = intervals.mean(seen, level, quantity.range, quantity.kind)
+    limits = (
+        max(quantity.range.low, quantity.limits.low),
+        min(quantity.range.high, quantity.limits.high),
+    )
+    below, above = tails.missed(seen, quantity.far_out, level, limits)
+    if not below + above:
+        return found
+    low = min(found.low, max(found.low - below, limits[0]))
+    high = max(found.high, min(found.high + above, limits[1]))
+    return dataclasses.replace(found, low=low, high=high, method=f"{found.method} {FAR_OUT}")
 
 
 def _maximum(quantity: Quantity, seen: Summary) -> Estimate:

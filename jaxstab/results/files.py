@@ -1,17 +1,22 @@
 """Result rows as CSV and JSON, and writing that never leaves half a file."""
 
+import contextlib
 import csv
+import glob
 import io
 import json
 import math
 import os
+import shutil
 import tempfile
+import time
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 Rows = Sequence[Mapping[str, Any]]
+_ABANDONED_AFTER = 600  # seconds; another process may still be writing a younger file
 
 
 def to_json(rows: Rows) -> str:
@@ -50,13 +55,27 @@ def prepare_folder(folder: Path) -> None:
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    """After a crash or a full disk, `path` holds either all of the old or all of the new."""
+    """After a crash or a full disk, `path` holds either all of the old or all of the new.
+
+    As with `open`, it keeps its permissions, and a link is written through.
+    """
+    content = content.encode() if isinstance(content, str) else content
+    if path.exists() and not path.is_file():  # such as a pipe, which must not be replaced
+        path.write_bytes(content)
+        return
+    path = Path(os.path.realpath(path))
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            with contextlib.suppress(OSError):  # it is new, or this file system has no modes
+                shutil.copymode(path, partial)
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+    for left in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 32}.partial"):
+        with contextlib.suppress(OSError):
+            if time.time() - left.stat().st_mtime > _ABANDONED_AFTER:
+                left.unlink()

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from jaxtyping import Float
@@ -14,7 +15,7 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Quantity
 from jaxstab.core.trial import Trial
 from jaxstab.notes import FailedTrialsWarning, Note
-from jaxstab.results import diagnostics, display
+from jaxstab.results import archive, diagnostics, display
 from jaxstab.results.estimates import (
     ASSUMED,
     UNADJUSTED,
@@ -23,6 +24,7 @@ from jaxstab.results.estimates import (
     kind_per_trial,
     row_of,
     summarise,
+    treatment_of_failures,
 )
 from jaxstab.results.report import Report
 from jaxstab.results.samples import ByName, Values, with_nan
@@ -30,8 +32,7 @@ from jaxstab.stats import intervals
 from jaxstab.stats.estimate import Estimate
 from jaxstab.stats.events import Event
 from jaxstab.stats.intervals import Samples
-from jaxstab.stats.summary import Summary
-from jaxstab.stats.tally import Tally
+from jaxstab.stats.summary import Accumulator, Summary, is_provisional
 
 _ENTRIES_SHOWN = 5
 
@@ -52,7 +53,7 @@ class Origin(Protocol):
     def notes(self) -> Sequence[str]: ...
     def bounds(self) -> list[Bound]: ...
     def why_failed(self, trial: int | None) -> str: ...
-    def unresolved(self, tally: Tally) -> str | None: ...
+    def unresolved(self, collected: Accumulator) -> str | None: ...
     def replay(self, trial: int) -> Trial: ...
     def recompute(self, trials: int, entries: Sequence[str]) -> np.ndarray: ...
 
@@ -87,7 +88,7 @@ class Result(Report, Mapping[str, Estimate]):
 
     Args:
         origin: The run behind it.
-        tally: The values of its trials.
+        collected: The values of its trials.
         seed: The seed.
         level: The confidence level of each interval.
         device: What it ran on.
@@ -129,7 +130,7 @@ class Result(Report, Mapping[str, Estimate]):
     def __init__(
         self,
         origin: Origin,
-        tally: Tally,
+        collected: Accumulator,
         *,
         seed: int,
         level: float,
@@ -139,22 +140,29 @@ class Result(Report, Mapping[str, Estimate]):
         guaranteed: bool = False,
     ) -> None:
         self._origin, self.experiment, self.shortcuts = origin, origin.experiment, origin.shortcuts
-        self.trials, self.seed, self.level = tally.trials, seed, level
+        self.trials, self.seed, self.level = collected.trials, seed, level
         self.device, self.seconds, self.sequential = device, seconds, sequential
         self._guaranteed = guaranteed
         self._subject, self._described = Subject.of(origin.experiment), dict(origin.described)
         self._ranges = {name: quantity.range for name, quantity in origin.quantities.items()}
         self._bounds = origin.bounds()
         self._estimates, self.diagnostics = (
-            {name: self._summarise(name, each, tally.summary(name)) for name, each in group.items()}
+            {
+                name: self._summarise(name, each, collected.summary(name))
+                for name, each in group.items()
+            }
             for group in (origin.quantities, origin.events)
         )
         self._kept = {}
         for name, quantity in self._described.items():
-            values = tally.array(quantity.columns(name)) if quantity.shape else tally.samples(name)
+            values = (
+                collected.array(quantity.columns(name))
+                if quantity.shape
+                else collected.samples(name)
+            )
             if values is not None:
                 self._kept[name] = values.reshape(self.trials, *quantity.shape)
-        self.with_notes(self._notes_on(origin, tally))
+        self.with_notes(self._notes_on(origin, collected))
 
     def __getitem__(self, name: str) -> Estimate:
         if name in self._estimates:
@@ -276,7 +284,9 @@ class Result(Report, Mapping[str, Estimate]):
         """
         event = Event.of(above=above, at_least=at_least, below=below, at_most=at_most)
         failed = self[name].failed
-        happened = event.happened(self._values[name], self._ranges[name].width)
+        values = self._values[name]
+        happened = event.happened(values, self._ranges[name].width)
+        happened = np.where(is_provisional(values), values, happened)
         chance = self._summarise(name, chance_of(event, self._quantity(name)), happened)
         return dataclasses.replace(chance, failed=failed)
 
@@ -288,11 +298,24 @@ class Result(Report, Mapping[str, Estimate]):
             q: The share, between 0 and 1.
 
         Returns:
-            The quantile, with its interval.
+            The quantile, with its interval. One beyond all the trials is only a bound: the largest
+            of them is a lower bound on it, or the smallest an upper bound.
+
+        Raises:
+            ValueError: If it lies beyond the trials, and each trial is a bound the other way.
         """
         q = checks.real_number("q", q, above=0, below=1)
         found = intervals.quantile(self._values[name], q, self.level, self._ranges[name])
-        return dataclasses.replace(found, kind=kind_per_trial(self._quantity(name)))
+        kind = kind_per_trial(self._quantity(name))
+        if found.kind == "estimate":
+            return dataclasses.replace(found, kind=kind)
+        if kind not in ("estimate", found.kind):
+            raise ValueError(
+                f"The {q:.12g} quantile lies beyond all {found.trials:,} trials, and each trial's "
+                f"{name} is only a bound, the other way. Run at least "
+                f"{math.ceil(1 / min(q, 1 - q) - 1e-3):,} trials."
+            )
+        return found
 
     @property
     def bounds(self) -> list[Bound]:
@@ -338,6 +361,15 @@ class Result(Report, Mapping[str, Estimate]):
         """
         return [row_of(name, estimate) for name, estimate in self.items()]
 
+    @classmethod
+    def _restored(cls, state: dict[str, Any]) -> Self:
+        result = super()._restored(state)
+        archive.require([*result._values.places] == [*result._estimates] == [*result._ranges])
+        for name, values in result._kept.items():
+            archive.require(values.shape == (result.trials, *result._described[name].shape))
+        archive.require(all(e.trials + e.undefined == result.trials for e in result.values()))
+        return result
+
     @functools.cached_property
     def _values(self) -> Values:
         recompute = self._origin and functools.partial(self._origin.recompute, self.trials)
@@ -351,14 +383,14 @@ class Result(Report, Mapping[str, Estimate]):
             return at_any_time(name, quantity, samples, self.level)
         return summarise(quantity, samples, self.level, self._guaranteed)
 
-    def _notes_on(self, origin: Origin, tally: Tally) -> Iterator[str | None]:
-        if broken := [*diagnostics.broken_bounds(self.bounds, origin.quantities, self, tally)]:
+    def _notes_on(self, origin: Origin, collected: Accumulator) -> Iterator[str | None]:
+        if broken := [*diagnostics.broken_bounds(self.bounds, origin.quantities, self, collected)]:
             yield diagnostics.broken_bound_note([how for _, how in broken])
-        if outside := [*diagnostics.broken_ranges(origin.quantities, self, tally)]:
+        if outside := [*diagnostics.broken_ranges(origin.quantities, self, collected)]:
             yield diagnostics.broken_range_note(outside)
-        if rounded := origin.unresolved(tally):
+        if rounded := origin.unresolved(collected):
             yield Note(rounded, RuntimeWarning)
-        if not self._guaranteed and (heavy := diagnostics.heavy_tailed(self, tally)):
+        if not self._guaranteed and (heavy := diagnostics.heavy_tailed(self, collected)):
             yield diagnostics.heavy_tail_note(heavy)
         yield self._failure_note(origin)
         if any(estimate.undefined for estimate in self.values()):
@@ -388,11 +420,8 @@ class Result(Report, Mapping[str, Estimate]):
             cause = "It was NaN or infinite. If it is only undefined there, return measures.Masked."
         else:
             cause = origin.why_failed(first)
-        return Note(
-            f"{self[worst].failed:,} of {self.trials:,} trials failed{where}. Means leave them "
-            f"out, and they never count as agreeing. {cause}",
-            FailedTrialsWarning,
-        )
+        count = f"{self[worst].failed:,} of {self.trials:,} trials failed{where}"
+        return Note(f"{count}. {treatment_of_failures(self.values())} {cause}", FailedTrialsWarning)
 
     def _blocks(self) -> list[display.Block]:
         subject = self._subject

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from jaxstab import checks
 from jaxstab.core.measure import Quantity
-from jaxstab.stats.tally import MOST_ENTRIES_KEPT
+from jaxstab.stats.summary import MOST_ENTRIES_KEPT
 
 # The values of some entries in all the trials, computed again.
 Recompute = Callable[[Sequence[str]], Float[np.ndarray, "trials entries"]]

@@ -3,6 +3,7 @@
 import bisect
 import dataclasses
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -17,11 +18,32 @@ Samples = Float[np.ndarray, " trials"]
 UNLIMITED: Limits = (-math.inf, math.inf)
 
 
+class Means(NamedTuple):
+    """Numbers for one column, or arrays for many. NaN where nothing was seen."""
+
+    value: Any
+    low: Any
+    high: Any
+
+    def minus(self, other: "Means", correlation: Any = 0.0) -> "Means":
+        """The difference, by recovering each side's variance from its interval (Zou and Donner)."""
+
+        def reach(one: np.ndarray, two: np.ndarray) -> np.ndarray:
+            with np.errstate(invalid="ignore"):
+                joint = np.sqrt(np.maximum(one**2 + two**2 - 2 * correlation * one * two, 0))
+            return np.where(np.isinf(one + two), np.inf, joint)
+
+        value = self.value - other.value
+        below = reach(self.value - self.low, other.high - other.value)
+        above = reach(self.high - self.value, other.value - other.low)
+        return Means(value, value - below, value + above)
+
+
 def probability(samples: Samples | Summary, level: float, kind: Kind = "estimate") -> Estimate:
     """The share of trials that gave 1, with the exact interval of Clopper and Pearson."""
     seen = Summary.of(samples)
     if (trials := seen.trials) == 0:
-        return _nothing(seen, kind)
+        return nothing(seen, kind)
     hits, tail = seen.ones, (1 - level) / 2
     low = special.betaincinv(hits, trials - hits + 1, tail) if hits else 0
     high = special.betaincinv(hits + 1, trials - hits, 1 - tail) if hits < trials else 1
@@ -30,40 +52,49 @@ def probability(samples: Samples | Summary, level: float, kind: Kind = "estimate
     return _estimate(seen, (value, float(low), float(high), stderr), kind, "Clopper–Pearson")
 
 
-def mean(
-    samples: Samples | Summary, level: float, limits: Limits = UNLIMITED, kind: Kind = "estimate"
-) -> Estimate:
-    """The mean of values within `limits`, with an interval that allows for what was not seen.
+def means(seen: Summary, level: float, limits: Limits) -> Means:
+    """The mean of each column's values, with an interval that allows for what was not seen.
 
     Student's interval fails on the skewed values that stability gives, and has no width when all
     are 0. So each end is also computed as if one more trial had fallen beyond all the others on
     that side, and the wider of the two is kept. On zeros and ones that is Clopper–Pearson.
     """
+    n, tail, (floor, ceiling) = np.float64(seen.finished), (1 - level) / 2, limits
+    with np.errstate(all="ignore"):
+        value, variance = np.minimum(np.maximum(seen.mean, seen.least), seen.most), seen.variance
+        down, up = value - seen.least, seen.most - value
+        student = special.stdtrit(n - 1, 1 - tail) * np.sqrt(variance / (n - 1))
+        # The fewer trials stand apart from the bulk, the less their extreme says about the tail.
+        if (bulk := seen.bulk) is not None:
+            reach = 1.25 + 8 / (n - bulk) + 32 / (n - bulk) ** 2
+        else:  # by how few trials carry the spread, which is all of them if the law has no tail
+            reach = 1.25 + 8 / np.maximum(n * variance / np.maximum(down, up) ** 2, 1)
+            at_ends = np.isclose(variance, (value - floor) * (ceiling - value), rtol=1e-9, atol=0)
+            student = np.where(at_ends, 0, student)  # two values, whose interval is exact
+
+        def side(ahead: Any, back: Any, limit: Any) -> Any:
+            rise = _rise(n, variance, back, np.minimum(limit, reach * ahead), tail)
+            unseen = (1 - tail ** (1 / n)) * limit
+            return np.where(down + up == 0, unseen, np.fmax(rise, student))
+
+        low, high = value - side(down, up, value - floor), value + side(up, down, ceiling - value)
+    return Means(value, np.maximum(low, floor), np.minimum(high, ceiling))
+
+
+def mean(
+    samples: Samples | Summary, level: float, limits: Limits = UNLIMITED, kind: Kind = "estimate"
+) -> Estimate:
+    """`means` of one column, as an estimate."""
     seen = Summary.of(samples)
-    n, tail = seen.finished, (1 - level) / 2
-    if n == 0:
-        return _nothing(seen, kind)
-    least, most = seen.least, seen.most
-    floor, ceiling = _holding(limits, least, most)
-    if least == most:
-        value, stderr, unseen = least, 0.0 if n > 1 else math.nan, 1 - tail ** (1 / n)
-        low, high = value - unseen * (value - floor), value + unseen * (ceiling - value)
+    if (n := seen.finished) == 0:
+        return nothing(seen, kind)
+    floor, ceiling = _holding(limits, seen.least, seen.most)
+    value, low, high = map(float, means(seen, level, (floor, ceiling)))
+    if seen.least == seen.most:
+        stderr = 0.0 if n > 1 else math.nan
         method = f"every trial alike; exact for values in [{floor:g}, {ceiling:g}]"
     else:
-        value, variance = seen.mean, seen.variance
-        stderr = math.sqrt(variance / (n - 1))
-        # The fewer trials stand apart from the bulk, the less their extreme says about the tail.
-        apart = n - seen.bulk
-        reach = 0.25 + 8 / apart + 32 / apart**2
-        below = _rise(n, variance, most - value, _beyond(value - least, value - floor, reach), tail)
-        above = _rise(
-            n, variance, value - least, _beyond(most - value, ceiling - value, reach), tail
-        )
-        student = float(special.stdtrit(n - 1, 1 - tail)) * stderr
-        low, high = (
-            max(floor, value - max(below, student)),
-            min(ceiling, value + max(above, student)),
-        )
+        stderr = math.sqrt(seen.variance / (n - 1))
         method = "Student's t, widened for an unseen extreme"
     return Estimate(
         value, low, high, stderr, seen.trials, seen.failed, kind, method, seen.undefined
@@ -97,7 +128,7 @@ def maximum(samples: Samples | Summary, limits: Limits = UNLIMITED) -> Estimate:
     """The largest value seen. The true maximum lies anywhere from there to the upper limit."""
     seen = Summary.of(samples)
     if seen.finished == 0:
-        return _nothing(seen, "lower bound")
+        return nothing(seen, "lower bound")
     most, ceiling = seen.most, _holding(limits, seen.most, seen.most)[1]
     return _estimate(seen, (most, most, ceiling, math.nan), "lower bound", "largest value seen")
 
@@ -107,7 +138,7 @@ def quantile(samples: Samples, q: float, level: float, limits: Limits = UNLIMITE
     seen, samples = Summary(samples), samples[~np.isinf(samples)]
     n, tail = seen.trials, (1 - level) / 2
     if seen.finished == 0:
-        return _nothing(seen, "estimate")
+        return nothing(seen, "estimate")
     floor, ceiling = _holding(limits, seen.least, seen.most)
     ranked = np.concatenate([[floor], np.sort(np.nan_to_num(samples, nan=math.inf)), [ceiling]])
 
@@ -119,27 +150,25 @@ def quantile(samples: Samples, q: float, level: float, limits: Limits = UNLIMITE
     value, low, high = ranked[[middle, min(middle, rank(tail)), max(middle, rank(1 - tail) + 1)]]
     high = max(value, high)
     numbers = float(value), float(low), float(high), math.nan
-    return _estimate(seen, numbers, "estimate", "order statistics")
+    kind: Kind = "estimate"
+    if n * min(q, 1 - q) < 1 - 1e-9 and q != 0.5:  # less than one trial is expected beyond it
+        kind = "lower bound" if q > 0.5 else "upper bound"
+    return _estimate(seen, numbers, kind, "order statistics")
 
 
-def _rise(n: int, variance: float, back: float, ahead: float, tail: float) -> float:
+def _rise(n: Any, variance: Any, back: Any, ahead: Any, tail: float) -> Any:
     """How far above the mean of n values the population's mean may lie.
 
     The lowest value lies `back` below their mean, and one more is added `ahead` above it. Gaffke's
     bound (2005) is a quantile of their mean under uniform Dirichlet weights. We match that law
     with a beta law of the same mean, variance and range, which is exact for two distinct values.
+    It is NaN where the values differ by rounding alone.
     """
     span = back + ahead
     centre = (back + ahead / (n + 1)) / span
     spread = n * (variance + ahead**2 / (n + 1)) / ((n + 1) * (n + 2) * span**2)
     weight = centre * (1 - centre) / spread - 1
-    if not weight > 0:  # the values differ by rounding alone
-        return 0.0
-    return span * float(special.betaincinv(centre * weight, (1 - centre) * weight, 1 - tail)) - back
-
-
-def _beyond(extreme: float, limit: float, reach: float) -> float:
-    return min(limit, extreme * (1 + reach))
+    return span * special.betaincinv(centre * weight, (1 - centre) * weight, 1 - tail) - back
 
 
 def _holding(limits: Limits, least: float, most: float) -> Limits:
@@ -159,5 +188,5 @@ def _estimate(
     return Estimate(*numbers, seen.trials, seen.failed, kind, method, seen.undefined, sure)
 
 
-def _nothing(seen: Summary, kind: Kind) -> Estimate:
-    return _estimate(seen, (math.nan,) * 4, kind, "no trial gave a number")
+def nothing(seen: Summary, kind: Kind, why: str = "no trial gave a number") -> Estimate:
+    return _estimate(seen, (math.nan,) * 4, kind, why)

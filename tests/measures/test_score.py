@@ -76,6 +76,16 @@ def test_a_metric_without_a_value_is_undefined(name, y, p):
     assert not computed(name, np.array(y), p, 2).valid
 
 
+def test_a_slope_skips_certain_rows_that_are_right_and_fails_on_one_that_is_wrong():
+    y, p = np.array([0, 1, 0, 1, 1, 0]), np.array([0.2, 0.3, 0.6, 0.9, 1, 0])
+    found = computed("calibration_slope", y, p, 2)
+    assert found.valid
+    assert found.value == pytest.approx(slope(y[:4], p[:4], None), abs=1e-3)
+    refuted = computed("calibration_slope", np.r_[y[:4], 0, 0], p, 2)
+    assert refuted.valid
+    assert np.isnan(refuted.value)
+
+
 def test_scores_that_round_to_one_probability_are_still_ranked():
     y, score = np.array([0, 1, 0, 1]), np.float32([30, 40, 50, 60])
     rows = js.Dataset(y, y, domain=js.Domain(classes=2))
@@ -126,7 +136,7 @@ def test_a_function_that_wants_classes_says_so():
 
 @pytest.mark.parametrize(
     ("metric", "message"),
-    [("aucc", "auc"), ("auc", "labels are regression targets"), (3, "metric")],
+    [("aucc", "auc"), ("auc", "are regression targets"), (3, "metric")],
 )
 def test_a_metric_that_does_not_apply_is_refused(metric, message):
     with pytest.raises(ValueError, match=message):

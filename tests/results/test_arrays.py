@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxstab as js
-from jaxstab.stats import summary, tally
+from jaxstab.stats import summary
 
 M = js.measures
 EXPERIMENT = js.Experiment(js.learners.Mean(), js.distributions.LinearGaussian(3), 2)
@@ -76,7 +76,7 @@ def test_an_entry_fails_or_is_undefined_by_itself(result):
 
 @pytest.mark.filterwarnings("ignore::jaxstab.FailedTrialsWarning")
 def test_streaming_gives_the_same_estimates_in_runs_and_sweeps(result, monkeypatch, tmp_path):
-    monkeypatch.setattr(tally, "MOST_ENTRIES_KEPT", 10_000)
+    monkeypatch.setattr(summary, "MOST_ENTRIES_KEPT", 10_000)
     monkeypatch.setattr(summary, "_BLOCK", 999)
     streamed, swept = run(), js.sweep(EXPERIMENT, Rows(), {}, 3000, out=tmp_path)
     for frame in (streamed.to_pandas(), swept):
@@ -93,10 +93,12 @@ def test_running_summaries_match_numpy_on_awkward_columns(monkeypatch):
     rng = np.random.default_rng(0)
     values = np.c_[1e9 + rng.normal(size=200), rng.integers(3, size=200), np.full(200, np.nan)]
     values[rng.random(200) < 0.2, 1], values[:30, 0] = np.inf, np.nan
-    running = summary.RunningSummaries(3)
+    monkeypatch.setattr(summary, "MOST_ENTRIES_KEPT", 100)
+    running = summary.Accumulator("abc", 200, entries="abc")
     for chunk in np.split(values, [1, 50, 51]):
         running.add(chunk)
-    offset, counts, empty = (running[column] for column in range(3))
+    offset, counts, empty = map(running.summary, "abc")
+    assert running.samples("a") is None
     assert_allclose(
         [offset.mean, offset.variance], [values[30:, 0].mean(), values[30:, 0].var()], 1e-6
     )

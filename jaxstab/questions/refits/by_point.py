@@ -23,11 +23,10 @@ def frame(setup: Setup, found: Record, sums: Float[np.ndarray, "2 points"]) -> "
     (mape, cii), (low, high) = sums / (usable or np.nan), _band(setup, found)
     prediction = leading(setup, first_said(setup))[0].astype(float)
     columns = {"prediction": prediction, "low": low, "high": high, "mape": mape, "cii": cii}
-    if (setup.classes or 0) > 2:
-        named = first_said(setup)[0].argmax(1)
-        columns = {
-            "class": [setup.labels[each] for each in named] if setup.labels else named
-        } | columns
+    if setup.classes:
+        many = setup.classes > 2
+        named = first_said(setup)[0].argmax(1).tolist() if many else [1] * len(prediction)
+        columns["class"] = [*map(setup.label, named)]
     return pd.DataFrame(columns, index=setup.points.index)
 
 
@@ -37,9 +36,10 @@ def figure(setup: Setup, found: Record, table: "DataFrame", threshold: float | N
     panels = 2 + has_index + has_labels
     page, axes = style.new_figure(2, 2) if panels == 4 else style.new_figure(1, panels)
     said = _said(setup, found)[np.flatnonzero(~found.head.failed)[: 2 * _CURVES]]
-    first, what = table.prediction.to_numpy(), "probability" if setup.classes else "value"
-    if setup.classes == 2 and setup.labels:
-        what = style.literal(f"P({setup.labels[1]})")
+    first, what = table.prediction.to_numpy(), "value"
+    if setup.classes:
+        named = setup.label(1) if setup.classes == 2 else "top class"
+        what = style.literal(f"P({named})")
     _cloud(axes[0], table, said, setup.level)
     axes[0].set(title="Prediction instability", ylabel=f"{what} from a refit")
     axes[1].set(title="Mean absolute prediction error", ylabel="mean distance of the refits")
@@ -57,7 +57,7 @@ def figure(setup: Setup, found: Record, table: "DataFrame", threshold: float | N
         each.set_xlabel(f"{what} from the whole table")
     if has_labels:
         y = setup.points.y
-        y = y == first_said(setup)[0].argmax(1) if "class" in table else y
+        y = y == first_said(setup)[0].argmax(1) if (setup.classes or 0) > 2 else y
         _calibration(axes[-1], first, said[:_CURVES], np.asarray(y, float), setup.points.weights)
         observed = "observed share" if setup.classes else "mean label"
         axes[-1].set(title="Calibration instability", xlabel=f"predicted {what}", ylabel=observed)

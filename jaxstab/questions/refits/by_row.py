@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 
 from jaxstab.questions.refits.record import Setup, Sides
 from jaxstab.questions.refits.task import Refitted
-from jaxstab.stats.columns import Means
+from jaxstab.stats.intervals import Means, means
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -24,7 +24,7 @@ def differences(setup: Setup, sides: Sides) -> "DataFrame":
 
 
 def left_out(setup: Setup, sides: Sides) -> "DataFrame":
-    return _frame(sides.lacking.means(setup.level, setup.limits), sides, setup.rows.index)
+    return _frame(means(sides.lacking, setup.level, setup.limits), sides, setup.rows.index)
 
 
 def strongest(setup: Setup, choosing: Refitted, fresh: Iterable[Refitted], top: int) -> "DataFrame":
@@ -35,8 +35,8 @@ def strongest(setup: Setup, choosing: Refitted, fresh: Iterable[Refitted], top: 
         return Sides.of(scores, block.counts[:, rows], ~block.failed, setup.per_draw == 2)
 
     sides = functools.reduce(operator.add, map(sides_in, fresh))
-    means = _difference(setup, sides, 1 - (1 - setup.level) / max(1, len(rows)))
-    frame = _frame(means, sides, None).assign(screened=screened)
+    found = _difference(setup, sides, 1 - (1 - setup.level) / max(1, len(rows)))
+    frame = _frame(found, sides, None).assign(screened=screened)
     frame.insert(0, "point", [*setup.points.index[points]])
     frame.insert(0, "row", [*setup.rows.index[rows]])
     return frame.sort_values("value", key=abs, ascending=False, kind="stable", ignore_index=True)
@@ -55,14 +55,17 @@ def _difference(setup: Setup, sides: Sides, level: float) -> Means:
             covariance = sides.products.mean - held.mean * lacking.mean
             found = covariance / np.sqrt(held.variance * lacking.variance)
         correlation = np.clip(np.nan_to_num(found, posinf=0, neginf=0), -1, 0)
-    return held.means(level, setup.limits).minus(lacking.means(level, setup.limits), correlation)
+    return means(held, level, setup.limits).minus(means(lacking, level, setup.limits), correlation)
 
 
-def _frame(means: Means, sides: Sides, index: object) -> "DataFrame":
+def _frame(found: Means, sides: Sides, index: object) -> "DataFrame":
     import pandas as pd
 
-    counts = {"held": sides.held.count.astype(int), "left_out": sides.lacking.count.astype(int)}
-    return pd.DataFrame(means._asdict() | counts, index=index)
+    counts = {
+        "held": sides.held.finished.astype(int),
+        "left_out": sides.lacking.finished.astype(int),
+    }
+    return pd.DataFrame(found._asdict() | counts, index=index)
 
 
 def _largest(

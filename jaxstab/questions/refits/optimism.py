@@ -1,4 +1,4 @@
-"""A score on the table, corrected by the bootstrap for having been trained on."""
+"""What a score on the table will be on new rows, by the bootstrap."""
 
 import dataclasses
 import functools
@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,26 +14,35 @@ from jaxtyping import Array, Float
 
 from jaxstab.core.data import Dataset
 from jaxstab.core.domain import Domain
-from jaxstab.core.loss import Outputs
+from jaxstab.core.experiment import Experiment
+from jaxstab.core.loss import Loss, Outputs
 from jaxstab.measures.metrics import Metric
 from jaxstab.measures.score import Score
-from jaxstab.notes import Note, warn
+from jaxstab.notes import FailedTrialsWarning, Note, warn
 from jaxstab.questions.refits.findings import Findings
 from jaxstab.questions.refits.record import Setup
 from jaxstab.questions.refits.task import Refitted
 from jaxstab.stats import intervals
 from jaxstab.stats.estimate import Estimate
-from jaxstab.stats.summary import UNDEFINED
+from jaxstab.stats.summary import UNDEFINED, Summary
 from jaxstab.tracing import Scope
 
-Values = Float[
-    np.ndarray, "refits 3"
-]  # on the refit's own sample, the table, and the rows left out
+# On the refit's own sample, the table, and the rows left out.
+Values = Float[np.ndarray, "refits 3"]
 _CELLS = 2**17  # that are scored at once
+_IN_BAG = 0.632  # the share of the rows that a bootstrap sample holds
+_SHUFFLED_ROWS = 40_000  # in all, which leaves a no-information AUC an error of 0.003
+_INTERVALS = (
+    "The intervals say only how far more refits could move these numbers. The true value on "
+    "new rows is less certain than that, since the table is itself a sample."
+)
 
 
-def of(setup: Setup, blocks: Iterable[Refitted], given: Any, options: dict) -> Findings:
-    notes: list[str | None] = []
+def of(
+    setup: Setup, blocks: Iterable[Refitted], given: Any, options: dict, chance: float | None
+) -> Findings:
+    """`chance` is `no_information` of the refits' own score, if it is known."""
+    notes, errors = list[str | None](), list[Exception]()
     if given is None:
         title = "share of right decisions" if setup.loss is None else f"loss {setup.loss}"
         scorer = functools.partial(_mean_scores, setup)
@@ -40,11 +50,22 @@ def of(setup: Setup, blocks: Iterable[Refitted], given: Any, options: dict) -> F
         metric = Score(given, **options)._metric
         metric.check(Domain(classes=setup.classes, labelled=setup.rows.y is not None))
         title, notes = metric.title, [*metric.notes(setup.decides)]
-        scorer = functools.partial(_built_in if isinstance(given, str) else _on_host, setup, metric)
+        scorer = functools.partial(_built_in, setup, metric)
+        if not isinstance(given, str):
+            scorer = functools.partial(_on_host, setup, metric, errors)
     value = float(scorer(setup.whole)[0, 1])
     if not math.isfinite(value):
-        raise ValueError(f"The fit on the whole table has failed, or has no {title}.")
-    own, table, left_out = np.concatenate([scorer(block) for block in blocks]).T
+        cause = _raised(errors) or f"The fit on the whole table has failed, or has no {title}."
+        raise ValueError(cause)
+    scored = [(scorer(block), block.failed) for block in blocks]
+    values, failed = map(np.concatenate, zip(*scored, strict=True))
+    if unscored := np.count_nonzero(np.isnan(values).any(1) & ~failed):
+        cause = _raised(errors) or "A probability of exactly 0 or 1 was wrong, or a solver failed."
+        count = f"The {title} failed in {unscored:,} of {len(values):,} refits, which are left out."
+        notes.append(Note(f"{count} {cause}", FailedTrialsWarning))
+    if given is not None:
+        chance = Summary(scorer(_shuffled(setup))[:, 1]).mean
+    own, table, left_out = values.T
     lacking = np.isinf(own) | np.isinf(table)
     gaps = np.where(lacking, UNDEFINED, np.where(lacking, 0, own) - np.where(lacking, 0, table))
     optimism = intervals.mean(gaps, setup.level)
@@ -54,36 +75,72 @@ def of(setup: Setup, blocks: Iterable[Refitted], given: Any, options: dict) -> F
     )
     bag = intervals.mean(np.where(np.isinf(left_out), UNDEFINED, left_out), setup.level)
     apparent = Estimate(value, value, value, 0.0, 1, 0, "estimate", "exact", 0, (value, value))
+    expected, method = bag, "out_of_bag"
+    if chance is not None and math.isfinite(chance):
+        expected, method = _expected(value, bag, chance), "the .632+ bootstrap"
     described = {
+        "expected": (expected, f"{title} to expect on new rows, by {method}"),
         "apparent": (apparent, f"{title} of the whole table's fit, on that table"),
         "optimism": (optimism, "the same of a refit on its own sample, less that on the table"),
-        "corrected": (corrected, "apparent − optimism: what to expect on new rows"),
+        "corrected": (corrected, "apparent − optimism (Harrell); too good if the fit is close"),
         "out_of_bag": (bag, "of a refit on the rows that it lacks; it errs on the bad side"),
     }
-    notes += [_undercorrected(value, optimism, bag)]
-    notes.append(
-        "The intervals say only how far more refits could move these numbers. The true value on "
-        "new rows is less certain than that, since the table is itself a sample."
-    )
     warn(notes)
     heading = [setup.heading, f"{len(gaps):,} refits"]
-    return Findings(heading, described, setup.level).with_notes(notes)
+    return Findings(heading, described, setup.level).with_notes([*notes, _INTERVALS])
 
 
-def _undercorrected(apparent: float, optimism: Estimate, bag: Estimate) -> str | None:
-    """Optimism is ⅔ of apparent − out of bag for a smooth fit, and 37% for one that memorises.
-
-    The second is too little: such a fit does on new rows as it does out of bag.
-    """
-    sign = math.copysign(1, apparent - bag.value)
-    least = min(sign * (apparent - end) for end in (bag.low, bag.high))
-    if not 0 < max(sign * optimism.low, sign * optimism.high) < least / 2:
+def no_information(setup: Setup, experiment: Experiment) -> float | None:
+    """The whole table's mean loss, or share of right decisions, were labels unrelated to rows."""
+    if setup.design != "Bootstrap" or setup.whole.scores is None or setup.rows.y is None:
         return None
-    return Note(
-        "This learner fits its own rows so closely that the bootstrap corrects too little, and "
-        f"`corrected` is too good. Expect a value nearer to `out_of_bag`, {bag.value:.3g}.",
-        RuntimeWarning,
-    )
+    shuffled = _shuffled(setup)
+    said, copies = shuffled.predictions, len(shuffled.failed)
+    scores = shuffled.logits if experiment.learner.declaration.gives_scores else None
+    with Scope(experiment.dtype).entered():
+        outputs = jax.tree.map(np.concatenate, Outputs(said, scores))
+        losses = _losses(experiment.loss, outputs, np.concatenate([setup.rows.y] * copies))
+    loss = np.average(np.reshape(losses, (copies, -1)).mean(0), weights=_weights(setup))
+    return float(1 - loss if setup.loss is None else loss)
+
+
+@eqx.filter_jit
+def _losses(loss: Loss, outputs: Outputs, y: Array) -> Float[Array, " rows"]:
+    return loss.of_outputs(outputs, y)
+
+
+def _shuffled(setup: Setup) -> Refitted:
+    """Copies of the whole table's fit, in each of which its predictions go to rows at random."""
+    rows, mass = len(setup.rows), np.cumsum(_weights(setup))
+    by_weight = np.searchsorted(mass, (np.arange(rows) + 0.5) / rows * mass[-1])
+    copies = min(max(2, _SHUFFLED_ROWS // rows), 200)
+    orders = np.random.default_rng(0).permuted(np.tile(by_weight, (copies, 1)), axis=1)
+    whole = setup.whole
+    said, logits = jax.tree.map(lambda each: each[0][orders], (whole.predictions, whole.logits))
+    counts, failed = np.ones(orders.shape, whole.counts.dtype), np.zeros(copies, bool)
+    return Refitted(counts, said, None, np.zeros(copies), None, failed, logits)
+
+
+def _expected(apparent: float, bag: Estimate, chance: float) -> Estimate:
+    """The .632+ estimate (Efron and Tibshirani 1997).
+
+    It leans the more on the rows left out, the more of the fit's lead over chance is lost on them.
+    """
+
+    def estimate(left_out: float) -> float:
+        lead = apparent - chance
+        overfit = min(max((apparent - left_out) / lead, 0), 1) if lead else 0
+        further = (1 - _IN_BAG) * _IN_BAG * overfit / (1 - (1 - _IN_BAG) * overfit)
+        return (1 - _IN_BAG) * apparent + _IN_BAG * left_out - further * overfit * lead
+
+    value = estimate(bag.value)
+    stderr = (estimate(bag.value + bag.stderr) - estimate(bag.value - bag.stderr)) / 2
+    moved = bag.with_ends(lambda low, high: (estimate(low), estimate(high)))
+    return dataclasses.replace(moved, value=value, stderr=stderr)
+
+
+def _raised(errors: list[Exception]) -> str | None:
+    return f"The metric raised {type(errors[0]).__name__}: {errors[0]}" if errors else None
 
 
 def _mean_scores(setup: Setup, block: Refitted) -> Values:
@@ -105,19 +162,25 @@ def _built_in(setup: Setup, metric: Metric, block: Refitted) -> Values:
     with Scope(said.dtype.name).entered():
         for start in range(0, len(said), size):
             some = np.minimum(start + np.arange(size), len(said) - 1)  # one shape, compiled once
-            arrays = setup.rows.y, _weights(setup), block.counts[some], said[some]
+            logits = None if block.logits is None else block.logits[some]
+            arrays = setup.rows.y, _weights(setup), block.counts[some], Outputs(said[some], logits)
             found.append(np.asarray(_scored(metric, setup.classes, *arrays), float))
     return np.concatenate(found)[: len(said)]
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _scored(
-    metric: Metric, classes: int | None, y: Array, weights: Array, counts: Array, said: Array
+    metric: Metric, classes: int | None, y: Array, weights: Array, counts: Array, said: Outputs
 ) -> Float[Array, "refits 3"]:
-    def of_refit(counts: Array, said: Array) -> Array:
+    def of_refit(counts: Array, said: Outputs) -> Array:
+        if said.score is not None and metric.name != "calibration_slope":
+            # A regressor's predictions may leave [0, 1], where they rank but have no logit.
+            lacking = jnp.isnan(said.score).any()
+            said = said._replace(score=jnp.where(lacking, said.prediction, said.score))
+
         def scored(weights: Array) -> Array:
             rows = Dataset(y, y, weights=weights, domain=Domain(classes=classes))
-            value, defined = metric(rows, Outputs(said))
+            value, defined = metric(rows, said)
             return jnp.where(defined, value, UNDEFINED)
 
         return jnp.stack([scored(each * weights) for each in _three_sets(counts)])
@@ -125,7 +188,7 @@ def _scored(
     return jax.vmap(of_refit)(counts, said)
 
 
-def _on_host(setup: Setup, metric: Metric, block: Refitted) -> Values:
+def _on_host(setup: Setup, metric: Metric, errors: list[Exception], block: Refitted) -> Values:
     """A user's function is given a row as often as the sample held it."""
     function: Callable[..., float] = metric.on_host  # type: ignore[assignment]
     y, weights, every = setup.rows.y, setup.rows.weights, np.arange(len(setup.rows))
@@ -136,7 +199,11 @@ def _on_host(setup: Setup, metric: Metric, block: Refitted) -> Values:
         if not len(rows := np.repeat(every, counts)):
             return UNDEFINED
         given = None if weights is None else weights[rows]
-        return function(y[rows], said[rows].astype(float), given)
+        try:
+            return function(y[rows], said[rows].astype(float), given)
+        except Exception as error:
+            errors[:1] = errors[:1] or [error]
+            return math.nan
 
     refits = zip(block.predictions, block.counts, strict=True)  # type: ignore[arg-type]
     return np.array([[scored(said, each) for each in _three_sets(own)] for said, own in refits])

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
 from jaxstab.questions.refits.task import Refitted
-from jaxstab.stats.columns import Moments
+from jaxstab.stats.summary import Summary, is_provisional
 
 _BLOCK = 2**21  # cells that are summed at once
 IN_CACHE = 2**16  # cells whose temporary arrays stay in the cache
@@ -76,6 +76,10 @@ class Setup:
     def per_draw(self) -> int:
         return 2 if self.design == "Halves" else 1
 
+    def label(self, number: int) -> Any:
+        """What the user calls a class."""
+        return self.labels[number] if self.labels and number < len(self.labels) else number
+
 
 @dataclasses.dataclass(frozen=True)
 class Sides:
@@ -85,9 +89,9 @@ class Sides:
         products: For the two halves of a split, the sum of the products of their numbers.
     """
 
-    held: Moments
-    lacking: Moments
-    products: Moments | None
+    held: Summary
+    lacking: Summary
+    products: Summary | None
 
     @classmethod
     def of(
@@ -98,8 +102,8 @@ class Sides:
         products = None
         if paired:
             split = (held[::2] & lacking[1::2]) | (lacking[::2] & held[1::2])
-            products = Moments.of(values[::2] * values[1::2], split)
-        return cls(Moments.of(values, held), Moments.of(values, lacking), products)
+            products = Summary.where(split, values[::2] * values[1::2])
+        return cls(Summary.where(held, values), Summary.where(lacking, values), products)
 
     def __add__(self, other: "Sides") -> "Sides":
         products = self.products and other.products and self.products + other.products
@@ -173,22 +177,43 @@ class Record:
     def __len__(self) -> int:
         return len(self.failed)
 
+    @property
+    def provisional(self) -> bool:
+        """Whether any failed for the machine's reasons, such as a time limit."""
+        return bool(is_provisional(self.utility).any())
+
+    def agrees_with(self, setup: Setup) -> bool:
+        """Whether all arrays have the shapes that they were saved with."""
+        kept, each_refit = len(self.head.failed), jax.tree.leaves((self.utility, self.selected))
+        parts = (jax.tree.leaves(each._replace(logits=None)) for each in (self.head, setup.whole))
+        of_rows = [setup.rows.y, setup.rows.weights, setup.rows.groups, setup.whole.counts[0]]
+        return (
+            all(own.shape == (kept, *one.shape[1:]) for own, one in zip(*parts, strict=True))
+            and all(len(each) == len(self) for each in each_refit)
+            and all(len(each) == len(setup.rows) for each in jax.tree.leaves(of_rows))
+            and (kept == len(self) if self.sums is None else kept < len(self))
+        )
+
 
 class Recorder:
     """Takes refits in order.
 
     Args:
-        room: The bytes that whole matrices may take.
+        memory: The bytes that whole matrices may take.
     """
 
-    def __init__(self, setup: Setup, trials: int, room: float, earlier: Record | None) -> None:
-        each = sum(part.nbytes for part in jax.tree.leaves(setup.whole))
-        kept = min(trials, max(2, int(min(room / each, trials + 1)) // 2 * 2))
+    def __init__(self, setup: Setup, trials: int, memory: float, earlier: Record | None) -> None:
+        # Logits are kept for all refits or for none, and those of format 1 have none.
+        first = setup.whole if earlier is None else earlier.head
+        self._logits = setup.design == "Bootstrap" and first.logits is not None
+        one = self._as_kept(setup.whole)
+        each = sum(part.nbytes for part in jax.tree.leaves(one))
+        kept = min(trials, max(2, int(min(memory / each, trials + 1)) // 2 * 2))
         if earlier is not None:
             known = len(earlier.head.failed)
             kept = max(kept, known) if earlier.sums is None else known
         self._setup, self._streams, self.done = setup, kept < trials, 0
-        self._head = jax.tree.map(lambda a: np.empty((kept, *a.shape[1:]), a.dtype), setup.whole)
+        self._head = jax.tree.map(lambda a: np.empty((kept, *a.shape[1:]), a.dtype), one)
         self._small: list[tuple] = []
         self._sums: dict[str, Any] | None = None
         if earlier is not None and earlier.sums is not None:
@@ -199,10 +224,10 @@ class Recorder:
 
     def take(self, chunks: Iterable[Refitted]) -> None:
         for block in reblocked(chunks) if self._streams else chunks:
-            size = len(block.failed)
+            block, size = self._as_kept(block), len(block.failed)
             for whole, part in zip(*map(jax.tree.leaves, (self._head, block)), strict=True):
-                if len(room := whole[self.done : self.done + size]):
-                    room[...] = part[: len(room)]
+                if len(free := whole[self.done : self.done + size]):
+                    free[...] = part[: len(free)]
             packed = None if block.selected is None else np.packbits(block.selected.mask, axis=1)
             sums = self._summed(block) if self._streams else None
             self._small.append((block.failed.copy(), block.utility.copy(), packed))
@@ -215,6 +240,9 @@ class Recorder:
         small = jax.tree.map(lambda *parts: np.concatenate(parts)[:done], *self._small)
         head = jax.tree.map(lambda each: _read_only(each[:done]), self._head)
         return Record(head, *small, self._sums if done > len(head.failed) else None)  # type: ignore[call-arg]
+
+    def _as_kept(self, block: Refitted) -> Refitted:
+        return block if self._logits else block._replace(logits=None)
 
     def _summed(self, block: Refitted) -> dict[str, Any]:
         setup, found = self._setup, dict[str, Any]()

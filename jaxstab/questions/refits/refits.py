@@ -20,9 +20,8 @@ from jaxstab.questions.refits.record import Places, Record, Recorder, Setup, Sid
 from jaxstab.questions.refits.selection import Selection
 from jaxstab.questions.refits.source import FRESH, Source
 from jaxstab.questions.refits.task import Refitted, Selected
-from jaxstab.results import display
+from jaxstab.results import archive, display
 from jaxstab.results.report import Report
-from jaxstab.stats.columns import Moments
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -47,13 +46,13 @@ class Refits(Report):
         failures: A sentence about the refits that failed, if any did.
     """
 
-    _saved = ("_setup", "_record", "failures", "_memory")
+    _saved = ("_setup", "_record", "failures", "_memory", "_no_information")
 
     def __init__(self, setup: Setup, found: Record, source: Source, memory: float) -> None:
         self._setup, self._record, self._memory = setup, found, memory
         self._source: Source | None = source
         self.failures = _failure_note(found, source)
-        self.with_notes([self.failures, _unfitted_note(found)])
+        self.with_notes([self.failures, _unfitted_note(found), _class_note(setup)])
         self.with_notes(getattr(source, "notes", ()))  # TRANSITIONAL getattr
 
     @property
@@ -82,8 +81,9 @@ class Refits(Report):
 
         `prediction` is that of the fit on the whole table, and `low` and `high` hold 95% of the
         refits' predictions. `mape` is their mean distance from it. `cii` is the share of refits on
-        the other side of `threshold`, by default ½ for two classes. With more classes these follow
-        the class that the whole table's fit names, and `cii` is the share that name another.
+        the other side of `threshold`, by default ½ for two classes. `class` names the class that a
+        probability is of: the second of two, or else the one that the whole table's fit names, in
+        which case `cii` is the share that name another.
 
         Args:
             threshold: The prediction at which a decision changes.
@@ -97,6 +97,7 @@ class Refits(Report):
         """
         setup = self._setup
         self._require(record.has_one_prediction(setup), "instability needs one prediction a point.")
+        self._require_all_tried()
         self._require(not setup.whole.failed[0], "The fit on the whole table failed.")
         usual = record.usual_threshold(setup)
         if threshold is not None:
@@ -122,11 +123,13 @@ class Refits(Report):
         return by_point.figure(self._setup, self._record, frame, cut)
 
     def optimism(self, metric: str | Callable[..., Any] | None = None, **options: Any) -> Findings:
-        """A metric on the table, corrected for having been trained on it (Efron 1983).
+        """What to expect of a metric on new rows, and by how much the table flatters it.
 
-        `optimism` is the mean over bootstrap refits of the metric on the refit's own sample less
-        that on the table, and `corrected` is `apparent` less that. It warns if the learner fits its
-        rows too closely for that: `out_of_bag`, on the rows that a refit lacks, is then nearer.
+        `expected` is the .632+ estimate. It lies between `apparent`, on the table, and
+        `out_of_bag`, on the rows that a refit lacks, and is nearer to that the more the learner
+        overfits. `optimism` is the mean over refits of the metric on the refit's own sample less
+        that on the table. Harrell's `corrected` is `apparent` less that, which is too good for a
+        learner that fits its rows closely.
 
         Args:
             metric: As for `measures.Score`, whose options it takes. By default the mean score.
@@ -135,10 +138,15 @@ class Refits(Report):
 
         Returns:
             Those estimates by name, which are attributes too.
+
+        References:
+            Efron and Tibshirani, "Improvements on Cross-Validation: The .632+ Bootstrap Method",
+            1997.
         """
         self._require_design("optimism", "Bootstrap")
         self._require_scores("optimism")
-        found = optimism.of(self._setup, self._blocks_of_all(), metric, options)
+        chance = self._no_information if metric is None else None
+        found = optimism.of(self._setup, self._blocks_of_all(), metric, options, chance)
         return found.with_notes(self.notes)
 
     def memorization(self) -> "DataFrame":
@@ -227,6 +235,7 @@ class Refits(Report):
             "The summary lists features that are no columns of the table. Let it return a mask, or "
             "give the table those columns: read_table encodes text.",
         )
+        self._require_all_tried()
         return Selection(self._setup, self._record, self.failures).with_notes(self.notes)
 
     def seed_variance(self) -> Findings:
@@ -293,6 +302,11 @@ class Refits(Report):
         )
         return [display.Sentences([*lines, f"Read: {readers}."])]
 
+    @functools.cached_property
+    def _no_information(self) -> float | None:
+        """It needs the loss, which is code, and so it is saved."""
+        return optimism.no_information(self._setup, self._live("This").task.experiment)
+
     def _own_scores(self, reader: str) -> Sides:
         self._require_rows_left_out(reader)
         self._require_scores(reader)
@@ -335,6 +349,9 @@ class Refits(Report):
             )
         return self._source
 
+    def _require_all_tried(self) -> None:
+        self._require(not self._record.provisional, str(self.failures))
+
     def _require_design(self, reader: str, design: str) -> None:
         self._require(
             self._setup.design == design,
@@ -347,6 +364,7 @@ class Refits(Report):
         self._require(self._setup.design != "Seeds", advice)
 
     def _require_scores(self, reader: str, at_points: bool = False) -> None:
+        self._require_all_tried()
         setup = self._setup
         scores = setup.whole.scores
         self._require(scores is not None, f"{reader} needs predictions, and labels or a loss.")
@@ -367,16 +385,17 @@ class Refits(Report):
 
     @classmethod
     def _restored(cls, state: dict[str, Any]) -> Self:
-        refits = super()._restored(state)
+        refits = super()._restored({"no_information": None} | state)  # which format 1 lacks
         setup = refits._setup
         rows, at = (
             each and _with_index(each, _index(**each.index)) for each in (setup.rows, setup.at)
         )
         refits._setup, refits._source = dataclasses.replace(setup, rows=rows, at=at), None  # type: ignore[arg-type]
+        archive.require(refits._record.agrees_with(refits._setup))
         return refits
 
 
-KINDS = (Refits, Selection, Findings, Setup, Places, Record, Refitted, Selected, Sides, Moments)
+KINDS = (Refits, Selection, Findings, Setup, Places, Record, Refitted, Selected, Sides)
 
 
 def collected(
@@ -419,7 +438,16 @@ def _failure_note(found: Record, source: Source) -> Note | None:
     cause = source.failures.text() or "a model, prediction or loss was NaN or blew up"
     advice = source.task.experiment.learner.declaration.failure_advice or ""
     count = f"{failed.sum():,} of {len(found):,} refits failed, first number {failed.argmax()}"
+    if found.provisional:
+        text = f"{count}: {cause}. No mean is given, since the others need not be like them."
+        return Note(f"{text} Raise time_limit, or free some memory.", FailedTrialsWarning)
     return Note(f"{count}, and are left out: {cause}. {advice}".strip(), FailedTrialsWarning)
+
+
+def _class_note(setup: Setup) -> str | None:
+    if setup.classes != 2 or setup.whole.predictions is None:
+        return None
+    return f"Probabilities are of the class {setup.label(1)!r}, which counts as positive."
 
 
 def _unfitted_note(found: Record) -> str | None:

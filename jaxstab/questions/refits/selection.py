@@ -9,8 +9,9 @@ from jaxstab import checks
 from jaxstab.questions.refits.record import Record, Setup
 from jaxstab.results import display, style
 from jaxstab.results.report import Report
-from jaxstab.stats.columns import Moments
+from jaxstab.stats import intervals
 from jaxstab.stats.selection import stability_index
+from jaxstab.stats.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,7 +44,8 @@ class Selection(Report):
         chosen = np.unpackbits(packed, axis=2, count=width).view(bool)
         # The two halves of a split are one trial, which gives 0, ½ or 1.
         shares = chosen[:, 0] if each == 1 else chosen.mean(1, dtype=np.float32)
-        means = Moments.of(shares, np.broadcast_to(True, shares.shape)).means(setup.level, (0, 1))
+        seen = Summary.where(np.broadcast_to(True, shares.shape), shares)
+        means = intervals.means(seen, setup.level, (0, 1))
         self._frequencies = dict(zip(("frequency", "low", "high"), means, strict=True))
         self.stability = dataclasses.replace(
             stability_index(chosen, setup.level), trials=len(usable), failed=int((~usable).sum())

@@ -19,13 +19,14 @@ from jaxstab.core.loss import Outputs
 from jaxstab.core.model import Fitted
 from jaxstab.core.random import Role
 from jaxstab.core.trial import Trial
-from jaxstab.designs import Coins
+from jaxstab.designs import Bootstrap, Coins
 from jaxstab.distributions.table.resampled import Resampled
 from jaxstab.distributions.table.table import Table, all_rows
 from jaxstab.engine.task import Task
 from jaxstab.hosted.contents import Held
 from jaxstab.hosted.summaries import Listed
 from jaxstab.losses import ZeroOne
+from jaxstab.measures.metrics import logit_of
 from jaxstab.perturbations import ReplaceOne
 from jaxstab.tracing import scoped
 
@@ -52,6 +53,8 @@ class Refitted(NamedTuple):
         scores: At each place with a label: 1 − loss under `ZeroOne`, and else −loss.
         utility: The mean score at the points.
         selected: Which features it uses, if that is known.
+        logits: For two classes, under `Bootstrap()` and for the whole table's fit, at each row of
+            the table. They come from the learner's scores, which a probability near 1 has lost.
     """
 
     counts: Shaped[Any, "*trials rows"]
@@ -60,6 +63,7 @@ class Refitted(NamedTuple):
     utility: Float[Any, "*trials"]
     selected: Selected | None
     failed: Bool[Any, "*trials"]
+    logits: Float[Any, "*trials rows"] | None = None
 
 
 class RefitTrial(Trial):
@@ -126,10 +130,13 @@ class Refit(Task):
         failed |= ~fit.sound
         if not _predicts(experiment):
             return Refitted(None, None, None, jnp.float32(jnp.nan), selected, failed)
-        predictions, scores, utility = [], [], jnp.float32(jnp.nan)
+        predictions, scores, utility, logits = [], [], jnp.float32(jnp.nan), None
         for rows, labelled in zip(self._places(trial), (True, self.labelled), strict=False):
             if experiment.has_loss and labelled:
-                prediction, loss = fit.scores(rows)
+                outputs = experiment.learner.outputs(fit.model, rows)
+                prediction, loss = fit.scores(rows, outputs)
+                if not predictions and self._keeps_logits(trial):
+                    logits = trees.as_float(logit_of(outputs._replace(prediction=prediction), 1))
                 scores.append(self._score(loss))
                 utility = average(scores[-1], rows)
             else:
@@ -140,7 +147,13 @@ class Refit(Task):
         if joined is not None and self._counts_hits and trial.source.table.y.ndim == 1:
             joined = joined == 1
         said = jnp.where(failed, jnp.nan, jnp.concatenate(predictions))
-        return Refitted(None, said, joined, jnp.where(failed, jnp.nan, utility), selected, failed)
+        utility = jnp.where(failed, jnp.nan, utility)
+        return Refitted(None, said, joined, utility, selected, failed, logits)
+
+    def _keeps_logits(self, trial: RefitTrial) -> bool:
+        """Only `optimism` reads them."""
+        binary = self.experiment.domain.binary and trial.source.table.y.ndim == 1
+        return binary and (self.whole or isinstance(trial.source.design, Bootstrap))
 
     def _by_size(self, trial: RefitTrial, key: PRNGKeyArray) -> Refitted:
         """The engine must run this one trial at a time, or it would take every branch."""

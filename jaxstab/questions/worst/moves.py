@@ -20,7 +20,7 @@ from jaxstab.questions.worst.witness import SEEDS_AT_ONCE, change
 ADAM = optax.scale_by_adam()
 
 
-class Candidate(NamedTuple):
+class Neighbours(NamedTuple):
     rows: Dataset  # S, then the replacement, then the test row
     replaced: Int[Array, ""]
 
@@ -35,14 +35,14 @@ class Problem(Task):
         assert isinstance(self.experiment.distribution, Space)
         return self.experiment.distribution
 
-    def score(self, candidate: Candidate, keys: PRNGKeyArray) -> Float[Array, ""]:
+    def score(self, candidate: Neighbours, keys: PRNGKeyArray) -> Float[Array, ""]:
         """The mean change over these seeds of the learner."""
         each = jax.vmap(lambda key: change(self.experiment, self.on, *candidate, key))
         return lax.map(each, keys.reshape(-1, min(len(keys), SEEDS_AT_ONCE))).mean()
 
-    def draw(self, key: PRNGKeyArray) -> Candidate:
+    def draw(self, key: PRNGKeyArray) -> Neighbours:
         n = self.experiment.n
-        return Candidate(self.space.sample(key, n + 2), random.integers(key, (), n, stream=2))
+        return Neighbours(self.space.sample(key, n + 2), random.integers(key, (), n, stream=2))
 
 
 class Start(Problem):
@@ -51,7 +51,7 @@ class Start(Problem):
     keys: PRNGKeyArray  # for each candidate
     seeds: PRNGKeyArray  # several for each
 
-    def values(self, seed: Array, index: Array) -> tuple[Candidate, Bool[Array, ""]]:
+    def values(self, seed: Array, index: Array) -> tuple[Neighbours, Bool[Array, ""]]:
         candidate = self.draw(self.keys[index])
         sample = candidate.rows.take(jnp.arange(self.experiment.n))
         fit = self.experiment.learner.fit
@@ -59,8 +59,8 @@ class Start(Problem):
         return candidate, ~trees.agree(models, [jnp.roll(leaf, 1, 0) for leaf in models], 0.0)
 
 
-class Score(Problem):
-    candidates: Candidate
+class Objective(Problem):
+    candidates: Neighbours
     seeds: PRNGKeyArray
 
     def values(self, seed: Array, index: Array) -> Float[Array, ""]:
@@ -73,13 +73,13 @@ class Climb(Problem):
     So plateaus are crossed. A trial gives the candidate, its score, and how many tries failed.
     """
 
-    candidates: Candidate
+    candidates: Neighbours
     scores: Float[np.ndarray, " candidates"]
     seeds: PRNGKeyArray
     rounds: PRNGKeyArray
     span: Int[np.ndarray, "2"]  # the rounds to take now
 
-    def values(self, seed: Array, index: Array) -> tuple[Candidate, Array, Array]:
+    def values(self, seed: Array, index: Array) -> tuple[Neighbours, Array, Array]:
         def step(number: Array, state: tuple) -> tuple:
             candidate, score, failed = state
             key = jax.random.split(self.rounds[number], len(self.scores))[index]
@@ -100,14 +100,14 @@ class Ascend(Problem):
     A trial gives the candidate, its optimizer's state, and the largest entry of any gradient.
     """
 
-    candidates: Candidate
+    candidates: Neighbours
     states: optax.OptState
     seeds: int = eqx.field(static=True)
     rounds: PRNGKeyArray
     rates: Float[np.ndarray, " rounds"]
     span: Int[np.ndarray, "2"]
 
-    def values(self, seed: Array, index: Array) -> tuple[Candidate, optax.OptState, Array]:
+    def values(self, seed: Array, index: Array) -> tuple[Neighbours, optax.OptState, Array]:
         def step(number: Array, state: tuple) -> tuple:
             candidate, moments, largest = state
             rows, keys = candidate.rows, jax.random.split(self.rounds[number], self.seeds)
@@ -135,7 +135,7 @@ def at(stacked: PyTree, position: PyTree) -> PyTree:
     return jax.tree.map(operator.itemgetter(position), stacked)
 
 
-def _mutate(problem: Problem, candidate: Candidate, key: PRNGKeyArray) -> Candidate:
+def _mutate(problem: Problem, candidate: Neighbours, key: PRNGKeyArray) -> Neighbours:
     """Overwrite some rows, or only their features or labels, from fresh rows or from one other."""
     (rows, index), space, n = candidate, problem.space, problem.experiment.n
     fresh, new_index = problem.draw(key)
@@ -158,4 +158,4 @@ def _mutate(problem: Problem, candidate: Candidate, key: PRNGKeyArray) -> Candid
             x = jnp.select([style < 0.25, style < 0.5], [mirrored, nudged], x)
         offered = space.nearest(jnp.where(part < 0.3, rows.x, x), jnp.where(part > 0.6, rows.y, y))
     mutated = map_rows(lambda *both: jax.vmap(lax.select)(chosen, *both), offered, rows)
-    return Candidate(mutated, jnp.where(which > 0.97, new_index, index))
+    return Neighbours(mutated, jnp.where(which > 0.97, new_index, index))

@@ -8,7 +8,7 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.engine.executor import Executor
 from jaxstab.engine.task import joined
 from jaxstab.questions.worst import moves
-from jaxstab.questions.worst.moves import Candidate, at
+from jaxstab.questions.worst.moves import Neighbours, at
 from jaxstab.questions.worst.space import Space
 from jaxstab.questions.worst.witness import SEEDS_AT_ONCE, Witness, witness_of
 from jaxstab.tracing import Scope
@@ -64,12 +64,12 @@ class Search:
                 leaders, len(seeds), jax.random.split(ascend, rounds), spans
             )
         seeds = jax.random.split(choose, _SEEDS_TO_CHOOSE if self.randomised else 1)
-        finals = self._take(moves.Score(*self._problem, leaders, seeds), len(leaders.replaced))
+        finals = self._take(moves.Objective(*self._problem, leaders, seeds), len(leaders.replaced))
         return self._choose(leaders, finals)
 
     def _with_ascended(
-        self, leaders: Candidate, seeds: int, rounds: PRNGKeyArray, spans: list[np.ndarray]
-    ) -> Candidate:
+        self, leaders: Neighbours, seeds: int, rounds: PRNGKeyArray, spans: list[np.ndarray]
+    ) -> Neighbours:
         facts, x = self._space.facts, leaders.rows.x
         is_ball = self._space.shape == "ball"
         reach = facts.feature_norm / x[0, 0].size ** 0.5 if is_ball else facts.features.width
@@ -91,7 +91,7 @@ class Search:
     def _take(self, move: moves.Problem, candidates: int) -> PyTree:
         return self._executor.gather(move, 0, 0, candidates, few=True)
 
-    def _choose(self, candidates: Candidate, scores: np.ndarray) -> Witness:
+    def _choose(self, candidates: Neighbours, scores: np.ndarray) -> Witness:
         rows, index = at(candidates, int(np.nan_to_num(scores, nan=-np.inf).argmax()))
         self.best = witness_of(rows, int(index), self._problem[1])
         return self.best

@@ -15,11 +15,17 @@ import numpy as np
 from jaxstab import checks
 from jaxstab.notes import FailedTrialsWarning, Note, distinct
 from jaxstab.results import diagnostics, display, files
-from jaxstab.results.estimates import COLUMNS, row_of, summarise, wants_guarantee
+from jaxstab.results.estimates import (
+    COLUMNS,
+    row_of,
+    summarise,
+    treatment_of_failures,
+    wants_guarantee,
+)
 from jaxstab.results.report import Report
 from jaxstab.results.samples import with_nan
 from jaxstab.stats.estimate import Estimate
-from jaxstab.stats.tally import Tally
+from jaxstab.stats.summary import Accumulator
 from jaxstab.sweeps.grid.axes import place, shown
 from jaxstab.sweeps.store import parts
 from jaxstab.sweeps.store.folder import RESULTS, Store, SweepWarning
@@ -180,7 +186,7 @@ class StoredSweep(Report):
         return Note(
             f"{sum(counts):,} trials failed, in {len(failing):,} of {len(counts):,} cells"
             f"{f', first at {first}' * bool(first)}: {cause}. "
-            "Means leave them out, and they never count as agreeing.",
+            f"{treatment_of_failures(e for o in failing for e in o.estimates.values())}",
             FailedTrialsWarning,
         )
 
@@ -197,28 +203,30 @@ class StoredSweep(Report):
 
     def _outcome(self, cell: StoredCell, error: str | None) -> CellResult:
         columns, level = [*cell.quantities, *cell.events], self._manifest.level
-        tally = Tally(columns, self.trials, [name for name in columns if name.endswith("]")])
+        collected = Accumulator(
+            columns, self.trials, [name for name in columns if name.endswith("]")]
+        )
         for _, values in self._store.blocks(cell.id, columns, self.trials):
-            tally.add(values)
-        error = error if tally.trials < self.trials else None
+            collected.add(values)
+        error = error if collected.trials < self.trials else None
         quantities, sure = cell.proven_quantities(), wants_guarantee(self._manifest.intervals)
         estimates, events = (
             {
-                name: summarise(each, tally.summary(name), level, sure)
+                name: summarise(each, collected.summary(name), level, sure)
                 for name, each in group.items()
             }
             for group in (quantities, cell.events)
         )
-        started = tally.trials > 0
+        started = collected.trials > 0
         return CellResult(
             cell,
-            tally.trials,
+            collected.trials,
             estimates if started or error else {},
             events if started else {},
             error,
-            [*diagnostics.broken_bounds(cell.bounds, quantities, estimates, tally)],
-            [*diagnostics.broken_ranges(quantities, estimates, tally)],
-            [] if sure else diagnostics.heavy_tailed(estimates, tally),
+            [*diagnostics.broken_bounds(cell.bounds, quantities, estimates, collected)],
+            [*diagnostics.broken_ranges(quantities, estimates, collected)],
+            [] if sure else diagnostics.heavy_tailed(estimates, collected),
         )
 
     def _table(self, most_rows: int | None = 60) -> display.TextTable:

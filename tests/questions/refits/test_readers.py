@@ -11,8 +11,9 @@ from scipy import stats
 from sklearn import datasets, feature_selection, metrics
 
 import jaxstab as js
-from jaxstab.stats.columns import Moments
+from jaxstab.stats import intervals
 from jaxstab.stats.selection import stability_index
+from jaxstab.stats.summary import Summary
 
 D, L, Z = js.distributions, js.learners, js.designs
 RNG = np.random.default_rng(0)
@@ -185,7 +186,9 @@ def test_the_intervals_of_rows_keep_their_coverage(refits, draw, limits, means):
     rng = np.random.default_rng(0)
     held = rng.random((refits, 3000)) < 0.7
     values = np.where(held, *(draw(rng, held.shape, each) for each in means))
-    inside, outside = (Moments.of(values, each).means(0.95, limits) for each in (held, ~held))
+    inside, outside = (
+        intervals.means(Summary.where(each, values), 0.95, limits) for each in (held, ~held)
+    )
     for found, truth in (outside, means[1]), (inside.minus(outside), means[0] - means[1]):
         assert ((found.low <= truth) & (truth <= found.high)).mean() > at_least(0.95, 3000)
 

@@ -196,8 +196,7 @@ class _Dispatcher:
 
     def _release(self, worker: str) -> _Submitted:
         task = self._tasks.pop(worker)
-        task.result.cancel()
-        task.future.release()
+        task.future.release()  # which also ends the wait for its result
         return task
 
     def _collect(self, worker: str) -> Iterator[Chunk]:

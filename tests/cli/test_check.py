@@ -32,7 +32,7 @@ def test_a_broken_kernel_is_caught(only, monkeypatch):
     checks = {"random draws": suite.CHECKS["random draws"]}
     assert only(checks).status == 0
     interleaved = prng._interleaved
-    monkeypatch.setattr(cipher, "_interleaved", lambda pair, shape: interleaved(pair[::-1], shape))
+    monkeypatch.setattr(prng, "_interleaved", lambda pair, shape: interleaved(pair[::-1], shape))
     status, out, _ = dataclasses.astuple(only(checks))
     assert status == 1
     assert "FAILED  random draws" in out

@@ -36,7 +36,7 @@ def test_a_broken_kernel_is_caught(only, monkeypatch):
     status, out, _ = dataclasses.astuple(only(checks))
     assert status == 1
     assert "FAILED  random draws" in out
-    assert "random words differ from NumPy's" in out
+    assert "random bits differ from NumPy's" in out
     assert "Speed on CPU" in out or "Speed on GPU" in out
 
 

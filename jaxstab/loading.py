@@ -14,7 +14,7 @@ from jaxstab.questions.family import FamilyResult
 from jaxstab.questions.ranking import Influence
 from jaxstab.questions.refits import refits
 from jaxstab.questions.replicable.law import OutputLaw
-from jaxstab.questions.replicable.replicated import Replicated
+from jaxstab.questions.replicable.make import Replicated
 from jaxstab.questions.sample_size import SampleSize
 from jaxstab.questions.worst.bracket import WorstCase
 from jaxstab.questions.worst.witness import Witness

@@ -19,10 +19,17 @@ from jaxstab.engine.ranges import Ranges, with_ranges
 from jaxstab.learners import ReplicableQueries
 from jaxstab.measures import Agreement, QueryError, Replicability, RoundingCost
 from jaxstab.notes import Note
-from jaxstab.questions.promised_size import promised_size
 from jaxstab.questions.replicable.make import with_width
-from jaxstab.questions.replicable.tuning import finest_width, narrowed
-from jaxstab.questions.size_search import Tester, Unreached, confirm, search, tuned_width
+from jaxstab.questions.size_search import (
+    Tester,
+    Unreached,
+    confirm,
+    finest_width,
+    narrowed,
+    promised_size,
+    search,
+    tuned_width,
+)
 from jaxstab.questions.targets import Target
 from jaxstab.results import display
 from jaxstab.results.estimates import row_of

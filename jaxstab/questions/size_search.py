@@ -1,4 +1,4 @@
-"""Tries sample sizes against targets: a search, and then a confirmation on fresh trials."""
+"""The search for the smallest sample that meets some targets, and the size that a theorem asks."""
 
 import dataclasses
 import math
@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxstab.bounds import Bound, applicable
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
 from jaxstab.engine.executor import Executor
@@ -14,7 +15,7 @@ from jaxstab.engine.plan import Plan
 from jaxstab.engine.ranges import Ranges, with_ranges
 from jaxstab.engine.resolution import unresolved
 from jaxstab.learners import ReplicableQueries
-from jaxstab.questions.promised_size import last_true
+from jaxstab.questions.replicable.make import shortened, with_width
 from jaxstab.questions.targets import Answer, Target
 from jaxstab.results.estimates import BETTING, summarise
 from jaxstab.stats.estimate import Estimate
@@ -24,6 +25,9 @@ _USUAL_LARGEST = 10**9
 _WORK_PER_STEP = 2 * 10**10  # array elements: a few seconds on two cores
 _MOST_WORK_PER_TRIAL = 5 * 10**8
 _CONFIRMATIONS = 8
+_SHARE = 1 / 16  # of the trials, with which to come near
+_MOST_STEPS = 40
+_MARGIN = 1.02
 
 
 class Unreached(ValueError):
@@ -205,3 +209,84 @@ def _unreached(tester: Tester, experiment: Experiment) -> ValueError:
         f"No n up to {experiment.n:,} was shown to reach {found}. Loosen the target, or raise "
         "largest= or trials=. Some targets are out of a learner's reach at any n."
     )
+
+
+def promised_size(
+    resized: Callable[[int], Experiment | None], measures: Sequence[Measure], target: Target
+) -> int | None:
+    """`resized(n)` is the experiment with n rows, or None if it cannot have that many."""
+    delta = min(max(target.limit, 1e-300), 0.5) if target.event else 0.05
+
+    def falls_short(n: int) -> bool:
+        experiment = resized(n)
+        bounds = [] if experiment is None else applicable(experiment, measures, delta=delta)
+        return not any(_promises(bound, target) for bound in bounds)
+
+    enough = next((n for n in (2**power for power in range(31)) if not falls_short(n)), None)
+    return enough and last_true(falls_short, enough // 2, enough) + 1
+
+
+def _promises(bound: Bound, target: Target) -> bool:
+    if bound.quantity != target.name or bound.value is None:
+        return False
+    if not target.at_most:
+        return bound.side == "lower" and target.event is None and bound.value >= target.limit
+    if bound.side != "upper":
+        return False
+    if target.event is None:
+        return bound.failure is None and bound.value <= target.limit
+    if bound.failure is not None:
+        return bound.failure <= target.limit and bound.value <= target.event.threshold
+    if bound.quantity.endswith(("max_prediction_change", "max_loss_change")):
+        return bound.value <= target.event.threshold
+    never_negative = bound.quantity.endswith("_change")  # so Markov's inequality holds
+    return never_negative and bound.value <= target.limit * target.event.threshold
+
+
+def last_true(holds: Callable[[int], bool], low: int, high: int) -> int:
+    """The largest n up to `high` for which `holds`, which is taken to be true up to `low`."""
+    if holds(high) or high <= low:
+        return high
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if holds(middle) else (low, middle)
+    return low
+
+
+def finest_width(tester: Tester, rho: float) -> Passing:
+    """For a tester whose targets are the agreement and the cost, in that order.
+
+    −ln(agreement) is nearly in proportion to 1/width, so a few steps find the width. It shrinks
+    about as 1/√n, which gives the next n its start.
+    """
+    scale = 1.0
+
+    def passing(experiment: Experiment) -> Experiment | None:
+        nonlocal scale
+        width, share = scale / math.sqrt(experiment.n), _SHARE
+        for _ in range(_MOST_STEPS):
+            tried = with_width(experiment, shortened(width))
+            agreement, cost = tester.decisive(tester.estimates(tried, 0, share, tester.alpha))
+            # At the last step, leave room for the interval and for the luck of fresh trials.
+            reached = agreement.low - agreement.stderr if share == 1 else agreement.value
+            factor = math.log(reached) / math.log1p(-rho) if reached > 0 else 16
+            factor = min(max(factor, 1 / 16), 16)
+            if not 1e-12 < width * factor < 1e12:  # rounding is not needed, or cannot help
+                break
+            if factor > 1 and cost.low > tester.targets[1].limit:  # too fine, and too dear already
+                break
+            width = tried.learner.width * factor  # type: ignore[attr-defined]
+            if share == 1:
+                tried = with_width(experiment, shortened(width * _MARGIN))
+                break
+            share = 1 if 0.8 < factor < 1.25 else share
+        scale = width * math.sqrt(experiment.n)
+        return tester.passing(tried)
+
+    return passing
+
+
+def narrowed(experiment: Experiment, growth: float) -> Experiment:
+    """The width for an n that has grown by this factor, with the gain shared by ρ and the cost."""
+    width = experiment.learner.width / growth**0.25  # type: ignore[attr-defined]
+    return with_width(experiment, shortened(width))

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 from jaxtyping import Float
+from scipy import special
 
 from jaxstab.stats.summary import Summary
 
@@ -12,12 +13,14 @@ FarOut = tuple[tuple[float, float], ...]
 
 _FEWEST_FOR_EXTREME, _FEWEST_FOR_INDEX = 20, 400
 _MOST_FOR_INDEX = 10**6
-_USUAL, _TAME = 0.9, 3  # a quantile of the deviations, and how many times that is not far out
-_ROLES = 4  # a row may be the one taken out or the one put in, and its effect twice our guess
+# In units of the deviation that nine rows in ten keep within. A normal law passes 3 once in 10⁶.
+_TAME, _FAR = 3, 2
+_ROLES = 2  # a row may be the one taken out, or the one put in
+_MARGIN = 2  # on the guess of its effect
 
 
 def far_out_rows(columns: list[Float[np.ndarray, "rows *width"]]) -> FarOut:
-    """How far rows lie from the middle, in usual deviations, by whichever of these says most.
+    """How far rows lie from the middle, in median deviations, by whichever of these says most.
 
     The 1st, 2nd, 4th, 8th, … furthest rows stand for those up to the next. A tame table has none.
     """
@@ -27,9 +30,12 @@ def far_out_rows(columns: list[Float[np.ndarray, "rows *width"]]) -> FarOut:
         middle = np.median(each[:: max(1, len(each) // 256)], 0)
         blocks = np.array_split(each, 1 + each.size // 2**18)
         apart = np.concatenate([np.linalg.norm(block - middle, axis=1) for block in blocks])
-        if (apart := np.nan_to_num(apart)).any():
-            sizes = np.maximum(sizes, apart / _usual(apart))
-    far = np.sort(sizes[sizes > _TAME])[::-1]
+        if not len(some := apart[apart > 0]):
+            continue
+        median, usual = np.quantile(some, [0.5, 0.9], method="lower")
+        if some.max() > _TAME * usual:
+            sizes = np.maximum(sizes, np.where(apart > _FAR * usual, apart / median, 0))
+    far = np.sort(sizes[sizes > 0])[::-1]
     firsts = 2 ** np.arange(len(far).bit_length())
     lasts = np.minimum(2 * firsts - 1, len(far))
     return tuple(zip((lasts / len(sizes)).tolist(), far[firsts - 1].tolist(), strict=True))
@@ -40,33 +46,30 @@ def missed(
 ) -> tuple[float, float]:
     """How far down and up the far-out rows may move a mean, if the trials have missed them.
 
-    A row that lies k usual deviations out is taken to move a trial by k of the trials' own. Only
-    what exceeds the furthest trial on that side counts, and only rows rare enough to be missed.
+    A row that lies k median deviations out is taken to move a trial by k of the trials' own. Only
+    rows rare enough to be missed count, and only beyond twice the furthest trial on that side.
     """
     if not far_out or not seen.finished or seen.least == seen.most:
         return 0.0, 0.0
     chances, effects = np.transpose(far_out)
     most = math.log(2 / (1 - level)) / seen.finished
-    weights = _ROLES * np.diff(np.minimum(chances, most), prepend=0)
+    weights = _MARGIN * np.diff(np.minimum(_ROLES * chances, most), prepend=0)
     usual = math.sqrt(seen.variance)
     if len(values := seen.values[:_MOST_FOR_INDEX]):
         if not (apart := np.abs(values - np.median(values))).any():
             return 0.0, 0.0
-        usual, weights = _usual(apart), weights * np.mean(apart > 0)
+        # The upper end of an interval for their median, since few trials can understate it.
+        share = min(0.5 + special.ndtri((1 + level) / 2) / (2 * math.sqrt(len(values))), 0.85)
+        usual, weights = np.quantile(apart[apart > 0], share), weights * np.mean(apart > 0)
     sides = (
         (seen.mean - seen.least, seen.least - limits[0]),
         (seen.most - seen.mean, limits[1] - seen.most),
     )
     below, above = (
-        float(weights @ np.clip(usual * effects - reached, 0, max(free, 0)))
+        float(weights @ np.clip(usual * effects - 2 * reached, 0, max(free, 0)))
         for reached, free in sides
     )
     return below, above
-
-
-def _usual(deviations: Float[np.ndarray, " n"]) -> float:
-    """Among those that are not 0, so that it is not 0 itself."""
-    return float(np.quantile(deviations[deviations > 0], _USUAL, method="lower"))
 
 
 def too_heavy(seen: Summary) -> bool:

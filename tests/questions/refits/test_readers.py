@@ -11,8 +11,8 @@ from scipy import stats
 from sklearn import datasets, feature_selection, metrics
 
 import jaxstab as js
+from jaxstab.questions.refits.selection import stability_index
 from jaxstab.stats import intervals
-from jaxstab.stats.selection import stability_index
 from jaxstab.stats.summary import Summary
 
 D, L, Z = js.distributions, js.learners, js.designs

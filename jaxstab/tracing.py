@@ -58,7 +58,7 @@ class Scope:
         # Accelerators multiply with fewer digits by default, which swamps the effect of one row.
         precision = jax.config.jax_default_matmul_precision or "highest"  # type: ignore[attr-defined]
         exactly = jax.default_matmul_precision(precision)
-        with _changed(dtype=self.dtype, code=self.code), wide, exactly:
+        with _changed(dtype=self.dtype, code=self.code), wide, exactly, usual_rules():
             yield
 
 
@@ -67,6 +67,18 @@ _CURRENT = jax.make_user_context(Scope())
 
 def current() -> Scope:
     return _CURRENT.value
+
+
+@contextlib.contextmanager
+def usual_rules() -> Iterator[None]:
+    """Without the user's own mesh or strict promotion, which the kernels are not written for."""
+    has_mesh = not jax.sharding.get_abstract_mesh().empty
+    with (
+        jax.set_mesh(None) if has_mesh else contextlib.nullcontext(),  # type: ignore[arg-type]
+        jax.numpy_dtype_promotion("standard"),
+        jax.numpy_rank_promotion("allow"),
+    ):
+        yield
 
 
 def traced_for(platform: str) -> contextlib.AbstractContextManager:

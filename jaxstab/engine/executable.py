@@ -43,7 +43,7 @@ class Trace(NamedTuple):
 
     @classmethod
     def of(cls, jaxpr: core.ClosedJaxpr, output: PyTree, platform: str, x64: bool) -> "Trace":
-        with jax.enable_x64(x64):
+        with jax.enable_x64(x64), tracing.usual_rules():
             invariant, trial = hoisted(jaxpr)
         return cls(invariant, trial, output, cost_of(trial), platform, x64)
 
@@ -100,7 +100,7 @@ class Trace(NamedTuple):
         def run_batches_prepare(*numbers: Array) -> list[Array]:
             return core.jaxpr_as_fun(jaxpr)(*numbers)
 
-        with jax.enable_x64(self.x64):
+        with jax.enable_x64(self.x64), tracing.usual_rules():
             lowered = jax.jit(run_batches_prepare).lower(*_shapes(jaxpr.in_avals, device))
             compiled = _compile(lowered, device, cost_of(jaxpr))
         return functools.partial(_call, compiled, self.x64, True)
@@ -116,7 +116,7 @@ class Executable:
 
     def __init__(self, trace: Trace, device: Device, batch_size: int) -> None:
         self.batch_size, self.capacity = batch_size, trace.capacity(batch_size)
-        with jax.enable_x64(trace.x64):
+        with jax.enable_x64(trace.x64), tracing.usual_rules():
             lowered = trace.loop(batch_size).lower(*trace.arguments(device))
             compiled = _compile(lowered, device, trace.cost)
         usage = compiled.memory_analysis()

@@ -140,17 +140,17 @@ class Executor:
 
         Any mistake is left for the task's own run to report.
         """
-        programs = set[Program]()
+        programs: dict[Program, list[hardware.Device]] = {}
         for task in tasks:
             with contextlib.suppress(Exception):
                 program = self.program(task)
-                device, *_ = hardware.choose_devices(self._devices, program.cost.calls_host)
-                program.trace(device.platform)  # a user's code is traced in this thread
-                programs.add(program)
+                devices = hardware.choose_devices(self._devices, program.cost.calls_host)
+                program.trace(devices[0].platform)  # a user's code is traced in this thread
+                programs[program] = devices
         sizing = self._sizing(trials, few=False)
         pool = futures.ThreadPoolExecutor(hardware.usable_cores() + 1, "jaxstab")
         try:
-            futures.wait([pool.submit(Runner, each, sizing, self._devices) for each in programs])
+            futures.wait([pool.submit(Runner, each, sizing, on) for each, on in programs.items()])
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 

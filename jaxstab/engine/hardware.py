@@ -62,6 +62,8 @@ _CPU_COMPILER_OPTIONS = {
 
 def choose_devices(devices: Devices, prefer_cpu: bool = False) -> list[Device]:
     """With `prefer_cpu` the default is the CPU, since one thread for each GPU leaves cores idle."""
+    if devices is None and not prefer_cpu:
+        devices = jax.config.jax_default_device  # type: ignore[attr-defined]
     if devices is None:
         with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out
             return jax.local_devices(backend="cpu" if prefer_cpu else None)
@@ -92,7 +94,7 @@ def choose_devices(devices: Devices, prefer_cpu: bool = False) -> list[Device]:
 
 def notes_on(devices: Devices, sharded: bool) -> list[Note]:
     """What may be amiss with this choice of devices."""
-    found = [unused_gpu()] if devices is None else []
+    found = [unused_gpu()] if (devices or jax.config.jax_default_device) is None else []  # type: ignore[attr-defined]
     if jax.process_count() > 1 and not sharded and isinstance(devices, str | None):
         found.append(
             f"JAX spans {jax.process_count()} hosts here, and each computes on its own devices "

@@ -10,13 +10,13 @@ import jaxstab
 from jaxstab import bounds
 from jaxstab.core.domain import REALS, Range
 from jaxstab.core.measure import Quantity
-from jaxstab.engine.ranges import proven_ranges
+from jaxstab.engine.ranges import proven_ranges, with_far_out_rows
 from jaxstab.engine.software import environment
 from jaxstab.sweeps.grid.axes import Label
 from jaxstab.sweeps.grid.cells import Cell
 
 FORMAT, VERSION = "jaxstab sweep", 1
-_OPTIONAL = ("worst", "overstated")  # of a quantity: the first stores lack them
+_OPTIONAL = ("worst", "overstated", "far_out")  # of a quantity: the first stores lack them
 
 
 class NewerFormatError(ValueError):
@@ -64,7 +64,7 @@ class StoredCell(NamedTuple):
                 for bound in found
                 if bound.value is not None
             ]
-        described = plan.quantities, plan.events
+        described = with_far_out_rows(plan), plan.events
         return cls(cell.id, cell.labels, cell.settings, *described, holding, proven)
 
     def proven_quantities(self) -> dict[str, Quantity]:

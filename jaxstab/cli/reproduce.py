@@ -35,7 +35,7 @@ def reproduce(
     checks.real_number("--scale", scale, above=0, most=1e6)
     startup.require_jax()
     files.prepare_folder(out)
-    findings: list[reproduce.Findings] = []
+    findings: list[reproduce.Reproduced] = []
     try:
         with contextlib.closing(workers.conducted(names, scale, seed)) as conducted:
             for number, name in enumerate(names, 1):

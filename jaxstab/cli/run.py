@@ -146,7 +146,7 @@ def _run_sweep(
     shard: str | None,
 ) -> None:
     from jaxstab.results import files
-    from jaxstab.sweeps.driver import Request, Terminated, folder_or_temporary
+    from jaxstab.sweeps.driver import SweepPlan, Terminated, folder_or_temporary
     from jaxstab.sweeps.forecast import forecast, forecast_table
     from jaxstab.sweeps.grid.axes import Grid
     from jaxstab.sweeps.store.folder import Store
@@ -154,7 +154,7 @@ def _run_sweep(
 
     study.require_fixed_trials()
     part = Shard.of(shard)
-    request = Request.of(
+    request = SweepPlan.of(
         study.grid or Grid(),
         study.setup,
         version=study.version,

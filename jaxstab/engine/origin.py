@@ -16,7 +16,7 @@ from jaxstab.engine.plan import Plan
 from jaxstab.engine.program import Program
 from jaxstab.engine.resolution import unresolved
 from jaxstab.identity.computation import changeable, split
-from jaxstab.notes import Note, warn
+from jaxstab.notes import Note
 from jaxstab.stats.summary import Accumulator
 
 _CHANGED = "The experiment, or something that its code reads, has changed since this run"
@@ -69,8 +69,10 @@ class Run:
 
     def replay(self, trial: int) -> Trial:
         if self._computation(Program.of(self._plan.recipe)) != self._stamp:
-            message = f"{_CHANGED}. The trial is replayed as things are now, and may differ."
-            warn([Note(message, RuntimeWarning)])
+            raise ValueError(
+                f"{_CHANGED}, so this would be another trial. To replay it as things are now, call "
+                f"jaxstab.replay(experiment, {trial}, seed={self._seed})."
+            )
         return self._plan.replay(self._seed, trial)
 
     def recompute(self, trials: int, entries: Sequence[str]) -> Float[np.ndarray, "trials entries"]:

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from jaxstab import checks
 from jaxstab.core.measure import Quantity
 from jaxstab.engine.plan import Plan
-from jaxstab.results.estimates import at_any_time
+from jaxstab.results.estimates import WITHHELD, at_any_time
 from jaxstab.stats.summary import Accumulator
 
 Rule = Callable[[Accumulator], bool]  # whether these trials are enough
@@ -65,6 +65,6 @@ def narrower_than(precision: float | Mapping[str, float], plan: Plan, level: flo
 
     def narrow(name: str, seen: Accumulator) -> bool:
         estimate = at_any_time(name, plan.quantities[name], seen.summary(name), level)
-        return estimate.high - estimate.low <= wanted[name]
+        return estimate.method == WITHHELD or estimate.high - estimate.low <= wanted[name]
 
     return lambda seen: all(narrow(name, seen) for name in wanted)

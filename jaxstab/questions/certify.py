@@ -12,10 +12,9 @@ from jaxstab.engine import stopping
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.ranges import Ranges, with_ranges
 from jaxstab.engine.run import execute
-from jaxstab.notes import Note, warn
 from jaxstab.questions.targets import Answer, Target
 from jaxstab.results import display
-from jaxstab.results.estimates import ASSUMED, at_any_time, row_of, wants_guarantee
+from jaxstab.results.estimates import ASSUMED, WITHHELD, at_any_time, row_of, wants_guarantee
 from jaxstab.results.report import Report
 from jaxstab.results.result import Result
 from jaxstab.stats.estimate import Estimate
@@ -31,8 +30,7 @@ class Certificate(Report):
         question: The statement that was tested.
         estimate: Its left side, with the confidence sequence that decided it.
         result: All quantities of the trials that ran.
-        caveat: Why more trials would not decide, or the assumption on which the answer rests. It is
-            the first of `notes`.
+        caveat: Why more trials would not decide. It is the first of `notes`.
     """
 
     answer: Answer
@@ -121,7 +119,8 @@ def certify(
         return dataclasses.replace(found, failed=int(np.isnan(raw).sum()))
 
     def decided(collected: Accumulator) -> bool:
-        return target.as_measured(estimate(collected)) != "undecided"
+        found = estimate(collected)
+        return found.method == WITHHELD or target.as_measured(found) != "undecided"
 
     result, collected = execute(
         plan, trials, seed, level, enough=decided, watched=[target.name], **options
@@ -132,11 +131,10 @@ def certify(
     if reason is None and answer != measured:
         reason = "A mean leaves out its failed trials, so it cannot vouch for them."
     elif reason is None and answer != "undecided" and ASSUMED in final.method:
-        reason = Note(
-            f'The answer "{answer}" is not certified: it holds only {ASSUMED}, which the learner '
-            "does not declare. Give it a prediction_range, or give ranges=.",
-            UserWarning,
+        reason = (
+            f'The trials say "{answer}", but that holds only {ASSUMED}, which the learner does not '
+            "declare. Give it a prediction_range, or give ranges=."
         )
-    warn([reason])
+        answer = "undecided"
     found = Certificate(answer, str(target), final, result, reason)
     return found.with_notes([reason, *result.notes])

@@ -18,7 +18,7 @@ from jaxstab.results.estimates import row_of, summarise
 from jaxstab.results.report import Report
 from jaxstab.results.result import Subject
 from jaxstab.stats.estimate import Estimate
-from jaxstab.stats.summary import Summary
+from jaxstab.stats.summary import Summary, is_provisional
 
 if TYPE_CHECKING:
     import pandas
@@ -66,9 +66,15 @@ class Influence(Report):
         failed = np.isnan(self.samples["prediction_change"])
         self.trials, self.failures = failed.shape[1], None
         if failed.any():
+            unknown = is_provisional(self.samples["prediction_change"]).any()
+            treated = (
+                "no mean is given where time or memory ran out"
+                if unknown
+                else "means leave them out"
+            )
             self.failures = Note(
                 f"{failed.sum():,} of {failed.size:,} refits failed, first for {self._unit} "
-                f"{rows[failed.any(1).argmax()]}, and means leave them out: "
+                f"{rows[failed.any(1).argmax()]}, and {treated}: "
                 f"{reported or 'a model, prediction or loss was NaN or blew up'}.",
                 FailedTrialsWarning,
             )

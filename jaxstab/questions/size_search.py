@@ -19,6 +19,7 @@ from jaxstab.questions.replicable.make import shortened, with_width
 from jaxstab.questions.targets import Answer, Target
 from jaxstab.results.estimates import BETTING, summarise
 from jaxstab.stats.estimate import Estimate
+from jaxstab.stats.summary import is_provisional
 
 _RESOLUTION = 0.02  # of n
 _USUAL_LARGEST = 10**9
@@ -85,6 +86,11 @@ class Tester(NamedTuple):
         )
         columns = [plan.columns.index(target.name) for target in self.targets]
         values = np.concatenate([chunk[:, columns] for chunk in stream]).T.astype(float)
+        if is_provisional(values).any():
+            raise ValueError(
+                f"At n = {experiment.n:,}, trials ran out of time or memory, and the others need "
+                "not be like them. Raise time_limit, or give a smaller largest=."
+            )
         # A theorem's range narrows as n grows.
         quantities = [t.quantity if t.event else plan.quantities[t.name] for t in self.targets]
         return [

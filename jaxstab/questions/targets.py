@@ -12,7 +12,7 @@ from jaxstab.engine.plan import Plan
 from jaxstab.results.estimates import chance_of
 from jaxstab.stats.estimate import Estimate
 from jaxstab.stats.events import Event
-from jaxstab.stats.summary import UNDEFINED
+from jaxstab.stats.summary import is_provisional
 
 Answer = Literal["yes", "no", "undecided"]
 
@@ -60,7 +60,8 @@ class Target:
         if self.event is not None:
             samples = np.where(np.isnan(samples), samples, self.event.happened(samples, self.width))
         if self.quantity.summary == "probability":
-            return np.nan_to_num(samples, nan=float(self.at_most), posinf=UNDEFINED)
+            failed = np.isnan(samples) & ~is_provisional(samples)  # which says nothing either way
+            return np.where(failed, float(self.at_most), samples)
         return samples
 
     def answer(self, estimate: Estimate) -> Answer:

@@ -11,9 +11,9 @@ from jaxstab.reproductions import (
     replicability,
     uniform,
 )
-from jaxstab.reproductions.study import Study
+from jaxstab.reproductions.study import Reproduction
 
-STUDIES: dict[str, Study] = {
+STUDIES: dict[str, Reproduction] = {
     study.name: study
     for study in (
         adaptive.QUERY_OVERFITTING,

@@ -10,14 +10,14 @@ from typing import Any
 import jaxstab
 from jaxstab.engine.progress import Progress
 from jaxstab.reproductions.claims import Claim
-from jaxstab.reproductions.study import LEVEL, Bench, Study
+from jaxstab.reproductions.study import LEVEL, Bench, Reproduction
 from jaxstab.results import files, page
 from jaxstab.results.display import Block, Sentences, TextTable
 from jaxstab.results.report import Report
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Findings(Report):
+class Reproduced(Report):
     name: str
     title: str
     summary: str
@@ -57,15 +57,16 @@ class Findings(Report):
         return [TextTable(heading, ["verdict", "measured", "predicted", "claim"], rows)]
 
 
-def conduct(study: Study, scale: float, seed: int, progress: Progress = None) -> Findings:
+def conduct(study: Reproduction, scale: float, seed: int, progress: Progress = None) -> Reproduced:
     about = study.name, study.title, study.summary
     if study.needs and importlib.util.find_spec(study.needs) is None:
         why = f'Skipped, since {study.needs} is missing: pip install "jaxstab[{study.needs}]".'
-        return Findings(*about, [], None, "", 0.0, why)
+        return Reproduced(*about, [], None, "", 0.0, why)
     bench, began = Bench(scale, seed, progress), time.perf_counter()
     claims = list(study.body(bench))
     figure = None if bench.figure is None else page.embedded(bench.figure)
-    return Findings(*about, claims, figure, bench.device, time.perf_counter() - began)
+    found = Reproduced(*about, claims, figure, bench.device, time.perf_counter() - began)
+    return found.with_notes(bench.notes)
 
 
 def tally(claims: list[Claim]) -> str:
@@ -74,7 +75,7 @@ def tally(claims: list[Claim]) -> str:
     return ", ".join(f"{counts[v]} {phrase}" for v, phrase in phrases.items() if counts[v])  # type: ignore[index]
 
 
-def write(findings: list[Findings], folder: Path, scale: float, seed: int) -> None:
+def write(findings: list[Reproduced], folder: Path, scale: float, seed: int) -> None:
     context = {"scale": scale, "seed": seed, "level": LEVEL, "version": jaxstab.__version__}
     html = page.render("reproduce.html", findings=findings, tally=tally, **context)
     files.write_atomically(

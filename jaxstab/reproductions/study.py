@@ -15,6 +15,7 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
 from jaxstab.engine.progress import Progress
 from jaxstab.engine.run import run
+from jaxstab.notes import Note
 from jaxstab.reproductions.claims import Claim
 from jaxstab.results.result import Result
 from jaxstab.results.style import THEORY, new_figure
@@ -35,11 +36,13 @@ class Bench:
     Attributes:
         scale: What multiplies each number of trials.
         device: What the last run ran on.
+        notes: What its runs have warned of.
     """
 
     def __init__(self, scale: float, seed: int, progress: Progress = None) -> None:
         self.scale, self.seed, self.progress, self.device = scale, seed, progress, ""
         self.figure: Figure | None = None
+        self.notes = list[Note]()
 
     def trials(self, usual: int) -> int:
         return max(2, math.ceil(usual * self.scale))
@@ -48,6 +51,7 @@ class Bench:
         trials = self.trials(trials)
         result = run(experiment, measures, trials, self.seed, level=LEVEL, progress=self.progress)
         self.device = result.device
+        self.notes += [each for each in result.notes if each.category]
         return result
 
     def axes(self, columns: int, rows: int = 1, **options: Any) -> list["Axes"]:
@@ -55,7 +59,7 @@ class Bench:
         return axes
 
 
-class Study(NamedTuple):
+class Reproduction(NamedTuple):
     """`body` runs the experiments, draws on the bench's axes, and yields the claims.
 
     `needs` names an optional extra, which is also a module, without which the study is skipped.
@@ -70,8 +74,8 @@ class Study(NamedTuple):
 
 def study(
     name: str, title: str, summary: str, needs: str | None = None
-) -> Callable[[Callable], Study]:
-    return lambda body: Study(name, title, " ".join(summary.split()), body, needs)
+) -> Callable[[Callable], Reproduction]:
+    return lambda body: Reproduction(name, title, " ".join(summary.split()), body, needs)
 
 
 def mean_of(

@@ -10,13 +10,13 @@ from jaxstab import notes
 from jaxstab.engine import hardware
 from jaxstab.hosted.workers import Workers
 from jaxstab.reproductions import STUDIES
-from jaxstab.reproductions.reproduce import Findings, conduct
+from jaxstab.reproductions.reproduce import Reproduced, conduct
 
 _MOST_WORKERS = 4  # the longest study is about a fifth of the whole
 _BYTES_OF_A_WORKER = 2 * 10**9
 
 
-def conducted(names: Sequence[str], scale: float, seed: int) -> Generator[Findings, None, None]:
+def conducted(names: Sequence[str], scale: float, seed: int) -> Generator[Reproduced, None, None]:
     """The findings of each study, in their order. Closing it ends the workers."""
     count = _workers_for(len(names), scale)
     if count < 2:
@@ -43,7 +43,7 @@ def _workers_for(studies: int, scale: float) -> int:
     return min(studies, hardware.usable_cores(), room, _MOST_WORKERS)
 
 
-def _in_worker(name: str, scale: float, seed: int) -> tuple[Findings, list[notes.Note]]:
+def _in_worker(name: str, scale: float, seed: int) -> tuple[Reproduced, list[notes.Note]]:
     with warnings.catch_warnings(record=True) as caught:
         findings = conduct(STUDIES[name], scale, seed, progress=False)
     return findings, [notes.Note(str(each.message), each.category) for each in caught]

@@ -343,7 +343,7 @@ class Result(Report, Mapping[str, Estimate]):
             The `Trial`.
 
         Raises:
-            ValueError: If the result was loaded, and so holds no code.
+            ValueError: If the result was loaded, and so holds no code, or if the code has changed.
         """
         checks.whole_number("trial", trial, least=0, most=self.trials - 1)
         if self._origin is None:

@@ -25,7 +25,7 @@ from jaxstab.engine.software import environment
 from jaxstab.engine.task import Chunk
 from jaxstab.notes import Note
 from jaxstab.results.estimates import wants_guarantee
-from jaxstab.stats.tally import Tally
+from jaxstab.stats.summary import Accumulator
 from jaxstab.sweeps.grid.axes import Grid, place
 from jaxstab.sweeps.grid.cells import Cell, Setup, make_cells
 from jaxstab.sweeps.store import resuming
@@ -56,7 +56,7 @@ class Ending(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Request:
+class SweepPlan:
     """A sweep whose every cell has been checked."""
 
     axes: list[list[str]]
@@ -82,7 +82,7 @@ class Request:
         kept: bool,
         builder: Literal["none", "file", "function"],
         devices: hardware.Devices = None,
-    ) -> "Request":
+    ) -> "SweepPlan":
         trials = checks.whole_number("trials", trials, most=random.MOST_TRIALS)
         level = checks.real_number("level", level, above=0, below=1)
         wants_guarantee(intervals)
@@ -104,7 +104,8 @@ class Request:
         notes.warn(found)
         plans = (cell.plan for cell in cells)
         needed = max(
-            Tally.bytes_for(len(plan.columns) + 2, len(plan.entries), trials) for plan in plans
+            Accumulator.bytes_for(len(plan.columns) + 2, len(plan.entries), trials)
+            for plan in plans
         )
         if needed > (free := hardware.free_host_memory()):
             raise ValueError(

@@ -11,7 +11,7 @@ from jaxstab.engine.executor import Executor
 from jaxstab.engine.program import Sizing
 from jaxstab.engine.task import Job
 from jaxstab.results import display
-from jaxstab.sweeps.driver import Request
+from jaxstab.sweeps.driver import SweepPlan
 from jaxstab.sweeps.grid.cells import Cell
 from jaxstab.sweeps.store.folder import Store
 from jaxstab.sweeps.work import Shard
@@ -29,7 +29,7 @@ class _Price(NamedTuple):
     basis: str = ""
 
 
-def forecast(request: Request, store: Store, shard: Shard) -> list[dict[str, Any]]:
+def forecast(request: SweepPlan, store: Store, shard: Shard) -> list[dict[str, Any]]:
     """A row per cell. A compilation's time is counted in its first cell that has work to do."""
     store.check_is_ours()
     work = request.work(store, shard)

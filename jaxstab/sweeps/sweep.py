@@ -2,22 +2,22 @@
 
 import os
 import signal
-import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure, as_measures
-from jaxstab.engine.errors import FailedTrialsWarning, Interrupted
+from jaxstab.engine.errors import Interrupted
 from jaxstab.engine.executor import Executor
 from jaxstab.engine.hardware import Devices
 from jaxstab.engine.progress import Progress
-from jaxstab.sweeps.driver import Request, Terminated, folder_or_temporary
+from jaxstab.notes import warn
+from jaxstab.sweeps.driver import SweepPlan, Terminated, folder_or_temporary
 from jaxstab.sweeps.forecast import forecast
 from jaxstab.sweeps.grid.axes import Axes, Grid, log_range
 from jaxstab.sweeps.grid.cells import Setup
-from jaxstab.sweeps.store.folder import Store, SweepWarning
+from jaxstab.sweeps.store.folder import Store
 from jaxstab.sweeps.work import Shard
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def sweep(
 
     folder, part = None if out is None else Path(out).expanduser(), Shard.of(shard)
     Executor(devices=devices, client=client)  # to refuse a mistake before any cell is built
-    request = Request.of(
+    request = SweepPlan.of(
         Grid.of(axes),
         _setups(experiment, as_measures(measures), seed),
         trials=trials,
@@ -109,16 +109,12 @@ def sweep(
         ending = request.run(home, part, progress, client)
     frame = ending.sweep.to_pandas()
     frame.attrs["devices"] = ending.devices
+    frame.attrs["notes"] = [*map(str, ending.sweep.notes)]
     if isinstance(ending.interrupt, Terminated):
         signal.raise_signal(signal.SIGTERM)  # all is saved, so the signal may take its course
     if ending.interrupt:
         raise Interrupted(frame, f"The same call resumes from {folder}." if folder else "")
-    if ending.sweep.errors:
-        warnings.warn(" ".join(ending.sweep._failed_cells()), SweepWarning, stacklevel=2)
-    if failed_trials := ending.sweep._failed_trials():
-        warnings.warn(failed_trials, FailedTrialsWarning, stacklevel=2)
-    for doubt in ending.sweep._doubts():
-        warnings.warn(doubt, RuntimeWarning, stacklevel=2)
+    warn(ending.sweep._problems())  # the others were issued when they were first seen
     return frame
 
 

@@ -153,12 +153,12 @@ def test_a_static_one_is_not_a_static_one_point_zero():
     assert [risk(Typed(one)) for one in (1, 1.0, 1)] == pytest.approx([0, 256, 0])
 
 
-def test_a_result_says_so_if_its_replay_would_be_of_something_else():
+def test_a_result_refuses_a_replay_that_would_be_of_something_else():
     learner = Configured(Config(1.0))
     first = js.run(on_zeros(learner), GAP, 2)
     learner.config.weight = 2.0
     assert risk(learner) == pytest.approx(2)
-    with pytest.warns(RuntimeWarning, match="has changed since this run"):
+    with pytest.raises(ValueError, match="has changed since this run"):
         first.replay(0)
 
 

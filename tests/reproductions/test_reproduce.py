@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 import jaxstab as js
 from jaxstab.cli.app import app
 from jaxstab.reproductions import STUDIES, claims
-from jaxstab.reproductions.study import Study, as_observed, at_witness
+from jaxstab.reproductions.study import Reproduction, as_observed, at_witness
 
 MEASURED = js.Estimate(0.5, 0.4, 0.6, 0.05, 100, 0, "estimate", "")
 
@@ -89,7 +89,9 @@ def test_a_false_claim_fails(tmp_path, monkeypatch):
             "gap <b>small</b>", result["gap"], js.bounds.statistical_query_error(100, 1001)
         )
 
-    monkeypatch.setitem(STUDIES, "wishful", Study("wishful", "Adaptivity is harmless", "", body))
+    monkeypatch.setitem(
+        STUDIES, "wishful", Reproduction("wishful", "Adaptivity is harmless", "", body)
+    )
     status, rows, page = reproduce(tmp_path, "wishful")
     assert (status, rows[0]["verdict"]) == (1, "fails")
     assert "<b>" not in page

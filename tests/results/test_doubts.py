@@ -30,11 +30,12 @@ def constant(fit, **declared):
     return learners.from_functions(fit, lambda m, x: jnp.full(len(x), m), **declared)
 
 
-def test_one_wrong_label_is_within_the_guaranteed_interval_which_the_table_shows(tmp_path):
+def test_one_wrong_label_is_within_both_intervals_though_no_trial_met_it(tmp_path):
     y = np.where(np.arange(4000) == 17, 2000, UNIFORM)
     truth, experiment = np.abs(y[:, None] - y).mean() / 50, mean_of(y)
     results = [js.run(experiment, measures.Stability(1), seed=seed) for seed in range(5)]
-    missed = next(each for each in results if truth not in each["prediction_change"])
+    missed = next(each for each in results if each.samples["prediction_change"].max() < 0.02)
+    assert truth in missed["prediction_change"]
     low, high = missed["prediction_change"].guaranteed
     assert low < truth < high < 0.01 * 2000 / 50  # it rests on the theorem's range
     assert "approximate" in str(missed)
@@ -53,8 +54,9 @@ def test_a_range_that_is_only_assumed_guarantees_nothing():
     assert js.run(experiment, measures.Stability(1), 99)["prediction_change"].guaranteed is None
     told = js.run(experiment, measures.Stability(1), 99, ranges={"prediction_change": (0, 0.02)})
     assert told["prediction_change"].guaranteed[1] < 0.02
-    with pytest.warns(UserWarning, match="not certified"):
-        js.certify(experiment, measures.Stability(1), "prediction_change", at_most=0.5)
+    assumed = js.certify(experiment, measures.Stability(1), "prediction_change", at_most=0.5)
+    assert assumed.answer == "undecided"
+    assert "prediction_range" in assumed.caveat
 
 
 def test_a_heavy_tail_is_warned_of():

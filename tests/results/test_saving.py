@@ -1,8 +1,12 @@
 """Every kind of result has rows, a frame, text and HTML, and comes back from its file."""
 
+import io
 import json
+import os
 import pickle
+import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -71,6 +75,61 @@ def test_a_file_that_is_not_ours_is_refused(saved, tmp_path):
         js.load(tmp_path / "absent")
     with pytest.raises(ValueError, match="Cannot save to"):
         saved[0].save(tmp_path / "absent" / "result")
+
+
+def members(path):
+    with zipfile.ZipFile(path) as file:
+        return {name: file.read(name) for name in file.namelist()}
+
+
+def assert_refused(path, content):
+    with zipfile.ZipFile(path, "w") as file:
+        for name, each in content.items():
+            file.writestr(name, each)
+    with pytest.raises(ValueError, match="damaged"):
+        js.load(path)
+
+
+@pytest.mark.parametrize("kind", ["run", "influence", "refits-bootstrap", "refits-sums"])
+def test_a_released_file_with_a_shortened_array_is_refused(kind, tmp_path):
+    whole = members(Path(cases.__file__).parent / "0.2.0" / "results" / f"{kind}.jaxstab")
+    np.save(short := io.BytesIO(), np.load(io.BytesIO(whole["0.npy"]))[:-1])
+    assert_refused(tmp_path / "file", whole | {"0.npy": short.getvalue()})
+
+
+def test_an_edited_file_is_refused(saved, tmp_path):
+    whole = members(saved[1])
+    np.save(doubled := io.BytesIO(), 2 * np.load(io.BytesIO(whole["0.npy"])))
+    reseeded = whole["result.json"].replace(b'"seed": ', b'"seed": 1')
+    others = (
+        json.dumps({"version": 1, "format": f, "content": ""}) for f in ("", "jaxstab result")
+    )
+    assert_refused(tmp_path / "file", whole | {"0.npy": doubled.getvalue()})
+    for index in reseeded, *others:
+        assert_refused(tmp_path / "file", whole | {"result.json": index})
+
+
+def test_saving_keeps_the_mode_writes_through_a_link_and_clears_its_leftovers(saved, tmp_path):
+    real, link = tmp_path / "real[1]", tmp_path / "link"
+    real.touch(0o600)
+    link.symlink_to(real)
+    old, young, foreign = (
+        tmp_path / f".real[1].{name}.partial" for name in ("a" * 32, "b" * 32, "theirs")
+    )
+    for each in old, young, foreign:
+        each.touch()
+    for each in old, foreign:
+        os.utime(each, (0, 0))
+    saved[0].save(link)
+    assert (link.is_symlink(), real.stat().st_mode & 0o777) == (True, 0o600)
+    assert js.load(real).trials == saved[0].trials
+    assert set(tmp_path.iterdir()) == {real, link, young, foreign}
+
+
+def test_a_result_prints_into_a_pipe_of_windows(saved, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    print(saved[0], flush=True)
+    assert b"<= " in pipe.buffer.getvalue()
 
 
 def test_an_estimate_takes_a_format_spec():

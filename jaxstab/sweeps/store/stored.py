@@ -130,15 +130,15 @@ class StoredSweep(Report):
     @functools.cached_property
     def notes(self) -> tuple[Note, ...]:  # type: ignore[override]
         """What a reader must know. They follow from the folder, and so are not saved apart."""
-        return tuple(distinct([*self._problems(), *self._events(), *self._manifest.notes]))
+        computed = self._store.notes(cell.id for cell in self._manifest.cells)
+        return tuple(
+            distinct([*self._problems(), *self._events(), *self._manifest.notes, *computed])
+        )
 
     def _problems(self) -> list[Note]:
         """The notes on what went wrong or is missing. `sweep` issues those with a category."""
-        failures = self._failed_cells_note(), self._unfinished(), self._failed_trials()
+        failures = self._failed_cells(), self._unfinished(), self._failed_trials()
         return distinct([*self._diagnostics(), *failures])
-
-    def _doubts(self) -> list[Note]:  # TRANSITIONAL
-        return self._diagnostics()
 
     def _diagnostics(self) -> list[Note]:
         found, outcomes = [], self._outcomes
@@ -152,10 +152,7 @@ class StoredSweep(Report):
             found.append(diagnostics.heavy_tail_note((n for o in heavy for n in o.heavy), where))
         return found
 
-    def _failed_cells(self) -> list[Note]:  # TRANSITIONAL
-        return distinct([self._failed_cells_note()])
-
-    def _failed_cells_note(self) -> Note | None:
+    def _failed_cells(self) -> Note | None:
         if not (errors := self.errors):
             return None
         first = itertools.islice(errors.items(), _ERRORS_SHOWN)

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
-from sklearn import datasets, feature_selection, metrics
+from scipy import special, stats
+from sklearn import datasets, feature_selection, linear_model, metrics
 
 import jaxstab as js
 from jaxstab.questions.refits.selection import stability_index
@@ -77,15 +77,83 @@ def test_optimism_is_that_of_a_plain_loop(fits):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error")
-def test_optimism_warns_of_a_learner_that_memorises():
+def test_what_to_expect_of_coin_flips_is_a_half_even_of_a_learner_that_memorises():
     rng = np.random.default_rng(0)
     table = rng.normal(size=(200, 5)), rng.integers(2, size=200)
-    with pytest.warns(RuntimeWarning, match="corrects too little"):
-        found = js.refit(L.KNN(1), table, trials=100).optimism()
+    found = js.refit(L.KNN(1), table, trials=100).optimism()
+    assert next(iter(found)) == "expected"
+    assert abs(found.expected.value - 0.5) < 3 * 0.5 / math.sqrt(100)
     assert found.corrected.value > 0.75
     assert abs(found.out_of_bag.value - 0.5) < 3 * 0.5 / math.sqrt(100)  # rows pair up
     smooth = js.refit(L.LogisticRegression(0.01), table, trials=400)
     assert abs(smooth.optimism("auc").corrected.value - 0.5) < 3 * math.sqrt(1 / 3 / 200)
+
+
+def plus_632(apparent, left_out, chance):
+    """For an error, as in equations 28 to 32 of Efron and Tibshirani."""
+    capped = min(left_out, chance)
+    rate = (capped - apparent) / (chance - apparent) if min(left_out, chance) > apparent else 0
+    plain = 0.368 * apparent + 0.632 * left_out
+    return plain + (capped - apparent) * 0.368 * 0.632 * rate / (1 - 0.368 * rate)
+
+
+def test_expected_is_the_632_plus_estimate(fits, tmp_path):
+    whole = fits.instability().prediction.to_numpy()
+    chances = {None: 1 - ((whole > 0.5) != LABELS[:, None]).mean(), "auc": 0.5}
+    fits.save(tmp_path / "fits")
+    for metric, chance in chances.items():
+        found = fits.optimism(metric)
+        errors = 1 - found.apparent.value, 1 - found.out_of_bag.value, 1 - chance
+        # The no-information score is from 200 shuffles, and moves the estimate by a tenth as much.
+        assert found.expected.value == pytest.approx(1 - plus_632(*errors), abs=0.003)
+        assert js.load(tmp_path / "fits").optimism(metric).expected == found.expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("learner", [L.KNN(1), L.KNN(9), L.LogisticRegression(0.005)], ids=repr)
+@pytest.mark.parametrize("metric", [None, "auc"])
+def test_expected_is_within_a_twentieth_of_a_half_on_coin_flips(learner, metric):
+    rng = np.random.default_rng(0)
+    tables = [(rng.normal(size=(100, 40)), rng.permutation(100) % 2) for _ in range(16)]
+    found = [js.refit(learner, each, trials=60).optimism(metric).expected.value for each in tables]
+    assert abs(np.mean(found) - 0.5) < 0.05
+
+
+def test_the_slope_keeps_refits_whose_probabilities_round_to_one():
+    rng = np.random.default_rng(3)
+    x = rng.normal(size=(120, 15))
+    y = rng.random(120) < special.expit(1.5 + 0.9 * x[:, :5].sum(1))
+    fits = js.refit(L.LogisticRegression(1e-3, intercept=True), (x, y), trials=30)
+    assert (fits.predictions == 1).any(1).sum() > 5
+
+    def logistic(x, y, l2):
+        exactly = {"tol": 1e-10, "solver": "newton-cholesky"}
+        return linear_model.LogisticRegression(C=1 / (len(y) * l2), **exactly).fit(x, y)
+
+    gaps = []
+    for rows in (np.repeat(np.arange(120), counts) for counts in fits.counts):
+        logit = logistic(x[rows], y[rows], 1e-3).decision_function(x)[:, None]
+        if logit[rows][~y[rows]].max() > logit[rows][y[rows]].min():
+            slopes = (logistic(logit[at], y[at], 1e-14).coef_.item() for at in (rows, slice(None)))
+            gaps.append(np.subtract(*slopes))
+    found = fits.optimism("calibration_slope").optimism
+    assert (found.trials, found.failed) == (len(gaps), 0)
+    assert found.value == pytest.approx(np.mean(gaps), rel=0.01)
+
+
+def test_refits_name_the_class_that_a_probability_is_of():
+    named = js.refit(L.KNN(5), (FRAME, np.where(LABELS, "ill", "healthy")), trials=300)
+    assert set(named.instability()["class"]) == {"ill"}
+    assert "of the class 'ill'" in str(named.optimism())
+    assert named.plot_instability().axes[0].get_xlabel().startswith("P(ill)")
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_empty_subset_is_no_failure():
+    coins = js.refit(L.KNN(1), (FRAME[:4], LABELS[:4]), Z.Coins(), 100, at=(FRAME, LABELS))
+    empty = (coins.counts.sum(1) == 0).sum()
+    assert coins.failures is None
+    assert f"{empty} of 100 subsets are empty" in str(coins)
 
 
 def test_a_row_that_was_never_left_out_is_unknown():

@@ -16,7 +16,7 @@ X = np.sin(np.arange(60.0) ** 2).reshape(30, 2)
 TABLE = D.Table(X, X[:, 0] / 2 + 0.5, replace=True)
 
 
-class Flawed(js.Learner):
+class Flawed(L.Learner):
     """The mean label, with a note of its own. One fit in thirty fails."""
 
     def fit(self, key, sample):

@@ -22,7 +22,7 @@ BUILT_IN = ("knn", "linear", "mlp")
 
 
 @dataclasses.dataclass(frozen=True)
-class Candidate:
+class AuditedLearner:
     """A learner to audit.
 
     Attributes:
@@ -40,7 +40,7 @@ class Candidate:
     as_read: bool = False
 
 
-def candidates(names: Sequence[str], data: TableData, n: int) -> list[Candidate]:
+def candidates(names: Sequence[str], data: TableData, n: int) -> list[AuditedLearner]:
     """The named learners, set up to train on n rows."""
     names = [name if ":" in name else name.strip().lower() for name in names or BUILT_IN]
     return [
@@ -49,7 +49,7 @@ def candidates(names: Sequence[str], data: TableData, n: int) -> list[Candidate]
     ]
 
 
-def _built_in(name: str, classifying: bool, n: int) -> Candidate:
+def _built_in(name: str, classifying: bool, n: int) -> AuditedLearner:
     if name not in BUILT_IN:
         raise ValueError(
             f"Unknown learner {name!r}. {checks.suggestion(name, BUILT_IN)} "
@@ -57,23 +57,25 @@ def _built_in(name: str, classifying: bool, n: int) -> Candidate:
         )
     if name == "knn":
         k = min(15, round(math.sqrt(n) / 4) * 2 + 1)
-        return Candidate(name, KNN(k), f"the {k} nearest rows", refits=math.inf)
+        return AuditedLearner(name, KNN(k), f"the {k} nearest rows", refits=math.inf)
     if name == "linear" and not classifying:
         ridge = Ridge(2 / n, intercept=True)
-        return Candidate(name, ridge, f"ridge regression with l2 = {ridge.l2:.2g}", refits=512)
+        return AuditedLearner(name, ridge, f"ridge regression with l2 = {ridge.l2:.2g}", refits=512)
     if name == "linear":
         text = f"logistic regression with l2 = {1 / n:.2g}, by 200 full steps of Adam"
         options = {"l2": 1 / n, "model": Linear(intercept=True), "optimizer": optax.adam}
-        return Candidate(
+        return AuditedLearner(
             name, GD(CrossEntropy(), 200, optax.cosine_decay_schedule(0.2, 200), **options), text
         )  # type: ignore[arg-type]
     loss = CrossEntropy() if classifying else Squared()
     options = {"l2": 1 / n, "model": MLP(32), "optimizer": optax.adam, "batch_size": 32}
     text = f"32 hidden units with l2 = {1 / n:.2g}, by 400 steps of Adam on 32 rows each"
-    return Candidate(name, SGD(loss, 400, optax.cosine_decay_schedule(0.02, 400), **options), text)  # type: ignore[arg-type]
+    return AuditedLearner(
+        name, SGD(loss, 400, optax.cosine_decay_schedule(0.02, 400), **options), text
+    )  # type: ignore[arg-type]
 
 
-def _imported(name: str, data: TableData) -> Candidate:
+def _imported(name: str, data: TableData) -> AuditedLearner:
     found = imported(name, Path.cwd(), "--learner")
     if callable(found) and (isinstance(found, type) or not hasattr(found, "fit")):
         try:
@@ -94,4 +96,4 @@ def _imported(name: str, data: TableData) -> Candidate:
         raise ValueError(f"{name} makes no predictions, and an audit compares predictions.")
     complete = not np.isnan(data.x).any()
     as_read = isinstance(found, Sklearn) and (complete or picks_columns(found.estimator))
-    return Candidate(name, found, brief(found), built_in=False, as_read=as_read)
+    return AuditedLearner(name, found, brief(found), built_in=False, as_read=as_read)

@@ -2,18 +2,17 @@
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import Int
 
 from jaxstab import checks
-from jaxstab.audit.candidates import Candidate, candidates
+from jaxstab.audit.candidates import AuditedLearner, candidates
 from jaxstab.audit.influential import Influential, RowSearch
 from jaxstab.audit.inputs import Inputs
 from jaxstab.audit.preprocessing import Preprocessed
-from jaxstab.audit.refitted import MOST_ROWS, REFITS, Refitted, refitted
+from jaxstab.audit.refitted import MOST_ROWS, REFITS, BootstrapRefits, refitted
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss
@@ -27,7 +26,7 @@ from jaxstab.engine.run import execute
 from jaxstab.losses import Squared, ZeroOne
 from jaxstab.measures import Churn, Gap, SampleChange, Score, SeedChange, Stability
 from jaxstab.measures.metrics import Metric, metric_of
-from jaxstab.questions.compare import Comparison, comparable
+from jaxstab.questions.compare import Comparison, comparable, side_by_side
 from jaxstab.results.result import Result
 from jaxstab.tables import TableData
 
@@ -41,7 +40,7 @@ _COMPARED = ("risk", "gap", "prediction_change", "sample_prediction_change")
 
 
 @dataclasses.dataclass(frozen=True)
-class Findings:
+class AuditFindings:
     """All that an audit measured.
 
     Attributes:
@@ -54,12 +53,12 @@ class Findings:
 
     data: TableData
     duplicates: list[Int[np.ndarray, " copies"]]
-    candidates: list[Candidate]
+    candidates: list[AuditedLearner]
     comparison: Comparison
     influential: dict[str, Influential]
     metrics: list[Metric]
     stratified: bool
-    refitted: Refitted | None = None
+    refitted: BootstrapRefits | None = None
     not_refitted: str | None = None
 
 
@@ -72,13 +71,14 @@ def audit(
     trials: int = 200,
     seed: int = 0,
     announce: Callable[[str], None] = lambda step: None,
-) -> Findings:
+) -> AuditFindings:
     """Run each learner on the same splits of a table, and find its most influential rows.
 
     Args:
         data: The table. Its missing features may be NaN.
         learners: Names of built-in learners, or `module:object`. By default all the built-ins.
-        metrics: Names of metrics to report. By default AUC if a class is rare, and else none.
+        metrics: Names of metrics to report. AUC is added if a class is rare and none is named, or
+            if a learner's decisions do not beat the commonest class.
         n: Training rows in each trial, or groups if the table has them.
         trials: How many splits to draw.
         seed: As for `run`.
@@ -110,41 +110,48 @@ def audit(
         except ValueError as error:
             raise ValueError(f"For the learner {each.name}: {error}") from error
 
-    results, influential, search = {}, {}, RowSearch(data, seed)
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # they are in the notes
+    def run(name: str, plan: Plan) -> Result:
+        announce(f"{name}: {trials:,} trials")
+        return execute(plan, trials, seed, _LEVEL, forgiving=True, executor=executor)[0]
+
+    with Executor(quiet=True) as executor:  # the report holds the notes
         if len(plans) > 1:
             announce(f"Compiling {len(plans)} learners")
-            Executor().compile_together([plan.recipe for plan in plans.values()], trials)
-        for each in chosen:
-            announce(f"{each.name}: {trials:,} trials, then its most influential rows")
-            result, _ = execute(plans[each.name], trials, seed, _LEVEL, forgiving=True)
-            results[each.name] = result
-            if result["risk"].failed < trials:
-                influential[each.name] = search.run(each, _on_whole_table(each), is_random(result))
+        results = side_by_side(plans, run, trials, executor)
+    no_better = any(each["risk"].value >= _constant_risk(data) for each in results.values())
+    if data.classes and no_better and "auc" not in names:  # it may still rank the rows well
+        wanted = ["auc", *names]
+        return audit(
+            data, learners, metrics=wanted, n=n, trials=trials, seed=seed, announce=announce
+        )
+    influential, search = {}, RowSearch(data, seed)
+    for each in chosen:
+        if (result := results[each.name])["risk"].failed < trials:
+            announce(f"{each.name}: its most influential rows")
+            influential[each.name] = search.run(each, _on_whole_table(each), is_random(result))
     comparison = Comparison(results, comparable(plans, [*names, *_COMPARED]))
     leading = [*map(metric_of, names)]
-    found = Findings(data, _leaks(data), chosen, comparison, influential, leading, stratified)
+    found = AuditFindings(data, _leaks(data), chosen, comparison, influential, leading, stratified)
     return _with_refits(found, seed, announce) if influential else found
 
 
-def _with_refits(found: Findings, seed: int, announce: Callable[[str], None]) -> Findings:
+def _with_refits(found: AuditFindings, seed: int, announce: Callable[[str], None]) -> AuditFindings:
     best = _best(found)
     announce(f"{best.name}: {REFITS} bootstrap refits")
     try:
-        with warnings.catch_warnings(action="ignore"):  # failures are in the notes
-            refits = refitted(best, found.data, found.stratified, seed)
+        refits = refitted(best, found.data, found.stratified, seed)
     except ValueError as error:  # the rest of the report still holds
         why = f"{best.name} could not be refitted on bootstrap samples: {error}"
         return dataclasses.replace(found, not_refitted=why)
     return dataclasses.replace(found, refitted=refits)
 
 
-def _best(found: Findings) -> Candidate:
+def _best(found: AuditFindings) -> AuditedLearner:
     """By the leading metric, or else the risk. On a large table k-NN would take too long."""
     ranking = [each for each in found.metrics if each.name != "calibration_slope"]
     name, sign = (ranking[0].name, -1 if ranking[0].higher else 1) if ranking else ("risk", 1)
 
-    def rank(each: Candidate) -> tuple[bool, float]:
+    def rank(each: AuditedLearner) -> tuple[bool, float]:
         value = sign * found.comparison[each.name][name].value
         slow = each.name == "knn" and len(found.data.y) > MOST_ROWS
         return slow, math.inf if math.isnan(value) else value
@@ -158,13 +165,17 @@ def is_random(result: Result) -> bool:
     return seed > 1e-4 * sample
 
 
-def has_learnt(findings: Findings, name: str) -> bool:
+def has_learnt(findings: AuditFindings, name: str) -> bool:
     """Whether it beats a constant. A ranking may do so even if no decision does."""
-    result, y = findings.comparison[name], findings.data.y
+    result = findings.comparison[name]
     if any(each.name == "auc" for each in findings.metrics):
         return not result["auc"].low <= 0.5
-    constant = 1 - np.bincount(y.astype(int)).max() / len(y) if findings.data.classes else y.var()
-    return not result["risk"].value >= constant
+    return not result["risk"].value >= _constant_risk(findings.data)
+
+
+def _constant_risk(data: TableData) -> float:
+    """That of always answering the commonest class, or the mean."""
+    return 1 - np.bincount(data.y.astype(int)).max() / len(data.y) if data.classes else data.y.var()
 
 
 def unit_count(data: TableData) -> int:
@@ -206,7 +217,7 @@ def _needs_strata(data: TableData, n: int) -> bool:
     """Whether a sample might lack a class, and the table has enough of each to prevent that."""
     if not data.classes:
         return False
-    units = Table(np.zeros(len(data.y)), data.y, groups=data.groups, stratify=True)._units
+    units = Table(np.zeros(len(data.y)), data.y, groups=data.groups, stratify=True)._sampler
     assert units is not None
     assert units.strata is not None
     sizes = np.array(units.strata.sizes)
@@ -221,7 +232,7 @@ def _leaks(data: TableData) -> list[Int[np.ndarray, " copies"]]:
     return found if groups is None else [each for each in found if np.ptp(groups[each])]
 
 
-def _on_whole_table(candidate: Candidate) -> Learner:
+def _on_whole_table(candidate: AuditedLearner) -> Learner:
     """The learner to refit without each row. A quick way to that holds only on a fixed scale."""
     rescaled = candidate.built_in and candidate.learner.declaration.row_edits is None
     return Preprocessed(candidate.learner, (), True) if rescaled else candidate.learner

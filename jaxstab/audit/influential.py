@@ -6,13 +6,15 @@ import math
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxstab.audit.candidates import Candidate
+from jaxstab.audit.candidates import AuditedLearner
 from jaxstab.audit.inputs import Inputs
 from jaxstab.audit.refitted import MOST_ROWS
+from jaxstab.core.experiment import Experiment
 from jaxstab.core.learner import Learner
 from jaxstab.distributions import Table
 from jaxstab.losses import Squared
-from jaxstab.questions.influence import influence
+from jaxstab.perturbations import RemoveOne
+from jaxstab.questions.influence import Asked, measure_rows
 from jaxstab.questions.ranking import Influence
 from jaxstab.scaling import standardized
 from jaxstab.stats.estimate import Estimate
@@ -68,7 +70,7 @@ class RowSearch:
         self._raw = np.where(np.isnan(x), np.nanmean(data.x, 0), x), data.y[self._rows]
         self._scaled = scaled[self._rows]
 
-    def run(self, candidate: Candidate, learner: Learner, random: bool) -> Influential:
+    def run(self, candidate: AuditedLearner, learner: Learner, random: bool) -> Influential:
         """Remove each of the likeliest rows in turn, and refit `learner`."""
         x, y = self._raw
         if candidate.built_in:
@@ -76,14 +78,10 @@ class RowSearch:
         as_read = candidate.as_read and Inputs(self._data, candidate).table(self._rows)
         trials = _SEEDS if random else 1
         affordable = None if math.isinf(candidate.refits) else int(candidate.refits) // trials
-        found = influence(
-            learner,
-            as_read or Table(x, y, classes=self._classes),
-            rows=self._suspects[:affordable],
-            loss=Squared(),
-            trials=trials,
-            seed=self._seed,
-        )
+        table = as_read or Table(x, y, classes=self._classes)
+        positions = np.sort(self._suspects[:affordable]).astype(np.int32)
+        asked = Asked(RemoveOne(), positions, None, None, trials, self._seed, 0.95)
+        found = measure_rows(Experiment(learner, table, len(y), Squared()), asked, quiet=True)
         return Influential(found, self._rows, 1e-7 * (1 if self._classes else np.abs(y).max()))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxstab.audit.candidates import Candidate
+from jaxstab.audit.candidates import AuditedLearner
 from jaxstab.audit.preprocessing import Preprocessed, mark_gaps
 from jaxstab.core.learner import Learner
 from jaxstab.distributions import Table
@@ -16,7 +16,7 @@ from jaxstab.tables import TableData
 class Inputs:
     """One candidate's tables, and as `learner` the candidate behind its preprocessing."""
 
-    def __init__(self, data: TableData, candidate: Candidate) -> None:
+    def __init__(self, data: TableData, candidate: AuditedLearner) -> None:
         self._data, self._x = data, None
         self.learner: Learner = candidate.learner
         if not candidate.as_read:
@@ -27,7 +27,7 @@ class Inputs:
 
     def table(self, rows: Any = slice(None), shift: float = 0.0, **options: Any) -> Table:
         """Those rows, with `shift` taken from their labels. The options are `Table`'s."""
-        data = dataclasses.replace(self._data.select(rows), groups=None, repeating_identifiers=())
+        data = dataclasses.replace(self._data.select(rows), groups=None, notes=())
         x = data if self._x is None else self._x[rows]
         return Table(
             x, data.y - shift, classes=len(data.classes) if data.classes else None, **options

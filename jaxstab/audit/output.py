@@ -9,7 +9,7 @@ import numpy as np
 
 import jaxstab
 from jaxstab.audit import wording
-from jaxstab.audit.findings import Findings
+from jaxstab.audit.findings import AuditFindings
 from jaxstab.audit.phrases import Section
 from jaxstab.audit.row_wording import UNSTABLE
 from jaxstab.results import page, style
@@ -26,8 +26,11 @@ if TYPE_CHECKING:
 class Audit(Report):
     """The findings on the table that is called `source`."""
 
-    findings: Findings
+    findings: AuditFindings
     source: str
+
+    def __post_init__(self) -> None:
+        self.with_notes(wording.notes(self.findings))
 
     def to_rows(self) -> list[dict[str, Any]]:
         """Result rows, each with its `learner`."""
@@ -48,7 +51,7 @@ class Audit(Report):
         if (found := self.findings.refitted) is not None:
             doubt = "label_probability" if self.findings.data.classes else "expected_label"
             of_rows += [(found.name, "instability", *each) for each in found.unstable]
-            of_rows += [(found.name, doubt, each.row, each.said) for each in found.doubts]
+            of_rows += [(found.name, doubt, each.row, each.said) for each in found.suspects]
         return rows + [
             {"learner": name} | row_of(f"{quantity}[{self.findings.data.lines[row]}]", estimate)
             for name, quantity, row, estimate in of_rows
@@ -60,7 +63,7 @@ class Audit(Report):
             "audit.html",
             source=self.source,
             overview=wording.overview(self.findings),
-            cautions=wording.cautions(self.findings),
+            notes=wording.notes(self.findings),
             sections=wording.sections(self.findings),
             figure=page.embedded(_figure(self.findings)),
             instability={UNSTABLE: page.embedded(refits.fits.plot_instability())} if refits else {},
@@ -69,7 +72,7 @@ class Audit(Report):
         )
 
     def _blocks(self) -> list[Block]:
-        opening = [*wording.overview(self.findings), *wording.cautions(self.findings)]
+        opening = [*wording.overview(self.findings), *wording.notes(self.findings)]
         parts = [
             Section(f"Audit of {self.source}", opening),
             *wording.sections(self.findings),
@@ -82,7 +85,7 @@ class Audit(Report):
         ]
 
 
-def _figure(findings: Findings) -> "Figure":
+def _figure(findings: AuditFindings) -> "Figure":
     results, classes = findings.comparison, findings.data.classes
     figure, (risks, changes) = style.new_figure(
         1, 2, size=(10, 1.6 + 0.7 * len(results)), sharey=True
@@ -100,7 +103,9 @@ def _figure(findings: Findings) -> "Figure":
     return figure
 
 
-def _bars(axes: "Axes", findings: Findings, labels: dict[str, str], colours: Sequence[str]) -> None:
+def _bars(
+    axes: "Axes", findings: AuditFindings, labels: dict[str, str], colours: Sequence[str]
+) -> None:
     """For each learner a group of bars, one per quantity, with their intervals."""
     height = 0.8 / len(labels)
     for place, (quantity, label) in enumerate(labels.items()):

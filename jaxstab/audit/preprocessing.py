@@ -28,7 +28,7 @@ class Preprocessed(Learner):
         learner: What is trained on the result.
         incomplete: The features that have missing cells. Rows come from `mark_gaps`: for each of
             these they end in one more column, which is 1 where the cell is missing.
-        standardize: Whether features, and labels that are amounts, are also brought to mean 0 and
+        standardize: Whether features, and regression targets, are also brought to mean 0 and
             variance 1 on the training rows.
     """
 

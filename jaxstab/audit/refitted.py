@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jaxstab.audit.candidates import Candidate
+from jaxstab.audit.candidates import AuditedLearner
 from jaxstab.audit.inputs import Inputs
-from jaxstab.questions.refits.refit import refit
-from jaxstab.questions.refits.refits import Refits
+from jaxstab.designs import Bootstrap
+from jaxstab.questions.refits.refit import setup_of, source_of
+from jaxstab.questions.refits.refits import Refits, collected
 from jaxstab.stats import intervals
 from jaxstab.stats.estimate import Estimate
 from jaxstab.tables import TableData
@@ -22,16 +23,17 @@ REFITS = 200
 _SURPRISE = 0.25  # of the probability that rows with the same label are given on average
 MISSES = 5  # in mean misses, which is four standard deviations of a normal error
 _MOST_OUTPUTS = 400_000  # of one refit
+_MEMORY = 200e6  # bytes of refits that are kept whole. The rest are computed again
 _SHOWN = 5
 
 
-class Doubt(NamedTuple):
+class SuspectLabel(NamedTuple):
     """A row whose label the refits that lack it contradict.
 
     Attributes:
-        said: The probability that they give its label, or the amount that they predict.
+        said: The probability that they give its label, or the number that they predict.
         expected: The class that they find likeliest.
-        usual: The mean of `said` over rows of the same class, or the mean miss of an amount.
+        usual: The mean of `said` over rows of the same class, or the mean miss of a number.
     """
 
     row: int
@@ -41,14 +43,14 @@ class Doubt(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Refitted:
+class BootstrapRefits:
     """One learner's bootstrap refits.
 
     Attributes:
         trained_on: How many rows were resampled.
         instability: As `Refits.instability` gives it, by position in the table.
         unstable: The rows that move most, with the mean distance.
-        doubted: How many rows have a doubtful label. The worst are in `doubts`.
+        suspected: How many rows have a doubtful label. The worst are in `suspects`.
         unjudged: How many rows no refit lacked.
     """
 
@@ -57,12 +59,14 @@ class Refitted:
     trained_on: int
     instability: "DataFrame"
     unstable: list[tuple[int, Estimate]]
-    doubts: list[Doubt]
-    doubted: int
+    suspects: list[SuspectLabel]
+    suspected: int
     unjudged: int
 
 
-def refitted(candidate: Candidate, data: TableData, stratify: bool, seed: int) -> Refitted:
+def refitted(
+    candidate: AuditedLearner, data: TableData, stratify: bool, seed: int
+) -> BootstrapRefits:
     inputs = Inputs(data, candidate)
     classes = len(data.classes) if data.classes else None
     order = _in_random_order(data, seed)
@@ -71,14 +75,54 @@ def refitted(candidate: Candidate, data: TableData, stratify: bool, seed: int) -
     table = inputs.table(trained, groups=groups, stratify=stratify)
     at = None if len(asked) == len(trained) else inputs.table(asked)
     offset = not classes and abs(data.y.mean()) > 1000 * data.y.std()
-    options = {"memory": np.inf, "dtype": "float64" if offset else "float32", "progress": False}
-    fits = refit(inputs.learner, table, None, REFITS, seed, at=at, **options)  # type: ignore[arg-type]
-    frame, said = fits.instability().set_axis(asked), fits.predictions[~fits.failed]
-    lacking = np.ones(said.shape[:2], bool)
-    lacking[:, np.searchsorted(asked, trained)] = fits.counts[~fits.failed] == 0
-    doubts = _doubts(said, lacking, data.y[asked], classes, asked)
-    unstable, unjudged = _least_stable(frame, said), int((~lacking.any(0)).sum())
-    return Refitted(candidate.name, fits, len(trained), frame, unstable, *doubts, unjudged)
+    dtype = "float64" if offset else None
+    source, table = source_of(inputs.learner, table, Bootstrap(), at, dtype=dtype)
+    source = dataclasses.replace(source, seed=seed, quiet=True)
+    fits = collected(setup_of(source, Bootstrap(), table, 0.95), source, REFITS, _MEMORY, None)
+    frame = fits.instability().set_axis(asked)
+    said = _Said.of(fits, np.searchsorted(asked, trained), data.y[asked], classes)
+    suspects = _suspect_labels(said, data.y[asked], classes, asked)
+    unstable, unjudged = _least_stable(frame, said.followed), int((~said.lacking.any(0)).sum())
+    return BootstrapRefits(candidate.name, fits, len(trained), frame, unstable, *suspects, unjudged)
+
+
+class _Said(NamedTuple):
+    """What an audit reads of the refits that did not fail. No part has both refits and classes.
+
+    Attributes:
+        lacking: Whether the refit was trained without the point.
+        followed: The prediction that `instability` follows.
+        own: The probability of the point's label, or the predicted number.
+        total: The sum of the predictions of the refits that lack the point.
+    """
+
+    lacking: Bool[np.ndarray, "refits points"]
+    followed: Float[np.ndarray, "refits points"]
+    own: Float[np.ndarray, "refits points"]
+    total: Float[np.ndarray, "points *classes"]
+
+    @classmethod
+    def of(
+        cls,
+        fits: Refits,
+        trained: Int[np.ndarray, " rows"],
+        y: Float[np.ndarray, " points"],
+        classes: int | None,
+    ) -> "_Said":
+        parts, total, every = [], 0.0, np.arange(len(y))
+        whole = fits._setup.whole.predictions[0, fits._setup.at_points]  # type: ignore[index]
+        for block in fits._blocks_of_all():
+            said = block.predictions[~block.failed][:, fits._setup.at_points]  # type: ignore[index]
+            lacking = np.ones(said.shape[:2], bool)
+            lacking[:, trained] = block.counts[~block.failed] == 0
+            followed = said
+            if said.ndim > 2:
+                followed = said[:, every, whole.argmax(1)]
+            if classes == 2:
+                said = np.stack([1 - said, said], 2)
+            total += np.einsum("tp,tp...->p...", lacking, said, dtype=float)
+            parts.append((lacking, followed, said[:, every, y.astype(int)] if classes else said))
+        return cls(*map(np.concatenate, zip(*parts, strict=True)), total)  # type: ignore[call-arg]
 
 
 def _most_points(classes: int | None) -> int:
@@ -103,33 +147,30 @@ def _first(data: TableData, order: Int[np.ndarray, " rows"], most: int) -> Int[n
 
 
 def _least_stable(
-    frame: "DataFrame", said: Float[np.ndarray, "refits points *output"]
+    frame: "DataFrame", said: Float[np.ndarray, "refits points"]
 ) -> list[tuple[int, Estimate]]:
     found = []
     for point in np.argsort(-frame.mape.to_numpy(), kind="stable")[:_SHOWN]:
         row = frame.iloc[point]
-        own = said[:, point, int(row["class"])] if "class" in frame else said[:, point]
+        own = said[:, point]
         if row.mape > 1e-6 * abs(row.prediction):
             found.append((frame.index[point], intervals.mean(np.abs(own - row.prediction), 0.95)))
     return found
 
 
-def _doubts(
-    said: Float[np.ndarray, "refits points *output"],
-    lacking: Bool[np.ndarray, "refits points"],
+def _suspect_labels(
+    found: _Said,
     y: Float[np.ndarray, " points"],
     classes: int | None,
     rows: Int[np.ndarray, " points"],
-) -> tuple[list[Doubt], int]:
+) -> tuple[list[SuspectLabel], int]:
     """Each row is judged beside the others of its class, or every row of a rare one would fail."""
-    judged = lacking.any(0)
-    said, lacking, y, rows = said[:, judged], lacking[:, judged], y[judged], rows[judged]
-    if classes == 2:
-        said = np.stack([1 - said, said], 2)
-    mean = np.einsum("tp,tp...->p...", lacking / lacking.sum(0), said)
+    judged = found.lacking.any(0)
+    said, lacking, y, rows = found.own[:, judged], found.lacking[:, judged], y[judged], rows[judged]
+    mean = (found.total[judged].T / lacking.sum(0)).T
     if classes:
         y, every = y.astype(int), np.arange(len(y))
-        said, given = said[:, every, y], mean[every, y]
+        given = mean[every, y]
         usual = (np.bincount(y, given) / np.maximum(np.bincount(y), 1))[y]
         doubtful = np.flatnonzero((given < _SURPRISE * usual) & (mean.argmax(1) != y))
         ranked = doubtful[np.argsort(given[doubtful] / usual[doubtful], kind="stable")]
@@ -140,7 +181,7 @@ def _doubts(
         ranked = doubtful[np.argsort(-misses[doubtful], kind="stable")]
     limits = (0.0, 1.0) if classes else intervals.UNLIMITED
     return [
-        Doubt(
+        SuspectLabel(
             int(rows[point]),
             intervals.mean(said[lacking[:, point], point].astype(float), 0.95, limits),
             int(mean[point].argmax()) if classes else None,

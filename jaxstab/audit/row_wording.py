@@ -1,15 +1,15 @@
 """What an audit says of single rows, for a reader who knows the data and not the method."""
 
-from jaxstab.audit.findings import Findings
+from jaxstab.audit.findings import AuditFindings
 from jaxstab.audit.phrases import Section, counted, interval, number, percent
-from jaxstab.audit.refitted import MISSES, Refitted
+from jaxstab.audit.refitted import MISSES, BootstrapRefits
 from jaxstab.tables import TableData
 
 UNSTABLE = "Least stable predictions"
 _OFTEN = 0.2  # of the refits
 
 
-def _unstable(findings: Findings) -> Section | None:
+def _unstable(findings: AuditFindings) -> Section | None:
     if (found := findings.refitted) is None:
         return None
     data, frame = findings.data, found.instability
@@ -52,7 +52,7 @@ def _unstable(findings: Findings) -> Section | None:
     return Section(UNSTABLE, sentences, header if rows else (), rows)
 
 
-def _scope(found: Refitted, data: TableData) -> list[str]:
+def _scope(found: BootstrapRefits, data: TableData) -> list[str]:
     sentences = []
     if found.trained_on < len(data.y):
         sentences.append(
@@ -64,7 +64,7 @@ def _scope(found: Refitted, data: TableData) -> list[str]:
     return sentences
 
 
-def _mislabelled(findings: Findings) -> Section | None:
+def _mislabelled(findings: AuditFindings) -> Section | None:
     if (found := findings.refitted) is None:
         return None
     data = findings.data
@@ -83,23 +83,23 @@ def _mislabelled(findings: Findings) -> Section | None:
     if found.unjudged:
         sentences.append(f"{counted(found.unjudged, 'row')} could not be judged: all had seen it.")
     rows = []
-    for row, said, expected, usual in found.doubts:
+    for row, said, expected, usual in found.suspects:
         cells = [number(said.value), number(usual)]
         if data.classes and expected is not None:
             cells = [data.classes[expected], percent(said.value), percent(usual)]
         rows.append([str(data.lines[row]), _label(data, row), *cells])
     if not rows:
         return Section("Possibly mislabelled rows", [*sentences, "No row stands out."])
-    worst = f"; these are the {len(rows)} most doubtful" if found.doubted > len(rows) else ""
+    worst = f"; these are the {len(rows)} most doubtful" if found.suspected > len(rows) else ""
     sentences.append(
-        f"{counted(found.doubted, 'row stands', 'rows stand')} out{worst}. Check them against the "
-        "original records. Some will just be unusual cases that were recorded rightly, so do not "
-        "change or remove a row on this evidence alone."
+        f"{counted(found.suspected, 'row stands', 'rows stand')} out{worst}. Check them against "
+        "the original records. Some will just be unusual cases that were recorded rightly, so do "
+        "not change or remove a row on this evidence alone."
     )
     return Section("Possibly mislabelled rows", sentences, ["line", data.target, *header], rows)
 
 
-def _influential(findings: Findings) -> Section | None:
+def _influential(findings: AuditFindings) -> Section | None:
     data, rows = findings.data, []
     sentences = [
         "Each learner was trained on the table, and again without one row. The change is how far "

@@ -1,13 +1,13 @@
 """An audit's findings in sentences and tables, for the terminal and the page alike."""
 
 import math
-import shlex
 
 import numpy as np
 
 from jaxstab.audit import row_wording
-from jaxstab.audit.findings import Findings, has_learnt, is_random, unit_count
+from jaxstab.audit.findings import AuditFindings, has_learnt, is_random, unit_count
 from jaxstab.audit.phrases import Section, counted, interval, number, percent
+from jaxstab.intake.validation import IN_FLOAT64
 from jaxstab.questions.compare import verdict
 from jaxstab.results.result import Result
 from jaxstab.tables.raw import listing
@@ -34,13 +34,16 @@ _METRICS = {
 }
 
 
-def overview(findings: Findings) -> list[str]:
+def overview(findings: AuditFindings) -> list[str]:
     data, result = findings.data, next(iter(findings.comparison.values()))
     task = f"classification into {len(data.classes)} classes" if data.classes else "regression"
     size, drawn = f"{len(data.y):,} rows", "rows"
+    if data.classes and len(data.classes) == 2:
+        task += f", where a probability is that of {data.classes[1]!r}"
     if data.group is not None:
         size, drawn = f"{size} in {unit_count(data):,} groups by {data.group!r}", "groups, whole,"
     return [
+        *data.notes[: data.groups is not None],  # that rows stay together
         f"Predicting {data.target!r} ({task}) from {counted(data.x.shape[1], 'feature')}, with "
         f"{size}. Each of {result.trials:,} trials (seed {result.seed}) trains on "
         f"{result.experiment.n:,} random {drawn} and tests on others.",
@@ -49,9 +52,14 @@ def overview(findings: Findings) -> list[str]:
     ]
 
 
-def cautions(findings: Findings) -> list[str]:
+def notes(findings: AuditFindings) -> list[str]:
     """What a reader must know before trusting any number."""
-    found = [f"{name}: {note}" for name, r in findings.comparison.items() for note in _failures(r)]
+    found = [
+        f"{name}: {note}"
+        for name, result in findings.comparison.items()
+        for note in result.notes
+        if note.category or note.startswith(IN_FLOAT64)
+    ]
     found += [
         f"{name}, without one row: {each.found.failures}"
         for name, each in findings.influential.items()
@@ -60,12 +68,6 @@ def cautions(findings: Findings) -> list[str]:
     if (refits := findings.refitted) is not None and refits.fits.failures:
         found.append(f"{refits.name}, on bootstrap samples: {refits.fits.failures}")
     found += filter(None, [findings.not_refitted])
-    found += [
-        f"{name!r} looks like an identifier, and its values repeat. If rows that share one are of "
-        "the same person or unit, they can fall on both sides of a split, and new rows look "
-        f"easier than a new person would be. Audit again with --group {shlex.quote(name)}."
-        for name in findings.data.repeating_identifiers
-    ]
     if groups := findings.duplicates:
         examples = "; ".join(listing(findings.data.lines[g].tolist(), 4) for g in groups[:3])
         found.append(
@@ -79,17 +81,17 @@ def cautions(findings: Findings) -> list[str]:
     return found
 
 
-def causes(findings: Findings) -> dict[str, str]:
+def causes(findings: AuditFindings) -> dict[str, str]:
     """What to call each thing that is changed, by the prefix of its quantities."""
     return {prefix: text.replace("row", _unit(findings)) for prefix, text in CAUSES.items()}
 
 
-def sections(findings: Findings) -> list[Section]:
+def sections(findings: AuditFindings) -> list[Section]:
     parts = [_summary, _scores, _risks, _changes, _differences, *row_wording.PARTS, _method]
     return [section for part in parts if (section := part(findings)) is not None]
 
 
-def _summary(findings: Findings) -> Section:
+def _summary(findings: AuditFindings) -> Section:
     data, sentences, unit = findings.data, [], _unit(findings)
     for name, result in findings.comparison.items():
         risk, train = result["risk"].value, result["train_risk"].value
@@ -124,7 +126,7 @@ def _summary(findings: Findings) -> Section:
     return Section("In short", [*sentences, *_no_better(findings)])
 
 
-def _no_better(findings: Findings) -> list[str]:
+def _no_better(findings: AuditFindings) -> list[str]:
     if not (names := [name for name in findings.comparison if not has_learnt(findings, name)]):
         return []
     return [
@@ -133,7 +135,7 @@ def _no_better(findings: Findings) -> list[str]:
     ]
 
 
-def _scores(findings: Findings) -> Section | None:
+def _scores(findings: AuditFindings) -> Section | None:
     sentences = [_METRICS[each.name] for each in findings.metrics]
     sentences.append("A positive gap is overfitting: the training rows score better.")
     rows = []
@@ -147,7 +149,7 @@ def _scores(findings: Findings) -> Section | None:
     return Section("Scores", sentences, header, rows) if rows else None
 
 
-def _risks(findings: Findings) -> Section:
+def _risks(findings: AuditFindings) -> Section:
     loss = "the share of wrong decisions" if findings.data.classes else "the mean squared error"
     text = (
         f"Risk is {loss} on rows that were not trained on. The gap is how far that exceeds the "
@@ -160,7 +162,7 @@ def _risks(findings: Findings) -> Section:
     return Section("Risk and gap", [text], ["learner", "risk", "training risk", "gap"], rows)
 
 
-def _changes(findings: Findings) -> Section:
+def _changes(findings: AuditFindings) -> Section:
     data, measured = findings.data, {"prediction_change": "change"}
     unit = f"the predicted {data.target!r}"
     if data.classes:
@@ -189,7 +191,7 @@ def _changes(findings: Findings) -> Section:
     return Section("What moves the predictions", sentences, header, rows)
 
 
-def _differences(findings: Findings) -> Section | None:
+def _differences(findings: AuditFindings) -> Section | None:
     titles = {name: text.replace("row", _unit(findings)) for name, text in _COMPARED.items()}
     titles |= {metric.name: metric.title for metric in findings.metrics}
     higher = [m.title for m in findings.metrics if m.higher and m.name != "calibration_slope"]
@@ -209,7 +211,7 @@ def _differences(findings: Findings) -> Section | None:
     return Section("Paired differences", [text], header, rows) if rows else None
 
 
-def _method(findings: Findings) -> Section:
+def _method(findings: AuditFindings) -> Section:
     data, chosen = findings.data, findings.candidates
     sentences = [f"{each.name}: {each.description}." for each in chosen]
     sentences.append(
@@ -236,15 +238,11 @@ def _method(findings: Findings) -> Section:
     once += ["knn's scale in the search for influential rows"] * ("knn" in findings.influential)
     if once:
         sentences.append(f"Taken once from the whole table, and not refitted: {'; '.join(once)}.")
-    return Section("How this was done", [*sentences, *data.notes])
+    return Section("How this was done", [*sentences, *data.notes[data.groups is not None :]])
 
 
-def _unit(findings: Findings) -> str:
+def _unit(findings: AuditFindings) -> str:
     return "row" if findings.data.group is None else "group"
-
-
-def _failures(result: Result) -> list[str]:
-    return [*result._doubts, *filter(None, [result._failures])]
 
 
 def _seed_matters(result: Result) -> bool:

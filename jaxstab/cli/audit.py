@@ -133,7 +133,7 @@ def audit(
         note("Interrupted, so there is no report. Fewer --trials or one --learner take less time.")
         stop_now()
     if json:
-        for remark in (*wording.overview(found), *wording.cautions(found), *data.notes):
+        for remark in (*wording.overview(found), *wording.notes(found), *data.notes):
             note(remark)
     report = output.Audit(found, file.name)
     try:

@@ -100,20 +100,6 @@ class Distribution(Overridable):
         """That of the scaled features, if it is known to be too small for float32 to solve for."""
         return None
 
-    @property
-    def caveat(self) -> str | None:
-        """What a reader of any result on this distribution must know."""
-        return None
-
-    @property
-    def float32_caveat(self) -> str | None:
-        """What is lost of these rows if they are rounded to float32."""
-        return None
-
-    def faint_direction(self, n: int, centred: bool) -> float | None:
-        """The size of a combination of features that float32 cannot solve for, if one is known."""
-        return None
-
     def deal(self, key: PRNGKeyArray, part: Part) -> Sample:
         """One part of the trial that has this key. By default the parts are independent."""
         return self.sample(random.fold(key, part.role.value), part.size)

@@ -1,43 +1,65 @@
 """An experiment: a learner, a distribution, a sample size and a loss."""
 
+import dataclasses
 import math
-import weakref
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import numpy as np
 
 from jaxstab import checks
-from jaxstab.core.asking import asked_once
 from jaxstab.core.declarations import LinearModels
 from jaxstab.core.distribution import Distribution, RiskFormula
 from jaxstab.core.domain import Domain, Range
 from jaxstab.core.learner import Learner
-from jaxstab.core.loss import Absolute, Loss, NoLoss
-from jaxstab.core.reading import as_read
+from jaxstab.core.loss import Loss, NoLoss
+from jaxstab.core.memo import Memoizing, memoized
 from jaxstab.identity import source
-from jaxstab.tracing import DTYPES, Scope, current
+from jaxstab.identity.digests import Digested
+from jaxstab.notes import Note
+from jaxstab.tracing import DTYPES, Scope, current, in_float32
 
 MOST_ROWS = 2**31 - 1
-_DEFAULTS = weakref.WeakValueDictionary[int, Loss]()  # by id: an equal loss may be a chosen one
 
 
-class Experiment(eqx.Module):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Defaults(Digested):
+    """What the user left to the intake. No trial reads it, so it names no program and no cell.
+
+    Attributes:
+        loss: Whether no loss was chosen.
+        dtype: Whether no dtype was.
+        learner: The learner as it was given, if the intake has given it an intercept.
+        why_float64: What float32 would have lost, if the intake has chosen float64.
+    """
+
+    loss: bool = False
+    dtype: bool = False
+    learner: Learner | None = None
+    why_float64: str | None = None
+
+    @property
+    def digest(self) -> str:
+        return ""
+
+
+class Experiment(Memoizing):
     """Train `learner` on n rows drawn from `distribution`, and score it with `loss`.
 
     It only says what is studied. `run` and the other questions draw the trials.
 
     Args:
         learner: The algorithm under study.
-        distribution: Where its rows come from.
+        distribution: Where its rows come from. (x, y), or what `read_table` returns, is a `Table`.
         n: The number of training rows, or of groups if the distribution has them.
         loss: By default the learner's training loss, or else `Absolute()`. Rows without labels have
             no loss unless one is given.
         blow_up: A trial fails if a parameter or prediction exceeds this multiple of the largest
             value in its sample, or a loss this multiple of the largest label squared. With
             `math.inf`, only NaN and infinity fail.
-        dtype: "float32", or "float64" to draw, fit and measure in that. It changes no setting of
-            JAX outside the trials, and a seed draws the same rows in both, to rounding.
+        dtype: "float32" or "float64", to draw, fit and measure in. By default float32, or float64
+            where that cannot resolve the data or the effect. It changes no setting of JAX outside
+            the trials, and a seed draws the same rows in both, to rounding.
 
     Examples:
         >>> learner = js.learners.LogisticRegression(l2=0.1)
@@ -52,6 +74,10 @@ class Experiment(eqx.Module):
     loss: Loss
     blow_up: float = eqx.field(repr=False)
     dtype: str = eqx.field(default="float32", static=True)
+    # An argument of the constructor, so that `dataclasses.replace` keeps it.
+    _defaults: Defaults = eqx.field(
+        default=Defaults(), static=True, repr=False, metadata={"named": False}
+    )
 
     def __init__(
         self,
@@ -61,26 +87,44 @@ class Experiment(eqx.Module):
         loss: Loss | None = None,
         *,
         blow_up: float = 1e6,
-        dtype: Any = "float32",
+        dtype: Any = None,
+        _defaults: Defaults | None = None,
     ) -> None:
+        # The intake knows tables, losses and learners, all of which build on this module.
+        from jaxstab.intake import choices, precision, rows, validation
+
         checks.instance(
             "learner",
             learner,
             Learner,
             "KNN(5), Sklearn(estimator) or from_functions(fit, predict)",
         )
-        checks.instance("distribution", distribution, Distribution, "Table(x, y)")
-        loss = loss or default_loss(learner, distribution)
-        checks.instance("loss", loss, Loss, "Squared() or losses.from_function(f)")
-        self.learner, self.loss, self.n = learner, loss, checks.whole_number("n", n)
-        self.distribution = as_read(distribution, learner, loss, self.n)
+        distribution, earlier = rows.as_distribution(distribution), _defaults or Defaults()
+        if earlier.loss and eqx.tree_equal(loss, choices.default_loss(learner, distribution)):
+            loss = None
+        dtype = np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else dtype
+        why = earlier.why_float64 if dtype == "float64" else None
+        is_open = earlier.dtype and dtype == ("float64" if earlier.why_float64 else "float32")
+        self.dtype = checks.one_of("dtype", "float32" if dtype is None else dtype, DTYPES)
+        self.n = checks.whole_number("n", n)
+        self.learner, self.distribution, self.loss = choices.choose(
+            learner, distribution, self.n, loss
+        )
         self.blow_up = (
             blow_up if blow_up == math.inf else checks.real_number("blow_up", blow_up, least=1)
         )
-        named = np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else dtype
-        self.dtype = checks.one_of("dtype", named, DTYPES)
+        given = learner if learner is not self.learner else None
+        if given is None and earlier.learner is not None:
+            again, _, _ = choices.choose(earlier.learner, distribution, self.n, self.loss)
+            given = earlier.learner if eqx.tree_equal(again, learner) else None
+        self._defaults = Defaults(loss is None, dtype is None or is_open, given, why)
+        self._require_possible()
+        validation.require_sound(self)
+        if self.may_widen and (why := precision.lost_in_float32(self)):
+            self.dtype = "float64"
+            self._defaults = dataclasses.replace(self._defaults, why_float64=why)
 
-    def __check_init__(self) -> None:
+    def _require_possible(self) -> None:
         self.require_rows(self.n, "The training sample")
         if self.n > MOST_ROWS:
             raise ValueError(
@@ -97,11 +141,40 @@ class Experiment(eqx.Module):
         self.require_trainable(self.n)
 
     @property
-    @asked_once
     def domain(self) -> Domain:
         """The distribution's domain, with its labels as the losses read them."""
-        domain, trained_on = self.distribution.domain, self.learner.declaration.training_loss
-        return self.loss.interpret(domain if trained_on is None else trained_on.interpret(domain))
+        from jaxstab.intake.choices import interpreted
+
+        return memoized(
+            self, "domain", lambda: interpreted(self.distribution.domain, self.learner, self.loss)
+        )
+
+    @property
+    def may_widen(self) -> bool:
+        """Whether it computes in float32 only for want of a reason not to."""
+        return self._defaults.dtype and in_float32(self.dtype)
+
+    def in_float64(self, why: str) -> Self:
+        """The same in float64, with a sentence on what float32 would lose."""
+        defaults = dataclasses.replace(self._defaults, why_float64=why)
+        return dataclasses.replace(self, dtype="float64", _defaults=defaults)
+
+    def as_given(self) -> dict[str, Any]:
+        """The arguments that build it, with all that was left to the intake left open again."""
+        return {
+            "learner": self._defaults.learner or self.learner,
+            "distribution": self.distribution,
+            "n": self.n,
+            "loss": None if self._defaults.loss else self.loss,
+            "blow_up": self.blow_up,
+            "dtype": None if self._defaults.dtype else self.dtype,
+        }
+
+    def notes(self) -> list[Note]:
+        """What a reader of any result on it must know."""
+        from jaxstab.intake import validation
+
+        return validation.notes(self)
 
     @property
     def prediction_range(self) -> Range:
@@ -132,11 +205,6 @@ class Experiment(eqx.Module):
     def has_loss(self) -> bool:
         return not isinstance(self.loss, NoLoss)
 
-    @property
-    def loss_caveat(self) -> str | None:
-        declared = self.learner.declaration
-        return self.loss.without_scores if declared.predicts and not declared.gives_scores else None
-
     def spare_rows(self, wanted: int, used: int) -> int:
         """How many of `wanted` further rows a trial can draw, once it has drawn `used`."""
         capacity = self.distribution.capacity
@@ -164,7 +232,7 @@ class Experiment(eqx.Module):
             )
 
     def require_predictions(self, purpose: str) -> None:
-        """Raise `ValueError` unless the learner predicts amounts or probabilities."""
+        """Raise `ValueError` unless the learner predicts numbers or probabilities."""
         if not self.learner.declaration.predicts:
             raise ValueError(
                 f"{purpose} needs predictions, and {type(self.learner).__name__} makes none. "
@@ -172,7 +240,7 @@ class Experiment(eqx.Module):
             )
         if self.learner.declaration.clusters:
             raise ValueError(
-                f"{purpose} would read the number of a cluster as an amount, and that number is "
+                f"{purpose} would read the number of a cluster as a quantity, and that number is "
                 "arbitrary: two fits can find the same groups and number them differently. Give "
                 'distance="partition" to SampleChange, SeedChange, Churn or Replicability.'
             )
@@ -201,21 +269,6 @@ def require_skipping(learner: Learner, cause: str) -> None:
             "subclass, use sample.weights and declare reads_weights=True), or fit on the host, "
             "which gets the real rows alone: from_functions(fit, predict, host=True)."
         )
-
-
-def default_loss(learner: Learner, distribution: Distribution) -> Loss:
-    unscored = Absolute() if distribution.domain.labelled else NoLoss()
-    return as_default(learner.declaration.training_loss or unscored)
-
-
-def as_default(loss: Loss) -> Loss:
-    _DEFAULTS[id(loss)] = loss
-    return loss
-
-
-def is_default(loss: Loss) -> bool:
-    """Whether an experiment has this loss because it was given none."""
-    return id(loss) in _DEFAULTS
 
 
 def scope_of(experiment: Experiment) -> Scope:

@@ -163,9 +163,6 @@ class Measure(eqx.Module):
         """What a reader must know if its numbers do not mean here what they seem to."""
         return []
 
-    def cautions(self, experiment: Experiment) -> list[Note]:  # TRANSITIONAL
-        return self.notes(experiment)
-
 
 def as_measures(measures: Any) -> tuple[Measure, ...]:
     """One measure or several, as a tuple. Its entries are not checked."""

@@ -42,7 +42,7 @@ class Run:
         self._failures, self._notes = executor.failures, executor.notes
 
     def notes(self) -> list[str]:
-        return [*self._notes, *self._plan.caveats()]
+        return [*self._notes, *self._plan.notes()]
 
     def bounds(self) -> list[Bound]:
         return applicable(self.experiment, self._plan.recipe.measures, delta=1 - self._level)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, UInt32
 
 from jaxstab import checks, startup
@@ -18,13 +19,15 @@ from jaxstab.core.measure import Masked, Measure, Quantity, as_measures
 from jaxstab.core.trees import as_float, bounded
 from jaxstab.core.trial import Trial
 from jaxstab.core.user_code import explaining_tracers
-from jaxstab.engine import cautions
-from jaxstab.engine.padding import require_padding_skipped
 from jaxstab.engine.task import Task
 from jaxstab.identity.computation import cache_key
+from jaxstab.intake.padding import require_padding_skipped
+from jaxstab.notes import Note, distinct
 from jaxstab.perturbations import ReplaceOne
 from jaxstab.stats.summary import UNDEFINED
-from jaxstab.tracing import Scope
+from jaxstab.tracing import Scope, in_float32
+
+_FEWEST_STEPS = 8  # of float32, in the widest effect that one of n labels can have on their mean
 
 
 class Recipe(Task):
@@ -38,11 +41,15 @@ class Recipe(Task):
         key = random.trial_key(seed, index)
         return Trial(self.experiment, key, [*wanted, ReplaceOne()][0], self.measures)
 
-    def cautions(self) -> list[str]:
-        found = super().cautions()
-        if any(measure.perturbations for measure in self.measures):
-            found += cautions.of_one_row(self.experiment)
-        return found + [each for m in self.measures for each in m.cautions(self.experiment)]
+    def notes(self) -> list[Note]:
+        found = super().notes()
+        if self.changes_rows and (lost := one_row_unresolved(self.experiment)):
+            found.append(Note(f"{lost} Leave dtype out, to compute in float64.", UserWarning))
+        return found + [each for m in self.measures for each in m.notes(self.experiment)]
+
+    @property
+    def changes_rows(self) -> bool:
+        return any(measure.perturbations for measure in self.measures)
 
     def values(
         self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]
@@ -100,6 +107,10 @@ class Plan:
         listed, described = as_measures(measures), []
         for measure in listed:
             checks.instance("Each measure", measure, Measure, "jaxstab.measures.Gap()")
+        changes_rows = any(measure.perturbations for measure in listed)
+        if changes_rows and experiment.may_widen and (why := one_row_unresolved(experiment)):
+            experiment = experiment.in_float64(why)
+        for measure in listed:
             quantities = _in_units(measure, experiment)
             described += [(measure.prefix + name, each) for name, each in quantities.items()]
         learner = experiment.learner.declaration
@@ -143,16 +154,38 @@ class Plan:
     def entries(self) -> list[str]:
         return [column for columns in self.arrays.values() for column in columns]
 
-    def caveats(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """What a reader of any result of this plan must know."""
-        notes = [*self.recipe.cautions(), *(each.caveat for each in self.described.values())]
-        notes.append(self.experiment.loss_caveat)
-        return [note for note in (*notes, self.experiment.distribution.caveat) if note]
+        experiment, declared = self.experiment, self.experiment.learner.declaration
+        found = [*self.recipe.notes(), *(each.caveat for each in self.described.values())]
+        if declared.predicts and not declared.gives_scores:
+            found.append(experiment.loss.without_scores)
+        return distinct([*found, *experiment.distribution.notes])
+
+    def in_float64(self, why: str) -> "Plan":
+        """The same trials in float64, with a sentence on what float32 would lose."""
+        recipe = dataclasses.replace(self.recipe, experiment=self.recipe.experiment.in_float64(why))
+        return dataclasses.replace(self, experiment=self.experiment.in_float64(why), recipe=recipe)
 
     def replay(self, seed: int, index: int) -> Trial:
         index = checks.whole_number("trial", index, least=0, most=random.MOST_TRIALS - 1)
         with Scope(self.experiment.dtype, cache_key(self.recipe).code).entered():
             return self.recipe.trial(jnp.asarray(random.seed_words(seed)), jnp.uint32(index))
+
+
+def one_row_unresolved(experiment: Experiment) -> str | None:
+    """A sentence, if the labels show that float32 cannot resolve the effect of changing a row."""
+    (low, high), n = experiment.domain.labels, experiment.n
+    if not in_float32(experiment.dtype) or experiment.domain.classes:
+        return None
+    if not 0 < high - low < max(abs(low), abs(high)) / 4:  # far from 0, for their spread
+        return None
+    if (high - low) / n > _FEWEST_STEPS * np.spacing(np.float32(max(-low, high))):
+        return None
+    return (
+        f"The labels vary by only {high - low:.3g} around {low:.6g}, so float32 cannot resolve the "
+        "effect of one row."
+    )
 
 
 def _in_units(measure: Measure, experiment: Experiment) -> dict[str, Quantity]:

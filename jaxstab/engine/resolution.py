@@ -1,7 +1,8 @@
 """Whether float32 resolves what a run has measured."""
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.loss import Absolute
 from jaxstab.engine.diagnosis import examine
 from jaxstab.engine.executor import Executor
+from jaxstab.engine.hardware import Devices
 from jaxstab.engine.plan import Plan
 from jaxstab.losses import Squared
 from jaxstab.tracing import in_float32
@@ -17,12 +19,11 @@ Reader = Callable[[str, int], np.ndarray]
 
 _FEWEST_STEPS = 32  # of float32, in an effect: rounding then errs by a few percent in one trial
 _POWERS: dict[type, int] = {Absolute: 1, Squared: 2}
-_TRIALS_READ = 4096
-_ADVICE = 'Use dtype="float64", or centre labels that lie far from 0.'
+_TRIALS_READ = 512
 
 
 def unresolved(plan: Plan, seed: int, executor: Executor, first_values: Reader) -> str | None:
-    """A warning, if changes or errors are so small beside the predictions that they are rounding.
+    """A sentence, if changes or errors are so small beside the predictions that they are rounding.
 
     `first_values(name, trials)` gives what a quantity was in up to that many trials.
     """
@@ -44,6 +45,36 @@ def unresolved(plan: Plan, seed: int, executor: Executor, first_values: Reader) 
     return _rounded_errors(experiment, plan, first_values)
 
 
+class FirstTrials:
+    """Watches the first trials of a run that may still be made in float64."""
+
+    def __init__(self, plan: Plan, seed: int, devices: Devices) -> None:
+        self._plan, self._seed, self._devices = plan, seed, devices
+        self._chunks: list[np.ndarray] = []
+
+    def while_resolved(self, chunks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+        wanted = _TRIALS_READ if self._plan.experiment.may_widen else 0
+        for chunk in chunks:
+            if wanted > 0:
+                self._chunks.append(chunk[:wanted])
+                wanted -= len(chunk)
+                if wanted <= 0 and self.unresolved:
+                    return
+            yield chunk
+
+    @functools.cached_property
+    def unresolved(self) -> str | None:
+        if not self._chunks:
+            return None
+        with Executor(None, self._devices, quiet=True) as executor:
+            return unresolved(self._plan, self._seed, executor, self._values)
+
+    def _values(self, name: str, most: int) -> np.ndarray:
+        column = self._plan.columns.index(name)
+        values = np.concatenate([each[:, column] for each in self._chunks], dtype=float)
+        return values[np.isfinite(values)]
+
+
 def unresolved_effect(experiment: Experiment, changes: np.ndarray) -> str | None:
     """The same for the mean changes of predictions that each of several rows causes."""
     size, most = max(map(abs, experiment.prediction_range)), np.nan_to_num(changes).max()
@@ -56,7 +87,7 @@ def unresolved_effect(experiment: Experiment, changes: np.ndarray) -> str | None
 def _rounded_changes(size: float, change: float) -> str:
     return (
         f"Predictions of size {size:.3g} move by about {change:.2g}, which float32 cannot resolve: "
-        f"the changes are largely rounding. {_ADVICE}"
+        "the changes are largely rounding."
     )
 
 
@@ -72,7 +103,7 @@ def _rounded_errors(experiment: Experiment, plan: Plan, first_values: Reader) ->
         return None
     return (
         f"Labels of size {size:.3g} are missed by about {error:.2g}, which float32 cannot resolve: "
-        f"the risk is largely rounding. {_ADVICE}"
+        "the risk is largely rounding."
     )
 
 

@@ -2,28 +2,29 @@
 
 import contextlib
 import time
-import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from jaxstab import checks
 from jaxstab.core import random
-from jaxstab.core.asking import asking_once
 from jaxstab.core.experiment import Experiment
+from jaxstab.core.host_calls import Failures
 from jaxstab.core.measure import Measure
 from jaxstab.core.trial import Trial
-from jaxstab.engine import hardware, stopping
-from jaxstab.engine.errors import FailedTrialsWarning, on_ctrl_c
+from jaxstab.engine import hardware, resolution, stopping
+from jaxstab.engine.errors import on_ctrl_c
 from jaxstab.engine.executor import Executor
 from jaxstab.engine.origin import Run
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.progress import Progress
 from jaxstab.engine.ranges import Ranges, with_ranges
 from jaxstab.engine.task import Values
+from jaxstab.notes import Note
 from jaxstab.results.estimates import wants_guarantee
 from jaxstab.results.result import Result
-from jaxstab.stats.tally import Tally
+from jaxstab.stats.summary import Accumulator
 
 _FAIL_FAST_TRIALS = 32  # a learner that fails only often, as on a rare class, still runs
 
@@ -83,20 +84,14 @@ def run(
         >>> result["max_prediction_change"].value  # 1/n
         0.125
     """
-    with asking_once():
-        plan = with_ranges(Plan.of(experiment, measures, shortcuts), ranges)
-        enough = None if precision is None else stopping.narrower_than(precision, plan, level)
-        if trials is None:
-            trials = stopping.USUAL_CAP if enough else 1000
-        options = {"keep": checks.flag("keep_samples", keep_samples)}
-        options["guaranteed"] = wants_guarantee(intervals)
-        result, tally = execute(
-            plan, trials, seed, level, batch_size, devices, progress, enough, watched=(), **options
-        )
-    if enough and not enough(tally):
-        message = f"The precision was not reached within {result.trials:,} trials. Raise trials."
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
-    return result
+    plan = with_ranges(Plan.of(experiment, measures, shortcuts), ranges)
+    enough = None if precision is None else stopping.narrower_than(precision, plan, level)
+    if trials is None:
+        trials = stopping.USUAL_CAP if enough else 1000
+    options: dict[str, Any] = {"keep": checks.flag("keep_samples", keep_samples)}
+    options["guaranteed"] = wants_guarantee(intervals)
+    options["if_short"] = "The precision was not reached within {trials:,} trials. Raise trials."
+    return execute(plan, trials, seed, level, batch_size, devices, progress, enough, **options)[0]
 
 
 def execute(
@@ -113,44 +108,59 @@ def execute(
     keep: bool = False,
     guaranteed: bool = False,
     forgiving: bool = False,
-) -> tuple[Result, Tally]:
+    if_short: str | None = None,
+    executor: Executor | None = None,
+) -> tuple[Result, Accumulator]:
     """Run a plan's trials, or only as many as the rule `enough` asks for.
 
+    If no dtype was chosen and the first trials are largely rounding, it starts again in float64.
+
     With `forgiving`, a mistake that fails every trial is reported like any other failure.
+    `if_short` is the note to give if the trials run out before they are enough. An `executor` is
+    one that several plans share, made with the same `batch_size`, `devices` and `progress`.
     """
     trials = checks.whole_number("trials", trials, most=random.MOST_TRIALS)
     level = checks.real_number("level", level, above=0, below=1)
     seed = random.checked_seed(seed)
     if not plan.quantities:
         raise ValueError("There is nothing to measure. Give a measure, such as measures.Gap().")
-    tally, executor = (
-        _tally_for(plan, trials, watched, keep),
-        Executor(batch_size, devices, progress),
-    )
+    closing = contextlib.nullcontext() if executor else Executor(batch_size, devices, progress)
+    driver: Executor = executor or closing  # type: ignore[assignment]
+    driver.notes, driver.failures = [], Failures()  # a result has those of its own plan alone
+    tally = _tally_for(plan, trials, watched, keep)
     origin, began = Run(plan, seed, level, batch_size, devices), time.perf_counter()
 
     def result() -> Result:
         facts: dict = {
             "seed": seed,
             "level": level,
-            "device": executor.device,
+            "device": driver.device,
             "sequential": bool(enough),
             "guaranteed": guaranteed,
         }
         return Result(origin, tally, seconds=time.perf_counter() - began, **facts)
 
-    with on_ctrl_c(lambda: (result(), f"{tally.trials:,} trials had finished.")), executor:
-        stream = executor.stream(plan.recipe, seed, 0, trials)
-        origin.stamp(executor)
-        began = time.perf_counter()
+    def collect() -> str | None:
+        """Fill the tally, unless the first trials give a reason to start again."""
+        nonlocal began
+        stream = driver.stream(plan.recipe, seed, 0, trials)
+        origin.stamp(driver)
+        began, first = time.perf_counter(), resolution.FirstTrials(plan, seed, devices)
         with contextlib.closing(stream):
             chunks = stream if forgiving else _unless_all_fail(stream, plan, origin, trials)
-            stopping.collect(chunks, tally, enough)
+            stopping.collect(first.while_resolved(chunks), tally, enough)
+        return first.unresolved
+
+    with on_ctrl_c(lambda: (result(), f"{tally.trials:,} trials had finished.")), closing:
+        if why := collect():
+            plan, driver.failures = plan.in_float64(why), Failures()
+            tally = _tally_for(plan, trials, watched, keep)
+            origin = Run(plan, seed, level, batch_size, devices)
+            collect()
+    if if_short and enough and not enough(tally):
+        driver.note([Note(if_short.format(trials=tally.trials), RuntimeWarning)])
     finished = result()
-    if finished._failures:
-        warnings.warn(finished._failures, FailedTrialsWarning, stacklevel=3)
-    for doubt in finished._doubts:
-        warnings.warn(doubt, RuntimeWarning, stacklevel=3)
+    driver.note(finished.notes)
     return finished, tally
 
 
@@ -194,11 +204,11 @@ def _unless_all_fail(
         yield chunk
 
 
-def _tally_for(plan: Plan, trials: int, watched: Collection[str], keep: bool) -> Tally:
-    needed = Tally.bytes_for(len(plan.columns), len(plan.entries), trials, keep)
+def _tally_for(plan: Plan, trials: int, watched: Collection[str], keep: bool) -> Accumulator:
+    needed = Accumulator.bytes_for(len(plan.columns), len(plan.entries), trials, keep)
     if needed > (free := hardware.free_host_memory()):
         raise ValueError(
             f"The values of {trials:,} trials need {needed / 1e9:,.1f} GB of memory, and "
             f"{free / 1e9:,.1f} GB is free. Lower trials, or ask for fewer measures."
         )
-    return Tally(plan.columns, trials, plan.entries, watched, keep)
+    return Accumulator(plan.columns, trials, plan.entries, watched, keep)

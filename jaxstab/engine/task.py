@@ -11,7 +11,6 @@ from jaxtyping import Array, PyTree, UInt32
 
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.host_calls import Status
-from jaxstab.engine import cautions
 from jaxstab.notes import Note
 
 Values = Any  # the NumPy arrays that a trial gives, with a first axis for the trials
@@ -26,14 +25,9 @@ class Task(eqx.Module):
     def values(self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> PyTree:
         """The arrays that the trial with this number gives."""
 
-    def cautions(self) -> list[str]:
-        return cautions.of_experiment(self.experiment)
-
     def notes(self) -> list[Note]:
         """What is known before it runs that a reader of its results must know."""
-        learner, domain = self.experiment.learner, self.experiment.domain
-        found = [Note(each, UserWarning) for each in self.cautions()]
-        return [*found, *learner.declaration.notes(domain, self.experiment.n)]
+        return self.experiment.notes()
 
 
 class Job(NamedTuple):

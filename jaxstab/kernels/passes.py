@@ -25,7 +25,6 @@ class _FirstPass(NamedTuple):
     # trace state differs inside each of those, and so tells when a flag would.
     trace: Any
     flags: list[Valid]
-    made: dict[int, tuple[Any, Any]]
     source_tables: list[tuple[Any, Any]]
 
 
@@ -41,14 +40,6 @@ def require(valid: Bool[Array, "..."] | None) -> None:
         _state().flags.append(valid.all())
 
 
-def one_for(owner: object, make: Callable[[], Value]) -> Value:
-    """`make()`, called once for this owner in this first pass."""
-    made = _state().made
-    if id(owner) not in made:
-        made[id(owner)] = make(), owner  # which is kept, so that nothing else is given its id
-    return made[id(owner)][0]
-
-
 def source_tables() -> list[tuple[Any, Any]]:
     """The tables that this first pass has drawn from, each with its `SourceTable`."""
     return _state().source_tables
@@ -57,7 +48,7 @@ def source_tables() -> list[tuple[Any, Any]]:
 def first_pass(function: Callable[[], Value]) -> tuple[Value, Valid | None]:
     """What `function` gives by the quick ways, and whether that is right. None says always."""
     flags: list[Valid] = []
-    with tracing.recording(first_pass=_FirstPass(core.get_opaque_trace_state(), flags, {}, [])):
+    with tracing.recording(first_pass=_FirstPass(core.get_opaque_trace_state(), flags, [])):
         value = function()
     return value, functools.reduce(jnp.logical_and, flags) if flags else None
 

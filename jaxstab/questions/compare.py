@@ -3,26 +3,28 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self
 
 import numpy as np
 
 from jaxstab import checks
 from jaxstab.core.distribution import Distribution
-from jaxstab.core.domain import Domain, Range
-from jaxstab.core.experiment import Experiment, as_default
+from jaxstab.core.domain import Range
+from jaxstab.core.experiment import Defaults, Experiment
 from jaxstab.core.learner import Learner
-from jaxstab.core.loss import Absolute, Loss
+from jaxstab.core.loss import Loss
 from jaxstab.core.measure import Measure, Quantity
 from jaxstab.core.random import MOST_TRIALS
-from jaxstab.engine import cautions
 from jaxstab.engine.errors import on_ctrl_c
 from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.ranges import with_ranges
-from jaxstab.engine.run import run
+from jaxstab.engine.run import execute
+from jaxstab.intake import choices, validation
+from jaxstab.intake.rows import as_distribution
 from jaxstab.measures import Gap
+from jaxstab.notes import merged
 from jaxstab.results import display
 from jaxstab.results.estimates import row_of, summarise, wants_guarantee
 from jaxstab.results.report import Report
@@ -54,6 +56,7 @@ class Comparison(Report, Mapping[str, Result]):
             for first, second in itertools.combinations(results, 2)
         ]
         self.differences = {key: self.difference(*key) for key in self._family}
+        self.with_notes(merged((name, each.notes) for name, each in results.items()))
 
     def __getitem__(self, name: str) -> Result:
         if name not in self._results:
@@ -91,6 +94,7 @@ class Comparison(Report, Mapping[str, Result]):
             quantity,
             range=_differences(one.range, other.range),
             proven=_differences(one.limits, other.limits),
+            far_out=max(one.far_out, other.far_out),
         )
         level = 1 - (1 - self.level) / max(1, len(self._family))
         values = np.where(undefined, UNDEFINED, samples[0] - samples[1])
@@ -115,16 +119,10 @@ class Comparison(Report, Mapping[str, Result]):
             for (first, second, quantity), estimate in self.differences.items()
         ]
 
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """The notes of the results. One that is not about all the learners names its own."""
-        shared = set.intersection(*(set(result.notes) for result in self.values()))
-        notes = (
-            note if note in shared else f"{name}: {note}"
-            for name, result in self.items()
-            for note in result.notes
-        )
-        return tuple(dict.fromkeys(notes))
+    @classmethod
+    def _restored(cls, state: dict[str, Any]) -> Self:
+        found = super()._restored(state)  # format 1 has notes only in the results
+        return found.with_notes(merged((name, each.notes) for name, each in found.items()))
 
     def _blocks(self) -> list[display.Block]:
         result, level = next(iter(self.values())), f"{100 * self.level:g}%"
@@ -152,7 +150,7 @@ class Comparison(Report, Mapping[str, Result]):
                 [f"Paired differences. Their intervals all hold together, at {level}."],
                 ["quantity", "difference", *header, "verdict"],
                 [[*row, said] for row, said in zip(rows, verdicts, strict=True)],
-                [*display.interval_notes(named), *self.notes],
+                display.interval_notes(named),
             ),
         ]
 
@@ -168,7 +166,7 @@ def compare(
     loss: Loss | None = None,
     quantities: Iterable[str] | None = None,
     level: float = 0.95,
-    dtype: str = "float32",
+    dtype: str | None = None,
     intervals: str = "approximate",
     **options: Any,
 ) -> Comparison:
@@ -179,7 +177,7 @@ def compare(
 
     Args:
         learners: Two or more, by name. In a list, they are named after their settings.
-        distribution: Where the rows come from.
+        distribution: Where the rows come from, as for `Experiment`.
         n: The number of training rows.
         measures: One measure or several; by default `Gap()`.
         trials: How many trials each learner runs.
@@ -189,7 +187,7 @@ def compare(
         quantities: Those to take differences of; the fewer, the narrower each interval. By default
             all estimates that every learner has. Maxima and bounds have no difference.
         level: The confidence level of each estimate alone, and of all the differences together.
-        dtype: "float32", or "float64" to fit and measure in that.
+        dtype: As for `Experiment`. If one learner needs float64, all get it.
         intervals: With "guaranteed", each mean's interval holds for any law on its range.
         **options: `batch_size`, `devices` and `progress`, as for `run`.
 
@@ -206,14 +204,9 @@ def compare(
     """
     for option in options:
         checks.one_of("option", option, ("batch_size", "devices", "progress"))
-    wants_guarantee(intervals)
-    named = _named(learners)
-    if loss is None:
-        first, *others = (learner.declaration.training_loss for learner in named.values())
-        if first and all(first == other for other in others):
-            loss = first
-        elif getattr(distribution, "domain", Domain()).labelled:
-            loss = as_default(Absolute())
+    guaranteed, named = wants_guarantee(intervals), _named(learners)
+    distribution, defaults = as_distribution(distribution), Defaults(loss=loss is None)
+    loss = loss or choices.shared_loss(named.values(), distribution)
     if measures is None:
         measures = Gap()
     elif isinstance(measures, Iterator):
@@ -221,20 +214,45 @@ def compare(
     plans = {}
     for name, learner in named.items():
         with _about(name):
-            experiment = Experiment(learner, distribution, n, loss, dtype=dtype)
+            experiment = Experiment(learner, distribution, n, loss, dtype=dtype, _defaults=defaults)
             # A shortcut is chosen for one learner, and would give it other rows than the rest.
             plans[name] = with_ranges(Plan.of(experiment, measures, shortcuts=False))
-    for mistake in cautions.of_several([plan.experiment for plan in plans.values()]):
-        raise ValueError(mistake)
-    compared, results = comparable(plans, quantities), {}
+    validation.require_comparable([plan.experiment for plan in plans.values()])
+    compared = comparable(plans, quantities)
     trials = checks.whole_number("trials", trials, most=MOST_TRIALS)
-    with on_ctrl_c(lambda: (None, "")), Executor(**options) as executor:
-        executor.compile_together([plan.recipe for plan in plans.values()], trials)
-    options |= {"level": level, "intervals": intervals, "shortcuts": False}
-    for name, plan in plans.items():
+
+    def run(name: str, plan: Plan) -> Result:
         with _about(name):
-            results[name] = run(plan.experiment, measures, trials, seed, **options)
-    return Comparison(results, compared)
+            shared = {"guaranteed": guaranteed, "executor": executor}
+            return execute(plan, trials, seed, level, **options, **shared)[0]
+
+    with Executor(**options) as executor:
+        return Comparison(side_by_side(plans, run, trials, executor), compared)
+
+
+def side_by_side(
+    plans: Mapping[str, Plan], run: Callable[[str, Plan], Result], trials: int, executor: Executor
+) -> dict[str, Result]:
+    """Each plan's result, all in one precision: a user's own sampler draws otherwise in another."""
+
+    def widened(why: str | None) -> dict[str, Plan]:
+        return {
+            name: plan.in_float64(why) if why and plan.experiment.may_widen else plan
+            for name, plan in plans.items()
+        }
+
+    def reason(experiments: Iterable[Experiment]) -> str | None:
+        return next(filter(None, (each._defaults.why_float64 for each in experiments)), None)
+
+    plans = widened(reason(plan.experiment for plan in plans.values()))
+    with on_ctrl_c(lambda: (None, "")):
+        executor.compile_together([plan.recipe for plan in plans.values()], trials)
+    executor.expect(trials * len(plans))
+    results = {name: run(name, plan) for name, plan in plans.items()}
+    for name, plan in widened(reason(each.experiment for each in results.values())).items():
+        if results[name].experiment.dtype != plan.experiment.dtype:
+            results[name] = run(name, plan)
+    return results
 
 
 @contextlib.contextmanager

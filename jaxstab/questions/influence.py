@@ -1,9 +1,8 @@
 """Which rows of one fixed table a learner depends on most."""
 
 import dataclasses
-import warnings
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,35 +14,38 @@ from jaxstab.core.distribution import Distribution
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss
+from jaxstab.core.overrides import is_plain
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.distributions import Table
-from jaxstab.distributions.table import companions
 from jaxstab.distributions.table.table import all_rows, unit_count
 from jaxstab.engine import hardware
-from jaxstab.engine.errors import FailedTrialsWarning, on_ctrl_c
+from jaxstab.engine.errors import on_ctrl_c
 from jaxstab.engine.executor import Executor
-from jaxstab.engine.plan import Plan
+from jaxstab.engine.plan import Plan, one_row_unresolved
 from jaxstab.engine.progress import Progress
 from jaxstab.engine.ranges import with_ranges
 from jaxstab.engine.resolution import unresolved_effect
 from jaxstab.identity.computation import cache_key
+from jaxstab.intake.rows import as_distribution, as_table, with_new_rows
+from jaxstab.notes import Note
 from jaxstab.perturbations import FlipLabel, RemoveOne, ReplaceOne
 from jaxstab.questions.ranking import Influence
 from jaxstab.questions.row_effects import FINGERPRINT, RowEffects, RowRecipe
 from jaxstab.results.estimates import wants_guarantee
 from jaxstab.tracing import Scope
 
+_CHANGE = "prediction_change"
 _TRIALS_IF_RANDOM = 32
 _SEEDS_TRIED = 8  # for code on the host, which may have randomness of its own
 
 
 def influence(
     learner: Learner,
-    table: Table | tuple[Any, Any],
+    table: Any,
     perturbation: Perturbation | None = None,
     *,
-    probes: Table | tuple[Any, Any] | None = None,
-    replacements: Distribution | None = None,
+    probes: Any = None,
+    replacements: Any = None,
     rows: Iterable[int] | None = None,
     loss: Loss | None = None,
     trials: int | None = None,
@@ -52,7 +54,7 @@ def influence(
     batch_size: int | None = None,
     devices: hardware.Devices = None,
     progress: Progress = None,
-    dtype: str = "float32",
+    dtype: str | None = None,
     intervals: str = "approximate",
 ) -> Influence:
     """Train on the whole table, change each row in turn, train again, and rank the rows.
@@ -66,8 +68,8 @@ def influence(
 
     Args:
         learner: The algorithm under study.
-        table: The training rows: a `Table`, or the pair (x, y). If it has groups, each of those is
-            changed in turn, and is known by its place in their sorted list.
+        table: The training rows: a `Table`, what `read_table` returns, or the pair (x, y). If it
+            has groups, each is changed in turn, and is known by its place in their sorted list.
         perturbation: `RemoveOne()`, the default; `ReplaceOne()`; or `FlipLabel()`.
         probes: Where the two fits are compared, such as a test set. By default, at all the table's
             other rows.
@@ -81,7 +83,7 @@ def influence(
         batch_size: Trials computed side by side. By default it suits the device.
         devices: JAX devices, or a platform such as "cpu". By default all local ones.
         progress: True, False, or a function of (done, total). By default a long run shows it.
-        dtype: "float32", or "float64" to fit and measure in that.
+        dtype: As for `Experiment`.
         intervals: With "guaranteed", each mean's interval holds for any law on its range.
 
     Returns:
@@ -98,7 +100,7 @@ def influence(
         (2, 2.0)
     """
     seed, level = random.checked_seed(seed), checks.real_number("level", level, above=0, below=1)
-    table, perturbation = _as_table("table", table), perturbation or RemoveOne()
+    table, perturbation = as_table(table, "table"), perturbation or RemoveOne()
     if table.stratify:  # nothing is drawn
         table = dataclasses.replace(table, stratify=False)
     if table.groups is not None and replacements is not None:
@@ -106,16 +108,40 @@ def influence(
     startup.require_jax()
     experiment = Experiment(learner, table, unit_count(table), loss, dtype=dtype)
     if probes is not None:
-        experiment, probes = _beside(experiment, "probes", _as_table("probes", probes))
+        experiment, probes = _beside(experiment, "probes", as_table(probes, "probes", new=True))
     if replacements is not None:
         if not isinstance(perturbation, ReplaceOne):
             raise ValueError("replacements are drawn only by ReplaceOne(). Give it, or drop them.")
-        checks.instance("replacements", replacements, Distribution, "Table(x, y)")
-        experiment, replacements = _beside(experiment, "replacements", replacements)
+        drawn = as_distribution(replacements, "replacements")
+        experiment, replacements = _beside(experiment, "replacements", drawn)
     positions = _positions(rows, experiment.n)
     if trials is not None:
         trials = checks.whole_number("trials", trials, most=random.MOST_TRIALS // len(positions))
-    guaranteed = wants_guarantee(intervals)
+    asked = Asked(perturbation, positions, probes, replacements, trials, seed, level)
+    where = {"batch_size": batch_size, "devices": devices, "progress": progress}
+    return measure_rows(experiment, asked, wants_guarantee(intervals), **where)
+
+
+class Asked(NamedTuple):
+    """The checked arguments of `influence`."""
+
+    perturbation: Perturbation
+    positions: Int[np.ndarray, " r"]
+    probes: Table | None
+    replacements: Distribution | None
+    trials: int | None
+    seed: int
+    level: float
+
+
+def measure_rows(
+    experiment: Experiment, asked: Asked, guaranteed: bool = False, **options: Any
+) -> Influence:
+    """The options are an `Executor`'s. It starts again in float64 if the effects are rounding."""
+    perturbation, positions, probes, replacements, trials, seed, level = asked
+    learner = experiment.learner
+    if experiment.may_widen and (why := one_row_unresolved(experiment)):
+        experiment = experiment.in_float64(why)
     with Scope(experiment.dtype, cache_key(experiment).code).entered():
         plan = _plan(experiment, perturbation, positions, probes, replacements)
     quantities = {name: each for name, each in plan.quantities.items() if name != FINGERPRINT}
@@ -125,10 +151,10 @@ def influence(
         if not chunks:
             return None
         values = np.concatenate(chunks, dtype=float)
-        asked = positions[: len(values)]
+        done = positions[: len(values)]
         columns = (
-            values[: len(values) - len(values) % len(asked)]
-            .reshape(-1, len(asked), values.shape[1])
+            values[: len(values) - len(values) % len(done)]
+            .reshape(-1, len(done), values.shape[1])
             .T
         )
         samples = {name: columns[plan.columns.index(name)] for name in quantities}
@@ -136,35 +162,37 @@ def influence(
         return Influence(
             experiment,
             perturbation,
-            asked,
+            done,
             quantities,
             samples,
             alike,
             level,
             guaranteed,
             executor.failures.text(),
-        )
+        ).with_notes(executor.notes)
 
-    executor = Executor(batch_size, devices, progress)
+    executor = Executor(**options)
     with on_ctrl_c(lambda: (finished(), f"{sum(map(len, chunks)):,} refits had finished.")):
-        with Executor(batch_size, devices, quiet=True) as trying:
+        with Executor(**options | {"quiet": True}) as trying:
             exact = _is_exact(plan, seed, trying)
-        refits = type(learner).fit_pair is Learner.fit_pair
+        refits = is_plain(learner, "fit_pair")
         if refits and not exact and isinstance(perturbation, RemoveOne):
             plan = _with_the_row_last(plan)
         trials = trials or (1 if exact else _TRIALS_IF_RANDOM)
         with executor:
             for chunk in executor.stream(plan.recipe, seed, 0, trials * len(positions)):
                 chunks.append(chunk.copy())  # a view would keep the loop's whole buffer
+    if learner.declaration.row_edits is None:
+        changes = np.ma.masked_invalid(np.concatenate(chunks)[:, plan.columns.index(_CHANGE)])
+        means = changes.reshape(-1, len(positions)).mean(0, dtype=float).filled(np.nan)
+        if why := unresolved_effect(experiment, means):
+            if experiment.may_widen:
+                return measure_rows(experiment.in_float64(why), asked, guaranteed, **options)
+            executor.note([Note(why, RuntimeWarning)])
     found = finished()
     assert found is not None
-    if found.failures:
-        warnings.warn(found.failures, FailedTrialsWarning, stacklevel=2)
-    if experiment.learner.declaration.row_edits is None and (
-        rounded := unresolved_effect(experiment, found["prediction_change"])
-    ):
-        warnings.warn(rounded, RuntimeWarning, stacklevel=2)
-    return found
+    executor.note(found.notes)
+    return found.with_notes(executor.notes)
 
 
 def _is_exact(plan: Plan, seed: int, executor: Executor) -> bool:
@@ -236,16 +264,8 @@ def _check_perturbation(experiment: Experiment, perturbation: Perturbation) -> N
 def _beside(experiment: Experiment, name: str, rows: Distribution) -> tuple[Experiment, Any]:
     table = experiment.distribution
     assert isinstance(table, Table)
-    rows = companions.coded_like(table, name, rows)
-    table = companions.with_room_for(table, name, rows, experiment.domain.classes)
+    table, rows = with_new_rows(table, rows, name, experiment.domain.classes)
     return dataclasses.replace(experiment, distribution=table), rows
-
-
-def _as_table(name: str, given: Any) -> Table:
-    if isinstance(given, tuple) and len(given) == 2:
-        return Table(*given)
-    checks.instance(name, given, Table, "Table(x, y), or the pair (x, y)")
-    return given
 
 
 def _positions(rows: Any, n: int) -> Int[np.ndarray, " r"]:

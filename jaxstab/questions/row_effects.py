@@ -24,7 +24,6 @@ from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
 from jaxstab.core.trial import Changes, Neighbour, Trial
 from jaxstab.distributions.table.table import Table, all_rows
-from jaxstab.engine import cautions
 from jaxstab.engine.plan import Recipe
 from jaxstab.measures.probing import change_ranges
 
@@ -66,9 +65,6 @@ class RowEffects(Measure):
             )
         differs = Quantity("a number that differs between two unchanged fits that differ")
         return described | {FINGERPRINT: differs}
-
-    def cautions(self, experiment: Experiment) -> list[str]:
-        return cautions.of_one_row(experiment)
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         assert isinstance(trial, RowTrial)
@@ -129,17 +125,17 @@ class RowEffects(Measure):
     def _group_edits(self, trial: "RowTrial") -> Edits:
         table, group = trial.experiment.distribution, trial.row[None]
         assert isinstance(table, Table)
-        units = table._units
-        assert units is not None
-        count, domain = len(units.groups), trial.sample.domain
+        sampler = table._sampler
+        assert sampler is not None
+        count, domain = len(sampler.groups), trial.sample.domain
 
         def fresh() -> Dataset:
             other = random.integers(trial.key(Role.REPLACEMENTS), (1,), count - 1)
-            return units.blocks(table._take, other + (other >= group)).within(domain)
+            return sampler.blocks(table._take, other + (other >= group)).within(domain)
 
-        alone = units.blocks(table._take, group).within(domain)
+        alone = sampler.blocks(table._take, group).within(domain)
         edits = self.perturbation.edits(trial.key(Role.PERTURBATION), alone, fresh)
-        return units.by_row(edits, alone, lax.iota(jnp.int32, count), group, len(trial.sample))
+        return sampler.by_row(edits, alone, lax.iota(jnp.int32, count), group, len(trial.sample))
 
 
 class RowTrial(Trial):
@@ -155,14 +151,18 @@ class RowTrial(Trial):
     def sample(self) -> Dataset:
         table = self.experiment.distribution
         assert isinstance(table, Table)
-        if (units := table._units) is None:
+        if (sampler := table._sampler) is None:
             return all_rows(table).within(self.experiment.domain)
-        every = lax.iota(jnp.int32, len(units.groups))
-        return units.rows(table._take, every).within(self.experiment.domain)
+        every = lax.iota(jnp.int32, len(sampler.groups))
+        return sampler.rows(table._take, every).within(self.experiment.domain)
 
 
 class RowRecipe(Recipe):
     """The recipe of one `RowEffects`."""
+
+    @property
+    def changes_rows(self) -> bool:
+        return True
 
     def trial(self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> RowTrial:
         (effects,) = self.measures

@@ -204,14 +204,6 @@ class Result(Report, Mapping[str, Estimate]):
         places = self._values.places.items()
         return {column: self._described[name].meaning for column, (name, _) in places}
 
-    @property
-    def _doubts(self) -> list[Note]:  # TRANSITIONAL
-        return [each for each in self.notes if each.category is RuntimeWarning]
-
-    @property
-    def _failures(self) -> Note | None:  # TRANSITIONAL
-        return next((each for each in self.notes if each.category is FailedTrialsWarning), None)
-
     def array(self, name: str, field: str = "value") -> np.ndarray:
         """One field of each entry's estimate, such as "low", in the quantity's shape.
 

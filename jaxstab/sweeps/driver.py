@@ -16,13 +16,14 @@ import numpy as np
 from jaxstab import __version__, checks, notes
 from jaxstab.core import random
 from jaxstab.core.host_calls import Failures
-from jaxstab.engine import cautions, hardware
+from jaxstab.engine import hardware
 from jaxstab.engine.errors import explain
 from jaxstab.engine.executor import Executor
 from jaxstab.engine.progress import Progress, reporting
 from jaxstab.engine.resolution import unresolved
 from jaxstab.engine.software import environment
 from jaxstab.engine.task import Chunk
+from jaxstab.intake.validation import require_comparable
 from jaxstab.notes import Note
 from jaxstab.results.estimates import wants_guarantee
 from jaxstab.stats.summary import Accumulator
@@ -89,11 +90,8 @@ class SweepPlan:
         Executor(batch_size, devices)  # to refuse a mistake before any cell is built
         shortcuts = checks.flag("shortcuts", shortcuts)
         cells = make_cells(grid, setup_at, shortcuts, version, builder=builder)
+        require_comparable([cell.plan.experiment for cell in cells])
         found = [each for cell in cells for each in cell.plan.recipe.notes()]
-        found += [
-            Note(each, UserWarning)
-            for each in cautions.of_several([cell.plan.experiment for cell in cells])
-        ]
         if kept and (unseen := next((cell.unseen for cell in cells if cell.unseen), None)):
             message = (
                 f"Code that runs on the host reads something unseen, through {unseen!r}. So no "

@@ -189,12 +189,12 @@ def test_flipped_labels_are_doubted_and_a_rare_class_is_not(rows, classes):
     noise = frame.assign(y=rng.permutation(y == 0))
     y[[7, 70]] = (y[[7, 70]] + 1) % classes
     found = findings.audit(js.read_table(frame.assign(y=y), "y"), ["linear"], trials=4).refitted
-    assert {each.row for each in found.doubts} == {7, 70}
+    assert {each.row for each in found.suspects} == {7, 70}
     assert (found.trained_on, len(found.instability)) == (min(rows, 5000), rows)
     assert [row for row, _ in found.unstable] == [*found.instability.mape.nlargest(5).index]
     for row, moved in found.unstable:
         assert moved.value == pytest.approx(found.instability.mape[row], rel=1e-4)
-    assert findings.audit(js.read_table(noise, "y"), ["linear"], trials=4).refitted.doubted == 0
+    assert findings.audit(js.read_table(noise, "y"), ["linear"], trials=4).refitted.suspected == 0
 
 
 @pytest.mark.slow

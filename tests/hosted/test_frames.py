@@ -278,8 +278,8 @@ def test_a_table_takes_what_read_table_returns():
     table = dataclasses.replace(Table(data), replace=True)
     assert_array_equal(table.x, data.x)
     assert_array_equal(table.groups, np.arange(ROWS) // 3)
-    assert_array_equal(table._legend.index, FRAME.index)
-    assert (table._legend.columns, table._legend.labels) == (data.feature_names, ("no", "yes"))
+    assert_array_equal(table._metadata.index, FRAME.index)
+    assert (table._metadata.columns, table._metadata.labels) == (data.feature_names, ("no", "yes"))
     js.run(js.Experiment(js.learners.KNN(3), table, 10), M.Gap(), 2)
 
 

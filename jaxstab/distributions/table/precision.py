@@ -8,7 +8,6 @@ from jaxtyping import Float, PyTree
 
 _ROWS_READ, _MOST_COLUMNS = 2000, 500
 _FEWEST_STEPS, _FEWEST_IF_ROUNDED = 256, 4096  # of float32, across a column's values
-_ADVICE = 'Subtract its mean, or give the Experiment dtype="float64".'
 
 
 class Spectrum(NamedTuple):
@@ -46,14 +45,14 @@ def coarse_column(x: PyTree, y: np.ndarray | None) -> str | None:
             for column in np.flatnonzero((steps > 1e-6) & (steps < fewest)):
                 return (
                     f"Column {column} of {name} varies by only {spread[column]:g} around "
-                    f"{middle[column]:g}, which float32 rounds coarsely. {_ADVICE}"
+                    f"{middle[column]:g}, which float32 rounds coarsely."
                 )
         for column in np.flatnonzero((np.maximum(-low, high) > 2**24) & (some % 1 == 0).all(0)):
             distinct = np.unique(columns[:, column])
             if merged := len(distinct) - len(np.unique(distinct.astype(np.float32))):
                 return (
                     f"Column {column} of {name} holds integers beyond 2²⁴, and float32 merges "
-                    f"{merged:,} of them with others. {_ADVICE}"
+                    f"{merged:,} of them with others."
                 )
     return None
 

@@ -1,6 +1,5 @@
 """The samples that a design draws from a table."""
 
-import copy
 import dataclasses
 
 import equinox as eqx
@@ -14,8 +13,9 @@ from jaxstab.core import random
 from jaxstab.core.data import Dataset, only, row_count
 from jaxstab.core.distribution import Distribution, Part
 from jaxstab.core.domain import Domain
+from jaxstab.core.memo import copied, memoized
 from jaxstab.core.random import Role
-from jaxstab.core.stock import stock_of, stocked
+from jaxstab.core.source_table import source_of, tied
 from jaxstab.designs import Coins, Design, Halves, Seeds
 from jaxstab.distributions.table.table import Table, all_rows, unit_count
 from jaxstab.kernels.fusion import lookup
@@ -46,12 +46,8 @@ class Resampled(Distribution):
     def domain(self) -> Domain:
         return dataclasses.replace(self.table.domain, padded=self.padded)
 
-    @property
-    def float32_caveat(self) -> str | None:
-        return self.table.float32_caveat
-
-    def faint_direction(self, n: int, centred: bool) -> float | None:
-        return self.table.faint_direction(n, centred)
+    def smallest_singular_value(self, n: int, centred: bool) -> float | None:
+        return self.table.smallest_singular_value(n, centred)
 
     def lengths(self, n: int) -> tuple[int, int]:
         rows = row_count(self.table.x)
@@ -73,7 +69,7 @@ class Resampled(Distribution):
             ids, present = jax.tree.map(lambda *both: jnp.where(second, *both), *marks)
             return table._take(ids) if present is None else only(table._take(ids), present)
         if design.replace and rows.groups is None:  # so that copies stay in one inner fold
-            return stocked(dataclasses.replace(rows, groups=rows.ids), stock_of(rows))
+            return tied(dataclasses.replace(rows, groups=rows.ids), source_of(rows))
         return rows
 
     def counts(self, sample: Dataset) -> Int[Array, " rows"]:
@@ -86,29 +82,28 @@ class Resampled(Distribution):
 
     @property
     def _strata(self) -> tuple[int, ...]:
-        units = self.table._units
-        return (unit_count(self.table),) if not units or not units.strata else units.strata.sizes
+        sampler = self.table._sampler
+        return (
+            (unit_count(self.table),) if not sampler or not sampler.strata else sampler.strata.sizes
+        )
 
     def _tossed(self, key: PRNGKeyArray) -> Bool[Array, " rows"]:
-        """Each unit has 32 tosses. A stratum uses the first in which any of its units is kept."""
+        """Each unit has 32 tosses. A stratum uses the first in which any of its sampler is kept."""
         words = random.bits(random.fold(key, Role.SAMPLE.value), (self.size,))
-        if (units := self.table._units) is None:
+        if (sampler := self.table._sampler) is None:
             return words & 1 == 1
         toss = jnp.uint32(1)
-        if units.strata is not None:
+        if sampler.strata is not None:
             parts = jnp.split(words, np.cumsum(self._strata)[:-1])
             kept = jnp.stack([lax.reduce_or(part, (0,)) for part in parts])
             toss = jnp.repeat(kept & -kept, np.array(self._strata))
-        return lookup(words & toss != 0, units.groups.owners())
+        return lookup(words & toss != 0, sampler.groups.owners())
 
 
 def _with_replace(table: Table, replace: bool) -> Table:
-    """The same table, without the cost of checking its rows again."""
     if table.replace == replace:
         return table
-    table, units = copy.copy(table), copy.copy(table._units)
-    if units is not None:
-        strata = units.strata and dataclasses.replace(units.strata, replace=replace)
-        vars(units).update(replace=replace, strata=strata)
-    vars(table).update(replace=replace, _units=units)
-    return table
+    if (sampler := table._sampler) is not None:
+        strata = sampler.strata and dataclasses.replace(sampler.strata, replace=replace)
+        sampler = copied(sampler, replace=replace, strata=strata)
+    return memoized(table, "replace", lambda: copied(table, replace=replace, _sampler=sampler))

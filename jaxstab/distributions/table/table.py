@@ -1,7 +1,6 @@
 """A user's own rows as a distribution."""
 
 import dataclasses
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -21,27 +20,21 @@ from jaxstab.core.domain import Domain, Range
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner, QueryAnswerer
 from jaxstab.core.loss import Loss
-from jaxstab.core.marks import Marks
+from jaxstab.core.memo import Memoizing, copied, memoized
 from jaxstab.core.overrides import outdated
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
-from jaxstab.core.reading import Place
-from jaxstab.core.stock import Stock, stocked
+from jaxstab.core.source_table import SourceTable, tied
 from jaxstab.core.trees import widened
-from jaxstab.distributions.rows import feature_domain, frozen, label_domain, numeric
-from jaxstab.distributions.table import precision, views
-from jaxstab.distributions.table.features import read_features
-from jaxstab.distributions.table.groups import group_codes
-from jaxstab.distributions.table.labels import as_codes, as_written, read_labels
-from jaxstab.distributions.table.legend import Legend
-from jaxstab.distributions.table.units import Units
+from jaxstab.distributions.rows import feature_domain, frozen, label_domain
+from jaxstab.distributions.table import precision, reading
+from jaxstab.distributions.table.reading import Metadata
+from jaxstab.distributions.table.sampling import Sampler
 from jaxstab.hosted.contents import Contents, Held
-from jaxstab.kernels import passes
-
-_SPECTRA = Marks[dict[bool, precision.Spectrum | None]]()  # by whether the rows are centred
+from jaxstab.notes import Note
 
 
-class Table(Distribution):
+class Table(Distribution, Memoizing):
     """Draw from the rows of a table. Intervals cover Monte Carlo error, given this table.
 
     Each row of a sample carries its position in the table, in `ids`.
@@ -53,15 +46,17 @@ class Table(Distribution):
             returns, which brings its own labels, classes, groups and names.
         y: Labels, if there are any: one per row, or an array per row such as one per token. Zeros
             and ones are two classes, and so are two kinds of text; more kinds of text are coded 0,
-            1, 2, … in sorted order. So are other numbers, such as ±1, for a classifier.
+            1, 2, … in sorted order, or in that of an ordered categorical. So are other numbers,
+            such as ±1, for a classifier.
         replace: If False, each trial shuffles the table and deals out disjoint rows, and risk is
             scored on rows left out. If True, the table is the population, and risk is exact.
-        classes: The number of classes, to read the labels as classes and not as amounts.
+        classes: The number of classes, to read the labels as classes and not as numbers.
         weights: How much each row counts, in training and in every mean over rows. They leave the
             chance of drawing a row alone.
         keep_dtype: Whether `x`, if it is one array, keeps its type, as tokens must.
         groups: For each row, the person or other unit that it belongs to, as a number or text. A
-            group is drawn whole, n counts groups, and a perturbation acts on a whole group.
+            group is drawn whole, n counts groups, and a perturbation acts on a whole group. By
+            default, any identifier that repeats in a frame. False says that rows are independent.
         stratify: Whether every training sample holds each class in proportion, and at least once. A
             row is then replaced by one of its own class.
 
@@ -76,15 +71,14 @@ class Table(Distribution):
     replace: bool = eqx.field(static=True)
     classes: int | None = eqx.field(static=True)
     _domain: Domain = eqx.field(static=True, repr=False, init=False)
-    _rounding: str | None = eqx.field(static=True, repr=False, init=False)
     weights: Float[np.ndarray, " rows"] | None = None
     keep_dtype: bool = eqx.field(default=False, static=True)
     groups: Int[np.ndarray, " rows"] | None = None
     stratify: bool = eqx.field(default=False, static=True)
-    _units: Units | None = eqx.field(default=None, repr=False, init=False)
+    _sampler: Sampler | None = eqx.field(default=None, repr=False, init=False)
     # An argument of the constructor, so that `dataclasses.replace` keeps it.
-    _legend: Legend = eqx.field(
-        default=Legend(), static=True, repr=False, metadata={"named": False}
+    _metadata: Metadata = eqx.field(
+        default=Metadata(), static=True, repr=False, metadata={"named": False}
     )
 
     def __init__(
@@ -98,62 +92,68 @@ class Table(Distribution):
         keep_dtype: bool = False,
         groups: Any = None,
         stratify: bool = False,
-        _legend: Legend | None = None,
+        _metadata: Metadata | None = None,
     ) -> None:
         self.replace = checks.flag("replace", replace)
         self.keep_dtype = checks.flag("keep_dtype", keep_dtype)
         classes = None if classes is None else checks.whole_number("classes", classes, least=2)
         data = x if hasattr(x, "feature_names") and hasattr(x, "lines") else None
-        _warn_of_mistakes(x, y, groups)
+        reading.require_same_order(x, y=y, weights=weights, groups=groups)
+        read: dict[str, Any] = {}
         if data is not None:
+            is_its_own = groups is None or data.groups is None
+            read["notes"] = data.notes if is_its_own else data.notes[1:]  # the first is on groups
+            read["regression"] = y is None and not data.classes
             x, groups = _encoded_frame(data), data.groups if groups is None else groups
             if y is None and data.classes:
                 y, classes = data.y.astype(int), classes or max(2, len(data.classes))
-                _legend = Legend(labels=as_written(data.classes))
+                _metadata = Metadata(labels=reading.as_written(data.classes))
             y = data.y if y is None else y
-        self.y, self.classes, coding = _labels(y, classes, _legend)
+        elif _metadata is not None:
+            read = {"notes": _metadata.notes, "regression": _metadata.regression}
+        self.y, self.classes, coding = _labels(y, classes, _metadata)
         rows = None if y is None else len(self.y)
-        self.x, legend = read_features(x, rows, self.keep_dtype, _legend)
+        x = x.to_pandas() if hasattr(x, "to_pandas") and hasattr(x, "columns") else x
+        is_frame = hasattr(x, "iloc") and x.ndim == 2 and rows in (None, len(x))
+        if is_frame and data is None and groups is None:
+            x, groups, note = reading.find_groups(x, self.y)
+            read["notes"] = (note,) if note else ()
+        groups = None if groups is False else groups
+        self.x, metadata = reading.read_features(x, rows, self.keep_dtype, _metadata)
         if data is not None and data.frame is not None:
-            given = legend.given(self.x)
-            legend = legend.replace(contents=given, unencoded=Contents(data.frame.copy()))
-        self._legend = legend.replace(**coding)
+            given = metadata.given(self.x)
+            metadata = metadata.replace(contents=given, unencoded=Contents(data.frame.copy()))
+        self._metadata = metadata.replace(**coding, **read)
         size = row_count(self.x)
         if y is not None and size != len(self.y):
             raise ValueError(
                 f"x has {size:,} rows but y has {len(self.y):,}: give one label per row."
             )
-        self.weights = None if weights is None else _weights(weights, size)
-        self.groups = None if groups is None else frozen(group_codes(groups, size))
+        self.weights = None if weights is None else reading.read_weights(weights, size)
+        self.groups = None if groups is None else frozen(reading.group_codes(groups, size))
         self.stratify = checks.flag("stratify", stratify)
         domain = _table_domain(self.x, self.y, self.classes, self.weights)
-        self._units = _units(self)
+        self._sampler = _sampler(self)
         self._domain = dataclasses.replace(
             domain,
             grouped=groups is not None,
             stratified=self.stratify,
-            padded=self._units is not None and self._units.groups.uneven,
-        )
-        self._rounding = precision.coarse_column(
-            None if isinstance(self.x, Held) else self.x, self.y
+            padded=self._sampler is not None and self._sampler.groups.uneven,
         )
         self.x, self.y, self.weights = jax.tree.map(frozen, (self.x, self.y, self.weights))
 
     def __deepcopy__(self, memo: dict) -> "Table":
         return self
 
-    def _view(self, place: Place, classes: bool) -> "Table":
-        return views.view(self, place, classes)
-
     def sample(self, key: PRNGKeyArray, n: int) -> Dataset:
-        if self._units is not None:
-            return self._units.rows(self._take, self._units.draw(key, Part(Role.SAMPLE, n, 0)))
+        if self._sampler is not None:
+            return self._sampler.rows(self._take, self._sampler.draw(key, Part(Role.SAMPLE, n, 0)))
         if self.replace:
             return self._take(random.integers(key, (n,), row_count(self.x)))
         return self._shuffled(key, 0, n)
 
     def deal(self, key: PRNGKeyArray, part: Part) -> Dataset:
-        if self.replace and self._units is None:
+        if self.replace and self._sampler is None:
             return super().deal(key, part).dense()
         if outdated(type(self), "deal", ["sample"]):
             raise ValueError(
@@ -161,17 +161,17 @@ class Table(Distribution):
                 "its rows through deal, as does one with groups or strata. Override that too, or "
                 "give replace=True."
             )
-        if self._units is not None:
-            return self._units.rows(self._take, self._units.draw(key, part))
+        if self._sampler is not None:
+            return self._sampler.rows(self._take, self._sampler.draw(key, part))
         shuffle_key = random.fold(key, Role.DEAL.value)
         return self._shuffled(shuffle_key, part.start % row_count(self.x), part.size)
 
     def lengths(self, n: int) -> tuple[int, int]:
-        if (units := self._units) is None:
+        if (sampler := self._sampler) is None:
             return n, n
-        if units.strata is not None:
-            units.strata.quotas(n)  # which refuses too small an n
-        return units.groups.fewest_rows(n, self.replace), units.room(n)
+        if sampler.strata is not None:
+            sampler.strata.quotas(n)  # which refuses too small an n
+        return sampler.groups.fewest_rows(n, self.replace), sampler.length(n)
 
     def perturbed(
         self,
@@ -181,9 +181,9 @@ class Table(Distribution):
         n: int,
         fresh: Callable[[], Dataset],
     ) -> tuple[Sample, Edits]:
-        if self._units is None:
+        if self._sampler is None:
             return super().perturbed(key, perturbation, sample, n, fresh)
-        return self._units.perturbed(self._take, key, perturbation, sample, n)
+        return self._sampler.perturbed(self._take, key, perturbation, sample, n)
 
     @property
     def domain(self) -> Domain:
@@ -194,32 +194,24 @@ class Table(Distribution):
         return None if self.replace else unit_count(self)
 
     @property
-    def caveat(self) -> str:
+    def notes(self) -> list[Note]:
         drawn = f"{unit_count(self):,} {self.domain.unit}s"
-        caveat = (
+        text = (
             f"Intervals cover the chance in drawing from these {drawn}. They do not cover how the "
             "table differs from the population that it came from."
         )
-        if self.groups is None:
-            return caveat
-        return f"n and the probes count whole groups, and a mean is over all their rows. {caveat}"
+        if self.groups is not None:
+            text = f"n and the probes count whole groups, and a mean is over all their rows. {text}"
+        return [Note(text)]
 
-    @property
-    def float32_caveat(self) -> str | None:
-        return self._rounding
-
-    def faint_direction(self, n: int, centred: bool) -> float | None:
+    def smallest_singular_value(self, n: int, centred: bool) -> float | None:
         if (found := self._spectrum(centred)) is None:
             return None
         # With too few rows the shortest solution decides, and it weighs the scales together.
         return found.smallest if found.uneven and found.columns >= n else found.faint
 
     def _spectrum(self, centred: bool) -> precision.Spectrum | None:
-        if (known := _SPECTRA.of(self)) is None:
-            _SPECTRA.put(self, known := {})
-        if centred not in known:
-            known[centred] = precision.spectrum(self.x, centred)
-        return known[centred]
+        return memoized(self, ("spectrum", centred), lambda: precision.spectrum(self.x, centred))
 
     def risk_formula(self, learner: Learner, loss: Loss) -> RiskFormula | None:
         def whole_table(fit: Fit) -> Float[Array, ""]:
@@ -244,60 +236,70 @@ class Table(Distribution):
     def _take(self, ids: Int[Array, " n"]) -> Dataset:
         extras: dict[str, Any] = {"weights": self.weights, "groups": self.groups}
         stored = Dataset(self.x, self.y, **extras, domain=self.domain)
-        return stocked(dataclasses.replace(widened(stored.take(ids)), ids=ids), _stock(self))
+        return tied(
+            dataclasses.replace(widened(stored.take(ids)), ids=_own_ids(self, ids)), _source(self)
+        )
 
 
 def all_rows(table: Table) -> Dataset:
     """The whole table, in order."""
-    return stocked(_in_order(table), _stock(table))
+    return tied(_in_order(table), _source(table))
 
 
 def unit_count(table: Table) -> int:
     """The number of its groups, or else of its rows."""
-    return row_count(table.x) if table._units is None else len(table._units.groups)
+    return row_count(table.x) if table._sampler is None else len(table._sampler.groups)
 
 
-def _units(table: Table) -> Units | None:
+def table_of(distribution: Distribution) -> Table | None:
+    """The user's rows that a distribution draws from, if it has any."""
+    table = distribution if isinstance(distribution, Table) else getattr(distribution, "table", 0)
+    return table if isinstance(table, Table) else None
+
+
+def with_labels(table: Table, y: np.ndarray, classes: int | None, **metadata: Any) -> Table:
+    labels = label_domain(y)
+    domain = dataclasses.replace(
+        table._domain,
+        labels=labels.labels,
+        whole_labels=labels.whole_labels,
+        classes=classes or labels.classes,
+        originals=None,
+    )
+    described = table._metadata.replace(**metadata)
+    return copied(table, y=frozen(y), classes=classes, _domain=domain, _metadata=described)
+
+
+def _own_ids(table: Table, positions: Int[Array, " n"]) -> Int[Array, " n"]:
+    return positions + first if (first := table._metadata.first_id) else positions
+
+
+def _sampler(table: Table) -> Sampler | None:
     if not table.stratify:
-        return None if table.groups is None else Units(table.groups, None, (), table.replace)
+        return None if table.groups is None else Sampler(table.groups, None, (), table.replace)
     if table.y is None or table.y.ndim > 1 or (table.y % 1).any():
         raise ValueError(
             "stratify=True keeps each class in every sample, so it needs one class per row in y: "
             "text or whole numbers. Leave it out for other labels."
         )
     held, labels = np.unique(table.y, return_inverse=True)
-    own = table._legend.labels
+    own = table._metadata.labels
     names = [repr(own[int(each)]) if own else f"{each:g}" for each in held]
-    return Units(table.groups, labels, names, table.replace)
+    return Sampler(table.groups, labels, names, table.replace)
 
 
-def _stock(table: Table) -> Stock | None:
-    if not passes.in_first_pass():
+def _source(table: Table) -> SourceTable | None:
+    if table._metadata.first_id:  # its ids are not its positions
         return None
-    return passes.one_for(table, lambda: Stock(_in_order(table), distinct=not table.replace))
+    return SourceTable.of(table, lambda: _in_order(table), distinct=not table.replace)
 
 
 def _in_order(table: Table) -> Dataset:
     x, y, weights = widened(jax.tree.map(jnp.asarray, (table.x, table.y, table.weights)))
     ids, groups = lax.iota(jnp.int32, row_count(x)), jax.tree.map(jnp.asarray, table.groups)
-    return Dataset(x, y, weights=weights, ids=ids, groups=groups, domain=table.domain)
-
-
-def _warn_of_mistakes(x: Any, y: Any, groups: Any) -> None:
-    repeating = getattr(x, "repeating_identifiers", ()) if hasattr(x, "feature_names") else ()
-    if isinstance(repeating, tuple) and repeating and groups is None and x.groups is None:
-        warnings.warn(
-            f"{repeating[0]!r} looks like an identifier, and its values repeat. One person's rows "
-            f"can then fall on both sides of a split. Give read_table group={repeating[0]!r}.",
-            stacklevel=4,
-        )
-    differ = hasattr(x, "iloc") and hasattr(y, "iloc") and not x.index.equals(y.index)
-    if differ and len(x) == len(y) and set(x.index) == set(y.index):
-        warnings.warn(
-            "x and y have the same index in another order, and are paired by position. To pair "
-            "them by index, give y.loc[x.index].",
-            stacklevel=4,
-        )
+    return Dataset(
+        x, y, weights=weights, ids=_own_ids(table, ids), groups=groups, domain=table.domain
+    )
 
 
 def _encoded_frame(data: Any) -> Any:
@@ -308,38 +310,24 @@ def _encoded_frame(data: Any) -> Any:
 
 
 def _labels(
-    given: Any, classes: int | None, before: Legend | None
+    given: Any, classes: int | None, before: Metadata | None
 ) -> tuple[np.ndarray | None, int | None, dict[str, Any]]:
-    """The labels, the number of classes if that is known, and the legend's account of them."""
+    """The labels, the number of classes if that is known, and the metadata's account of them."""
     coding: dict[str, Any] = {"labels": None, "recoded": False, "implied": False}
     if given is None:
         return None, classes, coding
-    y, names = read_labels(given)
+    y, names = reading.read_labels(given)
     if names is not None:
         return y, classes or max(2, len(names)), coding | {"labels": names}
     if classes is None:
         return y, None, coding
     if y.min() < 0 or y.max() >= classes or (y % 1).any():
-        if (found := as_codes(y, classes)) and len(found[1]) == classes:
+        if (found := reading.as_codes(y, classes)) and len(found[1]) == classes:
             return found[0], classes, coding | {"labels": found[1], "recoded": True}
     elif before is not None and before.labels and y.max() < len(before.labels) <= classes:
         coding = {name: getattr(before, name) for name in coding}
         return y.astype(np.int32), classes, coding
     return y, classes, coding
-
-
-def _weights(given: Any, rows: int) -> Float[np.ndarray, " rows"]:
-    weights = numeric("weights", given).astype(np.float64)
-    if weights.shape != (rows,):
-        raise ValueError(
-            f"weights has shape {weights.shape}. Give one for each of the {rows:,} rows."
-        )
-    if weights.min() < 0 or not weights.any():
-        raise ValueError(
-            f"weights must be at least 0, and not all 0, but they lie in "
-            f"[{weights.min():g}, {weights.max():g}]."
-        )
-    return weights
 
 
 def _spread(weights: Float[np.ndarray, " rows"]) -> float:

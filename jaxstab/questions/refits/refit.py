@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from typing import Any
 
 import jax
@@ -10,15 +9,12 @@ import numpy as np
 
 from jaxstab import checks
 from jaxstab.core import random
-from jaxstab.core.asking import asking_once
 from jaxstab.core.data import row_count
-from jaxstab.core.experiment import Experiment, default_loss
+from jaxstab.core.experiment import Experiment
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss
-from jaxstab.core.reading import as_read
 from jaxstab.designs import Bootstrap, Design, Halves
 from jaxstab.distributions import Table
-from jaxstab.distributions.table import companions, views
 from jaxstab.distributions.table.table import all_rows, unit_count
 from jaxstab.engine import hardware
 from jaxstab.engine.executor import Executor
@@ -28,8 +24,10 @@ from jaxstab.hosted.estimators import picks_columns
 from jaxstab.hosted.originals import as_rows
 from jaxstab.identity.digests import digest
 from jaxstab.identity.settings import Settings
+from jaxstab.intake import choices
+from jaxstab.intake.rows import as_table, with_new_rows
 from jaxstab.learners.host.learner import HostLearner
-from jaxstab.losses import Squared, ZeroOne
+from jaxstab.losses import ZeroOne
 from jaxstab.questions.refits.record import Places, Setup
 from jaxstab.questions.refits.refits import Refits, checked_trials, collected
 from jaxstab.questions.refits.source import Source
@@ -38,7 +36,6 @@ from jaxstab.results.display import brief
 from jaxstab.tracing import Scope
 
 
-@asking_once()
 def refit(
     learner: Learner,
     table: Any,
@@ -51,7 +48,7 @@ def refit(
     level: float = 0.95,
     memory: float = 400e6,
     resume: Refits | None = None,
-    dtype: str = "float32",
+    dtype: str | None = None,
     batch_size: int | None = None,
     devices: hardware.Devices = None,
     progress: Progress = None,
@@ -65,14 +62,15 @@ def refit(
         design: How each sample is drawn. By default `designs.Bootstrap()`.
         trials: The number of refits.
         seed: From 0 to 2⁶⁴ − 1. It fixes every draw.
-        at: The points to predict: x, the pair (x, y), or a `Table`. By default the table's rows.
-        loss: What scores a prediction. By default `ZeroOne()` for classes, and for amounts the
+        at: The points to predict: x, the pair (x, y), or any form of table. Columns are matched by
+            name. By default the table's rows.
+        loss: What scores a prediction. By default `ZeroOne()` for classes, and otherwise the
             learner's training loss or else `Squared()`.
         level: The confidence level of each interval.
         memory: The bytes that the matrices of counts and predictions may take. Beyond that the
             first refits are kept, and sums over all.
         resume: Refits of the same call, perhaps loaded from a file. Only the rest are computed.
-        dtype: "float32", or "float64" to fit and measure in that.
+        dtype: As for `Experiment`.
         batch_size: Trials computed side by side. By default it suits the device.
         devices: JAX devices, or a platform such as "cpu". By default all local ones.
         progress: True, False, or a function of (done, total). By default a long run shows it.
@@ -104,7 +102,7 @@ def refit(
     source, table = source_of(learner, table, design, at, loss, dtype)
     where = {"batch_size": batch_size, "devices": devices, "progress": progress}
     source = dataclasses.replace(source, seed=seed, client=client, **where)  # type: ignore[arg-type]
-    setup = _setup(source, design, table, source.task.points, level)
+    setup = setup_of(source, design, table, level)
     if resume is not None:
         checks.instance("resume", resume, Refits, "what refit gave, or js.load read")
         _require_same(resume, setup, source)
@@ -117,53 +115,23 @@ def source_of(
     design: Design,
     at: Any = None,
     loss: Loss | None = None,
-    dtype: str = "float32",
+    dtype: str | None = None,
 ) -> tuple[Source, Table]:
     """What computes the refits, and the table as the learner takes it."""
-    table, loss = _as_read(_as_table("table", table), learner, loss)
+    given = as_table(table, "table")
+    learner, table, usual = choices.choose(learner, given, row_count(given.x), loss)
+    loss = loss or choices.refit_loss(learner, table, usual)
     points, labelled = None, True
     if at is not None:
-        table, points, labelled = _beside(table, _as_table("at", at), learner, loss)
+        points = as_table(at, "at", new=True)
+        labelled = points.y is not None or table.y is None
+        classes = choices.interpreted(table.domain, learner, loss).classes
+        table, points = with_new_rows(table, points, "points", classes, scored=labelled)
     return Source.of(learner, table, design, points, labelled, loss, dtype), table
 
 
-def _as_table(name: str, given: Any) -> Table:
-    if isinstance(given, Table):
-        return given
-    try:
-        return Table(*given) if type(given) is tuple and len(given) == 2 else Table(given)
-    except ValueError as error:
-        raise ValueError(f"In {name}: {error}") from None
-
-
-def _as_read(table: Table, learner: Learner, loss: Loss | None) -> tuple[Table, Loss]:
-    """The table as this learner takes it, and the loss."""
-    if loss is not None:
-        checks.instance("loss", loss, Loss, "Squared() or losses.from_function(f)")
-    chosen = loss or default_loss(learner, table)
-    read: Any = as_read(table, learner, chosen, row_count(table.x))
-    if loss is None and table.y is not None:
-        domain = chosen.interpret(read.domain)
-        padding = {"ignore": domain.ignore} if hasattr(domain, "ignore") else {}
-        trained_on = learner.declaration.training_loss
-        chosen = ZeroOne(**padding) if domain.classes else trained_on or Squared()
-    return read, chosen
-
-
-def _beside(table: Table, at: Table, learner: Learner, loss: Loss) -> tuple[Table, Table, bool]:
-    """The table with room for the points, those in its form, and whether they had labels."""
-    labelled = at.y is not None or table.y is None
-    points: Any = companions.coded_like(table, "points", at)
-    if not labelled:
-        stand_in = np.repeat(table.y[:1], row_count(points.x), axis=0)
-        points = views.with_labels(points, stand_in, table.classes)
-    trained_on = learner.declaration.training_loss or loss
-    classes = loss.interpret(trained_on.interpret(table.domain)).classes
-    return companions.with_room_for(table, "points", points, classes), points, labelled
-
-
-def _setup(source: Source, design: Design, table: Table, at: Table | None, level: float) -> Setup:
-    experiment, whole = source.task.experiment, source.whole_fit()
+def setup_of(source: Source, design: Design, table: Table, level: float) -> Setup:
+    experiment, whole, at = source.task.experiment, source.whole_fit(), source.task.points
     hits, (low, high) = type(experiment.loss) is ZeroOne, experiment.loss_range
     scoring = f", loss {brief(experiment.loss)}" if whole.scores is not None else ""
     trained = f"{brief(experiment.learner)} on {row_count(table.x):,} rows"
@@ -189,14 +157,14 @@ def _setup(source: Source, design: Design, table: Table, at: Table | None, level
 
 
 def _class_names(table: Table) -> tuple[str | int | float, ...] | None:
-    labels = table._legend.labels
+    labels = table._metadata.labels
     return labels and tuple(e if isinstance(e, str | int | float) else str(e) for e in labels)
 
 
 def _places(table: Table, labelled: bool = True) -> Places:
     import pandas as pd
 
-    index = table._legend.index
+    index = table._metadata.index
     index = pd.RangeIndex(row_count(table.x)) if index is None else index
     return Places(index, table.y if labelled else None, table.weights, table.groups)
 
@@ -214,18 +182,34 @@ def _feature_names(
             if labels := learner._summary_labels(rows):
                 return labels
     own = table.x.contents.width if isinstance(table.x, Held) else as_rows(table.x).shape[1]
-    names = table._legend.columns or tuple(f"x{place}" for place in range(own))
-    moved = not selected.by_name[0] and picks_columns(getattr(learner, "estimator", None))
+    names = table._metadata.columns or tuple(f"x{place}" for place in range(own))
+    moved = not selected.by_name[0] and _mixes_columns(getattr(learner, "estimator", None))
     return names if len(names) == width and not moved else tuple(f"entry {i}" for i in range(width))
+
+
+def _mixes_columns(estimator: Any) -> bool:
+    """Whether a step before the last may turn the columns into as many others, as PCA does."""
+    if estimator is None:
+        return False
+    from sklearn.base import OneToOneFeatureMixin
+    from sklearn.feature_selection import SelectorMixin
+    from sklearn.impute import KNNImputer, SimpleImputer
+
+    parts = [estimator, *getattr(estimator, "get_params", dict)().values()]
+    early = [step for each in parts for _, step in getattr(each, "steps", ())[:-1]]
+    keeping = OneToOneFeatureMixin | SelectorMixin | SimpleImputer | KNNImputer
+    transformers = (step for step in early if hasattr(step, "transform"))
+    return picks_columns(estimator) or not all(isinstance(each, keeping) for each in transformers)
 
 
 def _require_same(earlier: Refits, setup: Setup, source: Source) -> None:
     """Settings do not name a user's code, so the first refit is computed again as well."""
     if earlier._setup.name == setup.name:
-        with warnings.catch_warnings(action="ignore"):
-            here = dataclasses.replace(source, batch_size=None, progress=False, client=None)
-            first = next(here.chunks(0, 1))
-        ours, theirs = (jax.tree.leaves(each) for each in (first, earlier._record.head))
+        here = dataclasses.replace(source, batch_size=None, client=None, quiet=True)
+        first = next(here.chunks(0, 1))
+        ours, theirs = (
+            jax.tree.leaves(each._replace(logits=None)) for each in (first, earlier._record.head)
+        )
         if len(ours) == len(theirs) and all(map(_close, ours, theirs)):
             return
     raise ValueError(

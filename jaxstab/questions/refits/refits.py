@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 from jaxstab import checks
 from jaxstab.core.trial import Trial
 from jaxstab.engine.errors import on_ctrl_c
-from jaxstab.notes import FailedTrialsWarning, Note, warn
+from jaxstab.notes import FailedTrialsWarning, Note
 from jaxstab.questions.refits import by_point, by_row, optimism, record, seeds
 from jaxstab.questions.refits.findings import Findings
 from jaxstab.questions.refits.record import Places, Record, Recorder, Setup, Sides
@@ -53,7 +53,7 @@ class Refits(Report):
         self._source: Source | None = source
         self.failures = _failure_note(found, source)
         self.with_notes([self.failures, _unfitted_note(found), _class_note(setup)])
-        self.with_notes(getattr(source, "notes", ()))  # TRANSITIONAL getattr
+        self.with_notes(source.notes)
 
     @property
     def trials(self) -> int:
@@ -419,7 +419,7 @@ def collected(
                 recorder.take(chunks)
     refits = so_far()
     assert refits is not None
-    warn([refits.failures])  # the executor has issued the others
+    source.note([refits.failures])
     return refits
 
 

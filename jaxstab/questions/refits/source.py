@@ -2,8 +2,7 @@
 
 import contextlib
 import dataclasses
-import warnings
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from typing import Any
 
 import jax.numpy as jnp
@@ -18,9 +17,10 @@ from jaxstab.designs import Design, Seeds
 from jaxstab.distributions.table.resampled import Resampled
 from jaxstab.distributions.table.table import Table
 from jaxstab.engine.executor import Executor
-from jaxstab.engine.padding import require_padding_skipped
 from jaxstab.engine.progress import Progress
 from jaxstab.identity.computation import cache_key
+from jaxstab.intake.padding import require_padding_skipped
+from jaxstab.notes import Note
 from jaxstab.questions.refits.task import Refit, Refitted, RefitTrial, Sizes
 from jaxstab.tracing import Scope
 
@@ -30,7 +30,12 @@ _MANY_SIZES = 16
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """Refits of one learner on one table, by their numbers."""
+    """Refits of one learner on one table, by their numbers.
+
+    Attributes:
+        quiet: Whether to show neither warnings nor progress.
+        failures: The errors of code on the host, and `notes` all that has been noted, so far.
+    """
 
     task: Refit
     whole: Refit
@@ -40,6 +45,8 @@ class Source:
     progress: Progress = None
     client: Any = None
     failures: Failures = dataclasses.field(default_factory=Failures)
+    notes: list[Note] = dataclasses.field(default_factory=list)
+    quiet: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"client": None}  # a connection cannot be pickled
@@ -53,9 +60,9 @@ class Source:
         points: Table | None,
         labelled: bool,
         loss: Loss | None,
-        dtype: str,
+        dtype: str | None,
     ) -> "Source":
-        def experiment_on(drawn: Resampled) -> Experiment:
+        def experiment_on(drawn: Resampled, dtype: str | None = dtype) -> Experiment:
             experiment = Experiment(learner, drawn, drawn.size, loss, dtype=dtype)
             require_padding_skipped(experiment)
             return experiment
@@ -67,8 +74,9 @@ class Source:
             experiment = experiment_on(drawn)
         except ValueError:  # if padding is not the cause, this raises it again
             experiment, sizes = experiment_on(dataclasses.replace(drawn, padded=False)), ()
-        whole = Refit(experiment_on(Resampled.of(table, Seeds())), points, labelled, whole=True)
-        return cls(Refit(experiment, points, labelled, sizes), whole)
+        on_all = experiment_on(Resampled.of(table, Seeds()), experiment.dtype)
+        task = Refit(experiment, points, labelled, sizes)
+        return cls(task, Refit(on_all, points, labelled, whole=True))
 
     def whole_fit(self) -> Refitted:
         with Executor(None, self.devices, quiet=True) as executor:
@@ -80,24 +88,34 @@ class Source:
             task, batch_size = dataclasses.replace(task, sizes=self._sizes(start, stop)), 1
         is_closed = getattr(self.client, "status", None) in ("closing", "closed")
         client = None if is_closed else self.client
-        with Executor(batch_size, self.devices, self.progress, client=client) as executor:
-            executor.failures = self.failures
-            with contextlib.closing(executor.stream(task, self.seed, start, stop)) as stream:
-                yield from stream
+        executor = self._executor(batch_size, client)
+        with executor, contextlib.closing(executor.stream(task, self.seed, start, stop)) as stream:
+            yield from stream
+
+    def note(self, found: Iterable[str | None]) -> None:
+        """Keep these, and issue those that are new."""
+        self._executor(None, None).note(found)
 
     def replay(self, index: int) -> RefitTrial:
         with Scope(self.task.experiment.dtype, cache_key(self.task).code).entered():
             seed = jnp.asarray(random.seed_words(self.seed))
             return RefitTrial(self.task.experiment, seed, jnp.uint32(index))
 
+    def _executor(self, batch_size: int | None, client: Any) -> Executor:
+        executor = Executor(
+            batch_size, self.devices, self.progress, client=client, quiet=self.quiet
+        )
+        executor.failures, executor.notes = self.failures, self.notes
+        return executor
+
     def _sizes(self, start: int, stop: int) -> tuple[int, ...]:
         with Executor(None, self.devices, quiet=True) as executor:
             sizes = np.unique(executor.gather(Sizes(self.task.experiment), self.seed, start, stop))
         if len(sizes) > _MANY_SIZES:
-            warnings.warn(
+            text = (
                 f"The samples have {len(sizes)} sizes, and this learner cannot skip rows of weight "
                 "0, so it is compiled for each size. That is slow. A fit that uses a parameter "
-                "`weights` in all that it computes is compiled once.",
-                stacklevel=5,
+                "`weights` in all that it computes is compiled once."
             )
+            self.note([Note(text, UserWarning)])
         return tuple(sizes.tolist())

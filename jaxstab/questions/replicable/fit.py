@@ -1,7 +1,7 @@
 """One fit on one dataset, with a seed that can be published."""
 
+import dataclasses
 import hashlib
-import warnings
 from typing import Any
 
 import jax
@@ -9,16 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree, UInt32
 
-from jaxstab import checks
+from jaxstab import checks, streams
 from jaxstab.core import host_calls, random, trees
-from jaxstab.core.data import Sample, only
+from jaxstab.core.data import Dataset, Sample, only
+from jaxstab.core.domain import Domain
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner
+from jaxstab.core.loss import Loss
 from jaxstab.core.model import Model, contents, require_comparable
 from jaxstab.distributions.table.table import Table, all_rows, unit_count
-from jaxstab.engine import cautions
 from jaxstab.identity.computation import cache_key
+from jaxstab.intake.padding import is_users, learners_in
+from jaxstab.intake.rows import as_table, with_new_rows
+from jaxstab.notes import Note, warn
 from jaxstab.results.display import brief
 from jaxstab.tracing import Scope
 
@@ -32,45 +36,58 @@ class Trained:
             labs have the same result if they have the same fingerprint.
         learner: The learner.
         seed: The seed.
+        classes: The label of each class, in the order of their probabilities, or None.
+        notes: What a user of the model must know, in sentences.
     """
 
     def __init__(self, experiment: Experiment, model: Model, seed: int, fingerprint: str) -> None:
         self.learner, self.model, self.seed = experiment.learner, model, seed
         self.fingerprint, self._experiment = fingerprint, experiment
+        self.notes: tuple[Note, ...] = tuple(experiment.notes())
+        count, labels = experiment.domain.classes, _table(experiment)._metadata.labels
+        self.classes = count and (labels or tuple(range(count)))
 
     def predict(self, x: Any) -> Float[np.ndarray, "n *output"]:
         """A prediction for each row of `x`.
 
         Args:
-            x: Rows in the form of the training features. If both are frames, their columns are
-                matched by name.
+            x: Features, a `Table`, or what `read_table` gives. Named columns are matched by name,
+                and text is encoded as it was in training.
 
         Returns:
-            One prediction per row: for two classes the chance of class 1, and for more a
+            One prediction per row: for two classes the chance of `classes[1]`, and for more a
             probability per class.
         """
-        experiment = self._experiment
+        experiment, table = self._experiment, _table(self._experiment)
         experiment.require_predictions("predict")
-        table = experiment.distribution
-        assert isinstance(table, Table)
+        new = x if isinstance(x, Table) else Table(x, keep_dtype=table.keep_dtype, groups=False)
+        table, new = with_new_rows(table, new, "rows of x", None, scored=False)
         with _scope(experiment).entered():
-            x = _in_order(x, table._legend.columns)
-            rows = all_rows(Table(x, keep_dtype=table.keep_dtype))
-            given, known = (jax.tree.map(lambda a: a.shape[1:], t.x) for t in (rows, table))
-            if given != known:
-                raise ValueError(f"A row of x has shape {given}, and those fitted had {known}.")
-            return np.asarray(self.learner.predict(self.model, rows.x))
+            if table.domain.originals is None:
+                return np.asarray(self.learner.predict(self.model, all_rows(new).x))
+            # A model on the host stands for its rows, among which the new ones must be found.
+            domain = dataclasses.replace(experiment.domain, originals=table.domain.originals)
+            with host_calls.collecting() as failures:
+                model = self.learner.fit(_key(self.seed), _training_rows(table, domain))
+                said = self.learner.outputs(model, all_rows(new).within(domain)).prediction
+                said = np.asarray(said)
+            if reported := failures.text():
+                raise ValueError(f"The prediction failed: {reported}")
+            return said
 
     def __repr__(self) -> str:
         experiment = self._experiment
         compared = "model" if self.learner.declaration.summary is None else "summary"
-        return (
+        heading = (
             f"{brief(self.learner)} on {experiment.n:,} {experiment.domain.unit}s, with seed "
             f"{self.seed}. Fingerprint of its {compared}: {self.fingerprint}"
         )
+        return streams.encodable("\n".join([heading, *self.notes]))
 
 
-def fit(learner: Learner, data: Any, *, seed: int, dtype: str = "float32") -> Trained:
+def fit(
+    learner: Learner, data: Any, *, seed: int, loss: Loss | None = None, dtype: str | None = None
+) -> Trained:
     """Train a learner on all the rows of one dataset.
 
     The seed alone fixes the learner's randomness. So two labs that publish a replicable learner and
@@ -81,7 +98,9 @@ def fit(learner: Learner, data: Any, *, seed: int, dtype: str = "float32") -> Tr
         learner: Any learner.
         data: A `Table`, a tuple `(x, y)`, what `read_table` gives, or features without labels.
         seed: From 0 to 2⁶⁴ − 1. The randomness is that of trial 0 in a run with this seed.
-        dtype: As for `Experiment`. Both labs must use the same.
+        loss: As for `Experiment`. It says whether the labels are classes, and trains nothing.
+        dtype: As for `Experiment`. Both labs must use the same, so where float32 will not do, a
+            replicable learner or one of your own needs "float64" to be given.
 
     Returns:
         The `model`; `predict(x)`; and a `fingerprint` of the result, for two labs to compare.
@@ -94,18 +113,14 @@ def fit(learner: Learner, data: Any, *, seed: int, dtype: str = "float32") -> Tr
         >>> trained.predict([5]).tolist()
         [3.0]
     """
-    seed, table = random.checked_seed(seed), _as_table(data)
+    seed, table = random.checked_seed(seed), as_table(data, "data")
     checks.instance("learner", learner, Learner, "Rounded(Ridge(0.1), width=0.5)")
-    experiment = Experiment(learner, table, unit_count(table), dtype=dtype)
-    for caution in cautions.of_experiment(experiment):
-        warnings.warn(caution, UserWarning, stacklevel=2)
+    experiment = Experiment(learner, table, unit_count(table), loss, dtype=dtype)
+    _require_agreed_dtype(experiment)
+    warn(experiment.notes())
     with _scope(experiment).entered():
-        assert isinstance(experiment.distribution, Table)
-        rows = all_rows(experiment.distribution)
-        if experiment.domain.padded:  # a learner may then count on weights
-            rows = only(rows, jnp.ones(len(rows), bool))
-        rows = rows.within(experiment.domain)
-        key = published_key(jnp.asarray(random.seed_words(seed)))
+        learner, key = experiment.learner, _key(seed)
+        rows = _training_rows(_table(experiment), experiment.domain)
         jax.eval_shape(lambda key: require_visible(learner, key, rows), key)
         with host_calls.collecting() as failures:
             model = learner.fit(key, rows)
@@ -154,33 +169,33 @@ def _is_key(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _in_order(x: Any, fitted: tuple[str, ...] | None) -> Any:
-    """A frame with its columns as they stood in training."""
-    if fitted is None or not hasattr(x, "columns"):
-        return x
-    names = tuple(map(str, x.columns))
-    if names == fitted:
-        return x
-    if sorted(names) != sorted(fitted) or len(set(names)) < len(names):
-        raise ValueError(f"x has the columns {list(names)}, and those fitted were {list(fitted)}.")
-    return x[[x.columns[names.index(name)] for name in fitted]]
-
-
-def _as_table(data: Any) -> Table:
-    if isinstance(data, Table):
-        return data
-    if hasattr(data, "sample") and hasattr(data, "domain"):
+def _require_agreed_dtype(experiment: Experiment) -> None:
+    """Another lab's rows may do in float32, and its model would then have other bits."""
+    if not (why := experiment._defaults.why_float64):
+        return
+    parts = [*learners_in(experiment.learner)]
+    is_replicable = any(".replicable." in type(each).__module__ for each in parts)
+    if is_replicable or any(map(is_users, parts)):
         raise ValueError(
-            f"data must be rows, and {type(data).__name__} is a distribution. Give a Table or "
-            "(x, y). For one fit on drawn rows, use replay(experiment, trial=0).model."
+            f"{why} Two labs get the same model only in the same precision, so agree with the "
+            'other on dtype="float64", or on dtype="float32" if the seed was published with that.'
         )
-    if type(data) is tuple:
-        if len(data) != 2:
-            raise ValueError(f"data as a tuple must be (x, y), but it has {len(data)} parts.")
-        return Table(*data)
-    if hasattr(data, "dense") and hasattr(data, "weights"):
-        return Table(data.x, data.y, weights=data.weights, classes=data.domain.classes)
-    return Table(data)
+
+
+def _table(experiment: Experiment) -> Table:
+    assert isinstance(experiment.distribution, Table)
+    return experiment.distribution
+
+
+def _training_rows(table: Table, domain: Domain) -> Dataset:
+    rows = all_rows(table)
+    if domain.padded:  # a learner may then count on weights
+        rows = only(rows, jnp.ones(len(rows), bool))
+    return rows.within(domain)
+
+
+def _key(seed: int) -> PRNGKeyArray:
+    return published_key(jnp.asarray(random.seed_words(seed)))
 
 
 def _scope(experiment: Experiment) -> Scope:

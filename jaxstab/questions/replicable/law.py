@@ -3,12 +3,11 @@
 import dataclasses
 import hashlib
 import math
-import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-from jaxtyping import Array, Int, UInt32
+from jaxtyping import Array, Float, Int, UInt32
 from scipy import special
 
 from jaxstab import checks
@@ -16,11 +15,12 @@ from jaxstab.core import random
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.model import require_comparable
 from jaxstab.core.trial import Trial
-from jaxstab.engine.errors import FailedTrialsWarning, on_ctrl_c
+from jaxstab.engine.errors import on_ctrl_c
 from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.task import Task
 from jaxstab.measures.answers import require_numbers
+from jaxstab.notes import FailedTrialsWarning, Note
 from jaxstab.perturbations import ReplaceOne
 from jaxstab.questions.replicable.fit import as_bytes, output_of, published_key
 from jaxstab.results import display
@@ -94,8 +94,12 @@ class OutputLaw(Report):
         return [display.TextTable.of_estimates([heading], estimates, meanings, self.level, notes)]
 
 
-class Outputs(Task):
-    """One fit's arrays, and whether it is sound."""
+class FitArrays(Task):
+    """One fit's arrays, and whether it is sound.
+
+    Samples of two trials overlap if they are dealt from a table. A trial then also gives the same
+    of a second fit, on rows that the first lacks.
+    """
 
     shared: UInt32[np.ndarray, "2"] | None
 
@@ -105,7 +109,11 @@ class Outputs(Task):
         fitted = trial.train(trial.sample, key)
         # A second trace shows what a model hides. Nothing reads it, so it is never computed.
         require_comparable(fitted.model, trial.train(trial.sample, key).model)
-        return output_of(fitted, self.experiment.learner)
+        fits = [fitted]
+        if self.experiment.distribution.capacity is not None:
+            own = trial.key(random.Role.RESEED) if self.shared is None else key
+            fits.append(trial.train(trial.replica_sample, own))
+        return [output_of(each, self.experiment.learner) for each in fits]
 
 
 def output_law(
@@ -124,7 +132,8 @@ def output_law(
 
     From T outputs with counts c, Σc(c − 1)/T(T − 1) is unbiased for the collision chance. The list
     size is the fewest outputs that hold mass 1 − δ. Outputs that look common were partly lucky, so
-    they are chosen on half of the trials and measured on the rest.
+    they are chosen on half of the trials and measured on the rest. On a table that is drawn
+    without replacement, the collision chance is that of two disjoint samples in each trial.
 
     Args:
         experiment: What to run. Models are compared bit for bit, or their summaries.
@@ -152,6 +161,7 @@ def output_law(
     """
     plan = Plan.of(experiment, (), shortcuts)
     require_numbers(experiment, "output_law")
+    experiment.require_rows(2 * experiment.n, "Comparing the outputs of two samples")
     trials = checks.whole_number("trials", trials, least=4, most=10**8)
     delta = checks.real_number("delta", delta, least=0, below=1)
     level = checks.real_number("level", level, above=0, below=1)
@@ -159,15 +169,20 @@ def output_law(
     if shared_seed is not None:
         shared_seed = checks.whole_number("shared_seed", shared_seed, least=0, most=2**64 - 1)
     words = None if shared_seed is None else random.seed_words(shared_seed)
-    task, executor = (
-        Outputs(plan.recipe.experiment, words),
-        Executor(**options),
-    )
+    task, executor = FitArrays(plan.recipe.experiment, words), Executor(**options)
+    agreed: list[np.ndarray] = []
+
+    def first_outputs() -> Iterator[Any]:
+        for output, *second in executor.stream(task, seed, 0, trials):
+            agreed.extend(_agree(output, each) for each in second)
+            yield output
+
     with on_ctrl_c(lambda: (None, "")), executor:
-        names, examples = _named(executor.stream(task, seed, 0, trials), top)
+        names, examples = _named(first_outputs(), top)
     if failed := int((names == _FAILED).sum()):
         message = f"{failed:,} of {trials:,} trials failed, and gave no output. js.run says why."
-        warnings.warn(message, FailedTrialsWarning, stacklevel=2)
+        executor.note([Note(message, FailedTrialsWarning)])
+    executor.note(experiment.distribution.notes)
     first, second = names[:half], names[half:]
     counts = np.bincount(first[first != _FAILED])
     order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
@@ -183,14 +198,16 @@ def output_law(
     return OutputLaw(
         [examples[name] for name in commonest],
         [mass([name]) for name in commonest],
-        _collision(names, level),
+        intervals.probability(np.concatenate(agreed), level)
+        if agreed
+        else _collision(names, level),
         size if holds else None,
         held,
         int(names.max()) + 1,
         delta,
         level,
         shared_seed,
-    )
+    ).with_notes(executor.notes)
 
 
 def _named(chunks: Iterable[Any], top: int) -> tuple[Int[np.ndarray, " trials"], dict[int, Any]]:
@@ -198,9 +215,7 @@ def _named(chunks: Iterable[Any], top: int) -> tuple[Int[np.ndarray, " trials"],
     numbers: dict[bytes, int] = {}
     names, examples = [], {}
     for arrays, sound in chunks:
-        parts = [as_bytes(each.reshape(len(sound), -1)) for each in arrays]
-        rows = np.hstack([np.zeros((len(sound), 1), np.uint8), *parts])
-        for trial, row in enumerate(rows):
+        for trial, row in enumerate(_bytes_by_trial(arrays, len(sound))):
             if not sound[trial]:
                 names.append(_FAILED)
                 continue
@@ -211,6 +226,17 @@ def _named(chunks: Iterable[Any], top: int) -> tuple[Int[np.ndarray, " trials"],
                 own = [_savable(each[trial]) for each in arrays]
                 examples[name] = own[0] if len(own) == 1 else tuple(own)
     return np.array(names), examples
+
+
+def _agree(one: Any, other: Any) -> Float[np.ndarray, " trials"]:
+    """1 where two fits have one output, and NaN where either failed."""
+    ours, theirs = (_bytes_by_trial(arrays, len(sound)) for arrays, sound in (one, other))
+    return np.where(one[1] & other[1], (ours == theirs).all(1), np.nan)
+
+
+def _bytes_by_trial(arrays: list[np.ndarray], trials: int) -> np.ndarray:
+    parts = [as_bytes(each.reshape(trials, -1)) for each in arrays]
+    return np.hstack([np.zeros((trials, 1), np.uint8), *parts])
 
 
 def _savable(array: np.ndarray) -> np.ndarray:

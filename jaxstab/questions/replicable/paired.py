@@ -17,10 +17,10 @@ from jaxstab.core.loss import Outputs, decisions
 from jaxstab.core.model import Fitted, Model
 from jaxstab.core.rounding import differences, same_cell
 from jaxstab.core.trial import Trial
-from jaxstab.engine import cautions
 from jaxstab.engine.task import Task
 from jaxstab.learners.replicable.rounded import Rounded
 from jaxstab.measures.rounding import RoundingCost, is_scored
+from jaxstab.notes import Note
 from jaxstab.perturbations import ReplaceOne
 
 _KEPT = 32  # differences; each of the others is at most 1/33 of their sum
@@ -88,9 +88,9 @@ class PairedFits(Task):
         found = largest, rest, sound, size, sound * chances, risks, risk(first.model)
         return Pairs(*found, jnp.stack(naive), _varies(experiment, first, samples[1]))  # type: ignore[arg-type, call-arg]
 
-    def cautions(self) -> list[str]:
+    def notes(self) -> list[Note]:
         plain = self.experiment.learner.learner  # type: ignore[attr-defined]
-        found = cautions.of_experiment(dataclasses.replace(self.experiment, learner=plain))
+        found = dataclasses.replace(self.experiment, learner=plain).notes()
         return found + (self.cost.notes(self.experiment) if is_scored(self.experiment) else [])
 
 

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxstab import checks
-from jaxstab.core.experiment import Experiment, is_default
-from jaxstab.core.loss import Absolute, NoLoss
+from jaxstab.core.experiment import Experiment
 
 
 @dataclasses.dataclass
@@ -34,6 +33,9 @@ def varied(thing: Any, changes: Changes, where: str) -> Any:
     if not changes.within:
         return thing
     fields = fields_of(thing)
+    if isinstance(thing, Experiment):  # what was left to the intake is chosen anew
+        given = thing.as_given()
+        fields = given | ({"loss": thing.loss} if "loss" in changes.within else {})
     is_open = thing is None or isinstance(thing, Mapping)  # such as optimizer_options
     for key in changes.within:
         if key not in fields and not is_open:
@@ -51,8 +53,8 @@ def varied(thing: Any, changes: Changes, where: str) -> Any:
         from sklearn.base import clone
 
         return clone(thing).set_params(**copy.deepcopy(new))
-    if isinstance(thing, Experiment) and "loss" not in new and _has_default_loss(thing):
-        new["loss"] = None
+    if isinstance(thing, Experiment):
+        return type(thing)(**given | new)
     return dataclasses.replace(thing, **new)
 
 
@@ -69,10 +71,3 @@ def fields_of(thing: Any) -> dict[str, Any]:
         for field in dataclasses.fields(thing)
         if field.init and not field.name.startswith("_")
     }
-
-
-def _has_default_loss(experiment: Experiment) -> bool:
-    trained_on = experiment.learner.declaration.training_loss
-    if trained_on is None:
-        return type(experiment.loss) in (Absolute, NoLoss)
-    return experiment.loss is trained_on or is_default(experiment.loss)

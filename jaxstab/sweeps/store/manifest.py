@@ -172,7 +172,7 @@ def _theorem(bound: Any) -> tuple[str, str, str, str, float | None]:
 def _caveats(cell: Cell) -> list[str | None]:
     plan = cell.plan
     return [
-        *plan.caveats(),
+        *plan.notes(),
         *(f"Samples were drawn as {name}, which have the same law." for name in plan.shortcuts),
     ]
 

@@ -1,7 +1,9 @@
 """Whether a user's own learner trains as if a sample's padding were not there."""
 
 import dataclasses
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -17,7 +19,6 @@ from jaxstab.core.model import parameters
 from jaxstab.identity.computation import cache_key, split
 from jaxstab.tracing import Scope
 
-_PASSED: set[str] = set()  # a sweep asks for each of its cells
 _ROUNDING = 2e-3  # of the spread of the predictions
 
 
@@ -26,15 +27,13 @@ def require_padding_skipped(experiment: Experiment) -> None:
     learner = experiment.learner
     if not experiment.domain.padded or learner.declaration.skips_padding:
         return
-    if not any(map(_is_users, _learners(learner))):
+    if not any(map(is_users, learners_in(learner))):
         return
     known_as = cache_key(experiment)
-    if known_as.proves_trace and known_as.digest in _PASSED:
-        return
     numbers, rebuilt = split(experiment)
     with Scope(experiment.dtype, known_as.code).entered():
         key = random.trial_key(jnp.asarray(random.seed_words(0)), jnp.uint32(0))
-        fits = jax.jit(lambda numbers, key: _four_fits(rebuilt(numbers), key))(numbers, key)
+        fits = _four_fits(_Structure(known_as.digest, rebuilt), numbers, key)
     padded, otherwise_padded, bare, reseeded = np.asarray(fits)
     room = _ROUNDING * np.nan_to_num(bare.std()) + 1e-5 * np.nan_to_num(np.abs(bare)).max()
 
@@ -49,10 +48,19 @@ def require_padding_skipped(experiment: Experiment) -> None:
             "the rows, means and counts too, or fit on the host: "
             "from_functions(fit, predict, host=True)."
         )
-    _PASSED.add(known_as.digest)
 
 
-def _four_fits(experiment: Experiment, key: PRNGKeyArray) -> Array:
+@dataclasses.dataclass(frozen=True)
+class _Structure:
+    """An experiment without its numbers, so that the cells of a sweep share a compilation."""
+
+    digest: str
+    rebuilt: Callable[[list[Any]], Experiment] = dataclasses.field(compare=False)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _four_fits(structure: _Structure, numbers: list[Any], key: PRNGKeyArray) -> Array:
+    experiment = structure.rebuilt(numbers)
     drawn = trees.widened(experiment.distribution.sample(key, experiment.n)).within(
         experiment.domain
     )
@@ -75,14 +83,15 @@ def _four_fits(experiment: Experiment, key: PRNGKeyArray) -> Array:
     return jnp.stack([*fits, learnt(real, random.fold(key, 1))])
 
 
-def _learners(learner: Learner) -> Iterator[Learner]:
+def learners_in(learner: Learner) -> Iterator[Learner]:
+    """It, and all those that it wraps."""
     yield learner
     parts, _ = eqx.tree_flatten_one_level(learner)
     for part in jax.tree.leaves(parts, is_leaf=lambda each: isinstance(each, Learner)):
         if isinstance(part, Learner):
-            yield from _learners(part)
+            yield from learners_in(part)
 
 
-def _is_users(learner: Learner) -> bool:
+def is_users(learner: Learner) -> bool:
     module = type(learner).fit.__module__
     return not module.startswith("jaxstab.") or module.endswith(".functions")

@@ -1,0 +1,345 @@
+"""Reads the parts of a table, in whatever form they are given: features, labels and groups."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int, PyTree
+
+from jaxstab.distributions.rows import in_own_type, is_tree, leaves_as_arrays, numeric
+from jaxstab.hosted.contents import Contents, Held, is_sparse
+from jaxstab.identity.digests import Digested, digest
+
+Names = tuple[Any, ...]
+
+_MOST_DENSE = 2**25  # entries of sparse rows that a JAX learner is given as an array
+_ON_HOST = "or use a learner that fits on the host, such as Sklearn"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Metadata(Digested):
+    """How a table's rows were given. What the host needs of it is in the table's `Originals`.
+
+    Attributes:
+        header: A frame with the features' names and dtypes, and no rows.
+        index: What each row is known by: a frame's index, or its line in a file.
+        contents: The features as they were given, unless `x` and `header` can rebuild them.
+        unencoded: What `read_table` gave as its `frame`.
+        labels: The user's own label for each class, if those are not 0, 1, 2, ….
+        recoded: Whether `y` was given as numbers, and those are now in `labels`.
+        implied: Whether `y` was converted for one experiment, and is put back for another.
+        regression: Whether `read_table` took the labels for regression targets.
+        notes: What was inferred, encoded or left out as the rows were read.
+        first_id: The id of the first row. New rows for a learner on the host follow the table's.
+    """
+
+    header: Any = None
+    index: Any = None
+    contents: Contents | None = None
+    unencoded: Contents | None = None
+    labels: tuple[Any, ...] | None = None
+    recoded: bool = False
+    implied: bool = False
+    regression: bool = False
+    notes: tuple[str, ...] = ()
+    first_id: int = 0
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return digest([self.columns, repr(self.labels), self.recoded, self.implied, self.first_id])
+
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        return None if self.header is None else tuple(map(str, self.header.columns))
+
+    def replace(self, **changes: Any) -> "Metadata":
+        return dataclasses.replace(self, **changes)
+
+    def given(self, x: PyTree) -> Contents | None:
+        """The table's features as they were given, unless they were plain arrays."""
+        if isinstance(x, Held):
+            return x.contents
+        if self.contents is not None or self.header is None:
+            return self.contents
+        import pandas as pd
+
+        frame = pd.DataFrame(np.array(x), self.index).astype(dict(enumerate(self.header.dtypes)))
+        return Contents(frame.set_axis(self.header.columns, axis=1))
+
+
+def read_features(
+    x: Any, rows: int | None, keep_dtype: bool, before: Metadata | None
+) -> tuple[PyTree, Metadata]:
+    """What JAX holds of `x`, and the rest. `before` is from any table that is being copied."""
+    if isinstance(x, Held):
+        return x, before or Metadata(contents=x.contents)
+    if is_sparse(x):
+        contents = _sparse(x)
+        return Held.of(contents), Metadata(contents=contents)
+    if is_tree(x, rows):
+        return leaves_as_arrays(x), Metadata()
+    if hasattr(x, "iloc") and x.ndim == 2:
+        return _frame(x, keep_dtype)
+    metadata = Metadata(index=x.index if hasattr(x, "iloc") else None)
+    if (held := _not_numbers(x)) is not None:
+        return Held.of(held), metadata.replace(contents=held)
+    array = as_array(x, keep_dtype)
+    return array, before if before is not None and _describes(before, array) else metadata
+
+
+def as_array(x: Any, keep_dtype: bool) -> np.ndarray:
+    array = numeric("x", x.toarray() if is_sparse(x) else x)
+    array = array[:, None] if array.ndim == 1 else array
+    if keep_dtype:
+        return in_own_type("x", array)
+    is_large = array.dtype.kind in "iu" and np.abs(array, dtype=float).max() > 2**24
+    return array.astype(
+        np.float64 if is_large or array.dtype == np.float64 else np.float32, copy=False
+    )
+
+
+def _sparse(x: Any) -> Contents:
+    if x.ndim != 2 or 0 in x.shape:
+        raise ValueError(f"Sparse x must have rows and columns, but its shape is {x.shape}.")
+    matrix, obstacle = x.tocsr(copy=True), None
+    matrix.sum_duplicates()
+    if np.isinf(matrix.data).any():
+        raise ValueError("x holds an infinite value. Drop that row or fill the value in.")
+    if np.isnan(matrix.data).any():
+        obstacle = f"x holds NaN. Fill those values in, {_ON_HOST} with an imputer."
+    elif x.shape[0] * x.shape[1] > _MOST_DENSE:
+        obstacle = _too_large(x.shape)
+    return Contents(matrix, obstacle)
+
+
+def _too_large(shape: tuple[int, int]) -> str:
+    return (
+        f"x is sparse, and as an array its {shape[0]:,} × {shape[1]:,} entries would take "
+        f"{4 * shape[0] * shape[1] / 1e9:,.1f} GB. Give x.toarray() or fewer columns, {_ON_HOST}."
+    )
+
+
+def _frame(frame: Any, keep_dtype: bool) -> tuple[PyTree, Metadata]:
+    metadata = Metadata(header=frame.iloc[:0].copy(), index=frame.index)
+    if (obstacle := _obstacle_in(frame)) is not None:
+        contents = Contents(frame.copy(), obstacle)
+        return Held.of(contents), metadata.replace(contents=contents)
+    array = as_array(frame, keep_dtype)
+    rebuilt = all(isinstance(each, np.dtype) and each.kind in "biuf" for each in frame.dtypes)
+    if rebuilt and max(-float(array.min()), float(array.max())) < 2**53:
+        return array, metadata
+    return array, metadata.replace(contents=Contents(frame.copy()))
+
+
+def _obstacle_in(frame: Any) -> str | None:
+    if frame.size > _MOST_DENSE and any(hasattr(each, "fill_value") for each in frame.dtypes):
+        return _too_large(frame.shape)
+    for place, kind in enumerate(frame.dtypes):
+        if kind.kind not in "biuf" and not _converts(frame.iloc[:, place].dropna().astype(object)):
+            what = "dates" if kind.kind in "mM" else "text"
+            return (
+                f"The column {frame.columns[place]!r} holds {what}. Encode it, as "
+                f"jaxstab.read_table does, {_ON_HOST} with an encoder."
+            )
+    if (missing := frame.isna().to_numpy()).any():
+        row, column = np.argwhere(missing)[0].tolist()
+        return _missing(f"row {row}, column {column} ({frame.columns[column]!r})")
+    return None
+
+
+def _not_numbers(x: Any) -> Contents | None:
+    """An array that holds text or NaN. None for plain numbers, and for what is no table at all."""
+    try:
+        is_text = type(x) in (list, tuple) and len(x) > 0 and isinstance(x[0], str)
+        array = np.asarray(x, object if is_text else None)  # NumPy pads text to the longest
+    except ValueError:
+        return None
+    if array.ndim == 0 or array.size == 0 or array.dtype.kind not in "fOUST":
+        return None
+    if array.dtype.kind != "f" and not _converts(array):
+        if not any(isinstance(each, str | bytes) for each in array.flat):
+            return None
+        obstacle = f"x holds text. Encode it, as jaxstab.read_table does, {_ON_HOST}."
+        return Contents(np.array(x, object), obstacle)
+    array = array if array.dtype.kind == "f" else array.astype(object).astype(np.float64)
+    if not np.isnan(array.min()):
+        return None
+    row, *column = np.argwhere(np.isnan(array))[0].tolist()
+    numeric("x", np.where(np.isnan(array), 0, array))  # which refuses infinity
+    where = f"row {row}" + (f", column {', '.join(map(str, column))}" if column else "")
+    return Contents(array.reshape(len(array), -1).astype(np.float64), _missing(where))
+
+
+def _missing(where: str) -> str:
+    return (
+        f"x holds NaN at {where}, counting from 0. Drop that row or fill the value in, {_ON_HOST} "
+        "with an imputer."
+    )
+
+
+def _converts(values: Any) -> bool:
+    try:
+        np.asarray(values).astype(object).astype(np.float64)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _describes(metadata: Metadata, x: np.ndarray) -> bool:
+    if metadata.contents is not None:
+        own = metadata.contents
+        is_alike = own.obstacle is None and own.value.shape == x.shape
+        return is_alike and np.array_equal(as_array(own.value, False), x)
+    if metadata.index is None or len(metadata.index) != len(x):
+        return False
+    if metadata.header is None:
+        return True
+    kinds = metadata.header.dtypes
+    return x.shape[1:] == (len(kinds),) and all(
+        np.array_equal(x[:, place].astype(kind), x[:, place]) for place, kind in enumerate(kinds)
+    )
+
+
+def read_labels(given: Any) -> tuple[np.ndarray, Names | None]:
+    """Labels as numbers, and the classes' names if they were text."""
+    coded, names = _code_text(given)
+    y = numeric("y", coded)
+    y = y[:, 0] if y.shape[1:] == (1,) else y
+    small_integers = y.dtype.kind in "biu" and np.abs(y, dtype=float).max() < 2**24
+    return y.astype(np.int32 if small_integers else np.float64), names
+
+
+def as_codes(y: np.ndarray, most: int) -> tuple[np.ndarray, Names] | None:
+    """Numbers as classes, if they are any two values, or up to `most` whole ones."""
+    if y.ndim > 1:
+        return None
+    values, codes = np.unique(y, return_inverse=True)
+    if len(values) != 2 and not (2 < len(values) <= most and (values % 1 == 0).all()):
+        return None
+    return codes.astype(np.int32), tuple(values.tolist())
+
+
+def as_written(names: Names) -> Names:
+    """The names of a file's classes, as numbers if they all are whole ones."""
+    try:
+        numbers = tuple(map(int, names))
+    except ValueError:
+        return names
+    return numbers if len(set(numbers)) == len(names) else names
+
+
+def _code_text(y: Any) -> tuple[Any, Names | None]:
+    """Text labels as class numbers, and the classes' names. Others pass through."""
+    labels = np.asarray(y, dtype=object) if isinstance(y, list | tuple) else np.asarray(y)
+    if labels.dtype.kind not in "OUS":
+        return y, None
+    is_text = np.array([isinstance(each, str | bytes) for each in labels.flat])
+    if is_text.all():
+        names, codes = np.unique(labels, return_inverse=True)
+        if getattr(kind := getattr(y, "dtype", None), "ordered", False):
+            order = np.argsort(kind.categories.get_indexer(names))  # type: ignore[union-attr]
+            names, codes = names[order], np.argsort(order)[codes]
+        return codes.reshape(labels.shape), tuple(names.tolist())
+    others = labels.ravel()[~is_text]
+    if is_text.any() and str(others[0]) in ("None", "nan", "<NA>"):
+        row = np.unravel_index(is_text.argmin(), labels.shape)[0]
+        raise ValueError(f"y has no label at row {row}, counting from 0. Drop that row.")
+    return y, None
+
+
+def group_codes(given: Any, rows: int) -> Int[np.ndarray, " rows"]:
+    """Each row's group as 0, 1, 2, …, in sorted order."""
+    import pandas as pd
+
+    values = np.asarray(given, dtype=object if isinstance(given, list | tuple) else None)
+    values = values[:, 0] if values.shape[1:] == (1,) else values
+    if values.shape != (rows,):
+        named = " Give the column itself, not its name." if isinstance(given, str) else ""
+        raise ValueError(
+            f"groups has shape {values.shape}. Give one for each of the {rows:,} rows.{named}"
+        )
+    codes, _ = pd.factorize(values, sort=True)
+    if codes.min() < 0:
+        raise ValueError(
+            f"groups has no value at row {codes.argmin()}, counting from 0. Drop that row, or give "
+            "it a group of its own."
+        )
+    return codes.astype(np.int32)
+
+
+def find_groups(frame: Any, y: np.ndarray | None) -> tuple[Any, Any, str | None]:
+    """The frame without an identifier that repeats, that identifier, and a note on it."""
+    import pandas as pd
+
+    from jaxstab.tables import frames, identifiers
+    from jaxstab.tables.raw import Column
+
+    places = [at for at in range(frame.shape[1]) if _may_identify(frame, at)]
+    named_index = any(name is not None for name in frame.index.names)
+    if not places and not named_index:
+        return frame, None, None
+    raw = frames.load_frame(frame.iloc[:, places])
+    target = None if y is None or y.ndim > 1 else Column.of_numbers("y", y.astype(float))
+    found = identifiers.find(raw, list(raw.columns), set(), target)
+    try:
+        column = identifiers.choose_group(found)
+    except ValueError:
+        first = next(each for each in found if each.repeats())
+        raise ValueError(
+            f"The column {first.column.name!r} {first.reason}, and its values repeat. If rows that "
+            "share one are of the same person or unit, take it out of x and give it as groups= to "
+            "Table. If the rows are independent, give Table groups=False."
+        ) from None
+    if column is None:
+        return frame, None, None
+    if column in raw.index:
+        groups = frame.index.get_level_values(column.name)
+    else:
+        place = places[raw.columns.index(column)]
+        groups = frame.iloc[:, place]
+        frame = frame.iloc[:, [at for at in range(frame.shape[1]) if at != place]]
+    note = (
+        f"Rows that share a {column.name!r} stay together: {len(groups):,} rows in "
+        f"{len(pd.unique(groups)):,} groups, and a sample's size counts groups. It is no feature. "
+        "If the rows are independent, give Table groups=False."
+    )
+    return frame, groups, note
+
+
+def _may_identify(frame: Any, place: int) -> bool:
+    """A cheap look at a column, since a frame of measurements can be wide."""
+    first = frame.iat[0, place] if len(frame) else None
+    if isinstance(first, float | np.floating) and first % 1 > 0:
+        return False
+    column = frame.iloc[:, place]
+    if hasattr(column.dtype, "fill_value") or column.dtype.kind in "bmMc":
+        return False
+    if column.dtype.kind == "O" and not hasattr(column.dtype, "categories"):
+        column = column.astype(str)  # a cell may hold a list
+    return 1 < column.nunique() < column.count()
+
+
+def require_same_order(x: Any, **others: Any) -> None:
+    """pandas pairs rows by their index, and arrays by position. Here the two would differ."""
+    for name, other in others.items():
+        differ = hasattr(x, "iloc") and hasattr(other, "iloc") and not x.index.equals(other.index)
+        if differ and len(x) == len(other) and set(x.index) == set(other.index):
+            raise ValueError(
+                f"x and {name} have the same index in another order. To pair them by index, give "
+                f"{name}.loc[x.index]; to pair them by position, give {name}.to_numpy()."
+            )
+
+
+def read_weights(given: Any, rows: int) -> Float[np.ndarray, " rows"]:
+    weights = numeric("weights", given).astype(np.float64)
+    if weights.shape != (rows,):
+        raise ValueError(
+            f"weights has shape {weights.shape}. Give one for each of the {rows:,} rows."
+        )
+    if weights.min() < 0 or not weights.any():
+        raise ValueError(
+            f"weights must be at least 0, and not all 0, but they lie in "
+            f"[{weights.min():g}, {weights.max():g}]."
+        )
+    return weights

@@ -1,0 +1,86 @@
+"""Gives a frame of new rows the training columns: matched by name, and encoded as those were."""
+
+from typing import Any
+
+
+def matched(frame: Any, header: Any, unencoded: Any, name: str) -> tuple[Any, Any]:
+    """The frame with the columns of `header`, and the same before its text is encoded, if known.
+
+    If either has columns that are only numbered, and they share none, they match by position.
+
+    Args:
+        frame: The new rows, with their text encoded or not.
+        header: A frame with the training features' names.
+        unencoded: If `read_table` gave those, its `frame`.
+        name: What to call the new rows in a message.
+    """
+    if unencoded is not None and not _lacking(frame, unencoded):
+        plain = _as_categories(_picked(frame, unencoded), unencoded, name)
+        return _encoded(plain, tuple(map(str, header.columns)), name), plain
+    if [*map(str, frame.columns)] == [*map(str, header.columns)]:
+        return frame, None
+    if not _lacking(frame, header):
+        return _picked(frame, header), None
+    wanted = header if unencoded is None else unencoded
+    if len(lacking := _lacking(frame, wanted)) < wanted.shape[1] or _is_named(frame, wanted):
+        raise ValueError(
+            f"The {name} lack the table's columns {lacking}. Give both the same columns, or give "
+            "an array to match them by position."
+        )
+    return frame, None
+
+
+def as_fitted(frame: Any, originals: Any, given: Any) -> Any:
+    """A frame for a model on the host, in the form `given` of the table with these `Originals`."""
+    if originals is None or originals.contents is None or not originals.contents.is_frame:
+        return frame
+    plain = originals.unencoded and originals.unencoded.value
+    encoded, unencoded = matched(frame, originals.contents.value, plain, "new rows")
+    return unencoded if unencoded is not None and given is originals.unencoded else encoded
+
+
+def _is_named(*frames: Any) -> bool:
+    return all(any(isinstance(each, str) for each in frame.columns) for frame in frames)
+
+
+def _lacking(frame: Any, wanted: Any) -> list[str]:
+    held = set(map(str, frame.columns))
+    return [each for each in map(str, wanted.columns) if each not in held]
+
+
+def _picked(frame: Any, wanted: Any) -> Any:
+    names = [*map(str, frame.columns)]
+    if len(set(names)) < len(names):
+        raise ValueError(f"Some of the columns {names} have the same name. Rename them.")
+    places = [names.index(each) for each in map(str, wanted.columns)]
+    return frame.iloc[:, places].set_axis(wanted.columns, axis=1)
+
+
+def _as_categories(frame: Any, plain: Any, name: str) -> Any:
+    frame = frame.copy()
+    for column, kind in plain.dtypes.items():
+        if hasattr(kind, "categories"):
+            text = frame[column].astype("string")
+            if unknown := sorted(set(text.dropna()) - set(kind.categories)):
+                raise ValueError(
+                    f"The {name} have {unknown[0]!r} in the column {column!r}, where the table has "
+                    f"only {list(kind.categories)}."
+                )
+            frame[column] = text.astype(object).astype(kind)
+    return frame
+
+
+def _encoded(frame: Any, names: tuple[str, ...], name: str) -> Any:
+    import pandas as pd
+
+    columns = {}
+    for column, cells in frame.items():
+        if not hasattr(cells.dtype, "categories"):
+            columns[str(column)] = cells.astype(float)
+            continue
+        values = [*dict.fromkeys([*cells.dtype.categories, "(missing)"])]
+        if cells.isna().any() and f"{column}=(missing)" not in names:
+            raise ValueError(f"The {name} lack a value in {column!r}, as no row of the table does.")
+        text = cells.astype(object).fillna("(missing)")
+        columns |= {f"{column}={each}": (text == each).astype(float) for each in values}
+    return pd.DataFrame({each: columns[each] for each in names})

@@ -1,0 +1,52 @@
+"""What float32 would lose of an experiment's rows, as far as that shows before any trial."""
+
+import math
+
+from jaxstab.core.declarations import PenalisedMinimum
+from jaxstab.core.experiment import Experiment
+from jaxstab.core.memo import memoized
+from jaxstab.distributions.table.precision import coarse_column
+from jaxstab.distributions.table.table import Table, table_of
+from jaxstab.hosted.contents import Held
+
+
+def lost_in_float32(experiment: Experiment) -> str | None:
+    """A sentence on the first thing that is lost, if anything is."""
+    if (table := table_of(experiment.distribution)) is not None:
+        originals = table.domain.originals  # a learner on the host gets the features' own digits
+        if found := rounded_column(table, originals is None or originals.place != "host"):
+            return found
+    return _beyond_squares(experiment) or _ill_conditioned(experiment)
+
+
+def rounded_column(table: Table, features: bool = True) -> str | None:
+    """A sentence on the first column that float32 rounds coarsely, among the labels too."""
+    x = table.x if features and not isinstance(table.x, Held) else None
+    return memoized(table, ("rounded", features), lambda: coarse_column(x, table.y))
+
+
+def _beyond_squares(experiment: Experiment) -> str | None:
+    """Distances and squared errors must neither underflow nor overflow."""
+    domain = experiment.domain
+    for name, size in ("features", domain.feature_norm), ("labels", max(map(abs, domain.labels))):
+        if 0 < size < 1e-15 or 1e18 < size < math.inf:
+            return f"The {name} are of size {size:.2g}, and float32 cannot hold their squares."
+    return None
+
+
+def _ill_conditioned(experiment: Experiment) -> str | None:
+    """An exact solver uses every direction of the features, however small, unless l2 damps it."""
+    if table_of(experiment.distribution) is None:
+        return None
+    declared = experiment.learner.declaration
+    solved = declared.dependence(experiment.domain, experiment.n)
+    if not isinstance(solved, PenalisedMinimum):
+        return None
+    intercept = getattr(declared.hypotheses, "intercept", False)
+    smallest = experiment.distribution.smallest_singular_value(experiment.n, intercept)
+    if smallest is None or solved.l2 > 1e4 * smallest**2:
+        return None
+    return (
+        "The features are too ill-conditioned for float32: columns nearly repeat one another, lie "
+        "far from 0, or outnumber the rows on unlike scales."
+    )

@@ -1,0 +1,221 @@
+"""Makes a table of any form of rows, and gives new rows the form of the training table."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxstab import checks
+from jaxstab.core import random
+from jaxstab.core.data import Sample, row_count
+from jaxstab.core.distribution import Distribution
+from jaxstab.core.domain import Domain, Range
+from jaxstab.core.memo import copied
+from jaxstab.distributions.table.table import Table, with_labels
+from jaxstab.hosted.contents import Contents, Held
+from jaxstab.hosted.originals import Originals, as_rows
+from jaxstab.intake import columns
+from jaxstab.intake.choices import in_place, uncoded
+
+
+def as_table(given: Any, name: str, *, new: bool = False) -> Table:
+    """A table from a `Table`, (x, y), what `read_table` returns, a `Dataset`, or features alone.
+
+    Args:
+        given: The rows.
+        name: The argument that held them, for messages.
+        new: Whether they are only to be predicted, so that no groups are looked for.
+    """
+    if isinstance(given, Table):
+        return given
+    if isinstance(given, Distribution):
+        raise ValueError(
+            f"{name} must be rows, and {type(given).__name__} is a distribution. Give a Table or "
+            "(x, y). For one fit on drawn rows, use replay(experiment, trial=0).model."
+        )
+    if type(given) is tuple and len(given) != 2:
+        raise ValueError(f"{name} as a tuple must be (x, y), but it has {len(given)} parts.")
+    try:
+        if isinstance(given, Sample):
+            return _of_sample(given)
+        x, y = given if type(given) is tuple else (given, None)
+        return Table(x, y, groups=False if new else None)
+    except ValueError as error:
+        raise ValueError(f"In {name}: {error}") from None
+
+
+def as_distribution(given: Any, name: str = "distribution") -> Distribution:
+    """A distribution as it is, and rows as their table."""
+    if type(given) is tuple or isinstance(given, Sample) or hasattr(given, "feature_names"):
+        return as_table(given, name)
+    checks.instance(name, given, Distribution, "Table(x, y)")
+    return given
+
+
+def with_new_rows(
+    table: Table, other: Distribution, name: str, classes: int | None, *, scored: bool = True
+) -> tuple[Table, Any]:
+    """The table with types and ranges that also hold the other rows, and those in its form.
+
+    Args:
+        table: The training rows, as the learner takes them.
+        other: Points, probes or replacements.
+        name: What to call them in a message.
+        classes: The number of classes, if the labels are read as such.
+        scored: If False, they need no labels, and the table's first stands in for each.
+    """
+    if isinstance(other, Table):
+        if not scored and table.y is not None:
+            stand_in = np.repeat(table.y[:1], row_count(other.x), axis=0)
+            coding = {"labels": table._metadata.labels, "recoded": False}
+            other = with_labels(other, stand_in, table.classes, **coding)
+        elif not scored:
+            other = copied(other, y=None, _metadata=other._metadata.replace(recoded=False))
+        other = _in_form_of(table, name, _labelled_like(table, name, _matched(table, name, other)))
+    elif table._metadata.recoded:
+        raise ValueError(
+            f"The table's labels {list(table._metadata.labels or ())} are coded as classes, and "
+            f"those of the {name} cannot be. Give them as a Table."
+        )
+    return _widened_for(table, name, other, classes), other
+
+
+def _of_sample(sample: Sample) -> Table:
+    rows = jax.tree.map(np.asarray, sample.dense())
+    kept = slice(None) if rows.present is None else rows.present
+    weighted = rows.present is None or rows.domain.weights is not None
+    parts = rows.x, rows.y, rows.weights if weighted else None, rows.groups
+    x, y, weights, groups = jax.tree.map(lambda each: each[kept], parts)
+    return Table(x, y, weights=weights, groups=groups, classes=rows.domain.classes)
+
+
+def _matched(table: Table, name: str, other: Table) -> Table:
+    ours, theirs = table._metadata, other._metadata
+    if not ours.columns or not theirs.columns:
+        return other
+    plain, given = ours.unencoded and ours.unencoded.value, theirs.given(other.x)
+    assert given is not None
+    frame = (theirs.unencoded if ours.unencoded and theirs.unencoded else given).value
+    x, unencoded = columns.matched(frame, ours.header, plain, name)
+    if x is given.value and unencoded is None:
+        return other
+    groups = False if other.groups is None else other.groups
+    other = dataclasses.replace(other, x=x, groups=groups)
+    if unencoded is None:
+        return other
+    contents = other._metadata.given(other.x)
+    metadata = other._metadata.replace(contents=contents, unencoded=Contents(unencoded))
+    return copied(other, _metadata=metadata)
+
+
+def _in_form_of(table: Table, name: str, other: Table) -> Table:
+    if table.domain.originals is None:
+        return in_place(other, "jax")
+    if isinstance(table.x, Held) or isinstance(other.x, Held):
+        if isinstance(table.x, Held) and len(table.x) < len(table.x.contents):
+            raise ValueError(
+                "A table with text, NaN or sparse rows takes probes or replacements, but not both."
+            )
+        both = _joined(table, name, other)
+        positions = np.arange(row_count(table.x), len(both), dtype=np.int32)
+        return copied(other, x=Held(positions, both))
+    first_id = len(table.domain.originals)  # the host finds a row's own digits by its id
+    return copied(other, _metadata=other._metadata.replace(first_id=first_id))
+
+
+def _widened_for(table: Table, name: str, other: Distribution, classes: int | None) -> Table:
+    if isinstance(other, Table) and isinstance(other.x, Held):
+        own = np.arange(row_count(table.x), dtype=np.int32)
+        table = copied(table, x=Held(own, other.x.contents))
+    ours, theirs = _one_row(table), _one_row(other)
+    shapes = [jax.tree.map(lambda a: a.shape[1:], (rows.x, rows.y)) for rows in (theirs, ours)]
+    if shapes[0] != shapes[1]:
+        raise ValueError(
+            f"The {name} have features and labels of shapes {shapes[0]}, but the table's have "
+            f"{shapes[1]}. Give both the same columns."
+        )
+    if classes and not (other.domain.whole_labels and other.domain.labels.high < classes):
+        raise ValueError(
+            f"The table has {classes} classes, but the {name} have labels in "
+            f"{other.domain.labels}. Code both alike, as 0, 1, 2, …."
+        )
+    for own, new in zip(jax.tree.leaves(ours.x), jax.tree.leaves(theirs.x), strict=True):
+        if own.dtype.kind != "f" and not np.can_cast(new.dtype, own.dtype):
+            raise ValueError(
+                f"The {name} have features of type {new.dtype}, where the table keeps "
+                f"{own.dtype}. Give both the same type."
+            )
+    domain = _spanning(table.domain, other.domain)
+    if domain.originals is not None and isinstance(other, Table):
+        domain = dataclasses.replace(domain, originals=_originals_of_both(table, name, other))
+    changes: dict[str, Any] = {
+        "_domain": domain,
+        "_metadata": table._metadata.replace(implied=False),
+    }
+    if table.y is not None and not other.domain.whole_labels:
+        changes["y"] = table.y.astype(np.float64)
+    return copied(table, **changes)
+
+
+def _one_row(distribution: Distribution) -> Any:
+    """Something whose `x` and `y` have the shapes and types of its rows."""
+    if isinstance(distribution, Table):
+        return distribution
+    key = random.trial_key(random.seed_words(0), 0)  # type: ignore[arg-type]
+    return jax.eval_shape(lambda: distribution.sample(key, 1).dense())
+
+
+def _labelled_like(table: Table, name: str, other: Table) -> Table:
+    other = uncoded(other) if other._metadata.recoded else other
+    ours, theirs, codes = table._metadata.labels, other._metadata.labels, other.y
+    if table._metadata.recoded and theirs is None and other.y is not None:
+        values, codes = np.unique(other.y, return_inverse=True)
+        theirs = tuple(values.tolist())
+    if ours is None or theirs is None:
+        return other
+    if unknown := [each for each in theirs if each not in ours]:
+        raise ValueError(
+            f"The {name} have the label {unknown[0]!r}, and the table has no such row."
+        )
+    y = np.array([ours.index(each) for each in theirs], np.int32)[codes]
+    return with_labels(other, y, table.classes, labels=ours)
+
+
+def _joined(table: Table, name: str, other: Table) -> Contents:
+    """The features of both as they were given, in the table's form."""
+    first = table.domain.originals.contents or Contents(table.domain.originals.matrix)
+    second = other._metadata.given(other.x) or Contents(as_rows(other.x))
+    if first.value.shape[1:] != second.value.shape[1:]:
+        raise ValueError(
+            f"The {name} have features of shape {second.value.shape[1:]}, but the table's have "
+            f"{first.value.shape[1:]}. Give both the same columns."
+        )
+    return first.followed_by(second)
+
+
+def _originals_of_both(table: Table, name: str, other: Table) -> Originals:
+    own, x, unencoded = table.domain.originals, None, None
+    if isinstance(other.x, Held):
+        contents = other.x.contents
+    else:
+        x = np.concatenate([own.matrix, as_rows(other.x)], dtype=np.float64)
+        contents = own.contents and _joined(table, name, other)
+    if own.unencoded is not None and other._metadata.unencoded is not None:
+        unencoded = own.unencoded.followed_by(other._metadata.unencoded)
+    y = None if own.y is None else np.concatenate([own.y, other.y])
+    return Originals(x, y, own.weights, contents, unencoded, own.labels, place=own.place)
+
+
+def _spanning(ours: Domain, theirs: Domain) -> Domain:
+    def both(one: Range, other: Range) -> Range:
+        return Range(min(one.low, other.low), max(one.high, other.high))
+
+    return dataclasses.replace(
+        ours,
+        features=both(ours.features, theirs.features),
+        feature_norm=max(ours.feature_norm, theirs.feature_norm),
+        bits=ours.bits and theirs.bits,
+        labels=both(ours.labels, theirs.labels),
+        whole_labels=ours.whole_labels and theirs.whole_labels,
+    )

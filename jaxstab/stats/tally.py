@@ -1,5 +1,0 @@
-"""TRANSITIONAL."""
-
-from jaxstab.stats.summary import Accumulator
-
-Tally = Accumulator

@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any
 
 import distributed
@@ -67,7 +67,7 @@ def connected(target: Any, note: Notify) -> Iterator[Any]:
             raise ConnectionError(GONE) from None
 
 
-def running_workers(client: Any, note: Notify) -> Iterator[list[str]]:
+def running_workers(client: Any, note: Notify) -> Generator[list[str], None, None]:
     """The workers that take tasks, whenever asked. It raises if there are none and none to come."""
     last_seen, ever_seen, demand = time.monotonic(), False, None
     while client.status == "running":

@@ -123,10 +123,10 @@ def compute(plugin: str, spans: list[Span], seconds: float) -> tuple[str, Speed 
     Returns:
         The worker's address, its speed or why it cannot run the program, and the trials.
     """
-    worker = distributed.get_worker()
+    worker: Any = distributed.get_worker()
     try:
-        jobs: Any = worker.plugins[plugin]
-        return worker.contact_address, *jobs.compute(spans, seconds, worker.state.nthreads)
+        speed, found = worker.plugins[plugin].compute(spans, seconds, worker.state.nthreads)
+        return worker.contact_address, speed, found
     except Exception as error:
         return worker.contact_address, explain(error), []
 

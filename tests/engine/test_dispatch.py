@@ -202,15 +202,20 @@ def test_what_kills_its_workers_fails_alone(workers, doing):
 
 
 @pytest.mark.slow
-def test_time_limits_that_end_one_worker_after_another_fail_nothing():
+def test_time_limits_that_end_one_worker_after_another_fail_nothing(tmp_path):
     class Unlucky(Sleep):
         def chunks(self, jobs, seconds):
-            if distributed.get_worker().name < 6 and jobs[0].start < jobs[0].stop:
+            if jobs[0].start < jobs[0].stop and len([*tmp_path.iterdir()]) < 6:
+                (tmp_path / str(distributed.get_worker().name)).touch()
                 die()
             return Sleep.chunks(self, jobs, seconds)
 
-    with threaded_cluster([1] * 6) as client:
-        assert not collect(client, [job(300, kind=Unlucky)], replacing(client))
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 5}),
+        threaded_cluster([1] * 7) as client,
+    ):
+        assert not collect(client, [job(10, kind=Unlucky)])
+    assert len([*tmp_path.iterdir()]) == 6
 
 
 def test_small_programs_are_compiled_about_once():

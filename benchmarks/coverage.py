@@ -79,7 +79,11 @@ def of_refits(repeats: int) -> None:
     rng, learners, designs = np.random.default_rng(0), js.learners, js.designs
     x = rng.normal(size=(60, 8))
     y = x[:, 0] + x[:, 1] / 2 + rng.normal(size=60)
-    knn, ridge, lasso = learners.KNN(5), learners.Ridge(0.1), learners.Lasso(0.3)
+    knn, ridge, lasso = (
+        learners.KNN(5),
+        learners.Ridge(0.1, intercept=False),
+        learners.Lasso(0.3, intercept=False),
+    )
     cases = {
         "`memorization`, k-NN's decisions": ("memorization", knn, y > 0, designs.Subsample()),
         "`memorization`, ridge, `Halves()`": ("memorization", ridge, y, designs.Halves()),

@@ -76,7 +76,9 @@ def logistic(table: Table = cancer, n: int = 300, l2: float = 0.01) -> Everyday:
             weights -= np.linalg.solve(hessian, gradient)
         return _logistic_gaps(weights[..., 0] @ x.T, y, chosen)
 
-    experiment = js.Experiment(js.learners.LogisticRegression(l2), js.distributions.Table(x, y), n)
+    experiment = js.Experiment(
+        js.learners.LogisticRegression(l2, intercept=False), js.distributions.Table(x, y), n
+    )
     return Everyday(experiment, js.measures.Gap(), "gap", _peer(gaps, at_once=64))
 
 

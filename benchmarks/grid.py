@@ -83,7 +83,7 @@ def learners() -> dict[str, tuple[Any, str]]:
         "SGD, 10 classes": (sgd(entropy), "classes"),
         "SGD, Adam": (sgd(logistic, optimizer=optax.adam), "binary"),
         "SGD, MLP": (sgd(logistic, batch_size=8, model=js.models.MLP(16)), "binary"),
-        "Bagged Ridge": (L.Bagged(L.Ridge(0.1), 16), "numbers"),
+        "Bagged Ridge": (L.Bagged(L.Ridge(0.1, intercept=False), 16), "numbers"),
         "Bagged KNN": (L.Bagged(L.KNN(1), 16), "binary"),
         "QueryLearner": (L.QueryLearner(), "bits"),
         "ReplicableQueryLearner": (L.ReplicableQueryLearner(0.2, 0.5, 0.1), "bits"),
@@ -158,7 +158,9 @@ def cells(experiment: Any, seconds: float, measures: Sequence[str]) -> Iterator[
 
 def _exact(experiment: Any) -> Any:
     is_squared = isinstance(experiment.loss, js.losses.Squared)
-    learner = L.Ridge() if is_squared else L.LogisticRegression(1e-4)
+    learner = (
+        L.Ridge(intercept=False) if is_squared else L.LogisticRegression(1e-4, intercept=False)
+    )
     return js.Experiment(learner, experiment.distribution, N)
 
 

@@ -77,7 +77,7 @@ def choose_learner(rng, x, y, binary):
     if binary:
         choices += 3 * [
             (
-                learners.LogisticRegression(0.1),
+                learners.LogisticRegression(0.1, intercept=False),
                 lambda x, y: linear(references.logistic_regression(x, y, 0.1), link=special.expit),
             )
         ]

@@ -104,6 +104,10 @@ class Distribution(Overridable):
         """One part of the trial that has this key. By default the parts are independent."""
         return self.sample(random.fold(key, part.role.value), part.size)
 
+    def in_proportion(self, rows: Sample, part: Part) -> Sample:
+        """The rows of this part, weighted so that a mean over them stands for the population."""
+        return rows
+
     def lengths(self, n: int) -> tuple[int, int]:
         """The fewest rows in a sample of size n, and the length of its arrays."""
         return n, n

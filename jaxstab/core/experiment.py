@@ -254,9 +254,13 @@ class Experiment(Memoizing):
             )
 
     def _further_settings(self) -> dict[str, Any]:
-        """What names a stored cell, beside the fields: all else that the host sees of a table."""
-        originals = self.distribution.domain.originals
-        return {} if originals is None else originals.settings(source.read(self.learner).words)
+        """What names a stored cell, beside the fields."""
+        domain, settings = self.distribution.domain, dict[str, Any]()
+        if domain.originals is not None:  # all else that the host sees of a table
+            settings |= domain.originals.settings(source.read(self.learner).words)
+        if getattr(self.distribution, "stratify", False):
+            settings["classes in proportion"] = True
+        return settings
 
 
 def require_skipping(learner: Learner, cause: str) -> None:

@@ -79,6 +79,11 @@ class Trial:
         return self._deal(Part(Role.SAMPLE, self.experiment.n, 0))
 
     @property
+    def scored_sample(self) -> Sample:
+        """S, to take means over. If it is stratified, each class weighs as much as in the table."""
+        return self._in_proportion(Part(Role.SAMPLE, self.experiment.n, 0))
+
+    @property
     def replica_sample(self) -> Sample:
         """S₂, a second training sample that is independent of S."""
         n = self.experiment.n
@@ -168,7 +173,7 @@ class Trial:
             The rows, which are the same at each call with this number.
         """
         size = self.experiment.spare_rows(wanted, self.experiment.n)
-        return self._deal(Part(Role.TEST, size, -size, self.experiment.n, 1))
+        return self._in_proportion(Part(Role.TEST, size, -size, self.experiment.n, 1))
 
     def probes(self, wanted: int, *, samples: int = 1, replacements: int = 0) -> Sample:
         """Rows outside the first `samples` training samples and the rows that replace theirs.
@@ -208,6 +213,10 @@ class Trial:
             The fit, with its `model`, `predictions(rows)` and `risk(rows)`.
         """
         return Fit(self.experiment, self.experiment.learner.fit(key, sample), sample)
+
+    @scoped
+    def _in_proportion(self, part: Part) -> Sample:
+        return self.experiment.distribution.in_proportion(self._deal(part), part)
 
     @scoped
     def _deal(self, part: Part) -> Sample:

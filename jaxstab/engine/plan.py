@@ -107,8 +107,7 @@ class Plan:
         listed, described = as_measures(measures), []
         for measure in listed:
             checks.instance("Each measure", measure, Measure, "jaxstab.measures.Gap()")
-        changes_rows = any(measure.perturbations for measure in listed)
-        if changes_rows and experiment.may_widen and (why := one_row_unresolved(experiment)):
+        if experiment.may_widen and (why := _unresolved_by(listed, experiment)):
             experiment = experiment.in_float64(why)
         for measure in listed:
             quantities = _in_units(measure, experiment)
@@ -171,6 +170,17 @@ class Plan:
         index = checks.whole_number("trial", index, least=0, most=random.MOST_TRIALS - 1)
         with Scope(self.experiment.dtype, cache_key(self.recipe).code).entered():
             return self.recipe.trial(jnp.asarray(random.seed_words(seed)), jnp.uint32(index))
+
+
+def _unresolved_by(measures: tuple[Measure, ...], experiment: Experiment) -> str | None:
+    """Why these measures need float64. A note of theirs that it would answer is a reason."""
+    if any(each.perturbations for each in measures) and (why := one_row_unresolved(experiment)):
+        return why
+    for measure in measures:
+        why, found = f"float32 cannot resolve {type(measure).__name__}.", measure.notes(experiment)
+        if found and len(measure.notes(experiment.in_float64(why))) < len(found):
+            return why
+    return None
 
 
 def one_row_unresolved(experiment: Experiment) -> str | None:

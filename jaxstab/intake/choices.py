@@ -22,7 +22,7 @@ from jaxstab.hosted.contents import Held
 from jaxstab.hosted.originals import Originals
 from jaxstab.identity.computation import cache_key
 from jaxstab.intake.precision import rounded_column
-from jaxstab.learners import Lasso, LogisticRegression, Ridge
+from jaxstab.learners.linear.erm import WithIntercept
 from jaxstab.losses import Hinge, Squared, ZeroOne
 
 Place = Literal["jax", "host", "wrapped"]  # the last for a learner that holds one on the host
@@ -129,7 +129,7 @@ def in_place(table: Table, place: Place) -> Table:
 
 def _with_intercepts(part: Any) -> Any:
     """With an intercept in each linear learner that leaves that open, however deep it lies."""
-    if isinstance(part, Ridge | Lasso | LogisticRegression):
+    if isinstance(part, WithIntercept):
         return copied(part, intercept=True) if part.intercept is None else part
     if not isinstance(part, Learner):
         return part

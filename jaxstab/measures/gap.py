@@ -135,7 +135,7 @@ class Gap(RiskMeasure):
     def watch(self, trial: Trial) -> Watch | None:
         if self.every is None:
             return None
-        sample, risk_of = trial.sample, self._risk_in(trial)
+        sample, risk_of = trial.scored_sample, self._risk_in(trial)
 
         def read(model: Model, *others: Model) -> tuple[Array, Array]:
             fit = Fit(trial.experiment, model, sample)
@@ -145,7 +145,7 @@ class Gap(RiskMeasure):
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         if self.every is None:
-            return _with_gap(trial.fit.risk(trial.sample), self._risk(trial))
+            return _with_gap(trial.fit.risk(trial.scored_sample), self._risk(trial))
         train_risks, risks = trial.readings(self)
         along = {
             "step_train_risk": train_risks,

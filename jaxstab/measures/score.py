@@ -95,7 +95,9 @@ class Score(TestedMeasure):
 
     def __call__(self, trial: Trial) -> dict[str, Masked]:
         metric, rows = self._metric, trial.test_rows(self._spare_test_rows(trial.experiment))
-        train, test = (scored(metric, trial.experiment, trial.fit, s) for s in (trial.sample, rows))
+        train, test = (
+            scored(metric, trial.experiment, trial.fit, s) for s in (trial.scored_sample, rows)
+        )
         gap = jnp.subtract(train.value, test.value) * (1 if metric.higher else -1)
         return {
             f"train_{metric.name}": train,

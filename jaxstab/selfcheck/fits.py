@@ -36,19 +36,23 @@ def table() -> js.distributions.Distribution:
 
 
 def ridge(rows: Callable[[], js.distributions.Distribution]) -> str:
-    return _minimiser(js.learners.Ridge(_L2), rows(), functools.partial(references.ridge, l2=_L2))
+    return _minimiser(
+        js.learners.Ridge(_L2, intercept=False), rows(), functools.partial(references.ridge, l2=_L2)
+    )
 
 
 def singular_least_squares() -> str:
     """Two equal columns send every trial to the second pass."""
     x = np.random.default_rng(0).normal(size=(2 * _ROWS, 4)).astype(np.float32)
     twins = js.distributions.Table(x[:, [0, 0, 1, 2]], x[:, 0] + x[:, 3])
-    return _minimiser(js.learners.Ridge(), twins, functools.partial(references.ridge, l2=0))
+    return _minimiser(
+        js.learners.Ridge(intercept=False), twins, functools.partial(references.ridge, l2=0)
+    )
 
 
 def logistic_regression(rows: Callable[[], js.distributions.Distribution]) -> str:
     reference = functools.partial(references.logistic_regression, l2=_L2)
-    return _minimiser(js.learners.LogisticRegression(_L2), rows(), reference)
+    return _minimiser(js.learners.LogisticRegression(_L2, intercept=False), rows(), reference)
 
 
 def gradient_descent() -> str:

@@ -28,7 +28,7 @@ from jaxstab.notes import Note
 from jaxstab.results.estimates import wants_guarantee
 from jaxstab.stats.summary import Accumulator
 from jaxstab.sweeps.grid.axes import Grid, place
-from jaxstab.sweeps.grid.cells import Cell, Setup, make_cells
+from jaxstab.sweeps.grid.cells import Cell, Setup, in_float64, make_cells
 from jaxstab.sweeps.store import resuming
 from jaxstab.sweeps.store.folder import Store, SweepWarning
 from jaxstab.sweeps.store.manifest import Manifest
@@ -119,9 +119,28 @@ class SweepPlan:
         return Executor(self.batch_size, self.devices, client=client, sharded=shard.total > 1)
 
     def run(self, folder: Path, shard: Shard, progress: Progress, client: Any = None) -> Ending:
-        executor = self.executor(shard, client)
+        """A cell whose first trials are largely rounding is computed again, in float64."""
         store = Store(folder)
         before = store.previous()
+        request = self if before is None else self._widened(self._rounded(store))
+        ending = request._run(store, before, shard, progress, client)
+        if ending.interrupt is not None:
+            return ending
+        rounded = request._rounded(store)
+        if (wider := request._widened(rounded)) is not request:
+            again = wider._run(store, None, shard, progress, client)
+            ending = again._replace(computed=ending.computed + again.computed)
+        for cell, why in rounded.items():
+            if not cell.plan.experiment.may_widen:
+                where = f"At {place(cell.labels)}, and maybe elsewhere: " if cell.labels else ""
+                notes.warn([Note(where + why, SweepWarning)])
+                break
+        return ending
+
+    def _run(
+        self, store: Store, before: Manifest | None, shard: Shard, progress: Progress, client: Any
+    ) -> Ending:
+        executor = self.executor(shard, client)
         manifest = Manifest.of(
             self.axes, self.cells, self.trials, self.level, self.intervals, before
         )
@@ -137,14 +156,12 @@ class SweepPlan:
             except KeyboardInterrupt as caught:
                 interrupt = caught
             published = publish(store, manifest)
-            if interrupt is None:
-                self._warn_of_rounding(store)
             return Ending(published, counts.computed, len(counts.failed), interrupt)
         except OSError as error:
             if error.errno is None or isinstance(error, ConnectionError):
                 raise
             raise OSError(
-                f"Cannot save to {folder}: {error.strerror}. What was saved before is intact, and "
+                f"Cannot save to {store.folder}: {error.strerror}. What was saved before is intact, and "
                 "once that is mended the same sweep resumes from there."
             ) from error
 
@@ -156,18 +173,23 @@ class SweepPlan:
             notes.warn([why])
         store.begin(manifest)
 
-    def _warn_of_rounding(self, store: Store) -> None:
+    def _widened(self, rounded: dict[Cell, str]) -> "Request":
+        reasons = {cell.id: why for cell, why in rounded.items() if cell.plan.experiment.may_widen}
+        return dataclasses.replace(self, cells=in_float64(self.cells, reasons)) if reasons else self
+
+    def _rounded(self, store: Store) -> dict[Cell, str]:
+        """The cells whose stored trials float32 does not resolve."""
+
         def first_values(cell: Cell, name: str, most: int) -> np.ndarray:
             blocks = store.blocks(cell.id, [name], min(most, self.trials))
             return np.concatenate([np.zeros(0), *(values[:, 0] for _, values in blocks)])
 
         with Executor(None, self.devices, quiet=True) as executor:
+            found = {}
             for cell in sorted(self.cells, key=lambda cell: store.parts_of(cell.id)):
                 read = functools.partial(first_values, cell)
-                if doubt := unresolved(cell.plan, cell.seed, executor, read):
-                    where = f"At {place(cell.labels)}, and maybe elsewhere: " if cell.labels else ""
-                    notes.warn([Note(where + doubt, SweepWarning)])
-                    return
+                found[cell] = unresolved(cell.plan, cell.seed, executor, read)
+        return {cell: why for cell, why in found.items() if why}
 
 
 @contextlib.contextmanager

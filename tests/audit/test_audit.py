@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from sklearn import datasets, impute, neighbors, pipeline, preprocessing
 
 import jaxstab as js
-from jaxstab.audit import findings, output
+from jaxstab.audit import candidates, findings, output, refitted
 from jaxstab.audit.preprocessing import Preprocessed, mark_gaps
 from jaxstab.cli import main
 
@@ -151,14 +151,13 @@ def patients(sick_share):
 
 
 @pytest.mark.slow
-def test_a_repeating_identifier_is_warned_of_and_can_group_the_rows(audit):
+def test_a_repeating_identifier_groups_the_rows_and_the_report_says_so_first(audit):
     patients(0.5).rename(columns={"sick": "<b>y"}).to_csv("table.csv", index=False)
     options = "--learner=knn", "--trials=20", "--json"
-    assert "--group patient_id" in audit(*options)[2]
-    status, text, notes = audit(*options, "--group=patient_id", "--metric=brier")
+    status, text, notes = audit(*options, "--metric=brier")
     rows = {row["quantity"]: row["value"] for row in json.loads(text)}
     assert status == 0
-    assert "identifier" not in notes
+    assert 0 <= notes.find("share a 'patient_id' stay together") < notes.find("Predicting")
     assert abs(rows["risk"] - 0.5) < 3 * 0.5 / np.sqrt(90)  # of 90 new patients
     assert rows["brier"] > 0.25
 
@@ -169,6 +168,33 @@ def test_a_rare_class_leads_with_auc_and_is_in_every_sample():
     found = findings.audit(data, ["knn"], trials=20)
     assert found.comparison["knn"]["train_auc"].undefined == 0
     assert re.search(r"In short\s+-+\s+knn has AUC", str(output.Audit(found, "patients")))
+
+
+@pytest.mark.slow
+def test_a_learner_that_ranks_well_is_not_said_to_guess():
+    rng, ill = np.random.default_rng(1), np.arange(1000) < 220
+    frame = pd.DataFrame(rng.normal(size=(1000, 8)), columns=list("abcdefgh"))
+    data = js.read_table(frame.assign(a=frame.a + 0.62 * ill, ill=ill), "ill")
+    found = findings.audit(data, ["linear"], trials=40)
+    assert found.comparison["linear"]["risk"].value > 0.22
+    assert found.comparison["linear"]["auc"].low > 0.6
+    assert "guessing on" not in " ".join(str(output.Audit(found, "table")).split())
+
+
+@pytest.mark.slow
+def test_refits_that_are_not_kept_in_memory_give_the_same_findings(monkeypatch):
+    x = np.random.default_rng(0).normal(size=90) + 9 * (np.arange(90) % 3)
+    kinds = np.array(list("abc"))[np.where(np.arange(90) == 7, 0, np.arange(90) % 3)]
+    data = js.read_table(pd.DataFrame({"x": x, "y": kinds}), "y")
+    (knn,) = candidates.candidates(["knn"], data, 36)
+    whole = refitted.refitted(knn, data, False, 0)
+    monkeypatch.setattr(refitted, "_MEMORY", 2e4)
+    streamed = refitted.refitted(knn, data, False, 0)
+    with pytest.raises(ValueError, match="was not kept"):
+        _ = streamed.fits.predictions
+    assert [each.row for each in whole.suspects] == [7]
+    assert streamed.suspects[0].said == whole.suspects[0].said
+    assert [each for _, each in streamed.unstable] == [each for _, each in whole.unstable]
 
 
 @pytest.mark.slow

@@ -83,7 +83,7 @@ def test_features_keep_their_types_in_a_pytree_or_when_asked(given, types):
 
 @pytest.mark.parametrize(
     "learner",
-    [L.KNN(3), L.Ridge(0.1), L.SGD(losses.Squared(), 5, 0.05)],
+    [L.KNN(3), L.Ridge(0.1, intercept=False), L.SGD(losses.Squared(), 5, 0.05)],
     ids=lambda e: type(e).__name__,
 )
 @pytest.mark.slow
@@ -250,7 +250,7 @@ def test_influence_weighs_the_rows():
 
 def test_a_learner_that_ignores_weights_is_pointed_out():
     experiment = js.Experiment(Memory(), D.Table(X, AMOUNTS, weights=WEIGHTS), 5)
-    with pytest.warns(UserWarning, match="Memory does not declare that it trains on them"):
+    with pytest.raises(ValueError, match="Memory would train without them"):
         js.run(experiment, M.Gap(4), 2)
 
 

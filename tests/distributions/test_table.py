@@ -69,8 +69,8 @@ def test_frames_text_labels_and_later_edits():
 
 
 def test_a_column_that_float32_would_flatten_is_pointed_out():
-    experiment = js.Experiment(js.learners.Mean(), Table(IDS + 1.7e9, IDS), 4)
-    with pytest.warns(UserWarning, match='Column 0 of x varies by only 59.*dtype="float64"'):
+    experiment = js.Experiment(js.learners.Mean(), Table(IDS + 1.7e9, IDS), 4, dtype="float32")
+    with pytest.warns(UserWarning, match="Column 0 of x varies by only 59.*float64"):
         result = js.run(experiment, js.measures.ParameterChange(), 2)
     assert any("Column 0" in note for note in result.notes)
 

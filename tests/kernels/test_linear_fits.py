@@ -54,7 +54,7 @@ def test_ridge(rows, n, l2, intercept, perturbation):
     ],
 )
 def test_logistic_regression(rows, n, perturbation):
-    experiment = js.Experiment(L.LogisticRegression(0.01), rows, n)
+    experiment = js.Experiment(L.LogisticRegression(0.01, intercept=False), rows, n)
     trials, valid = first_passes(experiment, both_fits, perturbation=perturbation)
     assert valid.all()
     for sample, model in (side for trial in trials for side in trial):
@@ -97,7 +97,12 @@ def test_gradient_descent_on_a_table(options):
 
 
 @pytest.mark.parametrize(
-    "learner", [L.LogisticRegression(0.1), L.GD(js.losses.Logistic(), 9, 1.0), L.Ridge(0.1)]
+    "learner",
+    [
+        L.LogisticRegression(0.1, intercept=False),
+        L.GD(js.losses.Logistic(), 9, 1.0),
+        L.Ridge(0.1, intercept=False),
+    ],
 )
 def test_a_row_that_is_replaced_by_its_twin_changes_nothing(learner):
     twins = D.Table(np.tile(X[:3], (30, 1)), np.tile([0, 1, 1], 30))
@@ -116,7 +121,7 @@ def test_a_row_that_is_replaced_by_its_twin_changes_nothing(learner):
 
 def test_a_singular_sample_is_left_to_the_second_pass():
     rare = np.column_stack([X[:, 0], X[:, 0] + (np.arange(90) < 2)])
-    experiment = js.Experiment(L.Ridge(), D.Table(rare, TARGETS), 30)
+    experiment = js.Experiment(L.Ridge(intercept=False), D.Table(rare, TARGETS), 30)
     samples, valid = first_passes(experiment, lambda t: (t.fit.model, t.sample)[1], trials=12)
     np.testing.assert_array_equal(valid, [(sample.ids < 2).any() for sample in samples])
     assert 0 < valid.sum() < 12
@@ -186,7 +191,9 @@ def test_the_least_training_risk(learner, rows, n):
 
 def test_one_invalid_bag_sends_its_trial_to_the_second_pass():
     rare = np.column_stack([X, np.arange(90) < 3])  # a bag without these rows is singular
-    experiment = js.Experiment(L.Bagged(L.Ridge(), bags=2), D.Table(rare, TARGETS), 80)
+    experiment = js.Experiment(
+        L.Bagged(L.Ridge(intercept=False), bags=2), D.Table(rare, TARGETS), 80
+    )
 
     def read(trial):
         return trial.sample.dense(), trial.model

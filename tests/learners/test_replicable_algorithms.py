@@ -114,7 +114,7 @@ KNOWING = {
     "coins": (L.CoinTest(0.4, lambda x, y: x > 0), labelled),
     "heavy hitters": (L.HeavyHitters(0.25, 0.2), lambda rng: column(rng.poisson(2, 200))),
     "rounded": (L.Rounded(L.Ridge(intercept=True), 0.5), labelled),
-    "rounded twice": (L.Rounded(L.Rounded(L.Ridge(), 0.5), 0.5), labelled),
+    "rounded twice": (L.Rounded(L.Rounded(L.Ridge(intercept=False), 0.5), 0.5), labelled),
     "rSTAT": (L.ReplicableQueries(0.8), labelled),
 }
 
@@ -199,7 +199,7 @@ def test_learners_are_scored_on_rows_that_they_did_not_see(grouped):
 @pytest.mark.slow
 def test_a_candidate_that_diverges_is_passed_over():
     broken = L.from_functions(lambda key, x, y: jnp.nan * y[0], lambda model, x: model * x[:, 0])
-    learner = L.ReplicableChoice([broken, L.Ridge()], 0.1)
+    learner = L.ReplicableChoice([broken, L.Ridge(intercept=False)], 0.1)
     result = js.run(js.Experiment(learner, D.LinearGaussian(1), 40), M.Accuracy(truth=1), 50)
     assert (result["acceptable"].value, result["acceptable"].failed) == (1, 0)
 
@@ -224,8 +224,8 @@ def test_correlated_sampling_follows_the_items_and_not_their_places():
 @pytest.mark.parametrize(
     ("build", "words"),
     [
-        (lambda: L.Rounded(L.Ridge(), 0), "width must be above 0"),
-        (lambda: L.Rounded(L.Ridge(), float("inf")), "width must be a finite"),
+        (lambda: L.Rounded(L.Ridge(intercept=False), 0), "width must be above 0"),
+        (lambda: L.Rounded(L.Ridge(intercept=False), float("inf")), "width must be a finite"),
         (lambda: L.Rounded(L.KNN(3), 0.1), "no parameters to round"),
         (lambda: L.Rounded(L.Bagged(L.KNN(3), 2, 0.5), 0.1), "no parameters to round"),
         (lambda: L.CoinTest(0.6), "tau must be at most"),
@@ -236,7 +236,7 @@ def test_correlated_sampling_follows_the_items_and_not_their_places():
         (lambda: L.ReplicableChoice([], 0.1), "candidates is empty"),
         (lambda: L.ReplicableChoice([L.Ridge], 0.1), "call it"),
         (lambda: L.ReplicableChoice([L.CoinTest(0.1)], 0.1), "must predict"),
-        (lambda: L.ReplicableChoice([L.Ridge()], 0), "alpha must be above"),
+        (lambda: L.ReplicableChoice([L.Ridge(intercept=False)], 0), "alpha must be above"),
         (lambda: D.Categorical([0.5, 0.4]), "must sum to 1, not 0.9"),
         (lambda: D.Categorical([1.5, -0.5]), "item 1 has -0.5"),
         (lambda: D.Categorical([[0.5, 0.5]]), "a number for each item"),

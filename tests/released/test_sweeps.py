@@ -27,7 +27,7 @@ MAY_BE_RENAMED = {
     *faults.CELLS,  # named by a count of their faults in 0.1.0
 }
 # Cells of 0.2.0 that now yield other values, and so must be computed again.
-CORRECTED = set()
+CORRECTED = {"strata"}
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxstab.FailedTrialsWarning")
 

@@ -79,21 +79,29 @@ def test_a_false_declaration_breaks_its_bound_loudly(tmp_path):
 def test_vector_labels_keep_to_their_bound():
     x = NORMAL / np.linalg.norm(NORMAL, axis=1, keepdims=True)
     table = Table(x, RNG.choice([-1.0, 1.0], (400, 100)), replace=True)
-    result = js.run(js.Experiment(learners.Ridge(50.0), table, 50), measures.ParameterChange(), 99)
+    result = js.run(
+        js.Experiment(learners.Ridge(50.0, intercept=False), table, 50),
+        measures.ParameterChange(),
+        99,
+    )
     bound = result.bound("parameter_change").value
     assert bound / 10 < result.samples["parameter_change"].max() <= bound
 
 
 def test_vector_labels_of_two_classes_have_the_same_bound():
     tables = (Table(np.ones(9), np.eye(9), True, classes=classes) for classes in (None, 2))
-    experiments = (js.Experiment(learners.Ridge(10.0), table, 20) for table in tables)
+    experiments = (
+        js.Experiment(learners.Ridge(10.0, intercept=False), table, 20) for table in tables
+    )
     amounts, classes = (js.bounds.applicable(e, [measures.ParameterChange()]) for e in experiments)
     assert amounts == classes
 
 
-@pytest.mark.parametrize("base", [learners.Ridge(), learners.Mean(), learners.KNN(1)])
+@pytest.mark.parametrize(
+    "base", [learners.Ridge(intercept=False), learners.Mean(), learners.KNN(1)]
+)
 def test_a_swept_learner_brings_its_own_loss_unless_one_was_chosen(base):
-    swept = {"learner": learners.LogisticRegression(0.1)}
+    swept = {"learner": learners.LogisticRegression(0.1, intercept=False)}
     for chosen, used in (None, losses.Logistic()), (losses.Squared(), losses.Squared()):
         experiment = js.Experiment(base, js.distributions.GaussianClasses(2), 30, chosen)
         assert Setup(experiment, (), 0).at(swept).experiment.loss == used
@@ -110,7 +118,7 @@ def test_what_an_analysis_reports_is_no_part_of_its_model():
 @pytest.mark.quick_cases(0)
 def test_ridge_keeps_a_small_column(scale):
     x, y = NORMAL[:, :2] * [1, scale], NORMAL[:, :2].sum(1) + 0.1 * NORMAL[:, 2]
-    experiment = js.Experiment(learners.Ridge(), Table(x, y, replace=True), 200)
+    experiment = js.Experiment(learners.Ridge(intercept=False), Table(x, y, replace=True), 200)
     result = js.run(experiment, [measures.Gap(), measures.ExcessRisk()], 20)
     best = np.square(x @ references.ridge(x, y, 0, False)[0] - y).mean()
     assert result["risk"].value - result["excess_risk"].value == pytest.approx(best, rel=1e-3)
@@ -119,47 +127,9 @@ def test_ridge_keeps_a_small_column(scale):
 
 def test_an_excess_allows_for_the_solver():
     data = js.distributions.LogisticSphere(2)
-    experiment = js.Experiment(learners.LogisticRegression(1e-9), data, 300)
+    experiment = js.Experiment(learners.LogisticRegression(1e-9, intercept=False), data, 300)
     found = js.run(experiment, measures.ExcessRisk(), 50)["excess_train_risk"]
     assert found.low <= 0 < found.high
-
-
-def test_labels_far_from_zero_need_float64():
-    with pytest.warns(Warning, match='dtype="float64"'):
-        js.run(mean_of(UNIFORM + 1e6, 1000), measures.Stability(1), 50)
-    found = js.run(mean_of(UNIFORM + 1e6, 1000, dtype="float64"), measures.Stability(1), 2000)
-    assert references.z_score(found.samples["prediction_change"], 1 / 3000) < 4
-
-
-def test_an_effect_below_the_rounding_of_predictions_is_warned_of():
-    learner = constant(lambda key, x, y: 1e4 + y.mean())
-    with pytest.warns(RuntimeWarning, match="size 1e.04.*float64"):
-        js.run(js.Experiment(learner, LinearGaussian(1), 1000), measures.Stability(1), 50)
-
-
-@pytest.mark.parametrize(
-    "x",
-    [
-        1_700_000_000 + RNG.integers(0, 60, 400),
-        1_700_000_000 + RNG.integers(0, 10**5, 400),
-        np.append(0, 1.7e9 + RNG.random(399)),
-        {"id": 2**30 + np.arange(400)},
-    ],
-)
-def test_values_that_float32_merges_are_warned_of(x):
-    experiment = js.Experiment(learners.KNN(1), Table(x, UNIFORM[:400]), 10)
-    assert "float64" in Plan.of(experiment, measures.Gap()).recipe.cautions()[0]
-    wide = dataclasses.replace(experiment, dtype="float64")
-    assert not Plan.of(wide, measures.Gap()).recipe.cautions()
-
-
-def test_codes_are_not_taken_for_amounts_in_silence():
-    table = Table(NORMAL, np.arange(400) % 10)
-    assumed, chosen = (
-        js.Experiment(learners.KNN(1), table, 9, x) for x in (None, losses.Absolute())
-    )
-    assert "classes=10" in Plan.of(assumed, measures.Gap()).recipe.cautions()[0]
-    assert not Plan.of(chosen, measures.Gap()).recipe.cautions()
 
 
 @pytest.mark.parametrize("chosen", [None, "bfloat16"])
@@ -298,7 +268,7 @@ def test_heavy_rows_are_not_missed_by_the_test_rows():
     experiment = js.Experiment(zero, Table(y, y, weights=1 + 998 * y), 5)
     assert references.z_score(js.run(experiment, measures.Gap(), 99).samples["risk"], 0.5) < 4
     for few in measures.Gap(1024), measures.Stability():
-        assert "uneven" in Plan.of(experiment, few).recipe.cautions()[0]
+        assert "uneven" in Plan.of(experiment, few).recipe.notes()[0]
 
 
 @pytest.mark.slow
@@ -332,36 +302,6 @@ def test_two_outputs_split_into_terms_that_sum_to_the_risk():
     np.testing.assert_allclose(terms["variance"] + terms["bias_and_noise"], terms["risk"], 1e-5)
 
 
-def cautions_of(learner, table, loss=None, measure=()):
-    return " ".join(Plan.of(js.Experiment(learner, table, 100, loss), measure).recipe.cautions())
-
-
-def test_an_excess_over_a_model_that_float32_cannot_find_is_warned_of():
-    ridge, excess, y = learners.Ridge(0.1), measures.ExcessRisk(), NORMAL[:, 0]
-    powers = Table(np.vander(UNIFORM[:400], 16), y, replace=True)
-    assert "understated" in cautions_of(ridge, powers, measure=excess)
-    assert not cautions_of(ridge, Table(NORMAL, y, replace=True), measure=excess)
-
-
-def test_integer_labels_that_would_wrap_in_a_users_fit_are_warned_of():
-    prices, own = np.arange(100_000, 100_400) * 4, constant(lambda key, x, y: (y * y).mean())
-    assert "wrap around" in cautions_of(own, Table(NORMAL, prices))
-    assert "wrap around" not in cautions_of(own, Table(NORMAL, prices.astype(float)))
-    assert "wrap around" not in cautions_of(learners.Mean(), Table(NORMAL, prices))
-
-
-def test_a_hinge_loss_that_bags_cap_is_warned_of():
-    svm, table = learners.SGD(losses.Hinge(), 10, 0.1), Table(NORMAL, NORMAL[:, 0] > 0)
-    assert "never exceeds 2" in cautions_of(learners.Bagged(svm), table)
-    assert not cautions_of(svm, table) + cautions_of(learners.Bagged(svm), table, losses.ZeroOne())
-
-
-def test_classes_counted_from_one_are_warned_of():
-    knn, y = learners.KNN(1), 1 + (NORMAL[:, 0] > 0)
-    assert "Subtract 1" in cautions_of(knn, Table(NORMAL, y), losses.ZeroOne())
-    assert not cautions_of(knn, Table(NORMAL, y, classes=3), losses.ZeroOne())
-
-
 def test_an_estimators_tied_vote_goes_where_it_sends_it():
     from sklearn.neighbors import KNeighborsClassifier
 
@@ -379,14 +319,17 @@ def test_one_loss_cannot_mean_two_things():
     with pytest.raises(ValueError, match="classes=3"):
         js.compare(both, table, 20, loss=losses.Squared())
     base = js.Experiment(learners.Mean(), table, 20, losses.Squared())
-    with pytest.warns(UserWarning, match="classes=3"):
+    with pytest.raises(ValueError, match="classes=3"):
         js.sweep(base, measures.Gap(8), {"learner": [*both.values()]}, 2)
 
 
 @pytest.mark.slow
 def test_sweeps_and_searches_notice_rounding_too():
     still = js.Experiment(
-        learners.GD(losses.Logistic(), 2, 1e-6), js.distributions.LogisticSphere(4), 200
+        learners.GD(losses.Logistic(), 2, 1e-6),
+        js.distributions.LogisticSphere(4),
+        200,
+        dtype="float32",
     )
     with pytest.warns(Warning, match="learning_rate = 1e-06.*largely rounding"):
         js.sweep(still, measures.Stability(), {"learner.learning_rate": [1.0, 1e-6]}, 50)

@@ -47,7 +47,7 @@ def test_it_is_hardly_wider_on_a_tame_table(y, most):
 def test_a_far_out_feature_counts_too_and_a_squared_loss_squares_it():
     x = np.r_[[[1000.0, 0]], RNG.normal(size=(499, 2))]
     table = js.distributions.Table(x, RNG.normal(size=500))
-    experiment = js.Experiment(js.learners.Ridge(), table, 50, js.losses.Squared())
+    experiment = js.Experiment(js.learners.Ridge(intercept=False), table, 50, js.losses.Squared())
     found = with_ranges(Plan.of(experiment, js.measures.Stability())).quantities
     ((chance, effect),), ((_, squared),) = (
         found[f"{k}_change"].far_out for k in ("prediction", "loss")

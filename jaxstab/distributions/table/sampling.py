@@ -9,7 +9,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxstab.core import random
 from jaxstab.core.data import Dataset, Edits, Sample, map_rows, only
@@ -17,6 +17,7 @@ from jaxstab.core.distribution import Part
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
 from jaxstab.kernels.fusion import lookup
+from jaxstab.tracing import working_float
 
 Take = Callable[[Int[Array, " n"]], Dataset]  # the table's rows at these positions
 
@@ -159,6 +160,17 @@ class Strata:
         self._require((before + 1) * quotas, "A second sample")
         return self._units(key, own, *_locate(places, quotas, before * quotas))
 
+    def factors(self, part: Part) -> Float[np.ndarray, " classes"] | None:
+        """How much more of the table than of this part each class is. None if it is no more."""
+        sizes = pool = np.array(self.sizes)
+        if part.role in (Role.SAMPLE, Role.REPLICA):
+            pool = self.quotas(part.size)
+        elif not self.replace:
+            pool = sizes - part.samples * self.quotas(part.n)
+        if (pool * sizes.sum() == sizes * pool.sum()).all():
+            return None
+        return sizes / sizes.sum() * pool.sum() / np.maximum(pool, 1)
+
     def like(self, key: PRNGKeyArray, leaving: Int[Array, " m"], n: int) -> Int[Array, " m"]:
         """For each of some units of a sample of n, a fresh one of its class."""
         quotas = self.quotas(n)
@@ -292,6 +304,14 @@ class Sampler(eqx.Module):
             length = len(sample) + (len(edits.rows) - 1) * self.groups.largest
             sample = self.rows(take, units, length).within(sample.domain)
         return sample, self.by_row(edits, shown, units, edits.rows, len(sample))
+
+    def factors(self, ids: Int[Array, " m"], part: Part) -> Float[Array, " m"] | None:
+        """`Strata.factors`, for the table's rows at these positions."""
+        if self.strata is None or (factors := self.strata.factors(part)) is None:
+            return None
+        sizes = np.array(self.strata.sizes)
+        classes, _ = _locate(lookup(self.groups.owners(), ids), sizes, 0 * sizes)
+        return jnp.asarray(factors, working_float())[classes]
 
     def blocks(self, take: Take, units: Int[Array, " n"]) -> Dataset:
         """A sample in which each unit is one row, which is how a perturbation sees it."""

@@ -24,7 +24,7 @@ from jaxstab.core.memo import Memoizing, copied, memoized
 from jaxstab.core.overrides import outdated
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
-from jaxstab.core.source_table import SourceTable, tied
+from jaxstab.core.source_table import SourceTable, source_of, tied
 from jaxstab.core.trees import widened
 from jaxstab.distributions.rows import feature_domain, frozen, label_domain
 from jaxstab.distributions.table import precision, reading
@@ -58,7 +58,8 @@ class Table(Distribution, Memoizing):
             group is drawn whole, n counts groups, and a perturbation acts on a whole group. By
             default, any identifier that repeats in a frame. False says that rows are independent.
         stratify: Whether every training sample holds each class in proportion, and at least once. A
-            row is then replaced by one of its own class.
+            row is then replaced by one of its own class, and in a risk or a score each class counts
+            for its share of the table.
 
     Examples:
         >>> table = js.distributions.Table([0.0, 1.0, 2.0, 3.0], ["no", "yes", "yes", "no"])
@@ -165,6 +166,13 @@ class Table(Distribution, Memoizing):
             return self._sampler.rows(self._take, self._sampler.draw(key, part))
         shuffle_key = random.fold(key, Role.DEAL.value)
         return self._shuffled(shuffle_key, part.start % row_count(self.x), part.size)
+
+    def in_proportion(self, rows: Sample, part: Part) -> Sample:
+        factors = self._sampler and self._sampler.factors(rows.ids, part)  # type: ignore[arg-type]
+        if factors is None:
+            return rows
+        weights = factors if rows.weights is None else factors * rows.weights
+        return tied(dataclasses.replace(rows, weights=weights), source_of(rows))
 
     def lengths(self, n: int) -> tuple[int, int]:
         if (sampler := self._sampler) is None:

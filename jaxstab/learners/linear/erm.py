@@ -63,26 +63,42 @@ class Mean(Learner):
         )
 
 
-class _LinearMinimiser(ScoringLearner):
-    l2: eqx.AbstractVar[float]
-    intercept: bool = eqx.field(default=False, static=True, kw_only=True)
+class WithIntercept(ScoringLearner):
+    """A linear learner. An `intercept` of None is none, until the intake sets it for a table."""
+
+    intercept: bool | None = eqx.field(
+        default=None, static=True, kw_only=True, metadata={"named": False}
+    )
 
     def __check_init__(self) -> None:
-        checks.flag("intercept", self.intercept)
+        if self.intercept is not None:
+            checks.flag("intercept", self.intercept)
+
+    @property
+    def _has_intercept(self) -> bool:
+        return bool(self.intercept)
+
+    def _further_settings(self) -> dict[str, bool]:
+        """None and False name one cell."""
+        return {"intercept": True} if self.intercept else {}
+
+
+class _LinearMinimiser(WithIntercept):
+    l2: eqx.AbstractVar[float]
 
     def _declare(self, loss: Loss) -> Declaration:
         return (
             super()
             ._declare(loss)
             .replace(
-                hypotheses=LinearModels(loss, self.intercept),
+                hypotheses=LinearModels(loss, self._has_intercept),
                 dependence=lambda domain, n: PenalisedMinimum(self.l2),
                 failure_advice='Standardize the features, raise l2, or use dtype="float64".',
             )
         )
 
     def _scores(self, params: PyTree, x: Array, key: PRNGKeyArray | None) -> Array:
-        return Linear(self.intercept).apply(params, x, key)
+        return Linear(self._has_intercept).apply(params, x, key)
 
 
 class Ridge(_LinearMinimiser):
@@ -91,13 +107,14 @@ class Ridge(_LinearMinimiser):
     Args:
         l2: The weight of the penalty; scikit-learn's alpha is n·l2/2. With 0 this is least squares,
             and of several solutions the shortest.
-        intercept: Whether to fit an unpenalised b as well. The model is then the pair (w, b).
+        intercept: Whether to fit an unpenalised b as well. The model is then the pair (w, b). By
+            default there is one on your own rows, and none on a built-in distribution.
 
     Examples:
         With one feature, w = mean(xy)/(mean(x²) + l2/2).
 
         >>> rows = [1.0, -1.0], [2.0, -2.0]
-        >>> round(float(js.fit(js.learners.Ridge(l2=2), rows, seed=0).model[0]), 4)
+        >>> round(float(js.fit(js.learners.Ridge(l2=2, intercept=False), rows, seed=0).model[0]), 4)
         1.0
     """
 
@@ -108,7 +125,7 @@ class Ridge(_LinearMinimiser):
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> PyTree:
         x, targets, penalty = as_matrix(sample.x), sample.targets(), len(sample) * self.l2 / 2
-        if len(x) > x.shape[1] and (matrix := DesignMatrix.shared(sample, self.intercept)):
+        if len(x) > x.shape[1] and (matrix := DesignMatrix.shared(sample, self._has_intercept)):
             return self._fit_shared(matrix)
         y = flatten_rows(targets) if targets.ndim > 2 else targets
         design = [_centred(part, sample) if self.intercept else part for part in (x, y)]
@@ -145,11 +162,12 @@ class LogisticRegression(_LinearMinimiser):
 
     Args:
         l2: The weight of the penalty, above 0; scikit-learn's C is 1/(n·l2).
-        intercept: Whether to fit an unpenalised b as well. The model is then the pair (w, b).
+        intercept: Whether to fit an unpenalised b as well. The model is then the pair (w, b). By
+            default there is one on your own rows, and none on a built-in distribution.
 
     Examples:
         >>> rows = [1.0, 1.0, 1.0, 1.0], [1, 1, 1, 0]
-        >>> fitted = js.fit(js.learners.LogisticRegression(l2=1e-4), rows, seed=0)
+        >>> fitted = js.fit(js.learners.LogisticRegression(l2=1e-4, intercept=False), rows, seed=0)
         >>> round(float(fitted.predict([[1.0]])[0]), 3)
         0.75
     """
@@ -172,8 +190,8 @@ class LogisticRegression(_LinearMinimiser):
     def _fit_from(self, nearby: PyTree, sample: Sample) -> PyTree:
         if sample.y.ndim > 1:
             raise ValueError("LogisticRegression takes one label per row. For several, use GD.")
-        matrix = DesignMatrix.shared(sample, self.intercept) or DesignMatrix.own(
-            sample, self.intercept
+        matrix = DesignMatrix.shared(sample, self._has_intercept) or DesignMatrix.own(
+            sample, self._has_intercept
         )
         x, goal = matrix.regressors.x, _NEWTON_GOALS[working_float().name]
         y, mass = (as_float(each).astype(x.dtype) for each in (matrix.rows.y, masses(matrix.rows)))

@@ -12,7 +12,6 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
@@ -24,8 +23,8 @@ from jaxstab.core.domain import Domain
 from jaxstab.kernels import passes
 from jaxstab.kernels.fusion import fused_reduce, fused_sum, stored
 from jaxstab.kernels.lanes import in_lanes
-from jaxstab.learners.base import ScoringLearner
 from jaxstab.learners.linear.design_matrix import small_source, tallied
+from jaxstab.learners.linear.erm import WithIntercept
 from jaxstab.losses import Squared
 from jaxstab.models.linear import Linear
 
@@ -36,7 +35,7 @@ _TOLERANCES = {"float32": 4e-6, "float64": 1e-11}  # of the slope, in spreads of
 _ROUNDS, _STEPS = 100, 500  # each round starts from residuals without the rounding of the last
 
 
-class Lasso(ScoringLearner):
+class Lasso(WithIntercept):
     """The minimiser of ½·mean (w·x − y)² + l1·‖w‖₁ + l2/2·‖w‖².
 
     This is scikit-learn's objective: `Lasso(alpha)` has l1 = alpha, and `ElasticNet` has
@@ -46,13 +45,14 @@ class Lasso(ScoringLearner):
     Args:
         l1: The weight of the penalty that sets weights to exactly 0.
         l2: The weight of the ridge penalty.
-        intercept: Whether to fit an unpenalised b as well. The model is then the pair (w, b).
+        intercept: Whether to fit an unpenalised b as well. The model is then the pair (w, b). By
+            default there is one on your own rows, and none on a built-in distribution.
 
     Examples:
         Each weight is shrunk by l1, and one that is smaller becomes exactly 0.
 
         >>> x = np.array([[1.0, 1], [1, -1], [-1, 1], [-1, -1]])
-        >>> w = js.fit(js.learners.Lasso(l1=0.5), (x, x @ [2, 0.25]), seed=0).model
+        >>> w = js.fit(js.learners.Lasso(l1=0.5, intercept=False), (x, x @ [2, 0.25]), seed=0).model
         >>> round(float(w[0]), 3), bool(w[1] == 0)
         (1.5, True)
 
@@ -62,24 +62,25 @@ class Lasso(ScoringLearner):
 
     l1: float
     l2: float = 0.0
-    intercept: bool = eqx.field(default=False, static=True, kw_only=True)
 
     def __post_init__(self) -> None:
         self.l1 = checks.real_number("l1", self.l1, above=0)
         self.l2 = checks.real_number("l2", self.l2, least=0)
-        self.intercept = checks.flag("intercept", self.intercept)
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> PyTree:
         if sample.y.ndim > 1:
             raise ValueError("Lasso takes one label per row. Fit each column of y by itself.")
         if source := small_source(sample):
-            rows, (columns, centre) = tallied(sample, source), source.once(_columns, self.intercept)
+            rows, (columns, centre) = (
+                tallied(sample, source),
+                source.once(_columns, self._has_intercept),
+            )
         else:
             rows = sample.dense()
-            columns, centre = _columns(rows, self.intercept)
+            columns, centre = _columns(rows, self._has_intercept)
         y, mass = (each.astype(centre.dtype) for each in (rows.targets(), masses(rows)))
         level = average(y, rows) if self.intercept else 0
-        w = _solve(columns, y - level, mass, self.l1, self.l2, self.intercept)
+        w = _solve(columns, y - level, mass, self.l1, self.l2, self._has_intercept)
         if source:
             passes.require(jnp.isfinite(w))
         if not self.intercept:
@@ -97,12 +98,12 @@ class Lasso(ScoringLearner):
 
         return self._declare(Squared()).replace(
             check=check,
-            hypotheses=LinearModels(Squared(), self.intercept),
+            hypotheses=LinearModels(Squared(), self._has_intercept),
             failure_advice='Standardize the features, raise l1 or l2, or use dtype="float64".',
         )
 
     def _scores(self, params: PyTree, x: Array, key: PRNGKeyArray | None) -> Array:
-        return Linear(self.intercept).apply(params, x, key)
+        return Linear(self._has_intercept).apply(params, x, key)
 
 
 def _columns(rows: Dataset, centred: bool) -> tuple["_Features", Float[Array, " d"]]:

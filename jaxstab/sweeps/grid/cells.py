@@ -147,6 +147,17 @@ def make_cells(
     return cells
 
 
+def in_float64(cells: list[Cell], reasons: Mapping[str, str]) -> list[Cell]:
+    """The cells, with those whose id has a reason made anew in float64."""
+    namer = _Namer(cells[0].settings["version"], at_rest=True)
+    return [
+        namer.cell(each.labels, each.plan.in_float64(reasons[each.id]), each.seed)
+        if each.id in reasons
+        else each
+        for each in cells
+    ]
+
+
 def _canonical_order(plan: Plan, built_in: bool) -> list[int]:
     """The positions of the measures, by the names of their quantities."""
     measures = plan.recipe.measures

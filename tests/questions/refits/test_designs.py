@@ -188,9 +188,8 @@ def test_new_rows_are_matched_by_name_and_encoded_as_the_table_was(on_host):
             js.refit(learner, data, trials=2, at=wrong)
 
 
-def test_rows_that_are_paired_or_split_wrongly_are_warned_of():
+def test_rows_are_never_paired_or_split_wrongly():
     frame = pd.DataFrame({"patient_id": PEOPLE + 100, "size": X[:, 0], "y": Y})
-    with pytest.warns(UserWarning, match="group='patient_id'"):
-        D.Table(js.read_table(frame, "y"))
-    with pytest.warns(UserWarning, match="paired by position"):
+    assert D.Table(js.read_table(frame, "y")).capacity == len(set(PEOPLE))
+    with pytest.raises(ValueError, match="in another order"):
         D.Table(frame[["size"]], frame.y[::-1])

@@ -85,7 +85,7 @@ def test_what_to_expect_of_coin_flips_is_a_half_even_of_a_learner_that_memorises
     assert abs(found.expected.value - 0.5) < 3 * 0.5 / math.sqrt(100)
     assert found.corrected.value > 0.75
     assert abs(found.out_of_bag.value - 0.5) < 3 * 0.5 / math.sqrt(100)  # rows pair up
-    smooth = js.refit(L.LogisticRegression(0.01), table, trials=400)
+    smooth = js.refit(L.LogisticRegression(0.01, intercept=False), table, trials=400)
     assert abs(smooth.optimism("auc").corrected.value - 0.5) < 3 * math.sqrt(1 / 3 / 200)
 
 
@@ -110,7 +110,9 @@ def test_expected_is_the_632_plus_estimate(fits, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("learner", [L.KNN(1), L.KNN(9), L.LogisticRegression(0.005)], ids=repr)
+@pytest.mark.parametrize(
+    "learner", [L.KNN(1), L.KNN(9), L.LogisticRegression(0.005, intercept=False)], ids=repr
+)
 @pytest.mark.parametrize("metric", [None, "auc"])
 def test_expected_is_within_a_twentieth_of_a_half_on_coin_flips(learner, metric):
     rng = np.random.default_rng(0)

@@ -34,7 +34,7 @@ def test_a_published_seed_gives_what_it_always_gave():
 def test_two_labs_get_the_same_bits_only_with_rounding():
     rounded, plain = (
         [js.fit(learner, data, seed=7) for data in halves()]
-        for learner in (L.Rounded(L.Ridge(), 0.5), L.Ridge())
+        for learner in (L.Rounded(L.Ridge(intercept=False), 0.5), L.Ridge(intercept=False))
     )
     assert np.array(rounded[0].model).tobytes() == np.array(rounded[1].model).tobytes()
     assert rounded[0].fingerprint == rounded[1].fingerprint
@@ -48,11 +48,11 @@ def test_a_frames_columns_are_matched_by_name():
     (x, y), _ = halves()
     frame = pd.DataFrame(x, columns=["a", "b"])
     for data in (frame, y), js.read_table(frame.assign(y=y), "y"):
-        trained = js.fit(L.Ridge(), data, seed=0)
+        trained = js.fit(L.Ridge(intercept=False), data, seed=0)
         np.testing.assert_array_equal(trained.predict(frame[["b", "a"]]), trained.predict(x))
-        with pytest.raises(ValueError, match="has the columns"):
+        with pytest.raises(ValueError, match="lack the table's columns"):
             trained.predict(frame.rename(columns={"a": "c"}))
-        with pytest.raises(ValueError, match="has shape"):
+        with pytest.raises(ValueError, match="of shapes"):
             trained.predict(x[:, :1])
 
 

@@ -83,7 +83,7 @@ def test_groups_in_float64():
     groups = np.repeat(np.arange(400), rng.integers(1, 4, 400))
     x = rng.normal(size=(len(groups), 1))
     table = D.Table(x, 2 * x[:, 0] + rng.normal(size=len(x)), groups=groups)
-    experiment = js.Experiment(L.Ridge(), table, 200, dtype="float64")
+    experiment = js.Experiment(L.Ridge(intercept=False), table, 200, dtype="float64")
     found = js.make_replicable(experiment, 0.2, trials=400, **QUIET)
     assert found.replicability.low >= 0.8
     assert found.experiment.dtype == "float64"

@@ -1,0 +1,214 @@
+"""What the intake chooses when the user does not, and what it refuses."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxstab as js
+from jaxstab.engine.plan import Plan
+from jaxstab.identity.settings import Settings
+from jaxstab.sweeps.grid.cells import Setup
+
+pytestmark = pytest.mark.filterwarnings("error")
+L, M, Table, losses = js.learners, js.measures, js.distributions.Table, js.losses
+RNG = np.random.default_rng(0)
+UNIFORM, NORMAL = RNG.random(400), RNG.normal(size=(400, 3))
+LAW, TIMES = js.distributions.LinearGaussian(1), 1.7e9 + 300 * UNIFORM[:, None]
+
+
+def constant(fit):
+    return L.from_functions(fit, lambda m, x: jnp.full(len(x), m))
+
+
+def says_float64(result):
+    return any(each.startswith("This was computed in float64.") for each in result.notes)
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        1_700_000_000 + RNG.integers(0, 60, 400),
+        1_700_000_000 + RNG.integers(0, 10**5, 400),
+        np.append(0, 1.7e9 + RNG.random(399)),
+        {"id": 2**30 + np.arange(400)},
+    ],
+)
+def test_values_that_float32_merges_get_float64_unless_it_is_asked_for(x):
+    open_ = js.Experiment(L.KNN(1), Table(x, UNIFORM), 10)
+    assert open_.dtype == "float64"
+    assert Setup(open_, (), 0).at({"distribution": LAW}).experiment.dtype == "float32"
+    narrow = dataclasses.replace(open_, dtype="float32")
+    assert narrow.dtype == "float32"
+    assert [each.category for each in narrow.notes()] == [UserWarning]
+    assert not js.Experiment(L.KNN(1), Table(x, UNIFORM), 10, dtype="float64").notes()
+
+
+def test_the_risk_on_timestamps_is_that_of_float64():
+    y = 30 * UNIFORM + NORMAL[:, 0]
+    result = js.run(js.Experiment(L.KNN(1), (TIMES, y), 100, losses.Squared()), M.Gap(), 2)
+    own = np.asarray(result.replay(0).sample.ids)
+    rest = np.setdiff1d(np.arange(400), own)
+    nearest = own[np.abs(TIMES[rest] - TIMES[own].T).argmin(1)]
+    assert result.samples["risk"][0] == pytest.approx(np.mean((y[nearest] - y[rest]) ** 2))
+    assert says_float64(result)
+
+
+def test_a_measure_that_float32_cannot_resolve_gets_float64():
+    far = js.Experiment(L.Mean(), Table(UNIFORM, UNIFORM + 1e3, replace=True), 10**4)
+    powers = Table(np.vander(UNIFORM, 16), NORMAL[:, 0], replace=True)
+    ridge = js.Experiment(L.Ridge(0.1), powers, 100)
+    for experiment, measure in (far, M.Stability(1)), (ridge, M.ExcessRisk()):
+        assert Plan.of(experiment, M.Gap()).experiment.dtype == "float32"
+        assert Plan.of(experiment, measure).experiment.dtype == "float64"
+
+
+def test_trials_that_are_largely_rounding_are_computed_again_in_float64(tmp_path):
+    experiment = js.Experiment(constant(lambda key, x, y: 1e4 + y.mean()), LAW, 1000)
+    measure, wide = M.Stability(1), dataclasses.replace(experiment, dtype="float64")
+    right = js.run(wide, measure, 50)["prediction_change"].value
+    result = js.run(experiment, measure, 50)
+    assert says_float64(result)
+    assert result["prediction_change"].value == right
+    for expected in (50, 0):
+        done = [0]
+        options = {"out": tmp_path, "progress": lambda now, _, done=done: done.append(now)}
+        frame = js.sweep(experiment, measure, {"seed": [0]}, 50, **options)
+        assert frame.query("quantity == 'prediction_change'").value.item() == pytest.approx(right)
+        assert max(done) == expected
+    assert says_float64(js.load(tmp_path))
+    with pytest.warns(RuntimeWarning, match="size 1e.04.*largely rounding"):
+        js.run(dataclasses.replace(wide, dtype="float32"), measure, 50)
+
+
+def test_no_lab_changes_the_precision_of_a_replicable_fit_alone():
+    learner, rows = L.Rounded(L.Mean(), 0.5), (TIMES, UNIFORM)
+    with pytest.raises(ValueError, match=r'agree with the other on dtype="float64"'):
+        js.fit(learner, rows, seed=0)
+    with pytest.warns(UserWarning, match="rounds coarsely"):
+        ours = js.fit(learner, rows, seed=0, dtype="float32")
+    assert ours.fingerprint == js.fit(learner, (NORMAL, UNIFORM), seed=0).fingerprint
+
+
+@pytest.mark.parametrize("kind", [L.Ridge, L.Lasso, L.LogisticRegression])
+def test_a_linear_learner_has_an_intercept_on_a_table_alone(kind):
+    table, law = Table(NORMAL, UNIFORM < 0.1), js.distributions.GaussianClasses(3)
+    wrappers = [
+        lambda each: each,
+        lambda each: L.Rounded(L.Bagged(each), 0.5),
+        lambda each: L.ReplicableChoice([L.Mean(), each], 0.1),
+    ]
+    for wrapped in wrappers:
+        open_, with_, without = (wrapped(kind(0.1, intercept=b)) for b in (None, True, False))
+        on_table = js.Experiment(open_, table, 20)
+        assert on_table.learner == with_
+        assert js.Experiment(without, table, 20).learner == without
+        moved = Setup(dataclasses.replace(on_table, n=30), (), 0).at({"distribution": law})
+        assert Settings()(moved.experiment) == Settings()(js.Experiment(without, law, 30))
+        assert Settings()(with_) != Settings()(without)
+
+
+def test_the_mean_predicted_risk_is_the_prevalence():
+    ill = 0.06 + 0.03 * NORMAL[:, 0] > UNIFORM
+    said = js.fit(L.LogisticRegression(0.001), (NORMAL, ill), seed=0).predict(NORMAL)
+    assert said.mean() == pytest.approx(ill.mean(), abs=1e-4)
+
+
+def test_class_codes_are_refused_until_it_is_said_what_they_are():
+    codes, knn = np.arange(400) % 10, L.KNN(1)
+    entrances = [
+        lambda rows: js.Experiment(knn, rows, 9),
+        lambda rows: js.refit(knn, rows),
+        lambda rows: js.fit(knn, rows, seed=0),
+        lambda rows: js.influence(knn, rows),
+        lambda rows: js.compare([knn, L.Mean()], rows, 9),
+    ]
+    for enter in entrances:
+        with pytest.raises(ValueError, match=r"classes=10.*loss=Absolute"):
+            enter((NORMAL, codes))
+    counts = js.read_table(pd.DataFrame({"x": UNIFORM, "y": codes}), "y", task="regression")
+    assert js.Experiment(knn, counts, 9).domain.classes is None
+    assert js.Experiment(knn, (NORMAL, codes), 9, losses.Absolute()).domain.classes is None
+
+
+def test_classes_counted_from_one_have_no_empty_class():
+    y = 1 + (NORMAL[:, 0] > 0)
+    experiment = js.Experiment(L.KNN(1), (NORMAL, y), 9, losses.ZeroOne())
+    assert experiment.domain.classes == 2
+    assert_array_equal(experiment.distribution.y, y - 1)
+    assert "positive class is 2" in experiment.notes()[0]
+
+
+def test_integer_targets_do_not_overflow_in_a_users_fit():
+    prices, own = np.arange(100_000, 100_400) * 4, constant(lambda key, x, y: (y * y).mean() ** 0.5)
+    fitted = js.fit(own, (NORMAL, prices), seed=0)
+    assert_allclose(fitted.model, np.mean(prices.astype(float) ** 2) ** 0.5, rtol=1e-5)
+    swept = Setup(js.Experiment(own, (NORMAL, prices), 9), (), 0).at({"learner": L.Mean()})
+    assert Settings()(swept.experiment) == Settings()(js.Experiment(L.Mean(), (NORMAL, prices), 9))
+
+
+def test_a_hinge_loss_is_never_capped():
+    bagged, rows = L.Bagged(L.SGD(losses.Hinge(), 10, 0.1)), (NORMAL, NORMAL[:, 0] > 0)
+    assert js.Experiment(bagged, rows, 9).loss == losses.Absolute()
+    with pytest.raises(ValueError, match="never exceed 2"):
+        js.Experiment(bagged, rows, 9, losses.Hinge())
+
+
+def test_weights_that_a_learner_would_ignore_are_refused():
+    own = constant(lambda key, x, y: y.mean())
+    js.Experiment(own, Table(NORMAL, UNIFORM, weights=np.full(400, 2)), 9)
+    with pytest.raises(ValueError, match="would train without them"):
+        js.Experiment(own, Table(NORMAL, UNIFORM, weights=UNIFORM), 9)
+
+
+def test_one_index_in_two_orders_is_refused():
+    x, y = pd.DataFrame(NORMAL), pd.Series(UNIFORM)
+    for parts in {"y": y[::-1]}, {"y": y, "weights": y[::-1]}:
+        with pytest.raises(ValueError, match=r"another order.*\.loc\[x.index\].*to_numpy"):
+            Table(x, **parts)
+
+
+def test_a_frames_identifier_groups_its_rows_as_in_read_table():
+    who = np.arange(400) // 4
+    frame = pd.DataFrame({"pulse": NORMAL[:, 0], "patient_id": who + 500})
+    for x in frame, frame.set_index("patient_id"):
+        table = Table(x, UNIFORM)
+        assert_array_equal(table.groups, who)
+        assert_array_equal(table.x, NORMAL[:, :1])
+        assert "'patient_id' stay together" in js.Experiment(L.Mean(), table, 9).notes()[0]
+    assert Table(frame, UNIFORM, groups=False).x.shape == (400, 2)
+    named = frame[["pulse"]].assign(name=[f"Ann {'x' * each}" for each in who])
+    with pytest.raises(ValueError, match=r"'name'.*groups= .*groups=False"):
+        Table(named, UNIFORM)
+
+
+@pytest.mark.parametrize("replace", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_constant_has_no_gap_on_a_stratified_table(replace):
+    table = Table(np.zeros(400), np.arange(400) < 2, replace, stratify=True)
+    result = js.run(js.Experiment(constant(lambda key, x, y: 0.0), table, 50), M.Gap(), 4)
+    assert_allclose([result.samples["train_risk"], result.samples["risk"]], 2 / 400, rtol=1e-5)
+
+
+def test_the_collision_chance_on_a_table_is_that_of_disjoint_samples():
+    # Two halves of 0, 0, 1, 1 have one mean unless one takes both zeros: 4 splits in 6.
+    table = Table(np.zeros(4), [0.0, 0.0, 1.0, 1.0])
+    law = js.output_law(js.Experiment(L.Mean(), table, 2), 2000)
+    assert abs(law.collision.value - 2 / 3) < 4 * law.collision.stderr  # overlapping ones give ½
+    with pytest.raises(ValueError, match="needs 6 distinct rows"):
+        js.output_law(js.Experiment(L.Mean(), table, 3))
+
+
+def test_components_do_not_take_the_names_of_columns():
+    from sklearn.decomposition import PCA
+    from sklearn.linear_model import Lasso
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    rows = pd.DataFrame(NORMAL, columns=list("abc")), NORMAL[:, 2]
+    for step, first in (PCA(), "entry 0"), (StandardScaler(), "a"):
+        pipeline = make_pipeline(step, Lasso(0.1))
+        learner = L.Sklearn(pipeline, summary=lambda f: f[-1].coef_, processes=False)
+        assert first in js.refit(learner, rows, trials=2).selection().frequencies.index

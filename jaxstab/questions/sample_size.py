@@ -216,7 +216,10 @@ def sample_size(
             if largest or not (tester.guaranteed and any(each.seemed for each in tester.tried)):
                 raise
             found, estimates = find(tester._replace(guaranteed=False))
-        reason = tester.rounding(found)
+        if (reason := tester.rounding(found)) and found.may_widen:
+            experiment = experiment.in_float64(reason)
+            found, estimates = find(tester._replace(tried=[]))
+            reason = tester.rounding(found)
     if not reason and any(estimate.approximate for estimate in estimates.values()):
         reason = _UNCONFIRMED
     if not (confirmed := reason is None):

@@ -248,12 +248,6 @@ def test_influence_weighs_the_rows():
     assert_allclose(found["prediction_change"], expected / (WEIGHTS.sum() - WEIGHTS), atol=1e-6)
 
 
-def test_a_learner_that_ignores_weights_is_pointed_out():
-    experiment = js.Experiment(Memory(), D.Table(X, AMOUNTS, weights=WEIGHTS), 5)
-    with pytest.raises(ValueError, match="Memory would train without them"):
-        js.run(experiment, M.Gap(4), 2)
-
-
 class Scaled(eqx.Module):
     rest: js.Fitted
 

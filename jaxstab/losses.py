@@ -21,7 +21,7 @@ from jaxstab.core.loss import (
     Outputs,
     PaddedLabels,
     counted_tokens,
-    decisions,
+    decided,
     largest_error,
     mean_error,
     per_row,
@@ -119,7 +119,8 @@ class Huber(LabelLoss):
 class ZeroOne(LabelLoss):
     """The error rate: 1 if the decision is wrong, and else 0.
 
-    The decision is 1 from ½ up, or the first likeliest class. It has no gradient to train on.
+    The decision is 1 from ½ up, or the first likeliest class, unless an estimator makes its own. It
+    has no gradient to train on.
 
     Args:
         ignore: With a label per token, the label of padding: see `CrossEntropy`.
@@ -136,7 +137,10 @@ class ZeroOne(LabelLoss):
         self.ignore = _checked_label(self.ignore)
 
     def __call__(self, prediction: _Predictions, y: _Labels) -> _Losses:
-        wrong = (decisions(prediction, y) != y).astype(prediction.dtype)
+        return ZeroOne.of_outputs(self, Outputs(prediction), y)
+
+    def of_outputs(self, outputs: Outputs, y: _Labels) -> _Losses:
+        wrong = (decided(outputs, y) != y).astype(outputs.prediction.dtype)
         return per_row(wrong, counted_tokens(y, self))
 
     def interpret(self, domain: Domain) -> Domain:
@@ -274,6 +278,11 @@ class Hinge(_MarginLoss):
     def __call__(self, prediction: _Predictions, y: _Labels) -> _Losses:
         positive = prediction if prediction.ndim == y.ndim else prediction[..., 1]
         return Hinge.of_score(self, 2 * positive - 1, y)
+
+    def of_outputs(self, outputs: Outputs, y: _Labels) -> _Losses:
+        if outputs.margin is not None:
+            return self.of_score(outputs.margin, y)
+        return super().of_outputs(outputs, y)
 
     def link(self, score: _Predictions) -> _Predictions:
         return _on_its_side(jnp.clip((score + 1) / 2, 0, 1), score)

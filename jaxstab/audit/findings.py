@@ -97,7 +97,9 @@ def audit(
     ]
     if data.classes:
         measures.insert(2, Churn(probes))
-    names = dict.fromkeys(metric_of(each).name for each in metrics or _usual_metrics(data))
+    declared = [Inputs(data, each).learner.declaration for each in chosen]
+    ranks = all(each.gives_scores or not each.decides for each in declared)
+    names = dict.fromkeys(metric_of(each).name for each in metrics or _usual_metrics(data) * ranks)
     measures += [Score(name, test_size=tested) for name in names]
     stratified = _needs_strata(data, n)
     plans = {}
@@ -119,7 +121,7 @@ def audit(
             announce(f"Compiling {len(plans)} learners")
         results = side_by_side(plans, run, trials, executor)
     no_better = any(each["risk"].value >= _constant_risk(data) for each in results.values())
-    if data.classes and no_better and "auc" not in names:  # it may still rank the rows well
+    if data.classes and no_better and ranks and "auc" not in names:  # it may still rank well
         wanted = ["auc", *names]
         return audit(
             data, learners, metrics=wanted, n=n, trials=trials, seed=seed, announce=announce

@@ -58,7 +58,12 @@ class Preprocessed(Learner):
         return lax.optimization_barrier(prediction if target is None else target.undo(prediction))
 
     def outputs(self, model: Model, rows: Sample) -> Outputs:
-        return self.learner.outputs(model, rows) if self._is_idle else super().outputs(model, rows)
+        if self._is_idle:
+            return self.learner.outputs(model, rows)
+        if not (rows.domain.classes and self.learner.declaration.model_is_rows):
+            return super().outputs(model, rows)
+        x = self._transform(rows.x, model.state[0])  # an estimator has its margins and decisions
+        return self.learner.outputs(model.parameters, dataclasses.replace(rows.dense(), x=x))
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
         fit_pair = self.learner.fit_pair if self._is_idle else super().fit_pair
@@ -76,6 +81,7 @@ class Preprocessed(Learner):
         return inner.wrapped(
             check=lambda domain, n: inner.check(self._domain(domain), n),
             prediction_range=prediction_range,
+            gives_scores=inner.gives_scores and inner.model_is_rows,
             ignores_seed=None if self.incomplete else inner.ignores_seed,
             diagnose=lambda model: inner.diagnose(model.parameters),
         )

@@ -138,6 +138,8 @@ class Declaration:
         model_is_rows: Whether what `fit` returns is the training rows, and not what they teach.
         ignores_seed: If it fits on the host, `ignores_seed(rows)` says whether a fit on those draws
             nothing at random. For any other learner that is read from its trace.
+        draws_by_position: `draws_by_position(rows)` says whether a row's draws depend on where it
+            stands. Rows that are to be removed then stand last.
         hypotheses: The form of the models, if it is one whose exact risk a distribution may know.
         dependence: `dependence(domain, n)` says how the model depends on the sample, if in a way
             that a theorem covers.
@@ -150,6 +152,8 @@ class Declaration:
             than refitting to the effect of each row. The probes are None for the table itself.
         revision: Raised when a built-in comes to yield something else from the same settings, so
             that trials which an earlier release stored are not mixed with new ones.
+        further_revision: `further_revision(domain, loss, removes)` is added to it, where only some
+            experiments have changed. `removes` says whether a measure removes rows.
         skips_padding: Whether it trains as if a sample's padding were not there. By default it is
             taken to if it reads weights.
         summary: `summary(model)` gives what to compare of two models, if not the models themselves.
@@ -194,6 +198,8 @@ class Declaration:
     transforms: bool = False
     decides: bool = False
     notes: Callable[[Domain, int], Sequence[Note]] = lambda domain, n: ()
+    draws_by_position: Callable[[Dataset], bool] | None = None
+    further_revision: Callable[[Domain, Loss, bool], int] = lambda domain, loss, removes: 0
 
     def replace(self, **changes: Any) -> "Declaration":
         """A copy with these fields changed."""

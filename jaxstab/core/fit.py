@@ -4,7 +4,7 @@ import functools
 from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxstab.core import trees
 from jaxstab.core.data import Sample, average
@@ -20,6 +20,7 @@ class Scores(NamedTuple):
 
     prediction: Float[Array, "n *output"]
     loss: Float[Array, " n"]
+    decision: Int[Array, " n"] | None = None  # as in `Outputs`
 
 
 class Setting(Protocol):
@@ -74,9 +75,11 @@ class Fit:
         return jnp.where(self.sound, trees.as_float(value), jnp.nan)
 
     @scoped
-    def predictions(self, rows: Sample) -> Float[Array, "n *output"]:
+    def predictions(
+        self, rows: Sample, outputs: Outputs | None = None
+    ) -> Float[Array, "n *output"]:
         """The model's predictions on `rows`, or NaN if it or any of them has blown up."""
-        return self._checked(rows, self._experiment.learner.outputs(self.model, rows))
+        return self._checked(rows, outputs or self._experiment.learner.outputs(self.model, rows))
 
     @scoped
     def scores(self, rows: Sample, outputs: Outputs | None = None) -> Scores:
@@ -91,7 +94,8 @@ class Fit:
         largest_label = 1.0 if experiment.domain.binary and labels else jnp.stack(sizes).max()
         limit = experiment.blow_up * largest_label**2
         sound = jnp.isfinite(prediction).all() & trees.bounded(loss, limit)
-        return Scores(jnp.where(sound, prediction, jnp.nan), jnp.where(sound, loss, jnp.nan))
+        prediction, loss = (jnp.where(sound, each, jnp.nan) for each in (prediction, loss))
+        return Scores(prediction, loss, outputs.decision)
 
     @scoped
     def risk(self, rows: Sample) -> Float[Array, ""]:

@@ -129,13 +129,16 @@ def ask(request: Request, *arrays: Array) -> Array:
 
 
 def gathered(closed: Any) -> Any:
-    """The same trace, with one call to the host for all requests that need no answer before."""
+    """The same trace, with one call to the host for all requests that need no answer before.
+
+    Requests whose answers are never read are dropped, so a learner may ask for all that it offers.
+    """
     jaxpr = closed.jaxpr
     if closed.effects or sum(step.primitive is _CALL for step in jaxpr.eqns) < 2:
         return closed
     waits: dict[Any, int] = {}  # for how many calls in a row each variable must
     stages = collections.defaultdict[int, tuple[list, list]](lambda: ([], []))
-    for step in jaxpr.eqns:
+    for step in _needed(jaxpr):
         inputs = [each for each in step.invars if not isinstance(each, core.Literal)]
         stage = max((waits.get(each, 0) for each in inputs), default=0)
         is_call = step.primitive is _CALL and not step.params["batch"]
@@ -145,6 +148,15 @@ def gathered(closed: Any) -> Any:
     for _, (others, calls) in sorted(stages.items()):
         steps += [*others, _merged(calls)] if calls else others
     return core.ClosedJaxpr(jaxpr.replace(eqns=steps), closed.consts)
+
+
+def _needed(jaxpr: Any) -> list[Any]:
+    read, steps = {each for each in jaxpr.outvars if not isinstance(each, core.Literal)}, []
+    for step in reversed(jaxpr.eqns):
+        if step.effects or not read.isdisjoint(step.outvars):
+            read.update(each for each in step.invars if not isinstance(each, core.Literal))
+            steps.append(step)
+    return steps[::-1]
 
 
 def _merged(calls: list[Any]) -> Any:

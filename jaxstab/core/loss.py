@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import math
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,11 +23,16 @@ class Outputs(NamedTuple):
         prediction: A number per row, or a vector such as the probability of each class.
         score: For a classifier that has one, the unbounded score behind the prediction.
         chances: Both classes' probabilities, where 1 − prediction would lose the small one.
+        margin: A decision function: above 0 for the second of two classes, and else one for each
+            class. Unlike `score`, it need not lead to the prediction.
+        decision: The class that it names, if that may not be the likeliest.
     """
 
     prediction: Float[Array, "n *output"]
     score: Float[Array, "n *output"] | None = None
     chances: Float[Array, "n 2"] | None = None
+    margin: Float[Array, "n *output"] | None = None
+    decision: Int[Array, " n"] | None = None
 
 
 class Curvature(NamedTuple):
@@ -231,6 +236,11 @@ def counted_tokens(y: Shaped[Array, "n *label"], owner: object) -> Bool[Array, "
             "that have that label, or give them weight 0."
         )
     return (y if jnp.issubdtype(y.dtype, jnp.floating) else y.astype(jnp.int32)) != ignore
+
+
+def decided(said: Any, y: Shaped[Array, "n *label"]) -> Int[Array, "n *label"]:
+    """The classes that some `Outputs` or `Scores` name."""
+    return decisions(said.prediction, y) if said.decision is None else said.decision
 
 
 def decisions(

@@ -15,7 +15,7 @@ from jaxstab.core.distribution import Part
 from jaxstab.core.experiment import Experiment, scope_of
 from jaxstab.core.fit import Fit, Scores
 from jaxstab.core.learner import Pair, SteppingLearner, Watch
-from jaxstab.core.loss import counted_tokens, decisions, per_row
+from jaxstab.core.loss import counted_tokens, decided, per_row
 from jaxstab.core.model import Model
 from jaxstab.core.overrides import outdated
 from jaxstab.core.perturbation import Perturbation
@@ -98,8 +98,9 @@ class Trial:
     @functools.cached_property
     def fit(self) -> Fit:
         """The fit on S."""
-        for _, neighbour in self._neighbours:
-            return neighbour.before
+        for perturbation, neighbour in self._neighbours:
+            if not self._removes_last(perturbation):
+                return neighbour.before
         if watches := self._watches(self._watchers, None):
             pair = self._watched(self.sample, None, watches)
             return Fit(self.experiment, pair.before, self.sample)
@@ -238,8 +239,19 @@ class Trial:
         if watches := self._watches(watchers, perturbation):
             pair = self._watched(sample, edits, watches)
         else:
-            pair = self.experiment.learner.fit_pair(self.algorithm_key, sample, edits)
+            given = (
+                edits.moved_last(sample) if self._removes_last(perturbation) else (sample, edits)
+            )
+            pair = self.experiment.learner.fit_pair(self.algorithm_key, *given)
         return Neighbour(self.experiment, sample, edits, pair)
+
+    @scoped
+    def _removes_last(self, perturbation: Perturbation) -> bool:
+        """Whether the rows that leave must stand last, so that the others keep their draws."""
+        if not perturbation.removed_rows:
+            return False
+        draws_by_position = self.experiment.learner.declaration.draws_by_position
+        return draws_by_position is not None and draws_by_position(self.sample.dense())
 
     def _has_read(self, watcher: Watcher) -> bool:
         return any(each is watcher for each, _ in self._readings)
@@ -298,7 +310,7 @@ class Changes(NamedTuple):
     @classmethod
     def between(cls, before: Scores, after: Scores, rows: Sample) -> "Changes":
         # Fused into a difference, a product would round on one side only, and equal fits differ.
-        before, after = (Scores(*map(stored, each)) for each in (before, after))
+        before, after = jax.tree.map(stored, (before, after))
         moves = jnp.abs(before.prediction - after.prediction)
         counted = counted_tokens(rows.y, rows.domain)
         if counted is not None:  # a product, so that a failure's NaN stays
@@ -306,7 +318,7 @@ class Changes(NamedTuple):
         moved = flatten_rows(moves).max(1)
         rise, flipped = after.loss - before.loss, None
         if rows.domain.classes:
-            differ = decisions(before.prediction, rows.y) != decisions(after.prediction, rows.y)
+            differ = decided(before, rows.y) != decided(after, rows.y)
             flipped = jnp.where(jnp.isnan(rise), jnp.nan, per_row(trees.as_float(differ), counted))
         return cls(moved, rise, flipped)
 

@@ -1,7 +1,17 @@
 """What can be read off a scikit-learn estimator before it is fitted. It needs no JAX."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+# The classes of scikit-learn whose `predict` names the first likeliest class of `predict_proba`.
+_DECIDE_BY_PROBABILITY = frozenset(
+    "AdaBoostClassifier BaggingClassifier BaseDecisionTree BaseLabelPropagation _BaseNB "  # noqa: SIM905
+    "CalibratedClassifierCV DiscriminantAnalysisPredictionMixin ForestClassifier "
+    "GaussianProcessClassifier GradientBoostingClassifier HistGradientBoostingClassifier "
+    "KNeighborsClassifier LinearClassifierMixin MLPClassifier QuadraticDiscriminantAnalysis "
+    "VotingClassifier".split()
+)
 
 
 def checked_clone(estimator: Any) -> Any:
@@ -86,9 +96,42 @@ def finds_components(estimator: Any) -> bool:
     return any(kind.__module__.startswith(modules) for kind in type(_last_step(estimator)).__mro__)
 
 
-def has_own_threshold(estimator: Any) -> bool:
-    kinds = (kind.__name__ for part in parts(estimator) for kind in type(part).__mro__)
-    return "BaseThresholdClassifier" in kinds
+def decides_otherwise(estimator: Any) -> bool:
+    """Whether `predict` may name another class than the likeliest. If not, it need not be asked."""
+    for each in _predictors(estimator):
+        owner = next((kind for kind in type(each).__mro__ if "predict" in vars(kind)), object)
+        if not (_is_sklearns(type(each)) and owner.__name__ in _DECIDE_BY_PROBABILITY):
+            return True
+    return False
+
+
+def has_margins(estimator: Any) -> bool:
+    """Whether its `decision_function` gives a score for each class, and not for each pair."""
+    shapes = [getattr(each, "decision_function_shape", None) for each in _predictors(estimator)]
+    return offers(estimator, "decision_function") and "ovo" not in shapes
+
+
+def is_pairwise(estimator: Any) -> bool:
+    """Whether its features are kernels or distances to the training rows."""
+    if hasattr(estimator, "steps"):
+        return is_pairwise(next((s for _, s in estimator.steps if hasattr(s, "fit")), None))
+    tagged = getattr(getattr(_tags(estimator), "input_tags", None), "pairwise", False)
+    return tagged or any(map(is_pairwise, _wrapped(estimator)))
+
+
+def is_all_sklearn(estimator: Any) -> bool:
+    """Whether it holds no code but that of scikit-learn, whose randomness is known."""
+    kinds = (part if inspect.isroutine(part) else type(part) for part in parts(estimator))
+    return all(
+        _is_sklearns(kind) or getattr(kind, "__module__", None) in ("builtins", "numpy")
+        for kind in kinds
+    )
+
+
+def draws_globally(estimator: Any) -> bool:
+    """Whether it calls a function without its `random_state`, such as `mutual_info_classif`."""
+    functions = filter(inspect.isfunction, parts(estimator))
+    return any("random_state" in inspect.signature(each).parameters for each in functions)
 
 
 def selects_by_type(estimator: Any) -> bool:
@@ -112,17 +155,86 @@ def keyed_by_class(estimator: Any) -> bool:
     )
 
 
-def weight_keywords(estimator: Any) -> tuple[str, ...]:
-    """The keywords by which `fit` takes the rows' weights: none unless its predictor does."""
-    from sklearn.pipeline import Pipeline
+def weight_keywords(estimator: Any, wrappers: bool = True) -> tuple[str, ...]:
+    """The keywords by which `fit` takes the rows' weights: none unless its predictor does.
+
+    Args:
+        estimator: One that needs metadata routing for them says so itself, when it is fitted.
+        wrappers: Whether to look inside meta-estimators other than pipelines.
+    """
+    import sklearn
     from sklearn.utils.validation import has_fit_parameter
 
-    if not isinstance(estimator, Pipeline):
-        return ("sample_weight",) if has_fit_parameter(estimator, "sample_weight") else ()
-    steps = [
-        [f"{name}__{each}" for each in weight_keywords(step)] for name, step in estimator.steps
-    ]
-    return tuple(keyword for step in steps for keyword in step) if steps[-1] else ()
+    if sklearn.get_config()["enable_metadata_routing"] and _routes(estimator):
+        return _routed_keywords(estimator)
+    if hasattr(estimator, "steps"):
+        steps = [
+            [f"{name}__{each}" for each in weight_keywords(step, wrappers)]
+            for name, step in estimator.steps
+        ]
+        return tuple(keyword for step in steps for keyword in step) if steps[-1] else ()
+    if not hasattr(estimator, "fit"):
+        return ()
+    own = ("sample_weight",) * has_fit_parameter(estimator, "sample_weight")
+    if not wrappers or inspect.getfullargspec(inspect.unwrap(estimator.fit)).varkw is None:
+        return own
+    inner = {weight_keywords(each) for each in _wrapped(estimator)}
+    # Of those that name `sample_weight`, only this one lets the estimator inside it go without.
+    if own and type(estimator).__name__ != "CalibratedClassifierCV":
+        return own
+    if len(inner) != 1:
+        return () if inner else own
+    return (keywords := inner.pop()) and tuple(dict.fromkeys(own + keywords))
+
+
+def _routes(estimator: Any) -> bool:
+    from sklearn.utils.metadata_routing import MetadataRouter
+
+    try:
+        return isinstance(estimator.get_metadata_routing(), MetadataRouter)
+    except (AttributeError, NotImplementedError):
+        return False
+
+
+def _routed_keywords(estimator: Any) -> tuple[str, ...]:
+    """Under the names that its parts ask for. One that has not said raises, and asks to be told."""
+    from sklearn.utils.metadata_routing import get_routing_for_object
+
+    def asked(part: Any) -> Any:
+        if not _routes(part):
+            routing = get_routing_for_object(part)
+            return routing.fit.requests.get("sample_weight", False)
+        inner = [part.steps[-1][1]] if hasattr(part, "steps") else _wrapped(part)
+        return all(asked(each) is not False for each in inner)
+
+    names = [asked(part) for part in parts(estimator) if hasattr(part, "fit") and not _routes(part)]
+    keywords = [n if isinstance(n, str) else "sample_weight" for n in names if n is not False]
+    return tuple(dict.fromkeys(keywords or ["sample_weight"])) if asked(estimator) else ()
+
+
+def _wrapped(estimator: Any) -> list[Any]:
+    """The estimators that a meta-estimator fits on its rows."""
+    inner = [getattr(estimator, name, None) for name in ("estimator", "regressor")]
+    named = getattr(estimator, "estimators", None)
+    inner += [pair[-1] for pair in named if isinstance(pair, tuple)] if type(named) is list else []
+    return [each for each in inner if hasattr(each, "fit")]
+
+
+def _predictors(estimator: Any) -> list[Any]:
+    """Those whose `predict` may be the one that it calls. A search can try several."""
+    if not _is_sklearns(type(estimator)):
+        return [estimator]
+    if hasattr(estimator, "steps"):
+        return _predictors(estimator.steps[-1][1])
+    grid = getattr(estimator, "param_grid", getattr(estimator, "param_distributions", None))
+    if grid is None:
+        return [estimator]
+    tried = [part for part in parts(grid) if hasattr(part, "predict")]
+    return [each for part in (estimator.estimator, *tried) for each in _predictors(part)]
+
+
+def _is_sklearns(code: Any) -> bool:
+    return str(getattr(code, "__module__", "")).startswith("sklearn.")
 
 
 def _last_step(estimator: Any) -> Any:

@@ -1,18 +1,20 @@
-"""Fits that are made while a trial is traced, to learn the shapes of what later fits will give."""
+"""Fits that are made while a trial is traced, to learn how later fits will behave."""
 
 import functools
+import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxstab.core.domain import Domain, Range
-from jaxstab.hosted.fits import FitResult
+from jaxstab.hosted.fits import FitInputs, FitResult
 from jaxstab.hosted.requests import Arrays, FitSetup
 from jaxstab.hosted.summaries import Layout
 
 _TRIES = 4
 _PROBES = 3
+_REMOVALS, _PROBES_OF_A_REMOVAL = 8, 64
 
 
 class Shapes(NamedTuple):
@@ -35,9 +37,49 @@ def summary_layout(setup: FitSetup, shapes: Shapes, domain: Domain) -> Layout:
 
 def output_shape(setup: FitSetup, shapes: Shapes, domain: Domain) -> tuple[int, ...]:
     """The shape of one row's prediction."""
-    predictions = next(_results(setup, shapes, domain, summarised=False)).predictions
-    assert predictions is not None
-    return predictions.shape[1:]
+    outputs = next(_results(setup, shapes, domain, summarised=False)).outputs
+    assert outputs is not None
+    return outputs["prediction"].shape[1:]
+
+
+def ignores_seed(setup: FitSetup, arrays: Arrays, predicts: bool) -> bool:
+    """Whether a fit draws nothing. Many estimators take a `random_state` and never use it."""
+    # The fit also fails if it wants a number for a seed, or as the real fits will report.
+    inputs = _inputs(setup, arrays, 0, arrays["x"][:1] if predicts else None)
+    return setup.estimator.fit_one(inputs._replace(seed=None)).error is None
+
+
+@functools.lru_cache(maxsize=8)
+def draws_by_position(setup: FitSetup, shapes: Shapes, domain: Domain, predicts: bool) -> bool:
+    """Whether it draws anything. Raises `ValueError` if one row less changes all its draws.
+
+    Replacing a row changes no draw, and moves a fit about as far as removing one should.
+    """
+    if ignores_seed(setup, _rows(setup, shapes, domain, 0), predicts):
+        return False
+    if not predicts:
+        return True
+    moved = np.zeros(3)
+    for seed in range(_REMOVALS):
+        rows, others = (_rows(setup, shapes, domain, 2 * seed + side) for side in range(2))
+        new, probes = np.random.default_rng(seed).integers(shapes.x[0]), others["x"]
+        fewer = {name: each[:-1] for name, each in rows.items()}
+        changed = {name: np.concatenate([fewer[name], others[name][[new]]]) for name in rows}
+        cases = (rows, seed), (fewer, seed), (changed, seed), (rows, seed + _REMOVALS)
+        batch = [_inputs(setup, *case, probes[-_PROBES_OF_A_REMOVAL:]) for case in cases]
+        results = setup.estimator.fit_all(batch, threading.Event())
+        found = [each.outputs["prediction"] for each in results if each.outputs]
+        if len(found) == len(batch):
+            moved += [np.abs(each - found[0]).mean() for each in found[1:]]
+        removal, replacement, reseeding = moved
+        if seed >= 2 and (removal < reseeding / 2 or min(removal, reseeding) <= replacement):
+            return True
+    if removal < 0.7 * reseeding or min(removal, reseeding) < 1.5 * replacement:
+        return True
+    raise ValueError(
+        "With one row less this learner draws otherwise, as one that shuffles its rows does, so "
+        "RemoveOne() would report the noise of its seed. Use ReplaceOne(), which keeps every draw."
+    )
 
 
 def _results(
@@ -62,14 +104,23 @@ def _results(
 def _first_fit(
     setup: FitSetup, shapes: Shapes, domain: Domain, summarised: bool, seed: int
 ) -> FitResult:
+    rows = _rows(setup, shapes, domain, seed)
+    probes = None if summarised else rows["x"][:_PROBES]
+    return setup.estimator.fit_one(_inputs(setup, rows, seed, probes))
+
+
+def _inputs(setup: FitSetup, rows: Arrays, seed: int, probes: np.ndarray | None) -> FitInputs:
+    """To predict at the probes, or without any to summarise."""
+    inputs = setup.inputs(rows | {"seed": np.array([seed, 0], np.uint32)})
+    if probes is None:
+        return inputs._replace(summarised=True)
+    features = setup.form.features(probes, setup.form.positions(probes, None))
+    return inputs._replace(probes=features, size=len(probes))
+
+
+def _rows(setup: FitSetup, shapes: Shapes, domain: Domain, seed: int) -> Arrays:
     rng = np.random.default_rng(seed)
-    arrays = _drawn(setup, shapes, domain, rng) or _invented(setup, shapes, domain, rng)
-    inputs = setup.inputs(arrays | {"seed": np.array([seed, 0], np.uint32)})
-    if summarised:
-        return setup.estimator.fit_one(inputs._replace(summarised=True))
-    flat = arrays["x"][:_PROBES]
-    probes = setup.form.features(flat, setup.form.positions(flat, None))
-    return setup.estimator.fit_one(inputs._replace(probes=probes, size=len(flat)))
+    return _drawn(setup, shapes, domain, rng) or _invented(setup, shapes, domain, rng)
 
 
 def _drawn(

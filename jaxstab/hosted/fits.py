@@ -1,16 +1,21 @@
 """One fit, in this process or in a worker: its inputs and its result. It needs no JAX."""
 
+import contextlib
 import os
 import pickle
+import random
 import sys
 import warnings
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Float64, Int
 
 from jaxstab.hosted.plain import plain
 from jaxstab.notes import Note, distinct
+
+Output = Literal["prediction", "margin", "decision"]  # as in `Outputs`
 
 
 class FitInputs(NamedTuple):
@@ -24,9 +29,12 @@ class FitInputs(NamedTuple):
         groups: Rows with equal values stay in one fold of any inner cross-validation.
         classes: The number of classes, if it is to predict their probabilities.
         labels: The user's own label for each class, if those are not 0, 1, 2, ….
+        positions: Where each training row is in its table, or −1.
         probes: The rows to predict, like `x`, or None.
         size: How many of those there are.
+        outputs: What is wanted at them.
         summarised: Whether the summary is wanted.
+        checked: Whether to look for mistakes that would be in every fit.
     """
 
     seed: Any
@@ -36,25 +44,30 @@ class FitInputs(NamedTuple):
     groups: Int[np.ndarray, " n"] | None
     classes: int | None
     labels: tuple[Any, ...] | None
+    positions: Int[np.ndarray, " n"]
     probes: Any = None
     size: int = 0
+    outputs: tuple[Output, ...] = ("prediction",)
     summarised: bool = False
+    checked: bool = False
 
 
 class FitResult(NamedTuple):
-    """What a fit gave. Its predictions can stand where its summary has failed.
+    """What a fit gave. Its outputs can stand where its summary has failed.
 
     Attributes:
         error: Why anything that was wanted is None.
         provisional: Whether that may be the machine's doing, and so says nothing of the trial.
         notes: What the fit warned of.
+        mistake: What a check found, for which the run is to be refused.
     """
 
-    predictions: Float64[np.ndarray, "size *output"] | None = None
+    outputs: dict[Output, Float64[np.ndarray, "size *output"]] | None = None
     summary: Any = None
     error: str | None = None
     provisional: bool = False
     notes: tuple[Note, ...] = ()
+    mistake: str | None = None
 
     def failed(self, error: BaseException, place: str = "") -> "FitResult":
         text = f"{type(error).__name__}{place}: {error}"
@@ -70,7 +83,7 @@ class Fitter(Protocol):
     """The user's algorithm, in a form that can be sent to another process."""
 
     def fit_and_predict(self, inputs: FitInputs) -> tuple[Any, FitResult]:
-        """The fitted model, and its predictions at any probes."""
+        """The fitted model, and its outputs at any probes."""
 
     def summarise(self, fitted: Any) -> Any: ...
 
@@ -87,13 +100,27 @@ class Environment(NamedTuple):
 
 
 def fit(fitter: Fitter, inputs: FitInputs) -> FitResult:
+    """It seeds the global generators of NumPy and `random`, which some code draws from."""
     if inputs.seed is not None:
+        np.random.seed(inputs.seed)  # noqa: NPY002
+        random.seed(inputs.seed.tobytes())
         return _attempt(fitter, inputs)
     generator = fitter.watched()
-    before = pickle.dumps((generator, np.random.get_state()))  # noqa: NPY002
+    before = pickle.dumps((generator, _global_states()))
     result = _attempt(fitter, inputs._replace(seed=generator))
-    drew = before != pickle.dumps((generator, np.random.get_state()))  # noqa: NPY002
+    drew = before != pickle.dumps((generator, _global_states()))
     return FitResult(error="It draws random numbers") if drew else result
+
+
+@contextlib.contextmanager
+def generators_restored() -> Iterator[None]:
+    """For fits in the user's process, whose own draws must go on as they would have."""
+    of_numpy, of_random = _global_states()
+    try:
+        yield
+    finally:
+        np.random.set_state(of_numpy)  # noqa: NPY002
+        random.setstate(of_random)
 
 
 def fit_in_worker(
@@ -116,6 +143,10 @@ def fit_in_worker(
             result = fit(fitter, inputs)
         results.append(result.noting(*distinct(map(_as_note, caught))))
     return results
+
+
+def _global_states() -> tuple[Any, Any]:
+    return np.random.get_state(legacy=False), random.getstate()  # noqa: NPY002
 
 
 def _attempt(fitter: Fitter, inputs: FitInputs) -> FitResult:

@@ -11,6 +11,8 @@ from jaxtyping import Float64, Int
 from jaxstab.hosted import estimators, folds
 from jaxstab.hosted.fits import FitInputs, FitResult
 
+_ABSENT = -36.0  # the margin of a class that the sample lacks: the logarithm of 2⁻⁵²
+
 
 class _Coding(NamedTuple):
     """The classes that an estimator may be shown, and the label under which it sees each."""
@@ -30,6 +32,7 @@ class EstimatorFitter:
         config: What differs from scikit-learn's defaults, which are per thread.
         words: All the text in its settings and its code.
         keyed_by_class: As `estimators.keyed_by_class`.
+        pairwise: As `estimators.is_pairwise`.
     """
 
     estimator: Any
@@ -40,10 +43,12 @@ class EstimatorFitter:
     config: dict[str, Any]
     words: frozenset[str]
     keyed_by_class: bool
+    pairwise: bool
 
     def fit_and_predict(self, inputs: FitInputs) -> tuple[Any, FitResult]:
         """In the form that the user gave the rows, or else in a plainer one that it insists on."""
         errors: list[Exception] = []
+        inputs = _cut_to_sample(inputs) if self.pairwise else inputs
         with self._configured():
             codings = [*self._codings(inputs)]
             for form in _forms(inputs):
@@ -51,7 +56,7 @@ class EstimatorFitter:
                     try:  # on a copy if a further try may follow, since a fit can change its rows
                         may_retry = len(codings) > 1 or hasattr(form.x, "columns")
                         fitted = self._fit(form.x.copy() if may_retry else form.x, form, coding)
-                        found = self._predict(fitted, form, coding) if inputs.size else None
+                        found = self._outputs(fitted, form, coding) if inputs.size else None
                         notes = folds.notes(estimators.parts(self.estimator), inputs.groups)
                         return fitted, FitResult(found, notes=notes)
                     except Exception as error:
@@ -113,19 +118,35 @@ class EstimatorFitter:
         estimator.fit(x, y, **options)
         return estimator
 
-    def _predict(self, fitted: Any, inputs: FitInputs, coding: _Coding | None) -> np.ndarray:
-        output = getattr(fitted, self.method)(inputs.probes)
+    def _outputs(self, fitted: Any, inputs: FitInputs, coding: _Coding | None) -> dict:
+        methods = {"prediction": self.method, "margin": "decision_function", "decision": "predict"}
+        return {
+            name: self._predict(fitted, methods[name], inputs, coding) for name in inputs.outputs
+        }
+
+    def _predict(
+        self, fitted: Any, method: str, inputs: FitInputs, coding: _Coding | None
+    ) -> np.ndarray:
+        """For classes, it has a column for each."""
+        # A step with copy=False changes the rows, which the next method must get as they were.
+        probes = inputs.probes.copy() if len(inputs.outputs) > 1 else inputs.probes
+        output = getattr(fitted, method)(probes)
         output = np.asarray(output.toarray() if hasattr(output, "toarray") else output)
         if coding is None or inputs.classes is None:
             return output.astype(np.float64)
         shares = np.zeros((inputs.size, inputs.classes))
-        if self.method == "predict":
+        if method == "predict":
             shares[:, coding.classes] = output.reshape(inputs.size, 1) == coding.labels
             return shares
         class_of = dict(zip(coding.labels.tolist(), coding.classes.tolist(), strict=True))
         # A class that the sample lacks has no column, or with XGBoost a last, spare one.
         held = [class_of[each] for each in np.asarray(fitted.classes_).tolist()]
-        if output.shape[1] > len(held):
+        if method == "decision_function":
+            output = output.reshape(inputs.size, -1)
+            if output.shape[1] == 1:  # of the second class against the first
+                output = (output * [-0.5, 0.5])[:, : len(held)]
+            shares += _ABSENT
+        elif output.shape[1] > len(held):
             output = output[:, : len(held)] / output[:, : len(held)].sum(1, keepdims=True)
         shares[:, held] = output
         return shares
@@ -146,7 +167,33 @@ class FunctionFitter:
         if not inputs.size:
             return model, FitResult()
         output = np.asarray(self.predict(model, inputs.probes), np.float64)
-        return model, FitResult(output if inputs.classes is None else _chances(output, inputs))
+        if inputs.classes is None:
+            return model, FitResult({"prediction": output})
+        mistake = self._mistake(model, output, inputs) if inputs.checked else None
+        return model, FitResult({"prediction": _chances(output, inputs)}, mistake=mistake)
+
+    def _mistake(self, model: Any, output: np.ndarray, inputs: FitInputs) -> str | None:
+        """Whether it gives scores, such as logits, where probabilities are read."""
+        y = inputs.y
+        assert y is not None
+        if output.shape == (inputs.size, *y.shape[1:], inputs.classes):
+            are_scores = (output < -1e-3).any() or (np.abs(output.sum(-1) - 1) > 1e-2).any()
+        elif inputs.classes == 2 and y.min() < y.max():
+            own = np.asarray(self.predict(model, inputs.x), np.float64).ravel()
+            if own.size != (y := y.ravel()).size:
+                return None
+            # A regression on 0 and 1 leaves [0, 1] too, but it fits its rows better than 0 does.
+            by_sign = own[y == 0].mean() < min(0, own[y == 1].mean()) and own.max() > 0
+            are_scores = by_sign and ((own - y) ** 2).mean() > y.mean()
+        else:
+            return None
+        if not are_scores:
+            return None
+        return (
+            f"predict must give classes or their probabilities, but gives numbers from "
+            f"{np.nanmin(output):.3g} to {np.nanmax(output):.3g} that are neither. If they are "
+            "logits, return scipy.special.softmax(logits, axis=-1), or for one a row expit(logits)."
+        )
 
     def summarise(self, fitted: Any) -> Any:
         return fitted if self.summary is None else self.summary(fitted)
@@ -166,6 +213,21 @@ def _states(seed: Any, count: int) -> list[Any]:
     if isinstance(seed, _Shared) or not count:
         return [seed] * count
     return (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()
+
+
+def _cut_to_sample(inputs: FitInputs) -> FitInputs:
+    """A precomputed kernel or distance has a column for each row of the table."""
+    at = inputs.positions
+    if at.min(initial=0) < 0 or at.max(initial=0) >= inputs.x.shape[1]:
+        raise ValueError(
+            "A precomputed kernel or distance needs a column for each row that is trained on. Give "
+            "a square matrix, and change none of its rows."
+        )
+
+    def cut(rows: Any) -> Any:
+        return rows.to_numpy()[:, at] if hasattr(rows, "columns") else rows[:, at]
+
+    return inputs._replace(x=cut(inputs.x), probes=cut(inputs.probes) if inputs.size else None)
 
 
 def _forms(inputs: FitInputs) -> Iterator[FitInputs]:

@@ -1,6 +1,7 @@
 """A user's algorithm as it is when a trial is traced, and where its fits are made."""
 
 import contextlib
+import copy
 import functools
 import os
 import pickle
@@ -10,14 +11,19 @@ import threading
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
+import jax
+import numpy as np
 
 from jaxstab import checks
 from jaxstab.hosted import estimators, fits, workers
 from jaxstab.hosted.fits import FitInputs, FitResult, Fitter
+from jaxstab.hosted.plain import Labelled
 from jaxstab.identity import source
 from jaxstab.notes import Note
 from jaxstab.pickling import packed
 
+_FITS_CHECKED = 3
+_ROUNDING = 1e-5  # of the largest number, by which threads that add in any order may differ
 _CRASHES = 2  # before a fit has failed; the second is in a new process, so it is the fit's own
 _KILLS = 5  # before a fit is given up for now
 _CRASH_SIGNALS = ("SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV", "SIGTRAP")
@@ -41,6 +47,7 @@ class PickledEstimator:
         self.fitter, self._processes, self.time_limit = fitter, processes, time_limit
         self._reading, self._modules = source.read(fitter), _modules(fitter)
         self._notes: tuple[Note, ...] = ()
+        self._unchecked = _FITS_CHECKED * (not estimators.is_all_sklearn(_estimator(fitter)))
         if time_limit is not None:
             _ = self._pickle  # to refuse now what cannot be limited
         if processes:
@@ -64,6 +71,20 @@ class PickledEstimator:
         return self.fit_all([inputs], threading.Event())[0]
 
     def fit_all(self, batch: list[FitInputs], cancelled: threading.Event) -> list[FitResult]:
+        """The first few are made twice. Raises `ValueError` if that shows a mistake."""
+        again = [
+            copy.deepcopy(inputs)._replace(checked=True)  # a fit may change its rows
+            for inputs in batch[: max(self._unchecked, 0)]
+            if inputs.seed is not None
+        ]
+        results = self._results([*batch, *again], cancelled)
+        for first, second in zip(results, results[len(batch) :], strict=False):
+            if first.error is None and second.error is None:
+                _require_sound(first, second)
+                self._unchecked -= 1
+        return results[: len(batch)]
+
+    def _results(self, batch: list[FitInputs], cancelled: threading.Event) -> list[FitResult]:
         if (fitter := self._pickle) is not None:
             try:
                 return self._in_workers(fitter, batch, cancelled)
@@ -72,8 +93,10 @@ class PickledEstimator:
         while not _ONE_AT_A_TIME.acquire(timeout=workers.POLL_SECONDS):
             workers.check(cancelled)
         try:
-            fit = functools.partial(fits.fit, self.fitter)
-            return [r.noting(*self._notes) for r in workers.map_in_process(fit, batch, cancelled)]
+            with fits.generators_restored():
+                fit = functools.partial(fits.fit, self.fitter)
+                results = workers.map_in_process(fit, batch, cancelled)
+            return [result.noting(*self._notes) for result in results]
         finally:
             _ONE_AT_A_TIME.release()
 
@@ -140,6 +163,26 @@ def checked_time_limit(seconds: Any, processes: bool) -> float | None:
     return checks.real_number("time_limit", seconds, above=0)
 
 
+def _require_sound(first: FitResult, second: FitResult) -> None:
+    if second.mistake is not None:
+        raise ValueError(second.mistake)
+    one, other = (jax.tree.leaves((each.outputs, each.summary)) for each in (first, second))
+    if len(one) != len(other) or not all(map(_alike, one, other)):
+        raise ValueError(
+            "Two fits on the same rows with the same seed differ, and that noise would be reported "
+            "as an effect of the rows. Draw only from `rng` or `random_state`, and seed any other "
+            "generator from that, as in torch.manual_seed(int(rng.integers(2**31)))."
+        )
+
+
+def _alike(one: Any, other: Any) -> bool:
+    one, other = (each.values if isinstance(each, Labelled) else each for each in (one, other))
+    if not (isinstance(one, np.ndarray) and isinstance(other, np.ndarray)):
+        return type(one) is type(other) and one == other
+    tolerance = _ROUNDING * np.abs(one[np.isfinite(one)].astype(float)).max(initial=0)
+    return one.shape == other.shape and np.allclose(one, other, 0, tolerance, equal_nan=True)
+
+
 def _failure_after(statuses: list[int]) -> FitResult | None:
     """For a fit whose workers ended in these ways. None means that it is to be tried again."""
     if len(statuses) < _CRASHES:
@@ -161,9 +204,13 @@ def _environment() -> fits.Environment:
 
 def _modules(fitter: Fitter) -> tuple[str, ...]:
     """What a worker is to import before it counts as ready."""
-    parts = estimators.parts(getattr(fitter, "estimator", None))
+    parts = estimators.parts(_estimator(fitter))
     modules = {kind.__module__ for part in parts for kind in type(part).__mro__}
     return type(fitter).__module__, *sorted(m for m in modules if m.startswith("sklearn."))
+
+
+def _estimator(fitter: Fitter) -> Any:
+    return getattr(fitter, "estimator", fitter)
 
 
 def _pickled(batch: list[FitInputs]) -> bytes:

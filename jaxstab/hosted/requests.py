@@ -12,7 +12,7 @@ from jaxtyping import Array
 
 from jaxstab.core import host_calls
 from jaxstab.core.host_calls import Status
-from jaxstab.hosted.fits import FitInputs, FitResult
+from jaxstab.hosted.fits import FitInputs, FitResult, Output
 from jaxstab.hosted.originals import restored
 from jaxstab.hosted.pickled import PickledEstimator
 from jaxstab.hosted.rows import RowFormat
@@ -48,7 +48,7 @@ class FitSetup:
             labels = table.labels
         seed, groups = np.array(arrays["seed"]), _copy(rows.get("groups"))
         x = self.form.features(rows["x"], at)
-        return FitInputs(seed, x, y, weights, groups, self.classes, labels)
+        return FitInputs(seed, x, y, weights, groups, self.classes, labels, at)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,6 +58,7 @@ class FitRequest:
     Attributes:
         names: Those of the arrays: of the fit, and then any `probes` and `probe_ids`.
         wanted: The form of the probes, or the layout of the summary.
+        output: What is wanted at the probes.
     """
 
     setup: FitSetup
@@ -65,6 +66,7 @@ class FitRequest:
     wanted: RowFormat | Layout
     shape: tuple[int, ...]
     dtype: str
+    output: Output
 
     @property
     def arity(self) -> int:
@@ -82,7 +84,7 @@ class FitRequest:
     def answer_all(
         asked: Sequence[tuple["FitRequest", list[np.ndarray]]], cancelled: threading.Event
     ) -> list[tuple[np.ndarray, Status]]:
-        """Requests on the same rows and seed share one fit, and one call of `predict`."""
+        """Requests on the same rows and seed share one fit, and one call of each method."""
         fits: dict[PickledEstimator, dict[tuple, _SharedFit]] = collections.defaultdict(dict)
         answers = [np.full(request.shape, np.nan) for request, _ in asked]
         serving = []
@@ -95,7 +97,7 @@ class FitRequest:
             fit = fits[setup.estimator].setdefault(key, _SharedFit(setup, arrays, form))
             serving.append(fit)
             if isinstance(wanted, RowFormat):
-                fit.predictions.append((*probes, answer))
+                fit.want(request.output, *probes, answer)
             else:
                 fit.summaries.append((wanted, answer))
         for estimator, each in fits.items():
@@ -107,10 +109,15 @@ class FitRequest:
 
 
 def ask(
-    setup: FitSetup, arrays: Arrays, wanted: RowFormat | Layout, shape: tuple[int, ...], dtype: Any
+    setup: FitSetup,
+    arrays: Arrays,
+    wanted: RowFormat | Layout,
+    shape: tuple[int, ...],
+    dtype: Any,
+    output: Output = "prediction",
 ) -> Array:
     arrays = {name: each for name, each in arrays.items() if each is not None}
-    request = FitRequest(setup, tuple(arrays), wanted, shape, np.dtype(dtype).name)
+    request = FitRequest(setup, tuple(arrays), wanted, shape, np.dtype(dtype).name, output)
     return host_calls.ask(request, *arrays.values())
 
 
@@ -118,50 +125,56 @@ class _SharedFit:
     """One fit, and the answers that wait for it. They stay NaN if it fails."""
 
     def __init__(self, setup: FitSetup, arrays: Arrays, probes: RowFormat) -> None:
-        self._setup, self._arrays, self._probes = setup, arrays, probes
+        self._setup, self._arrays, self._form = setup, arrays, probes
         self._order: np.ndarray | slice = slice(None)
         self._size, self.status = 0, Status()
-        self.predictions: list[tuple[Any, Any, np.ndarray]] = []  # probes, their ids, the answer
+        self._probes: dict[tuple, tuple[int, np.ndarray, Any]] = {}  # their start, rows and ids
+        self._answers: list[tuple[Output, int, np.ndarray]] = []  # with the start of their probes
         self.summaries: list[tuple[Layout, np.ndarray]] = []
+
+    def want(self, output: Output, probes: np.ndarray, ids: Any, answer: np.ndarray) -> None:
+        key = probes.tobytes(), ids is None or ids.tobytes()
+        end = sum(len(rows) for _, rows, _ in self._probes.values())
+        self._answers.append((output, self._probes.setdefault(key, (end, probes, ids))[0], answer))
 
     def inputs(self) -> FitInputs | None:
         try:
             inputs = self._setup.inputs(self._arrays)._replace(summarised=bool(self.summaries))
-            return self._with_probes(inputs) if self.predictions else inputs
+            return self._with_probes(inputs) if self._answers else inputs
         except ValueError as error:
             self.status = self.status._replace(error=str(error))
             return None
 
     def fill(self, result: FitResult) -> None:
         self.status = Status(result.error, result.provisional, warnings=result.notes)
-        for fill in (self._fill_predictions, self._fill_summaries):
+        for fill in (self._fill_outputs, self._fill_summaries):
             try:
                 fill(result)
             except ValueError as error:
                 self.status = self.status._replace(error=str(error))
 
     def _with_probes(self, inputs: FitInputs) -> FitInputs:
-        form = self._probes
-        flat = np.concatenate([probes for probes, _, _ in self.predictions])
-        at = np.concatenate([form.positions(probes, ids) for probes, ids, _ in self.predictions])
+        form, sets = self._form, self._probes.values()
+        flat = np.concatenate([probes for _, probes, _ in sets])
+        at = np.concatenate([form.positions(probes, ids) for _, probes, ids in sets])
         if form.keeps_rows(at):  # each once, since a frame's index should not repeat
             at, first, self._order = np.unique(at, return_index=True, return_inverse=True)
             flat = flat[first]
         self._size = len(at)
-        return inputs._replace(probes=form.features(flat, at), size=self._size)
+        outputs = tuple(dict.fromkeys(output for output, _, _ in self._answers))
+        return inputs._replace(probes=form.features(flat, at), size=self._size, outputs=outputs)
 
-    def _fill_predictions(self, result: FitResult) -> None:
-        if (found := result.predictions) is None:
+    def _fill_outputs(self, result: FitResult) -> None:
+        if result.outputs is None:
             return
-        shape = (self._size, *self.predictions[0][2].shape[1:])
-        if found.shape != shape and found.squeeze().shape != np.empty(shape).squeeze().shape:
-            raise ValueError(
-                f"predict returned shape {found.shape} for {self._size} rows, and not {shape}: "
-                "one prediction per row, which for many classes is a probability per class."
-            )
-        found = found.reshape(shape)[self._order]
-        for _, _, answer in self.predictions:
-            answer[...], found = found[: len(answer)], found[len(answer) :]
+        for output, start, answer in self._answers:
+            found, shape = result.outputs[output], (self._size, *answer.shape[1:])
+            if found.shape != shape and found.squeeze().shape != np.empty(shape).squeeze().shape:
+                raise ValueError(
+                    f"predict returned shape {found.shape} for {self._size} rows, and not {shape}: "
+                    "one prediction per row, which for many classes is a probability per class."
+                )
+            answer[...] = found.reshape(shape)[self._order][start : start + len(answer)]
 
     def _fill_summaries(self, result: FitResult) -> None:
         if result.error is not None:

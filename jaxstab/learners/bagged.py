@@ -125,6 +125,8 @@ class Bagged(Learner):
             diagnose=lambda models: jax.tree.map(jnp.any, eqx.filter_vmap(inner.diagnose)(models)),
             dependence=lambda domain, n: Bags(self.bags, self._size(n)),
             revision=inner.revision + bool(inner.events),  # its first stores hold no events
+            decides=False,
+            draws_by_position=None,  # a spare takes the place of a removed row
         )
 
     def _size(self, n: int) -> int:

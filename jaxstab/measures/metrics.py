@@ -14,13 +14,12 @@ from jaxtyping import Array, Float
 from jaxstab import checks
 from jaxstab.core.data import Sample
 from jaxstab.core.domain import REALS, UNIT, Domain, Range
-from jaxstab.core.loss import Outputs, counted_tokens, decisions
+from jaxstab.core.loss import Outputs, counted_tokens, decided
 from jaxstab.core.measure import Masked
 from jaxstab.core.trees import as_float
 from jaxstab.hosted import functions
 from jaxstab.kernels import metrics
 from jaxstab.kernels.metrics import Found
-from jaxstab.notes import Note
 
 
 class Predicted(NamedTuple):
@@ -46,20 +45,20 @@ class Predicted(NamedTuple):
         if not domain.classes:
             y, prediction = (as_float(each).reshape(len(rows), -1) for each in (rows.y, prediction))
             return cls(y, prediction, prediction, prediction, weights, domain)
-        decided, score = decisions(prediction, rows.y), prediction
+        named, score = decided(outputs, rows.y), prediction
         if domain.multiclass:
-            decided = decided[..., None] == jnp.arange(domain.classes)
+            named = named[..., None] == jnp.arange(domain.classes)
         else:
             score = logit_of(outputs, rows.y.ndim)
             prediction = prediction if prediction.ndim == rows.y.ndim else prediction[..., 1]
-        y, prediction, score, decided = (
+        y, prediction, score, named = (
             as_float(each).reshape(rows.y.size, -1)
-            for each in (rows.targets(), prediction, score, decided)
+            for each in (rows.targets(), prediction, score, named)
         )
         weights = jnp.repeat(weights, rows.y.size // len(rows))
         if (counted := counted_tokens(rows.y, domain)) is not None:
             weights *= counted.ravel()
-        return cls(y, prediction, score, decided, weights, domain)
+        return cls(y, prediction, score, named, weights, domain)
 
     def macro(self, metric: Callable[..., Found], values: Float[Array, "labels columns"]) -> Found:
         """The mean of a metric over the columns in which it is defined."""
@@ -81,7 +80,8 @@ class Metric:
         tasks: Which of "two classes", "many classes" and "regression targets" it is for.
         graded: Whether it says little of a model that gives only decisions.
         lacking: When it has no value.
-        on_host: For a user's function, gives it from the labels, the predictions and any weights.
+        on_host: For a user's function, gives it from the labels, the predictions, and any
+            decisions and weights.
     """
 
     name: str
@@ -112,14 +112,15 @@ class Metric:
                 f"Choose from {fitting}.{advice}"
             )
 
-    def notes(self, decides: bool) -> list[Note]:
-        if not (self.graded and decides):
-            return []
-        message = (
-            f"This learner gives decisions and no probabilities, so {self.title} is that of its "
-            "decisions, and not of a ranking. Wrap the estimator in CalibratedClassifierCV."
-        )
-        return [Note(message, UserWarning)]
+    def check_outputs(self, decides: bool, has_scores: bool) -> None:
+        """Decisions alone rank nothing, and a decision function is no logit."""
+        ranks = self.name != "calibration_slope"
+        if self.graded and decides and not (ranks and has_scores):
+            lacking = "probabilities" + " or a decision_function" * ranks
+            raise ValueError(
+                f"{self.name} needs {lacking}, and this learner gives only decisions. Leave out "
+                'probabilities=False, or wrap it in CalibratedClassifierCV; or use "accuracy".'
+            )
 
     def __call__(self, rows: Sample, outputs: Outputs) -> Masked:
         """NaN among the predictions is a failure, and not a value that is undefined."""
@@ -129,7 +130,7 @@ class Metric:
 
 
 def metric_of(
-    given: Any, name: str | None = None, higher: bool = True, decided: bool = False
+    given: Any, name: str | None = None, higher: bool = True, of_classes: bool = False
 ) -> Metric:
     """A built-in metric by its name, or a user's function. The rest is about such a function."""
     if isinstance(given, str):
@@ -138,8 +139,8 @@ def metric_of(
     checks.function("metric", given, 'a name such as "auc", or metric(y, prediction)')
     own = getattr(getattr(given, "func", given), "__name__", "")
     name = name or (own if own.isidentifier() else "score")
-    call = functools.partial(_call, given, decided)
-    compute = functools.partial(_by_host, given, decided)
+    call = functools.partial(_call, given, of_classes)
+    compute = functools.partial(_by_host, given, of_classes)
     return Metric(name, name, compute, lambda domain: REALS, higher, _ALL_TASKS, on_host=call)
 
 
@@ -155,33 +156,45 @@ def logit_of(outputs: Outputs, label_rank: int) -> Array:
     return jnp.log(both) - jnp.log1p(-both)
 
 
-def _by_host(function: Callable[..., Any], decided: bool, rows: Sample, outputs: Outputs) -> Found:
+def _by_host(
+    function: Callable[..., Any], of_classes: bool, rows: Sample, outputs: Outputs
+) -> Found:
     weights = None if rows.domain.weights is None else rows.weights
     if weights is not None and "sample_weight" not in inspect.signature(function).parameters:
         raise ValueError("The rows have weights. Give the metric a parameter sample_weight.")
-    if decided and not rows.domain.classes:
+    if of_classes and not rows.domain.classes:
         raise ValueError("decisions=True needs class labels, and these are regression targets.")
     y, kept = rows.y.astype(jnp.int32) if rows.domain.classes else rows.y, rows.present
     if (counted := counted_tokens(y, rows.domain)) is not None:
         kept = counted if kept is None else (counted.T & kept).T
         weights = None if weights is None else (jnp.ones(y.shape).T * weights).T
-    call = functools.partial(_call, function, decided)
-    return functions.evaluate(call, y, outputs.prediction, weights, kept), jnp.bool_(True)
+    call = functools.partial(_call, function, of_classes)
+    return functions.evaluate(
+        call, y, outputs.prediction, outputs.decision if of_classes else None, weights, kept
+    ), jnp.bool_(True)
 
 
 def _call(
-    function: Callable[..., Any], decided: bool, y: Any, said: Any, weights: Any, kept: Any = None
+    function: Callable[..., Any],
+    of_classes: bool,
+    y: Any,
+    said: Any,
+    decision: Any,
+    weights: Any,
+    kept: Any = None,
 ) -> float:
     if np.isnan(said).any():
         return np.nan
-    if decided:
+    if of_classes and decision is not None:
+        said = decision
+    elif of_classes:
         said = (said >= 0.5).astype(int) if said.ndim == y.ndim else said.argmax(-1)
     if kept is not None:
         y, said, weights = jax.tree.map(lambda each: each[kept], (y, said, weights))
     try:
         return function(y, said, **({} if weights is None else {"sample_weight": weights}))
     except ValueError as error:
-        if decided or "continuous" not in str(error):
+        if of_classes or "continuous" not in str(error):
             raise
         advice = "It is given probabilities; for classes, give Score decisions=True."
         raise ValueError(f"{str(error).rstrip('.')}. {advice}") from error
@@ -194,6 +207,9 @@ def _of_predicted(metric: Callable[[Predicted], Found]) -> Callable[[Sample, Out
 def _ranking(metric: Callable[..., Found]) -> Callable[[Sample, Outputs], Found]:
     def compute(rows: Sample, outputs: Outputs) -> Found:
         said = Predicted.of(rows, outputs)
+        # Probabilities that decide also rank as the margins do, which would cost a second call.
+        if outputs.margin is not None and (outputs.chances is None or outputs.decision is not None):
+            return said.macro(metric, outputs.margin.reshape(said.y.shape))
         # A regressor's predictions may leave [0, 1], where they have no logit.
         plain = outputs.score is None and outputs.chances is None
         return said.macro(metric, said.prediction if plain else said.score)

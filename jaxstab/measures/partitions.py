@@ -10,7 +10,7 @@ from jaxstab import checks
 from jaxstab.core.data import Sample, masses
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Fit
-from jaxstab.core.loss import decisions
+from jaxstab.core.loss import decided
 from jaxstab.core.trees import as_float
 from jaxstab.hosted import functions
 
@@ -42,8 +42,9 @@ def disagreement(experiment: Experiment, first: Fit, second: Fit, rows: Sample) 
 def _clusters(experiment: Experiment, fit: Fit, rows: Sample) -> Float[Array, " n"]:
     """NaN where a prediction is neither a whole number nor a probability for each cluster."""
     if experiment.domain.classes and not experiment.learner.declaration.clusters:
-        prediction = fit.predictions(rows)
-        found, sound = decisions(prediction, rows.y), ~jnp.isnan(prediction).any()
+        outputs = experiment.learner.outputs(fit.model, rows)
+        outputs = outputs._replace(prediction=fit.predictions(rows, outputs))
+        found, sound = decided(outputs, rows.y), ~jnp.isnan(outputs.prediction).any()
     else:
         found = fit.guard(experiment.learner.outputs(fit.model, rows).prediction)
         found = found[:, 0] if found.shape[1:] == (1,) else found

@@ -15,7 +15,6 @@ from jaxstab.core.measure import Masked, Quantity
 from jaxstab.core.trial import Trial
 from jaxstab.measures.gap import TestedMeasure
 from jaxstab.measures.metrics import Metric, metric_of
-from jaxstab.notes import Note
 
 
 class Score(TestedMeasure):
@@ -67,6 +66,8 @@ class Score(TestedMeasure):
         metric, domain = self._metric, experiment.domain
         experiment.require_predictions("Score()")
         metric.check(domain)
+        declared = experiment.learner.declaration
+        metric.check_outputs(declared.decides, declared.gives_scores)
         values = metric.range(domain)
         if metric.name == "brier" and not experiment.prediction_range.within(UNIT):
             values = Range(0.0, REALS.high)
@@ -89,9 +90,6 @@ class Score(TestedMeasure):
 
     def _further_settings(self) -> dict[str, int]:
         return {"revision": 1} if self._metric.name == "calibration_slope" else {}
-
-    def notes(self, experiment: Experiment) -> list[Note]:
-        return self._metric.notes(experiment.learner.declaration.decides)
 
     def __call__(self, trial: Trial) -> dict[str, Masked]:
         metric, rows = self._metric, trial.test_rows(self._spare_test_rows(trial.experiment))

@@ -12,7 +12,7 @@ from jaxstab import checks
 from jaxstab.core.data import Dataset, Sample, average
 from jaxstab.core.domain import Range
 from jaxstab.core.experiment import Experiment
-from jaxstab.core.loss import decisions, per_row
+from jaxstab.core.loss import decided, per_row
 from jaxstab.core.measure import Measure, Quantity
 from jaxstab.core.random import Role
 from jaxstab.core.trial import Trial
@@ -68,8 +68,8 @@ class Decomposition(Measure):
         f, g = (each.prediction for each in scores)
         if isinstance(trial.experiment.loss, ZeroOne):
             f, g = (
-                Dataset(probes.x, decisions(each, probes.y), domain=probes.domain).targets()
-                for each in (f, g)
+                Dataset(probes.x, decided(each, probes.y), domain=probes.domain).targets()
+                for each in scores
             )
         y = probes.targets()
         two_outputs = probes.domain.binary and f.ndim > y.ndim  # which need not sum to 1

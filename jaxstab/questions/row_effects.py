@@ -91,9 +91,7 @@ class RowEffects(Measure):
     def _scores(self, trial: "RowTrial", edits: Edits, places: Dataset) -> tuple[Scores, Scores]:
         experiment, table, key = trial.experiment, trial.sample, trial.algorithm_key
         if self.last:
-            order = jnp.argsort(jnp.zeros(len(table), bool).at[edits.rows].set(True), stable=True)
-            rows = jnp.argsort(order)[edits.rows].astype(jnp.int32)
-            table, edits = table.take(order), dataclasses.replace(edits, rows=rows)
+            table, edits = edits.moved_last(table)
         if self.prepared is None:
             pair = experiment.learner.fit_pair(key, table, edits)
             return Neighbour(experiment, table, edits, pair).contrast(places)

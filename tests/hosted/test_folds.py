@@ -62,9 +62,8 @@ def test_no_inner_fold_parts_a_group(name):
         rows = js.Dataset(X, Y, groups=groups, domain=BINARY)
         return learner.predict(learner.fit(KEY, rows), X[:2] + 1)
 
-    assert np.isfinite(predicted(GROUPS)).all(), learner.failure_messages()
+    assert np.isfinite(predicted(GROUPS)).all()
     assert np.isnan(predicted(None)).all()
-    learner.failure_messages()
 
 
 @pytest.mark.slow

@@ -141,12 +141,3 @@ def test_a_function_that_wants_classes_says_so():
 def test_a_metric_that_does_not_apply_is_refused(metric, message):
     with pytest.raises(ValueError, match=message):
         js.run(js.Experiment(L.Mean(), D.LinearGaussian(2), 20), M.Score(metric), 2)
-
-
-@pytest.mark.slow
-def test_the_auc_of_decisions_is_warned_of():
-    from sklearn.svm import LinearSVC
-
-    learner, data = js.learners.Sklearn(LinearSVC()), js.distributions.GaussianClasses(2)
-    with pytest.warns(UserWarning, match="AUC is that of its decisions"):
-        js.run(js.Experiment(learner, data, 30), js.measures.Score("auc"), 2)

@@ -1,6 +1,8 @@
 """What the learners that fit on the host have in common."""
 
 import abc
+import functools
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -18,6 +20,7 @@ from jaxstab.core.loss import Outputs
 from jaxstab.core.model import Fitted
 from jaxstab.hosted import first_fits, requests
 from jaxstab.hosted.contents import Contents, Held, is_sparse
+from jaxstab.hosted.fits import Output
 from jaxstab.hosted.pickled import PickledEstimator
 from jaxstab.hosted.requests import Arrays, FitSetup
 from jaxstab.hosted.rows import RowFormat, flattened
@@ -50,7 +53,10 @@ class HostLearner(Learner):
     def _takes_weights(self) -> bool: ...
 
     @abc.abstractmethod
-    def _outputs(self, model: Training, x: Features, ids: Int[Array, " m"] | None) -> Outputs: ...
+    def _outputs(
+        self, model: Training, x: Features, ids: Int[Array, " m"] | None, whole: bool
+    ) -> Outputs:
+        """Unless they are wanted `whole`, only the prediction need be there."""
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Training:
         return Training(key, sample.dense())
@@ -58,10 +64,10 @@ class HostLearner(Learner):
     def predict(self, model: Training, x: Features) -> Float[Array, "m *output"]:
         if hasattr(x, "iloc") or is_sparse(x):  # as a user may give a replayed model
             x = Held.of(Contents(x.tocsr() if is_sparse(x) else x))
-        return self._outputs(model, x, None).prediction
+        return self._outputs(model, x, None, whole=False).prediction
 
     def outputs(self, model: Training, rows: Sample) -> Outputs:
-        return self._outputs(model, rows.x, rows.ids)
+        return self._outputs(model, rows.x, rows.ids, whole=True)
 
     def _declared(self, **facts: Any) -> Declaration:
         return Declaration(
@@ -69,24 +75,25 @@ class HostLearner(Learner):
             skips_padding=True,
             model_is_rows=True,
             ignores_seed=self._ignores_seed,
+            draws_by_position=self._draws_by_position,
             **facts,
         )
 
-    def _predicted(
+    def _asker(
         self,
         model: Training,
         x: Features,
         ids: Int[Array, " m"] | None,
-        output: tuple[int, ...] | None,
-    ) -> Float[Array, "m *output"]:
-        """`output` is the shape of one prediction, or None to find that by a fit."""
+        shape: tuple[int, ...] | None,
+    ) -> Callable[[Output], Float[Array, "m *output"]]:
+        """Asks the host for an output at `x`. Without one row's `shape`, a fit finds that."""
         rows, probes = model.rows, flattened(x)
         setup = self._setup(rows)
-        if output is None:
-            output = first_fits.output_shape(setup, _shapes(rows), rows.domain)
+        if shape is None:
+            shape = first_fits.output_shape(setup, _shapes(rows), rows.domain)
         arrays = self._arrays(model) | {"probes": probes, "probe_ids": ids}
-        form, shape = self._form(x, rows.domain), (len(probes), *output)
-        return requests.ask(setup, arrays, form, shape, _float_of(probes))
+        form, shape = self._form(x, rows.domain), (len(probes), *shape)
+        return functools.partial(requests.ask, setup, arrays, form, shape, _float_of(probes))
 
     def _summary(self, model: Training) -> Fitted:
         setup, arrays = self._setup(model.rows), self._arrays(model)
@@ -96,9 +103,8 @@ class HostLearner(Learner):
 
     def _summary_labels(self, rows: Dataset) -> tuple[str, ...] | None:
         """Those of a summary that is one Series, or of a frame's columns."""
-        part, *others = first_fits.summary_layout(
-            self._setup(rows), _shapes(rows), rows.domain
-        ).parts
+        layout = first_fits.summary_layout(self._setup(rows), _shapes(rows), rows.domain)
+        part, *others = layout.parts
         axes = None if others else getattr(part, "axes", None)
         return axes and axes[-1]
 
@@ -107,12 +113,15 @@ class HostLearner(Learner):
         arrays = {
             k: np.asarray(each) for k, each in self._arrays(model).items() if each is not None
         }
-        flat = arrays["x"][:1]
-        probes = setup.form.features(flat, setup.form.positions(flat, None))
-        # Many estimators take a `random_state` and never use it. This fit fails if it draws
-        # anything, if it wants a number for a seed, or as the real fits will report.
-        inputs = setup.inputs(arrays)._replace(seed=None, probes=probes, size=1)
-        return setup.estimator.fit_one(inputs).error is None
+        return first_fits.ignores_seed(setup, arrays, self._predicts(rows.domain))
+
+    def _draws_by_position(self, rows: Dataset) -> bool:
+        setup, predicts = self._setup(rows), self._predicts(rows.domain)
+        return first_fits.draws_by_position(setup, _shapes(rows), rows.domain, predicts)
+
+    def _predicts(self, domain: Domain) -> bool:
+        declared = self.declaration
+        return declared.predicts and not (declared.transforms and domain.labelled)
 
     def _setup(self, rows: Dataset) -> FitSetup:
         domain = rows.domain

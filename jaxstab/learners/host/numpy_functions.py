@@ -44,12 +44,15 @@ class HostFunctions(HostLearner):
             clusters=self.clusters,
         )
 
-    def _outputs(self, model: Training, x: Features, ids: Int[Array, " m"] | None) -> Outputs:
+    def _outputs(
+        self, model: Training, x: Features, ids: Int[Array, " m"] | None, whole: bool
+    ) -> Outputs:
         y, domain = model.rows.y, model.rows.domain
         output: tuple[Any, ...] | None = None
         if y is not None and not self.clusters:
             output = (*y.shape[1:], domain.classes) if domain.multiclass else y.shape[1:]
-        return Outputs(failing_outside(self.declared_range, self._predicted(model, x, ids, output)))
+        prediction = self._asker(model, x, ids, output)("prediction")
+        return Outputs(failing_outside(self.declared_range, prediction))
 
     def _pickled(self, domain: Domain) -> PickledEstimator:
         fitter = FunctionFitter(self.fit_function, self.predict_function, self.summary)

@@ -13,7 +13,7 @@ from jaxstab import checks, tracing
 from jaxstab.core.data import Features
 from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import REALS, UNIT, Domain, Range
-from jaxstab.core.loss import Outputs
+from jaxstab.core.loss import Loss, Outputs
 from jaxstab.hosted import estimators
 from jaxstab.hosted.fitters import EstimatorFitter
 from jaxstab.hosted.pickled import PickledEstimator, checked_time_limit
@@ -21,6 +21,7 @@ from jaxstab.hosted.rows import RowFormat
 from jaxstab.identity import source
 from jaxstab.identity.libraries import sklearn_config
 from jaxstab.learners.host.learner import HostLearner, Training
+from jaxstab.losses import Hinge
 from jaxstab.notes import Note
 
 
@@ -30,7 +31,7 @@ class Sklearn(HostLearner):
     Every `random_state` in it, however deeply nested, is derived from the trial's key. A fit that
     raises is a failed trial, and the result quotes its message. A table's frame, sparse rows or
     text reach it as they were given. Other rows are flattened and given as float64, and weights as
-    `sample_weight`.
+    `sample_weight`. Its own `predict` makes the decisions, and its `decision_function` the margins.
 
     Args:
         estimator: Anything that `sklearn.base.clone` can copy, with `fit`. One that has no
@@ -79,17 +80,41 @@ class Sklearn(HostLearner):
         def prediction_range(domain: Domain) -> Range:
             return UNIT if self._classes(domain) else REALS
 
+        estimator = self.estimator
+        decides = estimators.classifies(estimator) and not self._has_chances
+        revised = (decides and self._has_margins) or self._decides_otherwise
+        revised |= estimators.is_pairwise(estimator) or estimators.draws_globally(estimator)
         return self._declared(
             predicts=self._method is not None,
             needs_labels=estimators.needs_labels(self.estimator),
             clusters=estimators.groups_rows(self.estimator),
             transforms=self._method == "transform",
-            decides=estimators.classifies(self.estimator) and not self._has_chances,
+            decides=decides,
+            gives_scores=decides and self._has_margins,
+            revision=int(revised),
+            further_revision=self._further_revision,
             summary=None if self.summary is None else self._summary,
             check=self._check,
-            notes=self._notes,
             prediction_range=prediction_range,
         )
+
+    def _further_revision(self, domain: Domain, loss: Loss, removes: bool) -> int:
+        estimator = self.estimator
+        keywords = {estimators.weight_keywords(estimator, wrappers) for wrappers in (False, True)}
+        return int(
+            (domain.weights is not None and len(keywords) > 1)
+            or (isinstance(loss, Hinge) and self._has_margins)
+            or (removes and bool(estimators.seeded_parts(estimator)))
+        )
+
+    @property
+    def _has_margins(self) -> bool:
+        return estimators.has_margins(self.estimator)
+
+    @property
+    def _decides_otherwise(self) -> bool:
+        has_chances = estimators.classifies(self.estimator) and self._has_chances
+        return has_chances and estimators.decides_otherwise(self.estimator)
 
     @property
     def _has_chances(self) -> bool:
@@ -103,7 +128,9 @@ class Sklearn(HostLearner):
         transforms = estimators.offers(self.estimator, "transform")
         return "transform" if transforms and not estimators.needs_labels(self.estimator) else None
 
-    def _outputs(self, model: Training, x: Features, ids: Int[Array, " m"] | None) -> Outputs:
+    def _outputs(
+        self, model: Training, x: Features, ids: Int[Array, " m"] | None, whole: bool
+    ) -> Outputs:
         rows, classes = model.rows, self._classes(model.rows.domain)
         if classes and rows.y.ndim > 1:
             raise ValueError("Sklearn takes one class per row. For one per token, use GD or SGD.")
@@ -112,12 +139,24 @@ class Sklearn(HostLearner):
             self._check_transform(rows.domain)
         elif classes or estimators.groups_rows(self.estimator):
             output = (classes,) if classes else ()
-        answer = self._predicted(model, x, ids, output)
-        if classes != 2:
-            return Outputs(answer)
-        # An estimator gives a tied vote to its first class, and ½ would decide for the second.
-        tied, below_half = answer[:, 1] == 0.5, 0.5 - jnp.finfo(answer.dtype).eps / 4
-        return Outputs(jnp.where(tied, below_half, answer[:, 1]), chances=answer)
+        ask = self._asker(model, x, ids, output)
+        outputs = Outputs(answer := ask("prediction"))
+        if classes == 2:
+            # An estimator gives a tied vote to its first class, and ½ would decide for the second.
+            tied, below_half = answer[:, 1] == 0.5, 0.5 - jnp.finfo(answer.dtype).eps / 4
+            outputs = Outputs(jnp.where(tied, below_half, answer[:, 1]), chances=answer)
+        if not (classes and whole):
+            return outputs
+        # The host is asked only for those that a measure goes on to read.
+        if self._decides_otherwise:
+            outputs = outputs._replace(decision=ask("decision").argmax(1).astype(jnp.int32))
+        if not self._has_margins or (self._has_chances and classes > 2):
+            return outputs
+        margin = ask("margin")
+        margin = margin[:, 1] - margin[:, 0] if classes == 2 else margin
+        if self._has_chances:
+            return outputs._replace(margin=margin)
+        return Outputs(outputs.prediction, score=margin, margin=margin)
 
     def _pickled(self, domain: Domain) -> PickledEstimator:
         # A clone may share parts with the original, which the user can still change.
@@ -132,6 +171,7 @@ class Sklearn(HostLearner):
             sklearn_config(),
             source.read((estimator, self.summary)).words,
             estimators.keyed_by_class(estimator),
+            estimators.is_pairwise(estimator),
         )
         return PickledEstimator(fitter, self.processes, self.time_limit)
 
@@ -166,16 +206,13 @@ class Sklearn(HostLearner):
             )
             tracing.note(Note(text, UserWarning))
 
-    def _notes(self, domain: Domain, n: int) -> list[Note]:
-        text = (
-            "This classifier decides at a threshold of its own, but its probabilities would be "
-            "cut at ½. Give probabilities=False to measure its own decisions."
-        )
-        own = self.probabilities and estimators.has_own_threshold(self.estimator)
-        return [Note(text, UserWarning)] * own
-
     def _check(self, domain: Domain, n: int) -> None:
         name, estimator = type(self.estimator).__name__, self.estimator
+        if estimators.is_pairwise(estimator) and not _is_square(domain):
+            raise ValueError(
+                f"{name} takes a precomputed kernel or distance. Give it a Table whose x has a row "
+                "and a column for each example, or let it compute them from the features."
+            )
         if self._method != "predict":
             if domain.labelled and self.summary is None:
                 self._check_transform(domain)
@@ -186,8 +223,8 @@ class Sklearn(HostLearner):
             if domain.whole_labels and domain.labels.high < math.inf:
                 advice = f"Give the distribution classes={int(domain.labels.high) + 1}."
             raise ValueError(
-                f"{name} is a classifier, but these labels are read as amounts, so a 9 for a 1 "
-                f"would cost eight times as much as a 2. {advice}"
+                f"{name} is a classifier, but these labels are read as regression targets, so a "
+                f"9 for a 1 would cost eight times as much as a 2. {advice}"
             )
         scores_classes = estimators.classifies(estimator) or estimators.groups_rows(estimator)
         if domain.multiclass and not scores_classes:
@@ -196,3 +233,9 @@ class Sklearn(HostLearner):
                 "is no classifier. Use a classifier, or read the labels as amounts: leave out "
                 "classes=, and score with Squared() or Absolute()."
             )
+
+
+def _is_square(domain: Domain) -> bool:
+    """Points to predict at may follow the table's own rows."""
+    table = domain.originals
+    return table is not None and len(table) >= (table.width or table.contents.width)

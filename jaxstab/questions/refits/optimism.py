@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -49,7 +50,7 @@ def of(
     else:
         metric = Score(given, **options)._metric
         metric.check(Domain(classes=setup.classes, labelled=setup.rows.y is not None))
-        title, notes = metric.title, [*metric.notes(setup.decides)]
+        title = metric.title
         scorer = functools.partial(_built_in, setup, metric)
         if not isinstance(given, str):
             scorer = functools.partial(_on_host, setup, metric, errors)
@@ -95,10 +96,10 @@ def no_information(setup: Setup, experiment: Experiment) -> float | None:
     if setup.design != "Bootstrap" or setup.whole.scores is None or setup.rows.y is None:
         return None
     shuffled = _shuffled(setup)
-    said, copies = shuffled.predictions, len(shuffled.failed)
+    said, copies = _outputs(setup, shuffled), len(shuffled.failed)
     scores = shuffled.logits if experiment.learner.declaration.gives_scores else None
     with Scope(experiment.dtype).entered():
-        outputs = jax.tree.map(np.concatenate, Outputs(said, scores))
+        outputs = jax.tree.map(np.concatenate, said._replace(score=scores))
         losses = _losses(experiment.loss, outputs, np.concatenate([setup.rows.y] * copies))
     loss = np.average(np.reshape(losses, (copies, -1)).mean(0), weights=_weights(setup))
     return float(1 - loss if setup.loss is None else loss)
@@ -116,9 +117,10 @@ def _shuffled(setup: Setup) -> Refitted:
     copies = min(max(2, _SHUFFLED_ROWS // rows), 200)
     orders = np.random.default_rng(0).permuted(np.tile(by_weight, (copies, 1)), axis=1)
     whole = setup.whole
-    said, logits = jax.tree.map(lambda each: each[0][orders], (whole.predictions, whole.logits))
+    parts = whole.predictions, whole.logits, whole.decisions
+    said, logits, named = jax.tree.map(lambda each: each[0][orders], parts)
     counts, failed = np.ones(orders.shape, whole.counts.dtype), np.zeros(copies, bool)
-    return Refitted(counts, said, None, np.zeros(copies), None, failed, logits)
+    return Refitted(counts, said, None, np.zeros(copies), None, failed, logits, named)
 
 
 def _expected(apparent: float, bag: Estimate, chance: float) -> Estimate:
@@ -156,14 +158,23 @@ def _three_sets(counts: Any) -> tuple[Any, Any, Any]:
     return counts, 0 * counts + 1, (counts == 0).astype(counts.dtype)
 
 
+def _outputs(setup: Setup, block: Refitted) -> Outputs:
+    """At the table's rows."""
+    parts = block.predictions, block.decisions
+    said, named = jax.tree.map(lambda each: each[:, : len(setup.rows)], parts)
+    return Outputs(said, block.logits, None, block.logits if setup.decides else None, named)
+
+
 def _built_in(setup: Setup, metric: Metric, block: Refitted) -> Values:
-    said = block.predictions[:, : len(setup.rows)]  # type: ignore[index]
+    metric.check_outputs(setup.decides, block.logits is not None)
+    outputs = _outputs(setup, block)
+    said = outputs.prediction
     size, found = max(1, _CELLS // said[0].size), []
     with Scope(said.dtype.name).entered():
         for start in range(0, len(said), size):
             some = np.minimum(start + np.arange(size), len(said) - 1)  # one shape, compiled once
-            logits = None if block.logits is None else block.logits[some]
-            arrays = setup.rows.y, _weights(setup), block.counts[some], Outputs(said[some], logits)
+            part = jax.tree.map(operator.itemgetter(some), outputs)
+            arrays = setup.rows.y, _weights(setup), block.counts[some], part
             found.append(np.asarray(_scored(metric, setup.classes, *arrays), float))
     return np.concatenate(found)[: len(said)]
 
@@ -193,20 +204,21 @@ def _on_host(setup: Setup, metric: Metric, errors: list[Exception], block: Refit
     function: Callable[..., float] = metric.on_host  # type: ignore[assignment]
     y, weights, every = setup.rows.y, setup.rows.weights, np.arange(len(setup.rows))
     assert y is not None
-    y = y.astype(int if setup.classes else float)
+    y, predictions = y.astype(int if setup.classes else float), np.asarray(block.predictions)
 
-    def scored(said: np.ndarray, counts: np.ndarray) -> float:
+    def scored(refit: int, counts: np.ndarray) -> float:
         if not len(rows := np.repeat(every, counts)):
             return UNDEFINED
         given = None if weights is None else weights[rows]
         try:
-            return function(y[rows], said[rows].astype(float), given)
+            named = None if block.decisions is None else block.decisions[refit, rows].astype(int)
+            return function(y[rows], predictions[refit, rows].astype(float), named, given)
         except Exception as error:
             errors[:1] = errors[:1] or [error]
             return math.nan
 
-    refits = zip(block.predictions, block.counts, strict=True)  # type: ignore[arg-type]
-    return np.array([[scored(said, each) for each in _three_sets(own)] for said, own in refits])
+    refits = enumerate(block.counts)
+    return np.array([[scored(at, each) for each in _three_sets(own)] for at, own in refits])
 
 
 def _weights(setup: Setup) -> Float[np.ndarray, " rows"]:

@@ -133,7 +133,10 @@ def movements(setup: Setup, block: Refitted, threshold: float | None) -> Float[n
             sums[1] += ((own > cut) != (first > cut)).sum(0, dtype=np.int16)
         elif some.ndim == 3:
             sums[1] += (some.argmax(2) != whole.argmax(2)).sum(0, dtype=np.int16)
-    if cut is None and said.ndim == 2:
+    if cut is None and block.decisions is not None:
+        flips = block.decisions != setup.whole.decisions
+        sums[1] = flips[~block.failed, setup.at_points].sum(0)
+    elif cut is None and said.ndim == 2:
         sums[1] = np.nan
     return sums
 
@@ -155,7 +158,8 @@ def has_one_prediction(setup: Setup) -> bool:
 
 
 def usual_threshold(setup: Setup) -> float | None:
-    return 0.5 if setup.classes == 2 else None
+    """None where decisions are made otherwise, or not at all."""
+    return 0.5 if setup.classes == 2 and setup.whole.decisions is None else None
 
 
 @dataclasses.dataclass(frozen=True)

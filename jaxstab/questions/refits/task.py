@@ -55,6 +55,8 @@ class Refitted(NamedTuple):
         selected: Which features it uses, if that is known.
         logits: For two classes, under `Bootstrap()` and for the whole table's fit, at each row of
             the table. They come from the learner's scores, which a probability near 1 has lost.
+            For an estimator without probabilities they are its margins, for any number of classes.
+        decisions: At each place, the class that it names, if that may not be the likeliest.
     """
 
     counts: Shaped[Any, "*trials rows"]
@@ -63,7 +65,8 @@ class Refitted(NamedTuple):
     utility: Float[Any, "*trials"]
     selected: Selected | None
     failed: Bool[Any, "*trials"]
-    logits: Float[Any, "*trials rows"] | None = None
+    logits: Float[Any, "..."] | None = None
+    decisions: Shaped[Any, "*trials places"] | None = None
 
 
 class RefitTrial(Trial):
@@ -131,16 +134,18 @@ class Refit(Task):
         if not _predicts(experiment):
             return Refitted(None, None, None, jnp.float32(jnp.nan), selected, failed)
         predictions, scores, utility, logits = [], [], jnp.float32(jnp.nan), None
+        named = []
         for rows, labelled in zip(self._places(trial), (True, self.labelled), strict=False):
+            outputs = experiment.learner.outputs(fit.model, rows)
+            named += [] if outputs.decision is None else [outputs.decision.astype(jnp.int16)]
             if experiment.has_loss and labelled:
-                outputs = experiment.learner.outputs(fit.model, rows)
-                prediction, loss = fit.scores(rows, outputs)
+                prediction, loss, _ = fit.scores(rows, outputs)
                 if not predictions and self._keeps_logits(trial):
-                    logits = trees.as_float(logit_of(outputs._replace(prediction=prediction), 1))
+                    logits = self._logits(outputs._replace(prediction=prediction))
                 scores.append(self._score(loss))
                 utility = average(scores[-1], rows)
             else:
-                prediction, utility = fit.predictions(rows), jnp.float32(jnp.nan)
+                prediction, utility = fit.predictions(rows, outputs), jnp.float32(jnp.nan)
             predictions.append(_plain(prediction, experiment, trial.source.table))
             failed |= jnp.isnan(prediction.ravel()[0])  # all are, if any is
         joined = jnp.concatenate(scores) if scores else None
@@ -148,12 +153,18 @@ class Refit(Task):
             joined = joined == 1
         said = jnp.where(failed, jnp.nan, jnp.concatenate(predictions))
         utility = jnp.where(failed, jnp.nan, utility)
-        return Refitted(None, said, joined, utility, selected, failed, logits)
+        decisions = jnp.concatenate(named) if named else None
+        return Refitted(None, said, joined, utility, selected, failed, logits, decisions)
+
+    def _logits(self, outputs: Outputs) -> Array | None:
+        if self.experiment.learner.declaration.decides:
+            return outputs.margin
+        return trees.as_float(logit_of(outputs, 1)) if self.experiment.domain.binary else None
 
     def _keeps_logits(self, trial: RefitTrial) -> bool:
         """Only `optimism` reads them."""
-        binary = self.experiment.domain.binary and trial.source.table.y.ndim == 1
-        return binary and (self.whole or isinstance(trial.source.design, Bootstrap))
+        classifies = bool(self.experiment.domain.classes) and trial.source.table.y.ndim == 1
+        return classifies and (self.whole or isinstance(trial.source.design, Bootstrap))
 
     def _by_size(self, trial: RefitTrial, key: PRNGKeyArray) -> Refitted:
         """The engine must run this one trial at a time, or it would take every branch."""

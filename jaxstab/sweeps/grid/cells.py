@@ -190,7 +190,10 @@ class _Namer:
             computed = Plan.of(plan.experiment, [measures[i] for i in order], bool(plan.shortcuts))
         settings = {"experiment": describe(plan.experiment), "measures": [listed[i] for i in order]}
         settings |= {"seed": seed, "shortcuts": plan.shortcuts} | self._shared
-        if revision := plan.experiment.learner.declaration.revision:
+        experiment, declared = plan.experiment, plan.experiment.learner.declaration
+        removes = any(change.removed_rows for each in measures for change in each.perturbations)
+        further = declared.further_revision(experiment.domain, experiment.loss, removes)
+        if revision := declared.revision + further:
             settings["revision"] = revision
         name = None
         if not describe.named_fully:

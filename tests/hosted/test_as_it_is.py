@@ -1,0 +1,272 @@
+"""An estimator is measured as it is. The right values are scikit-learn's own, on the same rows."""
+
+import random
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import linear_model, metrics
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.decomposition import PCA
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor, VotingRegressor
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeClassifier
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
+
+import jaxstab as js
+from jaxstab.distributions import Table
+from jaxstab.hosted import estimators
+from jaxstab.hosted.pickled import PickledEstimator
+from jaxstab.learners import from_functions
+from jaxstab.perturbations import RemoveOne
+
+M, RNG = js.measures, np.random.default_rng(0)
+Y = (np.arange(120) % 4 == 0).astype(int)
+X = RNG.normal(size=(120, 3)) + 0.7 * Y[:, None]
+AMOUNTS, WEIGHTS = X[:, 0] + RNG.normal(size=120), 1.0 + 9 * Y
+CUT = FixedThresholdClassifier(LogisticRegression(), threshold=0.2)
+
+
+def here(estimator, **options):
+    return js.learners.Sklearn(estimator, processes=False, **options)
+
+
+def numpy_learner(fit, predict=lambda level, x: np.full(len(x), level)):
+    return from_functions(fit, predict, host=True, processes=False)
+
+
+def first_trial(estimator, measures, y=Y, loss=None, **options):
+    """Its values; the estimator, fitted on its rows; their ids; and those of all the others."""
+    experiment = js.Experiment(here(estimator), Table(X, y, **options), 60, loss)
+    result = js.run(experiment, measures, 2, progress=False)
+    train = np.asarray(result.replay(0).sample.ids)
+    values = {name: each[0] for name, each in result.samples.items()}
+    return values, clone(estimator).fit(X[train], y[train]), train, np.setdiff1d(range(120), train)
+
+
+@pytest.mark.parametrize("estimator", [RidgeClassifier(), LogisticRegression()])
+def test_ranks_and_margins_are_those_of_the_decision_function(estimator):
+    found, fitted, _, test = first_trial(estimator, [M.Score(), M.Gap()], loss=js.losses.Hinge())
+    margins = fitted.decision_function(X[test])
+    assert found["auc"] == pytest.approx(metrics.roc_auc_score(Y[test], margins))
+    assert found["risk"] == pytest.approx(metrics.hinge_loss(Y[test], margins), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("learner", "metric"),
+    [
+        (here(DecisionTreeClassifier(), probabilities=False), "auc"),
+        (here(SVC()), "calibration_slope"),
+    ],
+)
+def test_a_metric_of_probabilities_is_not_taken_of_decisions(learner, metric):
+    with pytest.raises(ValueError, match="needs probabilities"):
+        js.run(js.Experiment(learner, Table(X, Y), 60), M.Score(metric), 2)
+
+
+def test_many_classes_are_ranked_by_their_own_columns():
+    y = np.where(X[:, 1] > 1, 2, Y)
+    found, fitted, _, test = first_trial(RidgeClassifier(), M.Score(), y, classes=3)
+    right = metrics.roc_auc_score(np.eye(3)[y[test]], fitted.decision_function(X[test]))
+    assert found["auc"] == pytest.approx(right)
+
+
+def test_its_own_predict_decides_and_its_probabilities_stay():
+    recall = M.Score(metrics.recall_score, decisions=True)
+    measures = [M.Score("f1"), M.Score("brier"), recall, M.Gap()]
+    found, fitted, _, test = first_trial(CUT, measures, loss=js.losses.ZeroOne())
+    decided, chances = fitted.predict(X[test]), fitted.predict_proba(X[test])[:, 1]
+    assert (decided != (chances > 0.5)).any()
+    assert found["risk"] == pytest.approx((decided != Y[test]).mean())
+    assert found["f1"] == pytest.approx(metrics.f1_score(Y[test], decided))
+    assert found["recall_score"] == pytest.approx(metrics.recall_score(Y[test], decided))
+    assert found["brier"] == pytest.approx(((chances - Y[test]) ** 2).mean(), 1e-5)
+
+
+@pytest.mark.slow
+def test_churn_counts_its_own_decisions():
+    experiment = js.Experiment(here(CUT), Table(X, Y), 30)
+    result = js.run(experiment, M.SampleChange(60), 2, progress=False)
+    trial = result.replay(0)
+    samples = [np.asarray(each.ids) for each in (trial.sample, trial.replica_sample)]
+    rest = X[np.setdiff1d(range(120), samples)]
+    one, other = (clone(CUT).fit(X[ids], Y[ids]).predict(rest) for ids in samples)
+    assert result.samples["sample_churn"][0] == pytest.approx((one != other).mean())
+
+
+@pytest.mark.parametrize(
+    ("estimator", "metric", "right"),
+    [(RidgeClassifier(), "auc", "roc_auc"), (CUT, "f1", "f1")],
+)
+@pytest.mark.quick_cases(0)
+def test_refits_keep_its_margins_and_its_decisions(estimator, metric, right, tmp_path):
+    fits = js.refit(here(estimator), (X, Y), trials=4, progress=False)
+    fits.save(tmp_path / "fits")
+    expected = metrics.get_scorer(right)(clone(estimator).fit(X, Y), X, Y)
+    for each in (fits, js.load(tmp_path / "fits")):
+        assert each.optimism(metric)["apparent"].value == pytest.approx(expected)
+
+
+def test_refits_change_class_where_its_own_decision_changes():
+    fits = js.refit(here(CUT), (X, Y), trials=4, progress=False)
+    samples = [np.repeat(range(120), counts) for counts in fits.counts]
+    whole, *others = (clone(CUT).fit(X[r], Y[r]).predict(X) for r in (range(120), *samples))
+    assert_allclose(fits.instability().cii, (np.array(others) != whole).mean(0))
+
+
+def test_only_what_a_measure_reads_is_asked_for(monkeypatch):
+    asked, fit_all = set(), PickledEstimator.fit_all
+
+    def watched(self, batch, cancelled):
+        asked.update(inputs.outputs for inputs in batch)
+        return fit_all(self, batch, cancelled)
+
+    monkeypatch.setattr(PickledEstimator, "fit_all", watched)
+    first_trial(CUT, M.Gap())
+    assert asked == {("prediction",)}
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        DecisionTreeClassifier(max_depth=2),
+        RandomForestClassifier(4),
+        CalibratedClassifierCV(RidgeClassifier(), cv=2),
+        make_pipeline(StandardScaler(), LogisticRegression()),
+        GridSearchCV(LogisticRegression(), {"C": [1.0]}, cv=2),
+    ],
+)
+def test_one_whose_predict_is_not_asked_names_the_likeliest_class(estimator):
+    assert not estimators.decides_otherwise(estimator)
+    assert here(estimator).declaration.revision == 0
+    fitted = clone(estimator).fit(X, Y)
+    assert_array_equal(fitted.predict(X), fitted.predict_proba(X).argmax(1))
+
+
+def test_a_search_that_may_choose_a_threshold_is_asked():
+    search = GridSearchCV(make_pipeline(LogisticRegression()), {"logisticregression": [CUT]})
+    assert estimators.decides_otherwise(search)
+    assert here(search).declaration.revision == here(SVC()).declaration.revision == 1
+
+
+def weighted_predictions(estimator):
+    return js.fit(here(estimator), Table(X, AMOUNTS, weights=WEIGHTS), seed=0).predict(X)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        GridSearchCV(Ridge(), {"alpha": [1.0]}, cv=2),
+        TransformedTargetRegressor(make_pipeline(Ridge())),
+        VotingRegressor([("a", Ridge()), ("b", Ridge())]),
+    ],
+)
+def test_weights_pass_through_meta_estimators(estimator):
+    expected = Ridge().fit(X, AMOUNTS, WEIGHTS).predict(X)
+    assert_allclose(weighted_predictions(estimator), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", [True, "w"])
+def test_weights_follow_metadata_routing(name):
+    expected = make_pipeline(StandardScaler(), Ridge()).fit(
+        X, AMOUNTS, ridge__sample_weight=WEIGHTS
+    )
+    with sklearn.config_context(enable_metadata_routing=True):
+        scaler = StandardScaler().set_fit_request(sample_weight=False)
+        found = weighted_predictions(
+            make_pipeline(scaler, Ridge().set_fit_request(sample_weight=name))
+        )
+        with pytest.raises(ValueError, match="without them"):
+            weighted_predictions(make_pipeline(Ridge().set_fit_request(sample_weight=False)))
+    assert_allclose(found, expected.predict(X), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "estimator", [KNeighborsRegressor(), GridSearchCV(KNeighborsRegressor(), {})]
+)
+def test_weights_that_would_be_ignored_are_refused(estimator):
+    with pytest.raises(ValueError, match="without them"):
+        weighted_predictions(estimator)
+
+
+def test_a_precomputed_distance_is_cut_on_both_axes():
+    estimator = KNeighborsRegressor(3, metric="precomputed")
+    fits = js.refit(here(estimator), (metrics.pairwise_distances(X), AMOUNTS), trials=2)
+    rows = np.repeat(range(120), fits.counts[0])
+    expected = KNeighborsRegressor(3).fit(X[rows], AMOUNTS[rows]).predict(X)
+    assert_allclose(fits.predictions[0], expected, atol=1e-5)
+    with pytest.raises(ValueError, match="precomputed"):
+        js.run(js.Experiment(here(estimator), Table(X, AMOUNTS), 60), M.Gap(), 2)
+
+
+@pytest.mark.slow
+def test_a_removed_row_moves_no_other_rows_draws():
+    def fit(rng, x, y):
+        return rng.random(len(y)) @ y
+
+    measures = [M.Stability(4, RemoveOne()), M.Gap(4)]
+    unequal = Table(X, np.where(Y, 0.5, 0.0))
+    result = js.run(js.Experiment(numpy_learner(fit), unequal, 20), measures, 12, progress=False)
+    trials = [result.replay(i) for i in range(12)]
+    removed = np.array([t.sample.y[t.neighbour(RemoveOne()).edits.rows[0]] for t in trials])
+    assert 0 < (removed == 0).sum() < 12
+    assert_array_equal(result.samples["prediction_change"] < 1e-6, removed == 0)
+    alone = js.run(js.Experiment(numpy_learner(fit), unequal, 20), M.Gap(4), 12, progress=False)
+    assert_array_equal(result.samples["risk"], alone.samples["risk"])
+
+
+def test_a_removal_that_changes_every_draw_is_refused():
+    def removal(estimator):
+        experiment = js.Experiment(here(estimator), Table(X, AMOUNTS), 100)
+        return js.run(experiment, M.Stability(4, RemoveOne()), 2, progress=False)
+
+    assert not removal(RandomForestRegressor(5, max_depth=3))["prediction_change"].failed
+    with pytest.raises(ValueError, match="noise of its seed"):
+        removal(
+            linear_model.SGDRegressor(max_iter=5, tol=None, learning_rate="constant", eta0=0.05)
+        )
+
+
+def test_the_global_generators_are_seeded_from_the_trial_and_put_back():
+    learner = numpy_learner(lambda rng, x, y: np.random.rand() + random.random())  # noqa: NPY002
+    states = np.random.get_state()[1].tolist(), random.getstate()  # noqa: NPY002
+    experiment = js.Experiment(learner, Table(X, AMOUNTS), 10)
+    result = js.run(experiment, [M.Stability(4), M.SeedChange(4)], 4, progress=False)
+    assert result["prediction_change"].value == 0 < result["seed_prediction_change"].value
+    assert states == (np.random.get_state()[1].tolist(), random.getstate())  # noqa: NPY002
+
+
+def test_randomness_that_is_not_the_trials_is_refused():
+    learner = numpy_learner(lambda rng, x, y: np.random.default_rng().random())
+    with pytest.raises(ValueError, match="same rows with the same seed differ"):
+        js.run(js.Experiment(learner, Table(X, AMOUNTS), 10), M.Gap(4), 2)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_logits_are_refused(classes):
+    y = X.argmax(1) if classes == 3 else (X[:, 0] > 0).astype(int)
+    learner = numpy_learner(lambda *_: 5.0, lambda k, x: k * (x if classes == 3 else x[:, 0]))
+    with pytest.raises(ValueError, match="If they are logits"):
+        js.run(js.Experiment(learner, Table(X, y, classes=classes), 20), M.Gap(4), 2)
+
+
+def test_a_regression_on_two_classes_is_not_taken_for_logits():
+    learner = numpy_learner(lambda rng, x, y: np.linalg.lstsq(x, y)[0], lambda w, x: x @ w)
+    experiment = js.Experiment(learner, Table(X + 6 * Y[:, None] - 3, Y), 20)
+    assert not js.run(experiment, M.Gap(4), 2)["risk"].failed
+
+
+@pytest.mark.parametrize(("step", "first"), [(PCA(), "entry 0"), (StandardScaler(), "a")])
+def test_components_do_not_take_the_names_of_columns(step, first):
+    learner = here(make_pipeline(step, Lasso(0.1)), summary=lambda fitted: fitted[-1].coef_)
+    rows = pd.DataFrame(X, columns=[*"abc"]), AMOUNTS
+    fits = js.refit(learner, rows, js.designs.Halves(), trials=4, progress=False)
+    assert first in fits.selection().frequencies.index

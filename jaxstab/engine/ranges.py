@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterable, Mapping
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -12,12 +13,23 @@ from jaxstab.bounds.finder import applicable
 from jaxstab.core.domain import Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Quantity
+from jaxstab.core.memo import memoized
 from jaxstab.engine.plan import Plan
 from jaxstab.losses import Squared
 from jaxstab.stats import tails
 
 Ranges = Mapping[str, tuple[float, float]]
 _DISTANCES = ("prediction", "parameter", "distance")  # in names that no loss squares
+
+
+@runtime_checkable
+class _KnownRows(Protocol):
+    """A table, which the engine does not import."""
+
+    x: Any
+    y: Any
+    weights: Any
+    stratify: bool
 
 
 class _Unassuming(Experiment):
@@ -48,11 +60,14 @@ def with_ranges(plan: Plan, given: Ranges | None = None, *, theorems: bool = Tru
 def with_far_out_rows(plan: Plan) -> dict[str, Quantity]:
     """Its quantities, for a table, whose rows are all known though the trials may miss some."""
     experiment, quantities = plan.experiment, dict(plan.quantities)
-    names = ("x", "weights") if experiment.domain.classes else ("x", "weights", "y")
-    columns = [getattr(experiment.distribution, name, None) for name in names]
-    columns = [each for each in columns if isinstance(each, np.ndarray) and each.ndim]
-    columns = [each for each in columns if len(each) == len(columns[0])]
-    if not columns or not (rows := tails.far_out_rows(columns)):
+    table = experiment.distribution
+    if not isinstance(table, _KnownRows):
+        return quantities
+    targets = None if experiment.domain.classes else table.y
+    columns = [each for each in (table.x, table.weights, targets) if isinstance(each, np.ndarray)]
+    key = "far out", targets is None
+    rows = columns and memoized(table, key, lambda: tails.far_out_rows(columns))  # type: ignore[arg-type]
+    if not rows:
         return quantities
     for measure in plan.recipe.measures:
         # The fewest rows that a trial takes in any one role. A mean of k rows has 1/√k of the

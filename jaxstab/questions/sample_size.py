@@ -209,17 +209,22 @@ def sample_size(
         passing = tuned_width(tester, 2 * tau / (1 - delta)) if rstat else tester.passing
         return confirm(search(experiment, passing, tester, largest), tester, largest)
 
-    with on_ctrl_c(lambda: (None, tester.standing())), tester.executor:
+    def attempt() -> tuple[Experiment, dict[str, Estimate]]:
+        tester.tried.clear()
         try:
-            found, estimates = find(tester)
+            return find(tester)
         except Unreached:
             if largest or not (tester.guaranteed and any(each.seemed for each in tester.tried)):
                 raise
-            found, estimates = find(tester._replace(guaranteed=False))
-        if (reason := tester.rounding(found)) and found.may_widen:
-            experiment = experiment.in_float64(reason)
-            found, estimates = find(tester._replace(tried=[]))
-            reason = tester.rounding(found)
+            return find(tester._replace(guaranteed=False))
+
+    with on_ctrl_c(lambda: (None, tester.standing())), tester.executor:
+        found, estimates = attempt()
+        reason = tester.rounding(found)
+        if reason and found.may_widen:
+            experiment, reason = experiment.in_float64(reason), None
+            found, estimates = attempt()
+    reason = reason and f"{reason} Leave dtype out, to compute in float64."
     if not reason and any(estimate.approximate for estimate in estimates.values()):
         reason = _UNCONFIRMED
     if not (confirmed := reason is None):

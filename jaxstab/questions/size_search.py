@@ -99,7 +99,7 @@ class Tester(NamedTuple):
         ]
 
     def rounding(self, experiment: Experiment) -> str | None:
-        """A warning, if float32 does not resolve what is measured at this n."""
+        """A sentence, if float32 does not resolve what is measured at this n."""
         plan = self.plan(experiment)
 
         def first_values(name: str, most: int) -> np.ndarray:
@@ -279,7 +279,9 @@ def finest_width(tester: Tester, rho: float) -> Passing:
             factor = min(max(factor, 1 / 16), 16)
             if not 1e-12 < width * factor < 1e12:  # rounding is not needed, or cannot help
                 break
-            if factor > 1 and cost.low > tester.targets[1].limit:  # too fine, and too dear already
+            if (
+                factor > 1 and cost.low > tester.targets[1].limit
+            ):  # too fine, and too costly already
                 break
             width = tried.learner.width * factor  # type: ignore[attr-defined]
             if share == 1:

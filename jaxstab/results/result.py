@@ -381,7 +381,7 @@ class Result(Report, Mapping[str, Estimate]):
         if outside := [*diagnostics.broken_ranges(origin.quantities, self, collected)]:
             yield diagnostics.broken_range_note(outside)
         if rounded := origin.unresolved(collected):
-            yield Note(rounded, RuntimeWarning)
+            yield Note(f"{rounded} Leave dtype out, to compute in float64.", RuntimeWarning)
         if not self._guaranteed and (heavy := diagnostics.heavy_tailed(self, collected)):
             yield diagnostics.heavy_tail_note(heavy)
         yield self._failure_note(origin)

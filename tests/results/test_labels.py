@@ -55,3 +55,14 @@ def test_no_mean_is_given_of_only_the_trials_that_the_machine_could_finish(tmp_p
     for reader in fits.out_of_bag, fits.instability, fits.optimism:
         with pytest.raises(ValueError, match="No mean is given"):
             reader()
+
+
+@pytest.mark.slow
+def test_searches_go_on_in_float64_where_they_find_only_rounding():
+    still = js.Experiment(L.GD(js.losses.Logistic(), 2, 1e-6), D.LogisticSphere(4), 200)
+    worst = js.worst_case(still, rounds=3, trials=10)
+    assert 0 < worst.lower.value <= worst.upper == pytest.approx(2 * 2e-6 / 200)
+    size = js.sample_size(still, M.Stability(), "prediction_change", at_most=0.9, trials=50)
+    assert (size.confirmed, size.experiment.dtype) == (True, "float64")
+    for each in worst, size:
+        assert "computed in float64" in str(each)

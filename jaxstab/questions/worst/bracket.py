@@ -138,6 +138,9 @@ def worst_case(
         checks.whole_number("trials", trials, least=2, most=10**8),
     )
     level = checks.real_number("level", level, above=0, below=1)
+    options: dict[str, Any] = {"on": on, "box": box, "label_range": label_range, "level": level}
+    options |= {"rounds": rounds, "trials": trials, "batch_size": batch_size}
+    options |= {"devices": devices, "progress": progress}
     startup.require_jax()
     space = Space.of(experiment, radius, box, label_range)
     within = dataclasses.replace(experiment, distribution=space)
@@ -168,11 +171,14 @@ def worst_case(
         lower = lower.with_ends(lambda _, high: (upper, high))
         lower = dataclasses.replace(lower, value=min(lower.value, upper))
     elif upper is not None and upper < lower.low:
-        message = (
-            f"The change at the witness, {lower.value:.2g}, is largely rounding: it exceeds the "
-            f'bound of {upper:.2g}. Give the Experiment dtype="float64".'
+        why = (
+            f"In float32 the change at the witness, {lower.value:.2g}, is largely rounding: it "
+            f"exceeds the bound of {upper:.2g}."
         )
-        executor.note([Note(message, RuntimeWarning)])
+        if experiment.may_widen:
+            again = worst_case(experiment.in_float64(why), radius, seed, **options)
+            return again.with_notes(executor.notes)
+        executor.note([Note(f"{why} Leave dtype out, to compute in float64.", RuntimeWarning)])
     how = "gradient and random search" if outcome.by_gradient else "random search"
     found = WorstCase(lower, upper, witness, bounds, f"by {how} over {space}")
     return found.with_notes(executor.notes)

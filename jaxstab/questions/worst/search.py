@@ -66,7 +66,7 @@ class Start(Problem):
         return candidate, ~trees.agree(models, [jnp.roll(leaf, 1, 0) for leaf in models], 0.0)
 
 
-class Objective(Problem):
+class Scoring(Problem):
     candidates: Neighbours
     seeds: PRNGKeyArray
 
@@ -213,7 +213,7 @@ class Search:
                 leaders, len(seeds), jax.random.split(ascend, rounds), spans
             )
         seeds = jax.random.split(choose, _SEEDS_TO_CHOOSE if self.randomised else 1)
-        finals = self._take(Objective(*self._problem, leaders, seeds), len(leaders.replaced))
+        finals = self._take(Scoring(*self._problem, leaders, seeds), len(leaders.replaced))
         return self._choose(leaders, finals)
 
     def _with_ascended(

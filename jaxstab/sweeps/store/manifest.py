@@ -170,11 +170,7 @@ def _theorem(bound: Any) -> tuple[str, str, str, str, float | None]:
 
 
 def _caveats(cell: Cell) -> list[str | None]:
-    plan = cell.plan
-    return [
-        *plan.notes(),
-        *(f"Samples were drawn as {name}, which have the same law." for name in plan.shortcuts),
-    ]
+    return [*cell.plan.notes()]
 
 
 def _quantity_to_json(name: str, quantity: Quantity) -> dict[str, Any]:
@@ -184,7 +180,9 @@ def _quantity_to_json(name: str, quantity: Quantity) -> dict[str, Any]:
 
 def _quantity_from_json(stored: dict[str, Any]) -> tuple[str, Quantity]:
     facts = stored["meaning"], stored["summary"], _range(*stored["range"]), stored["kind"]
-    return stored["name"], Quantity(*facts, **{k: stored[k] for k in _OPTIONAL if k in stored})
+    optional = {key: stored[key] for key in _OPTIONAL if key in stored}
+    optional["far_out"] = tuple(map(tuple, stored.get("far_out", ())))
+    return stored["name"], Quantity(*facts, **optional)
 
 
 def _ranges_to_json(ranges: dict[str, Range]) -> dict[str, list[float | None]]:

@@ -152,7 +152,7 @@ def test_a_row_that_the_fit_cannot_do_without_is_reported_and_ranked_first():
         ({"probes": (X[:, :2], Y)}, "same columns"),
         ({"replacements": js.distributions.LinearGaussian(3)}, "only by ReplaceOne"),
         ({"learner": js.learners.KNN(30)}, "After RemoveOne"),
-        ({"table": js.distributions.LinearGaussian(3)}, "must be a Table"),
+        ({"table": js.distributions.LinearGaussian(3)}, "must be rows"),
         ({"table": (X, Y > 0), "probes": (X, Y)}, "2 classes"),
     ],
 )

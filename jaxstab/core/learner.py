@@ -10,8 +10,10 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from jaxstab.core.data import Edits, Features, Sample
 from jaxstab.core.declarations import Declaration
 from jaxstab.core.loss import Outputs
+from jaxstab.core.memo import Memoizing, memoized
 from jaxstab.core.model import Model
 from jaxstab.core.overrides import Overridable, outdated
+from jaxstab.identity.computation import cache_key
 
 _SILENT = Declaration()
 _DECLARED = (
@@ -50,7 +52,7 @@ class Pair(NamedTuple):
     distances: Float[Array, " steps"] | None = None
 
 
-class Learner(Overridable):
+class Learner(Overridable, Memoizing):
     """A learning algorithm, written for one trial. Subclasses implement `fit` and `predict`.
 
     Fields that set a shape are static; other numbers are leaves, so that a new value of one does
@@ -102,6 +104,9 @@ class Learner(Overridable):
     @property
     def declaration(self) -> Declaration:
         """`declare()`, less a built-in's claims that a subclass has made void. Read this one."""
+        # A run reads it dozens of times. Only the user's code could answer otherwise the next time.
+        if not memoized(self, "has user code", lambda: cache_key(self, code=False).has_user_code):
+            return memoized(self, "declaration", lambda: type(self).declare(self))
         declared, kind = self.declare(), type(self)
         if not outdated(kind, "declare", ["fit", "predict", "outputs"]):
             return declared

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 from jaxstab.audit.candidates import AuditedLearner
 from jaxstab.audit.inputs import Inputs
 from jaxstab.designs import Bootstrap
+from jaxstab.losses import Squared
 from jaxstab.questions.refits.refit import setup_of, source_of
 from jaxstab.questions.refits.refits import Refits, collected
 from jaxstab.stats import intervals
@@ -76,7 +77,9 @@ def refitted(
     at = None if len(asked) == len(trained) else inputs.table(asked)
     offset = not classes and abs(data.y.mean()) > 1000 * data.y.std()
     dtype = "float64" if offset else None
-    source, table = source_of(inputs.learner, table, Bootstrap(), at, dtype=dtype)
+    source, table = source_of(
+        inputs.learner, table, Bootstrap(), at, None if classes else Squared(), dtype
+    )
     source = dataclasses.replace(source, seed=seed, quiet=True)
     fits = collected(setup_of(source, Bootstrap(), table, 0.95), source, REFITS, _MEMORY, None)
     frame = fits.instability().set_axis(asked)

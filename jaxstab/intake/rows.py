@@ -100,7 +100,7 @@ def _matched(table: Table, name: str, other: Table) -> Table:
     x, unencoded = columns.matched(frame, ours.header, plain, name)
     if x is given.value and unencoded is None:
         return other
-    groups = False if other.groups is None else other.groups
+    groups: Any = False if other.groups is None else other.groups
     other = dataclasses.replace(other, x=x, groups=groups)
     if unencoded is None:
         return other

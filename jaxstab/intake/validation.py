@@ -74,8 +74,6 @@ def _classes_named(experiment: Experiment) -> str | None:
     if not labels or not experiment.learner.declaration.predicts:
         return None
     if len(labels) == 2:
-        return (
-            f"The positive class is {labels[1]!r}, against {labels[0]!r}: a probability is of that."
-        )
+        return f"Probabilities are of the class {labels[1]!r}, which counts as positive."
     listed = ", ".join(map(repr, labels[:_CLASSES_NAMED])) + ", …" * (len(labels) > _CLASSES_NAMED)
     return f"A prediction holds the probability of each class, in the order {listed}."

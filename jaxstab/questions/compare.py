@@ -223,7 +223,7 @@ def compare(
 
     def run(name: str, plan: Plan) -> Result:
         with _about(name):
-            shared = {"guaranteed": guaranteed, "executor": executor}
+            shared: dict[str, Any] = {"guaranteed": guaranteed, "executor": executor}
             return execute(plan, trials, seed, level, **options, **shared)[0]
 
     with Executor(**options) as executor:

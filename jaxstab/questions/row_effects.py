@@ -13,7 +13,7 @@ from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray, UInt32
 
 from jaxstab.core import random
-from jaxstab.core.data import Dataset, Edits, average, flatten_rows, masses
+from jaxstab.core.data import Dataset, Edits, Sample, average, flatten_rows, masses
 from jaxstab.core.declarations import RowEdits
 from jaxstab.core.distribution import Distribution
 from jaxstab.core.domain import Range
@@ -89,7 +89,8 @@ class RowEffects(Measure):
         return values | {FINGERPRINT: (jnp.abs(unchanged.ravel()) * weights).mean()}
 
     def _scores(self, trial: "RowTrial", edits: Edits, places: Dataset) -> tuple[Scores, Scores]:
-        experiment, table, key = trial.experiment, trial.sample, trial.algorithm_key
+        experiment, key = trial.experiment, trial.algorithm_key
+        table: Sample = trial.sample
         if self.last:
             table, edits = edits.moved_last(table)
         if self.prepared is None:

@@ -173,7 +173,7 @@ class SweepPlan:
             notes.warn([why])
         store.begin(manifest)
 
-    def _widened(self, rounded: dict[Cell, str]) -> "Request":
+    def _widened(self, rounded: dict[Cell, str]) -> "SweepPlan":
         reasons = {cell.id: why for cell, why in rounded.items() if cell.plan.experiment.may_widen}
         return dataclasses.replace(self, cells=in_float64(self.cells, reasons)) if reasons else self
 

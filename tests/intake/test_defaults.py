@@ -139,7 +139,7 @@ def test_classes_counted_from_one_have_no_empty_class():
     experiment = js.Experiment(L.KNN(1), (NORMAL, y), 9, losses.ZeroOne())
     assert experiment.domain.classes == 2
     assert_array_equal(experiment.distribution.y, y - 1)
-    assert "positive class is 2" in experiment.notes()[0]
+    assert "of the class 2" in experiment.notes()[0]
 
 
 def test_integer_targets_do_not_overflow_in_a_users_fit():

@@ -95,7 +95,7 @@ every_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 
 def of_intake(notes):
     """The notes that do not depend on the question, or on the form of the rows."""
-    return [each for each in notes if each.startswith(("The positive class", "This was computed"))]
+    return [each for each in notes if each.startswith(("Probabilities are", "This was computed"))]
 
 
 def expected_notes(case):
@@ -172,6 +172,15 @@ def test_a_model_on_the_host_gets_new_rows_with_all_their_digits(form):
     assert_allclose(js.fit(learner, rows, seed=0).predict(new), right, atol=1e-4)
     at = js.refit(learner, rows, trials=2, at=new).instability()
     assert_allclose(at.prediction, right, atol=1e-4)
+
+
+def test_a_replayed_model_on_the_host_matches_a_frame_by_name():
+    from sklearn.linear_model import LinearRegression
+
+    learner = L.Sklearn(LinearRegression(), processes=False)
+    data = js.read_table(PLAIN.assign(y=NUMBERS @ [2, 10]), "y")
+    model = js.replay(js.Experiment(learner, data, N), 0).model
+    assert_allclose(learner.predict(model, PLAIN[["town", "age"]]), data.y, atol=1e-4)
 
 
 def test_a_dataset_is_a_table():

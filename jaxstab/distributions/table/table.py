@@ -168,8 +168,9 @@ class Table(Distribution, Memoizing):
         return self._shuffled(shuffle_key, part.start % row_count(self.x), part.size)
 
     def in_proportion(self, rows: Sample, part: Part) -> Sample:
-        factors = self._sampler and self._sampler.factors(rows.ids, part)  # type: ignore[arg-type]
-        if factors is None:
+        if self._sampler is None or rows.ids is None:
+            return rows
+        if (factors := self._sampler.factors(rows.ids, part)) is None:
             return rows
         weights = factors if rows.weights is None else factors * rows.weights
         return tied(dataclasses.replace(rows, weights=weights), source_of(rows))

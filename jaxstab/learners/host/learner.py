@@ -24,6 +24,7 @@ from jaxstab.hosted.fits import Output
 from jaxstab.hosted.pickled import PickledEstimator
 from jaxstab.hosted.requests import Arrays, FitSetup
 from jaxstab.hosted.rows import RowFormat, flattened
+from jaxstab.intake import columns
 from jaxstab.tracing import working_float
 
 
@@ -62,7 +63,10 @@ class HostLearner(Learner):
         return Training(key, sample.dense())
 
     def predict(self, model: Training, x: Features) -> Float[Array, "m *output"]:
-        if hasattr(x, "iloc") or is_sparse(x):  # as a user may give a replayed model
+        if hasattr(x, "iloc"):  # as a user may give a replayed model
+            domain = model.rows.domain
+            x = columns.as_fitted(x, domain.originals, self._form(model.rows.x, domain).given)
+        if hasattr(x, "iloc") or is_sparse(x):
             x = Held.of(Contents(x.tocsr() if is_sparse(x) else x))
         return self._outputs(model, x, None, whole=False).prediction
 

@@ -70,10 +70,10 @@ class Trained:
             with host_calls.collecting() as failures:
                 model = self.learner.fit(_key(self.seed), _training_rows(table, domain))
                 said = self.learner.outputs(model, all_rows(new).within(domain)).prediction
-                said = np.asarray(said)
+                predictions = np.asarray(said)
             if reported := failures.text():
                 raise ValueError(f"The prediction failed: {reported}")
-            return said
+            return predictions
 
     def __repr__(self) -> str:
         experiment = self._experiment

@@ -172,7 +172,7 @@ class Edits(eqx.Module):
         both = _alike(sample.dense(), entering)
         return _rearranged(lambda old, new: jnp.asarray(old).at[self.rows].set(new), *both)
 
-    def moved_last(self, sample: Sample) -> tuple[Sample, "Edits"]:
+    def moved_last(self, sample: Sample) -> tuple[Dataset, "Edits"]:
         """The sample with the edited rows at its end, and these edits of them."""
         order = jnp.argsort(jnp.zeros(len(sample), bool).at[self.rows].set(True), stable=True)
         rows = jnp.argsort(order)[self.rows].astype(jnp.int32)

@@ -66,7 +66,7 @@ def draws_by_position(setup: FitSetup, shapes: Shapes, domain: Domain, predicts:
         fewer = {name: each[:-1] for name, each in rows.items()}
         changed = {name: np.concatenate([fewer[name], others[name][[new]]]) for name in rows}
         cases = (rows, seed), (fewer, seed), (changed, seed), (rows, seed + _REMOVALS)
-        batch = [_inputs(setup, *case, probes[-_PROBES_OF_A_REMOVAL:]) for case in cases]
+        batch = [_inputs(setup, each, key, probes[-_PROBES_OF_A_REMOVAL:]) for each, key in cases]
         results = setup.estimator.fit_all(batch, threading.Event())
         found = [each.outputs["prediction"] for each in results if each.outputs]
         if len(found) == len(batch):

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -58,7 +59,8 @@ class EstimatorFitter:
                         fitted = self._fit(form.x.copy() if may_retry else form.x, form, coding)
                         found = self._outputs(fitted, form, coding) if inputs.size else None
                         notes = folds.notes(estimators.parts(self.estimator), inputs.groups)
-                        return fitted, FitResult(found, notes=notes)
+                        mistake = _reads_batch(getattr(fitted, self.method, None), form)
+                        return fitted, FitResult(found, notes=notes, mistake=mistake)
                     except Exception as error:
                         errors.append(error)
                         if not isinstance(error, ValueError):
@@ -167,12 +169,15 @@ class FunctionFitter:
         if not inputs.size:
             return model, FitResult()
         output = np.asarray(self.predict(model, inputs.probes), np.float64)
-        if inputs.classes is None:
-            return model, FitResult({"prediction": output})
-        mistake = self._mistake(model, output, inputs) if inputs.checked else None
-        return model, FitResult({"prediction": _chances(output, inputs)}, mistake=mistake)
+        mistake = _reads_batch(functools.partial(self.predict, model), inputs)
+        if inputs.classes is not None:
+            mistake = mistake or (
+                self._gives_scores(model, output, inputs) if inputs.checked else None
+            )
+            output = _chances(output, inputs)
+        return model, FitResult({"prediction": output}, mistake=mistake)
 
-    def _mistake(self, model: Any, output: np.ndarray, inputs: FitInputs) -> str | None:
+    def _gives_scores(self, model: Any, output: np.ndarray, inputs: FitInputs) -> str | None:
         """Whether it gives scores, such as logits, where probabilities are read."""
         y = inputs.y
         assert y is not None
@@ -213,6 +218,24 @@ def _states(seed: Any, count: int) -> list[Any]:
     if isinstance(seed, _Shared) or not count:
         return [seed] * count
     return (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()
+
+
+def _reads_batch(predict: Any, inputs: FitInputs) -> str | None:
+    """Whether a row's prediction depends on the rows that are predicted with it."""
+    if not inputs.checked or inputs.size < 4 or not hasattr(inputs.probes, "shape"):
+        return None
+    half, probes = inputs.size // 2, inputs.probes
+    some = getattr(probes, "iloc", probes)[:half]
+    whole, again, part = (np.asarray(predict(rows.copy())) for rows in (probes, probes, some))
+    if whole.dtype.kind not in "biuf" or not whole.ndim or part.shape != whole[:half].shape:
+        return None
+    rounding = 1e-3 * np.abs(np.nan_to_num(whole.astype(float))).max()
+    if not np.array_equal(whole, again) or np.allclose(whole[:half], part, 0, rounding):
+        return None
+    return (
+        "predict gives a row another value when other rows are predicted with it. Let it use "
+        "nothing of its batch, such as a mean: compute that in fit."
+    )
 
 
 def _cut_to_sample(inputs: FitInputs) -> FitInputs:

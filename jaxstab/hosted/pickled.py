@@ -81,7 +81,7 @@ class PickledEstimator:
         for first, second in zip(results, results[len(batch) :], strict=False):
             if first.error is None and second.error is None:
                 _require_sound(first, second)
-                self._unchecked -= 1
+            self._unchecked -= first.error is None
         return results[: len(batch)]
 
     def _results(self, batch: list[FitInputs], cancelled: threading.Event) -> list[FitResult]:

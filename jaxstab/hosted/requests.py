@@ -90,14 +90,14 @@ class FitRequest:
         serving = []
         for (request, given), answer in zip(asked, answers, strict=True):
             arrays = dict(zip(request.names, given, strict=True))
-            probes = arrays.pop("probes", None), arrays.pop("probe_ids", None)
+            probes, ids = arrays.pop("probes", np.empty(0)), arrays.pop("probe_ids", None)
             setup, wanted = request.setup, request.wanted
             form = wanted if isinstance(wanted, RowFormat) else setup.form
             key = setup, form, *((name, each.tobytes()) for name, each in arrays.items())
             fit = fits[setup.estimator].setdefault(key, _SharedFit(setup, arrays, form))
             serving.append(fit)
             if isinstance(wanted, RowFormat):
-                fit.want(request.output, *probes, answer)
+                fit.want(request.output, probes, ids, answer)
             else:
                 fit.summaries.append((wanted, answer))
         for estimator, each in fits.items():

@@ -250,6 +250,12 @@ def test_randomness_that_is_not_the_trials_is_refused():
         js.run(js.Experiment(learner, Table(X, AMOUNTS), 10), M.Gap(4), 2)
 
 
+def test_a_prediction_that_reads_its_batch_is_refused():
+    learner = numpy_learner(lambda *_: 0.0, lambda model, x: x[:, 0] - x[:, 0].mean())
+    with pytest.raises(ValueError, match="nothing of its batch"):
+        js.run(js.Experiment(learner, Table(X, AMOUNTS), 10), M.Gap(4), 2)
+
+
 @pytest.mark.parametrize("classes", [2, 3])
 def test_logits_are_refused(classes):
     y = X.argmax(1) if classes == 3 else (X[:, 0] > 0).astype(int)

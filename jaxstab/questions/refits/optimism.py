@@ -106,7 +106,7 @@ def no_information(setup: Setup, experiment: Experiment) -> float | None:
 
 
 @eqx.filter_jit
-def _losses(loss: Loss, outputs: Outputs, y: Array) -> Float[Array, " rows"]:
+def _losses(loss: Loss, outputs: Outputs, y: Any) -> Float[Array, " rows"]:
     return loss.of_outputs(outputs, y)
 
 

@@ -133,8 +133,8 @@ class Refit(Task):
         failed |= ~fit.sound
         if not _predicts(experiment):
             return Refitted(None, None, None, jnp.float32(jnp.nan), selected, failed)
-        predictions, scores, utility, logits = [], [], jnp.float32(jnp.nan), None
-        named = []
+        predictions, scores, named = list[Array](), list[Array](), list[Array]()
+        utility, logits = jnp.float32(jnp.nan), None
         for rows, labelled in zip(self._places(trial), (True, self.labelled), strict=False):
             outputs = experiment.learner.outputs(fit.model, rows)
             named += [] if outputs.decision is None else [outputs.decision.astype(jnp.int16)]

@@ -13,7 +13,7 @@ from jax import lax
 from jaxtyping import Array, Int, PRNGKeyArray, UInt32
 
 from jaxstab.core import random
-from jaxstab.core.data import Dataset, Edits, Sample, average, flatten_rows, masses
+from jaxstab.core.data import Dataset, Edits, average, flatten_rows, masses
 from jaxstab.core.declarations import RowEdits
 from jaxstab.core.distribution import Distribution
 from jaxstab.core.domain import Range
@@ -90,7 +90,7 @@ class RowEffects(Measure):
 
     def _scores(self, trial: "RowTrial", edits: Edits, places: Dataset) -> tuple[Scores, Scores]:
         experiment, key = trial.experiment, trial.algorithm_key
-        table: Sample = trial.sample
+        table = trial.sample
         if self.last:
             table, edits = edits.moved_last(table)
         if self.prepared is None:

@@ -60,7 +60,9 @@ class Summary:
         self._values = samples
         if samples.ndim == 1:
             self._values = self.values = samples if self._where is True else samples[finite]
-            self._where = True
+            self._where, self.finished = True, len(self.values)
+            if self.values is samples:
+                self.failed = self.provisional = self.undefined = 0
 
     @classmethod
     def of(cls, samples: "Float[np.ndarray, ' trials'] | Summary") -> "Summary":
@@ -143,7 +145,7 @@ class Summary:
     @_figure
     def finished(self) -> Any:
         if self._where is True:
-            return len(self._values) + np.zeros(self._values.shape[1:], int)
+            return np.full(self._values.shape[1], len(self._values))
         return self._where.sum(0)
 
     @_figure

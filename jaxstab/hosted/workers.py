@@ -7,7 +7,7 @@ XLA cannot be interrupted while it calls the host. So such a call only waits, an
 import contextlib
 import importlib
 import math
-import multiprocessing
+import multiprocessing.util
 import os
 import queue
 import signal
@@ -54,6 +54,8 @@ class Workers(loky.ProcessPoolExecutor):
                 self._first = next(iter(self._processes.values()))  # loky gives no exit status
             finally:
                 process.daemon = is_daemon
+        # A child of `multiprocessing` waits for its own children before loky would end them.
+        multiprocessing.util.Finalize(self, self._parent_alive.close, exitpriority=20)
         # Otherwise loky waits for ever for the rest of a result whose sender was killed.
         self._result_queue._writer.close()
 

@@ -14,7 +14,6 @@ import psutil
 import pytest
 
 import jaxstab as js
-from jaxstab.hosted.workers import Workers
 from jaxstab.stats.summary import PROVISIONAL
 from jaxstab.sweeps.store import parts
 from jaxstab.sweeps.store.folder import Store
@@ -204,11 +203,12 @@ def test_a_fit_in_this_process_leaves_the_warning_filters_alone():
     assert set(seen) == {True}
 
 
-def test_a_daemon_such_as_a_dask_worker_has_workers(monkeypatch):
-    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
-    with Workers(1) as workers:
-        assert workers.submit(os.getppid).result() == os.getpid()
-    assert multiprocessing.current_process().daemon
+def test_a_daemon_such_as_a_dask_worker_has_workers_and_can_exit():
+    code = "from jaxstab.hosted import workers as w; w.kept = w.Workers(1); w.kept.started.result()"
+    daemon = multiprocessing.get_context("spawn").Process(target=exec, args=(code,), daemon=True)
+    daemon.start()
+    daemon.join(60)
+    assert daemon.exitcode == 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere it ends once the GIL is free")

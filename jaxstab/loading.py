@@ -59,4 +59,4 @@ def load(path: str | os.PathLike[str]) -> Any:
         return load_sweep(path)
     if zipfile.is_zipfile(path) and not archive.holds_one(path):
         return Witness.load(path)
-    return archive.read(path, _BUILDERS, Report | Witness)
+    return archive.read(path, _BUILDERS, Report, Witness)

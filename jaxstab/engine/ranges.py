@@ -66,7 +66,9 @@ def with_far_out_rows(plan: Plan) -> dict[str, Quantity]:
     targets = None if experiment.domain.classes else table.y
     columns = [each for each in (table.x, table.weights, targets) if isinstance(each, np.ndarray)]
     key = "far out", targets is None
-    rows = columns and memoized(table, key, lambda: tails.far_out_rows(columns))  # type: ignore[arg-type]
+    if not columns:
+        return quantities
+    rows = memoized(table, key, lambda: tails.far_out_rows(columns))  # type: ignore[arg-type]
     if not rows:
         return quantities
     for measure in plan.recipe.measures:

@@ -10,7 +10,6 @@ import math
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from types import UnionType
 from typing import Any, Self
 
 import numpy as np
@@ -62,7 +61,7 @@ def builder(kind: type) -> Builder:
     return (lambda **state: kind._restored(state)) if issubclass(kind, Saved) else kind
 
 
-def read(path: Path, builders: Mapping[str, Builder], expected: UnionType) -> Any:
+def read(path: Path, builders: Mapping[str, Builder], *expected: type) -> Any:
     """What `write` was given. Nothing is built but plain values and what `builders` give."""
     try:
         with zipfile.ZipFile(path) as file:

@@ -136,3 +136,10 @@ def test_an_estimate_takes_a_format_spec():
     estimate = js.Estimate(0.1234, 0.1, 0.15, 0.01, 100, 2, "upper bound", "made up")
     assert f"{estimate:.1%}" == "12.3% [10.0%, 15.0%] (upper bound), 2 of 100 trials failed"
     assert f"{estimate}" == str(estimate)
+
+
+def test_a_witness_opens_by_its_own_class_and_no_other_result_does(saved):
+    path = Path(cases.__file__).parent / "0.2.0" / "results" / "weighted-witness.jaxstab"
+    assert_array_equal(js.Witness.load(path).weights, js.load(path).weights)
+    with pytest.raises(ValueError, match="Cannot read"):
+        js.Witness.load(saved[1])

@@ -141,7 +141,7 @@ class Witness:
             The witness.
         """
         if archive.holds_one(Path(path).expanduser()):
-            return archive.read(Path(path).expanduser(), [cls])
+            return archive.read(Path(path).expanduser(), {cls.__name__: archive.builder(cls)}, cls)
         try:
             with np.load(Path(path).expanduser(), allow_pickle=False) as file:
                 version, stored = int(file["format"]), dict(file)

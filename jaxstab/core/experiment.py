@@ -54,9 +54,8 @@ class Experiment(Memoizing):
         n: The number of training rows, or of groups if the distribution has them.
         loss: By default the learner's training loss, or else `Absolute()`. Rows without labels have
             no loss unless one is given.
-        blow_up: A trial fails if a parameter or prediction exceeds this multiple of the largest
-            value in its sample, or a loss this multiple of the largest label squared. With
-            `math.inf`, only NaN and infinity fail.
+        blow_up: A training by steps has diverged, and its trial fails, if a parameter exceeds this
+            multiple of the largest value in its sample. With `math.inf` it must be infinite.
         dtype: "float32" or "float64", to draw, fit and measure in. By default float32, or float64
             where that cannot resolve the data or the effect. It changes no setting of JAX outside
             the trials, and a seed draws the same rows in both, to rounding.

@@ -16,7 +16,7 @@ from jaxstab.tracing import Scope, current, scoped
 
 
 class Scores(NamedTuple):
-    """A model's prediction and loss on each of n rows. All are NaN if any has blown up."""
+    """A model's prediction and loss on each of n rows. All are NaN if any is not finite."""
 
     prediction: Float[Array, "n *output"]
     loss: Float[Array, " n"]
@@ -62,10 +62,15 @@ class Fit:
     @functools.cached_property
     @scoped
     def sound(self) -> Bool[Array, ""]:
-        """Whether the training rows are finite, and the model finite, and no parameter blown up."""
-        if isinstance(self.model, Sample) and self._experiment.learner.declaration.model_is_rows:
+        """Whether the training rows and the model are finite, and no training by steps diverged.
+
+        Any other finite number is a result, however large: to drop it would flatter the learner.
+        """
+        declared = self._experiment.learner.declaration
+        if isinstance(self.model, Sample) and declared.model_is_rows:
             return jnp.isfinite(self._magnitude)
-        sound = jnp.isfinite(self._magnitude) & trees.bounded(self.parameters, self._limit)
+        limit = self._experiment.blow_up * self._magnitude if declared.iterations else jnp.inf
+        sound = jnp.isfinite(self._magnitude) & trees.bounded(self.parameters, limit)
         has_state = len(trees.numbers(self.model)) > len(trees.numbers(self.parameters))
         return sound & trees.bounded(self.model, jnp.inf) if has_state else sound
 
@@ -78,7 +83,7 @@ class Fit:
     def predictions(
         self, rows: Sample, outputs: Outputs | None = None
     ) -> Float[Array, "n *output"]:
-        """The model's predictions on `rows`, or NaN if it or any of them has blown up."""
+        """The model's predictions on `rows`, or NaN if it is not sound or any is not finite."""
         return self._checked(rows, outputs or self._experiment.learner.outputs(self.model, rows))
 
     @scoped
@@ -89,11 +94,7 @@ class Fit:
             outputs = experiment.learner.outputs(self.model, rows)
         prediction = self._checked(rows, outputs)
         loss = experiment.loss.of_outputs(outputs._replace(prediction=prediction), rows.y)
-        labels = [trees.as_float(part.y) for part in (rows, *self._sources) if part.y is not None]
-        sizes = [jnp.abs(y).max(initial=1) for y in labels] or [self._magnitude]
-        largest_label = 1.0 if experiment.domain.binary and labels else jnp.stack(sizes).max()
-        limit = experiment.blow_up * largest_label**2
-        sound = jnp.isfinite(prediction).all() & trees.bounded(loss, limit)
+        sound = jnp.isfinite(prediction).all() & jnp.isfinite(loss).all()
         prediction, loss = (jnp.where(sound, each, jnp.nan) for each in (prediction, loss))
         return Scores(prediction, loss, outputs.decision)
 
@@ -106,16 +107,12 @@ class Fit:
         prediction, experiment = trees.as_float(outputs.prediction), self._experiment
         if not experiment.learner.declaration.clusters:  # which have nothing to do with any labels
             prediction = _one_per_row(prediction, rows, experiment.domain)
-        sound = jnp.isfinite(rows.magnitude()) & trees.bounded(prediction, self._limit)
+        sound = jnp.isfinite(rows.magnitude()) & jnp.isfinite(prediction).all()
         return jnp.where(self.sound & sound, prediction, jnp.nan)
 
     @functools.cached_property
     def _magnitude(self) -> Float[Array, ""]:
         return jnp.stack([source.magnitude() for source in self._sources]).max()
-
-    @property
-    def _limit(self) -> Float[Array, ""]:
-        return self._experiment.blow_up * self._magnitude
 
 
 def _one_per_row(

@@ -79,20 +79,18 @@ def cause_of_failure(
             "prediction_range. Check predict, and that range.",
             mistake=not declared.iterations,
         ),
-        "predictions in scale": Cause(f"A prediction blew up. {advice} {_BLOW_UP}"),
         "losses": Cause(
             f"The predictions were sound, but {type(recipe.experiment.loss).__name__} gave NaN or "
             "infinity on them. Check that they are what the loss takes, such as probabilities.",
-            mistake=True,
+            mistake=not declared.iterations,
         ),
-        "losses in scale": Cause(f"A loss blew up. {advice} {_BLOW_UP}"),
     }
     cause = next((causes[key] for key in causes if not sound.get(key, True)), None)
     if cause is None and (raised := failures.text(in_fit=False)):
         cause = Cause(f"A function that a measure calls on the host failed: {raised}.")
     cause = cause or Cause(
-        "A measure's own value, or a further fit or row that it asked for, was NaN, infinite or "
-        "beyond blow_up. `replay` gives that trial's parts."
+        "A measure's own value, or a further fit or row that it asked for, was NaN or infinite, "
+        "or blew up. `replay` gives that trial's parts."
     )
     return cause._replace(text=" ".join(cause.text.split()))
 
@@ -103,9 +101,7 @@ def _scored(experiment: Experiment, fit: Fit, rows: Sample) -> dict[str, Array]:
     losses = experiment.loss.of_outputs(outputs._replace(prediction=checked), rows.y)
     return {
         "predictions": trees.bounded(outputs.prediction, jnp.inf),
-        "predictions in scale": jnp.isfinite(checked).all(),
         "losses": jnp.isfinite(losses).all(),
-        "losses in scale": jnp.isfinite(fit.scores(rows, outputs).loss).all(),
     }
 
 

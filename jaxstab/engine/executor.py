@@ -13,7 +13,7 @@ from jaxstab.engine import hardware
 from jaxstab.engine.errors import RemoteError
 from jaxstab.engine.local import Runner
 from jaxstab.engine.program import Program, Sizing
-from jaxstab.engine.progress import Progress, Report, reporting
+from jaxstab.engine.progress import Progress, Reporter, reporting
 from jaxstab.engine.task import Chunk, Job, Task, Values, joined
 from jaxstab.identity.computation import cache_key
 from jaxstab.identity.digests import Arrays
@@ -62,7 +62,7 @@ class Executor:
         self._batch_size, self._devices, self._client = batch_size, devices, client
         self._sharded, self._quiet, self._host_warnings = sharded, quiet, set[Note]()
         self._progress, self._stack = False if quiet else progress, contextlib.ExitStack()
-        self._report: Report | None = None
+        self._report: Reporter | None = None
         self._done = self._total = 0
         self._arrays, self._programs = Arrays(), dict[str, tuple[Program, Task]]()
         self._last: tuple[tuple[Program, Sizing], Runner] | None = None

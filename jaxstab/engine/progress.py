@@ -6,15 +6,15 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-Report = Callable[[int, int], None]  # (trials done, trials in all)
-Progress = bool | Report | None
+Reporter = Callable[[int, int], None]  # (trials done, trials in all)
+Progress = bool | Reporter | None
 
 _SECONDS_BEFORE_SHOWING = 2.0
 _SECONDS_BETWEEN_LOG_LINES = 30.0
 
 
 @contextlib.contextmanager
-def reporting(progress: Progress, label: Callable[[], str]) -> Iterator[Report]:
+def reporting(progress: Progress, label: Callable[[], str]) -> Iterator[Reporter]:
     """A function to call as trials finish. With None, only a long run shows anything.
 
     Args:
@@ -35,7 +35,7 @@ class _Display:
         self._label, self._stack = label, stack
         self._began = time.monotonic()
         self._due = self._began + delay
-        self._show: Report | None = None
+        self._show: Reporter | None = None
         self._unfinished = True  # as of the last line logged
         self._first: tuple[float, int] | None = None  # a rate from before would count compiling
 
@@ -46,7 +46,7 @@ class _Display:
         if self._show is not None:
             self._show(done, total)
 
-    def _open(self) -> Report:
+    def _open(self) -> Reporter:
         from rich import console, progress  # slow to import, and most runs end before they need it
 
         screen = console.Console(stderr=True)

@@ -28,11 +28,11 @@ from jaxstab.notes import Note
 from jaxstab.results.estimates import wants_guarantee
 from jaxstab.stats.summary import Accumulator
 from jaxstab.sweeps.grid.axes import Grid, place
-from jaxstab.sweeps.grid.cells import Cell, Setup, in_float64, make_cells
+from jaxstab.sweeps.grid.cells import Cell, CellSetup, in_float64, make_cells
 from jaxstab.sweeps.store import resuming
 from jaxstab.sweeps.store.folder import Store, SweepWarning
 from jaxstab.sweeps.store.manifest import Manifest
-from jaxstab.sweeps.store.parts import Block
+from jaxstab.sweeps.store.parts import CellTrials
 from jaxstab.sweeps.store.saver import Saver
 from jaxstab.sweeps.store.stored import StoredSweep, publish
 from jaxstab.sweeps.work import Shard, Work, work_left
@@ -72,7 +72,7 @@ class SweepPlan:
     def of(
         cls,
         grid: Grid,
-        setup_at: Callable[[dict[str, Any]], Setup],
+        setup_at: Callable[[dict[str, Any]], CellSetup],
         *,
         trials: int,
         level: float,
@@ -248,7 +248,7 @@ def _compute(
             if not isinstance(chunk.values, Exception):
                 columns, origin = tuple(cell.computed.columns), environment() | chunk.origin
                 said = _said(chunk, executor)
-                saver.add(Block(cell.id, chunk.start, columns, chunk.values, origin, said))
+                saver.add(CellTrials(cell.id, chunk.start, columns, chunk.values, origin, said))
                 counts.count(cell.id, len(chunk.values))
             elif cell.id not in counts.failed:
                 store.record_error(cell.id, explain(chunk.values))

@@ -16,7 +16,7 @@ from jaxstab.notes import warn
 from jaxstab.sweeps.driver import SweepPlan, Terminated, folder_or_temporary
 from jaxstab.sweeps.forecast import forecast
 from jaxstab.sweeps.grid.axes import Axes, Grid, log_range
-from jaxstab.sweeps.grid.cells import Setup
+from jaxstab.sweeps.grid.cells import CellSetup
 from jaxstab.sweeps.store.folder import Store
 from jaxstab.sweeps.work import Shard
 
@@ -120,13 +120,13 @@ def sweep(
 
 def _setups(
     experiment: Any, measures: tuple[Measure, ...], seed: int
-) -> Callable[[dict[str, Any]], Setup]:
+) -> Callable[[dict[str, Any]], CellSetup]:
     if not callable(experiment):
-        return Setup(experiment, measures, seed).at
+        return CellSetup(experiment, measures, seed).at
 
-    def built(point: dict[str, Any]) -> Setup:
+    def built(point: dict[str, Any]) -> CellSetup:
         ours = {k: v for k, v in point.items() if k.partition(".")[0] in ("seed", "measures")}
         theirs = {key: value for key, value in point.items() if key not in ours}
-        return Setup(experiment(**theirs), measures, seed).at(ours)
+        return CellSetup(experiment(**theirs), measures, seed).at(ours)
 
     return built

@@ -135,7 +135,7 @@ def test_a_finished_trial_replaces_a_provisional_failure(dtype, tmp_path):
     store = Store(tmp_path)
 
     def add(start, *values):
-        block = parts.Block("c", start, ("a",), np.array(values, dtype)[:, None], {})
+        block = parts.CellTrials("c", start, ("a",), np.array(values, dtype)[:, None], {})
         store.add(*parts.encode([block]))
         return np.concatenate([each[:, 0] for _, each in store.blocks("c", ["a"], 5)])
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxstab as js
 from jaxstab.engine.plan import Plan
 from jaxstab.identity.settings import Settings
-from jaxstab.sweeps.grid.cells import Setup
+from jaxstab.sweeps.grid.cells import CellSetup
 
 pytestmark = pytest.mark.filterwarnings("error")
 L, M, Table, losses = js.learners, js.measures, js.distributions.Table, js.losses
@@ -40,7 +40,7 @@ def says_float64(result):
 def test_values_that_float32_merges_get_float64_unless_it_is_asked_for(x):
     open_ = js.Experiment(L.KNN(1), Table(x, UNIFORM), 10)
     assert open_.dtype == "float64"
-    assert Setup(open_, (), 0).at({"distribution": LAW}).experiment.dtype == "float32"
+    assert CellSetup(open_, (), 0).at({"distribution": LAW}).experiment.dtype == "float32"
     narrow = dataclasses.replace(open_, dtype="float32")
     assert narrow.dtype == "float32"
     assert [each.category for each in narrow.notes()] == [UserWarning]
@@ -106,7 +106,7 @@ def test_a_linear_learner_has_an_intercept_on_a_table_alone(kind):
         on_table = js.Experiment(open_, table, 20)
         assert on_table.learner == with_
         assert js.Experiment(without, table, 20).learner == without
-        moved = Setup(dataclasses.replace(on_table, n=30), (), 0).at({"distribution": law})
+        moved = CellSetup(dataclasses.replace(on_table, n=30), (), 0).at({"distribution": law})
         assert Settings()(moved.experiment) == Settings()(js.Experiment(without, law, 30))
         assert Settings()(with_) != Settings()(without)
 
@@ -146,7 +146,7 @@ def test_integer_targets_do_not_overflow_in_a_users_fit():
     prices, own = np.arange(100_000, 100_400) * 4, constant(lambda key, x, y: (y * y).mean() ** 0.5)
     fitted = js.fit(own, (NORMAL, prices), seed=0)
     assert_allclose(fitted.model, np.mean(prices.astype(float) ** 2) ** 0.5, rtol=1e-5)
-    swept = Setup(js.Experiment(own, (NORMAL, prices), 9), (), 0).at({"learner": L.Mean()})
+    swept = CellSetup(js.Experiment(own, (NORMAL, prices), 9), (), 0).at({"learner": L.Mean()})
     assert Settings()(swept.experiment) == Settings()(js.Experiment(L.Mean(), (NORMAL, prices), 9))
 
 

@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxstab as js
-from jaxstab.sweeps.grid.cells import Setup
+from jaxstab.sweeps.grid.cells import CellSetup
 
 L, M, Table = js.learners, js.measures, js.distributions.Table
 ROWS, N, L2 = 24, 8, 0.5
@@ -196,12 +196,12 @@ def test_a_loss_stays_chosen_or_open_whatever_else_is_built(copied):
     descent = L.SGD(huber, 10, 0.1)
     open_, chosen = js.Experiment(descent, law, 20), js.Experiment(descent, law, 20, huber)
     for experiment, loss in (open_, js.losses.Squared()), (chosen, huber):
-        setup = Setup(dataclasses.replace(copied(experiment), n=30), (), 0).at({"n": 40})
+        setup = CellSetup(dataclasses.replace(copied(experiment), n=30), (), 0).at({"n": 40})
         assert setup.at({"learner": L.Ridge()}).experiment.loss == loss
 
 
 def test_the_cells_of_a_sweep_share_one_table_and_then_free_it():
-    setup = Setup(js.Experiment(L.Ridge(), (NUMBERS, 2 * ILL - 1), N), (), 0)
+    setup = CellSetup(js.Experiment(L.Ridge(), (NUMBERS, 2 * ILL - 1), N), (), 0)
     cells = [setup.at({"learner": L.LogisticRegression(l2)}) for l2 in (1, 2, 3)]
     (coded,) = {id(each.experiment.distribution) for each in cells}
     assert coded != id(setup.experiment.distribution)

@@ -134,3 +134,16 @@ def test_equal_models_give_a_change_of_exactly_zero():
     assert (
         np.median(js.run(experiment, js.measures.Stability(), 64).samples["prediction_change"]) == 0
     )
+
+
+@pytest.mark.parametrize(("far", "scale"), [(9999, 1), (1, 1e-8)], ids=["loss", "parameters"])
+def test_a_sound_fit_is_a_result_however_large(far, scale):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(40, 2))
+    y = 2 * x[:, 0] + rng.normal(size=40)
+    x[7, 0] = far
+    fits = js.refit(L.Ridge(intercept=False), (scale * x, y), trials=40)
+    roots = np.sqrt(fits.counts, dtype=float)
+    exact = [x @ np.linalg.lstsq(x * each[:, None], y * each)[0] for each in roots]
+    assert not fits.failed.any()
+    np.testing.assert_allclose(fits.predictions, exact, rtol=2e-3, atol=2e-3)

@@ -14,7 +14,7 @@ from jaxstab.distributions import LinearGaussian, Table
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.program import Program
 from jaxstab.perturbations import RemoveOne
-from jaxstab.sweeps.grid.cells import Setup
+from jaxstab.sweeps.grid.cells import CellSetup
 from tests import references
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -104,7 +104,7 @@ def test_a_swept_learner_brings_its_own_loss_unless_one_was_chosen(base):
     swept = {"learner": learners.LogisticRegression(0.1, intercept=False)}
     for chosen, used in (None, losses.Logistic()), (losses.Squared(), losses.Squared()):
         experiment = js.Experiment(base, js.distributions.GaussianClasses(2), 30, chosen)
-        assert Setup(experiment, (), 0).at(swept).experiment.loss == used
+        assert CellSetup(experiment, (), 0).at(swept).experiment.loss == used
 
 
 def test_what_an_analysis_reports_is_no_part_of_its_model():

@@ -7,12 +7,12 @@ import pytest
 
 import jaxstab as js
 from jaxstab.sweeps.grid.axes import Grid
-from jaxstab.sweeps.grid.cells import Setup
+from jaxstab.sweeps.grid.cells import CellSetup
 from tests.sweeps.helpers import descent
 
 
 def at(experiment, point, measures=None):
-    return Setup(experiment, measures or (js.measures.Gap(),), 0).at(point)
+    return CellSetup(experiment, measures or (js.measures.Gap(),), 0).at(point)
 
 
 def test_log_range_gives_round_floats_or_integers():

@@ -8,7 +8,7 @@ import pytest
 
 import jaxstab as js
 from jaxstab.sweeps.grid.axes import Grid
-from jaxstab.sweeps.grid.cells import Setup, make_cells
+from jaxstab.sweeps.grid.cells import CellSetup, make_cells
 from tests.sweeps.helpers import Constant, counted, descent, on_zeros
 
 GAP = js.measures.Gap(test_size=2)
@@ -16,7 +16,7 @@ GAP = js.measures.Gap(test_size=2)
 
 def name(experiment, point=None, measure=GAP, version=None):
     grid = Grid.of({axis: [value] for axis, value in (point or {}).items()})
-    (cell,) = make_cells(grid, Setup(experiment, (measure,), 0).at, True, version)
+    (cell,) = make_cells(grid, CellSetup(experiment, (measure,), 0).at, True, version)
     assert "failed" not in cell.settings.get("trace", "")
     return cell.id
 

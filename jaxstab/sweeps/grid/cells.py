@@ -19,43 +19,45 @@ from jaxstab.identity.computation import cache_key, jax_settings
 from jaxstab.identity.digests import Arrays, digest
 from jaxstab.identity.settings import SEMANTICS, Settings
 from jaxstab.sweeps.grid.axes import Grid, Label, Point, place
-from jaxstab.sweeps.grid.vary import Changes, fields_of, varied
+from jaxstab.sweeps.grid.vary import Assignments, fields_of, varied
 
 _MOST_MISTAKES = 20  # a table that cannot be read would be read again for each
 
 
-class Setup(NamedTuple):
+class CellSetup(NamedTuple):
     """What an axis can vary."""
 
     experiment: Experiment
     measures: tuple[Measure, ...]
     seed: int
 
-    def at(self, point: Mapping[str, Any]) -> "Setup":
+    def at(self, point: Mapping[str, Any]) -> "CellSetup":
         """This setup, with the values of a point in place."""
         checks.instance(
             "experiment", self.experiment, Experiment, "Experiment(learner, distribution, n)"
         )
-        changes = Changes.of(point)
+        changes = Assignments.of(point)
         for key in changes.within:
             checks.one_of("axis", key, [*fields_of(self.experiment), "measures", "seed"])
-        seed = varied(self.seed, changes.within.pop("seed", Changes()), "seed.")
+        seed = varied(self.seed, changes.within.pop("seed", Assignments()), "seed.")
         measures = varied(
-            self.measures, Changes(changes.within.pop("measures", Changes()).value), ""
+            self.measures, Assignments(changes.within.pop("measures", Assignments()).value), ""
         )
         experiment = varied(self.experiment, changes, "")
-        return Setup(experiment, as_measures(measures), seed).with_measures(point)
+        return CellSetup(experiment, as_measures(measures), seed).with_measures(point)
 
-    def with_measures(self, point: Mapping[str, Any]) -> "Setup":
+    def with_measures(self, point: Mapping[str, Any]) -> "CellSetup":
         """Set each `measures.field` of a point in every measure that has that field."""
-        changes = Changes.of(point).within.get("measures", Changes()).within
+        changes = Assignments.of(point).within.get("measures", Assignments()).within
         if not changes:
             return self
         fields = [fields_of(measure) for measure in self.measures]
         for key in changes:
             checks.one_of("field of the measures", key, dict.fromkeys(k for f in fields for k in f))
         measures = (
-            varied(measure, Changes((), {k: changes[k] for k in changes if k in own}), "measures.")
+            varied(
+                measure, Assignments((), {k: changes[k] for k in changes if k in own}), "measures."
+            )
             for measure, own in zip(self.measures, fields, strict=True)
         )
         return self._replace(measures=tuple(measures))
@@ -98,7 +100,7 @@ class Cell:
 
 def make_cells(
     grid: Grid,
-    setup_at: Callable[[dict[str, Any]], Setup],
+    setup_at: Callable[[dict[str, Any]], CellSetup],
     shortcuts: bool,
     version: str | None,
     *,

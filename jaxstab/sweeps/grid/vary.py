@@ -10,14 +10,14 @@ from jaxstab.core.experiment import Experiment
 
 
 @dataclasses.dataclass
-class Changes:
+class Assignments:
     """What a point asks of one field: a new value (none or one), and changes to its own fields."""
 
     value: tuple[Any, ...] = ()
-    within: dict[str, "Changes"] = dataclasses.field(default_factory=dict)
+    within: dict[str, "Assignments"] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(cls, point: Mapping[str, Any]) -> "Changes":
+    def of(cls, point: Mapping[str, Any]) -> "Assignments":
         root = cls()
         for axis, value in point.items():
             node = root
@@ -27,7 +27,7 @@ class Changes:
         return root
 
 
-def varied(thing: Any, changes: Changes, where: str) -> Any:
+def varied(thing: Any, changes: Assignments, where: str) -> Any:
     """`thing`, rebuilt once with all the changes, so that no state in between must be valid."""
     thing = changes.value[0] if changes.value else thing
     if not changes.within:

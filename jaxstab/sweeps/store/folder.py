@@ -54,7 +54,7 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder, self._trials, self._errors = folder, folder / "trials", folder / "errors"
         self.origins: dict[str, list[dict[str, str]]] = {}
-        self.contents: dict[str, parts.Contents] = {}
+        self.contents: dict[str, parts.PartIndex] = {}
         self.damaged: set[str] = set()
         self._runs: dict[str, list[_Run]] = collections.defaultdict(list)
         self._provisional: dict[str, dict[int, _Run]] = collections.defaultdict(dict)  # by trial

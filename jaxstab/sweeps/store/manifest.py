@@ -108,7 +108,7 @@ class Manifest:
         known = {}
         if previous and previous.environment.get("jaxstab") == jaxstab.__version__:
             known = {cell.id: cell for cell in previous.cells if cell.proven is not None}
-        notes = dict.fromkeys(note for cell in cells for note in _caveats(cell) if note)
+        notes = dict.fromkeys(note for cell in cells for note in cell.plan.notes())
         stored = [StoredCell.of(cell, known) for cell in cells]
         return cls(axes, trials, level, intervals, [*notes], environment(), stored)
 
@@ -167,10 +167,6 @@ class Manifest:
 
 def _theorem(bound: Any) -> tuple[str, str, str, str, float | None]:
     return bound.quantity, bound.name, bound.side, bound.source, bound.failure
-
-
-def _caveats(cell: Cell) -> list[str | None]:
-    return [*cell.plan.notes()]
 
 
 def _quantity_to_json(name: str, quantity: Quantity) -> dict[str, Any]:

@@ -33,7 +33,7 @@ class Block(NamedTuple):
     notes: Sequence[str] = ()
 
 
-class Contents(NamedTuple):
+class PartIndex(NamedTuple):
     """What a part holds: (cell, start, stop) for each run of its rows, and who computed them.
 
     `provisional` lists the rows whose failure may have been the machine's doing.
@@ -84,13 +84,13 @@ def encode(
     return name_of(content), content
 
 
-def contents_of(name: str, content: bytes) -> Contents | None:
+def contents_of(name: str, content: bytes) -> PartIndex | None:
     """None if the bytes are not those that the name promises."""
     if name_of(content) != name:
         return None
     stored = json.loads(pq.read_metadata(pa.BufferReader(content)).metadata[_METADATA])
     ranges = [tuple(each) for each in stored["ranges"]]
-    return Contents(
+    return PartIndex(
         ranges, stored["origins"], stored.get("provisional", []), stored.get("notes", {})
     )
 

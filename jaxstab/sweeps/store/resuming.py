@@ -35,7 +35,7 @@ def migrate(store: Store, cells: Sequence[Cell]) -> None:
                 stored = store.values(name)
                 values = np.stack([each[row : row + stop - start] for each in stored.values()], 1)
                 blocks += [
-                    parts.Block(cell, start + first, tuple(stored), values[first:last], {})
+                    parts.CellTrials(cell, start + first, tuple(stored), values[first:last], {})
                     for first, last in _runs(~np.isnan(values).any(1))
                 ]
             row += stop - start

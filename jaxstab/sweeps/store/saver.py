@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxstab.sweeps.store import parts
 from jaxstab.sweeps.store.folder import Store
-from jaxstab.sweeps.store.parts import Block
+from jaxstab.sweeps.store.parts import CellTrials
 
 SECONDS_BETWEEN_SAVES = 5.0
 _VALUES_PER_PART = 2**21
@@ -17,7 +17,7 @@ class Saver:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._waiting: collections.deque[Block] = collections.deque()
+        self._waiting: collections.deque[CellTrials] = collections.deque()
         self._added = self._taken = 0  # values; each count has one writer, so neither needs a lock
         self._wake = threading.Event()
         self._closing = False
@@ -34,7 +34,7 @@ class Saver:
         self._thread.join()
         self.check()
 
-    def add(self, block: Block) -> None:
+    def add(self, block: CellTrials) -> None:
         # A copy, since a view would keep the kernel's whole buffer alive.
         self._waiting.append(block._replace(values=block.values.copy()))
         self._added += block.values.size

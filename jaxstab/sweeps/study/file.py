@@ -10,8 +10,8 @@ from typing import Any
 from jaxstab import checks
 from jaxstab.core.experiment import Experiment
 from jaxstab.sweeps.grid.axes import Grid, log_range
-from jaxstab.sweeps.grid.cells import Setup
-from jaxstab.sweeps.grid.vary import Changes
+from jaxstab.sweeps.grid.cells import CellSetup
+from jaxstab.sweeps.grid.vary import Assignments
 from jaxstab.sweeps.study.components import Builder
 from jaxstab.text import decode
 
@@ -58,11 +58,11 @@ class Study:
                 "them, or leave out [sweep], --dry-run, --workers, --scheduler and --shard."
             )
 
-    def setup(self, point: Mapping[str, Any]) -> Setup:
+    def setup(self, point: Mapping[str, Any]) -> CellSetup:
         """The experiment, measures and seed at one point of the grid. A single run's is `{}`."""
         for axis in point:
             checks.one_of("axis in [sweep]:", axis.partition(".")[0], _SETUP_KEYS)
-        settings = _merged(self.settings, Changes.of(point), "")
+        settings = _merged(self.settings, Assignments.of(point), "")
         if absent := [key for key in _REQUIRED if key not in settings]:
             raise ValueError(f"The study file needs {', '.join(map(repr, absent))}.")
         parts = {
@@ -75,7 +75,7 @@ class Study:
             self.builder.build("measures", each, "measure")
             for each in _listed(settings["measures"])
         ]
-        setup = Setup(Experiment(**parts, **numbers), tuple(measures), settings.get("seed", 0))
+        setup = CellSetup(Experiment(**parts, **numbers), tuple(measures), settings.get("seed", 0))
         return setup.with_measures(self._measure_changes(point))
 
     def _measure_changes(self, point: Mapping[str, Any]) -> dict[str, Any]:
@@ -199,7 +199,7 @@ def _unrepeated(new: dict[Any, Any], axes: dict[Any, Any]) -> dict[Any, Any]:
     return new
 
 
-def _merged(settings: Any, changes: Changes, where: str) -> dict[str, Any]:
+def _merged(settings: Any, changes: Assignments, where: str) -> dict[str, Any]:
     """`settings`, with the values of a point in place. Measures are changed once built."""
     if isinstance(settings, str):
         settings = {"type": settings}

@@ -161,8 +161,8 @@ class SweepPlan:
             if error.errno is None or isinstance(error, ConnectionError):
                 raise
             raise OSError(
-                f"Cannot save to {store.folder}: {error.strerror}. What was saved before is intact, and "
-                "once that is mended the same sweep resumes from there."
+                f"Cannot save to {store.folder}: {error.strerror}. What was saved before is "
+                "intact, and once that is mended the same sweep resumes from there."
             ) from error
 
     def _begin(self, store: Store, before: Manifest | None, manifest: Manifest) -> None:

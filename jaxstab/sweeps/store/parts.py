@@ -18,7 +18,7 @@ NAME = re.compile(r"[0-9a-f]{32}\.parquet")
 _METADATA = b"jaxstab"
 
 
-class Block(NamedTuple):
+class CellTrials(NamedTuple):
     """Consecutive trials of one cell, with the software and device that computed them.
 
     Attributes:
@@ -46,7 +46,7 @@ class PartIndex(NamedTuple):
 
 
 def encode(
-    blocks: Sequence[Block], origins: list[dict[str, str]] | None = None
+    blocks: Sequence[CellTrials], origins: list[dict[str, str]] | None = None
 ) -> tuple[str, bytes]:
     """The name and bytes of a part, of blocks with the same columns. `origins` replace theirs."""
     blocks = sorted(blocks, key=lambda block: (block.cell, block.start))

@@ -33,7 +33,7 @@ class Held(M.Measure):
         parts += [trial.test_rows(7), trial.probes(5, samples=2)]
         parts.append(M.Stability(99, self.perturbation)._changes(trial)[1])
         empty = jnp.zeros(len(trial.experiment.distribution.y))
-        counts = [empty.at[p.ids].add(1.0 if p.weights is None else p.weights) for p in parts]
+        counts = [empty.at[p.ids].add(1.0 if p.present is None else p.present) for p in parts]
         return {"held": jnp.stack(counts)}
 
 

@@ -114,7 +114,7 @@ def audit(
 
     def run(name: str, plan: Plan) -> Result:
         announce(f"{name}: {trials:,} trials")
-        return execute(plan, trials, seed, _LEVEL, forgiving=True, executor=executor)[0]
+        return execute(executor, plan, trials, seed, _LEVEL, forgiving=True)[0]
 
     with Executor(quiet=True) as executor:  # the report holds the notes
         if len(plans) > 1:

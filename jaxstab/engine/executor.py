@@ -59,9 +59,10 @@ class Executor:
         elif devices is not None:
             hardware.choose_devices(devices)
         self.notes, self.failures, self.device = list[Note](), Failures(), "no device"
-        self._batch_size, self._devices, self._client = batch_size, devices, client
+        self.batch_size, self.devices, self._client = batch_size, devices, client
         self._sharded, self._quiet, self._host_warnings = sharded, quiet, set[Note]()
         self._progress, self._stack = False if quiet else progress, contextlib.ExitStack()
+        self._issued = set[Note]()
         self._report: Reporter | None = None
         self._done = self._total = 0
         self._arrays, self._programs = Arrays(), dict[str, tuple[Program, Task]]()
@@ -102,12 +103,17 @@ class Executor:
             trials: The most that a task has in all, which sizes the batch whatever is left to do.
             waiting: Is called now and then while nothing arrives.
         """
-        sizing = Sizing(self._batch_size, trials)
+        sizing = Sizing(self.batch_size, trials)
         compute = self._here if self._client is None else self._on_cluster
         with contextlib.closing(compute(jobs, sizing, waiting)) as chunks:
             for chunk in chunks:
                 self._take_in(chunk)
                 yield chunk
+
+    def start_afresh(self) -> None:
+        """Begin new notes and failures, for the next of several results."""
+        self.notes, self.failures = [], Failures()
+        self._host_warnings, self._last = set(), None
 
     def expect(self, trials: int) -> None:
         """Say that so many trials are still to come, where those are of several tasks."""
@@ -116,8 +122,9 @@ class Executor:
     def note(self, found: Iterable[str | None]) -> None:
         new = [each for each in distinct(found) if each not in self.notes]
         self.notes += new
-        if new and not self._quiet:
-            warn(new)
+        if not self._quiet and (unseen := [each for each in new if each not in self._issued]):
+            self._issued.update(unseen)
+            warn(unseen)
 
     def program(self, task: Task) -> Program:
         """`Program.of`, which reads or traces the user's code once for all tasks that share it."""
@@ -130,8 +137,8 @@ class Executor:
         """The program, compiled for this machine's devices."""
         if self._last is None or self._last[0] != (program, sizing):
             self._last = None  # so that its tables leave the device first
-            self.note([*hardware.notes_on(self._devices, self._sharded), *program.notes])
-            self._last = (program, sizing), Runner(program, sizing, self._devices)
+            self.note([*hardware.notes_on(self.devices, self._sharded), *program.notes])
+            self._last = (program, sizing), Runner(program, sizing, self.devices)
         self.device = self._last[1].device
         return self._last[1]
 
@@ -144,7 +151,7 @@ class Executor:
         for task in tasks:
             with contextlib.suppress(Exception):
                 program = self.program(task)
-                devices = hardware.choose_devices(self._devices, program.cost.calls_host)
+                devices = hardware.choose_devices(self.devices, program.cost.calls_host)
                 program.trace(devices[0].platform)  # a user's code is traced in this thread
                 programs[program] = devices
         sizing = self._sizing(trials, few=False)
@@ -155,7 +162,7 @@ class Executor:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _sizing(self, trials: int, few: bool) -> Sizing:
-        return Sizing(self._batch_size, trials, hardware.host_batch_for(trials), few)
+        return Sizing(self.batch_size, trials, hardware.host_batch_for(trials), few)
 
     def _here(
         self, jobs: Sequence[Job], sizing: Sizing, waiting: Callable[[], None]

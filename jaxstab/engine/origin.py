@@ -7,16 +7,13 @@ from jaxtyping import Float
 
 from jaxstab.bounds.bound import Bound
 from jaxstab.bounds.finder import applicable
-from jaxstab.core.host_calls import Failures
 from jaxstab.core.trial import Trial
 from jaxstab.engine.diagnosis import Cause, cause_of_failure
 from jaxstab.engine.executor import Executor
-from jaxstab.engine.hardware import Devices
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.program import Program
 from jaxstab.engine.resolution import unresolved
 from jaxstab.identity.computation import changeable, split
-from jaxstab.notes import Note
 from jaxstab.stats.summary import Accumulator
 
 _CHANGED = "The experiment, or something that its code reads, has changed since this run"
@@ -25,21 +22,18 @@ _CHANGED = "The experiment, or something that its code reads, has changed since 
 class Run:
     """A plan as it was when it ran. What the user changes later is noticed, and never mixed in."""
 
-    def __init__(
-        self, plan: Plan, seed: int, level: float, batch_size: int | None, devices: Devices
-    ) -> None:
+    def __init__(self, plan: Plan, seed: int, level: float, executor: Executor) -> None:
         self.experiment, self.shortcuts = plan.experiment, plan.shortcuts
         self.described, self.quantities, self.events = plan.described, plan.quantities, plan.events
-        self._plan, self._seed, self._level, self._batch_size = plan, seed, level, batch_size
+        self._plan, self._seed, self._level = plan, seed, level
+        self._batch_size, devices = executor.batch_size, executor.devices
         self._platform = devices if isinstance(devices, str) else None  # devices cannot be pickled
         self._stamp: tuple[str, str] | None = None
         self._cause: Cause | None = None
-        self._failures, self._notes = Failures(), list[Note]()
+        self._failures, self._notes = executor.failures, executor.notes  # which grow as it runs
 
-    def stamp(self, executor: Executor) -> None:
-        """Its failures and notes are shared, since they grow while it runs."""
-        self._stamp = self._computation(executor.program(self._plan.recipe))
-        self._failures, self._notes = executor.failures, executor.notes
+    def stamp(self, program: Program) -> None:
+        self._stamp = self._computation(program)
 
     def notes(self) -> list[str]:
         return [*self._notes, *self._plan.notes()]

@@ -10,7 +10,6 @@ import numpy as np
 from jaxstab import checks
 from jaxstab.core import random
 from jaxstab.core.experiment import Experiment
-from jaxstab.core.host_calls import Failures
 from jaxstab.core.measure import Measure
 from jaxstab.core.trial import Trial
 from jaxstab.engine import hardware, resolution, stopping
@@ -88,80 +87,70 @@ def run(
     enough = None if precision is None else stopping.narrower_than(precision, plan, level)
     if trials is None:
         trials = stopping.USUAL_CAP if enough else 1000
-    options: dict[str, Any] = {"keep": checks.flag("keep_samples", keep_samples)}
-    options["guaranteed"] = wants_guarantee(intervals)
-    options["if_short"] = "The precision was not reached within {trials:,} trials. Raise trials."
-    return execute(plan, trials, seed, level, batch_size, devices, progress, enough, **options)[0]
+    keep, guaranteed = checks.flag("keep_samples", keep_samples), wants_guarantee(intervals)
+    with Executor(batch_size, devices, progress) as executor:
+        result, collected = execute(
+            executor, plan, trials, seed, level, enough, keep=keep, guaranteed=guaranteed
+        )
+        if enough and not enough(collected):
+            short = f"The precision was not reached within {result.trials:,} trials. Raise trials."
+            executor.note([Note(short, RuntimeWarning)])
+    return result.with_notes(executor.notes)
 
 
 def execute(
+    executor: Executor,
     plan: Plan,
     trials: int,
     seed: int,
     level: float,
-    batch_size: int | None = None,
-    devices: hardware.Devices = None,
-    progress: Progress = None,
     enough: stopping.Rule | None = None,
     *,
     watched: Collection[str] = (),
     keep: bool = False,
     guaranteed: bool = False,
     forgiving: bool = False,
-    if_short: str | None = None,
-    executor: Executor | None = None,
 ) -> tuple[Result, Accumulator]:
     """Run a plan's trials, or only as many as the rule `enough` asks for.
 
     If no dtype was chosen and the first trials are largely rounding, it starts again in float64.
-
     With `forgiving`, a mistake that fails every trial is reported like any other failure.
-    `if_short` is the note to give if the trials run out before they are enough. An `executor` is
-    one that several plans share, made with the same `batch_size`, `devices` and `progress`.
     """
     trials = checks.whole_number("trials", trials, most=random.MOST_TRIALS)
     level = checks.real_number("level", level, above=0, below=1)
     seed = random.checked_seed(seed)
     if not plan.quantities:
         raise ValueError("There is nothing to measure. Give a measure, such as measures.Gap().")
-    closing = contextlib.nullcontext() if executor else Executor(batch_size, devices, progress)
-    driver: Executor = executor or closing  # type: ignore[assignment]
-    driver.notes, driver.failures = [], Failures()  # a result has those of its own plan alone
-    tally = _tally_for(plan, trials, watched, keep)
-    origin, began = Run(plan, seed, level, batch_size, devices), time.perf_counter()
+    executor.start_afresh()  # a result has the notes and failures of its own plan alone
+    collected, origin = _accumulator(plan, trials, watched, keep), Run(plan, seed, level, executor)
+    first, began = resolution.FirstTrials(plan, seed, executor.devices), time.perf_counter()
 
     def result() -> Result:
-        facts: dict = {
-            "seed": seed,
-            "level": level,
-            "device": driver.device,
-            "sequential": bool(enough),
-            "guaranteed": guaranteed,
-        }
-        return Result(origin, tally, seconds=time.perf_counter() - began, **facts)
+        return Result(
+            origin,
+            collected,
+            seed=seed,
+            level=level,
+            device=executor.device,
+            seconds=time.perf_counter() - began,
+            sequential=bool(enough),
+            guaranteed=guaranteed,
+        )
 
-    def collect() -> str | None:
-        """Fill the tally, unless the first trials give a reason to start again."""
-        nonlocal began
-        stream = driver.stream(plan.recipe, seed, 0, trials)
-        origin.stamp(driver)
-        began, first = time.perf_counter(), resolution.FirstTrials(plan, seed, devices)
-        with contextlib.closing(stream):
-            chunks = stream if forgiving else _unless_all_fail(stream, plan, origin, trials)
-            stopping.collect(first.while_resolved(chunks), tally, enough)
-        return first.unresolved
-
-    with on_ctrl_c(lambda: (result(), f"{tally.trials:,} trials had finished.")), closing:
-        if why := collect():
-            plan, driver.failures = plan.in_float64(why), Failures()
-            tally = _tally_for(plan, trials, watched, keep)
-            origin = Run(plan, seed, level, batch_size, devices)
-            collect()
-    if if_short and enough and not enough(tally):
-        driver.note([Note(if_short.format(trials=tally.trials), RuntimeWarning)])
+    with on_ctrl_c(lambda: (result(), f"{collected.trials:,} trials had finished.")):
+        with contextlib.closing(executor.stream(plan.recipe, seed, 0, trials)) as stream:
+            origin.stamp(executor.program(plan.recipe))
+            began = time.perf_counter()  # now that it is compiled
+            values = stream if forgiving else _unless_all_fail(stream, plan, origin, trials)
+            stopping.collect(first.while_resolved(values), collected, enough)
+        why = first.unresolved
+    if why:
+        same: Any = {"watched": watched, "keep": keep, "guaranteed": guaranteed}
+        plan = plan.in_float64(why)
+        return execute(executor, plan, trials, seed, level, enough, forgiving=forgiving, **same)
     finished = result()
-    driver.note(finished.notes)
-    return finished, tally
+    executor.note(finished.notes)
+    return finished, collected
 
 
 def replay(experiment: Experiment, trial: int, seed: int = 0, *, shortcuts: bool = True) -> Trial:
@@ -204,7 +193,7 @@ def _unless_all_fail(
         yield chunk
 
 
-def _tally_for(plan: Plan, trials: int, watched: Collection[str], keep: bool) -> Accumulator:
+def _accumulator(plan: Plan, trials: int, watched: Collection[str], keep: bool) -> Accumulator:
     needed = Accumulator.bytes_for(len(plan.columns), len(plan.entries), trials, keep)
     if needed > (free := hardware.free_host_memory()):
         raise ValueError(

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxstab import checks
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
 from jaxstab.engine import stopping
+from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.ranges import Ranges, with_ranges
 from jaxstab.engine.run import execute
@@ -108,6 +110,8 @@ def certify(
         'no'
     """
     wants_guarantee(options.pop("intervals", "guaranteed"))  # a confidence sequence always is
+    for option in options:
+        checks.one_of("option", option, ("batch_size", "devices", "progress"))
     plan = with_ranges(Plan.of(experiment, measures, shortcuts), ranges)
     target = Target.of(plan, quantity, above, at_most, at_least)
     stopping.require_bounded(target.name, target.quantity)
@@ -122,9 +126,10 @@ def certify(
         found = estimate(collected)
         return found.method == WITHHELD or target.as_measured(found) != "undecided"
 
-    result, collected = execute(
-        plan, trials, seed, level, enough=decided, watched=[target.name], **options
-    )
+    with Executor(**options) as executor:
+        result, collected = execute(
+            executor, plan, trials, seed, level, decided, watched=[target.name]
+        )
     final = estimate(collected)
     answer, measured = target.answer(final), target.as_measured(final)
     reason = target.obstacle(measured)

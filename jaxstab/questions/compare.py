@@ -223,8 +223,7 @@ def compare(
 
     def run(name: str, plan: Plan) -> Result:
         with _about(name):
-            shared: dict[str, Any] = {"guaranteed": guaranteed, "executor": executor}
-            return execute(plan, trials, seed, level, **options, **shared)[0]
+            return execute(executor, plan, trials, seed, level, guaranteed=guaranteed)[0]
 
     with Executor(**options) as executor:
         return Comparison(side_by_side(plans, run, trials, executor), compared)

@@ -24,14 +24,12 @@ from jaxstab.reproductions.study import Bench
 
 
 def no_rounding(patch):
-    patch.setattr(replicable, "round_randomly", lambda key, means, width, in_unit: means)
+    patch.setattr(rstat, "round_randomly", lambda key, means, width, in_unit: means)
 
 
 def one_grid_for_all_seeds(patch):
     rounded = rstat.round_randomly
-    patch.setattr(
-        replicable, "round_randomly", lambda key, *rest: rounded(jax.random.key(0), *rest)
-    )
+    patch.setattr(rstat, "round_randomly", lambda key, *rest: rounded(jax.random.key(0), *rest))
 
 
 def replica_with_its_own_seed(patch):

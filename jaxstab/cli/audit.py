@@ -133,8 +133,8 @@ def audit(
         note("Interrupted, so there is no report. Fewer --trials or one --learner take less time.")
         stop_now()
     if json:
-        for remark in (*wording.overview(found), *wording.notes(found), *data.notes):
-            note(remark)
+        for sentence in (*wording.overview(found), *wording.notes(found), *data.notes):
+            note(sentence)
     report = output.Audit(found, file.name)
     try:
         files.write_atomically(out, report.to_page())
@@ -207,5 +207,5 @@ def _without_duplicates(data: "TableData") -> "TableData":
 
     copies = [row for group in data.duplicates() for row in group[1:]]
     kept = data.select(np.delete(np.arange(len(data.y)), copies))
-    remark = f"Dropped {len(copies):,} of {len(data.y):,} rows, as copies of earlier ones."
-    return dataclasses.replace(kept, notes=(*data.notes, remark))
+    sentence = f"Dropped {len(copies):,} of {len(data.y):,} rows, as copies of earlier ones."
+    return dataclasses.replace(kept, notes=(*data.notes, sentence))

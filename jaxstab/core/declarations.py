@@ -132,14 +132,11 @@ class Declaration:
             fields only.
         events: The name and meaning of each thing that can happen in a fit.
         diagnose: `diagnose(model)` says whether each of `events` happened.
-        notes: `notes(domain, n)` gives what a reader of its results on such rows must know.
         gives_scores: Whether its `outputs` hold the scores behind its predictions.
         failure_advice: What to try when its model is not finite or blows up.
         model_is_rows: Whether what `fit` returns is the training rows, and not what they teach.
         ignores_seed: If it fits on the host, `ignores_seed(rows)` says whether a fit on those draws
             nothing at random. For any other learner that is read from its trace.
-        draws_by_position: `draws_by_position(rows)` says whether a row's draws depend on where it
-            stands. Rows that are to be removed then stand last.
         hypotheses: The form of the models, if it is one whose exact risk a distribution may know.
         dependence: `dependence(domain, n)` says how the model depends on the sample, if in a way
             that a theorem covers.
@@ -152,14 +149,17 @@ class Declaration:
             than refitting to the effect of each row. The probes are None for the table itself.
         revision: Raised when a built-in comes to yield something else from the same settings, so
             that trials which an earlier release stored are not mixed with new ones.
-        further_revision: `further_revision(domain, loss, removes)` is added to it, where only some
-            experiments have changed. `removes` says whether a measure removes rows.
         skips_padding: Whether it trains as if a sample's padding were not there. By default it is
             taken to if it reads weights.
         summary: `summary(model)` gives what to compare of two models, if not the models themselves.
         clusters: Whether a prediction is the number of a cluster, and so no regression target.
         transforms: Whether a prediction is the row in other coordinates, and so no label.
         decides: Whether it names a class, and gives no probability.
+        notes: `notes(domain, n)` gives what a reader of its results on such rows must know.
+        draws_by_position: `draws_by_position(rows)` says whether a row's draws depend on where it
+            stands. Rows that are to be removed then stand last.
+        further_revision: `further_revision(domain, loss, removes)` is added to it, where only some
+            experiments have changed. `removes` says whether a measure removes rows.
 
     Examples:
         >>> class Half(js.learners.Learner):

@@ -92,7 +92,7 @@ def _prices(examples: dict[str, Cell], executor: Executor, sizing: Sizing) -> di
         except Exception as error:
             prices[compilation] = _failing(error)
         tracing[compilation] = time.perf_counter() - began
-    # The cheapest is safe to try, and tells whether the dearest, which matters most, is too.
+    # The cheapest is safe to try, and tells whether the costliest, which matters most, is too.
     cheapest_first = sorted(costs, key=lambda each: costs[each].work)
     timed: dict[str, _Price] = {}
     deadline = time.perf_counter() + _SECONDS_TO_SPEND

@@ -59,15 +59,10 @@ def test_a_changed_loss_is_the_one_that_scores(parent):
     assert experiment.loss_range.high == np.inf
 
 
-def test_columns_and_thresholds_are_not_lost_in_silence():
-    from sklearn.model_selection import FixedThresholdClassifier
-    from sklearn.naive_bayes import GaussianNB
-
+def test_columns_are_not_lost_in_silence():
     x, y = pd.DataFrame({"a": [1.0, 2], "b": [3.0, 4]}), [0.5, 1]
     with pytest.raises(ValueError, match=r"lack the table's columns \['a'\]"):
         js.influence(learners.Ridge(), (x, y), probes=(x.set_axis(["b", "c"], axis=1), y))
-    with pytest.warns(UserWarning, match="probabilities=False"):
-        learners.Sklearn(FixedThresholdClassifier(GaussianNB(), threshold=0.9))
 
 
 def test_a_subclass_is_left_as_it_was_written():

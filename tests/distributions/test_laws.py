@@ -75,10 +75,10 @@ def test_packed_summaries_match_the_rows(n, d):
         taken = rows.take(jnp.array([n - 1, 0]))
         return rows.x, rows.y, rows.feature_sums(), agreements(rows), votes(rows, voters), taken
 
-    x, y, sums, agreements, votes, taken = jax.device_get(summaries())
+    x, y, sums, agreeing, voted, taken = jax.device_get(summaries())
     assert np.array_equal(sums, x.sum(0))
-    assert np.array_equal(agreements, (x == y[:, None]).sum(0))
-    assert np.array_equal(votes, x[:, voters].sum(1))
+    assert np.array_equal(agreeing, (x == y[:, None]).sum(0))
+    assert np.array_equal(voted, x[:, voters].sum(1))
     assert np.array_equal(taken.x, x[[-1, 0]])
     assert np.array_equal(taken.y, y[[-1, 0]])
 

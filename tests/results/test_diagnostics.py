@@ -290,9 +290,12 @@ def test_a_builders_untrained_draws_are_warned_of():
         def __call__(self, x):
             return self.mask @ x
 
-    with pytest.warns(UserWarning, match="drawn once"):
-        js.models.from_equinox(lambda key: Sparse(jax.random.bernoulli(key, 0.5, (64,))))
-    js.models.from_equinox(lambda key: Sparse(jnp.ones(64, bool)))
+    def notes(build):
+        learner = learners.GD(losses.Squared(), 1, 0.1, model=js.models.from_equinox(build))
+        return " ".join(js.Experiment(learner, js.distributions.LinearGaussian(64), 4).notes())
+
+    assert "drawn once" in notes(lambda key: Sparse(jax.random.bernoulli(key, 0.5, (64,))))
+    assert "drawn once" not in notes(lambda key: Sparse(jnp.ones(64, bool)))
 
 
 def test_two_outputs_split_into_terms_that_sum_to_the_risk():

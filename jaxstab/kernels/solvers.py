@@ -39,6 +39,7 @@ def logistic_newton(x: Matrix, y: PerRow, mass: PerRow, l2: Vector, goal: float)
     search, and near the minimum it bounds the gap by the squared Newton decrement (Bach 2010).
     """
     signs = 1 - 2 * y.astype(x.dtype)
+    x = jnp.where(mass[:, None] > 0, x, 0)  # a far-out row that does not count must limit no step
 
     def examine(w: Vector) -> tuple[Solution, Vector]:
         margins = signs * _dot(x, w)

@@ -32,6 +32,7 @@ PerRow = Float[Array, "n lanes"]
 PerColumn = Float[Array, "d lanes"]
 PerLane = Float[Array, " lanes"]
 _TOLERANCES = {"float32": 4e-6, "float64": 1e-11}  # of the slope, in spreads of the labels
+_LEAST_SPREAD = 2.0**-8  # of a column's mean square. Below it, its centre has cost too many digits.
 _ROUNDS, _STEPS = 100, 500  # each round starts from residuals without the rounding of the last
 
 
@@ -98,6 +99,7 @@ class Lasso(WithIntercept):
 
         return self._declare(Squared()).replace(
             check=check,
+            revision=int(self._has_intercept),
             hypotheses=LinearModels(Squared(), self._has_intercept),
             failure_advice='Standardize the features, raise l1 or l2, or use dtype="float64".',
         )
@@ -108,8 +110,11 @@ class Lasso(WithIntercept):
 
 def _columns(rows: Dataset, centred: bool) -> tuple["_Features", Float[Array, " d"]]:
     x = as_matrix(rows.x)
-    centre = average(x, rows) if centred else jnp.zeros_like(x[0])
-    return _Features.of(x - centre), centre
+    if not centred:
+        return _Features.of(x), jnp.zeros_like(x[0])
+    centre = average(x, rows)
+    rest = average(x - centre, rows)  # which rounding leaves of a large mean
+    return _Features.of(x - centre - rest), centre + rest
 
 
 class _Features(NamedTuple):
@@ -146,7 +151,8 @@ def _solve(
 ) -> Float[Array, " d"]:
     """Minimise ½·Σ massᵢ·(xᵢ·w − yᵢ)² + l1·‖w‖₁ + l2/2·‖w‖². NaN if that was not reached.
 
-    With `centred`, x and y count from their means by mass. They should be near that already.
+    With `centred`, x and y count from their means by mass. A column that is far from that, beside
+    its spread, is held at 0, and the result is NaN unless that is right whatever its rounding.
     """
     shared = *columns, jnp.array([l1, l2], y.dtype)
     return stored(in_lanes(functools.partial(_solve_in_lanes, centred), shared, y, mass))
@@ -161,7 +167,7 @@ def _solve_in_lanes(centred: bool, shared: tuple[Array, ...], y: PerRow, mass: P
 
     sizes = product(squares, mass)
     spreads = stored(sizes - product(columns, mass) ** 2 if centred else sizes)
-    varies = spreads > 8 * jnp.finfo(x.dtype).eps * sizes
+    varies = spreads > _LEAST_SPREAD * sizes
     scales = stored(jnp.where(varies, 1 / (spreads + l2), 0))
     y = centre(y)
     tolerance, level = _TOLERANCES[x.dtype.name] ** 2, fused_sum(mass * y**2)
@@ -186,7 +192,7 @@ def _solve_in_lanes(centred: bool, shared: tuple[Array, ...], y: PerRow, mass: P
         bend = fused_sum(mass * shift**2) + l2 * fused_sum(move**2)
         best = stored(-fused_sum(state.slope * move) / bend)
         # The share of the move at which each weight arrives at 0. It is 1 for those that were cut.
-        arrivals = stored(jnp.where(w * move < 0, -w / move, jnp.inf))
+        arrivals = stored(jnp.where(w * move < 0, jnp.where(move == -w, 1, -w / move), jnp.inf))
         nearest = fused_reduce(arrivals, jnp.array(jnp.inf, x.dtype), jnp.minimum)
         downhill = state.unsolved & (best > 0) & jnp.isfinite(best)
         share = jnp.where(nearest == 1, jnp.where(best > 0.5, 1, best), jnp.minimum(best, nearest))
@@ -207,7 +213,12 @@ def _solve_in_lanes(centred: bool, shared: tuple[Array, ...], y: PerRow, mass: P
         return new._replace(unsolved=new.unsolved & state.unsolved)
 
     end = _while_unsolved(advanced, _ROUNDS, examined(0 * scales, -y))
-    return jnp.where(end.unsolved | ~jnp.isfinite(end.steepness), jnp.nan, end.w)
+    failed = end.unsolved | ~jnp.isfinite(end.steepness)
+    if centred:
+        pull = jnp.abs(product(columns, stored(mass * end.residual)))
+        rounding = 8 * jnp.finfo(x.dtype).eps * jnp.sqrt(sizes) * jnp.sqrt(level)
+        failed |= ~(varies | (pull + rounding <= l1)).all(0)
+    return jnp.where(failed, jnp.nan, end.w)
 
 
 def _while_unsolved(advance: Callable[[_State], _State], most: int, state: _State) -> _State:

@@ -9,7 +9,7 @@ from typing import Any, Self
 from jaxstab import checks, startup
 from jaxstab.core import random
 from jaxstab.core.host_calls import Failures
-from jaxstab.engine import hardware
+from jaxstab.engine import first_fits, hardware
 from jaxstab.engine.errors import RemoteError
 from jaxstab.engine.local import Runner
 from jaxstab.engine.program import Program, Sizing
@@ -66,6 +66,7 @@ class Executor:
         self._report: Reporter | None = None
         self._done = self._total = 0
         self._arrays, self._programs = Arrays(), dict[str, tuple[Program, Task]]()
+        self._checked = set[str]()
         self._last: tuple[tuple[Program, Sizing], Runner] | None = None
 
     def __enter__(self) -> Self:
@@ -83,6 +84,7 @@ class Executor:
         """
         self.note(task.notes())
         job = Job(task, random.checked_seed(seed), start, stop)
+        self._require_probabilities(task)
         sizing = self._sizing(stop - start, few)
         self._total = max(self._total, self._done + stop - start)
         if self._client is None:
@@ -103,6 +105,8 @@ class Executor:
             trials: The most that a task has in all, which sizes the batch whatever is left to do.
             waiting: Is called now and then while nothing arrives.
         """
+        for job in jobs:
+            self._require_probabilities(job.task)
         sizing = Sizing(self.batch_size, trials)
         compute = self._here if self._client is None else self._on_cluster
         with contextlib.closing(compute(jobs, sizing, waiting)) as chunks:
@@ -160,6 +164,21 @@ class Executor:
             futures.wait([pool.submit(Runner, each, sizing, on) for each, on in programs.items()])
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+    def _require_probabilities(self, task: Task) -> None:
+        """Once for each learner. Any other mistake is left for the task's own run to report."""
+        experiment = task.experiment
+        if isinstance(task, first_fits.GivesScores) or not first_fits.may_give_scores(experiment):
+            return
+        if (key := cache_key(experiment.learner, self._arrays, code=False).digest) in self._checked:
+            return
+        self._checked.add(key)
+        check, found = first_fits.GivesScores(experiment), []
+        aside = Executor(self.batch_size, self._devices, client=self._client, quiet=True)
+        with contextlib.suppress(Exception), aside:
+            found = aside.gather(check, 0, 0, first_fits.TRIALS, few=True)
+        if 2 * sum(found) > first_fits.TRIALS:
+            raise ValueError(first_fits.REFUSAL)
 
     def _sizing(self, trials: int, few: bool) -> Sizing:
         return Sizing(self.batch_size, trials, hardware.host_batch_for(trials), few)

@@ -1,0 +1,50 @@
+"""A user's classifier in JAX must give probabilities."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxstab as js
+from jaxstab import learners, losses, measures
+
+X = np.random.default_rng(0).normal(size=(60, 3))
+THREE = js.distributions.Table(X, X.argmax(1), classes=3)
+TWO = js.distributions.Table(X, X[:, 0] > 0)
+LOGITS = learners.from_functions(lambda key, x, y: 5.0, lambda scale, x: scale * x)
+
+
+class Logit(learners.Learner):
+    def fit(self, key, sample):
+        return jnp.array(5.0)
+
+    def predict(self, model, x):
+        return model * x[:, 0]
+
+
+def risk(learner, table, loss=None):
+    return js.run(js.Experiment(learner, table, 20, loss), measures.Gap(8), 4)["risk"].value
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda: risk(LOGITS, THREE),
+        lambda: js.refit(Logit(), TWO, trials=4),
+        lambda: js.sweep(js.Experiment(LOGITS, THREE, 20), measures.Gap(8), {"seed": [1]}, 4),
+    ],
+    ids=["run", "refit", "sweep"],
+)
+def test_logits_are_refused(ask):
+    with pytest.raises(ValueError, match="If they are logits"):
+        ask()
+
+
+@pytest.mark.slow
+def test_probabilities_a_regression_and_a_loss_on_logits_are_accepted():
+    chances = learners.from_functions(lambda key, x, y: 5.0, lambda s, x: jax.nn.softmax(s * x))
+    line = learners.from_functions(lambda key, x, y: 0.45, lambda w, x: 0.5 + w * x[:, 0])
+    wrong = losses.from_function(lambda logits, y: 1.0 * (logits.argmax(1) != y))
+    assert risk(chances, THREE, losses.ZeroOne()) == 0
+    assert risk(line, TWO, losses.ZeroOne()) == 0
+    assert risk(LOGITS, THREE, wrong) == 0

@@ -281,12 +281,10 @@ def test_doubtful_uses_of_batch_statistics_warn():
 
 
 @pytest.mark.slow
-def test_a_removed_row_leaves_no_trace_in_the_statistics():
+def test_a_removal_that_would_move_the_dropout_masks_is_refused():
     learner, rows = L.GD(LOSS, 2, 0.1, model=LinenNet()), js.Edits(jnp.array([4])).apply(ROWS)
-    with pytest.warns(UserWarning, match="another dropout mask"):
-        found = fitted(learner, rows)
-    plain = fitted(learner, js.Dataset(rows.x, rows.y, domain=DOMAIN))
-    assert_allclose(flat(found), flat(plain), atol=1e-6)
+    with pytest.raises(ValueError, match="another dropout mask"):
+        fitted(learner, rows)
 
 
 @pytest.mark.slow

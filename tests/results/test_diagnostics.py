@@ -279,7 +279,7 @@ def test_the_rows_that_stay_keep_their_dropout_masks():
     first, last = js.run(experiment, ends, 200).samples.values()
     assert references.z_score(first - last, 0) < 4  # rows are exchangeable
     shuffled = learners.SGD(losses.Logistic(), 5, 0.5, model=model, order="reshuffle")
-    with pytest.warns(UserWarning, match="another dropout mask"):
+    with pytest.raises(ValueError, match="another dropout mask"):
         Program.of(Plan.of(js.Experiment(shuffled, data, 100), ends[0]).recipe)
 
 

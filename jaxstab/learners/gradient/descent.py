@@ -86,7 +86,6 @@ class Descent(ScoringLearner, SteppingLearner):
             largest_norm=self._largest_norm,
             iterations=self.steps,
             notes=self._notes,
-            revision=int(self.optimizer is optax.noisy_sgd),  # its first stores share one noise
         )
 
     def first_model(self, key: PRNGKeyArray, sample: Sample) -> Model:

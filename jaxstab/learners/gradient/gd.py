@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from jaxstab import tracing
 from jaxstab.core import trees
 from jaxstab.core.data import Dataset, Edits, Sample, as_matrix, masses
 from jaxstab.core.learner import Pair, Watch
@@ -19,7 +18,6 @@ from jaxstab.learners.gradient.scans import watched_scan
 from jaxstab.learners.gradient.training import Keys, Trainer
 from jaxstab.learners.linear.design_matrix import small_source, tallied
 from jaxstab.models.linear import Linear
-from jaxstab.notes import Note
 
 # A model for each sample, how far the last is from the first after each step, and the readings.
 _Trained = tuple[list[PyTree], Float[Array, " steps"], list[PyTree]]
@@ -134,10 +132,7 @@ def _check_uneven(training: Trainer, rows: Dataset, padded: bool) -> None:
             "SGD, which visits only real rows."
         )
     if training.mixes_rows(rows.x) and training.draws_noise(rows.x):
-        tracing.note(
-            Note(
-                "In a model with batch statistics, removing a row brings each later row to another "
-                "dropout mask. The change then includes the noise of the masks. Use ReplaceOne().",
-                UserWarning,
-            )
+        raise ValueError(
+            "In a model with batch statistics, removing a row brings each later row to another "
+            "dropout mask, whose noise would pass for that row's effect. Use ReplaceOne(), or SGD."
         )

@@ -308,13 +308,10 @@ class SGD(Descent):
             )
         if runs.shifted and (self.augment is not None or training.draws_noise(x)):
             noise = "dropout mask" if self.augment is None else "augmentation"
-            tracing.note(
-                Note(
-                    f"With order={self.order!r}, a change in the number of rows brings each "
-                    f"later row to another step and so another {noise}. The change then includes "
-                    'that noise. Use order="replacement", or replace single rows.',
-                    UserWarning,
-                )
+            raise ValueError(
+                f"With order={self.order!r}, a change in the number of rows brings each later row "
+                f"to another step and so another {noise}, whose noise would pass for the effect "
+                'of that change. Use order="replacement", or replace single rows.'
             )
 
     def _is_linear(self, rows: Dataset) -> bool:

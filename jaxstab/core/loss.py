@@ -251,6 +251,21 @@ def decisions(
     return (prediction >= 0.5 if is_one_number else prediction.argmax(-1)).astype(jnp.int32)
 
 
+def with_exact_ties(shares: Float[Array, "*shape"], votes: int, domain: Domain) -> Array:
+    """The classes' shares of so many votes, with a tie or a unanimous vote exactly that.
+
+    Compilers divide by multiplying with a reciprocal, so that 41 of 82 comes out below ½, and sums
+    of weights round too. No share moves by more than a quarter of a vote, or by 8 roundings.
+    """
+    if not domain.classes:
+        return shares
+    slack = min(8 * float(jnp.finfo(shares.dtype).eps), 0.25 / votes)
+    tie = shares.max(-1, keepdims=True) if domain.multiclass else 0.5
+    for exact in tie, 1.0:
+        shares = jnp.where(jnp.abs(shares - exact) <= slack, exact, shares)
+    return shares
+
+
 def largest_error(predictions: Range, domain: Domain) -> float:
     targets = domain.targets
     if math.isinf(predictions.width) or math.isinf(targets.width):

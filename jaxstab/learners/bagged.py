@@ -13,9 +13,9 @@ from jaxstab import checks
 from jaxstab.core import random
 from jaxstab.core.data import Dataset, Edits, Features, Sample, only
 from jaxstab.core.declarations import Bags, Declaration
-from jaxstab.core.domain import Domain
+from jaxstab.core.domain import BINARY_LABELS, Domain
 from jaxstab.core.learner import Learner, Pair
-from jaxstab.core.loss import Outputs
+from jaxstab.core.loss import Loss, Outputs, with_exact_ties
 from jaxstab.core.model import Model
 from jaxstab.core.trees import as_float
 from jaxstab.kernels import passes
@@ -70,10 +70,10 @@ class Bagged(Learner):
 
     def predict(self, model: Model, x: Features) -> Float[Array, "n *output"]:
         each = self._per_bag(lambda bag: as_float(self.learner.predict(_of(model, bag), x)))
-        return each.mean(0)
+        return self._averaged(Outputs(each), BINARY_LABELS).prediction  # x says nothing of classes
 
     def outputs(self, model: Model, rows: Sample) -> Outputs:
-        return _averaged(self._per_bag(self._scorer(model, rows)))
+        return self._averaged(self._per_bag(self._scorer(model, rows)), rows.domain)
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
         if sample.present is not None:  # any bag may change with the number of rows
@@ -88,7 +88,7 @@ class Bagged(Learner):
         def contrast(rows: Sample) -> tuple[Outputs, Outputs]:
             old = self._per_bag(self._scorer(before, rows))
             new = self._per_bag(self._scorer(after, rows), touched, old)
-            return _averaged(old), _averaged(new)
+            return self._averaged(old, rows.domain), self._averaged(new, rows.domain)
 
         return Pair(before, after, contrast)
 
@@ -119,15 +119,25 @@ class Bagged(Learner):
                     f"Each bag holds {self._size(n)} of the {n} rows. {error}"
                 ) from None
 
+        def further_revision(domain: Domain, loss: Loss, removes: bool) -> int:
+            can_tie = bool(domain.classes) and not inner.gives_scores
+            return inner.further_revision(domain, loss, removes) + can_tie
+
         return inner.wrapped(
             check=check,
             events={name: f"{meaning}, in some bag" for name, meaning in inner.events.items()},
             diagnose=lambda models: jax.tree.map(jnp.any, eqx.filter_vmap(inner.diagnose)(models)),
             dependence=lambda domain, n: Bags(self.bags, self._size(n)),
-            revision=inner.revision + bool(inner.events),  # its first stores hold no events
+            further_revision=further_revision,
             decides=False,
             draws_by_position=None,  # a spare takes the place of a removed row
         )
+
+    def _averaged(self, each: Outputs, domain: Domain) -> Outputs:
+        mean = jax.tree.map(lambda part: part.mean(0), each)
+        if self.learner.declaration.gives_scores:  # which are no votes, and do not tie
+            return mean
+        return mean._replace(prediction=with_exact_ties(mean.prediction, self.bags, domain))
 
     def _size(self, n: int) -> int:
         return max(1, min(math.ceil(round(self.share * n, 6)), n - 1))  # 0.07·100 exceeds 7
@@ -188,10 +198,6 @@ class Bagged(Learner):
 
 def _of(models: Model, bag: Int[Array, ""]) -> Model:
     return jax.tree.map(lambda leaf: leaf[bag] if eqx.is_array(leaf) else leaf, models)
-
-
-def _averaged(outputs: Outputs) -> Outputs:
-    return jax.tree.map(lambda each: each.mean(0), outputs)
 
 
 def _keys(key: PRNGKeyArray, bag: Int[Array, ""]) -> tuple[PRNGKeyArray, PRNGKeyArray]:

@@ -17,12 +17,13 @@ from jaxstab.learners.gradient.descent import Keys
 from jaxstab.learners.query.votes import votes
 from jaxstab.selfcheck import references
 from jaxstab.selfcheck.readings import both_samples, read, require_no_change
-from jaxstab.selfcheck.verdicts import close, equal, has_law
+from jaxstab.selfcheck.verdicts import close, equal, has_law, require
 
 _ROWS, _FEATURES, _STEPS, _RATE, _L2, _RADIUS = 61, 7, 45, 0.5, 0.05, 0.8
 _TOLERANCE = 1e-4  # rounding gives a hundredth of it, and products in TF32 several times as much
 _BIT_ROWS, _BIT_PROBES, _PLANTED, _SIGNAL = 45, 37, 7, 0.2
 _K, _KNN_ROWS, _KNN_PROBES = 5, 201, 99
+_TIED = 82
 _TABLE_ROWS, _TOKENS, _WIDTH = 64, 5, 8
 
 
@@ -53,6 +54,24 @@ def singular_least_squares() -> str:
 def logistic_regression(rows: Callable[[], js.distributions.Distribution]) -> str:
     reference = functools.partial(references.logistic_regression, l2=_L2)
     return _minimiser(js.learners.LogisticRegression(_L2, intercept=False), rows(), reference)
+
+
+def lasso() -> str:
+    """The conditions for the minimum, on samples that lack the table's far-out cell."""
+    x = np.random.default_rng(0).normal(size=(2 * _ROWS, _FEATURES + 1)).astype(np.float32)
+    labels, x[0, 1] = x[:, 0] + x[:, 1], 999_999
+    rows, errors = js.distributions.Table(x[:, 1:], labels), []
+    experiment = js.Experiment(js.learners.Lasso(_L2, intercept=True), rows, _ROWS)
+    for (x, y), (w, b) in read(experiment, _read_fit):
+        if x.max() < 999_999:
+            pull = (y - x.astype(float) @ w - b) @ x / len(x)
+            right = np.where(w == 0, pull.clip(-_L2, _L2), _L2 * np.sign(w))
+            errors.append(close("the slopes", pull, right, _TOLERANCE))
+    return f"within {max(errors):.0e}"
+
+
+def _read_fit(trial: js.Trial) -> PyTree:
+    return (trial.sample.x, trial.sample.y), trial.model
 
 
 def gradient_descent() -> str:
@@ -182,6 +201,29 @@ def _read_knn(trial: js.Trial) -> PyTree:
     neighbour, probes = trial.neighbour(), trial.probes(_KNN_PROBES, replacements=1)
     changes = neighbour.changes(probes).prediction
     return both_samples(trial), probes.x, trial.fit.predictions(probes), changes
+
+
+def tied_votes() -> str:
+    """A device may divide by multiplying with a reciprocal, and 41·(1/41) is less than 1."""
+    rng, ties = np.random.default_rng(0), 0
+    x, y = rng.normal(size=(2 * _TIED, 2)), np.arange(2 * _TIED) % 2
+    plain = js.distributions.Table(x, y)
+    weighted = js.distributions.Table(x, y, weights=np.append(1, np.full(len(y) - 1, _TIED / 2)))
+    for learner, rows in (
+        (js.learners.KNN(2), weighted),
+        (js.learners.Mean(), plain),
+        (js.learners.Bagged(js.learners.KNN(1), _TIED, 0.01), plain),
+    ):
+        shares = np.array(read(js.Experiment(learner, rows, _TIED), _read_shares, trials=32))
+        near = np.abs(2 * shares - np.round(2 * shares)) < 1e-5
+        require((shares == 0.5).any(), f"{type(learner).__name__} has no vote of exactly ½")
+        equal("tied and unanimous votes", shares[near], np.round(2 * shares[near]) / 2)
+        ties += np.count_nonzero(shares == 0.5)
+    return f"{ties:,} ties are exactly ½"
+
+
+def _read_shares(trial: js.Trial) -> PyTree:
+    return trial.fit.predictions(trial.sample)
 
 
 def convolution() -> str:

@@ -250,3 +250,10 @@ def test_correlated_sampling_follows_the_items_and_not_their_places():
 def test_refusals_name_their_cause(build, words):
     with pytest.raises(ValueError, match=words):
         build()
+
+
+def test_a_candidate_that_takes_no_weights_is_not_trained_on_a_bootstrap_samples_padding():
+    own = js.learners.from_functions(lambda key, x, y: y.mean(), lambda m, x: jnp.full(len(x), m))
+    rows = np.zeros(10), np.arange(10) / 3
+    with pytest.raises(ValueError, match=r"copies of a row.*parameter `weights`"):
+        js.refit(js.learners.ReplicableChoice([own], alpha=0.1), rows, trials=4)

@@ -26,8 +26,8 @@ MAY_BE_RENAMED = {
     *("host functions", "jax functions", "failed trials"),  # named by their trace
     *faults.CELLS,  # named by a count of their faults in 0.1.0
 }
-# Cells of 0.2.0 that now yield other values, and so must be computed again.
-CORRECTED = {"strata"}
+# Cells of 0.2.0 that can now yield other values, and so must be computed again.
+CORRECTED = {"strata", "lasso, table", "quantile", "choice", "bagged"}
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxstab.FailedTrialsWarning")
 

@@ -9,7 +9,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int
 
 from jaxstab.core.data import Dataset, Edits, as_matrix
-from jaxstab.core.loss import Outputs
+from jaxstab.core.loss import Outputs, with_exact_ties
 from jaxstab.learners.knn.distances import by_feature, in_blocks, squared_distances
 
 
@@ -74,6 +74,7 @@ class NeighbourLists(eqx.Module):
         )
         # Without the barrier, a fused multiply-add rounds one side only, and 0 becomes 10⁻⁹.
         before, after = lax.optimization_barrier((before / k, after / k))
+        before, after = (with_exact_ties(each, k, table.domain) for each in (before, after))
         return Outputs(before), Outputs(after)
 
 

@@ -8,7 +8,7 @@ from jaxstab.core.data import Dataset, Edits, Features, Sample, as_matrix
 from jaxstab.core.declarations import Declaration, UniformlyStable
 from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Learner, Pair
-from jaxstab.core.loss import Outputs
+from jaxstab.core.loss import Loss, Outputs, with_exact_ties
 from jaxstab.core.source_table import origin_of, tied
 from jaxstab.core.trees import as_float
 from jaxstab.learners.knn import neighbours
@@ -43,12 +43,15 @@ class KNN(Learner):
         return tied(model, TableVotes.of(self.k, sample))
 
     def predict(self, model: Dataset, x: Features) -> Float[Array, "m *output"]:
-        return neighbours.vote(self.k, _voters(model), as_matrix(x), model.weights)
+        votes = neighbours.vote(self.k, _voters(model), as_matrix(x), model.weights)
+        return with_exact_ties(votes, self.k, model.domain)
 
     def outputs(self, model: Dataset, rows: Sample) -> Outputs:
         known = origin_of(model)
         votes = known.at(rows) if isinstance(known, TableVotes) and known.k == self.k else None
-        return Outputs(self.predict(model, rows.x) if votes is None else votes)
+        if votes is None:
+            return Outputs(self.predict(model, rows.x))
+        return Outputs(with_exact_ties(votes, self.k, model.domain))
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
         before, after = self.fit(key, sample), self.fit(key, edits.apply(sample))
@@ -63,6 +66,7 @@ class KNN(Learner):
             both = neighbours.vote_twice(
                 self.k, _voters(before), edits.rows, entering, as_matrix(rows.x), stand_in
             )
+            both = with_exact_ties(both, self.k, sample.domain)
             return Outputs(both[:, 0]), Outputs(both[:, 1])
 
         return Pair(before, after, contrast)
@@ -79,7 +83,13 @@ class KNN(Learner):
                 domain.targets.width / self.k, "k-NN", source
             ),
             row_edits=self._search_once,
+            further_revision=self._further_revision,
         )
+
+    def _further_revision(self, domain: Domain, loss: Loss, removes: bool) -> int:
+        """1 where `with_exact_ties` can change a vote. Below 41, k·(1/k) is 1 in any floats."""
+        may_round = self.k >= 41 or domain.weights is not None or domain.padded
+        return int(bool(domain.classes) and may_round)
 
     def _check(self, domain: Domain, n: int) -> None:
         if self.k > n:

@@ -20,7 +20,7 @@ from jaxstab.core.data import (
 from jaxstab.core.declarations import Declaration, LinearModels, PenalisedMinimum, UniformlyStable
 from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Learner, Pair
-from jaxstab.core.loss import Loss
+from jaxstab.core.loss import Loss, with_exact_ties
 from jaxstab.core.trees import as_float, choose
 from jaxstab.kernels import least_squares, normal_equations, passes, solvers
 from jaxstab.learners.base import ScoringLearner
@@ -44,7 +44,7 @@ class Mean(Learner):
     """
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Float[Array, "*output"]:
-        return average(sample.targets(), sample)
+        return with_exact_ties(average(sample.targets(), sample), len(sample), sample.domain)
 
     def predict(self, model: Array, x: Features) -> Float[Array, "n *output"]:
         return jnp.broadcast_to(model, (row_count(x), *model.shape))
@@ -60,6 +60,7 @@ class Mean(Learner):
             prediction_range=lambda domain: domain.targets,
             hypotheses=LinearModels(Squared(), intercept=True, features=False),
             dependence=dependence,
+            further_revision=lambda domain, loss, removes: int(bool(domain.classes)),
         )
 
 

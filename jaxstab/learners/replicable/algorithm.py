@@ -1,7 +1,7 @@
 """Algorithms whose result is an answer, and no predictor."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxstab.core import random
 from jaxstab.core.data import Features
@@ -40,6 +40,11 @@ def threshold(
 ) -> Float[Array, "*shape"]:
     """Uniform on [low, high)."""
     return low + (high - low) * random.uniform(key, shape)
+
+
+def at_most(shares: Float[Array, "*shape"], limit: float | Array) -> Bool[Array, "*shape"]:
+    """A share that equals the limit counts, however a device rounds it."""
+    return shares <= limit + 8 * jnp.finfo(shares.dtype).eps
 
 
 def chance_below(values: Float[Array, "*shape"], low: float, high: float) -> Float[Array, "*shape"]:

@@ -24,13 +24,13 @@ from jaxstab.core.loss import Absolute, Loss, Outputs
 from jaxstab.core.model import Model
 from jaxstab.core.trees import as_float
 from jaxstab.core.user_code import call_traced, one_array
-from jaxstab.learners.replicable.algorithm import chance_below, threshold
+from jaxstab.learners.replicable.algorithm import at_most, chance_below, threshold
 from jaxstab.tracing import current
 
 _ORDER = 1  # stream
 _SPLIT, _TRAINING = 0, 1  # keys
 _NONE = "none_accepted"
-_HALVES = "ReplicableChoice holds out whole groups"
+_HALVES = "ReplicableChoice holds out whole groups, such as a bootstrap sample's copies of a row"
 
 
 class Choice(NamedTuple):
@@ -109,6 +109,8 @@ class ReplicableChoice(Learner):
     def _scored(self, key: PRNGKeyArray, sample: Sample) -> tuple[list[Model], Float[Array, " k"]]:
         """Each candidate's model and error. One whose fit has failed has an infinite error."""
         train, test = _halves(random.fold(key, _SPLIT), sample) if self._trains else (sample,) * 2
+        for each in self.candidates if train.present is not None else ():
+            require_skipping(each, _HALVES)
         key, test = random.fold(key, _TRAINING), test.dense()
         models = [each.fit(key, train) for each in self.candidates]
         pairs = zip(self.candidates, models, strict=True)
@@ -152,7 +154,7 @@ class ReplicableChoice(Learner):
                 "Accuracy() judges a choice among fixed rules. For learners, use Gap()."
             )
         errors = jnp.stack([self._error(each, None, population) for each in self.candidates])
-        return (model.chosen >= 0) & (errors[model.chosen] <= jnp.nanmin(errors) + self.alpha)
+        return (model.chosen >= 0) & at_most(errors[model.chosen], jnp.nanmin(errors) + self.alpha)
 
     def declare(self) -> Declaration:
         inner = [each.declaration for each in self.candidates]
@@ -176,6 +178,8 @@ class ReplicableChoice(Learner):
             diagnose=lambda model: dict.fromkeys(events, model.chosen < 0),
             dependence=self._promise,
             summary=_chosen if self._trains else None,
+            revision=sum(each.revision for each in inner) + (not self._trains),
+            further_revision=lambda *given: sum(each.further_revision(*given) for each in inner),
         )
 
     @property

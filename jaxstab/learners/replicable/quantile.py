@@ -15,7 +15,7 @@ from jaxstab.core.data import Sample, as_matrix, average
 from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import Domain, Range
 from jaxstab.core.trees import as_float
-from jaxstab.learners.replicable.algorithm import Algorithm, chance_below, threshold
+from jaxstab.learners.replicable.algorithm import Algorithm, at_most, chance_below, threshold
 
 
 class ReplicableQuantile(Algorithm):
@@ -71,13 +71,15 @@ class ReplicableQuantile(Algorithm):
 
     def accepts(self, model: Float[Array, " d"], population: Sample) -> Bool[Array, ""]:
         reach = (self.high - self.low) * 2.0**-self.steps + 2 * jnp.abs(jnp.spacing(model))
-        return (jnp.abs(self._miss(population, model - reach, model + reach)) <= self.tau).all()
+        miss = self._miss(population, model - reach, model + reach)
+        return at_most(jnp.abs(miss), self.tau).all()
 
     def declare(self) -> Declaration:
         return Declaration(
             reads_weights=True,
             dependence=self._promise,
             statistic=items.STATISTIC,
+            revision=1,
             failure_advice="The quantile lies outside [low, high]: widen them.",
         )
 

@@ -287,7 +287,7 @@ def test_runs_and_single_fits_equal_numpy(case, name):
     rows = awkward(rng, ("far-out cell", "weights", "near separation")[case])
     table, swapped = (as_arrays, as_frame)[case % 2](rows, False, rng)
     rows = rows._replace(y=1 - rows.y) if swapped else rows
-    asked = [Draws(), js.measures.Gap(N), js.measures.Score("auc", N)]
+    asked = [Draws(), js.measures.Gap(N), js.measures.Score("auc", test_size=N)]
     found = js.run(js.Experiment(learner, table, N, losses.Squared()), asked, REFITS).samples
     for trial in range(REFITS):
         held, tested = (found[part][trial].astype(int) for part in ("held", "tested"))

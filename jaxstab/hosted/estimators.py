@@ -102,6 +102,8 @@ def decides_otherwise(estimator: Any) -> bool:
         owner = next((kind for kind in type(each).__mro__ if "predict" in vars(kind)), object)
         if not (_is_sklearns(type(each)) and owner.__name__ in _DECIDE_BY_PROBABILITY):
             return True
+        if type(each).__name__ == "SGDClassifier":  # whose probabilities reach 0 and 1, and tie
+            return True
     return False
 
 

@@ -79,6 +79,15 @@ def test_many_classes_are_ranked_by_their_own_columns():
     assert found["auc"] == pytest.approx(right)
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+def test_probabilities_that_are_clipped_neither_rank_nor_decide(classes):
+    estimator = linear_model.SGDClassifier("modified_huber", shuffle=False)
+    y, metric = (Y, "auc") if classes == 2 else (np.where(X[:, 1] > 1, 2, Y), "accuracy")
+    found, fitted, _, test = first_trial(estimator, M.Score(metric), y, classes=classes)
+    right = metrics.get_scorer("roc_auc" if classes == 2 else metric)(fitted, X[test], y[test])
+    assert found[metric] == pytest.approx(right)
+
+
 def test_its_own_predict_decides_and_its_probabilities_stay():
     recall = M.Score(metrics.recall_score, decisions=True)
     measures = [M.Score("f1"), M.Score("brier"), recall, M.Gap()]

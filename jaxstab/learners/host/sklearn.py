@@ -230,8 +230,8 @@ class Sklearn(HostLearner):
         if domain.multiclass and not scores_classes:
             raise ValueError(
                 f"These labels name {domain.classes} classes, but {name} "
-                "is no classifier. Use a classifier, or read the labels as regression targets: leave out "
-                "classes=, and score with Squared() or Absolute()."
+                "is no classifier. Use a classifier, or read the labels as regression targets: "
+                "leave out classes=, and score with Squared() or Absolute()."
             )
 
 

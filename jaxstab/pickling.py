@@ -43,9 +43,16 @@ def _packed(thing: Any) -> bytes:
 
 
 class _Pickler(cloudpickle.Pickler):
-    """Cloudpickle makes a class empty and fills it in later. Equinox would miss its fields then."""
+    """Makes Equinox's modules and their classes in its own way."""
 
     def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, eqx.Module) and not hasattr(thing, "__setstate__"):
+            make, arguments, state, *_ = (*thing.__reduce_ex__(4), None, None)
+            is_plain = getattr(make, "__name__", None) == "__newobj__" and len(arguments) == 1
+            if is_plain and not isinstance(state, tuple):
+                # Equinox would keep what its own `__new__` makes alive for ever, with its table.
+                return object.__new__, arguments, state
+        # Cloudpickle makes a class empty and fills it in later. Equinox would miss its fields then.
         reduced = super().reducer_override(thing)
         is_module_class = isinstance(thing, type(eqx.Module))
         if not is_module_class or reduced is NotImplemented:

@@ -1,9 +1,11 @@
 """Facts that are worked out once for one module, and anew for a copy, which may have changed."""
 
+import copy
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import equinox as eqx
+import jax
 
 Module = TypeVar("Module", bound=eqx.Module)
 Value = TypeVar("Value")
@@ -24,6 +26,22 @@ def copied(module: Module, **fields: Any) -> Module:
     other = object.__new__(type(module))  # Equinox would keep what `copy.copy` makes alive for ever
     vars(other).update(vars(module), **fields)
     return other
+
+
+def deep_copied(tree: Value) -> Value:
+    """`copy.deepcopy`, with its modules made as in `copied`."""
+    modules: dict[int, eqx.Module] = {}
+
+    def visit(node: Any) -> bool:
+        if isinstance(node, eqx.Module) and not hasattr(node, "__deepcopy__"):
+            modules[id(node)] = node
+        return False
+
+    jax.tree.leaves(tree, is_leaf=visit)
+    copies: dict[int, Any] = {key: object.__new__(type(each)) for key, each in modules.items()}
+    for key, each in reversed(modules.items()):
+        vars(copies[key]).update(copy.deepcopy(vars(each), copies))
+    return copy.deepcopy(tree, copies)
 
 
 def memoized(owner: Memoizing, key: Hashable, compute: Callable[[], Value]) -> Value:

@@ -67,6 +67,7 @@ class SweepPlan:
     intervals: str
     batch_size: int | None
     devices: hardware.Devices
+    notes: list[Note]  # beside those of its cells
 
     @classmethod
     def of(
@@ -91,7 +92,7 @@ class SweepPlan:
         shortcuts = checks.flag("shortcuts", shortcuts)
         cells = make_cells(grid, setup_at, shortcuts, version, builder=builder)
         require_comparable([cell.plan.experiment for cell in cells])
-        found = [each for cell in cells for each in cell.plan.recipe.notes()]
+        found = []
         if kept and (unseen := next((cell.unseen for cell in cells if cell.unseen), None)):
             message = (
                 f"Code that runs on the host reads something unseen, through {unseen!r}. So no "
@@ -99,7 +100,7 @@ class SweepPlan:
                 "whenever what is read changes."
             )
             found.append(Note(message, SweepWarning))
-        notes.warn(found)
+        notes.warn([*(each for cell in cells for each in cell.plan.recipe.notes()), *found])
         plans = (cell.plan for cell in cells)
         needed = max(
             Accumulator.bytes_for(len(plan.columns) + 2, len(plan.entries), trials)
@@ -110,7 +111,7 @@ class SweepPlan:
                 f"Summarising a cell of {trials:,} trials needs {needed / 1e9:,.1f} GB of memory, "
                 f"and {free / 1e9:,.1f} GB is free. Lower trials, or sweep over seed as well."
             )
-        return cls(grid.names, cells, trials, level, intervals, batch_size, devices)
+        return cls(grid.names, cells, trials, level, intervals, batch_size, devices, found)
 
     def work(self, store: Store, shard: Shard) -> Work:
         return work_left(self.cells, self.trials, store, shard)
@@ -124,17 +125,12 @@ class SweepPlan:
         before = store.previous()
         request = self if before is None else self._widened(self._rounded(store))
         ending = request._run(store, before, shard, progress, client)
-        if ending.interrupt is not None:
-            return ending
-        rounded = request._rounded(store)
-        if (wider := request._widened(rounded)) is not request:
-            again = wider._run(store, None, shard, progress, client)
+        while ending.interrupt is None:  # other shards may add trials to the folder meanwhile
+            rounded = request._rounded(store)
+            if (wider := request._widened(rounded)) is request:
+                return ending._replace(sweep=_noting_rounding(ending.sweep, store, rounded))
+            request, again = wider, wider._run(store, None, shard, progress, client)
             ending = again._replace(computed=ending.computed + again.computed)
-        for cell, why in rounded.items():
-            if not cell.plan.experiment.may_widen:
-                where = f"At {place(cell.labels)}, and maybe elsewhere: " if cell.labels else ""
-                notes.warn([Note(where + why, SweepWarning)])
-                break
         return ending
 
     def _run(
@@ -143,7 +139,7 @@ class SweepPlan:
         executor = self.executor(shard, client)
         manifest = Manifest.of(
             self.axes, self.cells, self.trials, self.level, self.intervals, before
-        )
+        ).with_notes(self.notes)
         try:
             self._begin(store, before, manifest)
             work = self.work(store, shard)
@@ -181,8 +177,11 @@ class SweepPlan:
         """The cells whose stored trials float32 does not resolve."""
 
         def first_values(cell: Cell, name: str, most: int) -> np.ndarray:
-            blocks = store.blocks(cell.id, [name], min(most, self.trials))
-            return np.concatenate([np.zeros(0), *(values[:, 0] for _, values in blocks)])
+            first = np.zeros(0)  # of those that are here: a shard's may begin anywhere
+            for _, values in store.blocks(cell.id, [name], self.trials):
+                if len(first := np.concatenate([first, values[: most - len(first), 0]])) == most:
+                    break
+            return first
 
         with Executor(None, self.devices, quiet=True) as executor:
             found = {}
@@ -190,6 +189,18 @@ class SweepPlan:
                 read = functools.partial(first_values, cell)
                 found[cell] = unresolved(cell.plan, cell.seed, executor, read)
         return {cell: why for cell, why in found.items() if why}
+
+
+def _noting_rounding(sweep: StoredSweep, store: Store, rounded: dict[Cell, str]) -> StoredSweep:
+    """For cells in which the user chose float32."""
+    if not rounded:
+        return sweep
+    cell, why = next(iter(rounded.items()))
+    where = f"At {place(cell.labels)}, and maybe elsewhere: " if cell.labels else ""
+    store.begin(manifest := sweep._manifest.with_notes([where + why]))
+    sweep = publish(store, manifest)
+    notes.warn([Note(where + why, SweepWarning)])
+    return sweep
 
 
 @contextlib.contextmanager

@@ -43,16 +43,20 @@ class Shard(NamedTuple):
 
 
 def work_left(cells: Sequence[Cell], trials: int, store: Store, shard: Shard) -> Work:
-    """A shard takes an equal slice of each program's trials, so shards take equally long."""
+    """A shard takes an equal slice of each program's trials, so shards take equally long.
+
+    A cell keeps the place of the one that it replaces, of which other shards may know nothing.
+    """
     groups: dict[str, list[Cell]] = {}
-    for cell in {cell.id: cell for cell in cells}.values():
+    for cell in {(cell.replaces or cell).id: cell for cell in cells}.values():
         if shard.total > 1 or store.missing(cell.id, 0, trials):  # shards must agree on the cells
-            groups.setdefault(cell.program, []).append(cell)
-    work: Work = []
-    for program, group in groups.items():
+            groups.setdefault((cell.replaces or cell).program, []).append(cell)
+    work: dict[str, Work] = {}
+    for group in groups.values():
         low, high = (len(group) * trials * (shard.number + end) // shard.total for end in (0, 1))
         for position, cell in enumerate(group):
             start, stop = max(0, low - position * trials), min(trials, high - position * trials)
             for first, last in store.missing(cell.id, start, stop):
-                work.append((cell, Job(cell.computed.recipe, cell.seed, first, last, program)))
-    return work
+                job = Job(cell.computed.recipe, cell.seed, first, last, cell.program)
+                work.setdefault(cell.program, []).append((cell, job))
+    return [each for of_program in work.values() for each in of_program]

@@ -1,13 +1,18 @@
 """A sweep reuses what its folder holds wherever that is the same, and says why where it is not."""
 
+import os
 import warnings
+from unittest import mock
 
 import jax.numpy as jnp
 import pandas as pd
 import pytest
 
 import jaxstab as js
+from jaxstab import tracing
+from jaxstab.engine import program
 from jaxstab.sweeps.store.folder import SweepWarning
+from jaxstab.sweeps.store.stored import merge
 from tests.sweeps.helpers import assert_same, counted
 
 M, P = js.measures, js.perturbations
@@ -53,3 +58,69 @@ def test_a_sweep_says_which_setting_makes_it_compute_again(tmp_path):
     ):
         assert counted(noisier, M.ParameterChange(), AXES, 20, out=tmp_path)[1] == 20
     assert len(pd.read_parquet(tmp_path / "trials")) == 40
+
+
+class Raised(js.learners.Learner):
+    """At a level of 10⁴, float32 cannot resolve what one row does to it."""
+
+    level: float
+
+    def fit(self, key, sample):
+        return self.level + sample.y.mean() / 100
+
+    def predict(self, model, x):
+        return jnp.full(len(x), model)
+
+
+RAISED = js.Experiment(Raised(0.0), MEAN.distribution, 8)
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["merged", "in one folder"])
+def test_shards_make_the_whole_sweep_though_some_cells_need_float64(shared, tmp_path):
+    """The middle cell is divided, and its second part begins beyond the trials that are judged."""
+    arguments = RAISED, M.Stability(1), {"learner.level": [1e4, 2e4, 0.0]}, 1100
+    folders = [tmp_path / str(0 if shared else number) for number in range(2)]
+    for number in (1, 0):
+        js.sweep(*arguments, out=folders[number], shard=(number, 2))
+    whole = js.load_sweep(folders[0]) if shared else merge(folders[::-1], tmp_path / "all")
+    assert whole.finished
+    assert any("float64" in note for note in whole.notes)
+    assert_same(whole.to_pandas(), js.sweep(*arguments))
+
+
+def test_a_sweep_keeps_its_warning_of_rounding(tmp_path):
+    narrow = js.Experiment(RAISED.learner, RAISED.distribution, 8, dtype="float32")
+    with pytest.warns(SweepWarning, match="largely rounding") as caught:
+        frame = js.sweep(narrow, M.Stability(1), {"learner.level": [1e4]}, 1100, out=tmp_path)
+    assert str(caught[0].message) in set(frame.attrs["notes"]) & set(js.load_sweep(tmp_path).notes)
+
+
+def test_a_sweep_keeps_its_warning_of_what_cannot_be_seen(tmp_path):
+    def share(y, prediction):
+        return float(os.environ.get("SHARE", 0))
+
+    with pytest.warns(SweepWarning, match="something unseen") as caught:
+        js.sweep(MEAN, M.Score(share, test_size=4), AXES, 2, out=tmp_path)
+    assert str(caught[0].message) in js.load_sweep(tmp_path).notes
+
+
+@pytest.mark.parametrize("refused", [False, True])
+def test_trials_of_the_last_release_get_todays_notes_and_refusals(refused, tmp_path):
+    def fit(self, key, sample):
+        if refused:
+            raise ValueError("Refused today.")
+        tracing.note(js.Note("Noted today."))
+        return sample.y.mean()
+
+    with (
+        mock.patch("jaxstab.sweeps.grid.cells.SEMANTICS", 1),
+        mock.patch("jaxstab.sweeps.driver.environment", return_value={"jaxstab": "0.2.0"}),
+    ):
+        js.sweep(MEAN, M.Gap(), AXES, 20, out=tmp_path)
+    program.forget()
+    with mock.patch.object(js.learners.Mean, "fit", fit), warnings.catch_warnings(action="ignore"):
+        frame, computed = counted(MEAN, M.Gap(), AXES, 20, out=tmp_path)
+    program.forget()
+    assert computed == 0
+    assert set(frame.trials) == {0 if refused else 20}
+    assert ("Refused today." if refused else "Noted today.") in " ".join(frame.attrs["notes"])

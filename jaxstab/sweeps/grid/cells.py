@@ -12,6 +12,7 @@ from jaxstab import checks
 from jaxstab.core import random
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure, as_measures
+from jaxstab.core.memo import deep_copied
 from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.program import Program
@@ -72,6 +73,7 @@ class Cell:
         plan: As the user asked for it.
         computed: The same with its measures in `order`, so that the user's order changes nothing.
         traced: The name of its program, if that was traced to name the cell.
+        replaces: The same cell in float32, if its trials there were largely rounding.
     """
 
     labels: dict[str, Label]
@@ -81,6 +83,7 @@ class Cell:
     order: list[int]
     seed: int
     traced: str | None
+    replaces: "Cell | None" = None
 
     @functools.cached_property
     def id(self) -> str:
@@ -116,7 +119,7 @@ def make_cells(
 
     def build(point: Point, copied: bool = False) -> Cell:
         setup = setup_at(point.values)
-        experiment, measures, seed = copy.deepcopy(setup) if copied else setup
+        experiment, measures, seed = deep_copied(setup) if copied else setup
         plan = Plan.of(experiment, measures, shortcuts)
         if not plan.quantities:
             raise ValueError("There is nothing to measure. Give a measure, such as the gap.")
@@ -152,12 +155,12 @@ def make_cells(
 def in_float64(cells: list[Cell], reasons: Mapping[str, str]) -> list[Cell]:
     """The cells, with those whose id has a reason made anew in float64."""
     namer = _Namer(cells[0].settings["version"], at_rest=True)
-    return [
-        namer.cell(each.labels, each.plan.in_float64(reasons[each.id]), each.seed)
-        if each.id in reasons
-        else each
-        for each in cells
-    ]
+
+    def widened(cell: Cell) -> Cell:
+        wide = namer.cell(cell.labels, cell.plan.in_float64(reasons[cell.id]), cell.seed)
+        return dataclasses.replace(wide, replaces=cell)
+
+    return [widened(each) if each.id in reasons else each for each in cells]
 
 
 def _canonical_order(plan: Plan, built_in: bool) -> list[int]:

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jaxstab
@@ -49,6 +49,7 @@ class StoredCell(NamedTuple):
     events: dict[str, Quantity]
     bounds: list[StoredBound]
     proven: dict[str, Range] | None  # where it is not the quantity's range; None if not stored
+    replaces: str | None = None  # the id of the same cell in float32
 
     @classmethod
     def of(cls, cell: Cell, known: dict[str, "StoredCell"]) -> "StoredCell":
@@ -65,7 +66,8 @@ class StoredCell(NamedTuple):
                 if bound.value is not None
             ]
         described = with_far_out_rows(plan), plan.events
-        return cls(cell.id, cell.labels, cell.settings, *described, holding, proven)
+        replaces = cell.replaces.id if cell.replaces else None
+        return cls(cell.id, cell.labels, cell.settings, *described, holding, proven, replaces)
 
     def proven_quantities(self) -> dict[str, Quantity]:
         proven = dict.fromkeys(self.quantities, REALS) if self.proven is None else self.proven
@@ -112,6 +114,20 @@ class Manifest:
         stored = [StoredCell.of(cell, known) for cell in cells]
         return cls(axes, trials, level, intervals, [*notes], environment(), stored)
 
+    def with_notes(self, found: Iterable[str]) -> "Manifest":
+        return dataclasses.replace(self, notes=[*dict.fromkeys([*self.notes, *found])])
+
+    def is_same_sweep(self, other: "Manifest") -> bool:
+        """Whether they ask for the same, though either may have taken some cells to float64."""
+        ours, theirs = ([c.replaces or c.id for c in each.cells] for each in (self, other))
+        return (self.trials, ours) == (other.trials, theirs)
+
+    def joined(self, other: "Manifest") -> "Manifest":
+        """With all that another shard of the same sweep has found."""
+        pairs = zip(self.cells, other.cells, strict=True)
+        cells = [theirs if theirs.replaces else ours for ours, theirs in pairs]
+        return dataclasses.replace(self, cells=cells).with_notes(other.notes)
+
     def to_json(self) -> str:
         """One cell a line. Descriptions that many cells share are written once."""
         quantities: dict[tuple[str, Quantity], int] = {}
@@ -156,6 +172,7 @@ class Manifest:
                     dict(quantities[number] for number in cell["events"]),
                     [StoredBound(*theorems[number], *rest) for number, *rest in cell["bounds"]],
                     (ends := cell.get("proven")) and {name: _range(*ends[name]) for name in ends},
+                    cell.get("replaces"),
                 )
                 for cell in stored["cells"]
             ]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxstab.engine.program import Program
 from jaxstab.identity.digests import digest
 from jaxstab.notes import Note
 from jaxstab.sweeps.grid.cells import Cell
@@ -22,23 +23,29 @@ _SETTINGS_SHOWN = 3
 def migrate(store: Store, cells: Sequence[Cell]) -> None:
     """Copy that release's trials to the names that their cells have now.
 
-    Those that failed are left to be computed again, since fewer fits now count as failed.
+    Those that failed are left to be computed again, since fewer fits now count as failed. A cell
+    is traced first, since that is when some are refused, and when some notes arise.
     """
     ours = [name for name, each in store.origins.items() if _is_of_release(each)]
     if not ours:
         return
-    names = {_former_id(cell): cell.id for cell in cells if "revision" not in cell.settings}
+    names = {_former_id(cell): cell for cell in cells if "revision" not in cell.settings}
+    traced: dict[str, list[Note] | None] = {}  # by program
     for name in ours:
         contents, row, blocks = store.contents[name], 0, []
         for former, start, stop in contents.ranges:
-            if (cell := names.get(former)) and store.missing(cell, start, stop):
+            rows, row = slice(row, row + stop - start), row + stop - start
+            if not (cell := names.get(former)) or not store.missing(cell.id, start, stop):
+                continue
+            if cell.program not in traced:
+                traced[cell.program] = _notes_of_trace(cell)
+            if (said := traced[cell.program]) is not None:
                 stored = store.values(name)
-                values = np.stack([each[row : row + stop - start] for each in stored.values()], 1)
+                values, columns = np.stack([each[rows] for each in stored.values()], 1), (*stored,)
                 blocks += [
-                    parts.CellTrials(cell, start + first, tuple(stored), values[first:last], {})
+                    parts.CellTrials(cell.id, start + first, columns, values[first:last], {}, said)
                     for first, last in _runs(~np.isnan(values).any(1))
                 ]
-            row += stop - start
         if blocks:
             store.add(*parts.encode(blocks, contents.origins))
 
@@ -73,6 +80,13 @@ def why_again(store: Store, before: Manifest, now: Manifest) -> Note | None:
         + " The earlier trials stay in the folder, and are not mixed in.",
         SweepWarning,
     )
+
+
+def _notes_of_trace(cell: Cell) -> list[Note] | None:
+    try:
+        return Program.of(cell.computed.recipe).notes
+    except Exception:  # it is reported as this cell's, when the cell is computed
+        return None
 
 
 def _is_of_release(origins: list[dict[str, str]]) -> bool:

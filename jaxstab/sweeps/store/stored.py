@@ -6,7 +6,7 @@ import itertools
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -311,21 +311,18 @@ def merge(sources: Sequence[Path], folder: Path) -> StoredSweep:
     manifests = [store.manifest() for store in stores]
     target = Store(folder)
     for source, manifest in zip(sources, manifests, strict=True):
-        if _request(manifest) != _request(manifests[0]):
+        if not manifest.is_same_sweep(manifests[0]):
             raise ValueError(
                 f"{sources[0]} and {source} hold different sweeps: their cells or numbers of "
                 "trials differ. Run every shard from the same study file, table and code."
             )
-    if (previous := target.previous()) and _request(previous) != _request(manifests[0]):
+    if (previous := target.previous()) and not previous.is_same_sweep(manifests[0]):
         raise ValueError(f"{folder} holds a different sweep. Choose another folder.")
-    target.begin(manifests[0])
+    whole = functools.reduce(Manifest.joined, [*manifests, previous] if previous else manifests)
+    target.begin(whole)
     for store in stores:
         target.absorb(store)
-    return publish(target, manifests[0])
-
-
-def _request(manifest: Manifest) -> Iterable[Any]:
-    return manifest.trials, [cell.id for cell in manifest.cells]
+    return publish(target, whole)
 
 
 def _first_line(error: str) -> str:

@@ -174,7 +174,7 @@ class Executor:
             return
         self._checked.add(key)
         check, found = first_fits.GivesScores(experiment), []
-        aside = Executor(self.batch_size, self._devices, client=self._client, quiet=True)
+        aside = Executor(self.batch_size, self.devices, client=self._client, quiet=True)
         with contextlib.suppress(Exception), aside:
             found = aside.gather(check, 0, 0, first_fits.TRIALS, few=True)
         if 2 * sum(found) > first_fits.TRIALS:

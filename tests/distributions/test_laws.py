@@ -8,6 +8,7 @@ from scipy import special, stats
 
 import jaxstab as js
 from jaxstab.kernels.binomial import binomial
+from jaxstab.learners.query.votes import agreements, votes
 from tests.references import z_score
 
 D = js.distributions

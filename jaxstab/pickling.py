@@ -47,7 +47,8 @@ class _Pickler(cloudpickle.Pickler):
 
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, eqx.Module) and not hasattr(thing, "__setstate__"):
-            make, arguments, state, *_ = (*thing.__reduce_ex__(4), None, None)
+            usual: Any = thing.__reduce_ex__(4)
+            make, arguments, state, *_ = (*usual, None, None)
             is_plain = getattr(make, "__name__", None) == "__newobj__" and len(arguments) == 1
             if is_plain and not isinstance(state, tuple):
                 # Equinox would keep what its own `__new__` makes alive for ever, with its table.

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent import futures
 from typing import Any, Self
@@ -19,7 +20,7 @@ from jaxstab.identity.computation import cache_key
 from jaxstab.identity.digests import Arrays
 from jaxstab.notes import Note, distinct, warn
 
-_HOST_WARNINGS_KEPT = 3
+_HOST_WARNINGS_KEPT, _OF_ONE_WORDING = 9, 3
 
 
 class Executor:
@@ -60,7 +61,7 @@ class Executor:
             hardware.choose_devices(devices)
         self.notes, self.failures, self.device = list[Note](), Failures(), "no device"
         self.batch_size, self.devices, self._client = batch_size, devices, client
-        self._sharded, self._quiet, self._host_warnings = sharded, quiet, set[Note]()
+        self._sharded, self._quiet, self._host_warnings = sharded, quiet, dict[Note, str]()
         self._progress, self._stack = False if quiet else progress, contextlib.ExitStack()
         self._issued = set[Note]()
         self._report: Reporter | None = None
@@ -117,7 +118,7 @@ class Executor:
     def start_afresh(self) -> None:
         """Begin new notes and failures, for the next of several results."""
         self.notes, self.failures = [], Failures()
-        self._host_warnings, self._last = set(), None
+        self._host_warnings, self._last = {}, None
 
     def expect(self, trials: int) -> None:
         """Say that so many trials are still to come, where those are of several tasks."""
@@ -229,7 +230,12 @@ class Executor:
         self.note(chunk.notes)
         for status in itertools.chain.from_iterable(chunk.statuses.values()):
             self.failures.add([status])
-            for warning in status.warnings:  # whose text may differ from fit to fit
-                if len(self._host_warnings) < _HOST_WARNINGS_KEPT:
-                    self._host_warnings.add(warning)
-                    self.note([warning])
+            for warning in status.warnings:
+                self._note_of_host(warning)
+
+    def _note_of_host(self, warning: Note) -> None:
+        """One whose numbers differ from fit to fit must not crowd out the others."""
+        kept, wording = self._host_warnings, re.sub(r"[\d+-]+", "", warning)
+        if len(kept) < _HOST_WARNINGS_KEPT and [*kept.values()].count(wording) < _OF_ONE_WORDING:
+            kept[warning] = wording
+            self.note([warning])

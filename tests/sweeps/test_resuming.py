@@ -124,3 +124,18 @@ def test_trials_of_the_last_release_get_todays_notes_and_refusals(refused, tmp_p
     assert computed == 0
     assert set(frame.trials) == {0 if refused else 20}
     assert ("Refused today." if refused else "Noted today.") in " ".join(frame.attrs["notes"])
+
+
+def test_the_many_warnings_of_one_cell_do_not_hide_that_of_the_next():
+    def warning_of(text):
+        def fit(rng, x, y):
+            warnings.warn(text.format(y.mean()), stacklevel=1)
+            return y.mean()
+
+        return js.learners.from_functions(fit, lambda level, x: level + 0 * x[:, 0], host=True)
+
+    learners = {"first": warning_of("The gap is {:.3e}."), "next": warning_of("It is singular.")}
+    with pytest.warns(UserWarning, match="The gap is|singular"):
+        frame = js.sweep(MEAN, M.Gap(4), {"learner": learners}, 8)
+    assert "It is singular." in frame.attrs["notes"]
+    assert sum("The gap is" in note for note in frame.attrs["notes"]) == 3

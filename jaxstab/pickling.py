@@ -47,12 +47,11 @@ class _Pickler(cloudpickle.Pickler):
 
     def reducer_override(self, thing: Any) -> Any:
         if isinstance(thing, eqx.Module) and not hasattr(thing, "__setstate__"):
-            usual: Any = thing.__reduce_ex__(4)
-            make, arguments, state, *_ = (*usual, None, None)
-            is_plain = getattr(make, "__name__", None) == "__newobj__" and len(arguments) == 1
-            if is_plain and not isinstance(state, tuple):
+            usual = thing.__reduce_ex__(4)
+            is_plain = getattr(usual[0], "__name__", None) == "__newobj__" and len(usual[1]) == 1
+            if is_plain and not any(isinstance(state, tuple) for state in usual[2:3]):  # no slots
                 # Equinox would keep what its own `__new__` makes alive for ever, with its table.
-                return object.__new__, arguments, state
+                return object.__new__, *usual[1:]
         # Cloudpickle makes a class empty and fills it in later. Equinox would miss its fields then.
         reduced = super().reducer_override(thing)
         is_module_class = isinstance(thing, type(eqx.Module))

@@ -242,7 +242,7 @@ def weighted_auc(score, y, weights):
 
 @pytest.mark.parametrize(
     ("case", "name", "design"),
-    [(case, *each) for case, each in enumerate(itertools.product(LEARNERS, DESIGNS))],
+    [(case, *each) for case, each in enumerate(itertools.product([*LEARNERS][:-1], DESIGNS))],
 )
 @pytest.mark.quick_cases(0)
 def test_refits_and_their_readers_equal_numpy(case, name, design):

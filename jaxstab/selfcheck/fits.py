@@ -218,7 +218,7 @@ def tied_votes() -> str:
         near = np.abs(2 * shares - np.round(2 * shares)) < 1e-5
         require((shares == 0.5).any(), f"{type(learner).__name__} has no vote of exactly ½")
         equal("tied and unanimous votes", shares[near], np.round(2 * shares[near]) / 2)
-        ties += np.count_nonzero(shares == 0.5)
+        ties += int((shares == 0.5).sum())
     return f"{ties:,} ties are exactly ½"
 
 

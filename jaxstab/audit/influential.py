@@ -13,8 +13,8 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.learner import Learner
 from jaxstab.distributions import Table
 from jaxstab.losses import Squared
-from jaxstab.perturbations import RemoveOne
-from jaxstab.questions.influence import Asked, measure_rows
+from jaxstab.perturbations import RemoveOne, ReplaceOne
+from jaxstab.questions.influence import Asked, measure_rows, require_same_draws
 from jaxstab.questions.ranking import Influence
 from jaxstab.scaling import standardized
 from jaxstab.stats.estimate import Estimate
@@ -33,11 +33,13 @@ class Influential:
         found: The effects of the rows that were tried.
         trained_on: The rows of the table that the fits had, which `found` numbers from 0.
         rounding: A change that float32 could make by itself.
+        replaced: Whether each row was replaced by another, and not removed.
     """
 
     found: Influence
     trained_on: Int[np.ndarray, " rows"]
     rounding: float
+    replaced: bool = False
 
     def top(self) -> list[tuple[int, Estimate, Estimate]]:
         """For each, its position in the table, its prediction_change and its risk_change.
@@ -80,9 +82,16 @@ class RowSearch:
         affordable = None if math.isinf(candidate.refits) else int(candidate.refits) // trials
         table = as_read or Table(x, y, classes=self._classes)
         positions = np.sort(self._suspects[:affordable]).astype(np.int32)
-        asked = Asked(RemoveOne(), positions, None, None, trials, self._seed, 0.95)
-        found = measure_rows(Experiment(learner, table, len(y), Squared()), asked, quiet=True)
-        return Influential(found, self._rows, 1e-7 * (1 if self._classes else np.abs(y).max()))
+        experiment, replaced = Experiment(learner, table, len(y), Squared()), False
+        try:
+            require_same_draws(experiment)
+        except ValueError:
+            replaced = True
+        change = ReplaceOne() if replaced else RemoveOne()
+        asked = Asked(change, positions, None, None, trials, self._seed, 0.95)
+        found = measure_rows(experiment, asked, quiet=True)
+        rounding = 1e-7 * (1 if self._classes else np.abs(y).max())
+        return Influential(found, self._rows, rounding, replaced)
 
 
 def _suspicion(

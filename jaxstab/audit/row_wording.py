@@ -117,6 +117,11 @@ def _influential(findings: AuditFindings) -> Section | None:
             scope += "linear fit most, and random others"
         seeds = f", each with {found.trials} seeds" if found.trials > 1 else ""
         sentences.append(f"For {name}, {scope}{seeds}.")
+        if each.replaced:
+            sentences.append(
+                f"With a row less, {name} makes other random choices, which would hide the row's "
+                "effect. So each row was replaced by a random other one."
+            )
         if not each.top():
             most = found.estimate(found.ranking()[0]).value
             tied = f"the most that one changes is {number(most)}, and many do that"

@@ -96,7 +96,9 @@ def _rounded_errors(experiment: Experiment, plan: Plan, first_values: Reader) ->
     size = max(map(abs, experiment.domain.labels))
     if power is None or experiment.domain.classes or math.isinf(size):
         return None
-    risks = first_values("risk", _TRIALS_READ) if "risk" in plan.quantities else np.zeros(0)
+    names = (f"{measure.prefix}risk" for measure in plan.recipe.measures)
+    name = next((each for each in names if each in plan.quantities), None)
+    risks = first_values(name, _TRIALS_READ) if name else np.zeros(0)
     if not len(risks := risks[risks >= 0]):
         return None
     if not 0 < (error := float(risks.mean()) ** (1 / power)) < _least_resolved(size):

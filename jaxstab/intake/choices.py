@@ -101,6 +101,11 @@ def uncoded(table: Table) -> Table:
     return with_labels(table, y, None, labels=None, recoded=False, implied=False)
 
 
+def labelled_as_given(table: Table) -> Table:
+    """Without any conversion of its labels that was made for one experiment."""
+    return memoized(table, "given", lambda: uncoded(table)) if table._metadata.implied else table
+
+
 def in_place(table: Table, place: Place) -> Table:
     """Raises `ValueError` if JAX is to hold features that it cannot."""
     originals = table.domain.originals
@@ -164,7 +169,7 @@ def _variant(table: Table, place: Place, labels: Labels) -> Table:
     """Each is made once, so that the cells of a sweep share it."""
 
     def made() -> Table | None:
-        found = memoized(table, "given", lambda: uncoded(table)) if implied else table
+        found = labelled_as_given(table)
         if labels == "floats":
             found = with_labels(found, found.y.astype(np.float64), None, implied=True)
         elif labels == "classes" and (codes := reading.as_codes(found.y, _MOST_CLASSES)):
@@ -173,7 +178,6 @@ def _variant(table: Table, place: Place, labels: Labels) -> Table:
         found = in_place(found, place)
         return None if found is table else found  # a table that held itself would be freed late
 
-    implied = table._metadata.implied
     return memoized(table, (place, labels), made) or table
 
 

@@ -4,10 +4,12 @@ import math
 
 from jaxstab.core.declarations import PenalisedMinimum
 from jaxstab.core.experiment import Experiment
+from jaxstab.core.learner import Learner
 from jaxstab.core.memo import memoized
 from jaxstab.distributions.table.precision import coarse_column
 from jaxstab.distributions.table.table import Table, table_of
 from jaxstab.hosted.contents import Held
+from jaxstab.intake.padding import learners_in
 
 
 def lost_in_float32(experiment: Experiment) -> str | None:
@@ -16,7 +18,9 @@ def lost_in_float32(experiment: Experiment) -> str | None:
         originals = table.domain.originals  # a learner on the host gets the features' own digits
         if found := rounded_column(table, originals is None or originals.place != "host"):
             return found
-    return _beyond_squares(experiment) or _ill_conditioned(experiment)
+    solvers = () if table is None else learners_in(experiment.learner)
+    reasons = (_ill_conditioned(experiment, each) for each in solvers)
+    return _beyond_squares(experiment) or next(filter(None, reasons), None)
 
 
 def rounded_column(table: Table, features: bool = True) -> str | None:
@@ -34,11 +38,9 @@ def _beyond_squares(experiment: Experiment) -> str | None:
     return None
 
 
-def _ill_conditioned(experiment: Experiment) -> str | None:
+def _ill_conditioned(experiment: Experiment, learner: Learner) -> str | None:
     """An exact solver uses every direction of the features, however small, unless l2 damps it."""
-    if table_of(experiment.distribution) is None:
-        return None
-    declared = experiment.learner.declaration
+    declared = learner.declaration
     solved = declared.dependence(experiment.domain, experiment.n)
     if not isinstance(solved, PenalisedMinimum):
         return None

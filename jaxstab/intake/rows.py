@@ -25,7 +25,7 @@ def as_table(given: Any, name: str, *, new: bool = False) -> Table:
     Args:
         given: The rows.
         name: The argument that held them, for messages.
-        new: Whether they are only to be predicted, so that no groups are looked for.
+        new: Whether they are only to be predicted, so that no identifier is looked for.
     """
     if isinstance(given, Table):
         return given
@@ -40,7 +40,7 @@ def as_table(given: Any, name: str, *, new: bool = False) -> Table:
         if isinstance(given, Sample):
             return _of_sample(given)
         x, y = given if type(given) is tuple else (given, None)
-        return Table(x, y, groups=False if new else None)
+        return Table(x, y, groups=False if new and not hasattr(x, "feature_names") else None)
     except ValueError as error:
         raise ValueError(f"In {name}: {error}") from None
 
@@ -72,6 +72,8 @@ def with_new_rows(
             other = with_labels(other, stand_in, table.classes, **coding)
         elif not scored:
             other = copied(other, y=None, _metadata=other._metadata.replace(recoded=False))
+        else:
+            other = _grouped_like(table, other)
         other = _in_form_of(table, name, _labelled_like(table, name, _matched(table, name, other)))
     elif table._metadata.recoded:
         raise ValueError(
@@ -88,6 +90,15 @@ def _of_sample(sample: Sample) -> Table:
     parts = rows.x, rows.y, rows.weights if weighted else None, rows.groups
     x, y, weights, groups = jax.tree.map(lambda each: each[kept], parts)
     return Table(x, y, weights=weights, groups=groups, classes=rows.domain.classes)
+
+
+def _grouped_like(table: Table, other: Table) -> Table:
+    """By the identifier that groups the table, if the new rows have that column."""
+    column = table._metadata.identifier
+    if other.groups is not None or column not in (other._metadata.columns or ()):
+        return other
+    frame = other._metadata.given(other.x).value  # type: ignore[union-attr]
+    return dataclasses.replace(other, groups=frame.rename(columns=str)[column])
 
 
 def _matched(table: Table, name: str, other: Table) -> Table:
@@ -167,8 +178,11 @@ def _one_row(distribution: Distribution) -> Any:
 
 
 def _labelled_like(table: Table, name: str, other: Table) -> Table:
-    other = uncoded(other) if other._metadata.recoded else other
-    ours, theirs, codes = table._metadata.labels, other._metadata.labels, other.y
+    ours, theirs = table._metadata.labels, other._metadata.labels
+    # A file's classes are coded among those that it holds, which may be only some.
+    are_numbers = theirs and not any(isinstance(each, str | bytes) for each in theirs)
+    other = uncoded(other) if other._metadata.recoded or (are_numbers and not ours) else other
+    theirs, codes = other._metadata.labels, other.y
     if table._metadata.recoded and theirs is None and other.y is not None:
         values, codes = np.unique(other.y, return_inverse=True)
         theirs = tuple(values.tolist())

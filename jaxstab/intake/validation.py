@@ -45,9 +45,10 @@ def require_comparable(experiments: Sequence[Experiment]) -> None:
     """For experiments that are set side by side. A training loss can make classes of labels."""
     readings = collections.defaultdict(set)
     for each in experiments:
-        given = each.distribution.domain
-        if not given.classes and given.whole_labels:
-            readings[given, type(each.loss)].add(each.domain.classes)
+        table = table_of(each.distribution)
+        given = (each.distribution if table is None else choices.labelled_as_given(table)).domain
+        if not given.classes:
+            readings[given.labels, type(each.loss)].add(each.domain.classes)
     for classes in (max(filter(None, each)) for each in readings.values() if len(each) > 1):
         raise ValueError(
             "One learner reads the labels as classes and another as regression targets, so the "

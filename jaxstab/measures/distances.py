@@ -14,10 +14,12 @@ from jaxstab.core import trees
 from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import UNIT, Range
 from jaxstab.core.fit import Fit
+from jaxstab.core.learner import Learner
 from jaxstab.core.model import parameters, require_comparable
 from jaxstab.core.user_code import one_array
-from jaxstab.hosted import functions
+from jaxstab.hosted import estimators, functions
 from jaxstab.hosted.summaries import Listed
+from jaxstab.identity import source
 from jaxstab.notes import Note
 
 Distance = str | Callable[[Any, Any], Any]
@@ -28,6 +30,8 @@ _WORDS = {
     "subspace": "sine of the largest angle",
     "matching": "distance, in the best order,",
 }
+_WEIGHTS = {"coef_", "feature_importances_"}
+_PLACING = {"inverse_transform", "get_support", "support_", "get_feature_names_out"}
 
 
 def checked(distance: Any, *others: str) -> Distance:
@@ -57,6 +61,33 @@ def arbitrary_order(distance: Distance | None, declared: Declaration) -> list[No
         'differ. To compare centres in their best order, give distance="matching".'
     )
     return [Note(message, UserWarning)]
+
+
+def require_aligned(distance: Distance | None, learner: Learner) -> None:
+    if not callable(distance) and follows_selector(learner):
+        raise ValueError(
+            "The summary has a weight for each feature that the selector kept, and two fits may "
+            "keep different ones. Put each in its column's place, as with summary=lambda fitted: "
+            "fitted[-2].inverse_transform(fitted[-1].coef_.reshape(1, -1))."
+        )
+
+
+def follows_selector(learner: Learner) -> bool:
+    """Whether entry i of its summary is the weight of another feature in each fit."""
+    summary, estimator = (getattr(learner, name, None) for name in ("summary", "estimator"))
+    if summary is None or not any(map(_selects, estimators.parts(estimator))):
+        return False
+    words = source.read(summary).words
+    return bool(words & _WEIGHTS) and not words & _PLACING
+
+
+def _selects(part: Any) -> bool:
+    """Whether its predictor sees only some columns. Constant ones are the same in each fit."""
+    steps = [step for _, step in getattr(part, "steps", ())[:-1]]
+    return any(
+        hasattr(each, "get_support") and type(each).__name__ != "VarianceThreshold"
+        for each in steps
+    )
 
 
 def compared(declared: Declaration, first: Fit, second: Fit) -> tuple[PyTree, PyTree, Callable]:

@@ -5,10 +5,13 @@ import math
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxstab.core.data import Sample
+from jaxstab.core.distribution import Part
 from jaxstab.core.domain import Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
-from jaxstab.core.trial import Changes
+from jaxstab.core.random import Role
+from jaxstab.core.trial import Changes, Trial
 from jaxstab.measures import partitions
 from jaxstab.notes import Note
 
@@ -42,6 +45,12 @@ def uneven_weights(experiment: Experiment, rows: int, argument: str) -> list[Not
         f"weighted mean over them is biased. Give {argument}={enough} or more."
     )
     return [Note(message, UserWarning)]
+
+
+def in_proportion(trial: Trial, probes: Sample, samples: int) -> Sample:
+    """Probes beside so many samples, to take means over: each stratum weighs as in its table."""
+    part = Part(Role.PROBES, len(probes), -len(probes), trial.experiment.n, samples)
+    return trial.experiment.distribution.in_proportion(probes, part)
 
 
 def change_ranges(experiment: Experiment) -> dict[str, Range]:

@@ -81,6 +81,8 @@ class Replicability(Measure):
                     "Sklearn a summary=, or compare predictions with probes=256."
                 )
             result, kind = "training rows, in order, which stand for the model", "lower bound"
+        if self.probes is None:
+            distances.require_aligned(self.distance, experiment.learner)
         if self.probes is not None:
             rows = f"{experiment.spare_rows(self.probes, 2 * experiment.n):,} rows"
             if self.distance is None:

@@ -16,7 +16,13 @@ from jaxstab.core.measure import Measure, Quantity
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.trial import Changes, Trial
 from jaxstab.measures import distances, partitions
-from jaxstab.measures.probing import change_ranges, change_sizes, check_probes, uneven_weights
+from jaxstab.measures.probing import (
+    change_ranges,
+    change_sizes,
+    check_probes,
+    in_proportion,
+    uneven_weights,
+)
 from jaxstab.notes import Note
 from jaxstab.perturbations import ReplaceOne
 
@@ -76,7 +82,8 @@ class ProbedMeasure(NeighbourMeasure):
     def _changes(self, trial: Trial) -> tuple[Changes, Sample]:
         """The changes at the probes and then at the touched rows; and the probes."""
         probes = self._probes(trial)
-        return trial.neighbour(self.perturbation).changes_with_touched(probes), probes
+        changes = trial.neighbour(self.perturbation).changes_with_touched(probes)
+        return changes, in_proportion(trial, probes, 1)
 
     def _probes(self, trial: Trial) -> Sample:
         neighbour = trial.neighbour(self.perturbation)
@@ -276,6 +283,7 @@ class ParameterChange(NeighbourMeasure):
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
         self._check_neighbour(experiment)
         declared = experiment.learner.declaration
+        distances.require_aligned(self.distance, experiment.learner)
         what = "models" if declared.summary is None else "summaries"
         if _compares_rows(experiment):
             what = "training samples, which stand for the models,"
@@ -350,6 +358,7 @@ class _Refit(Measure):
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         probes = trial.probes(self.probes, samples=self._samples)
+        probes = in_proportion(trial, probes, self._samples)
         if self.distance is not None:
             apart = partitions.disagreement(trial.experiment, trial.fit, self._other(trial), probes)
             return {f"{self._source}_churn": apart}

@@ -19,7 +19,7 @@ from jaxstab.core.trial import Trial
 from jaxstab.core.user_code import call_traced, one_array
 from jaxstab.engine.run import run
 from jaxstab.losses import Squared, ZeroOne
-from jaxstab.measures.probing import check_probes, uneven_weights
+from jaxstab.measures.probing import check_probes, in_proportion, uneven_weights
 from jaxstab.notes import Note
 from jaxstab.results.result import Result
 
@@ -62,7 +62,7 @@ class Decomposition(Measure):
         return uneven_weights(experiment, self.probes, "probes")
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
-        probes = trial.probes(self.probes, samples=2)
+        probes = in_proportion(trial, trial.probes(self.probes, samples=2), 2)
         fits = trial.fit, trial.train(trial.replica_sample, trial.key(Role.ANALYSIS))
         scores = [fit.scores(probes) for fit in fits]
         f, g = (each.prediction for each in scores)

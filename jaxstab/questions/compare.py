@@ -30,7 +30,7 @@ from jaxstab.results.estimates import row_of, summarise, wants_guarantee
 from jaxstab.results.report import Report
 from jaxstab.results.result import Result
 from jaxstab.stats.estimate import Estimate
-from jaxstab.stats.summary import UNDEFINED
+from jaxstab.stats.summary import PROVISIONAL, UNDEFINED, is_provisional
 
 
 class Comparison(Report, Mapping[str, Result]):
@@ -85,7 +85,7 @@ class Comparison(Report, Mapping[str, Result]):
         checks.one_of("compared quantity", quantity, self._compared[first])
         one, other = (self._compared[name][quantity] for name in (first, second))
         samples = [self[name]._values[quantity] for name in (first, second)]
-        undefined = np.isinf(samples).any(0)
+        undefined, untried = np.isinf(samples).any(0), is_provisional(np.array(samples)).any(0)
         samples = [np.where(undefined, 0, each) for each in samples]
         failed = int(np.isnan(samples).any(0).sum())
         if one.summary == "probability":  # as in the results, a failure is no success
@@ -98,6 +98,7 @@ class Comparison(Report, Mapping[str, Result]):
         )
         level = 1 - (1 - self.level) / max(1, len(self._family))
         values = np.where(undefined, UNDEFINED, samples[0] - samples[1])
+        values[untried] = PROVISIONAL
         found = dataclasses.replace(
             summarise(apart, values, level, self._guaranteed), failed=failed
         )

@@ -177,6 +177,7 @@ def measure_rows(
             exact = _is_exact(plan, seed, trying)
         refits = is_plain(learner, "fit_pair")
         if refits and not exact and isinstance(perturbation, RemoveOne):
+            require_same_draws(experiment)
             plan = _with_the_row_last(plan)
         trials = trials or (1 if exact else _TRIALS_IF_RANDOM)
         with executor:
@@ -193,6 +194,13 @@ def measure_rows(
     assert found is not None
     executor.note(found.notes)
     return found.with_notes(executor.notes)
+
+
+def require_same_draws(experiment: Experiment) -> None:
+    """Raise `ValueError` if the learner draws all anew once a row is removed, even the last."""
+    if (draws_by_position := experiment.learner.declaration.draws_by_position) is not None:
+        with Scope(experiment.dtype, cache_key(experiment).code).entered():
+            draws_by_position(all_rows(experiment.distribution).within(experiment.domain))  # type: ignore[arg-type]
 
 
 def _is_exact(plan: Plan, seed: int, executor: Executor) -> bool:

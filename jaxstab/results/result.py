@@ -19,6 +19,7 @@ from jaxstab.results import archive, diagnostics, display
 from jaxstab.results.estimates import (
     ASSUMED,
     UNADJUSTED,
+    WITHHELD,
     at_any_time,
     chance_of,
     kind_per_trial,
@@ -297,8 +298,10 @@ class Result(Report, Mapping[str, Estimate]):
             ValueError: If it lies beyond the trials, and each trial is a bound the other way.
         """
         q = checks.real_number("q", q, above=0, below=1)
-        found = intervals.quantile(self._values[name], q, self.level, self._ranges[name])
-        kind = kind_per_trial(self._quantity(name))
+        values, kind = self._values[name], kind_per_trial(self._quantity(name))
+        if (seen := Summary(values)).provisional:
+            return intervals.nothing(seen, kind, WITHHELD)
+        found = intervals.quantile(values, q, self.level, self._ranges[name])
         if found.kind == "estimate":
             return dataclasses.replace(found, kind=kind)
         if kind not in ("estimate", found.kind):

@@ -1,6 +1,7 @@
 """What lies beyond the trials: a tail too heavy to trust, and a table's far-out rows."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import Float
@@ -15,6 +16,7 @@ _FEWEST_FOR_EXTREME, _FEWEST_FOR_INDEX = 20, 400
 _MOST_FOR_INDEX = 10**6
 # In units of the deviation that nine rows in ten keep within. A normal law passes 3 once in 10⁶.
 _TAME, _FAR = 3, 2
+_UNEVEN = 3  # between the deviations of two columns
 _ROLES = 2  # a row may be the one taken out, or the one put in
 _MARGIN = 2  # on the guess of its effect
 
@@ -25,11 +27,7 @@ def far_out_rows(columns: list[Float[np.ndarray, "rows *width"]]) -> FarOut:
     The 1st, 2nd, 4th, 8th, … furthest rows stand for those up to the next. A tame table has none.
     """
     sizes = np.zeros(len(columns[0]))
-    for each in columns:
-        each = each.reshape(len(each), -1)
-        middle = np.median(each[:: max(1, len(each) // 256)], 0)
-        blocks = np.array_split(each, 1 + each.size // 2**18)
-        apart = np.concatenate([np.linalg.norm(block - middle, axis=1) for block in blocks])
+    for apart in (one for each in columns for one in _distances(each.reshape(len(each), -1))):
         if not len(some := apart[apart > 0]):
             continue
         median, usual = np.quantile(some, [0.5, 0.9], method="lower")
@@ -39,6 +37,18 @@ def far_out_rows(columns: list[Float[np.ndarray, "rows *width"]]) -> FarOut:
     firsts = 2 ** np.arange(len(far).bit_length())
     lasts = np.minimum(2 * firsts - 1, len(far))
     return tuple(zip((lasts / len(sizes)).tolist(), far[firsts - 1].tolist(), strict=True))
+
+
+def _distances(rows: Float[np.ndarray, "rows width"]) -> Iterator[Float[np.ndarray, " rows"]]:
+    """From the middle. Also in each column's own units, or a wide one would hide the others."""
+    some = rows[:: max(1, len(rows) // 256)]
+    middle = np.median(some, 0)
+    apart = np.sort(np.abs(some - middle), 0)
+    usual = apart[-1 - np.count_nonzero(apart, 0) // 2, np.arange(rows.shape[1])]  # of those not 0
+    own = np.where(usual > 0, usual, np.inf)
+    blocks = np.array_split(rows, 1 + rows.size // 2**18)
+    for unit in (1, own) if usual.max() > _UNEVEN * own.min() else (1,):
+        yield np.concatenate([np.linalg.norm((each - middle) / unit, axis=1) for each in blocks])
 
 
 def missed(

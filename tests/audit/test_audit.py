@@ -13,6 +13,7 @@ from sklearn import datasets, impute, neighbors, pipeline, preprocessing
 
 import jaxstab as js
 from jaxstab.audit import candidates, findings, output, refitted
+from jaxstab.audit.influential import RowSearch
 from jaxstab.audit.preprocessing import Preprocessed, mark_gaps
 from jaxstab.cli import main
 
@@ -239,3 +240,16 @@ def test_a_pipeline_may_name_its_columns_and_is_told_when_it_only_guesses(audit,
     assert "failed" not in text
     for phrase in "no better than guessing", "Least stable predictions", "as a frame":
         assert phrase in " ".join(text.split())
+
+
+def test_a_learner_that_shuffles_has_its_rows_replaced_and_not_removed():
+    from sklearn.linear_model import SGDRegressor
+
+    x = np.random.default_rng(0).normal(size=(100, 3))
+    shuffles = SGDRegressor(max_iter=5, tol=None, learning_rate="constant", eta0=0.05)
+    learner = js.learners.Sklearn(shuffles, processes=False)
+    with pytest.raises(ValueError, match="noise of its seed"):
+        js.influence(learner, (x[:, :2], x.sum(1)), rows=[0], progress=False)
+    data = js.read_table(pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": x.sum(1)}), target="y")
+    candidate = candidates.AuditedLearner("own", learner, "", built_in=False, refits=8)
+    assert RowSearch(data, 0).run(candidate, learner, random=True).replaced

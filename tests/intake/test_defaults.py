@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxstab as js
 from jaxstab.engine.plan import Plan
 from jaxstab.identity.settings import Settings
+from jaxstab.questions.refits.refit import source_of
 from jaxstab.sweeps.grid.cells import CellSetup
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -212,3 +213,57 @@ def test_components_do_not_take_the_names_of_columns():
         pipeline = make_pipeline(step, Lasso(0.1))
         learner = L.Sklearn(pipeline, summary=lambda f: f[-1].coef_, processes=False)
         assert first in js.refit(learner, rows, trials=2).selection().frequencies.index
+
+
+def test_a_wrapped_solver_gets_float64_as_the_bare_one_does():
+    rows = np.c_[NORMAL[:, 0], NORMAL[:, 0] + 1e-6 * NORMAL[:, 1]], NORMAL[:, 1]
+    assert js.Experiment(L.Bagged(L.Ridge(), 4), rows, 100).dtype == "float64"
+    assert js.Experiment(L.Bagged(L.Ridge(0.1), 4), rows, 100).dtype == "float32"
+
+
+def test_refits_that_differ_by_rounding_are_made_in_float64():
+    x, y = NORMAL[:40, :1], 1e6 * NORMAL[:40, 0] + 0.01 * NORMAL[:40, 1]
+    fits = js.refit(L.Ridge(), (x, y), trials=4, progress=False)
+    fits = js.refit(L.Ridge(), (x, y), trials=6, resume=fits, progress=False)
+    lines = [np.polyfit(x[:, 0].repeat(each), y.repeat(each), 1) for each in fits.counts]
+    assert says_float64(fits)
+    assert_allclose(fits.predictions, [np.polyval(each, x[:, 0]) for each in lines], 0, 1e-6)
+
+
+def test_labels_that_only_one_learner_codes_as_classes_are_not_compared():
+    rows = NORMAL, np.where(UNIFORM < 0.5, -1, 1)
+    with pytest.raises(ValueError, match="classes=2"):
+        js.compare([L.LogisticRegression(0.1), L.KNN(1)], rows, 20)
+
+
+def test_new_rows_keep_their_own_classes_and_groups():
+    y, patient = np.arange(120) % 3, np.arange(120) // 4
+    frame = pd.DataFrame({"a": NORMAL[:120, 0], "patient": patient})
+    table, some = Table(frame, y, classes=3), y > 0
+    for at in js.read_table(frame.assign(y=y)[some], target="y"), (frame[some], y[some]):
+        points = source_of(L.KNN(1), table, js.designs.Seeds(), at)[0].task.points
+        assert_array_equal(points.y, y[some])
+        assert_array_equal(points.groups, patient[some])
+
+
+def test_probes_count_each_stratum_for_its_share_of_the_table():
+    table = Table(NORMAL[:200], np.arange(200) < 3, stratify=True)
+    experiment = js.Experiment(L.Mean(), table, 40, losses.ZeroOne())
+    found = js.bias_variance(experiment, 2, progress=False)
+    assert found["risk"].value == pytest.approx(3 / 200)
+
+
+def test_weights_that_follow_a_selector_are_not_compared_by_position():
+    from sklearn.feature_selection import SelectKBest
+    from sklearn.linear_model import Ridge
+    from sklearn.pipeline import make_pipeline
+
+    def experiment(summary):
+        learner = L.Sklearn(make_pipeline(SelectKBest(k=1), Ridge()), summary=summary)
+        return js.Experiment(learner, (NORMAL, UNIFORM), 20)
+
+    for measure in M.ParameterChange(), M.Replicability(0.1):
+        with pytest.raises(ValueError, match="inverse_transform"):
+            Plan.of(experiment(lambda f: f[-1].coef_), measure)
+        placed = experiment(lambda f: f[-2].inverse_transform(f[-1].coef_.reshape(1, -1)))
+        assert Plan.of(placed, measure).quantities

@@ -6,6 +6,7 @@ from scipy import stats
 
 import jaxstab as js
 from jaxstab.learners import KNN
+from jaxstab.stats.summary import PROVISIONAL
 
 COINS = js.distributions.GaussianClasses(2, separation=0.0)
 
@@ -76,3 +77,11 @@ def test_a_learner_with_a_shortcut_gets_the_same_rows_and_failures_are_counted()
 def test_mistakes_are_named(learners, options, message):
     with pytest.raises(ValueError, match=message):
         js.compare(learners, COINS, 32, **options)
+
+
+def test_no_difference_or_quantile_is_given_once_a_trial_ran_out_of_time():
+    learners = {"a": js.learners.Mean(), "b": js.learners.Mean()}
+    found = js.compare(learners, js.distributions.RandomBits(1), 8, js.measures.Replicability(), 20)
+    found["b"]._values["replicability"][3] = PROVISIONAL
+    assert np.isnan(found.difference("a", "b", "replicability").value)
+    assert np.isnan(found["b"].quantile("replicability", 0.5).value)

@@ -10,6 +10,7 @@ import jaxstab as js
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.ranges import with_ranges
 from jaxstab.results.estimates import summarise
+from jaxstab.stats.tails import far_out_rows
 
 RNG = np.random.default_rng(0)
 UNIFORM, REPEATS = RNG.random(4000), 200
@@ -54,3 +55,12 @@ def test_a_far_out_feature_counts_too_and_a_squared_loss_squares_it():
     )
     assert (chance, squared) == (1 / 500, pytest.approx(effect**2))
     assert effect == pytest.approx(1000 / math.sqrt(2 * math.log(2)), rel=0.1)  # the median norm
+
+
+def test_a_wide_column_hides_no_far_out_cell_of_another():
+    x = np.random.default_rng(2).normal(size=(5000, 2)) * [1e4, 1]
+    assert not far_out_rows([x])
+    x[7, 1] = 1000
+    chance, size = far_out_rows([x])[0]
+    assert chance == 1 / 5000
+    assert size == pytest.approx(1000 / math.sqrt(2 * math.log(2)), rel=0.2)

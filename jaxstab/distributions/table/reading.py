@@ -30,6 +30,7 @@ class Metadata(Digested):
         recoded: Whether `y` was given as numbers, and those are now in `labels`.
         implied: Whether `y` was converted for one experiment, and is put back for another.
         regression: Whether `read_table` took the labels for regression targets.
+        identifier: The name of the column by which the rows were found to be grouped.
         notes: What was inferred, encoded or left out as the rows were read.
         first_id: The id of the first row. New rows for a learner on the host follow the table's.
     """
@@ -42,6 +43,7 @@ class Metadata(Digested):
     recoded: bool = False
     implied: bool = False
     regression: bool = False
+    identifier: str | None = None
     notes: tuple[str, ...] = ()
     first_id: int = 0
 

@@ -104,6 +104,7 @@ class Table(Distribution, Memoizing):
         if data is not None:
             is_its_own = groups is None or data.groups is None
             read["notes"] = data.notes if is_its_own else data.notes[1:]  # the first is on groups
+            read["identifier"] = data.group if groups is None else None
             read["regression"] = y is None and not data.classes
             x, groups = _encoded_frame(data), data.groups if groups is None else groups
             if y is None and data.classes:
@@ -111,14 +112,14 @@ class Table(Distribution, Memoizing):
                 _metadata = Metadata(labels=reading.as_written(data.classes))
             y = data.y if y is None else y
         elif _metadata is not None:
-            read = {"notes": _metadata.notes, "regression": _metadata.regression}
+            read = {key: getattr(_metadata, key) for key in ("notes", "regression", "identifier")}
         self.y, self.classes, coding = _labels(y, classes, _metadata)
         rows = None if y is None else len(self.y)
         x = x.to_pandas() if hasattr(x, "to_pandas") and hasattr(x, "columns") else x
         is_frame = hasattr(x, "iloc") and x.ndim == 2 and rows in (None, len(x))
         if is_frame and data is None and groups is None:
             x, groups, note = reading.find_groups(x, self.y)
-            read["notes"] = (note,) if note else ()
+            read |= {"notes": (note,) if note else (), "identifier": note and str(groups.name)}
         groups = None if groups is False else groups
         self.x, metadata = reading.read_features(x, rows, self.keep_dtype, _metadata)
         if data is not None and data.frame is not None:

@@ -19,6 +19,7 @@ from jaxstab.distributions.table.table import all_rows, unit_count
 from jaxstab.engine import hardware
 from jaxstab.engine.executor import Executor
 from jaxstab.engine.progress import Progress
+from jaxstab.engine.resolution import unresolved_effect
 from jaxstab.hosted.contents import Held
 from jaxstab.hosted.estimators import picks_columns
 from jaxstab.hosted.originals import as_rows
@@ -34,6 +35,8 @@ from jaxstab.questions.refits.source import Source
 from jaxstab.questions.refits.task import Selected
 from jaxstab.results.display import brief
 from jaxstab.tracing import Scope
+
+_REFITS_READ = 8
 
 
 def refit(
@@ -102,11 +105,18 @@ def refit(
     source, table = source_of(learner, table, design, at, loss, dtype)
     where = {"batch_size": batch_size, "devices": devices, "progress": progress}
     source = dataclasses.replace(source, seed=seed, client=client, **where)  # type: ignore[arg-type]
-    setup = setup_of(source, design, table, level)
     if resume is not None:
         checks.instance("resume", resume, Refits, "what refit gave, or js.load read")
+        if (why := _unresolved(resume, source)) and resume._setup.whole.predictions.itemsize == 8:  # type: ignore[union-attr]
+            source = source.in_float64(why)
+    setup = setup_of(source, design, table, level)
+    if resume is not None:
         _require_same(resume, setup, source)
-    return collected(setup, source, trials, memory, resume)
+    refits = collected(setup, source, trials, memory, resume)
+    if why := _unresolved(refits, source):
+        source = source.in_float64(why)
+        return collected(setup_of(source, design, table, level), source, trials, memory, None)
+    return refits
 
 
 def source_of(
@@ -154,6 +164,17 @@ def setup_of(source: Source, design: Design, table: Table, level: float) -> Setu
         whole=whole,
         name=digest([Settings()(source.task), source.seed]),
     )
+
+
+def _unresolved(refits: Refits, source: Source) -> str | None:
+    """A sentence, if no dtype was chosen and another sample moves predictions by rounding alone."""
+    experiment, head = source.task.experiment, refits._record.head
+    if not experiment.may_widen or experiment.domain.classes or head.predictions is None:
+        return None
+    said = head.predictions[np.flatnonzero(~head.failed)[:_REFITS_READ]]
+    if len(said) < 2 or refits._setup.design == "Seeds":
+        return None
+    return unresolved_effect(experiment, np.abs(np.diff(said, axis=0)).mean(dtype=float)[None])
 
 
 def _class_names(table: Table) -> tuple[str | int | float, ...] | None:

@@ -228,7 +228,8 @@ class Refits(Report):
         self._require(
             self._record.selected is not None,
             "selection needs a weight for each feature. Use Lasso, or give the learner a summary "
-            "that is one array, as in Sklearn(estimator, summary=lambda fitted: fitted.coef_).",
+            "that is one array, as in Sklearn(estimator, summary=lambda fitted: fitted.coef_). "
+            "After a selector, give its get_support(), or its inverse_transform of the weights.",
         )
         self._require(
             not self._record.head.selected.strange.any(),  # type: ignore[union-attr]

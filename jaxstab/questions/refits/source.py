@@ -78,6 +78,14 @@ class Source:
         task = Refit(experiment, points, labelled, sizes)
         return cls(task, Refit(on_all, points, labelled, whole=True))
 
+    def in_float64(self, why: str) -> "Source":
+        """The same refits afresh, with a sentence on what float32 would lose."""
+        task, whole = (
+            dataclasses.replace(each, experiment=each.experiment.in_float64(why))
+            for each in (self.task, self.whole)
+        )
+        return dataclasses.replace(self, task=task, whole=whole, failures=Failures(), notes=[])
+
     def whole_fit(self) -> Refitted:
         with Executor(None, self.devices, quiet=True) as executor:
             return executor.gather(self.whole, self.seed, 0, 1, few=True)  # the refits warn

@@ -26,6 +26,7 @@ from jaxstab.engine.task import Task
 from jaxstab.hosted.contents import Held
 from jaxstab.hosted.summaries import Listed
 from jaxstab.losses import ZeroOne
+from jaxstab.measures.distances import follows_selector
 from jaxstab.measures.metrics import logit_of
 from jaxstab.perturbations import ReplaceOne
 from jaxstab.tracing import scoped
@@ -238,6 +239,8 @@ def _selected(experiment: Experiment, fit: Fit, sample: Sample) -> tuple[Selecte
     declared, x = experiment.learner.declaration, sample.x
     width = x.contents.width if isinstance(x, Held) else jax.eval_shape(as_matrix, x).shape[1]
     failed, no = jnp.bool_(False), jnp.bool_(False)
+    if follows_selector(experiment.learner):
+        return None, failed
     if declared.summary is not None:
         summary = declared.summary(fit.model)
         failed = ~trees.bounded(summary, jnp.inf)

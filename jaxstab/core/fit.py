@@ -108,6 +108,12 @@ class Fit:
         if not experiment.learner.declaration.clusters:  # which have nothing to do with any labels
             prediction = _one_per_row(prediction, rows, experiment.domain)
         sound = jnp.isfinite(rows.magnitude()) & jnp.isfinite(prediction).all()
+        declared = experiment.learner.declaration
+        if not (declared.iterations or declared.hypotheses or declared.model_is_rows):
+            # It may train by steps unseen. A sound fit's parameters are large on small features,
+            # and its predictions at a far-out row, but not both by so much.
+            limit = experiment.blow_up * jnp.maximum(self._magnitude, rows.magnitude())
+            sound &= trees.bounded(self.parameters, limit) | trees.bounded(prediction, limit)
         return jnp.where(self.sound & sound, prediction, jnp.nan)
 
     @functools.cached_property

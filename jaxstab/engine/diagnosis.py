@@ -79,6 +79,7 @@ def cause_of_failure(
             "prediction_range. Check predict, and that range.",
             mistake=not declared.iterations,
         ),
+        "predictions in scale": Cause(f"A fitted model blew up. {advice} {_BLOW_UP}"),
         "losses": Cause(
             f"The predictions were sound, but {type(recipe.experiment.loss).__name__} gave NaN or "
             "infinity on them. Check that they are what the loss takes, such as probabilities.",
@@ -101,6 +102,7 @@ def _scored(experiment: Experiment, fit: Fit, rows: Sample) -> dict[str, Array]:
     losses = experiment.loss.of_outputs(outputs._replace(prediction=checked), rows.y)
     return {
         "predictions": trees.bounded(outputs.prediction, jnp.inf),
+        "predictions in scale": jnp.isfinite(checked).all(),
         "losses": jnp.isfinite(losses).all(),
     }
 

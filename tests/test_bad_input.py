@@ -62,7 +62,10 @@ MISTAKES = {
     "FlipLabel.. needs class labels": lambda: js.run(
         E(KNN, D.LinearGaussian(2), 5), M.Stability(4, P.FlipLabel())
     ),
-    "cannot be compared entry by entry": lambda: js.run(SMALL, M.ParameterChange(P.RemoveOne())),
+    "cannot be compared entry by entry": lambda: js.run(
+        E(L.from_functions(lambda key, x, y: x, lambda model, x: x[:, 0] > 0), GAUSS, 10),
+        M.ParameterChange(P.RemoveOne()),
+    ),
     "n = 1,000,000,000,000 is too large for memory": lambda: E(KNN, GAUSS, 10**12),
     "too large for memory: it would draw": lambda: js.run(
         E(KNN, D.GaussianClasses(10**5), 10**7), M.Gap()

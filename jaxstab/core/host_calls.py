@@ -91,13 +91,24 @@ class Failures:
 
     def __init__(self) -> None:
         self._counts = collections.Counter[tuple[bool, str]]()
+        self._provisional: str | None = None
 
     def add(self, statuses: Iterable[Status]) -> None:
         for status in statuses:
             if status.error is not None:
+                if status.provisional:
+                    self._provisional = status.error
                 key = status.in_fit, textwrap.shorten(status.error, 300, placeholder=" …")
                 if key in self._counts or len(self._counts) < _MESSAGES_KEPT:
                     self._counts[key] += 1
+
+    def require_all_tried(self) -> None:
+        """For a question whose answer would count the machine's failures against the learner."""
+        if self._provisional is not None:
+            raise ValueError(
+                "A fit ran out of time or memory, or was killed, and the others need not be like "
+                f"it: {self._provisional.rstrip('.')}. Raise time_limit, or free some memory."
+            )
 
     def text(self, *, in_fit: bool = True) -> str:
         """Those of fits, or else of measures' functions, with no full stop. Empty if none."""

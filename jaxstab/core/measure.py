@@ -163,6 +163,10 @@ class Measure(eqx.Module):
         """What a reader must know if its numbers do not mean here what they seem to."""
         return []
 
+    def _sized_for(self, experiment: Experiment) -> "Measure":
+        """Itself, with any default size that depends on the experiment settled."""
+        return self
+
 
 def as_measures(measures: Any) -> tuple[Measure, ...]:
     """One measure or several, as a tuple. Its entries are not checked."""

@@ -107,6 +107,7 @@ class Plan:
         listed, described = as_measures(measures), []
         for measure in listed:
             checks.instance("Each measure", measure, Measure, "jaxstab.measures.Gap()")
+        listed = tuple(measure._sized_for(experiment) for measure in listed)
         if experiment.may_widen and (why := _unresolved_by(listed, experiment)):
             experiment = experiment.in_float64(why)
         for measure in listed:

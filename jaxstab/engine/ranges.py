@@ -5,8 +5,6 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol, runtime_checkable
 
-import numpy as np
-
 from jaxstab import checks
 from jaxstab.bounds.bound import Bound
 from jaxstab.bounds.finder import applicable
@@ -26,10 +24,11 @@ _DISTANCES = ("prediction", "parameter", "distance")  # in names that no loss sq
 class _KnownRows(Protocol):
     """A table, which the engine does not import."""
 
-    x: Any
     y: Any
     weights: Any
     stratify: bool
+
+    def _numeric_features(self) -> list[Any]: ...
 
 
 class _Unassuming(Experiment):
@@ -64,11 +63,12 @@ def with_far_out_rows(plan: Plan) -> dict[str, Quantity]:
     if not isinstance(table, _KnownRows):
         return quantities
     targets = None if experiment.domain.classes else table.y
-    columns = [each for each in (table.x, table.weights, targets) if isinstance(each, np.ndarray)]
-    key = "far out", targets is None
-    if not columns:
-        return quantities
-    rows = memoized(table, key, lambda: tails.far_out_rows(columns))  # type: ignore[arg-type]
+    others = [each for each in (table.weights, targets) if each is not None]
+    rows = memoized(
+        table,  # type: ignore[arg-type]
+        ("far out", targets is None),
+        lambda: tails.far_out_rows([*table._numeric_features(), *others]),
+    )
     if not rows:
         return quantities
     for measure in plan.recipe.measures:

@@ -30,6 +30,11 @@ _WORDS = {
     "subspace": "sine of the largest angle",
     "matching": "distance, in the best order,",
 }
+_ARBITRARY_ORDER = (
+    "The order of the clusters is arbitrary, so two fits that find the same ones can seem to "
+    'differ. To compare centres in their best order, give distance="matching". For any other '
+    "summary, give a function as the distance."
+)
 _WEIGHTS = {"coef_", "feature_importances_"}
 _PLACING = {"inverse_transform", "get_support", "support_", "get_feature_names_out"}
 
@@ -54,16 +59,18 @@ def range_of(distance: Distance, declared: Declaration) -> Range:
 
 def arbitrary_order(distance: Distance | None, declared: Declaration) -> list[Note]:
     """A warning, if clusters are set against each other by their numbers."""
-    if not declared.clusters or distance not in (None, "euclidean"):
+    if not declared.clusters or distance is not None:
         return []
-    message = (
-        "The order of the clusters is arbitrary, so two fits that find the same ones can seem to "
-        'differ. To compare centres in their best order, give distance="matching".'
-    )
-    return [Note(message, UserWarning)]
+    return [Note(_ARBITRARY_ORDER, UserWarning)]
+
+
+def _has_parameters(learner: Learner) -> bool:
+    return not learner.declaration.model_is_rows or learner.declaration.summary is not None
 
 
 def require_aligned(distance: Distance | None, learner: Learner) -> None:
+    if distance == "euclidean" and learner.declaration.clusters and _has_parameters(learner):
+        raise ValueError(_ARBITRARY_ORDER)
     if not callable(distance) and follows_selector(learner):
         raise ValueError(
             "The summary has a weight for each feature that the selector kept, and two fits may "

@@ -10,12 +10,14 @@ from jaxstab.core.distribution import Part
 from jaxstab.core.domain import Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
+from jaxstab.core.memo import copied
 from jaxstab.core.random import Role
 from jaxstab.core.trial import Changes, Trial
 from jaxstab.measures import partitions
 from jaxstab.notes import Note
 
 _EVEN, _FEWEST_EFFECTIVE = 1.01, 100
+_USUAL_PROBES = 256
 
 
 def check_probes(measure: Measure, experiment: Experiment, wanted: int, used: int) -> str | None:
@@ -45,6 +47,13 @@ def uneven_weights(experiment: Experiment, rows: int, argument: str) -> list[Not
         f"weighted mean over them is biased. Give {argument}={enough} or more."
     )
     return [Note(message, UserWarning)]
+
+
+def with_enough_probes(measure: Measure, probes: int, experiment: Experiment) -> Measure:
+    """The default number grows where uneven weights would bias a mean over so few."""
+    if probes != _USUAL_PROBES or not uneven_weights(experiment, probes, "probes"):
+        return measure
+    return copied(measure, probes=math.ceil(_FEWEST_EFFECTIVE * experiment.domain.weight_spread))
 
 
 def in_proportion(trial: Trial, probes: Sample, samples: int) -> Sample:

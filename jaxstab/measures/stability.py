@@ -22,6 +22,7 @@ from jaxstab.measures.probing import (
     check_probes,
     in_proportion,
     uneven_weights,
+    with_enough_probes,
 )
 from jaxstab.notes import Note
 from jaxstab.perturbations import ReplaceOne
@@ -73,6 +74,9 @@ class ProbedMeasure(NeighbourMeasure):
 
     def notes(self, experiment: Experiment) -> list[Note]:
         return uneven_weights(experiment, self.probes, "probes")
+
+    def _sized_for(self, experiment: Experiment) -> Measure:
+        return with_enough_probes(self, self.probes, experiment)
 
     def _check_probes(self, experiment: Experiment) -> str | None:
         self._check_neighbour(experiment)
@@ -285,28 +289,17 @@ class ParameterChange(NeighbourMeasure):
         declared = experiment.learner.declaration
         distances.require_aligned(self.distance, experiment.learner)
         what = "models" if declared.summary is None else "summaries"
-        if _compares_rows(experiment):
-            what = "training samples, which stand for the models,"
-            if self.distance != "euclidean":
-                raise ValueError(
-                    f"{type(experiment.learner).__name__} has no parameters to compare. Say what "
-                    "to compare, as in Sklearn(estimator, summary=lambda fitted: fitted.coef_)."
-                )
+        if declared.model_is_rows and declared.summary is None:
+            raise ValueError(
+                f"{type(experiment.learner).__name__} has no parameters to compare: its model is "
+                "its training rows. Use Stability(), which compares predictions, or say what to "
+                "compare, as in Sklearn(estimator, summary=lambda fitted: fitted.coef_)."
+            )
         distance = distances.in_words(self.distance)
         meaning = f"{distance} between the two {what} when {self.perturbation}"
         return {
             "parameter_change": Quantity(meaning, range=distances.range_of(self.distance, declared))
         }
-
-    def notes(self, experiment: Experiment) -> list[Note]:
-        if not _compares_rows(experiment):
-            return distances.arbitrary_order(self.distance, experiment.learner.declaration)
-        message = (
-            f"{type(experiment.learner).__name__} has no parameters to compare: its model is its "
-            f"training rows, and {self.prefix}parameter_change is the distance between those. Use "
-            "Stability(), which compares predictions, or give Sklearn a summary=."
-        )
-        return [Note(message, UserWarning)]
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         neighbour, declared = (
@@ -315,11 +308,6 @@ class ParameterChange(NeighbourMeasure):
         )
         before, after, guard = distances.compared(declared, neighbour.before, neighbour.after)
         return {"parameter_change": guard(distances.between(self.distance, before, after))}
-
-
-def _compares_rows(experiment: Experiment) -> bool:
-    declared = experiment.learner.declaration
-    return declared.model_is_rows and declared.summary is None
 
 
 class _Refit(Measure):
@@ -355,6 +343,9 @@ class _Refit(Measure):
 
     def notes(self, experiment: Experiment) -> list[Note]:
         return uneven_weights(experiment, self.probes, "probes")
+
+    def _sized_for(self, experiment: Experiment) -> Measure:
+        return with_enough_probes(self, self.probes, experiment)
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         probes = trial.probes(self.probes, samples=self._samples)

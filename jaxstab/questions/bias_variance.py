@@ -19,7 +19,7 @@ from jaxstab.core.trial import Trial
 from jaxstab.core.user_code import call_traced, one_array
 from jaxstab.engine.run import run
 from jaxstab.losses import Squared, ZeroOne
-from jaxstab.measures.probing import check_probes, in_proportion, uneven_weights
+from jaxstab.measures.probing import check_probes, in_proportion, uneven_weights, with_enough_probes
 from jaxstab.notes import Note
 from jaxstab.results.result import Result
 
@@ -60,6 +60,9 @@ class Decomposition(Measure):
 
     def notes(self, experiment: Experiment) -> list[Note]:
         return uneven_weights(experiment, self.probes, "probes")
+
+    def _sized_for(self, experiment: Experiment) -> Measure:
+        return with_enough_probes(self, self.probes, experiment)
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         probes = in_proportion(trial, trial.probes(self.probes, samples=2), 2)

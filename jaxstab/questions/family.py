@@ -103,7 +103,9 @@ def worst_over(
     """
     level = checks.real_number("level", level, above=0, below=1)
     distributions = checks.listed("distributions", distributions, 10_000)
-    experiments = [dataclasses.replace(experiment, distribution=each) for each in distributions]
+    checks.instance("experiment", experiment, Experiment, "Experiment(learner, distribution, n)")
+    given = experiment.as_given()
+    experiments = [type(experiment)(**given | {"distribution": each}) for each in distributions]
     if not experiments:
         raise ValueError("The family is empty. List at least one distribution.")
     plans = [Plan.of(each, measures) for each in experiments]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -21,13 +22,14 @@ _ROLES = 2  # a row may be the one taken out, or the one put in
 _MARGIN = 2  # on the guess of its effect
 
 
-def far_out_rows(columns: list[Float[np.ndarray, "rows *width"]]) -> FarOut:
+def far_out_rows(columns: list[Any]) -> FarOut:
     """How far rows lie from the middle, in median deviations, by whichever of these says most.
 
     The 1st, 2nd, 4th, 8th, … furthest rows stand for those up to the next. A tame table has none.
+    Each of `columns` is an array or a sparse matrix, with the rows on its first axis.
     """
-    sizes = np.zeros(len(columns[0]))
-    for apart in (one for each in columns for one in _distances(each.reshape(len(each), -1))):
+    sizes = np.zeros(columns[0].shape[0] if columns else 0)
+    for apart in (one for each in columns for one in _distances(each)):
         if not len(some := apart[apart > 0]):
             continue
         median, usual = np.quantile(some, [0.5, 0.9], method="lower")
@@ -39,8 +41,15 @@ def far_out_rows(columns: list[Float[np.ndarray, "rows *width"]]) -> FarOut:
     return tuple(zip((lasts / len(sizes)).tolist(), far[firsts - 1].tolist(), strict=True))
 
 
-def _distances(rows: Float[np.ndarray, "rows width"]) -> Iterator[Float[np.ndarray, " rows"]]:
+def _distances(rows: Any) -> Iterator[Float[np.ndarray, " rows"]]:
     """From the middle. Also in each column's own units, or a wide one would hide the others."""
+    if hasattr(rows, "tocsr"):  # sparse rows, whose middle is 0
+        yield np.sqrt(np.asarray(rows.astype(float).power(2).sum(1)).ravel())
+        return
+    if not rows.size:
+        return
+    rows = rows.reshape(len(rows), -1)
+    rows = rows.astype(np.float32) if rows.dtype.kind in "bV" else rows
     some = rows[:: max(1, len(rows) // 256)]
     middle = np.median(some, 0)
     apart = np.sort(np.abs(some - middle), 0)

@@ -271,7 +271,8 @@ def _compute(
 def _said(chunk: Chunk, executor: Executor) -> list[Note]:
     """What its trials are stored with. Of the host's many warnings, those that were issued."""
     statuses = [status for each in chunk.statuses.values() for status in each]
-    (failures := Failures()).add(statuses)
+    # A provisional failure is tried again, and a note on it would outlive it.
+    (failures := Failures()).add(each for each in statuses if not each.provisional)
     issued = [each for status in statuses for each in status.warnings if each in executor.notes]
     return notes.distinct([*chunk.notes, *issued, *_reported(failures)])
 

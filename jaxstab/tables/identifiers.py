@@ -57,6 +57,10 @@ class Identifier:
     reason: str
     unit: Unit
 
+    @property
+    def is_distinct(self) -> bool:
+        return bool(np.bincount(self.codes[self.codes >= 0]).max(initial=0) <= 1)
+
     def repeats(self, rows: Bool[np.ndarray, " rows"] | slice = slice(None)) -> bool:
         codes = self.codes[rows]
         return self.unit != "no" and np.bincount(codes[codes >= 0]).max(initial=0) > 1

@@ -102,7 +102,8 @@ def test_bounds_follow_the_perturbation():
 )
 @pytest.mark.slow
 def test_measurements_respect_their_bounds_and_are_shown_beside_them(learner):
-    measures = [M.Gap(), M.Stability(16), M.ParameterChange()]
+    measures = [M.Gap(), M.Stability(16)]
+    measures += [] if isinstance(learner, L.KNN) else [M.ParameterChange()]
     result = js.run(js.Experiment(learner, SPHERE, 20), measures, 500)
     applied = [bound for bound in result.bounds if bound.applies]
     assert len(applied) >= 6

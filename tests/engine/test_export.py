@@ -33,7 +33,11 @@ CASES = {
     "ridge": (L.Ridge(), D.LinearGaussian(2), M.ExcessRisk()),
     "logistic": (L.LogisticRegression(0.1), SPHERE, M.ParameterChange()),
     "rstat": (L.ReplicableQueries(0.1), D.RandomBits(3), [M.Replicability(), M.ParameterChange()]),
-    "knn": (L.KNN(3), D.GaussianClasses(2), [*EVERYTHING, M.Churn(8, P.FlipLabel())]),
+    "knn": (
+        L.KNN(3),
+        D.GaussianClasses(2),
+        [*(m for m in EVERYTHING if type(m) is not M.ParameterChange), M.Churn(8, P.FlipLabel())],
+    ),
     "knn, table": (L.KNN(3), D.Table(X, Y, classes=3), [M.Stability(8), M.SampleChange(8)]),
     "gd": (
         L.GD(losses.Squared(), 3, 0.1, projection=projections.Simplex()),

@@ -117,6 +117,7 @@ def test_a_fit_over_its_limit_is_counted_and_a_sweep_tries_it_again(risks, tmp_p
     np.testing.assert_allclose(stored.samples().risk, risks[0], 1e-6)
     assert computed == failed
     assert "failed" not in " ".join(stored.notes)
+    assert "time_limit" not in " ".join(stored.notes)
 
 
 @pytest.mark.slow

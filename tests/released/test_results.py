@@ -15,6 +15,7 @@ FIRST, RELEASE = Path(__file__).parent / "0.1.0", Path(__file__).parent / "0.2.0
 READ = json.loads((RELEASE / "results.json").read_text())
 RESUMED = json.loads((RELEASE / "resumed.json").read_text())
 SKLEARN = "1.9.1"  # its version is part of an estimator's name
+COMPUTED_AGAIN = {"halves": "has been corrected", "failures": "sound fits for failures"}
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
@@ -37,17 +38,28 @@ def test_an_early_result_has_the_rows_that_it_was_saved_with(kind):
 
 
 @pytest.mark.filterwarnings("ignore::jaxstab.FailedTrialsWarning")
-@pytest.mark.parametrize("name", RESUMED)
+@pytest.mark.parametrize("name", [each for each in RESUMED if each not in COMPUTED_AGAIN])
 def test_saved_refits_can_be_resumed(name):
     if name == "sklearn" and sklearn.__version__ != SKLEARN:
         pytest.skip("another version of scikit-learn is another learner")
     saved = js.load(RELEASE / "results" / f"refits-{name}.jaxstab")
     resumed = cases.refitted(name, 2, resume=saved)
     assert resumed.trials == saved.trials + 2
+    assert not any("computed again" in note for note in resumed.notes)
     now = readings.read("it.instability()", resumed)
     readings.assert_holds(now, RESUMED[name], tolerance=1e-3)
     if name != "sums":
         np.testing.assert_array_equal(resumed.predictions[:-2], saved.predictions)
+
+
+@pytest.mark.filterwarnings("ignore::jaxstab.FailedTrialsWarning")
+@pytest.mark.parametrize("name", COMPUTED_AGAIN)
+def test_saved_refits_that_may_be_wrong_are_not_mixed_with_new_ones(name):
+    saved = js.load(RELEASE / "results" / f"refits-{name}.jaxstab")
+    with pytest.warns(UserWarning, match=COMPUTED_AGAIN[name]):
+        resumed = cases.refitted(name, 2, resume=saved)
+    assert any(COMPUTED_AGAIN[name] in note for note in resumed.notes)
+    np.testing.assert_array_equal(resumed.predictions, cases.refitted(name, 2).predictions)
 
 
 def test_a_saved_witness_opens_and_replays():

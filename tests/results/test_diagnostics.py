@@ -183,10 +183,11 @@ def test_a_key_that_is_learned_is_part_of_the_model():
 def test_a_model_that_is_its_rows_is_labelled_so():
     experiment = js.Experiment(learners.KNN(1), LinearGaussian(1), 5)
     with pytest.warns(UserWarning, match="training rows") as caught:
-        result = js.run(experiment, [measures.Replicability(), measures.ParameterChange()], 9)
-    assert len(caught) == 2
+        result = js.run(experiment, measures.Replicability(), 9)
+    assert len(caught) == 1
     assert result["replicability"].kind == "lower bound"
-    assert "training samples" in result.meanings["parameter_change"]
+    with pytest.raises(ValueError, match="no parameters to compare"):
+        js.run(experiment, measures.ParameterChange(), 9)
 
 
 @pytest.mark.slow
@@ -267,7 +268,7 @@ def test_heavy_rows_are_not_missed_by_the_test_rows():
     zero = constant(lambda key, x, y, weights: jnp.zeros(()))
     experiment = js.Experiment(zero, Table(y, y, weights=1 + 998 * y), 5)
     assert references.z_score(js.run(experiment, measures.Gap(), 99).samples["risk"], 0.5) < 4
-    for few in measures.Gap(1024), measures.Stability():
+    for few in measures.Gap(1024), measures.Stability(200):
         assert "uneven" in Plan.of(experiment, few).recipe.notes()[0]
 
 

@@ -270,8 +270,8 @@ def group_codes(given: Any, rows: int) -> Int[np.ndarray, " rows"]:
     return codes.astype(np.int32)
 
 
-def find_groups(frame: Any, y: np.ndarray | None) -> tuple[Any, Any, str | None]:
-    """The frame without an identifier that repeats, that identifier, and a note on it."""
+def find_identifiers(frame: Any, y: np.ndarray | None) -> tuple[Any, Any, tuple[str, ...]]:
+    """The frame without its identifiers, the one that groups its rows, and notes on them."""
     import pandas as pd
 
     from jaxstab.tables import frames, identifiers
@@ -280,7 +280,7 @@ def find_groups(frame: Any, y: np.ndarray | None) -> tuple[Any, Any, str | None]
     places = [at for at in range(frame.shape[1]) if _may_identify(frame, at)]
     named_index = any(name is not None for name in frame.index.names)
     if not places and not named_index:
-        return frame, None, None
+        return frame, None, ()
     raw = frames.load_frame(frame.iloc[:, places])
     target = None if y is None or y.ndim > 1 else Column.of_numbers("y", y.astype(float))
     found = identifiers.find(raw, list(raw.columns), set(), target)
@@ -293,20 +293,31 @@ def find_groups(frame: Any, y: np.ndarray | None) -> tuple[Any, Any, str | None]
             "share one are of the same person or unit, take it out of x and give it as groups= to "
             "Table. If the rows are independent, give Table groups=False."
         ) from None
-    if column is None:
-        return frame, None, None
-    if column in raw.index:
-        groups = frame.index.get_level_values(column.name)
-    else:
-        place = places[raw.columns.index(column)]
-        groups = frame.iloc[:, place]
-        frame = frame.iloc[:, [at for at in range(frame.shape[1]) if at != place]]
-    note = (
-        f"Rows that share a {column.name!r} stay together: {len(groups):,} rows in "
-        f"{len(pd.unique(groups)):,} groups, and a sample's size counts groups. It is no feature. "
-        "If the rows are independent, give Table groups=False."
-    )
-    return frame, groups, note
+    groups, notes, dropped = None, [], []
+    if column is not None:
+        if column in raw.index:
+            groups = frame.index.get_level_values(column.name)
+        else:
+            dropped.append(places[raw.columns.index(column)])
+            groups = frame.iloc[:, dropped[0]]
+        notes.append(
+            f"Rows that share a {column.name!r} stay together: {len(groups):,} rows in "
+            f"{len(pd.unique(groups)):,} groups, and a sample's size counts groups. It is no "
+            "feature. If the rows are independent, give Table groups=False."
+        )
+    others = [each for each in found if each.column is not column and each.column in raw.columns]
+    # The code of a kind or a place, which repeats, is left for the user's own encoder.
+    others = [each for each in others if each.unit != "no" or each.is_distinct]
+    if len(dropped) + len(others) < frame.shape[1]:
+        dropped += [places[raw.columns.index(each.column)] for each in others]
+        notes += [
+            f"Left out {each.column.name!r}, which {each.reason}. To use it, give Table "
+            "groups=False, or the groups themselves."
+            for each in others
+        ]
+    if dropped:
+        frame = frame.iloc[:, [at for at in range(frame.shape[1]) if at not in dropped]]
+    return frame, groups, tuple(notes)
 
 
 def _may_identify(frame: Any, place: int) -> bool:
@@ -319,7 +330,7 @@ def _may_identify(frame: Any, place: int) -> bool:
         return False
     if column.dtype.kind == "O" and not hasattr(column.dtype, "categories"):
         column = column.astype(str)  # a cell may hold a list
-    return 1 < column.nunique() < column.count()
+    return column.nunique() > 1
 
 
 def require_same_order(x: Any, **others: Any) -> None:

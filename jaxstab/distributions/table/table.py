@@ -56,7 +56,8 @@ class Table(Distribution, Memoizing):
         keep_dtype: Whether `x`, if it is one array, keeps its type, as tokens must.
         groups: For each row, the person or other unit that it belongs to, as a number or text. A
             group is drawn whole, n counts groups, and a perturbation acts on a whole group. By
-            default, any identifier that repeats in a frame. False says that rows are independent.
+            default, any identifier that repeats in a frame. False says that rows are independent,
+            and that no column is an identifier to leave out.
         stratify: Whether every training sample holds each class in proportion, and at least once. A
             row is then replaced by one of its own class, and in a risk or a score each class counts
             for its share of the table.
@@ -118,8 +119,8 @@ class Table(Distribution, Memoizing):
         x = x.to_pandas() if hasattr(x, "to_pandas") and hasattr(x, "columns") else x
         is_frame = hasattr(x, "iloc") and x.ndim == 2 and rows in (None, len(x))
         if is_frame and data is None and groups is None:
-            x, groups, note = reading.find_groups(x, self.y)
-            read |= {"notes": (note,) if note else (), "identifier": note and str(groups.name)}
+            x, groups, notes = reading.find_identifiers(x, self.y)
+            read |= {"notes": notes, "identifier": None if groups is None else str(groups.name)}
         groups = None if groups is False else groups
         self.x, metadata = reading.read_features(x, rows, self.keep_dtype, _metadata)
         if data is not None and data.frame is not None:
@@ -219,6 +220,24 @@ class Table(Distribution, Memoizing):
             return None
         # With too few rows the shortest solution decides, and it weighs the scales together.
         return found.smallest if found.uneven and found.columns >= n else found.faint
+
+    def _numeric_features(self) -> list[Any]:
+        """As arrays or sparse rows, without text. A missing value is its column's median."""
+        if not isinstance(self.x, Held):
+            return jax.tree.leaves(self.x)
+        contents = self.x.contents
+        rows = contents.take(np.asarray(self.x.positions))
+        if contents.is_sparse:
+            return [rows]
+        import pandas as pd
+
+        frame = rows if contents.is_frame else pd.DataFrame(rows.reshape(len(rows), -1))
+        dense = [not isinstance(each, pd.SparseDtype) for each in frame.dtypes]
+        frame = frame.loc[:, dense].infer_objects().select_dtypes("number", "timedelta")
+        cells = frame.dropna(axis=1, how="all").to_numpy(float, na_value=np.nan)
+        if not cells.size:
+            return []
+        return [np.where(np.isfinite(cells), cells, np.nanmedian(cells, 0))]
 
     def _spectrum(self, centred: bool) -> precision.Spectrum | None:
         return memoized(self, ("spectrum", centred), lambda: precision.spectrum(self.x, centred))

@@ -24,11 +24,12 @@ from jaxstab.hosted.contents import Held
 from jaxstab.hosted.estimators import picks_columns
 from jaxstab.hosted.originals import as_rows
 from jaxstab.identity.digests import digest
-from jaxstab.identity.settings import Settings
+from jaxstab.identity.settings import SEMANTICS, Settings
 from jaxstab.intake import choices
 from jaxstab.intake.rows import as_table, with_new_rows
 from jaxstab.learners.host.learner import HostLearner
 from jaxstab.losses import ZeroOne
+from jaxstab.notes import Note
 from jaxstab.questions.refits.record import Places, Setup
 from jaxstab.questions.refits.refits import Refits, checked_trials, collected
 from jaxstab.questions.refits.source import Source
@@ -72,7 +73,8 @@ def refit(
         level: The confidence level of each interval.
         memory: The bytes that the matrices of counts and predictions may take. Beyond that the
             first refits are kept, and sums over all.
-        resume: Refits of the same call, perhaps loaded from a file. Only the rest are computed.
+        resume: Refits of the same call, perhaps loaded from a file. Only the rest are computed,
+            unless a note says why all must be.
         dtype: As for `Experiment`.
         batch_size: Trials computed side by side. By default it suits the device.
         devices: JAX devices, or a platform such as "cpu". By default all local ones.
@@ -110,8 +112,11 @@ def refit(
         if (why := _unresolved(resume, source)) and resume._setup.whole.predictions.itemsize == 8:  # type: ignore[union-attr]
             source = source.in_float64(why)
     setup = setup_of(source, design, table, level)
+    if resume is not None and (why := _outdated(resume, source)):
+        source.note([Note(f"The refits in resume are computed again: {why}.", UserWarning)])
+        resume = None
     if resume is not None:
-        _require_same(resume, setup, source)
+        _require_same(resume, source)
     refits = collected(setup, source, trials, memory, resume)
     if why := _unresolved(refits, source):
         source = source.in_float64(why)
@@ -162,7 +167,7 @@ def setup_of(source: Source, design: Design, table: Table, level: float) -> Setu
         loss=None if hits else brief(experiment.loss),
         decides=experiment.learner.declaration.decides,
         whole=whole,
-        name=digest([Settings()(source.task), source.seed]),
+        name=_names(source)[0],
     )
 
 
@@ -223,9 +228,35 @@ def _mixes_columns(estimator: Any) -> bool:
     return picks_columns(estimator) or not all(isinstance(each, keeping) for each in transformers)
 
 
-def _require_same(earlier: Refits, setup: Setup, source: Source) -> None:
+def _revision(source: Source) -> int:
+    experiment = source.task.experiment
+    declared = experiment.learner.declaration
+    return declared.revision + declared.further_revision(experiment.domain, experiment.loss, False)
+
+
+def _names(source: Source) -> tuple[str, str]:
+    """That of these refits, and the one that release 0.2.0 saved for the same call."""
+    call = [Settings()(source.task), source.seed]
+    return digest([*call, SEMANTICS, _revision(source)]), digest(call)
+
+
+def _outdated(earlier: Refits, source: Source) -> str | None:
+    """Why refits of the same call may not be those that it gives now."""
+    name, former = _names(source)
+    if earlier._setup.name in (name, former) and earlier._record.provisional:
+        return "some ran out of time or memory, or were killed"
+    if earlier._setup.name != former:
+        return None
+    if _revision(source):
+        return "they are from jaxstab 0.2.0, and this learner has been corrected since"
+    if (earlier.failed & np.isnan(earlier._record.utility)).any():
+        return "they are from jaxstab 0.2.0, which took some sound fits for failures"
+    return None
+
+
+def _require_same(earlier: Refits, source: Source) -> None:
     """Settings do not name a user's code, so the first refit is computed again as well."""
-    if earlier._setup.name == setup.name:
+    if earlier._setup.name in _names(source):
         here = dataclasses.replace(source, batch_size=None, client=None, quiet=True)
         first = next(here.chunks(0, 1))
         ours, theirs = (

@@ -174,6 +174,7 @@ def output_law(
 
     def first_outputs() -> Iterator[Any]:
         for output, *second in executor.stream(task, seed, 0, trials):
+            executor.failures.require_all_tried()
             agreed.extend(_agree(output, each) for each in second)
             yield output
 

@@ -201,6 +201,7 @@ def make_replicable(
     def pairs(width: float, batch: int) -> Pairs:
         at_width, start = dataclasses.replace(task, widths=width * _AROUND), batch * _STRIDE
         found = executor.gather(at_width, seed, start, start + count)
+        executor.failures.require_all_tried()
         return jax.tree.map(lambda each: each.astype(float), found)
 
     with on_ctrl_c(lambda: (None, progress[-1])), executor:

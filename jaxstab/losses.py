@@ -420,7 +420,8 @@ def _as_binary(loss: Loss, domain: Domain) -> Domain:
     if not domain.binary:
         raise ValueError(
             f"{loss!r} takes the labels 0 and 1, but {_describe_labels(domain)}. Recode two "
-            "classes as 0 and 1; use CrossEntropy() for more classes, or Squared() for numbers."
+            "classes as 0 and 1. For more classes use CrossEntropy(), as in GD(CrossEntropy(), …) "
+            "in place of LogisticRegression, and for numbers Squared()."
         )
     return domain
 

@@ -111,7 +111,7 @@ def _bars(
     for place, (quantity, label) in enumerate(labels.items()):
         estimates = [result[quantity] for result in findings.comparison.values()]
         value, low, high = np.array([(e.value, e.low, e.high) for e in estimates]).T
-        errors = np.where(value > 0, np.nan_to_num([value - low, high - value], posinf=0), 0)
+        errors = np.nan_to_num([value - low, high - value], posinf=0)
         centres = np.arange(len(value)) - 0.4 + (place + 0.5) * height
         lengths, colour = np.nan_to_num(value), colours[place]
         axes.barh(centres, lengths, 0.9 * height, xerr=errors, color=colour, label=label)

@@ -14,7 +14,7 @@ def _unstable(findings: AuditFindings) -> Section | None:
         return None
     data, frame = findings.data, found.instability
     units = "rows" if data.group is None else "groups"
-    chosen = ", which did best," if len(findings.comparison) > 1 else ""
+    chosen = ", which no other beat," if len(findings.comparison) > 1 else ""
     sentences = [
         f"What if the data had been collected again? To imitate that, {found.name}{chosen} was "
         f"trained {found.fits.trials:,} more times, each on {units} drawn from the table with "
@@ -103,9 +103,9 @@ def _influential(findings: AuditFindings) -> Section | None:
     data, rows = findings.data, []
     sentences = [
         "Each learner was trained on the table, and again without one row. The change is how far "
-        "its predictions at the other rows then move on average. If their error rises by less "
-        "than 0, they do better without the row: check it for a wrong entry. Lines are counted "
-        "as in the file."
+        "its predictions at the other rows then move on average. If the rise in their error is "
+        "far below 0, they do better without the row, which may hold a wrong or missing entry. "
+        "Lines are counted as in the file."
     ]
     for name, each in findings.influential.items():
         tried, trained, found = len(each.found.rows), len(each.trained_on), each.found

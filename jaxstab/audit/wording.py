@@ -167,11 +167,11 @@ def _changes(findings: AuditFindings) -> Section:
     unit = f"the predicted {data.target!r}"
     if data.classes:
         measured["churn"] = "churn"
-        unit = "the predicted probability" + " that moves most" * (len(data.classes) > 2)
+        unit = "the predicted probability" + " of the most affected class" * (len(data.classes) > 2)
     sentences = [
         f"Each trial trains again with one thing changed: one of its {_unit(findings)}s, all of "
-        f"them, or only the seed. The change is the mean distance by which {unit} then moves at "
-        "new rows." + " Churn is the share of decisions that flip." * bool(data.classes)
+        f"them, or only the seed. The change is how far {unit} then moves at new rows, on "
+        "average." + " Churn is the share of decisions that flip." * bool(data.classes)
     ]
     rows = [
         [

@@ -19,7 +19,7 @@ from jaxstab.stats.summary import Accumulator
 _CHANGED = "The experiment, or something that its code reads, has changed since this run"
 
 
-class Run:
+class RunOrigin:
     """A plan as it was when it ran. What the user changes later is noticed, and never mixed in."""
 
     def __init__(self, plan: Plan, seed: int, level: float, executor: Executor) -> None:

@@ -67,6 +67,11 @@ class Recipe(Task):
             events = declared.diagnose(trial.model)
             values |= {name: trial.fit.guard(happened) for name, happened in events.items()}
         returned = {name: value.shape for name, value in values.items()}
+        if returned.keys() != dict(self.shapes).keys():
+            raise ValueError(
+                f"The measures' `quantities` name {[*dict(self.shapes)]}, but one trial returns "
+                f"{[*returned]}. Use the same names in both."
+            )
         if returned != dict(self.shapes):
             raise ValueError(
                 f"The measures describe quantities of shapes {dict(self.shapes)}, "

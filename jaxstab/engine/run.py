@@ -15,7 +15,7 @@ from jaxstab.core.trial import Trial
 from jaxstab.engine import hardware, resolution, stopping
 from jaxstab.engine.errors import on_ctrl_c
 from jaxstab.engine.executor import Executor
-from jaxstab.engine.origin import Run
+from jaxstab.engine.origin import RunOrigin
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.progress import Progress
 from jaxstab.engine.ranges import Ranges, with_ranges
@@ -122,7 +122,10 @@ def execute(
     if not plan.quantities:
         raise ValueError("There is nothing to measure. Give a measure, such as measures.Gap().")
     executor.start_afresh()  # a result has the notes and failures of its own plan alone
-    collected, origin = _accumulator(plan, trials, watched, keep), Run(plan, seed, level, executor)
+    collected, origin = (
+        _accumulator(plan, trials, watched, keep),
+        RunOrigin(plan, seed, level, executor),
+    )
     first, began = resolution.FirstTrials(plan, seed, executor.devices), time.perf_counter()
 
     def result() -> Result:
@@ -179,7 +182,7 @@ def replay(experiment: Experiment, trial: int, seed: int = 0, *, shortcuts: bool
 
 
 def _unless_all_fail(
-    chunks: Iterable[Values], plan: Plan, origin: Run, trials: int
+    chunks: Iterable[Values], plan: Plan, origin: RunOrigin, trials: int
 ) -> Iterator[Values]:
     """Pass the chunks on, but raise if a mistake has failed each of the first trials."""
     left, names = min(trials, _FAIL_FAST_TRIALS), plan.columns

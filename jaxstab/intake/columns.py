@@ -6,7 +6,8 @@ from typing import Any
 def matched(frame: Any, header: Any, unencoded: Any, name: str) -> tuple[Any, Any]:
     """The frame with the columns of `header`, and the same before its text is encoded, if known.
 
-    If either has columns that are only numbered, and they share none, they match by position.
+    If either has columns that are only numbered, in their order, and they share none, they match by
+    position.
 
     Args:
         frame: The new rows, with their text encoded or not.
@@ -22,11 +23,14 @@ def matched(frame: Any, header: Any, unencoded: Any, name: str) -> tuple[Any, An
     if not _lacking(frame, header):
         return _picked(frame, header), None
     wanted = header if unencoded is None else unencoded
-    if len(lacking := _lacking(frame, wanted)) < wanted.shape[1] or _is_named(frame, wanted):
+    by_position = any(map(_is_numbered, (frame, wanted))) and not _is_shuffled(frame)
+    if len(lacking := _lacking(frame, wanted)) < wanted.shape[1] or not by_position:
         raise ValueError(
             f"The {name} lack the table's columns {lacking}. Give both the same columns, or give "
             "an array to match them by position."
         )
+    if frame.shape[1] == wanted.shape[1]:  # so that its text is encoded too
+        return matched(frame.set_axis(wanted.columns, axis=1), header, unencoded, name)
     return frame, None
 
 
@@ -39,8 +43,12 @@ def as_fitted(frame: Any, originals: Any, given: Any) -> Any:
     return unencoded if unencoded is not None and given is originals.unencoded else encoded
 
 
-def _is_named(*frames: Any) -> bool:
-    return all(any(isinstance(each, str) for each in frame.columns) for frame in frames)
+def _is_numbered(frame: Any) -> bool:
+    return not any(isinstance(each, str) for each in frame.columns)
+
+
+def _is_shuffled(frame: Any) -> bool:
+    return _is_numbered(frame) and not frame.columns.is_monotonic_increasing
 
 
 def _lacking(frame: Any, wanted: Any) -> list[str]:

@@ -153,7 +153,9 @@ def test_rows_that_a_learner_changes_are_not_taken_for_the_tables():
         def fit(self, key, sample):
             return super().fit(key, dataclasses.replace(sample, x=2 * sample.x))
 
-    trials, _ = first_passes(js.Experiment(Doubled(0.1), D.Table(X, TARGETS), 40), both_fits)
+    trials, _ = first_passes(
+        js.Experiment(Doubled(0.1, intercept=False), D.Table(X, TARGETS), 40), both_fits
+    )
     sample, model = trials[0][0]
     np.testing.assert_allclose(model, references.ridge(2 * sample.x, sample.y, 0.1, False)[0], 1e-4)
 

@@ -38,7 +38,7 @@ def figure(setup: Setup, found: Record, table: "DataFrame", threshold: float | N
     said = _said(setup, found)[np.flatnonzero(~found.head.failed)[: 2 * _CURVES]]
     first, what = table.prediction.to_numpy(), "value"
     if setup.classes:
-        named = setup.label(1) if setup.classes == 2 else "top class"
+        named = setup.label(1) if setup.classes == 2 else "whole fit's class"
         what = style.literal(f"P({named})")
     _cloud(axes[0], table, said, setup.level)
     axes[0].set(title="Prediction instability", ylabel=f"{what} from a refit")

@@ -61,6 +61,8 @@ def why_again(store: Store, before: Manifest, now: Manifest) -> Note | None:
         if _stored(store, cell.id, now.trials) >= _stored(store, old.id, now.trials):
             continue
         changed = [*_differences(_comparable(old.settings), _comparable(cell.settings))]
+        if changed[1:]:  # the trace follows from the others
+            changed = [each for each in changed if each != "trace"]
         if changed == ["trace"]:
             cause = "your code, or what JAX and jaxstab trace of it, has changed"
         elif changed:

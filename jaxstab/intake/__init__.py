@@ -6,6 +6,6 @@
 - `precision` says what float32 would lose.
 - `validation` and `padding` refuse what would give a wrong number, and give the notes.
 
-`Experiment.__init__` calls them in turn, so every question has passed through them. `padding` has to
+`Experiment.__init__` calls them in turn, so every question has passed through them. `padding` must
 fit, and so waits until a question is asked.
 """

@@ -34,6 +34,10 @@ def test_each_cell_gets_what_run_gives(tmp_path):
 
 
 def test_cells_that_differ_in_numbers_share_one_trace_and_one_compilation():
+    class Probability(Constant):  # or one more program would check that it gives no logits
+        def declare(self):
+            return js.Declaration(prediction_range=lambda domain: js.Range(0, 1))
+
     compiles = []
 
     def listen(event, seconds, fun_name="", **_):
@@ -43,7 +47,9 @@ def test_cells_that_differ_in_numbers_share_one_trace_and_one_compilation():
     guesses = js.log_range(0.01, 1.0, 50)
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
-        frame = js.sweep(on_zeros(Constant(0.0)), GAP, {"learner.guess": guesses, "n": [3, 5]}, 10)
+        frame = js.sweep(
+            on_zeros(Probability(0.0)), GAP, {"learner.guess": guesses, "n": [3, 5]}, 10
+        )
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
     assert TRACES == [3, 5]

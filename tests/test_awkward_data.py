@@ -159,7 +159,7 @@ def expected(table, reference, drawn):
 
 
 @pytest.mark.parametrize("seed", range(200))
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 def test_a_result_is_right_or_warned_of(seed):
     experiment, change, reference = make_case(seed)
     asked = [Draws(change), measures.Gap(ROWS), measures.Stability(PROBES, change)]

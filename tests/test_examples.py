@@ -25,10 +25,12 @@ def test_only_the_shifted_grid_replicates(run):
     assert shifted.low > 0.9
 
 
+@pytest.mark.slow
 def test_a_late_image_moves_nothing_until_it_is_seen(run):
     result = run("deep_learning")["result"]
     assert result["late_step_distance[4]"].value == 0 < result["early_step_distance[4]"].value
 
 
+@pytest.mark.slow
 def test_the_apparent_auc_is_too_good(run):
     assert run("tabular")["fits"].optimism("auc").optimism.low > 0

@@ -108,6 +108,7 @@ def test_a_run_measures_the_exact_overstatement_of_the_query_learner():
     )
 
 
+@pytest.mark.slow
 def test_a_query_out_of_range_fails_its_trial_even_if_the_model_hides_it():
     hiding = analyst(lambda key, oracle: oracle.ask(lambda x, y: x) > 0)
     experiment = js.Experiment(A.Analysis(hiding), D.GaussianClasses(2), 30)

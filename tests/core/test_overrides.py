@@ -12,6 +12,7 @@ from jaxstab import distributions, learners, losses, measures
 DATA = distributions.LinearGaussian(2, 0.1)
 
 
+@pytest.mark.slow
 def test_a_changed_fit_is_used_for_both_of_a_pair():
     class Shrunk(learners.GD):
         def fit(self, key, sample):
@@ -36,6 +37,7 @@ def test_a_changed_predict_is_the_one_that_is_scored():
     assert 1.01 in js.run(js.Experiment(Zero(), DATA, 20), measures.Gap(), 20, level=0.999)["risk"]
 
 
+@pytest.mark.slow
 def test_changed_rows_have_no_exact_risk():
     class Flipped(distributions.GaussianClasses):
         def sample(self, key, n):

@@ -208,6 +208,7 @@ def test_a_weight_of_three_is_the_row_three_times(name):
     assert np.abs(predictions(weighted) - predictions(js.Dataset(x, y))).max() > 1e-2
 
 
+@pytest.mark.slow
 def test_weights_count_in_votes_risks_and_changes_and_withhold_the_bounds():
     table = D.Table(X, AMOUNTS, weights=WEIGHTS)
     result = js.run(js.Experiment(L.KNN(3), table, 20), [M.Gap(10), M.Stability(10)], 3)
@@ -252,6 +253,7 @@ class Scaled(eqx.Module):
     rest: js.Fitted
 
 
+@pytest.mark.slow
 def test_distances_are_over_parameters_and_agreement_over_all():
     learner = L.from_functions(
         lambda key, x, y: Scaled(js.Fitted(jnp.ones(2), state=1e9 * y.mean())),

@@ -29,6 +29,7 @@ def is_binomial(counts, n, p):
         (ZIPF, [2000, 10**9], 20_000),
     ],
 )
+@pytest.mark.slow
 def test_counts_are_multinomial_at_any_n(masses, sizes, trials):
     law = Multinomial.of(masses)
     keys = jax.vmap(jax.random.key)(jnp.arange(trials))

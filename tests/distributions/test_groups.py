@@ -73,6 +73,7 @@ def test_groups_are_dealt_and_perturbed_whole(groups, perturbation, left, came):
         assert_uniform(part)
 
 
+@pytest.mark.slow
 def test_labels_that_are_coin_flips_per_person_cannot_be_learnt():
     rng = np.random.default_rng(0)
     person = np.repeat(np.arange(200), rng.integers(2, 6, 200))
@@ -102,6 +103,7 @@ def knn_by_hand(x, y, at):
 @pytest.mark.parametrize(
     ("learner", "by_hand"), [(L.Ridge(0.1, intercept=True), ridge_by_hand), (L.KNN(3), knn_by_hand)]
 )
+@pytest.mark.slow
 def test_padding_changes_no_number(learner, by_hand, replace):
     x, y, table = table_of(UNEVEN, replace=replace)
     measures = [M.Gap(7), M.Stability(99), Held(P.ReplaceOne())]

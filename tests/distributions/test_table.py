@@ -25,6 +25,7 @@ def test_parts_that_are_compared_are_disjoint():
     assert np.array_equal(np.sort(ids), IDS)
 
 
+@pytest.mark.slow
 def test_risk_and_probes_use_only_rows_left_out():
     experiment = js.Experiment(MEMORISER, Table(IDS, np.zeros(60)), n=25)
     result = js.run(experiment, [M.Gap(), M.Stability()], trials=200)
@@ -48,6 +49,7 @@ def test_every_row_is_equally_likely(replace):
     assert stats.chisquare(np.bincount(rows["row"].astype(int), minlength=60)).pvalue > 1e-4
 
 
+@pytest.mark.slow
 def test_with_replacement_the_risk_is_that_of_the_whole_table():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(40, 2)), rng.normal(size=40)

@@ -44,6 +44,7 @@ def test_a_short_run_is_spread_over_the_devices_and_barely_padded(trials, monkey
     assert len(computed) >= min(4, trials // 2)
 
 
+@pytest.mark.slow
 def test_lack_of_memory_is_recognised_as_a_value_error(monkeypatch):
     expected, call = js.run(MEAN, M.Gap(), 12, batch_size=2).samples["gap"], Executable.__call__
 

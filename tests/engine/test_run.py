@@ -38,6 +38,7 @@ def test_the_batch_size_changes_nothing(result, batch_size):
     np.testing.assert_allclose(other.samples["gap"], result.samples["gap"], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_more_measures_and_fewer_trials_leave_the_draws_alone(result):
     other = js.run(KNN, [M.Replicability(), M.Stability(4), M.Gap(16)], trials=41, seed=7)
     np.testing.assert_allclose(other.samples["gap"], result.samples["gap"][:41], atol=1e-6)
@@ -161,7 +162,7 @@ def test_a_million_trials_stay_under_one_and_a_half_gigabytes():
 
 
 @pytest.mark.parametrize("batch_size", [None, 64])
-@pytest.mark.quick_cases(1)
+@pytest.mark.slow
 def test_linear_algebra_on_every_core_does_not_deadlock(batch_size):
     trials = python(
         f"""

@@ -48,6 +48,7 @@ def test_a_mesh_and_strict_promotion_change_nothing(ask):
     np.testing.assert_allclose(found, numbers(ask()), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_default_device_is_used_under_a_mesh_of_all():
     used = python(
         """

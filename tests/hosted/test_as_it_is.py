@@ -72,6 +72,7 @@ def test_a_metric_of_probabilities_is_not_taken_of_decisions(learner, metric):
         js.run(js.Experiment(learner, Table(X, Y), 60), M.Score(metric), 2)
 
 
+@pytest.mark.slow
 def test_many_classes_are_ranked_by_their_own_columns():
     y = np.where(X[:, 1] > 1, 2, Y)
     found, fitted, _, test = first_trial(RidgeClassifier(), M.Score(), y, classes=3)
@@ -115,7 +116,7 @@ def test_churn_counts_its_own_decisions():
     ("estimator", "metric", "right"),
     [(RidgeClassifier(), "auc", "roc_auc"), (CUT, "f1", "f1")],
 )
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 def test_refits_keep_its_margins_and_its_decisions(estimator, metric, right, tmp_path):
     fits = js.refit(here(estimator), (X, Y), trials=4, progress=False)
     fits.save(tmp_path / "fits")
@@ -124,6 +125,7 @@ def test_refits_keep_its_margins_and_its_decisions(estimator, metric, right, tmp
         assert each.optimism(metric)["apparent"].value == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_refits_change_class_where_its_own_decision_changes():
     fits = js.refit(here(CUT), (X, Y), trials=4, progress=False)
     samples = [np.repeat(range(120), counts) for counts in fits.counts]
@@ -131,6 +133,7 @@ def test_refits_change_class_where_its_own_decision_changes():
     assert_allclose(fits.instability().cii, (np.array(others) != whole).mean(0))
 
 
+@pytest.mark.slow
 def test_only_what_a_measure_reads_is_asked_for(monkeypatch):
     asked, fit_all = set(), PickledEstimator.fit_all
 
@@ -206,6 +209,7 @@ def test_weights_that_would_be_ignored_are_refused(estimator):
         weighted_predictions(estimator)
 
 
+@pytest.mark.slow
 def test_a_precomputed_distance_is_cut_on_both_axes():
     estimator = KNeighborsRegressor(3, metric="precomputed")
     fits = js.refit(here(estimator), (metrics.pairwise_distances(X), AMOUNTS), trials=2)
@@ -232,6 +236,7 @@ def test_a_removed_row_moves_no_other_rows_draws():
     assert_array_equal(result.samples["risk"], alone.samples["risk"])
 
 
+@pytest.mark.slow
 def test_a_removal_that_changes_every_draw_is_refused():
     def removal(estimator):
         experiment = js.Experiment(here(estimator), Table(X, AMOUNTS), 100)
@@ -244,6 +249,7 @@ def test_a_removal_that_changes_every_draw_is_refused():
         )
 
 
+@pytest.mark.slow
 def test_the_global_generators_are_seeded_from_the_trial_and_put_back():
     learner = numpy_learner(lambda rng, x, y: np.random.rand() + random.random())  # noqa: NPY002
     states = np.random.get_state()[1].tolist(), random.getstate()  # noqa: NPY002

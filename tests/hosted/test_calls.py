@@ -48,6 +48,7 @@ class Distilled(M.Measure):
         return {"drift": jnp.abs(second - 2 * first).max()}
 
 
+@pytest.mark.slow
 def test_a_request_that_needs_an_earlier_answer_waits_for_it(asked):
     result = js.run(EXPERIMENT, [Distilled(), M.Stability(4)], 2, batch_size=2)
     assert result.samples["drift"].max() < 1e-5

@@ -173,6 +173,7 @@ def test_code_that_is_unchanged_is_not_compiled_again(monkeypatch, tmp_path):
     assert risk(learner()) == pytest.approx(3)
 
 
+@pytest.mark.slow
 def test_a_network_that_is_unchanged_is_not_even_traced_again(monkeypatch):
     def run():
         model = lambda key: eqx.nn.MLP(1, "scalar", 2, 1, key=key)  # noqa: E731
@@ -242,7 +243,7 @@ def test_a_fitted_step_is_part_of_an_estimator():
 
 @pytest.mark.parametrize("inside", [False, True], ids=["imported above", "imported inside"])
 @pytest.mark.filterwarnings("ignore:Other processes cannot fit")
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 def test_an_edited_helper_in_a_package_renames_an_estimators_cell(inside, tmp_path, monkeypatch):
     (tmp_path / "lab").mkdir()
     (tmp_path / "lab" / "__init__.py").touch()

@@ -187,6 +187,7 @@ def test_a_frames_identifier_groups_its_rows_as_in_read_table():
 
 
 @pytest.mark.parametrize("replace", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_constant_has_no_gap_on_a_stratified_table(replace):
     table = Table(np.zeros(400), np.arange(400) < 2, replace, stratify=True)
     result = js.run(js.Experiment(constant(lambda key, x, y: 0.0), table, 50), M.Gap(), 4)
@@ -202,6 +203,7 @@ def test_the_collision_chance_on_a_table_is_that_of_disjoint_samples():
         js.output_law(js.Experiment(L.Mean(), table, 3))
 
 
+@pytest.mark.slow
 def test_components_do_not_take_the_names_of_columns():
     from sklearn.decomposition import PCA
     from sklearn.linear_model import Lasso

@@ -162,6 +162,7 @@ def test_new_rows_are_matched_by_name_and_encoding_at_every_entrance():
 
 
 @pytest.mark.parametrize("form", [np.asarray, lambda t: pd.DataFrame(t, columns=["time"])])
+@pytest.mark.slow
 def test_a_model_on_the_host_gets_new_rows_with_all_their_digits(form):
     from sklearn.linear_model import LinearRegression
 

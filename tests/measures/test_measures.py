@@ -82,7 +82,9 @@ def test_replicability_exact_within_a_tolerance_and_at_probes():
 
 def test_measures_share_fits():
     calls = []
-    counted = L.from_functions(lambda key, x, y: calls.append(1) or y.mean(), constant)
+    counted = L.from_functions(
+        lambda key, x, y: calls.append(1) or y.mean(), constant, prediction_range=(0, 1)
+    )
     measures = [M.Gap(), M.Replicability(), M.Stability(), M.ParameterChange()]
     js.run(js.Experiment(counted, D.RandomBits(1), 4), measures, 5)
     assert len(calls) == 3  # S, S′ and S₂

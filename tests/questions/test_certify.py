@@ -48,6 +48,7 @@ def test_false_certificates_at_the_boundary_stay_within_the_level():
 
 
 @pytest.mark.filterwarnings("ignore::jaxstab.FailedTrialsWarning")
+@pytest.mark.slow
 def test_failed_trials_count_against_a_certificate():
     flaky = L.from_functions(
         lambda key, x, y: jnp.where(jax.random.uniform(key) < 0.2, jnp.nan, 0.5),

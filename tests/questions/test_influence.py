@@ -137,6 +137,7 @@ def test_a_replacement_is_any_other_row():
     assert seen == [{1, 10}, {1, 9}, {9, 10}]
 
 
+@pytest.mark.slow
 def test_a_row_that_the_fit_cannot_do_without_is_reported_and_ranked_first():
     with pytest.warns(js.FailedTrialsWarning, match="first for row 4.*2 classes"):
         found = js.influence(js.learners.Sklearn(LogisticRegression()), (X, np.arange(30) == 4))

@@ -79,6 +79,7 @@ def test_a_learner_that_diverges_wins_nothing():
     assert "is lower" not in str(found)
 
 
+@pytest.mark.slow
 def test_influence_is_exact_only_if_the_seed_is_never_read():
     y = np.arange(14) % 2
     x = np.where(np.arange(14) < 3, 1 - y, y)
@@ -114,6 +115,7 @@ def test_replacements_keep_their_fractions_and_their_range():
     assert found.estimate(0).guaranteed[1] > 1e5 / 8
 
 
+@pytest.mark.slow
 def test_a_tree_that_is_random_at_a_few_rows_is_not_exact():
     from sklearn.datasets import load_iris
     from sklearn.tree import DecisionTreeClassifier

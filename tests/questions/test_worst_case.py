@@ -14,7 +14,7 @@ TABLE = D.Table(np.random.default_rng(0).normal(size=(30, 2)), np.arange(30) % 2
     ("distribution", "where"),
     [(D.GaussianClasses(3), {"radius": 1}), (D.RandomBits(5), {}), (TABLE, {})],
 )
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 def test_knn_reaches_exactly_one_over_k(distribution, where):
     found = js.worst_case(js.Experiment(L.KNN(5), distribution, 20), rounds=60, **where)
     assert (found.lower.value, found.lower.kind, found.upper) == (0.2, "lower bound", 0.2)

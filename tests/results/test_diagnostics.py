@@ -115,7 +115,7 @@ def test_what_an_analysis_reports_is_no_part_of_its_model():
 
 
 @pytest.mark.parametrize("scale", [3e6, 1e-5])
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 def test_ridge_keeps_a_small_column(scale):
     x, y = NORMAL[:, :2] * [1, scale], NORMAL[:, :2].sum(1) + 0.1 * NORMAL[:, 2]
     experiment = js.Experiment(learners.Ridge(intercept=False), Table(x, y, replace=True), 200)
@@ -125,6 +125,7 @@ def test_ridge_keeps_a_small_column(scale):
     assert best < result["risk"].value < 1.05 * best
 
 
+@pytest.mark.slow
 def test_an_excess_allows_for_the_solver():
     data = js.distributions.LogisticSphere(2)
     experiment = js.Experiment(learners.LogisticRegression(1e-9, intercept=False), data, 300)
@@ -203,6 +204,7 @@ def test_advice_fits_the_cause():
     assert "learning rate" not in rarely_outside
 
 
+@pytest.mark.slow
 def test_a_mistake_that_fails_every_trial_raises_at_once():
     learner, done = constant(lambda key, x, y: 2 + y.mean()), []
     experiment = js.Experiment(learner, js.distributions.GaussianClasses(1), 9, losses.Logistic())
@@ -232,6 +234,7 @@ def test_scikit_learn_is_scored_as_it_scores_itself():
         js.run(clustering, measures.Gap())
 
 
+@pytest.mark.slow
 def test_a_change_of_exactly_the_threshold_is_not_above_it():
     experiment = js.Experiment(learners.KNN(100), js.distributions.GaussianClasses(2), 200)
     result = js.run(experiment, measures.Stability(16), 50)

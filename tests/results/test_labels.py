@@ -34,6 +34,7 @@ def short_of_memory(rng, x, y):
     return y.mean()
 
 
+@pytest.mark.slow
 def test_no_mean_is_given_of_only_the_trials_that_the_machine_could_finish(tmp_path):
     on_host = {"host": True, "processes": False, "prediction_range": (0, 1)}
     learner = L.from_functions(short_of_memory, lambda m, x: np.full(len(x), m), **on_host)

@@ -19,6 +19,7 @@ from tests.released import cases
 
 @pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("kind", cases.RESULTS)
+@pytest.mark.slow
 def test_a_result_is_the_same_once_loaded(kind, tmp_path):
     result = cases.RESULTS[kind](tmp_path)
     result.save(tmp_path / "saved")

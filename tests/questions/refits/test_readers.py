@@ -121,6 +121,7 @@ def test_expected_is_within_a_twentieth_of_a_half_on_coin_flips(learner, metric)
     assert abs(np.mean(found) - 0.5) < 0.05
 
 
+@pytest.mark.slow
 def test_the_slope_keeps_refits_whose_probabilities_round_to_one():
     rng = np.random.default_rng(3)
     x = rng.normal(size=(120, 15))
@@ -151,6 +152,7 @@ def test_refits_name_the_class_that_a_probability_is_of():
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow
 def test_an_empty_subset_is_no_failure():
     coins = js.refit(L.KNN(1), (FRAME[:4], LABELS[:4]), Z.Coins(), 100, at=(FRAME, LABELS))
     empty = (coins.counts.sum(1) == 0).sum()
@@ -183,6 +185,7 @@ def vote(key, x, y, weights):
 @pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("fit", [vote, lambda key, x, y: 1.0 * (x.sum() >= 5)])
 @pytest.mark.filterwarnings("ignore::jaxstab.FailedTrialsWarning")
+@pytest.mark.slow
 def test_banzhaf_values_of_a_weighted_vote(fit):
     voters = L.from_functions(fit, lambda won, x: jnp.full(len(x), won))
     found = js.refit(voters, ([3, 2, 1, 1, 1], [1] * 5), Z.Coins(), 20_000, level=0.9999).banzhaf()

@@ -14,6 +14,7 @@ from jaxstab.core.loss import LabelLoss
 from jaxstab.core.trial import Trial
 from jaxstab.engine.task import Task
 from jaxstab.identity.computation import cache_key
+from jaxstab.losses import Squared
 from jaxstab.perturbations import ReplaceOne
 
 TRIALS = 3
@@ -28,7 +29,11 @@ class GivesScores(Task):
 
     def values(self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> Bool[Array, ""]:
         trial = Trial(self.experiment, random.trial_key(seed, index), ReplaceOne())
-        return _are_scores(trial.fit.predictions(trial.sample), trial.sample)
+        said, is_regression = (
+            trial.fit.predictions(trial.sample),
+            type(self.experiment.loss) is Squared,
+        )
+        return _are_scores(said, trial.sample, is_regression)
 
 
 def may_give_scores(experiment: Experiment) -> bool:
@@ -46,10 +51,15 @@ def may_give_scores(experiment: Experiment) -> bool:
     )
 
 
-def _are_scores(said: Float[Array, "n *output"], rows: Sample) -> Bool[Array, ""]:
+def _are_scores(
+    said: Float[Array, "n *output"], rows: Sample, is_regression: bool
+) -> Bool[Array, ""]:
+    """A regression on 0 and 1 leaves [0, 1] too, but it fits its rows better than 0 does."""
     if said.ndim > rows.y.ndim:
-        return (said < -1e-3).any() | (jnp.abs(said.sum(-1) - 1) > 1e-2).any()
-    # A regression on 0 and 1 leaves [0, 1] too, but it fits its rows better than 0 does.
+        y = rows.y[..., None] == jnp.arange(said.shape[-1])
+        is_worse = jnp.square(said - y).mean() > y.mean()
+        unnormalised = jnp.abs(said.sum(-1) - 1).mean() > 5e-2
+        return (unnormalised | (is_worse & (said < -1e-3).any())) & (not is_regression)
     y = rows.targets()
     by_sign = said.mean(where=y == 0) < jnp.minimum(0, said.mean(where=y == 1))
     return by_sign & (said.max() > 0) & (jnp.square(said - y).mean() > y.mean())

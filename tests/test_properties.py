@@ -244,7 +244,7 @@ def weighted_auc(score, y, weights):
     ("case", "name", "design"),
     [(case, *each) for case, each in enumerate(itertools.product([*LEARNERS][:-1], DESIGNS))],
 )
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 def test_refits_and_their_readers_equal_numpy(case, name, design):
     rng, (learner, reference) = np.random.default_rng(case), LEARNERS[name]
     flaws = [each for each in FLAWS if name != "gd" or each not in ("far-out cell", "offset")]
@@ -301,7 +301,7 @@ def test_runs_and_single_fits_equal_numpy(case, name):
 
 
 @pytest.mark.parametrize("entrance", [as_arrays, as_frame])
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 def test_the_calibration_slope_keeps_the_most_overfitted_refits(entrance):
     rng = np.random.default_rng(0)
     rows = awkward(rng, "near separation")

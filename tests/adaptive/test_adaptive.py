@@ -98,6 +98,7 @@ def test_top_features_against_numpy():
     np.testing.assert_allclose(outcome.reported, (votes == y[101:]).mean(1), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_run_measures_the_exact_overstatement_of_the_query_learner():
     experiment = js.Experiment(A.Analysis(A.QueryAnalyst()), D.RandomBits(100), 100)
     result = js.run(experiment, [A.Overstatement(100), js.measures.Gap()], 2000, level=0.9999)

@@ -42,6 +42,7 @@ def audit(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_preprocessing_is_fitted_on_the_training_rows_alone():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(50, 4)) * [1, 100, 0.01, 0] + 0.1, rng.normal(size=50)
@@ -55,6 +56,7 @@ def test_preprocessing_is_fitted_on_the_training_rows_alone():
     assert_allclose(learner.predict(model, rows[30:]), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_report_names_the_planted_row_and_the_duplicates(audit, tmp_path):
     status, text, _ = audit("--learner=linear", "--trials=20")
     assert status == 0

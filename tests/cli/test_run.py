@@ -44,6 +44,7 @@ def test_json_and_csv_hold_the_same_rows_as_python(tmp_path):
     pd.testing.assert_frame_equal(written, expected.to_pandas())
 
 
+@pytest.mark.slow
 def test_a_table_is_found_beside_the_study(tmp_path):
     write(tmp_path / "data" / "rows.csv", ROWS)
     rows = json.loads(command("run", write(tmp_path / "study.toml", TABLE), "--json").out)

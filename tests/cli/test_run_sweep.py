@@ -67,6 +67,7 @@ def test_a_dry_run_counts_cells_and_compilations(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_the_exit_status_tells_of_a_failed_cell(tmp_path):
     learner = '{ type = "tests.sweeps.helpers:Constant", guess = 1.0 }'
     text = f"{DESCENT}[sweep]\nn = [13, 4]\nlearner = [{learner}]"

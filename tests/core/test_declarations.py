@@ -38,6 +38,7 @@ class Declaring(L.Learner):
         )
 
 
+@pytest.mark.slow
 def test_what_a_learner_declares_reaches_its_result():
     ones = D.Table(np.arange(30.0), np.ones(30))
     with pytest.raises(ValueError, match="unlucky"):
@@ -80,6 +81,7 @@ WRAPPERS = {
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
+@pytest.mark.slow
 def test_a_wrapper_reports_its_learners_events(wrapper):
     labels = D.Table(np.arange(30.0), np.ones(30, int))
     for weight, happens in ((0.5, 1), (0.2, 0)):

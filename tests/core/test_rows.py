@@ -50,6 +50,7 @@ def test_a_dict_of_tokens_reaches_an_embedding_and_each_token_is_scored():
 
 @pytest.mark.quick_cases(0)
 @pytest.mark.parametrize("loss", [losses.Logistic(), losses.CrossEntropy()], ids=repr)
+@pytest.mark.slow
 def test_two_classes_per_token_are_one_problem_per_token(loss):
     y = np.stack([BINARY, 1 - BINARY, X[:, 1] > 0], 1)
     trial = js.replay(js.Experiment(L.GD(loss, 1, 3.0), D.Table(X, y), 20), 0)
@@ -117,6 +118,7 @@ class Memory(L.Learner):
         return jnp.zeros(len(x))
 
 
+@pytest.mark.slow
 def test_ids_are_no_part_of_a_model():
     experiment = js.Experiment(Memory(), D.Table(np.ones(30), np.ones(30)), 5)
     result = js.run(experiment, [M.ParameterChange(), M.Replicability()], 8)
@@ -232,6 +234,7 @@ def test_weights_count_in_votes_risks_and_changes_and_withhold_the_bounds():
     }
 
 
+@pytest.mark.slow
 def test_sgd_scales_each_step_by_its_rows_weight():
     learner = L.SGD(losses.Squared(), 12, 0.05, batch_size=2)
     trial = js.replay(js.Experiment(learner, D.Table(X, AMOUNTS, weights=WEIGHTS), 5), 1)

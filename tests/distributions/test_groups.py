@@ -59,6 +59,7 @@ def assert_uniform(counts):
         (EVEN, P.RemoveOne(), 1, 0),
     ],
 )
+@pytest.mark.slow
 def test_groups_are_dealt_and_perturbed_whole(groups, perturbation, left, came):
     rows = held(table_of(groups)[2], 8, perturbation)
     first = np.unique(groups, return_index=True)[1]

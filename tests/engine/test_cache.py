@@ -32,6 +32,7 @@ print(json.dumps(found))
 """
 
 
+@pytest.mark.slow
 def test_a_second_start_loads_its_own_loop_and_no_other(tmp_path):
     def start(*factors):
         environment = {k: v for k, v in os.environ.items() if "CACHE" not in k}
@@ -83,7 +84,9 @@ def test_compared_learners_compile_side_by_side_and_once(monkeypatch):
 
     program.forget()
     monkeypatch.setattr(executable, "_compile", compile_beside_another)
-    constant = L.from_functions(lambda key, x, y: 0.5, lambda m, x: m + 0 * x[:, 0])
+    constant = L.from_functions(
+        lambda key, x, y: 0.5, lambda m, x: m + 0 * x[:, 0], prediction_range=(0, 1)
+    )
     js.compare({"mean": L.Mean(), "half": constant}, D.RandomBits(1), 8, M.ParameterChange(), 50)
     assert sorted(met) == [0, 1]
 
@@ -138,6 +141,7 @@ def test_a_compiler_error_drops_no_option(monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits mappings")
+@pytest.mark.slow
 def test_old_programs_give_their_mappings_back(monkeypatch):
     def mappings():
         with open("/proc/self/maps") as lines:

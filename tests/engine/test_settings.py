@@ -40,7 +40,7 @@ def numbers(answer):
 
 
 @pytest.mark.parametrize("ask", QUESTIONS.values(), ids=QUESTIONS)
-@pytest.mark.quick_cases(0, 3)
+@pytest.mark.slow
 def test_a_mesh_and_strict_promotion_change_nothing(ask):
     program.forget()
     with SETTINGS["mesh"](), SETTINGS["ranks"](), SETTINGS["types"]():

@@ -53,6 +53,7 @@ def first_trial(estimator, measures, y=Y, loss=None, **options):
 
 
 @pytest.mark.parametrize("estimator", [RidgeClassifier(), LogisticRegression()])
+@pytest.mark.slow
 def test_ranks_and_margins_are_those_of_the_decision_function(estimator):
     found, fitted, _, test = first_trial(estimator, [M.Score(), M.Gap()], loss=js.losses.Hinge())
     margins = fitted.decision_function(X[test])
@@ -81,6 +82,7 @@ def test_many_classes_are_ranked_by_their_own_columns():
 
 
 @pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.slow
 def test_probabilities_that_are_clipped_neither_rank_nor_decide(classes):
     estimator = linear_model.SGDClassifier("modified_huber", shuffle=False)
     y, metric = (Y, "auc") if classes == 2 else (np.where(X[:, 1] > 1, 2, Y), "accuracy")
@@ -89,6 +91,7 @@ def test_probabilities_that_are_clipped_neither_rank_nor_decide(classes):
     assert found[metric] == pytest.approx(right)
 
 
+@pytest.mark.slow
 def test_its_own_predict_decides_and_its_probabilities_stay():
     recall = M.Score(metrics.recall_score, decisions=True)
     measures = [M.Score("f1"), M.Score("brier"), recall, M.Gap()]
@@ -286,6 +289,7 @@ def test_a_regression_on_two_classes_is_not_taken_for_logits():
 
 
 @pytest.mark.parametrize(("step", "first"), [(PCA(), "entry 0"), (StandardScaler(), "a")])
+@pytest.mark.slow
 def test_components_do_not_take_the_names_of_columns(step, first):
     learner = here(make_pipeline(step, Lasso(0.1)), summary=lambda fitted: fitted[-1].coef_)
     rows = pd.DataFrame(X, columns=[*"abc"]), AMOUNTS

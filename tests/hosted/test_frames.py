@@ -151,6 +151,7 @@ class Digits(RegressorMixin, BaseEstimator):
 
 
 @pytest.mark.filterwarnings("ignore:Column 0 of y")
+@pytest.mark.slow
 def test_values_arrive_in_float64():
     steps = 1e-9 * np.arange(8)
     table = Table(3 + steps, 1 + steps, weights=2 + steps)

@@ -99,6 +99,7 @@ def test_parameter_change_is_the_distance_between_plain_summaries(name):
     assert_allclose(result.samples["parameter_change"], expected, atol=2e-6)
 
 
+@pytest.mark.slow
 def test_a_list_of_names_gives_a_mask_by_column():
     learner = Sklearn(LASSO, summary=lambda fitted: ["e", "b"])
     trial = js.replay(js.Experiment(learner, Table(X, Y), 30), 0)

@@ -114,6 +114,7 @@ def test_a_change_in_a_notebook_reaches_runs_replays_and_stores(change, tmp_path
     assert seen == pytest.approx([1, 1, 5, 5])
 
 
+@pytest.mark.slow
 def test_a_program_is_not_reused_once_an_array_in_it_was_overwritten():
     def learner(weights):
         return js.learners.from_functions(lambda key, x, y: (weights + y[0]).mean(), predict)
@@ -278,6 +279,7 @@ class FromFile(Guess):
         return np.full(len(x), np.loadtxt(self.guess))
 
 
+@pytest.mark.slow
 def test_host_code_that_reads_a_file_is_reused_only_under_a_version(tmp_path):
     file, out = tmp_path / "guess.txt", tmp_path / "store"
     experiment = on_zeros(js.learners.Sklearn(FromFile(str(file))))

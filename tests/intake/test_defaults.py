@@ -48,6 +48,7 @@ def test_values_that_float32_merges_get_float64_unless_it_is_asked_for(x):
     assert not js.Experiment(L.KNN(1), Table(x, UNIFORM), 10, dtype="float64").notes()
 
 
+@pytest.mark.slow
 def test_the_risk_on_timestamps_is_that_of_float64():
     y = 30 * UNIFORM + NORMAL[:, 0]
     result = js.run(js.Experiment(L.KNN(1), (TIMES, y), 100, losses.Squared()), M.Gap(), 2)
@@ -67,6 +68,7 @@ def test_a_measure_that_float32_cannot_resolve_gets_float64():
         assert Plan.of(experiment, measure).experiment.dtype == "float64"
 
 
+@pytest.mark.slow
 def test_trials_that_are_largely_rounding_are_computed_again_in_float64(tmp_path):
     experiment = js.Experiment(constant(lambda key, x, y: 1e4 + y.mean()), LAW, 1000)
     measure, wide = M.Stability(1), dataclasses.replace(experiment, dtype="float64")
@@ -223,6 +225,7 @@ def test_a_wrapped_solver_gets_float64_as_the_bare_one_does():
     assert js.Experiment(L.Bagged(L.Ridge(0.1), 4), rows, 100).dtype == "float32"
 
 
+@pytest.mark.slow
 def test_refits_that_differ_by_rounding_are_made_in_float64():
     x, y = NORMAL[:40, :1], 1e6 * NORMAL[:40, 0] + 0.01 * NORMAL[:40, 1]
     fits = js.refit(L.Ridge(), (x, y), trials=4, progress=False)

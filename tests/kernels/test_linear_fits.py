@@ -138,6 +138,7 @@ def test_a_singular_sample_is_left_to_the_second_pass():
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_a_row_outside_the_sample_cannot_spoil_it():
     wild = np.vstack([X[1:], np.full(5, 3e38, np.float32)])
     experiment = js.Experiment(L.GD(js.losses.Squared(), 9, 0.2), D.Table(wild, 9 * TARGETS), 30)
@@ -191,6 +192,7 @@ def test_the_least_training_risk(learner, rows, n):
         assert least == pytest.approx(least_loss(learner, *repeated(sample)), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_one_invalid_bag_sends_its_trial_to_the_second_pass():
     rare = np.column_stack([X, np.arange(90) < 3])  # a bag without these rows is singular
     experiment = js.Experiment(

@@ -157,6 +157,7 @@ def coupled_runs(trial):
         ),
     ],
 )
+@pytest.mark.quick_cases(0, 1, 2, 4, 5, 6, 8, 10, 11, 12, 13, 14, 15)
 def test_coupled_runs_follow_the_reference(learner, rows, perturbation, dtype, form):
     experiment = js.Experiment(learner, rows, N, dtype=dtype)
     trials, valid = first_passes(experiment, coupled_runs, form, perturbation, trials=3)
@@ -206,6 +207,7 @@ def test_a_norm_that_cancels_is_left_to_the_second_pass():
         {"model": js.models.MLP((6, 3), "tanh"), "radius": 2.0, "batch_size": 3},
     ],
 )
+@pytest.mark.quick_cases(1)
 def test_the_general_loop_is_the_same_in_both_forms(settings):
     learner = js.learners.SGD(js.losses.CrossEntropy(), 6, 0.05, **settings)
     experiment = js.Experiment(learner, js.distributions.Table(X, np.arange(60) % 3, classes=3), N)

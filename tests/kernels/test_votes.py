@@ -52,6 +52,7 @@ def is_right(samples, places, models, changes):
         (BITS(301, 0.3, signal=0.2, informative=7), P.ReplaceOne()),
     ],
 )
+@pytest.mark.quick_cases(0, 1, 2, 3, 4, 5, 8, 9)
 def test_models_and_changes_are_those_of_the_whole_rows(bits, perturbation, form):
     trials, valid = first_passes(with_shortcut(bits), read, form, perturbation, trials=24)
     assert valid.all()
@@ -76,6 +77,7 @@ def test_a_trial_that_overflows_its_buffer_gets_an_exact_second_pass(monkeypatch
     assert all(is_right(*trial) for trial in trials)
 
 
+@pytest.mark.slow
 def test_a_run_gives_the_same_values_with_too_small_a_buffer(monkeypatch):
     def values():
         monkeypatch.setattr(program, "_RECENT", collections.OrderedDict())

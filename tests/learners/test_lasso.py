@@ -37,6 +37,7 @@ def collinear():
         (collinear, 0.001, 0.0, True, js.designs.Subsample(), "float32"),
     ],
 )
+@pytest.mark.slow
 def test_it_matches_scikit_learn(data, l1, l2, intercept, design, dtype):
     x, y = data()
     weights = np.random.default_rng(1).integers(1, 4, len(y))

@@ -185,7 +185,7 @@ def with_keys(case, key):
 
 
 @pytest.mark.parametrize("name", BUILT)
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 def test_a_pair_of_weighted_fits_matches_plain_loops_at_every_step(name):
     """GD and SGD take turns."""
     case, use = BUILT[name]
@@ -379,7 +379,7 @@ class FirstWeight(M.Measure):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("kind", [L.SGD, L.GD])
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 def test_noise_is_new_in_each_trial_and_shared_by_a_pair(kind, dtype):
     def noise_alone(learning_rate):
         return optax.MultiSteps(optax.chain(optax.scale(1e-9), optax.add_noise(1.0, 0.0, 0)), 2)

@@ -55,6 +55,7 @@ def test_the_coin_has_its_exact_replicability(coin, n, rho):
 @pytest.mark.parametrize(
     ("shortcuts", "dtype"), [(True, "float32"), (False, "float32"), (True, "float64")]
 )
+@pytest.mark.slow
 def test_heavy_hitters_on_2000_rows(shortcuts, dtype):
     counts = np.arange(2001)
     mass, listed = stats.binom.pmf(counts, 2000, 0.2), np.clip((counts / 2000 - 0.15) / 0.1, 0, 1)

@@ -73,6 +73,7 @@ def jitter(key, x):
     return x + jax.random.normal(key, x.shape)
 
 
+@pytest.mark.slow
 def test_both_fits_share_each_steps_augmentation():
     learner = L.SGD(LOSS, 4, 0.5, order="fixed", batch_size=2, augment=jitter)
     edits = js.Edits(jnp.array([4]), rows([N]))

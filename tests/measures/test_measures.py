@@ -55,6 +55,7 @@ def test_perturbations_change_what_they_say():
     assert np.array_equal(removed.x, x[1:])
 
 
+@pytest.mark.slow
 def test_a_pair_shares_its_randomness_and_each_trial_has_its_own():
     noise = L.from_functions(lambda key, x, y: jax.random.uniform(key), constant)
     measures = [M.ParameterChange(), M.Replicability(), M.SeedChange(1), M.SampleChange(1)]
@@ -80,6 +81,7 @@ def test_replicability_exact_within_a_tolerance_and_at_probes():
     assert result["probed_replicability"].kind == "upper bound"
 
 
+@pytest.mark.slow
 def test_measures_share_fits():
     calls = []
     counted = L.from_functions(
@@ -91,7 +93,7 @@ def test_measures_share_fits():
 
 
 @pytest.mark.parametrize("bad", [jnp.nan, jnp.inf, 1e9])
-@pytest.mark.quick_cases(0)
+@pytest.mark.slow
 def test_failed_trials_are_counted_and_never_look_stable(bad):
     flaky = L.from_functions(
         lambda key, x, y: jnp.where(jax.random.uniform(key) < 0.25, bad, 0.5),

@@ -24,6 +24,7 @@ def test_least_squares_has_its_exact_risks():
     assert np.abs(result.samples["excess_train_risk"]).max() < 1e-5
 
 
+@pytest.mark.slow
 def test_average_stability_is_taken_at_the_swapped_row():
     coins = js.Experiment(L.KNN(2), D.GaussianClasses(2, 0.0), 12)
     assert 1 / 4 in js.run(coins, M.AverageStability(), 8000, level=LEVEL)["average_stability"]
@@ -67,6 +68,7 @@ def test_the_best_constant_has_the_risk_of_the_variance():
     assert np.abs(samples["excess_train_risk"]).max() < 1e-5
 
 
+@pytest.mark.slow
 def test_a_separable_sample_has_training_optimum_zero():
     experiment = js.Experiment(L.LogisticRegression(0.1), D.LogisticSphere(12), 8)
     samples = js.run(experiment, [M.Gap(), M.ExcessRisk()], 50).samples
@@ -94,6 +96,7 @@ def test_an_optimum_is_given_or_said_to_be_unknown():
     assert "excess_train_risk is unknown" in " ".join(result.notes)
 
 
+@pytest.mark.slow
 def test_the_trajectory_ends_at_the_parameter_change():
     experiment = js.Experiment(L.SGD(losses.Logistic(), 50, 0.5), D.LogisticSphere(3), 10)
     result = js.run(experiment, [M.Trajectory(every=3), M.ParameterChange()], 200)

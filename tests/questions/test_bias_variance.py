@@ -15,6 +15,7 @@ def assert_terms(result, **expected):
     assert_allclose(parts, result.samples["risk"], rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_shifted_noisy_mean_has_its_exact_terms():
     learner = js.learners.from_functions(
         lambda key, x, y: y.mean() + 0.5 + 0.3 * jax.random.normal(key),

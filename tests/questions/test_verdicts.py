@@ -68,6 +68,7 @@ def test_no_size_is_quoted_from_a_theorem_that_does_not_apply():
     assert js.sample_size(js.Experiment(learner, table, 6000), trials=300).theory is None
 
 
+@pytest.mark.slow
 def test_a_learner_that_diverges_wins_nothing():
     pair = {
         "diverges": constant(lambda k, x, y: jnp.where(jax.random.uniform(k) < 0.9, 1e9, y.mean())),

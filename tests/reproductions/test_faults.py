@@ -179,6 +179,7 @@ def test_every_study_has_a_fault():
 @pytest.mark.parametrize(
     ("name", "fault", "scale", "wanted"), FAULTS, ids=[f"{f[0]}-{f[1].__name__}" for f in FAULTS]
 )
+@pytest.mark.slow
 def test_a_broken_mechanism_fails_a_claim(name, fault, scale, wanted):
     with broken(fault):
         for claim in STUDIES[name].body(Bench(scale, 0)):

@@ -107,6 +107,7 @@ def test_a_swept_learner_brings_its_own_loss_unless_one_was_chosen(base):
         assert CellSetup(experiment, (), 0).at(swept).experiment.loss == used
 
 
+@pytest.mark.slow
 def test_what_an_analysis_reports_is_no_part_of_its_model():
     fixed = js.adaptive.from_functions(lambda key, oracle: jnp.ones(2), lambda w, x: x @ w > 0)
     experiment = js.Experiment(js.adaptive.Analysis(fixed), js.distributions.GaussianClasses(2), 20)
@@ -309,6 +310,7 @@ def test_two_outputs_split_into_terms_that_sum_to_the_risk():
     np.testing.assert_allclose(terms["variance"] + terms["bias_and_noise"], terms["risk"], 1e-5)
 
 
+@pytest.mark.slow
 def test_an_estimators_tied_vote_goes_where_it_sends_it():
     from sklearn.neighbors import KNeighborsClassifier
 

@@ -100,6 +100,7 @@ def test_the_fields_of_a_users_class_rename_a_cell():
     assert name(on_zeros(Constant(0.5))) != name(on_zeros(Constant(0.25)))
 
 
+@pytest.mark.slow
 def test_the_same_function_is_run_afresh_once_what_it_reads_has_changed(tmp_path):
     file = tmp_path / "guess.txt"
     learner = learner_from("def fit(key, x, y): return jnp.float32(file.read_text())", file=file)

@@ -76,6 +76,7 @@ RAISED = js.Experiment(Raised(0.0), MEAN.distribution, 8)
 
 
 @pytest.mark.parametrize("shared", [False, True], ids=["merged", "in one folder"])
+@pytest.mark.slow
 def test_shards_make_the_whole_sweep_though_some_cells_need_float64(shared, tmp_path):
     """The middle cell is divided, and its second part begins beyond the trials that are judged."""
     arguments = RAISED, M.Stability(1), {"learner.level": [1e4, 2e4, 0.0]}, 1100

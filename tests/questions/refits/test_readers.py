@@ -200,8 +200,8 @@ def test_a_subset_that_cannot_be_fitted_still_has_a_utility():
         return jnp.where((share > 0) & (share < 1), share, jnp.nan)
 
     picky, y = L.from_functions(fit, lambda p, x: jnp.full(len(x), p)), np.array([1, 1, 1, 0])
-    with pytest.warns(js.FailedTrialsWarning, match="refits failed"):
-        found = js.refit(picky, (np.arange(4), y), Z.Coins(), 200)
+    found = js.refit(picky, (np.arange(4), y), Z.Coins(), 200)
+    assert found.failures is None  # a subset with under two classes is expected of this design
     ones, size = found.counts @ y, found.counts.sum(1)
     assert (found.failed == ((ones == 0) | (ones == size))).all()
     expected = np.where(size == 0, 0, np.where(2 * ones >= size, 0.75, 0.25))

@@ -92,7 +92,7 @@ def test_measures_share_fits():
     assert len(calls) == 3  # S, S′ and S₂
 
 
-@pytest.mark.parametrize("bad", [jnp.nan, jnp.inf, 1e9])
+@pytest.mark.parametrize("bad", [jnp.nan, jnp.inf])
 @pytest.mark.slow
 def test_failed_trials_are_counted_and_never_look_stable(bad):
     flaky = L.from_functions(

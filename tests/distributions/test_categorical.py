@@ -51,7 +51,7 @@ def test_a_changed_row_moves_the_mean_alike_with_and_without_counts(shortcuts):
     assert masses @ np.abs(items[:, None] - items) @ masses / 50 in result["parameter_change"]
     totals = np.polynomial.polynomial.polypow(masses, 50)
     assert totals @ np.abs(np.arange(101) / 50 - 0.8) in result["query_error"]
-    assert ("multinomial" in str(result)) == shortcuts
+    assert ("multinomial" in str(result.shortcuts)) == shortcuts
 
 
 @pytest.mark.slow

@@ -122,10 +122,8 @@ def execute(
     if not plan.quantities:
         raise ValueError("There is nothing to measure. Give a measure, such as measures.Gap().")
     executor.start_afresh()  # a result has the notes and failures of its own plan alone
-    collected, origin = (
-        _accumulator(plan, trials, watched, keep),
-        RunOrigin(plan, seed, level, executor),
-    )
+    collected = _accumulator(plan, trials, watched, keep)
+    origin = RunOrigin(plan, seed, level, executor)
     first, began = resolution.FirstTrials(plan, seed, executor.devices), time.perf_counter()
 
     def result() -> Result:

@@ -11,7 +11,12 @@ from jaxstab.tables.coding import dates_as_days, encode_features, encode_target
 from jaxstab.tables.data import TableData
 from jaxstab.tables.missing import fill, refuse_likely_codes, rows_to_keep, without_codes
 from jaxstab.tables.raw import Column, RawTable, listing
-from jaxstab.tables.screening import holds_dates, is_scale_with_words, reason_to_leave_out
+from jaxstab.tables.screening import (
+    holds_dates,
+    is_scale_with_words,
+    reason_to_leave_out,
+    refuse_row_of_sums,
+)
 
 
 def assemble(
@@ -64,7 +69,9 @@ def assemble(
     for column in (outcome, *inputs):
         _check_numbers(raw, column, can_exclude=column is not outcome)
     as_they_are = {columns[at].name for at in included}
-    refuse_likely_codes(raw, [each for each in (outcome, *inputs) if each.name not in as_they_are])
+    doubted = [each for each in (outcome, *inputs) if each.name not in as_they_are]
+    refuse_row_of_sums(raw, doubted)
+    refuse_likely_codes(raw, doubted)
 
     unit = identifiers.choose_group(found) if group is None else None
     unit = unit if group_at is None else columns[group_at]

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool
 
-from jaxstab.tables.raw import Column, RawTable
+from jaxstab.tables.raw import Column, RawTable, listing
 
 MISSING = [
     *("", "?", "NA", "na", "N/A", "n/a", "NaN", "nan", "NAN", "NULL", "Null", "null", "<NA>"),
@@ -37,9 +37,15 @@ def interpret(raw: RawTable, columns: list[Column], decimal: str | None) -> list
     spelled = [_plain_spelling(column) for column in columns]
     marks = [decimal or _mark_shown(text) for text, _ in spelled]
     shown = set(marks) - {None}
-    shared = shown.pop() if len(shown) == 1 else None
+    shared = next(iter(shown)) if len(shown) == 1 else None
     if shared == "," and not decimal:
         raw.notes.append("Numbers are written with a decimal comma.")
+    elif len(shown) > 1:
+        names = listing(c.name for c, mark in zip(columns, marks, strict=True) if mark == ",")
+        raw.notes.append(
+            f"Read the commas in {names} as decimal marks, though other columns have points. "
+            "If they separate several answers, list the column in categorical."
+        )
     return [
         _parse(raw, column, text, unit, mark or shared)
         for column, (text, unit), mark in zip(columns, spelled, marks, strict=True)
@@ -65,7 +71,8 @@ def _plain_spelling(column: Column) -> tuple[pa.Array, str]:
     parts = pc.extract_regex(text, _WITH_UNIT)
     units = _joined(parts, "before", "after")
     found = set(pc.unique(units).drop_null().to_pylist())
-    if len(found) != 1 or (unit := found.pop()) in ("", *_ORDINALS):
+    # A cell that is stored as a number has no unit: "6 months" among ages is not 6.
+    if len(found) != 1 or column.is_number.any() or (unit := found.pop()) in ("", *_ORDINALS):
         return text, ""
     return pc.coalesce(_joined(parts, "sign", "number"), text), unit
 

@@ -7,7 +7,7 @@ import itertools
 import re
 import statistics
 import unicodedata
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -16,10 +16,14 @@ from jaxstab.tables.cells import MISSING, MISSING_AMONG_NUMBERS
 from jaxstab.tables.raw import Row, column_names, fold, line_listing, listing, plain_names, words
 
 HEAD_ROWS = 200
+_FOOT_ROWS = 20
 _CELLS_TO_COMPARE = 20_000
 
 _BLANK = re.compile(r"\s*([-=_*]{3,}\s*)?")
-_TOTAL = re.compile(r"(grand)?(totals?|sum|mean|average):?")
+_TOTAL = re.compile(r"(grand)?(totals?|sum|mean|average|avg|median)")
+# These are also names and codes, so they count only beside a total, and a spread only below one.
+_EXTENT = re.compile(r"count|n|min(imum)?|max(imum)?")
+_SPREAD = re.compile(r"sd|std|std?dev|standard(deviation|error)|sem?|var(iance)?|iqr|range|\d+%")
 _NUMBER = re.compile(r"[-+−]?(?:[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?|\b[iI]nf\b)")
 _QUANTITY = re.compile(r"\W*0")
 _GAPS = {cell.casefold() for cell in (*MISSING, *MISSING_AMONG_NUMBERS)}
@@ -48,7 +52,7 @@ def split_header(
         first = head[at]
     place = f"{line_word} {first.line}"
     skipped = line_listing(line_word, [row.line for row in head[:at]])
-    body = _without_total(itertools.chain(head[at + named :], rows), line_word, notes)
+    body = _without_summary(itertools.chain(head[at + named :], rows), line_word, notes)
     if not named:
         if header is None:
             notes.append(
@@ -236,22 +240,33 @@ def _header_position(head: list[Row], target: str) -> int:
     return max(headers, key=sizes.__getitem__, default=first)
 
 
-def _without_total(rows: Iterator[Row], line_word: str, notes: list[str]) -> Iterator[Row]:
-    """`rows`, less a last one that is labelled as a total, unless that label is a value."""
-    last = next(rows, None)
-    if last is None:
-        return
-    first_cells = set()
+def _without_summary(rows: Iterator[Row], line_word: str, notes: list[str]) -> Iterator[Row]:
+    """`rows`, less the totals and other statistics at their end, and any remarks below those."""
+    foot: deque[Row] = deque()
+    labels: Counter[str] = Counter()
     for row in rows:
-        if str(last.cells[0])[:1].isalpha():
-            first_cells.add(last.cells[0])
-        yield last
-        last = row
-    label = last.filled()[0]
-    if _TOTAL.fullmatch(fold(label)) and last.cells[0] not in first_cells:
-        notes.append(f"Skipped {line_word} {last.line}, a summary labelled {label!r}.")
-    else:
-        yield last
+        label = next(text for cell in row.cells if (text := str(cell).strip()))
+        if label[0].isalpha():
+            labels[label] += 1
+        foot.append(row)
+        if len(foot) > _FOOT_ROWS:
+            yield foot.popleft()
+    start, has_total = len(foot), False
+    for at, row in reversed([*enumerate(foot)]):
+        if labels[row.filled()[0]] > 1:  # it is a value
+            break
+        label = re.sub(r"\(.*\)|[.:]", "", fold(row.filled()[0]))
+        if _TOTAL.fullmatch(label) or _EXTENT.fullmatch(label):
+            start, has_total = at, has_total or bool(_TOTAL.fullmatch(label))
+        elif not _SPREAD.fullmatch(label) and (row.filled()[1:] or row.count_numbers()):
+            break
+    if has_total:
+        summary = [foot.pop() for _ in range(start, len(foot))][::-1]
+        notes.append(
+            f"Skipped {line_listing(line_word, [row.line for row in summary])}, a summary "
+            f"labelled {listing(row.filled()[0][:30] for row in summary)}."
+        )
+    yield from foot
 
 
 def _aligned(

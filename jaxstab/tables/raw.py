@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -199,6 +200,9 @@ def line_listing(line_word: str, lines: Sequence[int]) -> str:
 
 
 def _is_number(cell: Any) -> bool:
-    if isinstance(cell, int | np.integer):  # as floats, long identifiers would run together
+    # As floats, long identifiers would run together.
+    if isinstance(cell, int | np.integer):
         return not isinstance(cell, bool) and abs(int(cell)) <= 2**53
+    if isinstance(cell, Decimal):
+        return cell.is_finite() and abs(cell) <= 2**53
     return isinstance(cell, float | np.floating)

@@ -1,14 +1,16 @@
-"""Recognise the columns that are no features: dates, free text, row names and empty ones."""
+"""Recognise what is no data: columns of dates, free text or row names, and a row of sums."""
 
 import re
+from collections import Counter
 
 import numpy as np
 import pyarrow.compute as pc
 
-from jaxstab.tables.raw import Column, words
+from jaxstab.tables.raw import Column, RawTable, listing, words
 
 MAX_CATEGORIES = 100
 _MAX_LEVELS = 7
+_FEWEST_TERMS = 8  # fewer can add up to another cell by chance
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = (
@@ -64,6 +66,29 @@ def holds_dates(column: Column) -> bool:
         return False
     dates = pc.sum(pc.match_substring_regex(column.text, _DATE)).as_py()
     return 2 * dates > int((~column.is_missing).sum())
+
+
+def refuse_row_of_sums(raw: RawTable, columns: list[Column]) -> None:
+    """Refuse a row in which most numbers are the sums of their columns, whatever its label."""
+    sums = {column.name: row for column in columns if (row := _row_of_sum(column)) is not None}
+    for row, count in Counter(sums.values()).most_common(1):
+        if 2 * count > sum(not np.isnan(column.numbers[row]) for column in columns):
+            names = [name for name in sums if sums[name] == row]
+            raise ValueError(
+                f"{raw.line_word.capitalize()} {raw.lines[row]} holds the sum of the other rows, "
+                f"in {listing(names)}. Delete it. If it is data, list those columns in include."
+            )
+
+
+def _row_of_sum(column: Column) -> int | None:
+    """Where the column holds the sum of its other cells, which may have been rounded since."""
+    values = np.nan_to_num(column.numbers)
+    row = int(np.abs(values).argmax())
+    others = np.delete(values, row)
+    # In a series that doubles, too, the last term is nearly the sum of the others.
+    if np.count_nonzero(others) < _FEWEST_TERMS or abs(values[row]) / 2.5 < np.abs(others).max():
+        return None
+    return row if abs((others / values[row]).sum() - 1) < 1e-3 else None
 
 
 def _code_among_numbers(column: Column) -> str | None:

@@ -44,8 +44,18 @@ def load_workbook(
     names, body = split_header(_rows(sheets[title]), target, header, "row", notes)
     rows = list(body)
     cells = np.array([row.cells for row in rows], object).reshape(len(rows), len(names))
+    lines = np.array([row.line for row in rows])
+    _fill_merged(cells, lines, sheets[title])
     columns = [_column(name, cells[:, at].tolist()) for at, name in enumerate(names)]
-    return RawTable(columns, np.array([row.line for row in rows]), "row", notes)
+    return RawTable(columns, lines, "row", notes)
+
+
+def _fill_merged(cells: np.ndarray, lines: np.ndarray, page: Any) -> None:
+    """A cell that is merged over several rows holds for each, but is stored only in the first."""
+    for (top, column), (bottom, _) in page.merged_cell_ranges or ():
+        first, end = np.searchsorted(lines, [top + 1, bottom + 2])
+        if first < end and lines[first] == top + 1 and column < cells.shape[1]:
+            cells[first:end, column] = cells[first, column]
 
 
 def _check_extents(content: bytes) -> None:

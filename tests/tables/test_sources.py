@@ -1,4 +1,5 @@
 import datetime
+import decimal
 import subprocess
 import sys
 import zipfile
@@ -134,6 +135,31 @@ def test_a_sheet_keeps_its_row_numbers_and_mixes_numbers_with_text(tmp_path):
     table = read_table(save_workbook(tmp_path / "b.xlsx", About=[["Hello"]], Data=rows), "y")
     assert table.x.tolist() == [[1.234], [2.5]]
     assert table.lines.tolist() == [4, 6]
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path):
+    rows = [["Visits"], [None, "patient_id", "x", "y"], [], [None, 7, 1.5, 0], [None, None, 2, 1]]
+    rows += [[], [None, None, 3, 0], [None, 3, 4, 1], [None, 5, 5, 0], [None, None, None, 1]]
+    book = openpyxl.load_workbook(path := save_workbook(tmp_path / "b.xlsx", Data=rows))
+    for cells in ("A1:D1", "B2:B3", "B4:B7", "B9:B10"):
+        book["Data"].merge_cells(cells)
+    book.save(path)
+    table = read_table(path, "y", missing="keep")
+    assert (table.group, table.groups.tolist()) == ("patient_id", [0, 0, 0, 1, 2, 2])
+    assert_array_equal(table.x[:, 0], [1.5, 2, 3, 4, 5, np.nan])
+
+
+@pytest.mark.parametrize("cell", ["6 months", "12%", "1.5k"])
+def test_a_unit_is_not_shared_by_cells_that_are_numbers(cell):
+    with pytest.raises(ValueError, match=f"'{cell}' is not a number"):
+        read_table(pd.DataFrame({"age": [34, 0.5, cell], "y": [0, 1, 0]}), "y")
+
+
+def test_decimals_are_numbers_with_one_reading():
+    x, who = (["1.234", "2.500", "3.125"], [10**20, 10**20 + 1, 10**20])
+    frame = pd.DataFrame({"x": x, "who": who}).map(decimal.Decimal).assign(y=[0, 1, 0])
+    table = read_table(frame, "y", group="who")
+    assert (table.x[:, 0].tolist(), table.groups.tolist()) == ([1.234, 2.5, 3.125], [0, 1, 0])
 
 
 def test_a_sheet_that_starts_further_in_keeps_its_places_and_its_numeric_names(tmp_path):

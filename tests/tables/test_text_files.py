@@ -143,8 +143,52 @@ def test_a_class_named_like_the_target_is_not_the_header(write):
     assert read_table(write(",x,spam\na,1,spam\nb,2,ham\n"), "spam").lines.tolist() == [2, 3]
 
 
+MEASURED = "who,x,y\n" + "".join(f"p{n},{n + 0.5},{2 * n + 0.25}\n" for n in range(12))
+
+
+@pytest.mark.parametrize(
+    "foot",
+    [
+        "Total,72,135\nAverage,6,11.25\n",
+        "\nN,12,12\nMean,6,11.25\nStd. Dev.,3.6,7.2\n",
+        "count,12,12\nmean,6,11.25\nstd,3.6,7.2\nmin,0.5,0.25\n50%,6,11.25\nmax,11.5,22.25\n",
+        "Total (n = 12),72,135\nSource: our survey,,\n",
+    ],
+)
+def test_every_row_of_a_summary_is_skipped(write, foot):
+    table = read_table(write(MEASURED + foot), "y")
+    assert table.lines.tolist() == [*range(2, 14)]
+    assert "a summary labelled" in table.notes[0]
+
+
+@pytest.mark.parametrize("foot", ["Max,3,4\n", "SD,3,4\n", "SD,3,4\nTotal,75,139\n"])
+def test_a_name_that_a_statistic_shares_is_no_summary(write, foot):
+    assert read_table(write(MEASURED + foot), "y").lines[-1] == 14
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [(MEASURED + ",72,135\n", 14), (MEASURED.replace("y\n", "y\nGesamt,72,135\n"), 2)],
+)
+def test_a_row_of_sums_is_refused_whatever_its_label(write, content, line):
+    with pytest.raises(ValueError, match=f"Line {line} holds the sum of the other rows"):
+        read_table(write(content), "y")
+    assert len(read_table(write(content), "y", include=["x", "y"]).y) == 13
+
+
+def test_a_series_that_doubles_has_no_row_of_sums(write):
+    content = "size,y\n" + "".join(f"{2**n},{2**n / 8}\n" for n in range(16))
+    assert len(read_table(write(content), "y").y) == 16
+
+
+def test_a_decimal_comma_beside_a_decimal_point_is_noted(write):
+    table = read_table(write('a,b,y\n"1,2",0.5,0\n"2,5",1.5,1\n'), "y")
+    assert "Read the commas in 'a' as decimal marks" in table.notes[0]
+
+
 def test_a_last_row_is_no_total_if_its_label_is_a_category(write):
     assert len(read_table(write("pool,y\nmean,1\nmax,0\nmean,0\n"), "y").y) == 3
+    assert len(read_table(write(",skill,y\n,average,1\n,poor,0\n,average,0\n"), "y").y) == 3
 
 
 @pytest.mark.parametrize(

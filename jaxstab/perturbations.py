@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from jaxstab import checks
 from jaxstab.core import random
-from jaxstab.core.data import Dataset, Edits, Sample
+from jaxstab.core.data import Dataset, Edits, Sample, size_of
 from jaxstab.core.domain import Domain
 from jaxstab.core.perturbation import Perturbation
 
@@ -27,9 +28,9 @@ class _OneRow(Perturbation):
         if self.index is not None and self.index >= n:
             raise ValueError(f"{self!r} is beyond the sample: its {n} rows are 0 to {n - 1}.")
 
-    def _row(self, key: PRNGKeyArray, n: int) -> Int[Array, "1"]:
+    def _row(self, key: PRNGKeyArray, sample: Sample) -> Int[Array, "1"]:
         if self.index is None:
-            return random.integers(key, (1,), n)
+            return random.integers(key, (1,), size_of(sample))
         return jnp.array([self.index], jnp.int32)
 
     @property
@@ -53,8 +54,10 @@ class ReplaceOne(_OneRow):
         True
     """
 
+    _takes_padding: ClassVar = True
+
     def edits(self, key: PRNGKeyArray, sample: Sample, fresh: Callable[[], Dataset]) -> Edits:
-        return Edits(self._row(key, len(sample)), fresh())
+        return Edits(self._row(key, sample), fresh())
 
     @property
     def fresh_rows(self) -> int:
@@ -81,8 +84,10 @@ class RemoveOne(_OneRow):
         ([3], 7)
     """
 
+    _takes_padding: ClassVar = True
+
     def edits(self, key: PRNGKeyArray, sample: Sample, fresh: Callable[[], Dataset]) -> Edits:
-        return Edits(self._row(key, len(sample)))
+        return Edits(self._row(key, sample))
 
     @property
     def removed_rows(self) -> int:
@@ -108,8 +113,10 @@ class FlipLabel(_OneRow):
         0.125
     """
 
+    _takes_padding: ClassVar = True
+
     def edits(self, key: PRNGKeyArray, sample: Sample, fresh: Callable[[], Dataset]) -> Edits:
-        row, classes = self._row(key, len(sample)), sample.domain.classes
+        row, classes = self._row(key, sample), sample.domain.classes
         assert classes is not None
         old = sample.take(row)
         shift = 1 + random.integers(key, old.y.shape, classes - 1, stream=1)
@@ -148,12 +155,13 @@ class ReplaceSeveral(Perturbation):
     """
 
     count: int = eqx.field(static=True)
+    _takes_padding: ClassVar = True
 
     def __post_init__(self) -> None:
         self.count = checks.whole_number("count", self.count)
 
     def edits(self, key: PRNGKeyArray, sample: Sample, fresh: Callable[[], Dataset]) -> Edits:
-        return Edits(random.shuffled(key, len(sample), jnp.arange(self.count)), fresh())
+        return Edits(random.shuffled(key, size_of(sample), jnp.arange(self.count)), fresh())
 
     @property
     def fresh_rows(self) -> int:

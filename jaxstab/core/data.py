@@ -1,8 +1,9 @@
 """Samples of rows, and the edits that turn a sample into its neighbour."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import equinox as eqx
 import jax
@@ -11,13 +12,16 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
+from jaxstab.core import sizes
 from jaxstab.core.domain import Domain
+from jaxstab.core.sizes import Count, Size
 from jaxstab.core.source_table import HasOrigin, source_of, tied
 from jaxstab.core.trees import as_float
 from jaxstab.kernels.fusion import lookup
 
 Features = Any  # PyTree[Shaped[Array, "n ..."]]: one array, or any pytree of them
 Labels = Any  # Shaped[Array, "n *label"], or None for rows that have no labels
+AnyCount = TypeVar("AnyCount", bound=Count)
 
 NO_ID = -1
 _PER_ROW = ("x", "y", "weights", "ids", "intact", "present", "groups")
@@ -93,8 +97,8 @@ class Sample(eqx.Module, HasOrigin):
         """The largest absolute feature or label, and at least 1. NaN if any of them is."""
         if (source := source_of(self)) and len(source) <= _WORTH_A_PASS * len(self):
             return lookup(source.once(_magnitudes), self.ids).max()  # type: ignore[arg-type]
-        sizes = [jnp.abs(as_float(a)).max(initial=1) for a in jax.tree.leaves((self.x, self.y))]
-        largest = jnp.stack(sizes).max()
+        each = [jnp.abs(as_float(a)).max(initial=1) for a in jax.tree.leaves((self.x, self.y))]
+        largest = functools.reduce(jnp.maximum, each)
         return largest if self.intact is None else jnp.where(self.intact.all(), largest, jnp.nan)
 
     def targets(self) -> Float[Array, "n *output"]:
@@ -134,6 +138,7 @@ class Dataset(Sample):
     x: Features
     y: Labels = None
     removed: Int[Array, " m"] | None = eqx.field(default=None, kw_only=True, repr=False)
+    _size: Size | None = eqx.field(default=None, kw_only=True, repr=False)  # see `padded`
 
     def dense(self) -> "Dataset":
         return self
@@ -165,12 +170,14 @@ class Edits(eqx.Module):
 
     def apply(self, sample: Sample) -> Dataset:
         """S′ as a sample of its own. The rows that stay keep their order."""
+        size = self.size_after(size_of(sample))
         if (entering := self.entering(sample)) is None:
             removed = jnp.sort(self.rows)
             kept = sample.take(skip(lax.iota(jnp.int32, len(sample) - len(removed)), removed))
-            return tied(dataclasses.replace(kept, removed=removed), source_of(kept))
+            return _with_size(kept, size, removed=removed)
         both = _alike(sample.dense(), entering)
-        return _rearranged(lambda old, new: jnp.asarray(old).at[self.rows].set(new), *both)
+        edited = _rearranged(lambda old, new: jnp.asarray(old).at[self.rows].set(new), *both)
+        return _with_size(edited, size)
 
     def moved_last(self, sample: Sample) -> tuple[Dataset, "Edits"]:
         """The sample with the edited rows at its end, and these edits of them."""
@@ -201,8 +208,8 @@ class Edits(eqx.Module):
         parts = [jax.tree.leaves((s.x, s.y, s.weights)) for s in _alike(leaving, entering)]
         return idle | jnp.stack([(a == b).all() for a, b in zip(*parts, strict=True)]).all()
 
-    def size_after(self, n: int) -> int:
-        return n - len(self.rows) if self.replacements is None else n
+    def size_after(self, n: AnyCount) -> AnyCount:
+        return n - len(self.rows) if self.replacements is None else n  # type: ignore[return-value]
 
     def touched(self, sample: Sample) -> Dataset:
         """The rows that leave, followed by the rows that come in."""
@@ -220,7 +227,7 @@ def average(values: Float[Array, "n *rest"], rows: Sample) -> Float[Array, "*res
     if rows.weights is None:
         return values.mean(0)
     weights = as_float(rows.weights)
-    return (weights.reshape(-1, *[1] * (values.ndim - 1)) * values).sum(0) / weights.sum()
+    return (_along(weights, values) * values).sum(0) / weights.sum()
 
 
 def masses(rows: Sample) -> Float[Array, " n"]:
@@ -234,7 +241,28 @@ def only(rows: Sample, present: Bool[Array, " n"]) -> Dataset:
     """The same rows, with the others turned into padding."""
     present = present if rows.present is None else present & rows.present
     weights = as_float(present) if rows.weights is None else jnp.where(present, rows.weights, 0)
-    return dataclasses.replace(rows.dense(), weights=weights, present=present)
+    return dataclasses.replace(rows.dense(), weights=weights, present=present, _size=None)
+
+
+def padded(rows: Sample, size: Count) -> Sample:
+    """The first `size` of the rows, which fill its capacity. The others become copies of row 0."""
+    if not isinstance(size, Size):
+        return rows
+    present, rows = sizes.mask(size), rows.dense()
+    kept = map_rows(lambda column: jnp.where(_along(present, column), column, column[0]), rows)
+    return _with_size(tied(only(kept, present), source_of(rows)), size)
+
+
+def size_of(rows: Sample) -> Count:
+    """`len(rows)`, less what `padded` has added."""
+    return rows._size if isinstance(rows, Dataset) and rows._size is not None else len(rows)
+
+
+def has_own_weights(rows: Sample) -> bool:
+    """Whether they have any weights but those by which `padded` leaves rows out."""
+    if isinstance(size_of(rows), Size):
+        return rows.domain.weights is not None
+    return rows.weights is not None
 
 
 def row_count(x: Features) -> int:
@@ -262,6 +290,15 @@ def skip(positions: Int[Array, "*shape"], removed: Int[Array, " m"]) -> Int[Arra
 def _rearranged(function: Callable[..., Array], *samples: Sample) -> Dataset:
     """`map_rows`, for a function that moves rows and changes none."""
     return tied(map_rows(function, *samples), source_of(*samples))
+
+
+def _with_size(rows: Dataset, size: Count, **fields: Any) -> Dataset:
+    fields |= {"_size": size} if isinstance(size, Size) else {}
+    return tied(dataclasses.replace(rows, **fields), source_of(rows)) if fields else rows
+
+
+def _along(each: Shaped[Array, " n"], rows: Shaped[Array, "n *rest"]) -> Array:
+    return each.reshape(-1, *[1] * (rows.ndim - 1))
 
 
 def _magnitudes(rows: Dataset) -> Float[Array, " n"]:

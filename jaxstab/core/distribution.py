@@ -6,8 +6,8 @@ from typing import ClassVar, NamedTuple
 
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
-from jaxstab.core import random
-from jaxstab.core.data import Dataset, Edits, Sample, as_matrix, masses
+from jaxstab.core import random, sizes
+from jaxstab.core.data import Dataset, Edits, Sample, as_matrix, masses, padded
 from jaxstab.core.declarations import LinearModels
 from jaxstab.core.domain import Domain
 from jaxstab.core.fit import Fit
@@ -26,7 +26,7 @@ class Part(NamedTuple):
 
     Attributes:
         role: What the rows are for.
-        size: How many there are.
+        size: How many there are. Like `start` and `n`, it can be a `Size` only for `_dealer`.
         start: Where they lie in the trial's shuffle of a finite table; negative counts from the
             end. Parts that a quantity sets against each other never overlap.
         n: For rows that are not trained on, the size of a training sample.
@@ -74,7 +74,7 @@ class Distribution(Overridable):
     """
 
     _assumes: ClassVar = dict.fromkeys(
-        ("risk_formula", "answer_formula", "population", "shortcut"), ("sample", "deal")
+        ("risk_formula", "answer_formula", "population", "shortcut", "_dealer"), ("sample", "deal")
     )
 
     @abc.abstractmethod
@@ -103,6 +103,21 @@ class Distribution(Overridable):
     def deal(self, key: PRNGKeyArray, part: Part) -> Sample:
         """One part of the trial that has this key. By default the parts are independent."""
         return self.sample(random.fold(key, part.role.value), part.size)
+
+    def _dealer(self, key: PRNGKeyArray) -> Callable[[Part], Sample]:
+        """`deal` for one trial, whose parts may then share work, and may be padded."""
+        return lambda part: padded(
+            self.deal(key, part._replace(size=sizes.most(part.size))), part.size
+        )
+
+    @property
+    def _shape(self) -> tuple[int | None, int]:
+        """Its number of rows if it is a table, and roughly the numbers in a row's features."""
+        return None, 32
+
+    def _without_values(self, classes: int | None) -> "Distribution":
+        """Without what was read from a table's values, where the labels name so many classes."""
+        return self
 
     def in_proportion(self, rows: Sample, part: Part) -> Sample:
         """The rows of this part, weighted so that a mean over them stands for the population."""

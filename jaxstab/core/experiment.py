@@ -8,13 +8,15 @@ import equinox as eqx
 import numpy as np
 
 from jaxstab import checks
+from jaxstab.core import sizes
 from jaxstab.core.declarations import LinearModels
 from jaxstab.core.distribution import Distribution, RiskFormula
 from jaxstab.core.domain import Domain, Range
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss, NoLoss
-from jaxstab.core.memo import Memoizing, memoized
+from jaxstab.core.memo import Memoizing, copied, memoized
 from jaxstab.identity import source
+from jaxstab.identity.computation import cache_key
 from jaxstab.identity.digests import Digested
 from jaxstab.notes import Note
 from jaxstab.tracing import DTYPES, Scope, current, in_float32
@@ -158,6 +160,16 @@ class Experiment(Memoizing):
         defaults = dataclasses.replace(self._defaults, why_float64=why)
         return dataclasses.replace(self, dtype="float64", _defaults=defaults)
 
+    def for_any_table(self) -> Self:
+        """To be traced, with one key for all tables of a shape. Its notes and bounds are void.
+
+        A user's code may read anything of the domain, and so keeps it.
+        """
+        general = self.distribution._without_values(self.domain.classes)
+        if general is self.distribution or cache_key(self, code=False).has_user_code:
+            return self
+        return copied(self, distribution=general)
+
     def as_given(self) -> dict[str, Any]:
         """The arguments that build it, with all that was left to the intake left open again."""
         return {
@@ -207,7 +219,9 @@ class Experiment(Memoizing):
     def spare_rows(self, wanted: int, used: int) -> int:
         """How many of `wanted` further rows a trial can draw, once it has drawn `used`."""
         capacity = self.distribution.capacity
-        return wanted if capacity is None else min(wanted, capacity - used)
+        if capacity is None:
+            return wanted
+        return sizes.smaller(wanted, sizes.larger(capacity - used, 0))  # type: ignore[return-value]
 
     def require_trainable(self, n: int) -> None:
         """Raise `ValueError` if the learner cannot train on every sample of size n."""
@@ -223,7 +237,7 @@ class Experiment(Memoizing):
 
     def require_rows(self, needed: int, purpose: str) -> None:
         capacity = self.distribution.capacity
-        if capacity is not None and needed > capacity:
+        if capacity is not None and sizes.least(needed) > capacity:
             raise ValueError(
                 f"{purpose} needs {needed:,} distinct {self.distribution.domain.unit}s at n = "
                 f"{self.n:,}, but the table has {capacity:,}. Lower n, or draw with replacement "

@@ -163,6 +163,11 @@ class Measure(eqx.Module):
         """What a reader must know if its numbers do not mean here what they seem to."""
         return []
 
+    @property
+    def _reads_steps(self) -> bool:
+        """Whether it reads single steps of a training, whose number must then be static."""
+        return False
+
     def _sized_for(self, experiment: Experiment) -> "Measure":
         """Itself, with any default size that depends on the experiment settled."""
         return self

@@ -8,6 +8,7 @@ folded from it, so a sampler has no need to split.
 """
 
 import enum
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,8 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
 
 from jaxstab.checks import whole_number
+from jaxstab.core import sizes
+from jaxstab.core.sizes import Count, Size
 from jaxstab.kernels.fusion import stored
 from jaxstab.kernels.prng import Shape, bits, counters, fold, normals, threefry
 from jaxstab.tracing import on_accelerator, working_float
@@ -70,42 +73,52 @@ def normal(key: PRNGKeyArray, shape: Shape, stream: int = 0) -> Float[Array, "*s
 
 
 def integers(
-    key: PRNGKeyArray, shape: Shape, n: int | Int[ArrayLike, "#*shape"], stream: int = 0
+    key: PRNGKeyArray, shape: Shape, n: Count | Int[ArrayLike, "#*shape"], stream: int = 0
 ) -> Int[Array, "*shape"]:
     """Uniform on 0, …, n − 1: ⌊n·u⌋ for a 64-bit fraction u, so the bias is below n/2⁶⁴."""
     high, low = threefry(key, counters(shape), stream)
+    n = n.value if isinstance(n, Size) else n
     span = np.uint32(n) if isinstance(n, int) else jnp.broadcast_to(n, shape).astype(jnp.uint32)
     fraction = high * span
     carry = fraction + lax.mulhi(low, span) < fraction
     return stored((lax.mulhi(high, span) + carry).astype(jnp.int32))
 
 
-def shuffled(key: PRNGKeyArray, n: int, positions: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
-    """The entries at `positions` of one random permutation of 0, …, n − 1.
+def shuffled(key: PRNGKeyArray, n: Count, positions: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
+    """The entries at `positions` of one random permutation of 0, …, n − 1."""
+    return permutation(key, n)(positions)
+
+
+def permutation(key: PRNGKeyArray, n: Count) -> Callable[[Array], Array]:
+    """The same as a function of the positions, to read one permutation in several places.
 
     This is the swap-or-not shuffle (Hoang, Morris and Rogaway 2012). Unlike a sort, it costs
     nothing for the entries that are not asked for: a trial takes 200 rows of a million cheaply.
     """
     # Two entries keep their distance through a round with probability ½, and there are n² pairs.
-    rounds = 2 * n.bit_length() + 24
+    rounds = 2 * sizes.most(n).bit_length() + 24
+    draws = [integers(key, (rounds,), n), bits(key, (rounds,), stream=1)]
+    if isinstance(n, Size):  # which takes only the rounds of its own size
+        draws.append(lax.iota(jnp.int32, rounds) < 2 * (32 - lax.clz(n.value)) + 24)
 
-    def swap(entries: Array, round_draws: tuple[Array, Array]) -> tuple[Array, None]:
-        return _swapped(entries, n, *round_draws), None
+    def swap(entries: Array, round_draws: list[Array]) -> tuple[Array, None]:
+        pivot, salt, *is_taken = round_draws
+        moved = _swapped(entries, sizes.value(n), pivot, salt)
+        return jnp.where(is_taken[0], moved, entries) if is_taken else moved, None
 
-    draws = integers(key, (rounds,), n), bits(key, (rounds,), stream=1)
-    return lax.scan(swap, positions.astype(jnp.int32), draws, unroll=on_accelerator())[0]
+    return lambda at: lax.scan(swap, at.astype(jnp.int32), draws, unroll=on_accelerator())[0]
 
 
 def shuffled_within(
-    key: PRNGKeyArray, sizes: Int[np.ndarray, " lists"], lists: Int[Array, " m"], positions: Array
+    key: PRNGKeyArray, spans: Int[np.ndarray, " lists"], lists: Int[Array, " m"], positions: Array
 ) -> Int[Array, " m"]:
     """`shuffled` for several lists, each with its own permutation. `lists` says which is read."""
-    shape, own = (2 * int(sizes.max()).bit_length() + 24, len(sizes)), jnp.asarray(sizes)[lists]
+    shape, own = (2 * int(spans.max()).bit_length() + 24, len(spans)), jnp.asarray(spans)[lists]
 
     def swap(entries: Array, round_draws: tuple[Array, Array]) -> tuple[Array, None]:
         return _swapped(entries, own, *(each[lists] for each in round_draws)), None
 
-    draws = integers(key, shape, sizes), bits(key, shape, stream=1)
+    draws = integers(key, shape, spans), bits(key, shape, stream=1)
     return lax.scan(swap, positions.astype(jnp.int32), draws, unroll=on_accelerator())[0]
 
 

@@ -2,14 +2,14 @@
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from jaxstab.core import random, trees
+from jaxstab.core import random, sizes, trees
 from jaxstab.core.data import Dataset, Edits, Sample, flatten_rows
 from jaxstab.core.distribution import Part
 from jaxstab.core.experiment import Experiment, scope_of
@@ -68,7 +68,7 @@ class Trial:
         self._key = key
         self._scope = scope_of(experiment)
         self._perturbation = perturbation
-        self._parts: dict[Part, Sample] = {}
+        self._parts: dict[tuple, Sample] = {}
         self._neighbours: list[tuple[Perturbation, Neighbour]] = []
         self._watchers = list(watchers)
         self._readings: list[tuple[Watcher, PyTree]] = []
@@ -221,10 +221,15 @@ class Trial:
 
     @scoped
     def _deal(self, part: Part) -> Sample:
-        if part not in self._parts:
-            rows = self.experiment.distribution.deal(self._key, part)
-            self._parts[part] = trees.widened(rows).within(self.experiment.domain)
-        return self._parts[part]
+        known_as = part.role, part.samples, sizes.formula(part.size), sizes.formula(part.start)
+        if known_as not in self._parts:
+            rows = trees.widened(self._dealer(part))
+            self._parts[known_as] = rows.within(self.experiment.domain)
+        return self._parts[known_as]
+
+    @functools.cached_property
+    def _dealer(self) -> Callable[[Part], Sample]:
+        return self.experiment.distribution._dealer(self._key)
 
     @scoped
     def _perturb(self, perturbation: Perturbation, watchers: Sequence[Watcher]) -> "Neighbour":

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -56,6 +57,7 @@ class RandomBits(Distribution):
     signal: float = eqx.field(default=0.0, kw_only=True)
     informative: int | None = eqx.field(default=None, static=True, kw_only=True)
     _planted: int = eqx.field(init=False, static=True, repr=False)
+    _takes_padding: ClassVar = True
 
     def __post_init__(self) -> None:
         self.d = checks.whole_number("d", self.d)
@@ -87,6 +89,10 @@ class RandomBits(Distribution):
     def domain(self) -> Domain:
         norm = math.sqrt(self.d)
         return dataclasses.replace(BINARY_LABELS, features=UNIT, feature_norm=norm, bits=True)
+
+    @property
+    def _shape(self) -> tuple[None, int]:
+        return None, self.d
 
     def risk_formula(self, learner: Learner, loss: Loss) -> RiskFormula | None:
         in_unit = learner.declaration.prediction_range(self.domain).within(UNIT)

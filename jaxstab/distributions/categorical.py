@@ -1,7 +1,7 @@
 """Items with given probabilities, and no labels."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -41,6 +41,7 @@ class Categorical(Distribution):
 
     probabilities: Float[np.ndarray, " items"]
     _table: Counts = eqx.field(init=False, repr=False)
+    _takes_padding: ClassVar = True
 
     def __post_init__(self) -> None:
         self.probabilities = masses = _checked(self.probabilities)
@@ -54,6 +55,10 @@ class Categorical(Distribution):
     def domain(self) -> Domain:
         last = float(len(self.probabilities) - 1)
         return Domain(Range(0.0, last), feature_norm=last, bits=last <= 1, labelled=False)
+
+    @property
+    def _shape(self) -> tuple[None, int]:
+        return None, 1
 
     def risk_formula(self, learner: Learner, loss: Loss) -> RiskFormula:
         return lambda fit: fit.risk(self._population())

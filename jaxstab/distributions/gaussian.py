@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import ClassVar
 
 import equinox as eqx
 import jax
@@ -44,6 +45,10 @@ class _FirstCoordinate(Distribution):
     def _integrable(self) -> bool:
         return True
 
+    @property
+    def _shape(self) -> tuple[None, int]:
+        return None, self.d
+
     def risk_formula(self, learner: Learner, loss: Loss) -> RiskFormula | None:
         if not self._integrable:
             return None
@@ -80,6 +85,7 @@ class GaussianClasses(_FirstCoordinate):
     """
 
     separation: float = 2.0
+    _takes_padding: ClassVar = True
 
     def __post_init__(self) -> None:
         self.d = checks.whole_number("d", self.d)
@@ -124,6 +130,7 @@ class LogisticSphere(_FirstCoordinate):
 
     scale: float = 4.0
     _gentle: bool = eqx.field(init=False, static=True, repr=False)
+    _takes_padding: ClassVar = True
 
     def __post_init__(self) -> None:
         self.d = checks.whole_number("d", self.d)
@@ -187,6 +194,7 @@ class LinearGaussian(_FirstCoordinate):
     """
 
     noise: float = 1.0
+    _takes_padding: ClassVar = True
 
     def __post_init__(self) -> None:
         self.d = checks.whole_number("d", self.d)

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import math
 import re
 from collections.abc import Iterable, Mapping
 
@@ -12,10 +13,11 @@ import numpy as np
 from jaxtyping import Array, Float, UInt32
 
 from jaxstab import checks, startup
-from jaxstab.core import random
+from jaxstab.core import random, sizes
 from jaxstab.core.domain import UNIT
-from jaxstab.core.experiment import Experiment
+from jaxstab.core.experiment import MOST_ROWS, Experiment
 from jaxstab.core.measure import Masked, Measure, Quantity, as_measures
+from jaxstab.core.memo import copied
 from jaxstab.core.trees import as_float, bounded
 from jaxstab.core.trial import Trial
 from jaxstab.core.user_code import explaining_tracers
@@ -80,13 +82,30 @@ class Recipe(Task):
         return jnp.concatenate([values[name].ravel() for name, _ in self.shapes])
 
 
+class SharedRecipe(Recipe):
+    """A recipe that is only traced, for a program that serves other sizes or tables too.
+
+    Its experiment holds the capacity of n. Within a trial, that is `n` itself.
+    """
+
+    n: sizes.Count
+
+    def trial(self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> Trial:
+        sized = copied(self, experiment=copied(self.experiment, n=self.n))
+        return Recipe.trial(sized, seed, index)
+
+    def notes(self) -> list[Note]:
+        """Those of the exact recipe hold."""
+        return []
+
+
 @dataclasses.dataclass(frozen=True)
 class Plan:
     """A run before it is compiled. Building one raises every mistake that needs no tracing.
 
     Attributes:
         experiment: The experiment as the user gave it.
-        recipe: What is traced: the same, with any shortcut in place.
+        recipe: What a trial computes: the same, with any shortcut in place.
         described: What the measures yield.
         quantities: The same, with each entry of an array by itself.
         events: What the learner reports about its fit on S.
@@ -145,6 +164,26 @@ class Plan:
             tuple(names),
         )
 
+    def task(self, trials: float = math.inf) -> Recipe:
+        """The recipe's trials, in a form whose program serves other sizes and tables too.
+
+        Args:
+            trials: How many will run, if other sizes are to follow. Sizes are then padded as far as
+                costs less than compiling, and otherwise only where that costs nothing.
+        """
+        exact, measures = self.recipe.experiment, self.recipe.measures
+        experiment = exact
+        n: sizes.Count = exact.n
+        if all(map(sizes.takes_padding, measures)):
+            learner, n = sizes.with_capacities(exact.learner, _capacities(self.recipe, trials))
+            if learner is not exact.learner or isinstance(n, sizes.Size):
+                experiment = copied(exact, learner=learner, n=sizes.most(n))
+        if not cache_key(measures, code=False).has_user_code:
+            experiment = experiment.for_any_table()
+        if experiment is exact:
+            return self.recipe
+        return SharedRecipe(experiment, measures, self.recipe.shapes, n)
+
     @property
     def columns(self) -> list[str]:
         """The name of each number that a trial gives."""
@@ -176,6 +215,14 @@ class Plan:
         index = checks.whole_number("trial", index, least=0, most=random.MOST_TRIALS - 1)
         with Scope(self.experiment.dtype, cache_key(self.recipe).code).entered():
             return self.recipe.trial(jnp.asarray(random.seed_words(seed)), jnp.uint32(index))
+
+
+def _capacities(recipe: Recipe, trials: float) -> sizes.Capacities:
+    distribution, measures = recipe.experiment.distribution, recipe.measures
+    parts = [distribution, *(change for each in measures for change in each.perturbations)]
+    limit = (distribution.capacity or MOST_ROWS) if all(map(sizes.takes_padding, parts)) else 0
+    (table, width), watched = distribution._shape, any(each._reads_steps for each in measures)
+    return sizes.Capacities(recipe.experiment.n, trials, width, table, limit, watched)
 
 
 def _unresolved_by(measures: tuple[Measure, ...], experiment: Experiment) -> str | None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -44,6 +44,7 @@ class QueryError(TestedMeasure):
     """
 
     truth: Float[np.ndarray, "..."] | None = eqx.field(default=None, kw_only=True)
+    _takes_padding: ClassVar = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -145,6 +146,7 @@ class Accuracy(Measure):
     check: Callable[[Model], Any] | None = eqx.field(default=None, static=True)
     truth: Float[np.ndarray, "..."] | None = eqx.field(default=None, kw_only=True)
     tolerance: float = eqx.field(default=0.0, kw_only=True)
+    _takes_padding: ClassVar = True
 
     def __post_init__(self) -> None:
         if self.check is not None:

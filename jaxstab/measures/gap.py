@@ -3,12 +3,14 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxstab import checks
+from jaxstab.core import sizes
 from jaxstab.core.domain import Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Fit
@@ -37,8 +39,8 @@ class TestedMeasure(Measure):
 
     def _spare_test_rows(self, experiment: Experiment) -> int:
         experiment.require_rows(experiment.n + 1, f"Scoring on {experiment.domain.unit}s left out")
-        usual = max(math.ceil(1024 * experiment.domain.weight_spread), 4 * experiment.n)
-        return experiment.spare_rows(self.test_size or usual, experiment.n)
+        usual = sizes.larger(math.ceil(1024 * experiment.domain.weight_spread), 4 * experiment.n)
+        return experiment.spare_rows(self.test_size or usual, experiment.n)  # type: ignore[arg-type]
 
 
 class RiskMeasure(TestedMeasure):
@@ -92,6 +94,7 @@ class Gap(RiskMeasure):
     """
 
     every: int | None = eqx.field(default=None, static=True, kw_only=True)
+    _takes_padding: ClassVar = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -131,6 +134,10 @@ class Gap(RiskMeasure):
             )
             for name in ("train_risk", "risk", "gap")
         }
+
+    @property
+    def _reads_steps(self) -> bool:
+        return self.every is not None
 
     def watch(self, trial: Trial) -> Watch | None:
         if self.every is None:

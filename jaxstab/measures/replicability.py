@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -55,6 +56,7 @@ class Replicability(Measure):
     tolerance: float = 0.0
     probes: int | None = eqx.field(default=None, static=True)
     distance: distances.Distance | None = eqx.field(default=None, static=True, kw_only=True)
+    _takes_padding: ClassVar = True
 
     def __post_init__(self) -> None:
         if self.distance is not None:
@@ -165,6 +167,8 @@ class GlobalStability(Replicability):
         FOCS 2020. https://arxiv.org/abs/2003.00563
     """
 
+    _takes_padding: ClassVar = True
+
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
         experiment.require_rows(2 * experiment.n, "GlobalStability(), with its disjoint samples,")
         shared = super().quantities(experiment)["replicability"]
@@ -202,6 +206,8 @@ class Agreement(Measure):
         >>> round(js.run(experiment, js.measures.Agreement(), 2000)["agreement"].value, 2)
         0.94
     """
+
+    _takes_padding: ClassVar = True
 
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
         require_numbers(experiment, "Agreement()")

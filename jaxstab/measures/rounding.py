@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import ClassVar
 
 from jaxtyping import Array, Float
 
@@ -33,6 +34,8 @@ class RoundingCost(RiskMeasure):
         >>> round(cost.value, 2)  # width²/12
         0.03
     """
+
+    _takes_padding: ClassVar = True
 
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
         if not isinstance(experiment.learner, Rounding):

@@ -1,7 +1,7 @@
 """Metrics of a whole set of rows, such as AUC, which are no mean of a loss."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -44,6 +44,7 @@ class Score(TestedMeasure):
     name: str | None = eqx.field(default=None, static=True, kw_only=True)
     greater_is_better: bool = eqx.field(default=True, static=True, kw_only=True, repr=False)
     decisions: bool = eqx.field(default=False, static=True, kw_only=True, repr=False)
+    _takes_padding: ClassVar = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

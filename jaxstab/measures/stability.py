@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxstab import checks
+from jaxstab.core import sizes
 from jaxstab.core.data import Sample, average, masses, only
 from jaxstab.core.domain import UNIT, Range
 from jaxstab.core.experiment import Experiment
@@ -126,6 +127,8 @@ class Stability(ProbedMeasure):
         Bousquet and Elisseeff, "Stability and Generalization", 2002.
     """
 
+    _takes_padding: ClassVar = True
+
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
         few_probes, ranges = self._check_probes(experiment), change_ranges(experiment)
         means = {
@@ -150,9 +153,9 @@ class Stability(ProbedMeasure):
     def __call__(self, trial: Trial) -> dict[str, Array]:
         changes, probes = self._changes(trial)
         values = {}
-        for what, sizes in change_sizes(trial.experiment, changes).items():
-            values[f"{what}_change"] = average(sizes[: len(probes)], probes)
-            values[f"max_{what}_change"] = sizes.max()
+        for what, moves in change_sizes(trial.experiment, changes).items():
+            values[f"{what}_change"] = average(moves[: len(probes)], probes)
+            values[f"max_{what}_change"] = moves.max()
         return values
 
 
@@ -177,6 +180,7 @@ class Churn(ProbedMeasure):
     """
 
     distance: str | None = eqx.field(default=None, static=True, kw_only=True)
+    _takes_padding: ClassVar = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -227,6 +231,8 @@ class AverageStability(NeighbourMeasure):
         Convergence", 2010.
     """
 
+    _takes_padding: ClassVar = True
+
     @property
     def perturbation(self) -> Perturbation:
         return ReplaceOne()
@@ -254,7 +260,7 @@ class AverageStability(NeighbourMeasure):
         if entering.weights is None:
             return {"average_stability": falls.mean()}
         shares = masses(neighbour.sample)[neighbour.edits.rows]
-        return {"average_stability": (trial.experiment.n * shares * falls).sum()}
+        return {"average_stability": (sizes.value(trial.experiment.n) * shares * falls).sum()}
 
 
 class ParameterChange(NeighbourMeasure):
@@ -280,6 +286,7 @@ class ParameterChange(NeighbourMeasure):
 
     perturbation: Perturbation = eqx.field(default_factory=ReplaceOne)
     distance: distances.Distance = eqx.field(default="euclidean", static=True, kw_only=True)
+    _takes_padding: ClassVar = True
 
     def __post_init__(self) -> None:
         self.distance = distances.checked(self.distance)
@@ -356,8 +363,8 @@ class _Refit(Measure):
         changes = Changes.between(
             trial.fit.scores(probes), self._other(trial).scores(probes), probes
         )
-        sizes = change_sizes(trial.experiment, changes)
-        per_row = {f"{what}_change": each for what, each in sizes.items()}
+        moves = change_sizes(trial.experiment, changes)
+        per_row = {f"{what}_change": each for what, each in moves.items()}
         if changes.decision is not None:
             per_row["churn"] = changes.decision
         return {f"{self._source}_{name}": average(each, probes) for name, each in per_row.items()}
@@ -381,6 +388,7 @@ class SeedChange(_Refit):
 
     _source: ClassVar[str] = "seed"
     _samples: ClassVar[int] = 1
+    _takes_padding: ClassVar = True
 
     def _other(self, trial: Trial) -> Fit:
         return trial.reseeded_fit
@@ -407,6 +415,7 @@ class SampleChange(_Refit):
 
     _source: ClassVar[str] = "sample"
     _samples: ClassVar[int] = 2
+    _takes_padding: ClassVar = True
 
     def _other(self, trial: Trial) -> Fit:
         return trial.replica_fit

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Literal
+from typing import ClassVar, Literal
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -54,6 +54,7 @@ class Trajectory(NeighbourMeasure):
     perturbation: Perturbation = eqx.field(default_factory=ReplaceOne)
     by: Literal["layer"] | None = eqx.field(default=None, static=True, kw_only=True)
     normalize: bool = eqx.field(default=False, static=True, kw_only=True)
+    _takes_padding: ClassVar = True
 
     def __post_init__(self) -> None:
         self.every = checks.whole_number("every", self.every)
@@ -92,6 +93,10 @@ class Trajectory(NeighbourMeasure):
         assert neighbour.distances is not None
         steps = kept_steps(trial.experiment, self.every, "Trajectory()")
         return {_WHOLE: neighbour.guard(neighbour.distances[jnp.array(steps) - 1])}
+
+    @property
+    def _reads_steps(self) -> bool:
+        return True
 
     @property
     def _reads_models(self) -> bool:

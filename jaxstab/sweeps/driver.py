@@ -90,7 +90,7 @@ class SweepPlan:
         wants_guarantee(intervals)
         Executor(batch_size, devices)  # to refuse a mistake before any cell is built
         shortcuts = checks.flag("shortcuts", shortcuts)
-        cells = make_cells(grid, setup_at, shortcuts, version, builder=builder)
+        cells = make_cells(grid, setup_at, shortcuts, version, trials=trials, builder=builder)
         require_comparable([cell.plan.experiment for cell in cells])
         found = []
         if kept and (unseen := next((cell.unseen for cell in cells if cell.unseen), None)):

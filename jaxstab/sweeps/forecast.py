@@ -88,7 +88,7 @@ def _prices(examples: dict[str, Cell], executor: Executor, sizing: Sizing) -> di
     for compilation in examples:
         began = time.perf_counter()
         try:
-            costs[compilation] = executor.program(examples[compilation].computed.recipe).cost
+            costs[compilation] = executor.program(examples[compilation].task).cost
         except Exception as error:
             prices[compilation] = _failing(error)
         tracing[compilation] = time.perf_counter() - began
@@ -116,11 +116,9 @@ def _prices(examples: dict[str, Cell], executor: Executor, sizing: Sizing) -> di
 
 def _timed(cell: Cell, executor: Executor, sizing: Sizing, tracing: float) -> _Price:
     began = time.perf_counter()
-    runner = executor.runner(executor.program(cell.computed.recipe), sizing)
+    runner = executor.runner(executor.program(cell.task), sizing)
     compiling, done = time.perf_counter() - began, 0
-    jobs = [
-        Job(cell.computed.recipe, cell.seed, 0, sizing.trials)
-    ] * 1000  # as many as fill the time
+    jobs = [Job(cell.task, cell.seed, 0, sizing.trials)] * 1000  # as many as fill the time
     for seconds in (0, _SECONDS_PER_TIMING):  # the first call of a loop is slower
         began, done = time.perf_counter(), 0
         for chunk in runner.chunks(jobs, seconds):

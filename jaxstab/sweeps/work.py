@@ -57,6 +57,6 @@ def work_left(cells: Sequence[Cell], trials: int, store: Store, shard: Shard) ->
         for position, cell in enumerate(group):
             start, stop = max(0, low - position * trials), min(trials, high - position * trials)
             for first, last in store.missing(cell.id, start, stop):
-                job = Job(cell.computed.recipe, cell.seed, first, last, cell.program)
+                job = Job(cell.task, cell.seed, first, last, cell.program)
                 work.setdefault(cell.program, []).append((cell, job))
     return [each for of_program in work.values() for each in of_program]

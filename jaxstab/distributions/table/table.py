@@ -1,6 +1,8 @@
 """A user's own rows as a distribution."""
 
 import dataclasses
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,11 +14,11 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
 
 from jaxstab import checks
-from jaxstab.core import random
-from jaxstab.core.data import Dataset, Edits, Sample, row_count
+from jaxstab.core import random, sizes
+from jaxstab.core.data import Dataset, Edits, Sample, padded, row_count
 from jaxstab.core.declarations import LinearModels
 from jaxstab.core.distribution import Distribution, Part, Population, RiskFormula
-from jaxstab.core.domain import Domain, Range
+from jaxstab.core.domain import REALS, UNIT, Domain, Range
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner, QueryAnswerer
 from jaxstab.core.loss import Loss
@@ -31,7 +33,10 @@ from jaxstab.distributions.table import precision, reading
 from jaxstab.distributions.table.reading import Metadata
 from jaxstab.distributions.table.sampling import Sampler
 from jaxstab.hosted.contents import Contents, Held
+from jaxstab.kernels.fusion import lookup
 from jaxstab.notes import Note
+
+_SHUFFLED_WHOLE = 3  # training samples in a table. The parts of a trial then take most of its rows
 
 
 class Table(Distribution, Memoizing):
@@ -151,9 +156,10 @@ class Table(Distribution, Memoizing):
     def sample(self, key: PRNGKeyArray, n: int) -> Dataset:
         if self._sampler is not None:
             return self._sampler.rows(self._take, self._sampler.draw(key, Part(Role.SAMPLE, n, 0)))
+        rows = row_count(self.x)
         if self.replace:
-            return self._take(random.integers(key, (n,), row_count(self.x)))
-        return self._shuffled(key, 0, n)
+            return self._take(random.integers(key, (n,), rows))
+        return self._take(random.shuffled(key, rows, _places(Part(Role.SAMPLE, n, 0), rows)))
 
     def deal(self, key: PRNGKeyArray, part: Part) -> Dataset:
         if self.replace and self._sampler is None:
@@ -166,8 +172,47 @@ class Table(Distribution, Memoizing):
             )
         if self._sampler is not None:
             return self._sampler.rows(self._take, self._sampler.draw(key, part))
-        shuffle_key = random.fold(key, Role.DEAL.value)
-        return self._shuffled(shuffle_key, part.start % row_count(self.x), part.size)
+        rows, shuffle_key = row_count(self.x), random.fold(key, Role.DEAL.value)
+        return self._take(random.shuffled(shuffle_key, rows, _places(part, rows)))
+
+    def _dealer(self, key: PRNGKeyArray) -> Callable[[Part], Sample]:
+        if self.replace or self._sampler is not None:
+            return super()._dealer(key)
+        rows = row_count(self.x)
+        read = random.permutation(random.fold(key, Role.DEAL.value), rows)
+        whole = functools.cache(lambda: read(lax.iota(jnp.int32, rows)))
+
+        def deal(part: Part) -> Sample:
+            places, n = _places(part, rows), part.n if part.samples else part.size
+            is_small = rows <= _SHUFFLED_WHOLE * sizes.most(n)
+            ids = lookup(whole(), places) if is_small else read(places)
+            return padded(self._take(ids), part.size)
+
+        return deal
+
+    @property
+    def _takes_padding(self) -> bool:
+        return self._sampler is None
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        leaves = jax.tree.leaves(self.x)
+        return row_count(self.x), sum(math.prod(each.shape[1:]) for each in leaves)
+
+    def _without_values(self, classes: int | None) -> "Table":
+        if (domain := self._domain).originals is not None:  # the host is given the table as it is
+            return self
+        has_items = any(each.dtype.kind in "iu" for each in jax.tree.leaves(self.x))
+        ranges = [UNIT, Range(0.0), REALS] if has_items else [UNIT, REALS]
+        general = dataclasses.replace(
+            domain,
+            features=next(filter(domain.features.within, ranges)),
+            feature_norm=math.inf,
+            labels=domain.labels if classes else REALS,
+            whole_labels=domain.whole_labels and bool(classes),
+            weights=domain.weights and Range(0.0),
+        )
+        return copied(self, _domain=general, _metadata=Metadata(first_id=self._metadata.first_id))
 
     def in_proportion(self, rows: Sample, part: Part) -> Sample:
         if self._sampler is None or rows.ids is None:
@@ -254,14 +299,6 @@ class Table(Distribution, Memoizing):
     def population(self, models: LinearModels) -> Callable[[], Population] | None:
         return (lambda: Population.of(all_rows(self))) if self.replace else None
 
-    def _shuffled(self, key: PRNGKeyArray, start: int, size: int) -> Dataset:
-        rows = row_count(self.x)
-        if start + size > rows:
-            raise ValueError(
-                f"Cannot draw {start + size:,} distinct rows from a table of {rows:,}."
-            )
-        return self._take(random.shuffled(key, rows, start + lax.iota(jnp.int32, size)))
-
     def _take(self, ids: Int[Array, " n"]) -> Dataset:
         extras: dict[str, Any] = {"weights": self.weights, "groups": self.groups}
         stored = Dataset(self.x, self.y, **extras, domain=self.domain)
@@ -297,6 +334,15 @@ def with_labels(table: Table, y: np.ndarray, classes: int | None, **metadata: An
     )
     described = table._metadata.replace(**metadata)
     return copied(table, y=frozen(y), classes=classes, _domain=domain, _metadata=described)
+
+
+def _places(part: Part, rows: int) -> Int[Array, " capacity"]:
+    """Where a part lies in the shuffle of so many rows. Its padding may repeat the last place."""
+    start = part.start + rows if sizes.least(part.start) < 0 else part.start
+    if (end := sizes.least(start) + sizes.least(part.size)) > rows:
+        raise ValueError(f"Cannot draw {end:,} distinct rows from a table of {rows:,}.")
+    places = sizes.value(start) + lax.iota(jnp.int32, sizes.most(part.size))
+    return jnp.minimum(places, rows - 1)
 
 
 def _own_ids(table: Table, positions: Int[Array, " n"]) -> Int[Array, " n"]:

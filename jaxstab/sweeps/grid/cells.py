@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import math
 import uuid
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
@@ -14,7 +15,7 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure, as_measures
 from jaxstab.core.memo import deep_copied
 from jaxstab.engine.executor import Executor
-from jaxstab.engine.plan import Plan
+from jaxstab.engine.plan import Plan, Recipe
 from jaxstab.engine.program import Program
 from jaxstab.identity.computation import cache_key, jax_settings
 from jaxstab.identity.digests import Arrays, digest
@@ -72,7 +73,8 @@ class Cell:
         settings: All that its values depend on, as JSON.
         plan: As the user asked for it.
         computed: The same with its measures in `order`, so that the user's order changes nothing.
-        traced: The name of its program, if that was traced to name the cell.
+        trials: How many it has.
+        traced: The name of its program, if its code had to be traced to name the cell.
         replaces: The same cell in float32, if its trials there were largely rounding.
     """
 
@@ -82,6 +84,7 @@ class Cell:
     computed: Plan
     order: list[int]
     seed: int
+    trials: float
     traced: str | None
     replaces: "Cell | None" = None
 
@@ -91,9 +94,14 @@ class Cell:
         return digest(self.settings)
 
     @functools.cached_property
+    def task(self) -> Recipe:
+        """What is compiled."""
+        return self.computed.task(self.trials)
+
+    @functools.cached_property
     def program(self) -> str:  # a finished cell never needs this
         """Is equal for the cells that one compilation serves."""
-        return self.traced or cache_key(self.computed.recipe).digest
+        return self.traced or cache_key(self.task).digest
 
     @property
     def unseen(self) -> str | None:
@@ -107,6 +115,7 @@ def make_cells(
     shortcuts: bool,
     version: str | None,
     *,
+    trials: float = math.inf,
     builder: Literal["none", "file", "function"] = "none",
 ) -> list[Cell]:
     """Every cell, or a `ValueError` that names the first invalid one and counts the rest.
@@ -115,7 +124,7 @@ def make_cells(
     object that others share.
     """
     cells, mistakes = [], []
-    namer, points = _Namer(version, at_rest=builder != "function"), list(grid)
+    namer, points = _Namer(version, trials, at_rest=builder != "function"), list(grid)
 
     def build(point: Point, copied: bool = False) -> Cell:
         setup = setup_at(point.values)
@@ -154,7 +163,7 @@ def make_cells(
 
 def in_float64(cells: list[Cell], reasons: Mapping[str, str]) -> list[Cell]:
     """The cells, with those whose id has a reason made anew in float64."""
-    namer = _Namer(cells[0].settings["version"], at_rest=True)
+    namer = _Namer(cells[0].settings["version"], cells[0].trials, at_rest=True)
 
     def widened(cell: Cell) -> Cell:
         wide = namer.cell(cell.labels, cell.plan.in_float64(reasons[cell.id]), cell.seed)
@@ -180,8 +189,8 @@ def _canonical_order(plan: Plan, built_in: bool) -> list[int]:
 class _Namer:
     """Names cells by the rule of `identity.computation`."""
 
-    def __init__(self, version: str | None, at_rest: bool) -> None:
-        self._at_rest, self._once = at_rest, uuid.uuid4().hex
+    def __init__(self, version: str | None, trials: float, at_rest: bool) -> None:
+        self._trials, self._at_rest, self._once = trials, at_rest, uuid.uuid4().hex
         self._arrays, self._executor = Arrays(at_rest), Executor()
         now = jax_settings()
         self._shared = {"semantics": SEMANTICS, "x64": now["enable_x64"]}
@@ -202,16 +211,17 @@ class _Namer:
             settings["revision"] = revision
         name = None
         if not describe.named_fully:
+            program_of = self._executor.program if self._at_rest else Program.of
             try:
-                traced = (self._executor.program if self._at_rest else Program.of)(computed.recipe)
+                traced, task = program_of(computed.recipe), computed.task(self._trials)
+                name = (traced if task is computed.recipe else program_of(task)).name
             except Exception:  # it is reported as this cell's, when the cell is computed
                 name = settings["trace"] = f"failed at {place(labels)}"
             else:
-                name = traced.name
                 settings["trace"] = digest([traced.trace_digest, computed.columns])
                 if (outside := traced.reading.outside) and self._shared["version"] is None:
                     settings["unseen"] = {"name": outside, "run": self._once}
-        return Cell(labels, settings, plan, computed, order, seed, name)
+        return Cell(labels, settings, plan, computed, order, seed, self._trials, name)
 
     def first_changed(self, cells: list[Cell]) -> Cell | None:
         """A cell that would get another name, now that all are built."""

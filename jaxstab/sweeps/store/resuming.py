@@ -86,7 +86,7 @@ def why_again(store: Store, before: Manifest, now: Manifest) -> Note | None:
 
 def _notes_of_trace(cell: Cell) -> list[Note] | None:
     try:
-        return Program.of(cell.computed.recipe).notes
+        return Program.of(cell.task).notes
     except Exception:  # it is reported as this cell's, when the cell is computed
         return None
 

@@ -10,9 +10,10 @@ from jaxstab.bounds.bound import Bound, Inapplicable
 from jaxstab.bounds.replicable import ReplicabilityBound
 from jaxstab.bounds.theorems import Movement, Theorem, declared_losses, model_size, theorems_for
 from jaxstab.core.declarations import Bags, QueryAnswers
-from jaxstab.core.domain import UNIT
+from jaxstab.core.domain import UNIT, Domain
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
+from jaxstab.core.overrides import outdated
 
 _MEANS = ("gap", "average_stability")
 _CHANGES = ("prediction_change", "loss_change", "max_prediction_change", "max_loss_change")
@@ -20,6 +21,7 @@ _DEPENDENT = "a table drawn without replacement does not give independent rows"
 _GROUPED = "rows come in groups, and the theorem is for independent rows, changed one at a time"
 _STRATIFIED = "a stratified sample does not have independent rows"
 _WEIGHTED = "the rows have weights, and the theorem is for rows that all count alike"
+_INHERITED = "the distribution draws other rows than its parent, so override its domain too"
 _SAME_MEAN = {"agreement": "replicability"}
 _OF_THE_DRAW = ("gap", "abs_gap", "query_error", "replicability", "acceptable")
 
@@ -54,6 +56,9 @@ def applicable(
         return [_withheld(bound, _GROUPED) for bound in found]
     if experiment.domain.weights is not None:
         return [_withheld(bound, _WEIGHTED) for bound in found]
+    drawn = experiment.distribution
+    if outdated(type(drawn), "domain", ["sample", "deal"]) and drawn.domain != Domain():
+        return [_withheld(bound, _INHERITED) for bound in found]
     return found
 
 
@@ -93,7 +98,8 @@ def _is_as_proved(name: str, measure: Measure) -> bool:
 
 
 def _is_built_in(measure: Measure) -> bool:
-    return any(kind.__module__.startswith("jaxstab.measures") for kind in type(measure).__mro__)
+    computes = next((kind for kind in type(measure).__mro__ if "__call__" in vars(kind)), object)
+    return computes.__module__.startswith("jaxstab.measures")
 
 
 def _as_measured(bound: Bound, measure: Measure) -> Bound:
@@ -102,8 +108,9 @@ def _as_measured(bound: Bound, measure: Measure) -> Bound:
         return bound
     if getattr(measure, "distance", None) not in (None, "euclidean"):
         return _withheld(bound, "it is proved for the Euclidean distance")
-    rows = measure.perturbations[0].replaced_rows
-    if rows is None:
+    change = measure.perturbations[0]
+    rows = change.replaced_rows
+    if rows is None or outdated(type(change), "replaced_rows", ["edits"]):
         return dataclasses.replace(bound, value=None, reason="it is proved for replacing rows")
     return dataclasses.replace(bound, value=rows * bound.value)  # one row at a time
 

@@ -11,6 +11,7 @@ from jaxstab.bounds.bound import Bound
 from jaxstab.bounds.theorems import size_of
 from jaxstab.core.declarations import Bags
 from jaxstab.core.experiment import Experiment
+from jaxstab.core.overrides import outdated
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.perturbations import RemoveOne
 
@@ -56,7 +57,7 @@ def bagged(experiment: Experiment, bags: Bags, change: Perturbation | None) -> I
     reason = None
     if math.isinf(predictions.width):
         reason = "the predictions are unbounded: clip them, and declare their prediction_range"
-    elif not isinstance(change, RemoveOne) or change.index is not None:
+    elif not _removes_at_random(change):
         reason = "it is proved for removing a random row: use Stability(perturbation=RemoveOne())"
     for what, slope, trivial in (
         ("prediction", 1.0, predictions.width),
@@ -78,6 +79,12 @@ def bagged(experiment: Experiment, bags: Bags, change: Perturbation | None) -> I
             yield dataclasses.replace(bound, value=value, trivial=trivial)
         average = "it bounds the mean over the removed row, and single rows can exceed it"
         yield Bound(f"max_{what}_change", name, source, None, average)
+
+
+def _removes_at_random(change: Perturbation | None) -> bool:
+    if not isinstance(change, RemoveOne) or outdated(type(change), "removed_rows", ["edits"]):
+        return False
+    return change.index is None
 
 
 def _entries(experiment: Experiment) -> int:

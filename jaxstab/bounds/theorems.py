@@ -21,6 +21,7 @@ from jaxstab.core.declarations import (
 from jaxstab.core.domain import UNIT, Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.model import Model, parameters
+from jaxstab.core.overrides import outdated
 from jaxstab.core.trees import numbers
 from jaxstab.identity.computation import cache_key, split
 from jaxstab.projections import Projection
@@ -123,7 +124,8 @@ class _Linear:
             raise Inapplicable("the constants of the loss are known only for one linear score")
         if math.isinf(domain.feature_norm):
             raise Inapplicable("the norm of the features has no known bound")
-        if isinstance(models.constraint, Projection):
+        changed = outdated(type(models.constraint), "largest_norm", ["__call__"])
+        if isinstance(models.constraint, Projection) and not changed:
             radius = models.constraint.largest_norm(model_size(experiment))
         elif models.constraint is not None:
             raise Inapplicable("your projection is not known to be onto a convex set")

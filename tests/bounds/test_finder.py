@@ -111,3 +111,52 @@ def test_measurements_respect_their_bounds_and_are_shown_beside_them(learner):
     assert "theory" in str(result)
     assert result.bound("abs_gap").vacuous
     assert "vacuous" in str(result)
+
+
+class Outlier(js.perturbations.ReplaceOne):
+    def edits(self, key, sample, fresh):
+        return js.Edits(np.array([0]), js.Dataset(fresh().x, 100 + fresh().y))
+
+
+class RemoveLargest(js.perturbations.RemoveOne):
+    def edits(self, key, sample, fresh):
+        return js.Edits(sample.y.argmax()[None])
+
+
+class Percent(js.measures.Gap):
+    def __call__(self, trial):
+        return {name: 100 * value for name, value in super().__call__(trial).items()}
+
+
+class Sphere(js.projections.Ball):
+    def __call__(self, params):
+        return params / (params @ params) ** 0.5
+
+
+class Wide(js.distributions.LogisticSphere):
+    def sample(self, key, n):
+        rows = super().sample(key, n)
+        return js.Dataset(10 * rows.x, rows.y)
+
+
+@pytest.mark.parametrize("changed", [Outlier, RemoveLargest, Percent, Sphere, Wide])
+def test_a_subclass_that_changes_a_built_in_loses_its_theorems(changed):
+    def applies(kind):
+        learner, rows, measure = js.learners.Mean(), js.distributions.LogisticSphere(2), None
+        if issubclass(kind, js.perturbations.Perturbation):
+            measure = js.measures.Stability(perturbation=kind())
+            learner = js.learners.Bagged(learner) if kind().removed_rows else learner
+        elif issubclass(kind, js.measures.Measure):
+            measure = kind()
+        elif issubclass(kind, js.projections.Projection):
+            learner = js.learners.GD(js.losses.Logistic(), 1, 0.1, projection=kind())
+        else:
+            learner, rows = js.learners.GD(js.losses.Logistic(), 1, 0.1), kind(2)
+        found = js.bounds.applicable(js.Experiment(learner, rows, 8), measure and [measure])
+        return any(bound.applies for bound in found)
+
+    class Unchanged(changed.__base__):
+        pass
+
+    assert applies(Unchanged)
+    assert not applies(changed)

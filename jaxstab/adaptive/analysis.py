@@ -75,8 +75,7 @@ class Analysis(Learner):
             self.training_share = share
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Outcome:
-        training = self._training_rows(len(sample))
-        parts = self._count_rounds(key, sample, training) if self.answered_by.splits else 1
+        training, parts = self._layout(key, sample)
         if parts > len(sample) - training:
             raise ValueError(
                 f"Sample splitting needs a row for each of {parts:,} rounds, the report included, "
@@ -118,6 +117,21 @@ class Analysis(Learner):
         if self.training_share is None:
             return n // 2 if self._readers else 0
         return round(self.training_share * n)
+
+    def _layout(self, key: PRNGKeyArray, sample: Sample) -> tuple[int, int]:
+        """The number of training rows, and of parts into which the holdout is cut."""
+        training = self._training_rows(len(sample))
+        return training, self._count_rounds(key, sample, training) if self.answered_by.splits else 1
+
+    def _require_whole_groups(self, key: PRNGKeyArray, sample: Sample, groups: int) -> None:
+        """A group on both sides of a cut lets an answer rest on rows that the analyst knows."""
+        (training, parts), size = self._layout(key, sample), len(sample) // groups
+        if training % size or (len(sample) - training) // parts % size:
+            raise ValueError(
+                f"At n = {groups:,} groups of {size:,} rows, {training:,} training rows and a "
+                f"holdout in {parts:,} equal {'parts' if parts > 1 else 'part'} would part the "
+                "rows of a group. Choose n or training_share so that each holds whole groups."
+            )
 
     def _count_rounds(self, key: PRNGKeyArray, sample: Sample, training: int) -> int:
         """From a rehearsal that is traced, and never computed."""
@@ -176,6 +190,8 @@ class Overstatement(TestedMeasure):
     def __call__(self, trial: Trial) -> dict[str, Array]:
         learner, outcome = trial.experiment.learner, trial.model
         assert isinstance(learner, Analysis)
+        if trial.experiment.domain.grouped:
+            learner._require_whole_groups(trial.algorithm_key, trial.sample, trial.experiment.n)
         fresh = trial.test_rows(self._spare_test_rows(trial.experiment))
         report = functools.partial(learner.analyst.report, outcome.model)
         reported, truth = (

@@ -160,7 +160,7 @@ class Oracle:
 def means(
     queries: Queries, sample: Sample, start: int | Int[Array, ""], size: int, within: Range
 ) -> Float[Array, "*queries"]:
-    """Each query's mean on `size` rows from `start` on, or NaN if it leaves `within`."""
+    """Each query's mean on `size` rows from `start` on, by any weights. NaN outside `within`."""
     checks.function("queries", queries, "queries(x, y) -> one value per row, or several")
     features = sum(x.size for x in jax.tree.leaves(sample.take(jnp.zeros(1, jnp.int32)).x))
     blocks = -(-size // max(1, _FEATURES_AT_ONCE // features))
@@ -176,12 +176,17 @@ def means(
                 "return one value per row, or several, and not their mean."
             )
         counted = (positions < size).reshape(-1, *[1] * (values.ndim - 1))
-        if values.dtype == bool and UNIT.within(within):
+        if values.dtype == bool and UNIT.within(within) and rows.weights is None:
             return (values & counted).sum(0, dtype=jnp.int32)
         values = jnp.where((within.low <= values) & (values <= within.high), values, jnp.nan)
+        if rows.weights is not None:
+            values *= rows.weights.reshape(counted.shape)
         return jnp.where(counted, values, 0).sum(0)
 
-    return lax.map(sums, lax.iota(jnp.int32, blocks)).sum(0) / float(size)
+    total = lax.map(sums, lax.iota(jnp.int32, blocks)).sum(0)
+    if sample.weights is None:
+        return total / float(size)
+    return total / lax.dynamic_slice_in_dim(sample.weights, start, size).sum()
 
 
 def _span(within: tuple[float, float]) -> Range:

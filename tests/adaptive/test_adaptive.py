@@ -159,3 +159,32 @@ def test_lowers_for_cuda_and_tpu_with_full_precision(mechanism):
     products = re.findall(r"stablehlo\.dot_general.*", exported.mlir_module())
     assert products
     assert all("HIGHEST" in product for product in products)
+
+
+def always_zero():
+    return js.adaptive.from_functions(
+        lambda key, oracle: 0 * oracle.ask(lambda x, y: y), lambda model, x: jnp.zeros(len(x))
+    )
+
+
+def test_under_strata_the_truth_counts_each_class_for_its_share_of_the_table():
+    table = js.distributions.Table(np.zeros(20), np.arange(20) < 5, stratify=True)
+    experiment = js.Experiment(js.adaptive.Analysis(always_zero()), table, n=14)
+    result = js.run(experiment, js.adaptive.Overstatement(), trials=4)
+    np.testing.assert_allclose(result.samples["truth"], 0.75, rtol=1e-6)
+
+
+@pytest.mark.parametrize("mechanism", ["SampleSplitting", "Thresholdout"])
+def test_a_report_is_not_judged_where_a_group_lies_on_both_sides_of_a_cut(mechanism):
+    groups = np.repeat(np.arange(8), 2)
+    table = js.distributions.Table(np.zeros(16), groups % 2, groups=groups)
+    settings = (0.1, 0.0) if mechanism == "Thresholdout" else ()
+    analysis = js.adaptive.Analysis(always_zero(), getattr(js.adaptive, mechanism)(*settings))
+
+    def trace(n):
+        recipe = Plan.of(js.Experiment(analysis, table, n), js.adaptive.Overstatement()).recipe
+        return jax.eval_shape(recipe.values, np.zeros(2, np.uint32), np.uint32(0))
+
+    assert trace(4).shape == (3,)
+    with pytest.raises(ValueError, match="would part the rows of a group"):
+        trace(3)

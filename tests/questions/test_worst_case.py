@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import jaxstab as js
+from jaxstab.questions.worst.space import Space
 from tests import references
 
 L, D = js.learners, js.distributions
@@ -102,3 +103,18 @@ def test_the_bracket_on_sgd():
     found = js.worst_case(js.Experiment(sgd, D.LogisticSphere(30), 50), radius=1, seed=0)
     print(found)
     assert 0.14 <= found.lower.low < found.upper == pytest.approx(0.31, abs=0.001)
+
+
+def test_the_theorem_over_all_bits_does_not_take_the_norm_of_one_hot_rows():
+    table = js.distributions.Table(np.eye(8), np.linspace(0, 1, 8))
+    learner = js.learners.GD(js.losses.Huber(0.1), steps=1, learning_rate=0.1)
+    space = Space.of(js.Experiment(learner, table, 4), None, None, label_range=(-1, 1))
+    bounds = js.bounds.applicable(js.Experiment(learner, space, 4))
+    (upper,) = [each.value for each in bounds if each.quantity == "prediction_change"]
+    assert upper == pytest.approx(2 * 0.1 * 0.1 * 8 / 4)  # 2αδ‖x‖²/n, at a row of ones
+
+
+def test_a_box_can_be_searched_beside_a_stratified_table():
+    table = js.distributions.Table(np.zeros((8, 4)), np.arange(8) % 2, stratify=True)
+    space = Space.of(js.Experiment(js.learners.Mean(), table, 4), None, (-1, 1), None)
+    assert space.domain.feature_norm == 2

@@ -48,9 +48,10 @@ class Space(Distribution):
             raise ValueError("Give radius or box, not both.")
         if isinstance(distribution, Table) and (radius, box, label_range) == (None,) * 3:
             return cls("rows", facts, (), distribution)
+        n = experiment.n if facts.stratified else 1  # such a sample holds every class
         with Scope(experiment.dtype).entered():
             row = jax.eval_shape(
-                lambda: distribution.sample(jax.random.key(0, impl="threefry2x32"), 1).dense()
+                lambda: distribution.sample(jax.random.key(0, impl="threefry2x32"), n).dense()
             )
         is_float = isinstance(row.x, jax.ShapeDtypeStruct) and jnp.issubdtype(
             row.x.dtype, jnp.floating
@@ -62,16 +63,17 @@ class Space(Distribution):
                 "search among its rows."
             )
         example = row.x.shape[1:], row.y.shape[1:], row.y.dtype.name
-        facts = _with_labels(facts, label_range)
+        facts, corner = _with_labels(facts, label_range), math.sqrt(row.x.size // n)
         if box is not None:
             ends = Range(*(checks.real_number("box", end) for end in checks.interval("box", box)))
-            norm = max(-ends.low, ends.high) * math.sqrt(row.x.size)
+            norm = max(-ends.low, ends.high) * corner
             return cls(
                 "box",
                 dataclasses.replace(facts, features=ends, feature_norm=norm, bits=False),
                 example,
             )
-        if radius is None and facts.bits:
+        if radius is None and facts.bits:  # all of them, though the given rows may be one-hot
+            facts = dataclasses.replace(facts, features=UNIT, feature_norm=corner)
             return cls("bits", facts, example)
         if radius is None and math.isinf(facts.feature_norm):
             raise ValueError(

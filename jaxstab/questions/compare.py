@@ -272,7 +272,7 @@ def comparable(
 ) -> dict[str, dict[str, Quantity]]:
     """For each learner, its description of the quantities to take differences of."""
     estimated = [
-        [name for name, quantity in plan.quantities.items() if quantity.kind == "estimate"]
+        [k for k, q in plan.quantities.items() if q.kind == "estimate" and q.summary != "maximum"]
         for plan in plans.values()
     ]
     names = [name for name in estimated[0] if all(name in each for each in estimated)]

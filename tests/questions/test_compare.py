@@ -85,3 +85,16 @@ def test_no_difference_or_quantile_is_given_once_a_trial_ran_out_of_time():
     found["b"]._values["replicability"][3] = PROVISIONAL
     assert np.isnan(found.difference("a", "b", "replicability").value)
     assert np.isnan(found["b"].quantile("replicability", 0.5).value)
+
+
+def test_a_users_maximum_has_no_difference():
+    class Largest(js.measures.Measure):
+        def quantities(self, experiment):
+            return {"largest": js.measures.Quantity("largest training risk", "maximum")}
+
+        def __call__(self, trial):
+            return {"largest": trial.fit.risk(trial.sample)}
+
+    learners = [js.learners.Mean(), js.learners.Ridge()]
+    with pytest.raises(ValueError, match="no estimate to compare"):
+        js.compare(learners, js.distributions.LinearGaussian(1), 4, Largest(), trials=2)

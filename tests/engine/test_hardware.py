@@ -93,20 +93,43 @@ def test_a_table_is_sorted_outside_the_trials_and_walked_without_a_loop_over_blo
 
 
 @pytest.mark.parametrize(
-    ("driver", "advice"),
-    [("590.44.01", "its cuda extra"), ("550.54.15", "its cuda12 extra"), ("470.82", "needs 525")],
+    ("driver", "cards", "wsl", "plugin", "advice"),
+    [
+        ("590.44.01", ["9.0"], False, None, "its cuda extra, which suits"),
+        ("590.44.01", [], False, None, "its cuda extra, or with cuda12 if"),
+        ("550.54.15", [], False, None, "its cuda12 extra"),
+        ("470.82", [], False, None, "needs 525"),
+        ("580.65.06", ["8.6", "7.0"], False, None, "its cuda12 extra"),
+        ("580.65.06", ["6.1"], False, 13, "pip uninstall jax-cuda13-plugin"),
+        ("580.65.06", ["9.0"], False, 12, "To see why"),
+        ("535.10", ["3.7"], False, None, "needs 5.2"),
+        ("581.29", ["12.0"], True, None, "its cuda extra, which suits"),
+        ("566.36", ["8.9"], True, None, "its cuda12 extra"),
+        ("516.94", ["8.6"], True, None, "Update it in Windows"),
+    ],
 )
-def test_a_gpu_that_jax_cannot_use_is_noticed(driver, advice, tmp_path, monkeypatch):
+def test_a_gpu_that_jax_cannot_use_is_noticed(
+    driver, cards, wsl, plugin, advice, tmp_path, monkeypatch
+):
     monkeypatch.setattr(unused_gpu, "_DEVICES", tmp_path)
     monkeypatch.setattr(unused_gpu, "_DRIVER", tmp_path / "version")
-    monkeypatch.setattr(unused_gpu.metadata, "distributions", lambda name: [])
+    monkeypatch.setattr(unused_gpu, "_WSL_LIBRARIES", tmp_path)
+    monkeypatch.setattr(unused_gpu, "_nvidia_smi", unused_gpu._nvidia_smi.__wrapped__)
+    monkeypatch.setattr(unused_gpu.metadata, "distributions", lambda name: [f"{plugin}" in name])
+    monkeypatch.setenv("PATH", str(tmp_path / "nothing"))
+    if cards:
+        lines = "".join(f"echo '{driver}, {each}'\n" for each in cards)
+        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{lines}")
+        (tmp_path / "nvidia-smi").chmod(0o700)
+    (tmp_path / "dxg").touch()  # as under WSL with another maker's card
     without = types.SimpleNamespace(jax_platforms=None)
     cpu_only = types.SimpleNamespace(config=without, default_backend=lambda: "cpu")
     monkeypatch.setattr(unused_gpu, "jax", cpu_only)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     assert unused_gpu.unused_gpu() is None
-    (tmp_path / "nvidia0").touch()
-    (tmp_path / "version").write_text(f"NVRM version: NVIDIA UNIX x86_64 Kernel Module  {driver}")
+    (tmp_path / ("libcuda.so.1" if wsl else "nvidia0")).touch()
+    if not wsl:
+        (tmp_path / "version").write_text(f"NVRM version: NVIDIA UNIX Kernel Module  {driver}")
     assert advice in unused_gpu.unused_gpu()
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert unused_gpu.unused_gpu() is None

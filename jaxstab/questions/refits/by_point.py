@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Float
 
-from jaxstab.questions.refits.record import IN_CACHE, Record, Setup, first_said, leading
+from jaxstab.questions.refits.record import Record, Setup, first_said
+from jaxstab.questions.refits.sums import IN_CACHE, leading
 from jaxstab.results import style
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ def frame(setup: Setup, found: Record, sums: Float[np.ndarray, "2 points"]) -> "
 
     usable = np.count_nonzero(~found.failed)
     (mape, cii), (low, high) = sums / (usable or np.nan), _band(setup, found)
-    prediction = leading(setup, first_said(setup))[0].astype(float)
+    prediction = leading(first_said(setup), first_said(setup))[0].astype(float)
     columns = {"prediction": prediction, "low": low, "high": high, "mape": mape, "cii": cii}
     if setup.classes:
         many = setup.classes > 2
@@ -65,7 +66,7 @@ def figure(setup: Setup, found: Record, table: "DataFrame", threshold: float | N
 
 
 def _said(setup: Setup, found: Record) -> Float[np.ndarray, "kept points"]:
-    return leading(setup, found.head.predictions[:, setup.at_points])  # type: ignore[index]
+    return leading(found.head.predictions[:, setup.at_points], first_said(setup))  # type: ignore[index]
 
 
 def _band(setup: Setup, found: Record) -> Float[np.ndarray, "2 points"]:

@@ -2,14 +2,17 @@
 
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxstab.questions.refits.record import Setup, Sides
+from jaxstab.questions.refits import sums
+from jaxstab.questions.refits.blocks import Reader
+from jaxstab.questions.refits.record import Setup
+from jaxstab.questions.refits.sums import Sides
 from jaxstab.questions.refits.task import Refitted
 from jaxstab.stats.intervals import Means, means
 
@@ -27,14 +30,13 @@ def left_out(setup: Setup, sides: Sides) -> "DataFrame":
     return _frame(means(sides.lacking, setup.level, setup.limits), sides, setup.rows.index)
 
 
-def strongest(setup: Setup, choosing: Refitted, fresh: Iterable[Refitted], top: int) -> "DataFrame":
+def strongest(
+    setup: Setup, choosing: Refitted, read_fresh: Callable[[Reader], Iterable[tuple]], top: int
+) -> "DataFrame":
     rows, points, screened = _largest(setup, choosing, top)
-
-    def sides_in(block: Refitted) -> Sides:
-        scores = block.scores[:, setup.at_points][:, points]  # type: ignore[index]
-        return Sides.of(scores, block.counts[:, rows], ~block.failed, setup.per_draw == 2)
-
-    sides = functools.reduce(operator.add, map(sides_in, fresh))
+    places = setup.at_points.start + points
+    reader = Reader(sums.scores_in_pairs, rows, places, setup.per_draw == 2)
+    sides = functools.reduce(operator.add, map(sums.total, read_fresh(reader)))
     found = _difference(setup, sides, 1 - (1 - setup.level) / max(1, len(rows)))
     frame = _frame(found, sides, None).assign(screened=screened)
     frame.insert(0, "point", [*setup.points.index[points]])

@@ -20,6 +20,7 @@ from jaxstab.core.loss import Loss, Outputs
 from jaxstab.measures.metrics import Metric
 from jaxstab.measures.score import Score
 from jaxstab.notes import FailedTrialsWarning, Note, warn
+from jaxstab.questions.refits.blocks import Reader
 from jaxstab.questions.refits.findings import Findings
 from jaxstab.questions.refits.record import Setup
 from jaxstab.questions.refits.task import Refitted
@@ -40,32 +41,34 @@ _INTERVALS = (
 
 
 def of(
-    setup: Setup, blocks: Iterable[Refitted], given: Any, options: dict, chance: float | None
+    setup: Setup, read: Callable[..., Iterable], given: Any, options: dict, chance: float | None
 ) -> Findings:
-    """`chance` is `no_information` of the refits' own score, if it is known."""
+    """`read` is as in `Refits`, and `chance` is `no_information` of their score, if known."""
     notes, errors = list[str | None](), list[Exception]()
+    scorer: Callable[[Refitted], tuple[Values, Any]]
     if given is None:
         title = "share of right decisions" if setup.loss is None else f"loss {setup.loss}"
-        scorer = functools.partial(_mean_scores, setup)
+        scorer = Reader(_mean_scores, _weights(setup), 1 if setup.loss is None else -1)
     else:
         metric = Score(given, **options)._metric
         metric.check(Domain(classes=setup.classes, labelled=setup.rows.y is not None))
         title = metric.title
-        scorer = functools.partial(_built_in, setup, metric)
+        rows = setup.rows.y, _weights(setup)
+        scorer = Reader(_built_in, metric, setup.classes, setup.decides, *rows)
         if not isinstance(given, str):
             scorer = functools.partial(_on_host, setup, metric, errors)
-    value = float(scorer(setup.whole)[0, 1])
+    value = float(scorer(setup.whole)[0][0, 1])
     if not math.isfinite(value):
         cause = _raised(errors) or f"The fit on the whole table has failed, or has no {title}."
         raise ValueError(cause)
-    scored = [(scorer(block), block.failed) for block in blocks]
-    values, failed = map(np.concatenate, zip(*scored, strict=True))
+    values, failed = map(np.concatenate, zip(*read(scorer), strict=True))
+    values = values.astype(float)
     if unscored := np.count_nonzero(np.isnan(values).any(1) & ~failed):
         cause = _raised(errors) or "A probability of exactly 0 or 1 was wrong, or a solver failed."
         count = f"The {title} failed in {unscored:,} of {len(values):,} refits, which are left out."
         notes.append(Note(f"{count} {cause}", FailedTrialsWarning))
     if given is not None:
-        chance = Summary(scorer(_shuffled(setup))[:, 1]).mean
+        chance = Summary(scorer(_shuffled(setup))[0][:, 1]).mean
     own, table, left_out = values.T
     lacking = np.isinf(own) | np.isinf(table)
     gaps = np.where(lacking, UNDEFINED, np.where(lacking, 0, own) - np.where(lacking, 0, table))
@@ -96,7 +99,7 @@ def no_information(setup: Setup, experiment: Experiment) -> float | None:
     if setup.design != "Bootstrap" or setup.whole.scores is None or setup.rows.y is None:
         return None
     shuffled = _shuffled(setup)
-    said, copies = _outputs(setup, shuffled), len(shuffled.failed)
+    said, copies = _outputs(shuffled, setup.decides), len(shuffled.failed)
     scores = shuffled.logits if experiment.learner.declaration.gives_scores else None
     with Scope(experiment.dtype).entered():
         outputs = jax.tree.map(np.concatenate, said._replace(score=scores))
@@ -145,12 +148,13 @@ def _raised(errors: list[Exception]) -> str | None:
     return f"The metric raised {type(errors[0]).__name__}: {errors[0]}" if errors else None
 
 
-def _mean_scores(setup: Setup, block: Refitted) -> Values:
-    scores, weights = block.scores[:, : len(setup.rows)].astype(float), _weights(setup)  # type: ignore[index]
-    masses = np.stack([each * weights for each in _three_sets(block.counts)], 1)
-    totals, sums = masses.sum(2), np.einsum("tsr,tr->ts", masses, scores)
-    means = (1 if setup.loss is None else -1) * sums / np.where(totals > 0, totals, 1)
-    return np.where(block.failed[:, None], np.nan, np.where(totals > 0, means, UNDEFINED))
+def _mean_scores(block: Refitted, weights: Any, sign: int) -> tuple[Values, Any]:
+    xp = weights.__array_namespace__()
+    scores = block.scores[:, : len(weights)].astype(weights.dtype)  # type: ignore[index]
+    masses = xp.stack([each * weights for each in _three_sets(block.counts)], 1)
+    totals, sums = masses.sum(2), xp.einsum("tsr,tr->ts", masses, scores)
+    means = xp.where(totals > 0, sign * sums / xp.where(totals > 0, totals, 1), UNDEFINED)
+    return xp.where(block.failed[:, None], xp.nan, means), block.failed
 
 
 def _three_sets(counts: Any) -> tuple[Any, Any, Any]:
@@ -158,25 +162,28 @@ def _three_sets(counts: Any) -> tuple[Any, Any, Any]:
     return counts, 0 * counts + 1, (counts == 0).astype(counts.dtype)
 
 
-def _outputs(setup: Setup, block: Refitted) -> Outputs:
+def _outputs(block: Refitted, decides: bool) -> Outputs:
     """At the table's rows."""
     parts = block.predictions, block.decisions
-    said, named = jax.tree.map(lambda each: each[:, : len(setup.rows)], parts)
-    return Outputs(said, block.logits, None, block.logits if setup.decides else None, named)
+    said, named = jax.tree.map(lambda each: each[:, : block.counts.shape[1]], parts)
+    return Outputs(said, block.logits, None, block.logits if decides else None, named)
 
 
-def _built_in(setup: Setup, metric: Metric, block: Refitted) -> Values:
-    metric.check_outputs(setup.decides, block.logits is not None)
-    outputs = _outputs(setup, block)
-    said = outputs.prediction
-    size, found = max(1, _CELLS // said[0].size), []
-    with Scope(said.dtype.name).entered():
-        for start in range(0, len(said), size):
-            some = np.minimum(start + np.arange(size), len(said) - 1)  # one shape, compiled once
-            part = jax.tree.map(operator.itemgetter(some), outputs)
-            arrays = setup.rows.y, _weights(setup), block.counts[some], part
-            found.append(np.asarray(_scored(metric, setup.classes, *arrays), float))
-    return np.concatenate(found)[: len(said)]
+def _built_in(
+    block: Refitted, metric: Metric, classes: int | None, decides: bool, y: Any, weights: Any
+) -> tuple[Values, Any]:
+    metric.check_outputs(decides, block.logits is not None)
+    scored = functools.partial(_scored, metric, classes, y, weights)
+    outputs, refits = _outputs(block, decides), len(block.failed)
+    if not isinstance(block.counts, np.ndarray):
+        return scored(block.counts, outputs), block.failed
+    size, found = max(1, _CELLS // outputs.prediction[0].size), []
+    with Scope(outputs.prediction.dtype.name).entered():
+        for start in range(0, refits, size):
+            some = np.minimum(start + np.arange(size), refits - 1)  # one shape, compiled once
+            part = jax.tree.map(operator.itemgetter(some), (block.counts, outputs))
+            found.append(np.asarray(scored(*part), float))
+    return np.concatenate(found)[:refits], block.failed
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -199,7 +206,9 @@ def _scored(
     return jax.vmap(of_refit)(counts, said)
 
 
-def _on_host(setup: Setup, metric: Metric, errors: list[Exception], block: Refitted) -> Values:
+def _on_host(
+    setup: Setup, metric: Metric, errors: list[Exception], block: Refitted
+) -> tuple[Values, Any]:
     """A user's function is given a row as often as the sample held it."""
     function: Callable[..., float] = metric.on_host  # type: ignore[assignment]
     y, weights, every = setup.rows.y, setup.rows.weights, np.arange(len(setup.rows))
@@ -218,7 +227,8 @@ def _on_host(setup: Setup, metric: Metric, errors: list[Exception], block: Refit
             return math.nan
 
     refits = enumerate(block.counts)
-    return np.array([[scored(at, each) for each in _three_sets(own)] for at, own in refits])
+    values = [[scored(at, each) for each in _three_sets(own)] for at, own in refits]
+    return np.array(values), block.failed
 
 
 def _weights(setup: Setup) -> Float[np.ndarray, " rows"]:

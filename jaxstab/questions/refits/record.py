@@ -9,11 +9,12 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
+from jaxstab.questions.refits import sums
+from jaxstab.questions.refits.blocks import Reader
 from jaxstab.questions.refits.task import Refitted
-from jaxstab.stats.summary import Summary, is_provisional
+from jaxstab.stats.summary import is_provisional
 
 _BLOCK = 2**21  # cells that are summed at once
-IN_CACHE = 2**16  # cells whose temporary arrays stay in the cache
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,75 +82,21 @@ class Setup:
         return self.labels[number] if self.labels and number < len(self.labels) else number
 
 
-@dataclasses.dataclass(frozen=True)
-class Sides:
-    """A number for each row, in the refits that hold the row and in those that lack it.
-
-    Attributes:
-        products: For the two halves of a split, the sum of the products of their numbers.
-    """
-
-    held: Summary
-    lacking: Summary
-    products: Summary | None
-
-    @classmethod
-    def of(
-        cls, values: np.ndarray, counts: np.ndarray, usable: np.ndarray, paired: bool
-    ) -> "Sides":
-        holds = counts > 0
-        held, lacking = holds & usable[:, None], ~holds & usable[:, None]
-        products = None
-        if paired:
-            split = (held[::2] & lacking[1::2]) | (lacking[::2] & held[1::2])
-            products = Summary.where(split, values[::2] * values[1::2])
-        return cls(Summary.where(held, values), Summary.where(lacking, values), products)
-
-    def __add__(self, other: "Sides") -> "Sides":
-        products = self.products and other.products and self.products + other.products
-        return Sides(self.held + other.held, self.lacking + other.lacking, products)
-
-
-def own_scores(setup: Setup, block: Refitted) -> Sides:
-    scores = block.scores[:, : len(setup.rows)]  # type: ignore[index]
-    return Sides.of(scores, block.counts, ~block.failed, setup.per_draw == 2)
-
-
-def utilities(setup: Setup, block: Refitted) -> Sides:
-    return Sides.of(block.utility[:, None], block.counts, ~np.isnan(block.utility), False)
-
-
-def movements(setup: Setup, block: Refitted, threshold: float | None) -> Float[np.ndarray, "2 p"]:
-    """For each point, the sum of its distances from the whole table's fit, and of its flips."""
-    said = block.predictions[:, setup.at_points]  # type: ignore[index]
-    said, whole = said[~block.failed] if block.failed.any() else said, first_said(setup)
-    first, sums = leading(setup, whole), np.zeros((2, whole.shape[1]))
-    cut = None if threshold is None else said.dtype.type(threshold)  # so ⅕ is not above 0.2
-    step = min(max(1, IN_CACHE // whole.size), 1024)  # and few enough for a sum in float32
-    for start in range(0, len(said), step):
-        own = leading(setup, some := said[start : start + step])
-        sums[0] += np.abs(own - first).sum(0)
-        if cut is not None:
-            sums[1] += ((own > cut) != (first > cut)).sum(0, dtype=np.int16)
-        elif some.ndim == 3:
-            sums[1] += (some.argmax(2) != whole.argmax(2)).sum(0, dtype=np.int16)
-    if cut is None and block.decisions is not None:
-        flips = block.decisions != setup.whole.decisions
-        sums[1] = flips[~block.failed, setup.at_points].sum(0)
-    elif cut is None and said.ndim == 2:
-        sums[1] = np.nan
-    return sums
+def sum_readers(setup: Setup, threshold: float | None = None) -> dict[str, Reader]:
+    """Those of the sums that these refits have, by name."""
+    found = {}
+    if setup.whole.scores is not None:
+        found["own_scores"] = Reader(sums.own_scores, setup.per_draw == 2)
+    if setup.design == "Coins":
+        found["utilities"] = Reader(sums.utilities)
+    if has_one_prediction(setup):
+        cut = usual_threshold(setup) if threshold is None else threshold
+        found["movements"] = Reader(sums.movements, setup.whole, setup.at_points.start, cut)
+    return found
 
 
 def first_said(setup: Setup) -> Float[np.ndarray, "1 points *output"]:
     return setup.whole.predictions[:, setup.at_points]  # type: ignore[index]
-
-
-def leading(setup: Setup, said: np.ndarray) -> Float[np.ndarray, "trials points"]:
-    """With many classes, the probability of the one that the whole table's fit names."""
-    if said.ndim == 2:
-        return said
-    return np.take_along_axis(said, first_said(setup).argmax(2)[..., None], 2)[..., 0]
 
 
 def has_one_prediction(setup: Setup) -> bool:
@@ -204,6 +151,10 @@ class Recorder:
 
     Args:
         memory: The bytes that whole matrices may take.
+
+    Attributes:
+        kept: How many refits must be given whole, to `take`.
+        reader: Gives all that is needed of the others, for `add`.
     """
 
     def __init__(self, setup: Setup, trials: int, memory: float, earlier: Record | None) -> None:
@@ -216,7 +167,8 @@ class Recorder:
         if earlier is not None:
             known = len(earlier.head.failed)
             kept = max(kept, known) if earlier.sums is None else known
-        self._setup, self._streams, self.done = setup, kept < trials, 0
+        self._setup, self._streams, self.done, self.kept = setup, kept < trials, 0, kept
+        self.reader = Reader(_recorded, sum_readers(setup) if self._streams else {})
         self._head = jax.tree.map(lambda a: np.empty((kept, *a.shape[1:]), a.dtype), one)
         self._small: list[tuple] = []
         self._sums: dict[str, Any] | None = None
@@ -232,10 +184,16 @@ class Recorder:
             for whole, part in zip(*map(jax.tree.leaves, (self._head, block)), strict=True):
                 if len(free := whole[self.done : self.done + size]):
                     free[...] = part[: len(free)]
-            packed = None if block.selected is None else np.packbits(block.selected.mask, axis=1)
-            sums = self._summed(block) if self._streams else None
-            self._small.append((block.failed.copy(), block.utility.copy(), packed))
-            self._sums, self.done = sums, self.done + size
+            self.add(self.reader(block))
+
+    def add(self, reading: tuple) -> None:
+        """Take what `reader` gave for the next refits."""
+        small, found = reading
+        totals = {name: sums.total(each) for name, each in found.items()}
+        if self._sums:
+            totals = {name: self._sums[name] + each for name, each in totals.items()}
+        self._small.append(jax.tree.map(np.array, small))  # a view would keep a whole buffer
+        self._sums, self.done = totals, self.done + len(small[0])
 
     def record(self) -> Record | None:
         """Of the draws that are complete."""
@@ -248,15 +206,13 @@ class Recorder:
     def _as_kept(self, block: Refitted) -> Refitted:
         return block if self._logits else block._replace(logits=None)
 
-    def _summed(self, block: Refitted) -> dict[str, Any]:
-        setup, found = self._setup, dict[str, Any]()
-        if block.scores is not None:
-            found["own_scores"] = own_scores(setup, block)
-        if setup.design == "Coins":
-            found["utilities"] = utilities(setup, block)
-        if has_one_prediction(setup):
-            found["movements"] = movements(setup, block, usual_threshold(setup))
-        return {k: v if self._sums is None else self._sums[k] + v for k, v in found.items()}
+
+def _recorded(block: Refitted, readers: dict[str, Reader]) -> tuple:
+    """What is kept of every refit, and the block's sums."""
+    xp = block.failed.__array_namespace__()
+    packed = None if block.selected is None else xp.packbits(block.selected.mask, axis=1)
+    found = {name: reader(block) for name, reader in readers.items()}
+    return (block.failed, block.utility, packed), found
 
 
 def blocks_of(refits: Refitted) -> Iterator[Refitted]:
@@ -279,13 +235,17 @@ def reblocked(chunks: Iterable[Refitted]) -> Iterator[Refitted]:
         yield _joined(waiting)
 
 
+def cells_in(refits: Refitted) -> int:
+    """The size of one refit's largest array."""
+    return max(int(np.prod(each.shape[1:])) for each in jax.tree.leaves(refits))
+
+
 def _joined(chunks: list[Refitted]) -> Refitted:
     return jax.tree.map(lambda *parts: np.concatenate(parts), *chunks)
 
 
 def _block_size(refits: Refitted) -> int:
-    widest = max(int(np.prod(each.shape[1:])) for each in jax.tree.leaves(refits))
-    return max(1, _BLOCK // widest // 2) * 2
+    return max(1, _BLOCK // cells_in(refits) // 2) * 2
 
 
 def _rows(start: int, stop: int, array: np.ndarray) -> np.ndarray:

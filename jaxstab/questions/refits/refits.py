@@ -14,11 +14,12 @@ from jaxstab import checks
 from jaxstab.core.trial import Trial
 from jaxstab.engine.errors import on_ctrl_c
 from jaxstab.notes import FailedTrialsWarning, Note
-from jaxstab.questions.refits import by_point, by_row, optimism, record, seeds
+from jaxstab.questions.refits import by_point, by_row, optimism, record, seeds, sums
 from jaxstab.questions.refits.findings import Findings
-from jaxstab.questions.refits.record import Places, Record, Recorder, Setup, Sides
+from jaxstab.questions.refits.record import Places, Record, Recorder, Setup
 from jaxstab.questions.refits.selection import Selection
 from jaxstab.questions.refits.source import FRESH, Source
+from jaxstab.questions.refits.sums import Sides
 from jaxstab.questions.refits.task import Refitted, Selected
 from jaxstab.results import archive, display
 from jaxstab.results.report import Report
@@ -99,15 +100,11 @@ class Refits(Report):
         self._require(record.has_one_prediction(setup), "instability needs one prediction a point.")
         self._require_all_tried()
         self._require(not setup.whole.failed[0], "The fit on the whole table failed.")
-        usual = record.usual_threshold(setup)
         if threshold is not None:
             ends = {"least": 0, "most": 1} if setup.classes else {}
             threshold = checks.real_number("threshold", threshold, **ends)
-        moves = functools.partial(
-            record.movements, threshold=usual if threshold is None else threshold
-        )
-        sums = self._summed(moves, "movements" if threshold in (None, usual) else None)
-        return self._labelled(by_point.frame(setup, self._record, sums), "instability")
+        moves = self._summed("movements", threshold)
+        return self._labelled(by_point.frame(setup, self._record, moves), "instability")
 
     def plot_instability(self, threshold: float | None = None) -> "Figure":
         """Riley and Collins's plots: the refits' predictions, MAPE, the index and calibration.
@@ -146,7 +143,7 @@ class Refits(Report):
         self._require_design("optimism", "Bootstrap")
         self._require_scores("optimism")
         chance = self._no_information if metric is None else None
-        found = optimism.of(self._setup, self._blocks_of_all(), metric, options, chance)
+        found = optimism.of(self._setup, self._read, metric, options, chance)
         return found.with_notes(self.notes)
 
     def memorization(self) -> "DataFrame":
@@ -186,7 +183,7 @@ class Refits(Report):
         """
         self._require_design("banzhaf", "Coins")
         self._require_scores("banzhaf", at_points=True)
-        sides = self._summed(record.utilities, "utilities")
+        sides = self._summed("utilities")
         return self._labelled(by_row.differences(self._setup, sides), "Banzhaf value")
 
     def influence(self, top: int = 10, trials: int | None = None) -> "DataFrame":
@@ -213,10 +210,10 @@ class Refits(Report):
         top, head = checks.whole_number("top", top), self._record.head
         if self._source is None:
             head, rest = by_row.halves(head)
-            fresh = record.blocks_of(rest)
+            fresh: Any = functools.partial(_read_kept, rest)
         else:
             count = checked_trials(self.trials if trials is None else trials, self._setup.per_draw)
-            fresh = record.reblocked(self._source.chunks(FRESH, FRESH + count))
+            fresh = functools.partial(self._source.read, range(FRESH, FRESH + count), head)
         return self._labelled(by_row.strongest(self._setup, head, fresh, top), "influence")
 
     def selection(self) -> Selection:
@@ -311,21 +308,26 @@ class Refits(Report):
     def _own_scores(self, reader: str) -> Sides:
         self._require_rows_left_out(reader)
         self._require_scores(reader)
-        return self._summed(record.own_scores, "own_scores")
+        return self._summed("own_scores")
 
-    def _summed(self, part: Callable[[Setup, Refitted], Any], name: str | None) -> Any:
-        if self._record.sums is not None and name is not None:
+    def _summed(self, name: str, threshold: float | None = None) -> Any:
+        is_usual = threshold in (None, record.usual_threshold(self._setup))
+        if self._record.sums is not None and is_usual:
             return self._record.sums[name]
-        parts = (part(self._setup, block) for block in self._blocks_of_all())
-        return functools.reduce(operator.add, parts)
+        parts = self._read(record.sum_readers(self._setup, threshold)[name])
+        return functools.reduce(operator.add, map(sums.total, parts))
+
+    def _read(self, reader: Callable[[Refitted], Any]) -> Iterator[Any]:
+        """What it gives for each block of refits. Those that were not kept are computed again."""
+        head = self._record.head
+        others = range(len(head.failed), self.trials)
+        source = self._live("This") if others else None
+        yield from _read_kept(head, reader)
+        if source is not None:
+            yield from source.read(others, head, reader)
 
     def _blocks_of_all(self) -> Iterator[Refitted]:
-        """The refits that were not kept are computed again."""
-        kept = len(self._record.head.failed)
-        source = self._live("This") if kept < self.trials else None
-        yield from record.blocks_of(self._record.head)
-        if source is not None:
-            yield from record.reblocked(source.chunks(kept, self.trials))
+        return self._read(lambda block: block)
 
     def _matrices(self) -> Refitted:
         head = self._record.head
@@ -415,13 +417,22 @@ def collected(
         return None if found is None else Refits(setup, found, source, memory)
 
     with on_ctrl_c(lambda: (so_far(), f"{recorder.done:,} refits had finished.")):
-        if recorder.done < trials:
-            with contextlib.closing(source.chunks(recorder.done, trials)) as chunks:
+        unkept = range(max(recorder.done, recorder.kept), trials)
+        blocks = source.blocks_among(unkept, setup.whole)
+        if recorder.done < blocks.start:
+            with contextlib.closing(source.chunks(recorder.done, blocks.start)) as chunks:
                 recorder.take(chunks)
+        with contextlib.closing(source.read_on_device(blocks, recorder.reader)) as readings:
+            for reading in readings:
+                recorder.add(reading)
     refits = so_far()
     assert refits is not None
     source.note([refits.failures])
     return refits
+
+
+def _read_kept(refits: Refitted, reader: Callable[[Refitted], Any]) -> Iterator[Any]:
+    return map(reader, record.blocks_of(refits))
 
 
 def checked_trials(trials: int, per_draw: int) -> int:

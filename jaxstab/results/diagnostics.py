@@ -6,8 +6,8 @@ from typing import Protocol
 
 from jaxstab.core.measure import Quantity
 from jaxstab.notes import Note
-from jaxstab.results.estimates import summarise
-from jaxstab.stats import intervals, tails
+from jaxstab.results.estimates import HEAVY_TAIL, summarise
+from jaxstab.stats import intervals
 from jaxstab.stats.estimate import Estimate
 from jaxstab.stats.events import Event
 from jaxstab.stats.summary import Accumulator, Summary
@@ -38,17 +38,15 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(distinct[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
-def heavy_tailed(estimates: Mapping[str, Estimate], collected: Accumulator) -> list[str]:
-    """The means that have no guarantee, and whose values show that they need one."""
-    unsure = (name for name, each in estimates.items() if each.approximate and not each.guaranteed)
-    return [name for name in unsure if tails.too_heavy(collected.summary(name))]
+def heavy_tailed(estimates: Mapping[str, Estimate]) -> list[str]:
+    return [name for name, each in estimates.items() if HEAVY_TAIL in each.method]
 
 
 def heavy_tail_note(names: Iterable[str], where: str = "") -> Note:
     return _warning(
-        f"{where}The tail of {listed(names)} is too heavy to trust the interval: a few trials "
-        "carry the mean, and rarer ones may carry more. Read `quantile` or `tail`, use a bounded "
-        "loss, or declare a range."
+        f"{where}The tail of {listed(names)} is too heavy to bound the mean: a few trials carry "
+        "it, and rarer ones may carry more. Read `quantile` or `tail`, use a bounded loss, or "
+        "declare a range."
     )
 
 

@@ -23,6 +23,7 @@ ASSUMED = "for predictions within the labels' range"
 UNADJUSTED = "not adjusted for stopping"
 WITHHELD = "withheld, as trials ran out of time or memory"
 FAR_OUT = "and for the table's far-out rows"
+HEAVY_TAIL = "left open toward a heavy tail"
 
 
 def wants_guarantee(intervals: str) -> bool:
@@ -47,6 +48,8 @@ def summarise(
     elif guaranteed and seen.finished:
         low = quantity.limits.low if quantity.limits.low <= seen.least else -math.inf
         found = dataclasses.replace(found, low=low, high=math.inf, method=UNBOUNDED)
+    elif not found.guaranteed:
+        found = _open_toward_heavy_tail(found, seen)
     return _allowing_for_bias(found, quantity)
 
 
@@ -64,7 +67,8 @@ def at_any_time(
     if quantity.proven and (held := intervals.kept_limits(seen, quantity.proven)):
         return _allowing_for_bias(sequences.mean(seen, level, held, quantity.kind), quantity)
     if math.isinf(high - low):
-        fixed = _allowing_for_bias(_mean(quantity, seen, level), quantity)
+        fixed = _open_toward_heavy_tail(_mean(quantity, seen, level), seen)
+        fixed = _allowing_for_bias(fixed, quantity)
         return dataclasses.replace(fixed, method=f"{fixed.method}; {UNADJUSTED}")
     slack = 1e-5 * (high - low)
     for end in (seen.least, seen.most) if seen.finished else ():
@@ -118,6 +122,15 @@ def _mean(quantity: Quantity, seen: Summary, level: float) -> Estimate:
     low = min(found.low, max(found.low - below, limits[0]))
     high = max(found.high, min(found.high + above, limits[1]))
     return dataclasses.replace(found, low=low, high=high, method=f"{found.method} {FAR_OUT}")
+
+
+def _open_toward_heavy_tail(found: Estimate, seen: Summary) -> Estimate:
+    """Trials rarer than any that came may carry the mean, which need not even be finite."""
+    if not tails.too_heavy(seen):
+        return found
+    below, above = tails.heavy_sides(seen)
+    low, high = -math.inf if below else found.low, math.inf if above else found.high
+    return dataclasses.replace(found, low=low, high=high, method=f"{found.method}, {HEAVY_TAIL}")
 
 
 def _maximum(quantity: Quantity, seen: Summary) -> Estimate:

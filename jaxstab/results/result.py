@@ -385,7 +385,7 @@ class Result(Report, Mapping[str, Estimate]):
             yield diagnostics.broken_range_note(outside)
         if rounded := origin.unresolved(collected):
             yield Note(f"{rounded} Leave dtype out, to compute in float64.", RuntimeWarning)
-        if not self._guaranteed and (heavy := diagnostics.heavy_tailed(self, collected)):
+        if heavy := diagnostics.heavy_tailed(self):
             yield diagnostics.heavy_tail_note(heavy)
         yield self._failure_note(origin)
         if any(estimate.undefined for estimate in self.values()):

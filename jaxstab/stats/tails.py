@@ -19,6 +19,7 @@ _MOST_FOR_INDEX = 10**6
 _TAME, _FAR = 3, 2
 _UNEVEN = 3  # between the deviations of two columns
 _ROLES = 2  # a row may be the one taken out, or the one put in
+_LOPSIDED = 10  # a side that reaches so much less far than the other has no heavy tail
 _MARGIN = 2  # on the guess of its effect
 
 
@@ -96,6 +97,12 @@ def too_heavy(seen: Summary) -> bool:
     if seen.finished < _FEWEST_FOR_EXTREME or seen.least == seen.most:
         return False
     return _one_trial_dominates(seen) or _variance_looks_infinite(seen)
+
+
+def heavy_sides(seen: Summary) -> tuple[bool, bool]:
+    """Whether the heavy tail may lie below the mean, and whether above."""
+    down, up = seen.mean - seen.least, seen.most - seen.mean
+    return seen.least < 0 and _LOPSIDED * down > up, seen.most > 0 and _LOPSIDED * up > down
 
 
 def _one_trial_dominates(seen: Summary) -> bool:

@@ -59,10 +59,12 @@ def test_a_range_that_is_only_assumed_guarantees_nothing():
     assert "prediction_range" in assumed.caveat
 
 
-def test_a_heavy_tail_is_warned_of():
+def test_a_heavy_tail_leaves_the_interval_open():
     learner = constant(lambda key, x, y: y[0] / y[1])
     with pytest.warns(RuntimeWarning, match="tail of prediction_change.* too heavy"):
-        js.run(js.Experiment(learner, LinearGaussian(1), 2), measures.Stability(1))
+        result = js.run(js.Experiment(learner, LinearGaussian(1), 2), measures.Stability(1))
+    change = result["prediction_change"]  # of Cauchy variables, so its mean is infinite
+    assert 0 <= change.low < change.value < change.high == np.inf
 
 
 def test_a_false_declaration_breaks_its_bound_loudly(tmp_path):

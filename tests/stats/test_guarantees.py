@@ -59,3 +59,13 @@ def test_nothing_is_guaranteed_without_a_range_that_holds():
 def test_only_heavy_tails_are_called_so(law, least, most):
     draws = law.rvs((300, 1000), random_state=0).astype(float)
     assert least <= np.mean([tails.too_heavy(Summary(each)) for each in draws]) <= most
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_interval_covers_a_mean_that_a_heavy_tail_carries(sign):
+    law, runs = stats.pareto(1.2), 300
+    draws = sign * law.rvs((runs, 1000), random_state=0)
+    found = [summarise(Quantity(""), each, 0.95) for each in draws]
+    covered = np.mean([sign * law.mean() in each for each in found])
+    assert covered >= 0.95 - 3 * math.sqrt(0.95 * 0.05 / runs)
+    assert all(math.isfinite(each.low if sign > 0 else each.high) for each in found)

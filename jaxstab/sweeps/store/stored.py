@@ -223,7 +223,7 @@ class StoredSweep(Report):
             error,
             [*diagnostics.broken_bounds(cell.bounds, quantities, estimates, collected)],
             [*diagnostics.broken_ranges(quantities, estimates, collected)],
-            [] if sure else diagnostics.heavy_tailed(estimates, collected),
+            diagnostics.heavy_tailed(estimates),
         )
 
     def _table(self, most_rows: int | None = 60) -> display.TextTable:

@@ -42,9 +42,10 @@ def interpret(raw: RawTable, columns: list[Column], decimal: str | None) -> list
         raw.notes.append("Numbers are written with a decimal comma.")
     elif len(shown) > 1:
         names = listing(c.name for c, mark in zip(columns, marks, strict=True) if mark == ",")
-        raw.notes.append(
-            f"Read the commas in {names} as decimal marks, though other columns have points. "
-            "If they separate several answers, list the column in categorical."
+        raise ValueError(
+            f"The numbers in {names} have commas, and other columns have decimal points. If the "
+            "commas separate several answers, list the column in categorical. If they are decimal "
+            "marks, write them as points."
         )
     return [
         _parse(raw, column, text, unit, mark or shared)

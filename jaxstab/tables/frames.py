@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import math
 import re
 import zipfile
@@ -74,16 +75,16 @@ def load_json_lines(content: bytes, path: Path) -> RawTable:
     with _reading(path, "JSON Lines"):
         keys = {found[1] for found in re.finditer(rb'"([^"]*)"\s*:', content)}
         limits.check_shape(content.count(b"\n"), len(keys))
-        frame = pd.read_json(
-            io.BytesIO(content), lines=True, dtype=False, convert_dates=False, precise_float=True
-        )
+        # pandas' own reader respells keys that are numbers, and rounds long integers beside a null.
+        rows = [json.loads(line) for line in content.splitlines() if line.strip()]
+        frame = pd.DataFrame(rows, dtype=object)
     return _without_axes(frame)
 
 
 def load_stata(content: bytes, path: Path, encoding: str | None) -> RawTable:
     with _reading(path, "Stata"):
         frame = pd.read_stata(io.BytesIO(content))
-    return _without_axes(frame)
+    return _with_value_labels(frame)
 
 
 def load_spss_or_sas(reader: str, content: bytes, path: Path, encoding: str | None) -> RawTable:
@@ -99,7 +100,7 @@ def load_spss_or_sas(reader: str, content: bytes, path: Path, encoding: str | No
         named = {code: labels.get(code, code) for code in sorted(frame[name].dropna().unique())}
         order = list(dict.fromkeys(named.values()))
         frame[name] = pd.Categorical(frame[name].map(named), order, ordered=True)
-    return _without_axes(frame)
+    return _with_value_labels(frame)
 
 
 def load_npy(content: bytes, path: Path, encoding: str | None) -> RawTable:
@@ -151,6 +152,13 @@ def _as_frame(table: pa.Table) -> pd.DataFrame:
 
 def _without_axes(frame: pd.DataFrame) -> RawTable:
     return replace(load_frame(frame), axes=None)
+
+
+def _with_value_labels(frame: pd.DataFrame) -> RawTable:
+    """A column holds no categories if its labels, such as "refused" for 99, are of no row."""
+    labelled = frame.select_dtypes("category").items()
+    plain = [name for name, values in labelled if values.cat.categories.dtype.kind in "iuf"]
+    return _without_axes(frame.astype(dict.fromkeys(plain, np.float64)))
 
 
 def _text_size(series: pd.Series) -> int:

@@ -105,6 +105,13 @@ def choose_group(found: list[Identifier]) -> Column | None:
         if all(_decides(other.codes, each.codes) for other in sure):
             return each.column
     if not repeating:
+        for each in found:  # as a sheet with merged cells is saved as CSV
+            if each.unit == "yes" and each.codes[0] >= 0 and (gaps := each.codes < 0).mean() > 0.25:
+                raise ValueError(
+                    f"{each.column.name!r} {each.reason}, and is empty in {gaps.sum():,} of "
+                    f"{len(gaps):,} rows. If such a row belongs to the one above, fill it in. If "
+                    "the rows are independent, pass group=False."
+                )
         return None
     first, *others = sure or repeating
     name, filled = first.column.name, first.codes[first.codes >= 0]

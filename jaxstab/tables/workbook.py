@@ -33,7 +33,7 @@ def load_workbook(
             if each.typ == calamine.SheetTypeEnum.WorkSheet
         ]
         wanted = titles if sheet is None else [_named_sheet(titles, sheet)]
-        sheets = {title: book.get_sheet_by_name(title) for title in wanted}
+        sheets = {title: book.get_sheet_by_name(title, load_merged_cells=True) for title in wanted}
     except calamine.CalamineError as error:
         raise ValueError(f"{path} is a damaged workbook ({error}). Save it again.") from error
     if not sheets:

@@ -86,6 +86,32 @@ def test_value_labels_keep_the_order_of_their_codes(tmp_path, name):
     assert_array_equal(table.x[:, 0], [30, np.nan, 41, 52])
 
 
+@pytest.mark.parametrize("name", ["t.dta", "t.sav"])
+def test_a_label_that_no_row_has_leaves_numbers_as_numbers(tmp_path, name):
+    frame = pd.DataFrame({"age": [30, 35, 41, 52], "pay": [12, 30, 17, 25]})
+    labels = {"age": {99: "refused"}, "pay": {99: "refused"}}
+    frame.to_stata(tmp_path / "t.dta", write_index=False, value_labels=labels)
+    pyreadstat.write_sav(frame, tmp_path / "t.sav", variable_value_labels=labels)
+    table = read_table(tmp_path / name, "pay")
+    assert (table.x.tolist(), table.y.tolist()) == ([[30], [35], [41], [52]], [12, 30, 17, 25])
+
+
+@pytest.mark.filterwarnings("error")
+def test_json_lines_keep_their_keys_and_long_integers(write):
+    users = ["null", 2**60, 2**60 + 1, 2**60, 2**60 + 2]
+    lines = (f'{{"user_id": {user}, "x": {n}.5, "y": {n % 2}}}\n' for n, user in enumerate(users))
+    assert read_table(write("".join(lines)), "y", missing="drop").groups.tolist() == [0, 1, 0, 2]
+    table = read_table(write('{"0": 1, "0.5": 2, "1": 0}\n{"0": 3, "0.5": 4, "1": 1}\n'), "1")
+    assert (table.feature_names, table.y.tolist()) == (("0", "0.5"), [0, 1])
+
+
+def test_an_identifier_that_is_written_once_for_several_rows_is_asked_about(write):
+    path = write("patient_id,x,y\n7,1.5,0\n,2,0\n3,4,1\n,5,1\n,2.5,1\n5,3,0\n")
+    with pytest.raises(ValueError, match=r"'patient_id' .* is empty in 3 of 6 rows"):
+        read_table(path, "y")
+    assert read_table(path, "y", group=False).groups is None
+
+
 def test_a_polars_frame_is_read():
     ill = pl.Series(["case", "control", "case", "case"], dtype=pl.Enum(["control", "case"]))
     frame = pl.DataFrame({"g": [2**60, 2**60 + 1, None, 2**60], "x": [1.5, 2, 3, 4], "ill": ill})

@@ -181,9 +181,11 @@ def test_a_series_that_doubles_has_no_row_of_sums(write):
     assert len(read_table(write(content), "y").y) == 16
 
 
-def test_a_decimal_comma_beside_a_decimal_point_is_noted(write):
-    table = read_table(write('a,b,y\n"1,2",0.5,0\n"2,5",1.5,1\n'), "y")
-    assert "Read the commas in 'a' as decimal marks" in table.notes[0]
+def test_commas_beside_decimal_points_may_part_several_answers(write):
+    path = write('a,b,y\n"1,2",0.5,0\n"2,5",1.5,1\n')
+    with pytest.raises(ValueError, match=r"'a' have commas.*categorical.*as points"):
+        read_table(path, "y")
+    assert read_table(path, "y", categorical=["a"]).feature_names[0].startswith("a=")
 
 
 def test_a_last_row_is_no_total_if_its_label_is_a_category(write):

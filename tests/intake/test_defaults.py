@@ -183,6 +183,9 @@ def test_a_frames_identifier_groups_its_rows_as_in_read_table():
         assert_array_equal(table.x, NORMAL[:, :1])
         assert "'patient_id' stay together" in js.Experiment(L.Mean(), table, 9).notes()[0]
     assert Table(frame, UNIFORM, groups=False).x.shape == (400, 2)
+    by_ward = Table(frame, UNIFORM, groups=who // 10)
+    assert_array_equal(by_ward.groups, who // 10)
+    assert_array_equal(by_ward.x, NORMAL[:, :1])
     named = frame[["pulse"]].assign(name=[f"Ann {'x' * each}" for each in who])
     with pytest.raises(ValueError, match=r"'name'.*groups= .*groups=False"):
         Table(named, UNIFORM)
@@ -272,3 +275,13 @@ def test_weights_that_follow_a_selector_are_not_compared_by_position():
             Plan.of(experiment(lambda f: f[-1].coef_), measure)
         placed = experiment(lambda f: f[-2].inverse_transform(f[-1].coef_.reshape(1, -1)))
         assert Plan.of(placed, measure).quantities
+
+
+@pytest.mark.slow
+def test_the_best_model_may_use_a_direction_that_float32_would_lose():
+    x = np.c_[NORMAL[:, 0], NORMAL[:, 0] + 1e-6 * NORMAL[:, 1]]
+    experiment = js.Experiment(L.Ridge(1.0), Table(x, NORMAL[:, 1]), 50)
+    result = js.run(experiment, [M.Gap(), M.ExcessRisk()], 8)
+    # The label is the difference of the columns, so the best model makes no error.
+    assert_allclose(result.samples["excess_train_risk"], result.samples["train_risk"], atol=1e-6)
+    assert any("float64" in note for note in result.notes)

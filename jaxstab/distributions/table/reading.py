@@ -270,8 +270,13 @@ def group_codes(given: Any, rows: int) -> Int[np.ndarray, " rows"]:
     return codes.astype(np.int32)
 
 
-def find_identifiers(frame: Any, y: np.ndarray | None) -> tuple[Any, Any, tuple[str, ...]]:
-    """The frame without its identifiers, the one that groups its rows, and notes on them."""
+def find_identifiers(
+    frame: Any, y: np.ndarray | None, grouped: bool = False
+) -> tuple[Any, Any, tuple[str, ...]]:
+    """The frame without its identifiers, the one that groups its rows, and notes on them.
+
+    With `grouped` the user has given the groups, so no identifier is taken for those.
+    """
     import pandas as pd
 
     from jaxstab.tables import frames, identifiers
@@ -283,9 +288,9 @@ def find_identifiers(frame: Any, y: np.ndarray | None) -> tuple[Any, Any, tuple[
         return frame, None, ()
     raw = frames.load_frame(frame.iloc[:, places])
     target = None if y is None or y.ndim > 1 else Column.of_numbers("y", y.astype(float))
-    found = identifiers.find(raw, list(raw.columns), set(), target)
+    found = identifiers.find(raw, list(raw.columns), set(), None if grouped else target)
     try:
-        column = identifiers.choose_group(found)
+        column = None if grouped else identifiers.choose_group(found)
     except ValueError:
         first = next(each for each in found if each.repeats())
         raise ValueError(
@@ -310,9 +315,9 @@ def find_identifiers(frame: Any, y: np.ndarray | None) -> tuple[Any, Any, tuple[
     others = [each for each in others if each.unit != "no" or each.is_distinct]
     if len(dropped) + len(others) < frame.shape[1]:
         dropped += [places[raw.columns.index(each.column)] for each in others]
+        fix = "read the frame with read_table's include=" if grouped else "give Table groups=False"
         notes += [
-            f"Left out {each.column.name!r}, which {each.reason}. To use it, give Table "
-            "groups=False, or the groups themselves."
+            f"Left out {each.column.name!r}, which {each.reason}. To use it, {fix}."
             for each in others
         ]
     if dropped:

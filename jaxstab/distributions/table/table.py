@@ -123,9 +123,10 @@ class Table(Distribution, Memoizing):
         rows = None if y is None else len(self.y)
         x = x.to_pandas() if hasattr(x, "to_pandas") and hasattr(x, "columns") else x
         is_frame = hasattr(x, "iloc") and x.ndim == 2 and rows in (None, len(x))
-        if is_frame and data is None and groups is None:
-            x, groups, notes = reading.find_identifiers(x, self.y)
-            read |= {"notes": notes, "identifier": None if groups is None else str(groups.name)}
+        if is_frame and data is None and groups is not False:
+            x, found, notes = reading.find_identifiers(x, self.y, grouped=groups is not None)
+            read |= {"notes": notes, "identifier": None if found is None else str(found.name)}
+            groups = found if groups is None else groups
         groups = None if groups is False else groups
         self.x, metadata = reading.read_features(x, rows, self.keep_dtype, _metadata)
         if data is not None and data.frame is not None:

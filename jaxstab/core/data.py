@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import equinox as eqx
@@ -227,7 +227,20 @@ def average(values: Float[Array, "n *rest"], rows: Sample) -> Float[Array, "*res
     if rows.weights is None:
         return values.mean(0)
     weights = as_float(rows.weights)
-    return (_along(weights, values) * values).sum(0) / weights.sum()
+    return (along_rows(weights, values) * values).sum(0) / weights.sum()
+
+
+def stacked(columns: Sequence[Float[Array, " n"]]) -> Float[Array, "columns n"]:
+    """Several values for each row, so that one kernel reduces them all."""
+    # Unlike `jnp.stack`, this vectorises.
+    which = lax.broadcasted_iota(jnp.int32, (len(columns), len(columns[0])), 0)
+    cases = [jnp.broadcast_to(each, which.shape) for each in jax.tree.map(as_float, columns)]
+    return lax.select_n(which, *(each.astype(jnp.result_type(*cases)) for each in cases))
+
+
+def is_finite(rows: Sample) -> Bool[Array, ""] | bool:
+    """Whether all features and labels are. A table's were checked when it was read."""
+    return source_of(rows) is not None or jnp.isfinite(rows.magnitude())
 
 
 def masses(rows: Sample) -> Float[Array, " n"]:
@@ -249,7 +262,7 @@ def padded(rows: Sample, size: Count) -> Sample:
     if not isinstance(size, Size):
         return rows
     present, rows = sizes.mask(size), rows.dense()
-    kept = map_rows(lambda column: jnp.where(_along(present, column), column, column[0]), rows)
+    kept = map_rows(lambda column: jnp.where(along_rows(present, column), column, column[0]), rows)
     return _with_size(tied(only(kept, present), source_of(rows)), size)
 
 
@@ -271,6 +284,11 @@ def row_count(x: Features) -> int:
 
 def flatten_rows(x: Shaped[Array, "n *features"]) -> Shaped[Array, "n d"]:
     return x.reshape(x.shape[0], -1)
+
+
+def along_rows(each: Shaped[Array, " n"], rows: Shaped[Array, "n *rest"]) -> Array:
+    """One number for each row, in a shape that broadcasts against the rows."""
+    return each.reshape(-1, *[1] * (jnp.ndim(rows) - 1))
 
 
 def as_matrix(x: Features) -> Float[Array, "n d"]:
@@ -295,10 +313,6 @@ def _rearranged(function: Callable[..., Array], *samples: Sample) -> Dataset:
 def _with_size(rows: Dataset, size: Count, **fields: Any) -> Dataset:
     fields |= {"_size": size} if isinstance(size, Size) else {}
     return tied(dataclasses.replace(rows, **fields), source_of(rows)) if fields else rows
-
-
-def _along(each: Shaped[Array, " n"], rows: Shaped[Array, "n *rest"]) -> Array:
-    return each.reshape(-1, *[1] * (rows.ndim - 1))
 
 
 def _magnitudes(rows: Dataset) -> Float[Array, " n"]:

@@ -102,7 +102,7 @@ class Distribution(Overridable):
 
     def deal(self, key: PRNGKeyArray, part: Part) -> Sample:
         """One part of the trial that has this key. By default the parts are independent."""
-        return self.sample(random.fold(key, part.role.value), part.size)
+        return self.sample(random.role_key(key, part.role), part.size)
 
     def _dealer(self, key: PRNGKeyArray) -> Callable[[Part], Sample]:
         """`deal` for one trial, whose parts may then share work, and may be padded."""
@@ -136,7 +136,7 @@ class Distribution(Overridable):
         fresh: Callable[[], Dataset],
     ) -> tuple[Sample, Edits]:
         """The sample of the trial that has this key, and the edits that make its neighbour."""
-        return sample, perturbation.edits(random.fold(key, Role.PERTURBATION.value), sample, fresh)
+        return sample, perturbation.edits(random.role_key(key, Role.PERTURBATION), sample, fresh)
 
     def risk_formula(self, learner: Learner, loss: Loss) -> RiskFormula | None:
         """The exact population risk of this learner's models, if it can be computed.

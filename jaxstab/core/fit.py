@@ -1,13 +1,14 @@
 """A trained model, with the checks that decide whether its trial has failed."""
 
 import functools
+import operator
 from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxstab.core import trees
-from jaxstab.core.data import Sample, average
+from jaxstab.core.data import Sample, along_rows, average, flatten_rows, is_finite
 from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss, Outputs
@@ -16,7 +17,7 @@ from jaxstab.tracing import Scope, current, scoped
 
 
 class Scores(NamedTuple):
-    """A model's prediction and loss on each of n rows. All are NaN if any is not finite."""
+    """A model's prediction and loss on each of n rows."""
 
     prediction: Float[Array, "n *output"]
     loss: Float[Array, " n"]
@@ -67,10 +68,11 @@ class Fit:
         Any other finite number is a result, however large: to drop it would flatter the learner.
         """
         declared = self._experiment.learner.declaration
+        finite = jnp.asarray(functools.reduce(operator.and_, map(is_finite, self._sources)))
         if isinstance(self.model, Sample) and declared.model_is_rows:
-            return jnp.isfinite(self._magnitude)
+            return finite
         limit = self._experiment.blow_up * self._magnitude if declared.iterations else jnp.inf
-        sound = jnp.isfinite(self._magnitude) & trees.bounded(self.parameters, limit)
+        sound = finite & trees.bounded(self.parameters, limit)
         has_state = len(trees.numbers(self.model)) > len(trees.numbers(self.parameters))
         return sound & trees.bounded(self.model, jnp.inf) if has_state else sound
 
@@ -84,41 +86,62 @@ class Fit:
         self, rows: Sample, outputs: Outputs | None = None
     ) -> Float[Array, "n *output"]:
         """The model's predictions on `rows`, or NaN if it is not sound or any is not finite."""
-        return self._checked(rows, outputs or self._experiment.learner.outputs(self.model, rows))
+        said = self._guarded(rows, outputs or self._experiment.learner.outputs(self.model, rows))
+        return jnp.where(jnp.isfinite(said).all(), said, jnp.nan)
 
     @scoped
     def scores(self, rows: Sample, outputs: Outputs | None = None) -> Scores:
-        """Score the model on `rows`, from its `outputs` there if those are at hand."""
+        """Score the model on `rows`, from its `outputs` there if those are at hand.
+
+        All predictions and losses are NaN if any is not finite.
+        """
+        prediction, loss, decision = self.scores_by_row(rows, outputs)
+        failed = jnp.isnan(loss).any()
+        return Scores(*(jnp.where(failed, jnp.nan, each) for each in (prediction, loss)), decision)
+
+    @scoped
+    def scores_by_row(self, rows: Sample, outputs: Outputs | None = None) -> Scores:
+        """`scores`, in which a row fails by itself.
+
+        A mean or a maximum over the rows passes the NaN on, and compiles to far fewer kernels.
+        """
         experiment = self._experiment
         if outputs is None:
             outputs = experiment.learner.outputs(self.model, rows)
-        prediction = self._checked(rows, outputs)
+        prediction = self._guarded(rows, outputs)
         loss = experiment.loss.of_outputs(outputs._replace(prediction=prediction), rows.y)
-        sound = jnp.isfinite(prediction).all() & jnp.isfinite(loss).all()
-        prediction, loss = (jnp.where(sound, each, jnp.nan) for each in (prediction, loss))
+        sound = _finite_rows(prediction) & _finite_rows(loss)
+        prediction, loss = (
+            jnp.where(along_rows(sound, each), each, jnp.nan) for each in (prediction, loss)
+        )
         return Scores(prediction, loss, outputs.decision)
 
     @scoped
     def risk(self, rows: Sample) -> Float[Array, ""]:
         """The mean loss on `rows`, by their weights if they have any."""
-        return average(self.scores(rows).loss, rows)
+        return average(self.scores_by_row(rows).loss, rows)
 
-    def _checked(self, rows: Sample, outputs: Outputs) -> Float[Array, "n *output"]:
+    def _guarded(self, rows: Sample, outputs: Outputs) -> Float[Array, "n *output"]:
         prediction, experiment = trees.as_float(outputs.prediction), self._experiment
-        if not experiment.learner.declaration.clusters:  # which have nothing to do with any labels
-            prediction = _one_per_row(prediction, rows, experiment.domain)
-        sound = jnp.isfinite(rows.magnitude()) & jnp.isfinite(prediction).all()
         declared = experiment.learner.declaration
+        if not declared.clusters:  # which have nothing to do with any labels
+            prediction = _one_per_row(prediction, rows, experiment.domain)
+        sound = self.sound & is_finite(rows)
         if not (declared.iterations or declared.hypotheses or declared.model_is_rows):
             # It may train by steps unseen. A sound fit's parameters are large on small features,
             # and its predictions at a far-out row, but not both by so much.
             limit = experiment.blow_up * jnp.maximum(self._magnitude, rows.magnitude())
             sound &= trees.bounded(self.parameters, limit) | trees.bounded(prediction, limit)
-        return jnp.where(self.sound & sound, prediction, jnp.nan)
+        return jnp.where(sound, prediction, jnp.nan)
 
     @functools.cached_property
     def _magnitude(self) -> Float[Array, ""]:
-        return jnp.stack([source.magnitude() for source in self._sources]).max()
+        return functools.reduce(jnp.maximum, [source.magnitude() for source in self._sources])
+
+
+def _finite_rows(values: Float[Array, "n *rest"]) -> Bool[Array, " n"]:
+    finite = jnp.isfinite(values)
+    return flatten_rows(finite).all(1) if finite.ndim > 1 else finite
 
 
 def _one_per_row(

@@ -19,8 +19,8 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
 from jaxstab.checks import whole_number
 from jaxstab.core import sizes
 from jaxstab.core.sizes import Count, Size
-from jaxstab.kernels.fusion import stored
-from jaxstab.kernels.prng import Shape, bits, counters, fold, normals, threefry
+from jaxstab.kernels.fusion import stored, stored_pair
+from jaxstab.kernels.prng import Shape, bits, counters, fold, fold_among, normals, threefry
 from jaxstab.tracing import on_accelerator, working_float
 
 MOST_TRIALS = 2**32 - 1
@@ -54,6 +54,12 @@ def trial_key(seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> PRNGKeyArra
     return fold(jax.random.wrap_key_data(seed, impl="threefry2x32"), index)
 
 
+def role_key(key: PRNGKeyArray, role: Role) -> PRNGKeyArray:
+    """A trial's key for one purpose. The first roles, which are the usual ones, fill a vector."""
+    usual = Role.RESEED.value
+    return fold_among(key, role.value, usual) if role < usual else fold(key, role.value)
+
+
 def uniform(key: PRNGKeyArray, shape: Shape, stream: int = 0) -> Float[Array, "*shape"]:
     """Uniform on [0, 1), in steps of 2⁻²⁴, or in float64 of 2⁻³²."""
     dtype, drawn = working_float(), bits(key, shape, stream)
@@ -76,12 +82,16 @@ def integers(
     key: PRNGKeyArray, shape: Shape, n: Count | Int[ArrayLike, "#*shape"], stream: int = 0
 ) -> Int[Array, "*shape"]:
     """Uniform on 0, …, n − 1: ⌊n·u⌋ for a 64-bit fraction u, so the bias is below n/2⁶⁴."""
-    high, low = threefry(key, counters(shape), stream)
+    return stored(_scaled(*threefry(key, counters(shape), stream), n))
+
+
+def _scaled(high: Array, low: Array, n: Count | ArrayLike) -> Int[Array, "*shape"]:
     n = n.value if isinstance(n, Size) else n
-    span = np.uint32(n) if isinstance(n, int) else jnp.broadcast_to(n, shape).astype(jnp.uint32)
+    span = np.uint32(n) if isinstance(n, int) else jnp.broadcast_to(n, high.shape)
+    span = span.astype(jnp.uint32)
     fraction = high * span
     carry = fraction + lax.mulhi(low, span) < fraction
-    return stored((lax.mulhi(high, span) + carry).astype(jnp.int32))
+    return (lax.mulhi(high, span) + carry).astype(jnp.int32)
 
 
 def shuffled(key: PRNGKeyArray, n: Count, positions: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
@@ -97,16 +107,24 @@ def permutation(key: PRNGKeyArray, n: Count) -> Callable[[Array], Array]:
     """
     # Two entries keep their distance through a round with probability ½, and there are n² pairs.
     rounds = 2 * sizes.most(n).bit_length() + 24
-    draws = [integers(key, (rounds,), n), bits(key, (rounds,), stream=1)]
-    if isinstance(n, Size):  # which takes only the rounds of its own size
-        draws.append(lax.iota(jnp.int32, rounds) < 2 * (32 - lax.clz(n.value)) + 24)
+    # The pivots are `integers` of stream 0, and the salts `bits` of stream 1, from one kernel.
+    turns = counters((2 * rounds,))
+    streams = (turns >= rounds).astype(jnp.uint32)
+    high, low = stored_pair(*threefry(key, (turns - streams * rounds) >> streams, streams))
+    pivots = stored(_scaled(high[:rounds], low[:rounds], n))
+    salts = stored(jnp.where(turns & 1 == 0, high, low)[rounds:])
 
-    def swap(entries: Array, round_draws: list[Array]) -> tuple[Array, None]:
-        pivot, salt, *is_taken = round_draws
+    def swap(turn: Array, entries: Array) -> Array:
+        pivot, salt = (
+            lax.dynamic_index_in_dim(each, turn, keepdims=False, allow_negative_indices=False)
+            for each in (pivots, salts)
+        )
         moved = _swapped(entries, sizes.value(n), pivot, salt)
-        return jnp.where(is_taken[0], moved, entries) if is_taken else moved, None
+        if isinstance(n, Size):  # which takes only the rounds of its own size
+            return jnp.where(turn < 2 * (32 - lax.clz(n.value)) + 24, moved, entries)
+        return moved
 
-    return lambda at: lax.scan(swap, at.astype(jnp.int32), draws, unroll=on_accelerator())[0]
+    return lambda at: lax.fori_loop(0, rounds, swap, at.astype(jnp.int32), unroll=on_accelerator())
 
 
 def shuffled_within(

@@ -200,7 +200,7 @@ class Trial:
         Returns:
             A JAX key.
         """
-        return random.fold(self._key, role.value)
+        return random.role_key(self._key, role)
 
     @scoped
     def train(self, sample: Sample, key: PRNGKeyArray) -> Fit:
@@ -298,7 +298,7 @@ def _same(first: Perturbation, second: Perturbation) -> bool:
 
 
 class Changes(NamedTuple):
-    """How two fits differ at each of n rows. All are NaN if either has failed.
+    """How two fits differ at each of n rows. They are NaN where either has failed.
 
     Tokens that the loss takes for padding count in none.
 
@@ -329,10 +329,13 @@ class Changes(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["Changes"]) -> "Changes":
-        """At the rows of each part in turn. A failure in one part fails them all."""
-        whole = jax.tree.map(lambda *each: jnp.concatenate(each), *parts)
-        failed = jnp.isnan(whole.prediction).any()
-        return jax.tree.map(lambda each: jnp.where(failed, jnp.nan, each), whole)
+        """At the rows of each part in turn."""
+        return jax.tree.map(lambda *each: jnp.concatenate(each), *parts)
+
+    def failing_together(self) -> "Changes":
+        """With NaN at every row, if there is one at any."""
+        failed = jnp.isnan(self.prediction).any()
+        return jax.tree.map(lambda each: jnp.where(failed, jnp.nan, each), self)
 
 
 class Neighbour:
@@ -388,18 +391,21 @@ class Neighbour:
             For each row, how far its `prediction` moved, the rise of its `loss`, and for classes
             whether its `decision` flipped.
         """
-        before, after = self._contrast(rows) if self._contrast else (None, None)
-        scores = self.before.scores(rows, before), self.after.scores(rows, after)
-        return Changes.between(*scores, rows.within(self._original.domain))
+        return self._changes_by_row(rows).failing_together()
 
     @scoped
     def changes_with_touched(self, rows: Sample) -> Changes:
-        """`changes` at `rows`, followed by those at the touched rows."""
+        """`changes` at `rows`, followed by those at the touched rows. A row fails by itself."""
         if isinstance(rows, Dataset) or self._contrast is None:
-            return self.changes(rows.dense().join(self.touched))
+            return self._changes_by_row(rows.dense().join(self.touched))
         # The contrast may read little of compact rows, and a join would build them whole.
         parts = rows, self._original.take(self.edits.rows), self.edits.replacements
-        return Changes.joined([self.changes(part) for part in parts if part is not None])
+        return Changes.joined([self._changes_by_row(part) for part in parts if part is not None])
+
+    def _changes_by_row(self, rows: Sample) -> Changes:
+        before, after = self._contrast(rows) if self._contrast else (None, None)
+        scores = self.before.scores_by_row(rows, before), self.after.scores_by_row(rows, after)
+        return Changes.between(*scores, rows.within(self._original.domain))
 
     def guard(self, value: Array) -> Array:
         """`value`, or NaN if either model is not sound."""

@@ -82,7 +82,7 @@ class RandomBits(Distribution):
     def deal(self, key: PRNGKeyArray, part: Part) -> Sample:
         if part.role in (Role.SAMPLE, Role.REPLICA) or outdated(type(self), "deal", ["sample"]):
             return super().deal(key, part)
-        columns = self._columns(random.fold(key, part.role.value), part.size)
+        columns = self._columns(random.role_key(key, part.role), part.size)
         return ScoredBits(columns.whole(), columns.labels, part.size, columns)
 
     @property

@@ -18,10 +18,12 @@ from jaxstab.core.data import Dataset
 from jaxstab.core.declarations import LinearModels
 from jaxstab.core.distribution import Distribution, Population, RiskFormula
 from jaxstab.core.domain import BINARY_LABELS, Domain, Range
+from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner, QueryAnswerer
 from jaxstab.core.loss import Loss
 from jaxstab.distributions import quadrature
 from jaxstab.distributions.quadrature import Nodes, Scalar, Scorer
+from jaxstab.losses import Squared
 from jaxstab.projections import Projection
 
 _STEEPEST_EXACT_SCALE = 16  # beyond it the Gauss rules no longer resolve the label's sigmoid
@@ -204,10 +206,23 @@ class LinearGaussian(_FirstCoordinate):
         x = random.normal(key, (n, self.d))
         return Dataset(x, x[:, 0] + self.noise * random.normal(key, (n,), stream=1))
 
+    def risk_formula(self, learner: Learner, loss: Loss) -> RiskFormula | None:
+        models = learner.declaration.hypotheses
+        if not (isinstance(models, LinearModels) and type(loss) is type(models.loss) is Squared):
+            return super().risk_formula(learner, loss)
+
+        def mean_square(fit: Fit) -> Scalar:
+            w, b = models.coefficients(fit.model, self.d)
+            return self._error_variance(w) + b**2
+
+        return mean_square
+
     def _linear_risk(self, w: Float[Array, " d"], b: Scalar, loss: Scorer, breaks: Nodes) -> Scalar:
         # A built-in loss that takes these labels depends on the error alone, which is normal.
-        spread = jnp.sqrt(jnp.square(w.at[0].add(-1)).sum() + self.noise**2)
-        return quadrature.normal_risk(loss, b, spread, 0, breaks)
+        return quadrature.normal_risk(loss, b, jnp.sqrt(self._error_variance(w)), 0, breaks)
+
+    def _error_variance(self, w: Float[Array, " d"]) -> Scalar:
+        return jnp.square(w - (jnp.arange(self.d) == 0)).sum() + self.noise**2
 
     def _first_coordinate(self) -> Population:
         z, mass = quadrature.normal_rule(_FINE_PANELS[:0])

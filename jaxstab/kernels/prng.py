@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, DTypeLike, Float, Int, PRNGKeyArray, UInt32
 
 from jaxstab.kernels.fusion import stored, stored_pair
+from jaxstab.tracing import on_accelerator
 
 Shape = tuple[int, ...]
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
@@ -17,8 +18,17 @@ _KEY_PARITY = np.uint32(0x1BD11BDA)
 
 def fold(key: PRNGKeyArray, number: int | Int[Array, ""]) -> PRNGKeyArray:
     """`jax.random.fold_in`, without its loop over Threefry's rounds."""
-    words = stored_pair(*_encrypt(_key_words(key), np.uint32(0), jnp.asarray(number, jnp.uint32)))
-    return jax.random.wrap_key_data(jnp.stack(words), impl="threefry2x32")
+    return _as_key(*_folded(key, jnp.asarray(number, jnp.uint32)))
+
+
+def fold_among(key: PRNGKeyArray, number: int, count: int) -> PRNGKeyArray:
+    """`fold`, for a key that is folded with several numbers below `count`.
+
+    It folds in all of them. XLA then merges the calls, and compiles Threefry's rounds once.
+    """
+    if on_accelerator():
+        return fold(key, number)
+    return _as_key(*(each[number] for each in _folded(key, counters((count,)))))
 
 
 def threefry(
@@ -100,6 +110,16 @@ def _interleaved(pair: tuple[Array, Array], shape: Shape) -> Array:
     # Unlike `jnp.stack`, this vectorises.
     both = jnp.where(lax.iota(jnp.int32, 2) == 0, pair[0][:, None], pair[1][:, None])
     return stored(both).ravel()[: math.prod(shape)].reshape(shape)
+
+
+def _folded(key: PRNGKeyArray, numbers: UInt32[Array, "*shape"]) -> tuple[Array, Array]:
+    return stored_pair(*_encrypt(_key_words(key), np.uint32(0), numbers))
+
+
+def _as_key(first: UInt32[Array, ""], second: UInt32[Array, ""]) -> PRNGKeyArray:
+    # Unlike `jnp.stack`, this fuses into what reads the key.
+    words = jnp.where(lax.iota(jnp.int32, 2) == 0, first, second)
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 def _key_words(key: PRNGKeyArray) -> UInt32[Array, "2 *keys"]:

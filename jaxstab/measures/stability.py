@@ -4,12 +4,13 @@ import abc
 from typing import TYPE_CHECKING, ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from jaxstab import checks
 from jaxstab.core import sizes
-from jaxstab.core.data import Sample, average, masses, only
+from jaxstab.core.data import Sample, average, masses, only, stacked
 from jaxstab.core.domain import UNIT, Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Fit
@@ -152,11 +153,11 @@ class Stability(ProbedMeasure):
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         changes, probes = self._changes(trial)
-        values = {}
-        for what, moves in change_sizes(trial.experiment, changes).items():
-            values[f"{what}_change"] = average(moves[: len(probes)], probes)
-            values[f"max_{what}_change"] = moves.max()
-        return values
+        moves = change_sizes(trial.experiment, changes)
+        every = stacked([*moves.values()])
+        means, maxima = _averages(every[:, : len(probes)], probes), every.max(1)
+        values = {f"{what}_change": each for what, each in zip(moves, means, strict=True)}
+        return values | {f"max_{what}_change": m for what, m in zip(moves, maxima, strict=True)}
 
 
 class Churn(ProbedMeasure):
@@ -203,8 +204,9 @@ class Churn(ProbedMeasure):
             fits = neighbour.before, neighbour.after
             return {"churn": partitions.disagreement(trial.experiment, *fits, probes)}
         changes, probes = self._changes(trial)
-        assert changes.decision is not None
-        return {"churn": average(changes.decision[: len(probes)], probes)}
+        flipped = changes.failing_together().decision
+        assert flipped is not None
+        return {"churn": average(flipped[: len(probes)], probes)}
 
 
 class AverageStability(NeighbourMeasure):
@@ -360,14 +362,14 @@ class _Refit(Measure):
         if self.distance is not None:
             apart = partitions.disagreement(trial.experiment, trial.fit, self._other(trial), probes)
             return {f"{self._source}_churn": apart}
-        changes = Changes.between(
-            trial.fit.scores(probes), self._other(trial).scores(probes), probes
-        )
+        one, other = (fit.scores_by_row(probes) for fit in (trial.fit, self._other(trial)))
+        changes = Changes.between(one, other, probes)
         moves = change_sizes(trial.experiment, changes)
         per_row = {f"{what}_change": each for what, each in moves.items()}
         if changes.decision is not None:
             per_row["churn"] = changes.decision
-        return {f"{self._source}_{name}": average(each, probes) for name, each in per_row.items()}
+        means = _averages(stacked([*per_row.values()]), probes)
+        return {f"{self._source}_{name}": each for name, each in zip(per_row, means, strict=True)}
 
 
 class SeedChange(_Refit):
@@ -419,3 +421,7 @@ class SampleChange(_Refit):
 
     def _other(self, trial: Trial) -> Fit:
         return trial.replica_fit
+
+
+def _averages(values: Float[Array, "columns n"], rows: Sample) -> Float[Array, " columns"]:
+    return jax.vmap(lambda each: average(each, rows))(values)

@@ -89,7 +89,7 @@ class Resampled(Distribution):
 
     def _tossed(self, key: PRNGKeyArray) -> Bool[Array, " rows"]:
         """Each unit has 32 tosses. A stratum uses the first in which any of its sampler is kept."""
-        words = random.bits(random.fold(key, Role.SAMPLE.value), (self.size,))
+        words = random.bits(random.role_key(key, Role.SAMPLE), (self.size,))
         if (sampler := self.table._sampler) is None:
             return words & 1 == 1
         toss = jnp.uint32(1)

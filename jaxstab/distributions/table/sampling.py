@@ -152,7 +152,7 @@ class Strata:
 
     def draw(self, key: PRNGKeyArray, part: Part) -> Int[Array, " size"]:
         """The units of one part of the trial that has this key, in a random order."""
-        own = random.fold(key, part.role.value)
+        own = random.role_key(key, part.role)
         places = random.shuffled(random.fold(own, 0), part.size, lax.iota(jnp.int32, part.size))
         if part.role not in (Role.SAMPLE, Role.REPLICA):
             return self._units(key, own, *self._spread(own, part, places))
@@ -178,7 +178,7 @@ class Strata:
         classes, _ = _locate(leaving, np.array(self.sizes), 0 * quotas)
         earlier = jnp.tril(classes[:, None] == classes, -1).sum(1, dtype=jnp.int32)
         ranks = jnp.array(self.sizes, jnp.int32)[classes] - 1 - earlier
-        return self._units(key, random.fold(key, Role.REPLACEMENTS.value), classes, ranks)
+        return self._units(key, random.role_key(key, Role.REPLACEMENTS), classes, ranks)
 
     def _spread(self, key: PRNGKeyArray, part: Part, places: Array) -> tuple[Array, Array]:
         """A systematic sample: each unit that is left has the same chance."""
@@ -196,9 +196,7 @@ class Strata:
         if self.replace:
             within = random.integers(own, classes.shape, jnp.asarray(sizes)[classes])
         else:
-            within = random.shuffled_within(
-                random.fold(key, Role.DEAL.value), sizes, classes, ranks
-            )
+            within = random.shuffled_within(random.role_key(key, Role.DEAL), sizes, classes, ranks)
         return jnp.asarray(sizes.cumsum() - sizes, jnp.int32)[classes] + within
 
     def _require(self, needed: Int[np.ndarray, " classes"], purpose: str) -> None:
@@ -269,9 +267,9 @@ class Sampler(eqx.Module):
         if self.strata is not None:
             return self.strata.draw(key, part)
         if self.replace:
-            return random.integers(random.fold(key, part.role.value), (part.size,), count)
+            return random.integers(random.role_key(key, part.role), (part.size,), count)
         places = part.start % count + lax.iota(jnp.int32, part.size)
-        return random.shuffled(random.fold(key, Role.DEAL.value), count, places)
+        return random.shuffled(random.role_key(key, Role.DEAL), count, places)
 
     def rows(self, take: Take, units: Int[Array, " n"], length: int | None = None) -> Dataset:
         """The rows of these units, one unit after another."""
@@ -287,7 +285,7 @@ class Sampler(eqx.Module):
 
         def edits_with(fresh: Callable[[], Array]) -> Edits:
             view = self.blocks if self.grouped else self.rows
-            own = random.fold(key, Role.PERTURBATION.value)
+            own = random.role_key(key, Role.PERTURBATION)
             return perturbation.edits(own, shown, lambda: view(take, fresh()).within(sample.domain))
 
         edits = edits_with(lambda: self.draw(key, Part(Role.REPLACEMENTS, count, -count, n, 1)))

@@ -173,20 +173,24 @@ class Table(Distribution, Memoizing):
             )
         if self._sampler is not None:
             return self._sampler.rows(self._take, self._sampler.draw(key, part))
-        rows, shuffle_key = row_count(self.x), random.fold(key, Role.DEAL.value)
+        rows, shuffle_key = row_count(self.x), random.role_key(key, Role.DEAL)
         return self._take(random.shuffled(shuffle_key, rows, _places(part, rows)))
 
     def _dealer(self, key: PRNGKeyArray) -> Callable[[Part], Sample]:
         if self.replace or self._sampler is not None:
             return super()._dealer(key)
         rows = row_count(self.x)
-        read = random.permutation(random.fold(key, Role.DEAL.value), rows)
+        read = random.permutation(random.role_key(key, Role.DEAL), rows)
         whole = functools.cache(lambda: read(lax.iota(jnp.int32, rows)))
 
         def deal(part: Part) -> Sample:
             places, n = _places(part, rows), part.n if part.samples else part.size
-            is_small = rows <= _SHUFFLED_WHOLE * sizes.most(n)
-            ids = lookup(whole(), places) if is_small else read(places)
+            if rows > _SHUFFLED_WHOLE * sizes.most(n):
+                ids = read(places)
+            elif isinstance(part.size, int) and isinstance(part.start, int):
+                ids = whole()[part.start :][: part.size]
+            else:
+                ids = lookup(whole(), places)
             return padded(self._take(ids), part.size)
 
         return deal

@@ -15,8 +15,8 @@ from jaxstab.core.domain import Domain, Range
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss, NoLoss
 from jaxstab.core.memo import Memoizing, copied, memoized
+from jaxstab.core.overrides import has_users_class
 from jaxstab.identity import source
-from jaxstab.identity.computation import cache_key
 from jaxstab.identity.digests import Digested
 from jaxstab.notes import Note
 from jaxstab.tracing import DTYPES, Scope, current, in_float32
@@ -163,22 +163,24 @@ class Experiment(Memoizing):
     def for_any_table(self) -> Self:
         """To be traced, with one key for all tables of a shape. Its notes and bounds are void.
 
-        A user's code may read anything of the domain, and so keeps it.
+        A user's class may read anything of the domain, and so keeps it. Functions get only arrays.
         """
         general = self.distribution._without_values(self.domain.classes)
-        if general is self.distribution or cache_key(self, code=False).has_user_code:
+        if general is self.distribution or has_users_class(self):
             return self
         return copied(self, distribution=general)
 
     def as_given(self) -> dict[str, Any]:
         """The arguments that build it, with all that was left to the intake left open again."""
+        # `eqx.tree_at` changes a field without the constructor, which sees what still holds.
+        defaults = memoized(self, "defaults", lambda: dataclasses.replace(self)._defaults)
         return {
-            "learner": self._defaults.learner or self.learner,
+            "learner": defaults.learner or self.learner,
             "distribution": self.distribution,
             "n": self.n,
-            "loss": None if self._defaults.loss else self.loss,
+            "loss": None if defaults.loss else self.loss,
             "blow_up": self.blow_up,
-            "dtype": None if self._defaults.dtype else self.dtype,
+            "dtype": None if defaults.dtype else self.dtype,
         }
 
     def notes(self) -> list[Note]:

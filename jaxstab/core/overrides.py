@@ -44,6 +44,16 @@ def outdated(kind: type, name: str, by: Iterable[str]) -> bool:
     return False
 
 
+def has_users_class(parts: Any) -> bool:
+    """Whether a pytree holds a user's subclass of one of jaxstab's classes."""
+
+    def is_users(node: Any) -> bool:
+        own, *bases = (each.__module__.startswith("jaxstab.") for each in type(node).__mro__)
+        return not own and any(bases)
+
+    return any(map(is_users, jax.tree.leaves(parts, is_users)))
+
+
 def is_plain(part: Overridable, name: str) -> bool:
     """Whether a look-up of this optional method gives the plain version."""
     kind = type(part)

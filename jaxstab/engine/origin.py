@@ -10,7 +10,7 @@ from jaxstab.bounds.finder import applicable
 from jaxstab.core.trial import Trial
 from jaxstab.engine.diagnosis import Cause, cause_of_failure
 from jaxstab.engine.executor import Executor
-from jaxstab.engine.plan import Plan
+from jaxstab.engine.plan import Plan, Recipe
 from jaxstab.engine.program import Program
 from jaxstab.engine.resolution import unresolved
 from jaxstab.identity.computation import changeable, split
@@ -22,10 +22,12 @@ _CHANGED = "The experiment, or something that its code reads, has changed since 
 class RunOrigin:
     """A plan as it was when it ran. What the user changes later is noticed, and never mixed in."""
 
-    def __init__(self, plan: Plan, seed: int, level: float, executor: Executor) -> None:
+    def __init__(
+        self, plan: Plan, task: Recipe, seed: int, level: float, executor: Executor
+    ) -> None:
         self.experiment, self.shortcuts = plan.experiment, plan.shortcuts
         self.described, self.quantities, self.events = plan.described, plan.quantities, plan.events
-        self._plan, self._seed, self._level = plan, seed, level
+        self._plan, self._task, self._seed, self._level = plan, task, seed, level
         self._batch_size, devices = executor.batch_size, executor.devices
         self._platform = devices if isinstance(devices, str) else None  # devices cannot be pickled
         self._stamp: tuple[str, str] | None = None
@@ -62,7 +64,7 @@ class RunOrigin:
             )
 
     def replay(self, trial: int) -> Trial:
-        if self._computation(Program.of(self._plan.recipe)) != self._stamp:
+        if self._computation(Program.of(self._task)) != self._stamp:
             raise ValueError(
                 f"{_CHANGED}, so this would be another trial. To replay it as things are now, call "
                 f"jaxstab.replay(experiment, {trial}, seed={self._seed})."
@@ -73,12 +75,12 @@ class RunOrigin:
         """The values of consecutive entries."""
         first = self._plan.columns.index(entries[0])
         with Executor(self._batch_size, self._platform, progress=None) as executor:
-            if self._computation(executor.program(self._plan.recipe)) != self._stamp:
+            if self._computation(executor.program(self._task)) != self._stamp:
                 raise ValueError(
                     f"{_CHANGED}, so the trials of {entries[0]} cannot be computed again. Run with "
                     "keep_samples=True to keep them."
                 )
-            chunks = executor.stream(self._plan.recipe, self._seed, 0, trials)
+            chunks = executor.stream(self._task, self._seed, 0, trials)
             return np.concatenate(
                 [c[:, first : first + len(entries)].astype(float) for c in chunks]
             )

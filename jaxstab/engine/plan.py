@@ -18,6 +18,7 @@ from jaxstab.core.domain import UNIT
 from jaxstab.core.experiment import MOST_ROWS, Experiment
 from jaxstab.core.measure import Masked, Measure, Quantity, as_measures
 from jaxstab.core.memo import copied
+from jaxstab.core.overrides import has_users_class
 from jaxstab.core.trees import as_float, bounded
 from jaxstab.core.trial import Trial
 from jaxstab.core.user_code import explaining_tracers
@@ -178,7 +179,7 @@ class Plan:
             learner, n = sizes.with_capacities(exact.learner, _capacities(self.recipe, trials))
             if learner is not exact.learner or isinstance(n, sizes.Size):
                 experiment = copied(exact, learner=learner, n=sizes.most(n))
-        if not cache_key(measures, code=False).has_user_code:
+        if not has_users_class(measures):
             experiment = experiment.for_any_table()
         if experiment is exact:
             return self.recipe

@@ -110,11 +110,13 @@ def execute(
     keep: bool = False,
     guaranteed: bool = False,
     forgiving: bool = False,
+    padded: bool = False,
 ) -> tuple[Result, Accumulator]:
     """Run a plan's trials, or only as many as the rule `enough` asks for.
 
     If no dtype was chosen and the first trials are largely rounding, it starts again in float64.
     With `forgiving`, a mistake that fails every trial is reported like any other failure.
+    With `padded`, other sizes are to follow, and may share its program: see `Plan.task`.
     """
     trials = checks.whole_number("trials", trials, most=random.MOST_TRIALS)
     level = checks.real_number("level", level, above=0, below=1)
@@ -123,7 +125,9 @@ def execute(
         raise ValueError("There is nothing to measure. Give a measure, such as measures.Gap().")
     executor.start_afresh()  # a result has the notes and failures of its own plan alone
     collected = _accumulator(plan, trials, watched, keep)
-    origin = RunOrigin(plan, seed, level, executor)
+    task = plan.task(trials) if padded else plan.task()
+    executor.note(plan.recipe.notes())
+    origin = RunOrigin(plan, task, seed, level, executor)
     first, began = resolution.FirstTrials(plan, seed, executor.devices), time.perf_counter()
 
     def result() -> Result:
@@ -139,14 +143,14 @@ def execute(
         )
 
     with on_ctrl_c(lambda: (result(), f"{collected.trials:,} trials had finished.")):
-        with contextlib.closing(executor.stream(plan.recipe, seed, 0, trials)) as stream:
-            origin.stamp(executor.program(plan.recipe))
+        with contextlib.closing(executor.stream(task, seed, 0, trials)) as stream:
+            origin.stamp(executor.program(task))
             began = time.perf_counter()  # now that it is compiled
             values = stream if forgiving else _unless_all_fail(stream, plan, origin, trials)
             stopping.collect(first.while_resolved(values), collected, enough)
         why = first.unresolved
     if why:
-        same: Any = {"watched": watched, "keep": keep, "guaranteed": guaranteed}
+        same: Any = {"watched": watched, "keep": keep, "guaranteed": guaranteed, "padded": padded}
         plan = plan.in_float64(why)
         return execute(executor, plan, trials, seed, level, enough, forgiving=forgiving, **same)
     finished = result()

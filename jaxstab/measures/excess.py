@@ -14,6 +14,7 @@ from jaxstab.core.distribution import Population
 from jaxstab.core.domain import Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Quantity
+from jaxstab.core.overrides import outdated
 from jaxstab.core.trees import as_float
 from jaxstab.core.trial import Trial
 from jaxstab.core.user_code import call_traced
@@ -121,6 +122,10 @@ class ExcessRisk(RiskMeasure):
         )
         return [*found, Note(message, UserWarning)]
 
+    @property
+    def _takes_padding(self) -> bool:
+        return not callable(self.best_train_risk)
+
     def __call__(self, trial: Trial) -> dict[str, Array]:
         sample, values = trial.sample, {}
         optima = self._optima(trial.experiment)
@@ -175,7 +180,10 @@ def solver_for(experiment: Experiment, tolerance: float) -> Solver | str:
     if type(loss) is not type(models.loss):
         return "the loss is not the one that the learner trains on"
     within, curvature = models.constraint, loss.curvature
-    if within is not None and not isinstance(within, Projection):
+    is_known = isinstance(within, Projection) and not outdated(
+        type(within), "support", ["__call__"]
+    )
+    if within is not None and not is_known:
         return "nothing is known about the set behind your projection"
     if within is None and type(loss) not in (Squared, Logistic, CrossEntropy):
         return f"no solver certifies the unconstrained minimum of {type(loss).__name__}()"

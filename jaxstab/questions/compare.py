@@ -246,7 +246,7 @@ def side_by_side(
 
     plans = widened(reason(plan.experiment for plan in plans.values()))
     with on_ctrl_c(lambda: (None, "")):
-        executor.compile_together([plan.recipe for plan in plans.values()], trials)
+        executor.compile_together([plan.task() for plan in plans.values()], trials)
     executor.expect(trials * len(plans))
     results = {name: run(name, plan) for name, plan in plans.items()}
     for name, plan in widened(reason(each.experiment for each in results.values())).items():

@@ -235,7 +235,8 @@ def sample_size(
     elif rstat and rho:
         theory = _rstat_size(experiment, tau, rho, delta)
     else:
-        theory = promised_size(functools.partial(tester.resized, found), tester.measures, *targets)
+        resized = functools.partial(tester.resized, found)
+        theory = promised_size(resized, tester.measures, targets[0], found.n)
     width = found.learner.width if rstat or rounds else None  # type: ignore[attr-defined]
     size = SampleSize(found.n, theory, estimates, found, width, confirmed)
     return size.with_notes(tester.executor.notes)

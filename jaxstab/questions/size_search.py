@@ -11,7 +11,7 @@ from jaxstab.bounds import Bound, applicable
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
 from jaxstab.engine.executor import Executor
-from jaxstab.engine.plan import Plan
+from jaxstab.engine.plan import Plan, Recipe
 from jaxstab.engine.ranges import Ranges, with_ranges
 from jaxstab.engine.resolution import unresolved
 from jaxstab.learners import ReplicableQueries
@@ -27,6 +27,7 @@ _WORK_PER_STEP = 2 * 10**10  # array elements: a few seconds on two cores
 _MOST_WORK_PER_TRIAL = 5 * 10**8
 _CONFIRMATIONS = 8
 _SHARE = 1 / 16  # of the trials, with which to come near
+_USUAL_SHARE = 1 / 8  # of the trials, which decides at most sizes
 _MOST_STEPS = 40
 _MARGIN = 1.02
 
@@ -71,19 +72,25 @@ class Tester(NamedTuple):
         except ValueError:
             return None
 
-    def work(self, experiment: Experiment) -> int:
-        return self.executor.program(self.plan(experiment).recipe).cost.work
+    def task(self, plan: Plan) -> tuple[Recipe, int]:
+        """What to run at a plan's n, in a program that nearby sizes share, and its trials."""
+        trials = self.trials or min(max(_WORK_PER_STEP // self._work(plan.recipe), 2000), 10**6)
+        return plan.task(trials * _USUAL_SHARE), trials
+
+    def is_too_costly(self, experiment: Experiment) -> bool:
+        return self._work(self.task(self.plan(experiment))[0]) > _MOST_WORK_PER_TRIAL
+
+    def _work(self, task: Recipe) -> int:
+        return self.executor.program(task).cost.work
 
     def estimates(
         self, experiment: Experiment, batch: int, share: float, alpha: float
     ) -> list[Estimate]:
         """From a share of the trials of one batch. Different batches have different trials."""
         plan = with_ranges(self.plan(experiment), self.ranges)
-        trials = self.trials or min(max(_WORK_PER_STEP // self.work(experiment), 2000), 10**6)
-        start = batch * 10**8
-        stream = self.executor.stream(
-            plan.recipe, self.seed, start, start + max(2, int(trials * share))
-        )
+        (task, trials), start = self.task(plan), batch * 10**8
+        self.executor.note(plan.recipe.notes())
+        stream = self.executor.stream(task, self.seed, start, start + max(2, int(trials * share)))
         columns = [plan.columns.index(target.name) for target in self.targets]
         values = np.concatenate([chunk[:, columns] for chunk in stream]).T.astype(float)
         if is_provisional(values).any():
@@ -94,7 +101,10 @@ class Tester(NamedTuple):
         # A theorem's range narrows as n grows.
         quantities = [t.quantity if t.event else plan.quantities[t.name] for t in self.targets]
         return [
-            summarise(quantity, target.values(each), 1 - alpha)
+            dataclasses.replace(
+                summarise(quantity, target.values(each), 1 - alpha),
+                failed=int(np.isnan(each).sum()),
+            )
             for target, quantity, each in zip(self.targets, quantities, values, strict=True)
         ]
 
@@ -103,7 +113,9 @@ class Tester(NamedTuple):
         plan = self.plan(experiment)
 
         def first_values(name: str, most: int) -> np.ndarray:
-            values = self.executor.gather(plan.recipe, self.seed, 0, min(most, self.trials or 256))
+            values = self.executor.gather(
+                self.task(plan)[0], self.seed, 0, min(most, self.trials or 256)
+            )
             return values[:, plan.columns.index(name)]
 
         return unresolved(plan, self.seed, self.executor, first_values)
@@ -173,11 +185,7 @@ def search(start: Experiment, passing: Passing, tester: Tester, largest: int | N
     failing, n = 0, min(start.n, ceiling)
     while (best := attempt(n)) is None:
         at_n = tester.resized(start, n)
-        if (
-            n == ceiling
-            or at_n is None
-            or (not largest and tester.work(at_n) > _MOST_WORK_PER_TRIAL)
-        ):
+        if n == ceiling or at_n is None or (not largest and tester.is_too_costly(at_n)):
             raise _unreached(tester, at_n or start)
         failing, n = n, min(4 * n, ceiling)
     while best.n - failing > max(1, _RESOLUTION * best.n):
@@ -218,9 +226,9 @@ def _unreached(tester: Tester, experiment: Experiment) -> ValueError:
 
 
 def promised_size(
-    resized: Callable[[int], Experiment | None], measures: Sequence[Measure], target: Target
+    resized: Callable[[int], Experiment | None], measures: Sequence[Measure], target: Target, n: int
 ) -> int | None:
-    """`resized(n)` is the experiment with n rows, or None if it cannot have that many."""
+    """`resized(n)` is the experiment with n rows, or None if it cannot have that many. `n` can."""
     delta = min(max(target.limit, 1e-300), 0.5) if target.event else 0.05
 
     def falls_short(n: int) -> bool:
@@ -228,7 +236,9 @@ def promised_size(
         bounds = [] if experiment is None else applicable(experiment, measures, delta=delta)
         return not any(_promises(bound, target) for bound in bounds)
 
-    enough = next((n for n in (2**power for power in range(31)) if not falls_short(n)), None)
+    most = last_true(lambda size: bool(resized(size)), n, 2**30)
+    sizes = dict.fromkeys(min(2**power, most) for power in range(31))
+    enough = next((size for size in sizes if not falls_short(size)), None)
     return enough and last_true(falls_short, enough // 2, enough) + 1
 
 
@@ -243,7 +253,7 @@ def _promises(bound: Bound, target: Target) -> bool:
         return bound.failure is None and bound.value <= target.limit
     if bound.failure is not None:
         return bound.failure <= target.limit and bound.value <= target.event.threshold
-    if bound.quantity.endswith(("max_prediction_change", "max_loss_change")):
+    if bound.always:
         return bound.value <= target.event.threshold
     never_negative = bound.quantity.endswith("_change")  # so Markov's inequality holds
     return never_negative and bound.value <= target.limit * target.event.threshold

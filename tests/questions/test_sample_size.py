@@ -1,7 +1,12 @@
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxstab as js
+from jaxstab.engine.plan import Plan
+from jaxstab.questions.size_search import promised_size
+from jaxstab.questions.targets import Target
 
 L, D, M = js.learners, js.distributions, js.measures
 
@@ -40,3 +45,33 @@ def test_rstat_needs_forty_times_fewer_rows_than_theory_asks():
     assert 4680 <= found.n <= 1.1 * 4680
     assert found.width == pytest.approx(0.0825, rel=0.03)
     assert js.bounds.rstat_replicability(found.n, found.width) >= 0.9
+
+
+@pytest.mark.parametrize(
+    ("rows", "above", "limit", "least"),
+    [
+        (js.distributions.RandomBits(1), 0.01, 0.05, 100),  # no trial moves by over 1/n
+        (js.distributions.Table(np.zeros(1000), np.arange(1000) % 2), None, 1 / 700, 700),
+    ],
+)
+def test_theory_asks_for_the_least_n_that_it_promises(rows, above, limit, least):
+    def plan(n):
+        return Plan.of(js.Experiment(js.learners.Mean(), rows, n), js.measures.Stability())
+
+    def resized(n):
+        return plan(n).experiment if n + 2 <= (rows.capacity or n + 2) else None
+
+    target = Target.of(plan(8), "prediction_change", above, limit, None)
+    assert promised_size(resized, [js.measures.Stability()], target, 8) == least
+
+
+@pytest.mark.slow
+def test_failed_trials_are_counted_in_the_answer():
+    learner = js.learners.from_functions(
+        lambda key, x, y: jnp.where(jax.random.uniform(key) < 0.03, jnp.nan, 0.5),
+        lambda model, x: jnp.full(len(x), model),
+    )
+    experiment = js.Experiment(learner, js.distributions.RandomBits(1), 1)
+    found = js.sample_size(experiment, js.measures.Replicability(), at_least=0.9, trials=1000)
+    (estimate,) = found.estimates.values()
+    assert 10 <= estimate.failed <= 55  # 30, within four standard errors

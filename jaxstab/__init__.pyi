@@ -49,3 +49,4 @@ from .sweeps.sweep import sweep as sweep
 from .tables import read_table as read_table
 
 __version__: str
+_IMPORTED_AT: int

@@ -1,14 +1,52 @@
-"""Whether JAX can run in this process. Where it cannot, it hangs or gives no reason."""
+"""A process's start: importing only what it needs, and whether JAX can run in it.
 
+Where JAX cannot, it hangs or gives no reason.
+"""
+
+import contextlib
+import gc
 import os
 import sys
 import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import lazy_loader
 
 from jaxstab import checks
 
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 _EXTRAS = {"cuda": "cuda", "gpu": "cuda", "tpu": "tpu"}
 _forked = False
+
+
+def lazy_names(package: str, file: str) -> tuple[Callable[[str], Any], Any, list[str]]:
+    """A package's `__getattr__`, `__dir__` and `__all__`, from the stub beside its file."""
+    get, listing, names = lazy_loader.attach_stub(package, file)
+    return importing()(get), listing, names
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """For work that makes many lasting objects. The collector would take a fifth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """The same for imports, whose objects then join the oldest generation without a search."""
+    before = len(sys.modules)
+    with without_collection():
+        yield
+        if len(sys.modules) > before and not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()
 
 
 def require_jax() -> None:

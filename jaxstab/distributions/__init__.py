@@ -1,19 +1,5 @@
 """Where labelled rows come from."""
 
-from jaxstab.core.distribution import Distribution
-from jaxstab.distributions.bits import RandomBits
-from jaxstab.distributions.categorical import Categorical
-from jaxstab.distributions.function import from_function
-from jaxstab.distributions.gaussian import GaussianClasses, LinearGaussian, LogisticSphere
-from jaxstab.distributions.table.table import Table
+from jaxstab import startup as _startup
 
-__all__ = [
-    "Categorical",
-    "Distribution",
-    "GaussianClasses",
-    "LinearGaussian",
-    "LogisticSphere",
-    "RandomBits",
-    "Table",
-    "from_function",
-]
+__getattr__, __dir__, __all__ = _startup.lazy_names(__name__, __file__)

@@ -1,6 +1,5 @@
-"""From the trace of one trial to machine code: `jit` of a loop over `vmap`."""
+"""From the trace of one trial to its loop: `jit` of a loop over `vmap`."""
 
-import contextlib
 import functools
 import math
 import threading
@@ -12,17 +11,47 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend import core
-from jaxtyping import Array, Bool, PyTree, UInt32
+from jaxtyping import Array, Bool, Int, PyTree, UInt32
 
-from jaxstab import notes, tracing
+from jaxstab import tracing
 from jaxstab.core.host_calls import Log
-from jaxstab.engine import cache, hardware
+from jaxstab.engine import hardware
+from jaxstab.engine.compilation import Compilation, shapes
 from jaxstab.engine.cost import Cost, cost_of
 from jaxstab.engine.hardware import Device
 from jaxstab.engine.hoisting import PER_TRIAL, hoisted
 from jaxstab.engine.task import Values
 
+Flags = Bool[np.ndarray, " trials"] | None  # of validity, or None if all always hold
+
 _TURN = threading.Lock()  # see `hardware.deadlocks_side_by_side`
+_MOST_LISTED = 1024  # trials, in one call of a second pass
+
+
+class Outline(NamedTuple):
+    """All that must be known of a trace to run its machine code.
+
+    Attributes:
+        exact: Whether it is the second pass, whose loop takes a list of trials and not a range.
+        values: How many numbers a trial gives.
+        invariant_cost: That of the work which all trials share, if there is any.
+        invariant_reads: The positions of the task's numbers that this work takes.
+    """
+
+    platform: str
+    exact: bool
+    cost: Cost
+    values: int
+    invariant_cost: Cost | None
+    invariant_reads: tuple[int, ...]
+
+    def capacity(self, batch_size: int) -> int:
+        """The trials that one call of the loop has buffers for."""
+        limits = hardware.batch_limits("cpu" if self.exact else self.platform)
+        trials = limits.values_per_call // max(1, self.values)
+        return batch_size * max(
+            1, min(trials, _MOST_LISTED if self.exact else trials) // batch_size
+        )
 
 
 class Trace(NamedTuple):
@@ -31,47 +60,53 @@ class Trace(NamedTuple):
     Attributes:
         invariant: The work that all trials share, if there is any.
         output: The shapes of its values, and of its validity flag or None.
-        x64: Whether it was traced with 64-bit types.
     """
 
     invariant: core.ClosedJaxpr | None
     trial: core.ClosedJaxpr
     output: PyTree
-    cost: Cost
-    platform: str
-    x64: bool
+    outline: Outline
 
     @classmethod
-    def of(cls, jaxpr: core.ClosedJaxpr, output: PyTree, platform: str, x64: bool) -> "Trace":
-        with jax.enable_x64(x64), tracing.usual_rules():
-            invariant, trial = hoisted(jaxpr)
-        return cls(invariant, trial, output, cost_of(trial), platform, x64)
+    def of(cls, jaxpr: core.ClosedJaxpr, output: PyTree, platform: str, exact: bool) -> "Trace":
+        invariant, reads, trial = hoisted(jaxpr)
+        values = sum(math.prod(each.shape) for each in jax.tree.leaves(output))
+        shared = invariant and cost_of(invariant)
+        outline = Outline(platform, exact, cost_of(trial), values, shared, reads)
+        return cls(invariant, trial, output, outline)
+
+    @property
+    def cost(self) -> Cost:
+        return self.outline.cost
 
     def capacity(self, batch_size: int) -> int:
-        """The trials that one call of the loop has buffers for."""
-        per_trial = sum(math.prod(each.shape) for each in jax.tree.leaves(self.output))
-        values = hardware.batch_limits(self.platform).values_per_call
-        return batch_size * max(1, values // (batch_size * per_trial))
+        return self.outline.capacity(batch_size)
 
-    def loop(self, batch_size: int) -> Any:
+    def loop(self, batch_size: int, suffix: str = "") -> Any:
         """The jitted loop. Its number of batches is an argument, so any run can use it."""
-        shapes, structure = jax.tree.flatten(self.output)
+        outputs, structure = jax.tree.flatten(self.output)
         capacity, one_trial = self.capacity(batch_size), jax.jit(core.jaxpr_as_fun(self.trial))
 
         def run_batches(
             numbers: list[Array],
             handle: UInt32[Array, ""],
             seed: UInt32[Array, "2"],
-            start: UInt32[Array, ""],
+            trials: UInt32[Array, "*listed"],  # the first of a range, or a list
             batches: UInt32[Array, ""],
         ) -> PyTree:
             trial = functools.partial(one_trial, *numbers, handle, seed)
 
             def batch_from(first: Array) -> list[Array]:
                 if batch_size == 1:  # outside vmap, gathers and loops take simpler forms
-                    return [value[None] for value in trial(start + first)]
-                with tracing.traced_for(self.platform):  # a kernel's rule for vmap traces it anew
-                    return jax.vmap(trial)(start + first + lax.iota(jnp.uint32, batch_size))
+                    index = trials[first] if trials.ndim else trials + first
+                    return [value[None] for value in trial(index)]
+                if trials.ndim:
+                    indices = lax.dynamic_slice_in_dim(trials, first, batch_size)
+                else:
+                    indices = trials + first + lax.iota(jnp.uint32, batch_size)
+                # A kernel's rule for vmap traces it anew.
+                with tracing.traced_for(self.outline.platform):
+                    return jax.vmap(trial)(indices)
 
             def run_batch(batch: Array, buffers: list[Array]) -> list[Array]:
                 first = batch * np.uint32(batch_size)
@@ -80,50 +115,50 @@ class Trace(NamedTuple):
 
             if capacity == batch_size:
                 return jax.tree.unflatten(structure, batch_from(jnp.uint32(0)))
-            buffers = [jnp.zeros((capacity, *each.shape), each.dtype) for each in shapes]
+            buffers = [jnp.zeros((capacity, *each.shape), each.dtype) for each in outputs]
             return jax.tree.unflatten(
                 structure, lax.fori_loop(jnp.uint32(0), batches, run_batch, buffers)
             )
 
-        return jax.jit(run_batches)
+        return _jitted(run_batches, suffix)
 
     def arguments(self, device: Device | None = None) -> tuple:
         """The shapes of the loop's arguments."""
-        words = [jax.core.ShapedArray(shape, jnp.uint32) for shape in ((), (2,), (), ())]
-        return _shapes(self.trial.in_avals[:-PER_TRIAL], device), *_shapes(words, device)
+        trials = (_MOST_LISTED,) if self.outline.exact else ()
+        words = [jax.core.ShapedArray(shape, jnp.uint32) for shape in ((), (2,), trials, ())]
+        return shapes(self.trial.in_avals[:-PER_TRIAL], device), *shapes(words, device)
 
-    def compile_invariant(self, device: Device) -> Callable[..., list[Array]]:
-        """Gives what the loop takes before the task's own numbers."""
-        if (jaxpr := self.invariant) is None:
-            return lambda *numbers: []
+    def lower_invariant(self, device: Device, suffix: str = "") -> jax.stages.Lowered:
+        """It gives what the loop takes before the task's own numbers."""
+        jaxpr: Any = self.invariant
 
         def run_batches_prepare(*numbers: Array) -> list[Array]:
             return core.jaxpr_as_fun(jaxpr)(*numbers)
 
-        with jax.enable_x64(self.x64), tracing.usual_rules():
-            lowered = jax.jit(run_batches_prepare).lower(*_shapes(jaxpr.in_avals, device))
-            compiled = _compile(lowered, device, cost_of(jaxpr))
-        return functools.partial(_call, compiled, self.x64, True)
+        return _jitted(run_batches_prepare, suffix).lower(*shapes(jaxpr.in_avals, device))
 
 
 class Executable:
-    """A trace's loop, compiled for one device and one batch size.
+    """A trace's loop for one device and one batch size. Its first use waits for its compilation."""
 
-    Attributes:
-        working_memory: The bytes that a batch needs while it runs.
-        memory: The same, with the buffers of a call.
-    """
+    def __init__(
+        self, code: Compilation, outline: Outline, device: Device, batch_size: int
+    ) -> None:
+        self.batch_size, self.capacity = batch_size, outline.capacity(batch_size)
+        self._code, self._exact = code, outline.exact
+        self._in_turn = hardware.deadlocks_side_by_side(device, outline.cost, batch_size)
 
-    def __init__(self, trace: Trace, device: Device, batch_size: int) -> None:
-        self.batch_size, self.capacity = batch_size, trace.capacity(batch_size)
-        with jax.enable_x64(trace.x64), tracing.usual_rules():
-            lowered = trace.loop(batch_size).lower(*trace.arguments(device))
-            compiled = _compile(lowered, device, trace.cost)
-        usage = compiled.memory_analysis()
-        self.working_memory = usage.temp_size_in_bytes if usage else 0
-        self.memory = self.working_memory + usage.output_size_in_bytes if usage else 0
-        in_turn = hardware.deadlocks_side_by_side(device, trace.cost, batch_size)
-        self._call = functools.partial(_call, compiled, trace.x64, in_turn)
+    @property
+    def working_memory(self) -> int:
+        """The bytes that a batch needs while it runs."""
+        return usage.temp_size_in_bytes if (usage := self._code.usage) else 0
+
+    @property
+    def memory(self) -> int:
+        """The same, with the buffers of a call."""
+        return (
+            self.working_memory + usage.output_size_in_bytes if (usage := self._code.usage) else 0
+        )
 
     def batches(self, start: int, stop: int) -> range:
         """A trial keeps its place in its batch wherever a range starts, and so its rounding too."""
@@ -131,54 +166,43 @@ class Executable:
 
     def __call__(
         self, arguments: list[Array], log: Log, seed: np.ndarray, start: int, stop: int
-    ) -> tuple[Values, Bool[np.ndarray, " trials"] | None]:
-        """Trials start, …, stop − 1, and their validity flags, or None if all always hold."""
+    ) -> tuple[Values, Flags]:
+        """Trials start, …, stop − 1."""
+        if self._exact:
+            return self.listed(arguments, log, seed, np.arange(start, stop))
         batches = self.batches(start, stop)
-        first, count = batches.start, np.uint32(len(batches))
-        buffers = self._call(arguments, log.handle, seed, np.uint32(first), count)
-        values = jax.tree.map(lambda each: np.asarray(each)[start - first : stop - first], buffers)
+        wanted = slice(start - batches.start, stop - batches.start)
+        return self._run(arguments, log, seed, np.uint32(batches.start), len(batches), wanted)
+
+    def listed(
+        self, arguments: list[Array], log: Log, seed: np.ndarray, trials: Int[np.ndarray, " trials"]
+    ) -> tuple[Values, Flags]:
+        """These trials of a second pass, which ascend. Those that follow fill the last batch."""
+        following = trials[-1] + 1 + np.arange(_MOST_LISTED - len(trials))
+        filled = np.concatenate([trials, following]).astype(np.uint32)
+        batches = -(-len(trials) // self.batch_size)
+        return self._run(arguments, log, seed, filled, batches, slice(len(trials)))
+
+    def _run(
+        self, numbers: list[Array], log: Log, seed: Any, trials: Any, batches: int, wanted: slice
+    ) -> tuple[Values, Flags]:
+        given = numbers, log.handle, seed, trials, np.uint32(batches)
+        buffers = call(self._code, *given, in_turn=self._in_turn)
+        values = jax.tree.map(lambda each: np.asarray(each)[wanted], buffers)
         if log.error is not None:
             raise log.error
         return values
 
 
-def _compile(lowered: Any, device: Device, cost: Cost) -> Any:
-    cache.enable()
-    options = hardware.compiler_options(device, cost)
-    try:
-        return lowered.compile(options)
-    except jax.errors.JaxRuntimeError:
-        # A CPU's options only tune, and a later XLA may lack one. A GPU's keep equal fits equal.
-        unknown = [*_unknown(options, device)] if device.platform == "cpu" else []
-        if not unknown:
-            raise
-    message = f"This XLA does not take {', '.join(unknown)}, so trials may be slower."
-    notes.warn([notes.Note(f"{message} Upgrade jaxstab.", RuntimeWarning)])
-    return lowered.compile({name: options[name] for name in options if name not in unknown})
-
-
-def _unknown(options: dict[str, Any], device: Device) -> list[str]:
-    """Those with which even an empty function does not compile."""
-    empty = jax.jit(lambda x: x).lower(*_shapes([jax.core.ShapedArray((), jnp.uint32)], device))
-    known = []
-    for name, value in options.items():
-        with contextlib.suppress(jax.errors.JaxRuntimeError):
-            empty.compile({name: value})
-            known.append(name)
-    return [name for name in options if name not in known]
-
-
-def _shapes(types: list[Any], device: Device | None) -> list[jax.ShapeDtypeStruct]:
-    sharding = device and jax.sharding.make_single_device_sharding(device)
-    return [
-        jax.ShapeDtypeStruct(each.shape, each.dtype, weak_type=each.weak_type, sharding=sharding)
-        for each in types
-    ]
-
-
-def _call(compiled: Any, x64: bool, in_turn: bool, *arguments: Any) -> PyTree:
-    with jax.enable_x64(x64):
+def call(code: Compilation, *arguments: Any, in_turn: bool) -> PyTree:
+    compiled = code.wait()
+    with jax.enable_x64(code.x64):
         if not in_turn:
             return compiled(*arguments)
         with _TURN:
             return jax.block_until_ready(compiled(*arguments))
+
+
+def _jitted(function: Callable[..., Any], suffix: str) -> Any:
+    function.__name__ += suffix
+    return jax.jit(function)

@@ -1,18 +1,20 @@
 """The one driver of trials, for runs, refits and sweeps alike, here or on a Dask cluster."""
 
+import collections
 import contextlib
+import importlib
 import itertools
 import re
+import sys
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent import futures
 from typing import Any, Self
 
 from jaxstab import checks, startup
 from jaxstab.core import random
 from jaxstab.core.host_calls import Failures
-from jaxstab.engine import first_fits, hardware
+from jaxstab.engine import compilation, first_fits, hardware
 from jaxstab.engine.errors import RemoteError
-from jaxstab.engine.local import Runner
+from jaxstab.engine.local import Runner, threads_for
 from jaxstab.engine.program import Program, Sizing
 from jaxstab.engine.progress import Progress, Reporter, reporting
 from jaxstab.engine.task import Chunk, Job, Task, Values, joined
@@ -21,6 +23,22 @@ from jaxstab.identity.digests import Arrays
 from jaxstab.notes import Note, distinct, warn
 
 _HOST_WARNINGS_KEPT, _OF_ONE_WORDING = 9, 3
+
+
+def check_options(
+    batch_size: int | None = None, devices: hardware.Devices = None, client: Any = None
+) -> int | None:
+    """Refuse what an `Executor` could not run with. Gives the batch size as an int."""
+    startup.require_jax()
+    if batch_size is not None:
+        batch_size = checks.whole_number("batch_size", batch_size, most=2**30)
+    if client is not None:
+        from jaxstab.engine import cluster
+
+        cluster.check_client(client, devices)
+    elif devices is not None:
+        hardware.choose_devices(devices)
+    return batch_size
 
 
 class Executor:
@@ -32,6 +50,9 @@ class Executor:
             compute there.
         sharded: Whether the caller gives each of the hosts that JAX spans trials of its own.
         quiet: Whether to show neither warnings nor progress, as when trials are looked at again.
+        once: Whether its programs are run this once. Those with little to do are then left
+            unoptimised, which takes a third of the time to compile, and changes their rounding.
+        imports: Modules that will be needed later, to import while XLA compiles.
 
     Attributes:
         notes: All that the tasks, their traces, their code on the host and the devices have had to
@@ -49,16 +70,11 @@ class Executor:
         client: Any = None,
         sharded: bool = False,
         quiet: bool = False,
+        once: bool = False,
+        imports: Sequence[str] = (),
     ) -> None:
-        startup.require_jax()
-        if batch_size is not None:
-            batch_size = checks.whole_number("batch_size", batch_size, most=2**30)
-        if client is not None:
-            from jaxstab.engine import cluster
-
-            cluster.check_client(client, devices)
-        elif devices is not None:
-            hardware.choose_devices(devices)
+        batch_size = check_options(batch_size, devices, client)
+        self._once, self._imports = once, ("scipy.special", *imports)  # intervals need the first
         self.notes, self.failures, self.device = list[Note](), Failures(), "no device"
         self.batch_size, self.devices, self._client = batch_size, devices, client
         self._sharded, self._quiet, self._host_warnings = sharded, quiet, dict[Note, str]()
@@ -108,7 +124,7 @@ class Executor:
         """
         for job in jobs:
             self._require_probabilities(job.task)
-        sizing = Sizing(self.batch_size, trials)
+        sizing = Sizing(self.batch_size, trials, once=self._once)
         compute = self._here if self._client is None else self._on_cluster
         with contextlib.closing(compute(jobs, sizing, waiting)) as chunks:
             for chunk in chunks:
@@ -143,28 +159,25 @@ class Executor:
         if self._last is None or self._last[0] != (program, sizing):
             self._last = None  # so that its tables leave the device first
             self.note([*hardware.notes_on(self.devices, self._sharded), *program.notes])
+            if missing := [name for name in self._imports if name not in sys.modules]:
+                program.begin(threads_for(program, self.devices), sizing)
+                with startup.importing():
+                    for name in missing:
+                        importlib.import_module(name)
             self._last = (program, sizing), Runner(program, sizing, self.devices)
         self.device = self._last[1].device
         return self._last[1]
 
-    def compile_together(self, tasks: Iterable[Task], trials: int) -> None:
-        """For tasks that will run in turn, since XLA compiles a program on one core.
+    def compile_together(self, tasks: Iterable[Task], trials: int, *, few: bool = False) -> None:
+        """Start to compile tasks that will run later, here or in another executor like it.
 
-        Any mistake is left for the task's own run to report.
+        Each is traced and lowered in this thread, while XLA works on those before. Any mistake is
+        left for the task's own run to report.
         """
-        programs: dict[Program, list[hardware.Device]] = {}
-        for task in tasks:
+        for task in tasks if self._client is None else ():
             with contextlib.suppress(Exception):
                 program = self.program(task)
-                devices = hardware.choose_devices(self.devices, program.cost.calls_host)
-                program.trace(devices[0].platform)  # a user's code is traced in this thread
-                programs[program] = devices
-        sizing = self._sizing(trials, few=False)
-        pool = futures.ThreadPoolExecutor(hardware.usable_cores() + 1, "jaxstab")
-        try:
-            futures.wait([pool.submit(Runner, each, sizing, on) for each, on in programs.items()])
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+                program.begin(threads_for(program, self.devices), self._sizing(trials, few))
 
     def _require_probabilities(self, task: Task) -> None:
         """Once for each learner. Any other mistake is left for the task's own run to report."""
@@ -182,17 +195,31 @@ class Executor:
             raise ValueError(first_fits.REFUSAL)
 
     def _sizing(self, trials: int, few: bool) -> Sizing:
-        return Sizing(self.batch_size, trials, hardware.host_batch_for(trials), few)
+        return Sizing(self.batch_size, trials, hardware.host_batch_for(trials), few, self._once)
 
     def _here(
         self, jobs: Sequence[Job], sizing: Sizing, waiting: Callable[[], None]
     ) -> Generator[Chunk, None, None]:
-        for name, group in itertools.groupby(range(len(jobs)), lambda each: jobs[each].program):
+        def begun(name: str | None, group: Iterable[int]) -> tuple[list[int], Program | Exception]:
             waiting()
             positions = list(group)
-            first = jobs[positions[0]].task
             try:  # and not `self.program`, which would keep all the programs of a long sweep
-                runner = self.runner(Program.of(first, self._arrays, name), sizing)
+                program = Program.of(jobs[positions[0]].task, self._arrays, name)
+                program.begin(threads_for(program, self.devices), sizing)
+            except Exception as error:
+                return positions, error
+            return positions, program
+
+        groups = itertools.groupby(range(len(jobs)), lambda each: jobs[each].program)
+        later = itertools.starmap(begun, groups)
+        ahead = collections.deque(itertools.islice(later, compilation.side_by_side() - 1))
+        while ahead:  # the next programs compile while this one runs
+            ahead.extend(itertools.islice(later, 1))
+            positions, program = ahead.popleft()
+            try:
+                if isinstance(program, Exception):
+                    raise program
+                runner = self.runner(program, sizing)
             except Exception as error:
                 yield from [Chunk.failed(position, error) for position in positions]
                 continue

@@ -1,7 +1,6 @@
 """The devices of this machine: which there are, their memory, and how each likes its work."""
 
 import collections
-import contextlib
 import math
 import os
 from collections.abc import Sequence
@@ -58,16 +57,19 @@ _CPU_COMPILER_OPTIONS = {
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
     "xla_disable_hlo_passes": ",".join(_UNWANTED_CPU_PASSES),
 }
+_UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
+if jax.__version_info__ < (0, 11):  # later ones drop the emitters that are quickest to compile
+    _UNOPTIMISED["xla_cpu_use_fusion_emitters"] = False
 
 
 def choose_devices(devices: Devices, prefer_cpu: bool = False) -> list[Device]:
     """With `prefer_cpu` the default is the CPU, since one thread for each GPU leaves cores idle."""
+    if prefer_cpu:
+        _require_cpu()
     if devices is None and not prefer_cpu:
         devices = jax.config.jax_default_device  # type: ignore[attr-defined]
     if devices is None:
-        with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out
-            return jax.local_devices(backend="cpu" if prefer_cpu else None)
-        return jax.local_devices()
+        return jax.local_devices(backend="cpu" if prefer_cpu else None)
     if isinstance(devices, str):
         try:
             return jax.local_devices(backend=devices)
@@ -90,6 +92,18 @@ def choose_devices(devices: Devices, prefer_cpu: bool = False) -> list[Device]:
             'divide a sweep among the hosts with shard="host".'
         )
     return list(dict.fromkeys(chosen))
+
+
+def _require_cpu() -> None:
+    try:
+        jax.local_devices(backend="cpu")
+    except RuntimeError:
+        asked = jax.config.jax_platforms  # type: ignore[attr-defined]
+        raise ValueError(
+            "This runs code outside JAX, such as a scikit-learn estimator. JAX calls that through "
+            f"its CPU device, which JAX_PLATFORMS={asked} leaves out. "
+            f"Set JAX_PLATFORMS={asked},cpu."
+        ) from None
 
 
 def notes_on(devices: Devices, sharded: bool) -> list[Note]:
@@ -165,10 +179,13 @@ def deadlocks_side_by_side(device: Device, cost: Cost, batch_size: int) -> bool:
     return device.platform == "cpu" and cost.matrices * batch_size > 1
 
 
-def compiler_options(device: Device, cost: Cost) -> dict[str, Any]:
+def compiler_options(device: Device, cost: Cost, optimised: bool = True) -> dict[str, Any]:
+    """Unoptimised, a CPU's code compiles in a third of the time, and runs 10 to 20 times slower."""
     if device.platform == "gpu" and cost.adds_in_any_order:  # or equal fits would end apart
         return {"xla_gpu_exclude_nondeterministic_ops": True}
-    return _CPU_COMPILER_OPTIONS if device.platform == "cpu" else {}
+    if device.platform != "cpu":
+        return {}
+    return _CPU_COMPILER_OPTIONS if optimised else _CPU_COMPILER_OPTIONS | _UNOPTIMISED
 
 
 def is_out_of_memory(error: Exception) -> bool:

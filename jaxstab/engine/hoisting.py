@@ -17,9 +17,14 @@ PER_TRIAL = 3  # the last inputs of a trace: the host log's handle, the seed and
 
 
 class Hoisted(NamedTuple):
-    """`trial(*invariant(*numbers), *numbers, handle, seed, index)` is the trace that was split."""
+    """`trial(*invariant(*read), *numbers, handle, seed, index)` is the trace that was split.
+
+    Attributes:
+        reads: The positions of those numbers that `invariant` takes.
+    """
 
     invariant: core.ClosedJaxpr | None
+    reads: tuple[int, ...]
     trial: core.ClosedJaxpr
 
 
@@ -42,9 +47,14 @@ def hoisted(closed: core.ClosedJaxpr) -> Hoisted:
         [False] * len(shared) + [True] * len(whole.invars),
     )
     shared = [each for each, is_used in zip(shared, used, strict=False) if is_used]
-    invariant = _pruned(rebuilt(whole, same, whole.invars[:-PER_TRIAL], shared)) if shared else None
+    if not shared:
+        return Hoisted(None, (), core.ClosedJaxpr(trial, closed.consts))
+    invariant, read = partial_eval.dce_jaxpr(
+        rebuilt(whole, same, whole.invars[:-PER_TRIAL], shared), [True] * len(shared)
+    )
     return Hoisted(
-        invariant and core.ClosedJaxpr(invariant, closed.consts),
+        core.ClosedJaxpr(invariant, closed.consts),
+        tuple(place for place, is_read in enumerate(read) if is_read),
         core.ClosedJaxpr(trial, closed.consts),
     )
 

@@ -16,6 +16,7 @@ from jaxtyping import Array
 from jaxstab.core import random
 from jaxstab.core.host_calls import Log, Status
 from jaxstab.engine import hardware
+from jaxstab.engine.compilation import wait_for
 from jaxstab.engine.executable import Executable
 from jaxstab.engine.hardware import Device, Devices
 from jaxstab.engine.program import SHRINK, Program, Sizing
@@ -24,7 +25,8 @@ from jaxstab.identity.computation import split
 from jaxstab.stats.summary import PROVISIONAL
 
 _SECONDS_PER_CALL = 0.1  # long enough to hide dispatch, short enough to stop promptly
-_SECOND_PASS_BATCH = 256  # on an accelerator, where it is wasted on all but the invalid trials
+_SECOND_PASS_BATCH = 256  # on an accelerator, where the last one is largely padding
+_SECOND_PASS_MATRICES = 32  # the same if it calls a library, which may take one matrix at a time
 
 
 class Runner:
@@ -45,9 +47,11 @@ class Runner:
     def __init__(
         self, program: Program, sizing: Sizing, devices: Devices = None, cores: int | None = None
     ) -> None:
-        chosen = hardware.choose_devices(devices, prefer_cpu=program.cost.calls_host)
-        size, self.threads = program.size_batch(hardware.threads(chosen, cores), sizing)
-        self.slots = self.threads * hardware.batch_limits(chosen[0].platform).calls_in_flight
+        size, self.threads = program.size_batch(threads_for(program, devices, cores), sizing)
+        platform = self.threads[0].platform
+        self.slots = self.threads * hardware.batch_limits(platform).calls_in_flight
+        self._sizing = sizing
+        self._optimised = {False: sizing.optimises(program.outline(platform, False).cost)}
         self.program, self.device = program, hardware.describe(self.threads)
         self._sizes = {False: size}  # by whether the pass is the exact one
         self._sizing_lock = threading.Lock()
@@ -60,14 +64,12 @@ class Runner:
         """Of the first pass, or with `exact` of the second, which is compiled only if needed."""
         if exact not in self._sizes:
             with self._sizing_lock:
-                on_cpu = self.threads[0].platform == "cpu"
-                most = 1 if on_cpu else min(self._sizes[False], _SECOND_PASS_BATCH)
-                sizing = Sizing(trials=most * len(self.threads), few=True)
                 if exact not in self._sizes:
-                    self._sizes[exact], _ = self.program.size_batch(
-                        self.threads, sizing, exact=True
-                    )
-        return self.program.executable(device or self.threads[0], self._sizes[exact], exact=exact)
+                    sizing = self._second_sizing()
+                    size, _ = self.program.size_batch(self.threads, sizing, exact=True)
+                    self._sizes[exact] = size
+        device, size = device or self.threads[0], self._sizes[exact]
+        return self.program.executable(device, size, exact=exact, optimised=self._optimised[exact])
 
     def chunks(
         self, jobs: Sequence[Job], seconds: float = math.inf
@@ -113,6 +115,14 @@ class Runner:
             cancelled.set()
             pool.shutdown(wait=False, cancel_futures=True)
 
+    def _second_sizing(self) -> Sizing:
+        platform = self.threads[0].platform
+        cost = self.program.outline(platform, True).cost
+        most = _SECOND_PASS_MATRICES if cost.matrices else _SECOND_PASS_BATCH
+        most = 1 if platform == "cpu" else min(self._sizes[False], most)
+        self._optimised[True] = optimised = self._sizing.optimises(cost)
+        return Sizing(trials=most * len(self.threads), few=True, once=not optimised)
+
     def _calls(
         self, jobs: Sequence[Job], failed: set[int], deadline: float
     ) -> Iterator[tuple[int, "_Arguments", int, int]]:
@@ -139,15 +149,13 @@ class Runner:
         self, call: "_Call", start: int, stop: int
     ) -> tuple[Values, dict[int, list[Status]]]:
         """Trials start, …, stop − 1, with the invalid ones from the second pass."""
-        values, valid, statuses = self._one_pass(call, start, stop, exact=False)
+        values, valid, statuses = self._one_pass(call, range(start, stop), exact=False)
         if valid is not None and not valid.all():
-            values, invalid = jax.tree.map(np.array, values), start + np.flatnonzero(~valid)
-            size = self.executable(call.device, exact=True).batch_size
-            for near in np.split(invalid, 1 + np.flatnonzero(np.diff(invalid) > size)):
-                exact, _, again = self._one_pass(call, int(near[0]), int(near[-1]) + 1, exact=True)
-                for old, new in zip(jax.tree.leaves(values), jax.tree.leaves(exact), strict=True):
-                    old[near - start] = new[near - near[0]]
-                statuses |= {trial: again.get(trial, []) for trial in near.tolist()}
+            values, invalid = jax.tree.map(np.array, values), np.flatnonzero(~valid)
+            exact, _, again = self._one_pass(call, start + invalid, exact=True)
+            for old, new in zip(jax.tree.leaves(values), jax.tree.leaves(exact), strict=True):
+                old[invalid] = new
+            statuses |= {trial: again.get(trial, []) for trial in (start + invalid).tolist()}
         statuses = {
             trial: each for trial, each in statuses.items() if each and start <= trial < stop
         }
@@ -156,16 +164,22 @@ class Runner:
         return values, statuses
 
     def _one_pass(
-        self, call: "_Call", start: int, stop: int, exact: bool
+        self, call: "_Call", trials: Any, exact: bool
     ) -> tuple[Values, np.ndarray | None, dict[int, list[Status]]]:
-        """Their values, validity flags and statuses. A lack of memory halves the batch."""
+        """The values, validity flags and statuses of a range of trials, or with `exact` a list.
+
+        A lack of memory halves the batch.
+        """
         parts, log = [], Log(call.cancelled)
-        while start < stop:
+        while len(trials):
             loop = self.executable(call.device, exact=exact)
-            end = min(stop, start - start % loop.batch_size + loop.capacity)
+            now = trials[: loop.capacity - (0 if exact else trials[0] % loop.batch_size)]
             try:
                 arguments, began = call.arguments.on(call.device, exact), time.perf_counter()
-                parts.append(loop(arguments, log, call.seed, start, end))
+                if exact:
+                    parts.append(loop.listed(arguments, log, call.seed, now))
+                else:
+                    parts.append(loop(arguments, log, call.seed, now.start, now.stop))
             except Exception as error:
                 if not hardware.is_out_of_memory(error):
                     raise
@@ -176,10 +190,14 @@ class Runner:
                 continue
             if not exact:
                 seconds = max(time.perf_counter() - began, 1e-9)
-                self._seconds_per_batch = seconds / len(loop.batches(start, end))
-            start = end
+                self._seconds_per_batch = seconds / len(loop.batches(now.start, now.stop))
+            trials = trials[len(now) :]
         values, valid = parts[0] if len(parts) == 1 else joined(parts)
         return values, valid, log.statuses
+
+
+def threads_for(program: Program, devices: Devices, cores: int | None = None) -> list[Device]:
+    return hardware.threads(hardware.choose_devices(devices, program.cost.calls_host), cores)
 
 
 class _Arguments:
@@ -207,7 +225,9 @@ class _Arguments:
                     if (device, place) not in self._placed:
                         self._placed[device, place] = self._program.place(number, device)
                 placed = [self._placed[device, place] for place in range(len(self._numbers))]
-                self._prepared[device, exact] = self._program.arguments(placed, device, exact=exact)
+                self._prepared[device, exact] = self._program.arguments(
+                    self._numbers, device, exact=exact, placed=placed
+                )
             return self._prepared[device, exact]
 
 
@@ -216,12 +236,6 @@ class _Call(NamedTuple):
     arguments: _Arguments
     seed: np.ndarray
     cancelled: threading.Event
-
-
-def wait_for(future: futures.Future) -> Any:
-    while not future.done():  # on Windows, only a timed wait sees Ctrl-C
-        futures.wait([future], timeout=_SECONDS_PER_CALL)
-    return future.result()
 
 
 def _marked(values: np.ndarray, trials: list[int]) -> np.ndarray:

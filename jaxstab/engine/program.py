@@ -13,12 +13,13 @@ from jax.extend import core
 from jax.interpreters import partial_eval
 from jaxtyping import Array, PyTree
 
-from jaxstab import notes, tracing
+from jaxstab import notes, startup, tracing
 from jaxstab.core import random
 from jaxstab.core.host_calls import Request, gathered
-from jaxstab.engine import hardware, hoisting
-from jaxstab.engine.cost import cost_of
-from jaxstab.engine.executable import Executable, Trace
+from jaxstab.engine import cache, hardware, hoisting, invariants
+from jaxstab.engine.compilation import Compilation, Lower
+from jaxstab.engine.cost import Cost, cost_of
+from jaxstab.engine.executable import Executable, Outline, Trace, call
 from jaxstab.engine.hardware import Device
 from jaxstab.engine.task import Task
 from jaxstab.identity.computation import CacheKey, cache_key, jax_settings, split, with_settings
@@ -30,6 +31,9 @@ _PROGRAMS_KEPT = 128
 _RECENT = collections.OrderedDict[str, "Program"]()  # by cache key, and by name
 _RECENT_LOCK = threading.Lock()
 _USABLE_SHARE = 0.8  # of free memory
+_LITTLE_WORK = 2**20  # array elements, which unoptimised code computes in a few milliseconds
+_LITTLE_WORK_ONCE = 2**28  # and in about the second that it saves in compiling
+_FIRST = ("jaxpr", "cpu", False)
 SHRINK = "Lower n, d, steps, probes or test_size"
 
 
@@ -41,19 +45,25 @@ class Sizing(NamedTuple):
         trials: The most trials that a job has. It caps an accelerator's batch.
         host_batch: The most trials in a batch, if they call the host.
         few: Whether `trials` are few and costly, so that they cap a CPU's batch too.
+        once: Whether the program will not be run again, so that compiling it is the main cost.
     """
 
     batch_size: int | None = None
     trials: int = random.MOST_TRIALS
     host_batch: int = 1
     few: bool = False
+    once: bool = False
+
+    def optimises(self, cost: Cost) -> bool:
+        """Whether optimised code repays the time that it takes to compile."""
+        return not self.once or self.trials * cost.work > _LITTLE_WORK_ONCE
 
 
 class Program:
     """What a task computes. It serves any task that traces alike. `Program.of` finds it.
 
-    Its name comes from the first pass on a CPU, so that every machine finds the same. Other traces
-    are made when they are first needed.
+    Its name comes from the first pass on a CPU, so that every machine finds the same. Traces are
+    made when they are first needed, which is never if an earlier process stored all that is.
 
     Attributes:
         name: Is equal for programs that compute the same.
@@ -71,14 +81,17 @@ class Program:
                 jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
                 for aval in map(jax.typeof, numbers)
             ]
-        self._made, self._making = dict[tuple, Any](), threading.RLock()
-        self._jaxpr, self._output, self.notes = self._jaxpr_for("cpu", exact=False)
-        self.cost = cost_of(self._jaxpr)
-        self.name = self.trace_digest if key.has_user_code else key.digest
-        code = self.reading.code if self.cost.calls_host else []
-        limits = [each.time_limit for each, _ in code if isinstance(each, Request)]
-        if any(limits) or self.notes:  # no trace shows them
-            self.name = digest([self.name, limits, self.notes])
+        self._made, self._locks = dict[tuple, Any](), dict[tuple, threading.RLock]()
+        self._entry = entry = cache.entry(key.digest) if key.lasting else None
+        if (known := entry and entry.read()) is None:
+            known = self._identified(key)
+        self.name: str = known[0]
+        self.cost: Cost = known[1]
+        self.notes: list[notes.Note] = known[2]
+        if self.cost.calls_host:  # its machine code points into this process
+            self._entry = None
+        elif entry and _FIRST in self._made:
+            entry.write(known)
 
     @classmethod
     def of(cls, task: Task, arrays: Arrays | None = None, name: str | None = None) -> "Program":
@@ -100,63 +113,99 @@ class Program:
             _remember(program, [program.name, *[key.digest] * key.proves_trace])
         if program._has_user_code:  # the code of an earlier task may since have changed
             program._task_with = split(task)[1]
+            program._entry = program._entry if key.lasting else None
         return program
 
     def trace(self, platform: str = "cpu", *, exact: bool = False) -> Trace:
         """The first pass, or with `exact` the second."""
 
         def traced() -> Trace:
-            jaxpr, output = self._jaxpr, self._output
-            if platform != "cpu" or exact:
-                jaxpr, output, _ = self._jaxpr_for(platform, exact)
-            return Trace.of(jaxpr, output, platform, self._x64)
+            jaxpr, output, _ = self._jaxpr_for(platform, exact)
+            with jax.enable_x64(self._x64), tracing.usual_rules():
+                return Trace.of(jaxpr, output, platform, exact)
 
         return self._once(("trace", platform, exact), traced)
 
-    def executable(self, device: Device, batch_size: int, *, exact: bool = False) -> Executable:
-        def compiled() -> Executable:
-            free_mappings()
-            return Executable(self.trace(device.platform, exact=exact), device, batch_size)
+    def outline(self, platform: str, exact: bool) -> Outline:
+        key = "outline", platform, exact
+        return self._stored(key, lambda: self.trace(platform, exact=exact).outline)
 
-        return self._once(("loop", device, batch_size, exact), compiled)
+    def executable(
+        self, device: Device, batch_size: int, *, exact: bool = False, optimised: bool = True
+    ) -> Executable:
+        """The loop. If it must be compiled, that has only begun."""
 
-    def arguments(self, numbers: list[Array], device: Device, *, exact: bool) -> list[Array]:
-        """What an executable takes: the loop-invariant work, and then a task's own numbers."""
-        trace = self.trace(device.platform, exact=exact)
-        invariant = self._once(
-            ("invariant", device, exact), lambda: trace.compile_invariant(device)
+        def lower(suffix: str) -> jax.stages.Lowered:
+            trace = self.trace(device.platform, exact=exact)
+            return trace.loop(batch_size, suffix).lower(*trace.arguments(device))
+
+        outline = self.outline(device.platform, exact)
+        code = self._compilation(
+            ("loop", batch_size, exact), lower, device, outline.cost, optimised
         )
-        return [*invariant(*numbers), *numbers]
+        return Executable(code, outline, device, batch_size)
+
+    def arguments(
+        self, numbers: list[Any], device: Device, *, exact: bool, placed: list[Array] | None = None
+    ) -> list[Array]:
+        """What an executable takes: the loop-invariant work, and then a task's own numbers.
+
+        Args:
+            numbers: The task's, as `split` gives them.
+            device: Where to put them.
+            exact: For which pass.
+            placed: The same numbers, if they are on that device already.
+        """
+        given = [self.place(each, device) for each in numbers] if placed is None else placed
+        if (code := self._invariant(device, exact)) is None:
+            return given
+        reads = self.outline(device.platform, exact).invariant_reads
+
+        def compute() -> list[Array]:
+            return call(code, *(given[place] for place in reads), in_turn=True)
+
+        return [*invariants.kept(code, [numbers[p] for p in reads], device, compute), *given]
 
     def place(self, number: Any, device: Device) -> Array:
         with jax.enable_x64(self._x64):
             return jax.device_put(number, device)
+
+    def begin(
+        self, threads: list[Device], sizing: Sizing, *, exact: bool = False
+    ) -> tuple[int, int]:
+        """Start to compile the batch size that suits the devices. Gives it, and the free memory."""
+        device = threads[0]
+        cost, share = self.outline(device.platform, exact).cost, random.MOST_TRIALS
+        if device.platform != "cpu" or sizing.few:  # or else one compilation serves every run
+            share = max(1, -(-sizing.trials // len(threads)))
+        size = sizing.batch_size or hardware.batch_size_for(device, cost, share, sizing.host_batch)
+        free = int(_USABLE_SHARE * min(map(hardware.free_memory, set(threads))))
+        if not _is_hopeless(cost, size, free):
+            self.executable(device, size, exact=exact, optimised=sizing.optimises(cost))
+            self._invariant(device, exact)
+        return size, free
 
     def size_batch(
         self, threads: list[Device], sizing: Sizing, *, exact: bool = False
     ) -> tuple[int, list[Device]]:
         """A batch size that suits the devices and fits their memory, and the threads that do."""
         device, fixed = threads[0], sizing.batch_size is not None
-        cost, share = self.trace(device.platform, exact=exact).cost, random.MOST_TRIALS
-        if device.platform != "cpu" or sizing.few:  # or else one compilation serves every run
-            share = max(1, -(-sizing.trials // len(threads)))
-        size = sizing.batch_size or hardware.batch_size_for(device, cost, share, sizing.host_batch)
-        free = int(_USABLE_SHARE * min(map(hardware.free_memory, set(threads))))
+        size, free = self.begin(threads, sizing, exact=exact)
+        cost = self.outline(device.platform, exact).cost
         sharing = hardware.batch_limits(device.platform).calls_in_flight
         if device.platform == "cpu":  # all its devices have the one memory
             sharing = len(threads)
 
         def memory_at(size: int) -> int:
             try:
-                return self.executable(device, size, exact=exact).memory
+                optimised = sizing.optimises(cost)
+                return self.executable(device, size, exact=exact, optimised=optimised).memory
             except Exception as error:
                 if not hardware.is_out_of_memory(error):
                     raise
                 return free + 1  # a TPU's compiler refuses what will not fit
 
-        # Fusion can remove an array altogether, so only a hopeless trial is refused uncompiled.
-        if (needed := cost.largest_array * size) < 64 * free:
-            needed = memory_at(size)
+        needed = cost.largest_array * size if _is_hopeless(cost, size, free) else memory_at(size)
         while not fixed and size > 1 and needed * sharing > free:
             size = max(1, min(size // 2, size * free // (needed * sharing)))
             needed = memory_at(size)
@@ -168,8 +217,8 @@ class Program:
 
     @functools.cached_property
     def reading(self) -> TraceReading:
-        closed = self._jaxpr
-        if self.cost.calls_host:
+        closed = self._jaxpr_for("cpu", False)[0]
+        if cost_of(closed).calls_host:
             return read_trace(closed)
         # The handle of the host's log is then no part of what is computed.
         jaxpr, (*numbers, _, seed, index) = closed.jaxpr, closed.jaxpr.invars
@@ -178,19 +227,39 @@ class Program:
 
     @property
     def trace_digest(self) -> str:
-        return digest([self.reading.digest, str(jax.tree.structure(self._output)), self._x64])
+        output = self._jaxpr_for("cpu", False)[1]
+        return digest([self.reading.digest, str(jax.tree.structure(output)), self._x64])
 
-    @functools.cached_property
+    @property
     def reads_seed(self) -> bool:
         """Whether a trial's values could depend on the seed. If not, nothing in it is random."""
-        jaxpr = self._jaxpr.jaxpr  # JAX's removal of dead code says which inputs are used
-        return partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1][-2]
+
+        def reads() -> bool:  # JAX's removal of dead code says which inputs are used
+            jaxpr = self._jaxpr_for("cpu", False)[0].jaxpr
+            return partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1][-2]
+
+        return self._stored(("reads seed",), reads)
 
     def is_intact(self) -> bool:
         """Whether the arrays and host code that its trace points to are as they were."""
-        return not self._has_user_code or self.reading.still_holds()
+        return not self._has_user_code or _FIRST not in self._made or self.reading.still_holds()
+
+    def _identified(self, key: CacheKey) -> tuple[str, Cost, list[notes.Note]]:
+        """Its name, cost and notes."""
+        jaxpr, _, noticed = self._jaxpr_for("cpu", False)
+        cost, name = cost_of(jaxpr), self.trace_digest if key.has_user_code else key.digest
+        code = self.reading.code if cost.calls_host else []
+        limits = [each.time_limit for each, _ in code if isinstance(each, Request)]
+        if any(limits) or noticed:  # no trace shows them
+            name = digest([name, limits, noticed])
+        return name, cost, noticed
 
     def _jaxpr_for(
+        self, platform: str, exact: bool
+    ) -> tuple[core.ClosedJaxpr, PyTree, list[notes.Note]]:
+        return self._once(("jaxpr", platform, exact), lambda: self._traced(platform, exact))
+
+    def _traced(
         self, platform: str, exact: bool
     ) -> tuple[core.ClosedJaxpr, PyTree, list[notes.Note]]:
         found: list[notes.Note] = []
@@ -211,16 +280,50 @@ class Program:
                 ) from error
         return gathered(jaxpr), output, notes.distinct(found)
 
+    def _invariant(self, device: Device, exact: bool) -> Compilation | None:
+        def lower(suffix: str) -> jax.stages.Lowered:
+            return self.trace(device.platform, exact=exact).lower_invariant(device, suffix)
+
+        if (cost := self.outline(device.platform, exact).invariant_cost) is None:
+            return None
+        return self._compilation(("shared", exact), lower, device, cost, cost.work > _LITTLE_WORK)
+
+    def _compilation(
+        self, what: tuple, lower: Lower, device: Device, cost: Cost, optimised: bool
+    ) -> Compilation:
+        def begun() -> Compilation:
+            free_mappings()
+            options = hardware.compiler_options(device, cost, optimised)
+            kind = device.platform, device.id, device.device_kind, device.client.platform_version
+            entry = self._entry and self._entry.part(what, kind, options)
+            return Compilation(lower, device, options, self._x64, entry)
+
+        if (code := self._made.get(key := (*what, device, optimised))) and code.failed:
+            self._made.pop(key, None)  # its cause may have passed
+        return self._once(key, begun)
+
+    def _stored(self, key: tuple, make: Callable[[], Any]) -> Any:
+        def found() -> Any:
+            entry = self._entry and self._entry.part(key)
+            if (value := entry and entry.read()) is None:
+                value = make()
+                if entry:
+                    entry.write(value)
+            return value
+
+        return self._once(key, found)
+
     def _once(self, key: tuple, make: Callable[[], Any]) -> Any:
-        if key not in self._made:
-            with self._making:
-                if key not in self._made:
-                    self._made[key] = make()
-        return self._made[key]
+        if (made := self._made.get(key)) is None:
+            with self._locks.setdefault(key, threading.RLock()), startup.without_collection():
+                if (made := self._made.get(key)) is None:
+                    made = self._made[key] = make()
+        return made
 
 
 def forget() -> None:
-    """Drop the recent programs. Those that are in use live on."""
+    """Drop the recent programs, and their loop-invariant work. Those in use live on."""
+    invariants.forget()
     with _RECENT_LOCK:
         _RECENT.clear()
 
@@ -245,6 +348,11 @@ def free_mappings() -> None:
         forget()
         jax.clear_caches()
         gc.collect()
+
+
+def _is_hopeless(cost: Cost, size: int, free: int) -> bool:
+    """Fusion can remove an array altogether, so only such a batch is refused uncompiled."""
+    return cost.largest_array * size >= 64 * free
 
 
 def _too_large(size: int, needed: int, free: int, device: Device) -> ValueError:

@@ -39,11 +39,13 @@ class CacheKey(NamedTuple):
         digest: Is equal for pytrees that differ in those values alone.
         has_user_code: Whether it holds any code but jaxstab's.
         proves_trace: Whether an equal digest proves an equal trace.
+        lasting: Whether it proves that in another process too, with the same software.
     """
 
     digest: str
     has_user_code: bool
     proves_trace: bool
+    lasting: bool
 
     @property
     def code(self) -> Hashable:
@@ -58,7 +60,8 @@ def cache_key(tree: Any, arrays: Arrays | None = None, *, code: bool = True) -> 
     leaves, structure = jax.tree.flatten(tree)
     fixed = tuple(_type_of(leaf) if _is_number(leaf) else (leaf,) for leaf in leaves)
     reading = source.read((structure, fixed, jax_settings()), arrays, code=code)
-    return CacheKey(reading.digest, reading.has_user_code, reading.complete)
+    lasting = reading.complete and reading.installed
+    return CacheKey(reading.digest, reading.has_user_code, reading.complete, lasting)
 
 
 def split(tree: Tree) -> tuple[list[Any], Callable[[list[Any]], Tree]]:

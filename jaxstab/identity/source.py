@@ -38,6 +38,7 @@ class Reading(NamedTuple):
         outside: A name by which the code reads files, settings or a network, if it has one.
         imports: Whether the code imports one of the user's modules as it runs.
         words: All the text that it holds, in settings and in code.
+        installed: Whether all of its code is jaxstab's or an installed library's.
     """
 
     digest: str
@@ -46,6 +47,7 @@ class Reading(NamedTuple):
     outside: str | None
     imports: bool
     words: frozenset[str] = frozenset()
+    installed: bool = False
 
 
 def read(thing: Any, arrays: Arrays | None = None, *, code: bool = True) -> Reading:
@@ -56,12 +58,13 @@ def read(thing: Any, arrays: Arrays | None = None, *, code: bool = True) -> Read
     except RecursionError:
         return Reading(digest(id(thing)), True, False, "an object too deep to read", False)
     facts = reader.has_user_code, reader.complete, reader.outside, reader.imports
-    return Reading(digest(described), *facts, frozenset(reader.words))
+    return Reading(digest(described), *facts, frozenset(reader.words), reader.installed)
 
 
 class _Reader:
     def __init__(self, arrays: Arrays, code: bool) -> None:
         self.has_user_code, self.complete, self.imports = False, True, False
+        self.installed = True
         self.outside: str | None = None
         self.words: set[str] = set()
         self._arrays, self._reads_code = arrays, code
@@ -177,7 +180,7 @@ class _Reader:
     def _class(self, kind: type) -> Any:
         if not libraries.is_users(kind.__module__):
             return self._named(kind.__module__, kind.__qualname__)
-        self.has_user_code = True
+        self.has_user_code, self.installed = True, False
         if not self._reads_code:
             return id(kind)
         members = {name: each for name, each in vars(kind).items() if _is_behaviour(name, each)}
@@ -195,7 +198,7 @@ class _Reader:
             if self._is_exported(function):
                 return place, function.__name__
             return digest([place, self.describe((captured, defaults))])
-        self.has_user_code = True
+        self.has_user_code, self.installed = True, False
         if not self._reads_code:
             return id(function)
         uses, scope = _uses(function.__code__), function.__globals__
@@ -225,7 +228,8 @@ class _Reader:
     def _module(self, module: types.ModuleType) -> str:
         if not libraries.is_users(module.__name__):
             return self._named(module.__name__, "")
-        self.has_user_code, self._modules[module.__name__] = True, module
+        self.has_user_code, self.installed = True, False
+        self._modules[module.__name__] = module
         return module.__name__
 
     def _named(self, module: str | None, name: str) -> str:

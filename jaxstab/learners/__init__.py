@@ -1,5 +1,5 @@
 """Learning algorithms. Each is imported on first use, since optax is slow to import."""
 
-import lazy_loader
+from jaxstab import startup as _startup
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__, __dir__, __all__ = _startup.lazy_names(__name__, __file__)

@@ -1,9 +1,5 @@
 """The models that `GD` and `SGD` train."""
 
-from jaxstab.models.architecture import Architecture
-from jaxstab.models.equinox_modules import from_equinox
-from jaxstab.models.flax_modules import from_flax
-from jaxstab.models.linear import Linear
-from jaxstab.models.mlp import MLP
+from jaxstab import startup as _startup
 
-__all__ = ["MLP", "Architecture", "Linear", "from_equinox", "from_flax"]
+__getattr__, __dir__, __all__ = _startup.lazy_names(__name__, __file__)

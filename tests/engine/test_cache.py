@@ -11,7 +11,7 @@ import jax
 import pytest
 
 import jaxstab as js
-from jaxstab.engine import cache, executable, hardware, program
+from jaxstab.engine import cache, compilation, hardware, program
 
 L, D, M = js.learners, js.distributions, js.measures
 SCRIPT = """
@@ -49,7 +49,7 @@ def test_a_second_start_loads_its_own_loop_and_no_other(tmp_path):
 def test_a_users_own_cache_is_left_alone(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXSTAB_CACHE", str(tmp_path / "cache"))
     settings = dict(jax.config.values)
-    cache.enable.__wrapped__()
+    cache._enabled.__wrapped__()
     assert jax.config.values == settings
     assert not (tmp_path / "cache").exists()
 
@@ -76,14 +76,14 @@ def run_afresh():
 
 
 def test_compared_learners_compile_side_by_side_and_once(monkeypatch):
-    both, met, compile_alone = threading.Barrier(2, timeout=60), [], executable._compile
+    both, met, compile_alone = threading.Barrier(2, timeout=60), [], compilation._compile
 
     def compile_beside_another(*arguments):
         met.append(both.wait())
         return compile_alone(*arguments)
 
     program.forget()
-    monkeypatch.setattr(executable, "_compile", compile_beside_another)
+    monkeypatch.setattr(compilation, "_compile", compile_beside_another)
     constant = L.from_functions(
         lambda key, x, y: 0.5, lambda m, x: m + 0 * x[:, 0], prediction_range=(0, 1)
     )

@@ -55,7 +55,7 @@ def test_the_default_device_is_used_under_a_mesh_of_all():
         import json, jax, jaxstab as js
         from jaxstab.engine.executable import Executable
         used, build = [], Executable.__init__
-        Executable.__init__ = lambda *given: used.append(given[2].id) or build(*given)
+        Executable.__init__ = lambda *given: used.append(given[3].id) or build(*given)
         experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), 8)
         jax.set_mesh(jax.make_mesh((2,), ("data",)))
         with jax.default_device(jax.devices()[1]):
@@ -64,4 +64,4 @@ def test_the_default_device_is_used_under_a_mesh_of_all():
         """,
         JAX_NUM_CPU_DEVICES="2",
     )
-    assert used == [1]
+    assert set(used) == {1}

@@ -20,7 +20,7 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
 import jaxstab as js
-from jaxstab.engine import executable
+from jaxstab.engine import compilation
 from jaxstab.sweeps.store.folder import SweepWarning
 from tests.sweeps.helpers import counted, on_zeros
 
@@ -170,7 +170,7 @@ def test_code_that_is_unchanged_is_not_compiled_again(monkeypatch, tmp_path):
 
     (file := tmp_path / "guess").write_text("3")
     assert risk(learner()) == pytest.approx(3)
-    monkeypatch.setattr(executable, "_compile", None)
+    monkeypatch.setattr(compilation, "_compile", None)
     assert risk(learner()) == pytest.approx(3)
 
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from jax.extend import core
 
+from jaxstab.kernels.loops import most_trips
+
 _ASSUMED_LOOP_TRIPS = 4  # for a loop whose length depends on the data
 _LINEAR_ALGEBRA = frozenset(
     "cholesky eig eigh geqp3 geqrf hessenberg householder_product lu ormqr qr schur svd "  # noqa: SIM905
@@ -54,7 +56,7 @@ def _own_cost(equation: Any) -> Cost:
         max((math.prod(array.shape) * array.dtype.itemsize for array in arrays), default=0),
         sum(math.prod(array.shape) for array in arrays) * _terms_per_element(equation),
         1,
-        waits=name == "while",
+        waits=name == "while" and most_trips(equation) is None,
         calls_host=name in ("host_call", "pure_callback", "io_callback"),
         matrices=math.prod(equation.invars[0].aval.shape[:-2]) if name in _LINEAR_ALGEBRA else 0,
         unfused=name in _UNFUSED or name in _LINEAR_ALGEBRA,
@@ -65,7 +67,7 @@ def _own_cost(equation: Any) -> Cost:
 
 def _trips(equation: Any) -> int:
     if equation.primitive.name == "while":
-        return _ASSUMED_LOOP_TRIPS
+        return max(_ASSUMED_LOOP_TRIPS, (most_trips(equation) or 0) // 8)  # few fill a capacity
     return equation.params["length"] if equation.primitive.name == "scan" else 1
 
 

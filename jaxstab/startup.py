@@ -82,6 +82,8 @@ def _advice(asked: str, error: str) -> str:
     fix = "To run on the CPU, unset it or set JAX_PLATFORMS=cpu."
     if culprit in _EXTRAS:
         fix += f" To use a {hardware} that is there, install jaxstab[{_EXTRAS[culprit]}]."
+    if _EXTRAS.get(culprit) == "cuda":
+        fix += " A driver below 580, or a card below compute capability 7.5, needs jaxstab[cuda12]."
     reason = f" JAX says: {reason.rstrip('.')}." if reason else ""
     return f"JAX_PLATFORMS is {asked!r}, but JAX finds no {hardware} here. {fix}{reason}"
 

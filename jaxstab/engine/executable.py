@@ -19,7 +19,7 @@ from jaxstab.engine import hardware
 from jaxstab.engine.compilation import Compilation, shapes
 from jaxstab.engine.cost import Cost, cost_of
 from jaxstab.engine.hardware import Device
-from jaxstab.engine.hoisting import PER_TRIAL, hoisted
+from jaxstab.engine.hoisting import PER_TRIAL, hoisted, without_unread
 from jaxstab.engine.task import Values
 
 Flags = Bool[np.ndarray, " trials"] | None  # of validity, or None if all always hold
@@ -69,7 +69,8 @@ class Trace(NamedTuple):
 
     @classmethod
     def of(cls, jaxpr: core.ClosedJaxpr, output: PyTree, platform: str, exact: bool) -> "Trace":
-        invariant, reads, trial = hoisted(jaxpr)
+        invariant, trial = hoisted(jaxpr)
+        invariant, reads = without_unread(invariant) if invariant else (None, ())
         values = sum(math.prod(each.shape) for each in jax.tree.leaves(output))
         shared = invariant and cost_of(invariant)
         outline = Outline(platform, exact, cost_of(trial), values, shared, reads)

@@ -17,14 +17,9 @@ PER_TRIAL = 3  # the last inputs of a trace: the host log's handle, the seed and
 
 
 class Hoisted(NamedTuple):
-    """`trial(*invariant(*read), *numbers, handle, seed, index)` is the trace that was split.
-
-    Attributes:
-        reads: The positions of those numbers that `invariant` takes.
-    """
+    """`trial(*invariant(*numbers), *numbers, handle, seed, index)` is the trace that was split."""
 
     invariant: core.ClosedJaxpr | None
-    reads: tuple[int, ...]
     trial: core.ClosedJaxpr
 
 
@@ -47,16 +42,17 @@ def hoisted(closed: core.ClosedJaxpr) -> Hoisted:
         [False] * len(shared) + [True] * len(whole.invars),
     )
     shared = [each for each, is_used in zip(shared, used, strict=False) if is_used]
-    if not shared:
-        return Hoisted(None, (), core.ClosedJaxpr(trial, closed.consts))
-    invariant, read = partial_eval.dce_jaxpr(
-        rebuilt(whole, same, whole.invars[:-PER_TRIAL], shared), [True] * len(shared)
-    )
+    invariant = _pruned(rebuilt(whole, same, whole.invars[:-PER_TRIAL], shared)) if shared else None
     return Hoisted(
-        core.ClosedJaxpr(invariant, closed.consts),
-        tuple(place for place, is_read in enumerate(read) if is_read),
+        invariant and core.ClosedJaxpr(invariant, closed.consts),
         core.ClosedJaxpr(trial, closed.consts),
     )
+
+
+def without_unread(closed: core.ClosedJaxpr) -> tuple[core.ClosedJaxpr, tuple[int, ...]]:
+    """The same function of only the inputs that it reads, and their positions."""
+    jaxpr, read = partial_eval.dce_jaxpr(closed.jaxpr, [True] * len(closed.jaxpr.outvars))
+    return core.ClosedJaxpr(jaxpr, closed.consts), tuple(i for i, used in enumerate(read) if used)
 
 
 def rebuilt(jaxpr: Any, steps: list[Any], inputs: list[Any], outputs: list[Any]) -> Any:

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy import special
+import scipy
 
 from jaxstab import checks
 
@@ -202,7 +202,7 @@ def rstat_replicability(n: int, width: float, p: float = 0.5, d: int = 1) -> flo
     p = checks.real_number("p", p, least=0, most=1)
     reach = 4 * math.isqrt(n) + 4  # under 10⁻¹³ of the mass lies further from the mean
     counts = np.arange(max(0, round(n * p) - reach), min(n, round(n * p) + reach))
-    masses = np.diff(special.betaincc(counts + 1, n - counts, p), prepend=0, append=1)
+    masses = np.diff(scipy.special.betaincc(counts + 1, n - counts, p), prepend=0, append=1)
     spectrum = np.fft.rfft(masses, 2 * len(masses))
     at_distance = np.fft.irfft(np.abs(spectrum) ** 2)[: len(masses)]
     parted = np.minimum(1, np.arange(len(masses)) / (n * width))

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import special
 
 from jaxstab import checks
 from jaxstab.bounds.queries import MOST_SUMMED, statistical_query_error
@@ -70,7 +70,8 @@ def coin_replicability(n: int, tau: float, p: float = 0.5) -> float:
     p = checks.real_number("p", p, least=0, most=1)
     reach = 4 * math.isqrt(n) + 4  # under 10⁻¹³ of the mass lies further from the mean
     counts = np.arange(max(0, round(n * p) - reach), min(n, round(n * p) + reach))
-    tails = special.betaincc(counts + 1, n - counts, p)  # while the threshold is in [count, + 1)
+    # While the threshold is in [count, count + 1).
+    tails = scipy.special.betaincc(counts + 1, n - counts, p)
     ends = np.clip(np.append(counts, counts[-1] + 1) / n, (1 - tau) / 2, (1 + tau) / 2)
     return float(1 - 2 * (tails * (1 - tails)) @ np.diff(ends) / tau)
 

@@ -14,7 +14,6 @@ from jaxtyping import Array, Float, PyTree
 
 from jaxstab.core import host_calls
 from jaxstab.core.host_calls import Status
-from jaxstab.hosted import workers
 from jaxstab.hosted.fits import FitResult
 from jaxstab.identity import source
 from jaxstab.tracing import working_float
@@ -55,6 +54,8 @@ class _Evaluation:
     def answer_all(
         asked: Sequence[tuple["_Evaluation", list[np.ndarray]]], cancelled: threading.Event
     ) -> list[tuple[np.ndarray, Status]]:
+        from jaxstab.hosted import workers  # joblib would slow the start of every run
+
         calls = [
             functools.partial(request._answer, [*map(_copy, arrays)]) for request, arrays in asked
         ]

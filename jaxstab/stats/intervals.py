@@ -6,8 +6,8 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy import special
 
 from jaxstab.stats import betting
 from jaxstab.stats.betting import Limits as Limits
@@ -45,8 +45,8 @@ def probability(samples: Samples | Summary, level: float, kind: Kind = "estimate
     if (trials := seen.trials) == 0:
         return nothing(seen, kind)
     hits, tail = seen.ones, (1 - level) / 2
-    low = special.betaincinv(hits, trials - hits + 1, tail) if hits else 0
-    high = special.betaincinv(hits + 1, trials - hits, 1 - tail) if hits < trials else 1
+    low = scipy.special.betaincinv(hits, trials - hits + 1, tail) if hits else 0
+    high = scipy.special.betaincinv(hits + 1, trials - hits, 1 - tail) if hits < trials else 1
     value = hits / trials
     stderr = math.sqrt(value * (1 - value) / trials)
     return _estimate(seen, (value, float(low), float(high), stderr), kind, "Clopper–Pearson")
@@ -63,7 +63,7 @@ def means(seen: Summary, level: float, limits: Limits) -> Means:
     with np.errstate(all="ignore"):
         value, variance = np.minimum(np.maximum(seen.mean, seen.least), seen.most), seen.variance
         down, up = value - seen.least, seen.most - value
-        student = special.stdtrit(n - 1, 1 - tail) * np.sqrt(variance / (n - 1))
+        student = scipy.special.stdtrit(n - 1, 1 - tail) * np.sqrt(variance / (n - 1))
         # The fewer trials stand apart from the bulk, the less their extreme says about the tail.
         if (bulk := seen.bulk) is not None:
             reach = 1.25 + 8 / (n - bulk) + 32 / (n - bulk) ** 2
@@ -144,7 +144,9 @@ def quantile(samples: Samples, q: float, level: float, limits: Limits = UNLIMITE
 
     def rank(chance: float) -> int:
         """The least k with P[Bin(n, q) ≤ k] ≥ chance."""
-        return bisect.bisect_left(range(n), chance, key=lambda k: special.betaincc(k + 1, n - k, q))
+        return bisect.bisect_left(
+            range(n), chance, key=lambda k: scipy.special.betaincc(k + 1, n - k, q)
+        )
 
     middle = max(1, math.ceil(n * q - 1e-9))
     value, low, high = ranked[[middle, min(middle, rank(tail)), max(middle, rank(1 - tail) + 1)]]
@@ -168,7 +170,7 @@ def _rise(n: Any, variance: Any, back: Any, ahead: Any, tail: float) -> Any:
     centre = (back + ahead / (n + 1)) / span
     spread = n * (variance + ahead**2 / (n + 1)) / ((n + 1) * (n + 2) * span**2)
     weight = centre * (1 - centre) / spread - 1
-    return span * special.betaincinv(centre * weight, (1 - centre) * weight, 1 - tail) - back
+    return span * scipy.special.betaincinv(centre * weight, (1 - centre) * weight, 1 - tail) - back
 
 
 def _holding(limits: Limits, least: float, most: float) -> Limits:

@@ -6,7 +6,7 @@ rest on Ville's inequality: a fair bettor's wealth ever reaches 1/α with probab
 
 import math
 
-from scipy import special
+import scipy
 
 from jaxstab.stats import betting, intervals
 from jaxstab.stats.estimate import Estimate, Kind
@@ -45,7 +45,7 @@ def _least_chance(hits: int, misses: int, alpha: float) -> float:
 
     def rejected(p: float) -> bool:
         a, b = prior * p, prior * (1 - p)
-        mixture = special.betaln(a + hits, b + misses) - special.betaln(a, b)
+        mixture = scipy.special.betaln(a + hits, b + misses) - scipy.special.betaln(a, b)
         return mixture - hits * math.log(p) - misses * math.log1p(-p) >= surprise / 2
 
     low, high = 0.0, min(hits / (hits + misses), 1 - 1e-15)

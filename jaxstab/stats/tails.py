@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy import special
 
 from jaxstab.stats.summary import Summary
 
@@ -79,7 +79,7 @@ def missed(
         if not (apart := np.abs(values - np.median(values))).any():
             return 0.0, 0.0
         # The upper end of an interval for their median, since few trials can understate it.
-        share = min(0.5 + special.ndtri((1 + level) / 2) / (2 * math.sqrt(len(values))), 0.85)
+        share = min(0.5 + scipy.special.ndtri((1 + level) / 2) / (2 * math.sqrt(len(values))), 0.85)
         usual, weights = np.quantile(apart[apart > 0], share), weights * np.mean(apart > 0)
     sides = (
         (seen.mean - seen.least, seen.least - limits[0]),

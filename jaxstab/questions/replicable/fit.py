@@ -1,28 +1,35 @@
 """One fit on one dataset, with a seed that can be published."""
 
+import contextlib
 import dataclasses
 import hashlib
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree, UInt32
+from jaxtyping import Array, Float
 
-from jaxstab import checks, streams
-from jaxstab.core import host_calls, random, trees
-from jaxstab.core.data import Dataset, Sample, only
-from jaxstab.core.domain import Domain
+from jaxstab import checks, startup, streams
+from jaxstab.core import host_calls, random
 from jaxstab.core.experiment import Experiment
-from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss
-from jaxstab.core.model import Model, contents, require_comparable
+from jaxstab.core.memo import copied
+from jaxstab.core.model import Model
 from jaxstab.distributions.table.table import Table, all_rows, unit_count
-from jaxstab.identity.computation import cache_key
+from jaxstab.engine import hardware
+from jaxstab.engine.program import Program
+from jaxstab.identity.computation import cache_key, split
 from jaxstab.intake.padding import is_users, learners_in
 from jaxstab.intake.rows import as_table, with_new_rows
 from jaxstab.notes import Note, warn
+from jaxstab.questions.replicable.tasks import (
+    Packed,
+    Prediction,
+    Training,
+    published_key,
+    training_rows,
+)
 from jaxstab.results.display import brief
 from jaxstab.tracing import Scope
 
@@ -62,18 +69,18 @@ class Trained:
         experiment.require_predictions("predict")
         new = x if isinstance(x, Table) else Table(x, keep_dtype=table.keep_dtype, groups=False)
         table, new = with_new_rows(table, new, "rows of x", None, scored=False)
-        with _scope(experiment).entered():
-            if table.domain.originals is None:
-                return np.asarray(self.learner.predict(self.model, all_rows(new).x))
-            # A model on the host stands for its rows, among which the new ones must be found.
-            domain = dataclasses.replace(experiment.domain, originals=table.domain.originals)
-            with host_calls.collecting() as failures:
-                model = self.learner.fit(_key(self.seed), _training_rows(table, domain))
-                said = self.learner.outputs(model, all_rows(new).within(domain)).prediction
-                predictions = np.asarray(said)
-            if reported := failures.text():
-                raise ValueError(f"The prediction failed: {reported}")
-            return predictions
+        if table.domain.originals is None:
+            task = Prediction(_on(experiment, new), Packed.of(self.model))
+            return np.asarray(_computed(task, 0)[0])
+        # A model on the host stands for its rows, among which the new ones must be found.
+        domain = dataclasses.replace(experiment.domain, originals=table.domain.originals)
+        with _scope(experiment).entered(), host_calls.collecting() as failures:
+            key = published_key(jax.device_put(random.seed_words(self.seed)))
+            model = self.learner.fit(key, training_rows(table, domain))
+            said = np.asarray(self.learner.outputs(model, all_rows(new).within(domain)).prediction)
+        if reported := failures.text():
+            raise ValueError(f"The prediction failed: {reported}")
+        return said
 
     def __repr__(self) -> str:
         experiment = self._experiment
@@ -118,36 +125,53 @@ def fit(
     experiment = Experiment(learner, table, unit_count(table), loss, dtype=dtype)
     _require_agreed_dtype(experiment)
     warn(experiment.notes())
-    with _scope(experiment).entered():
-        learner, key = experiment.learner, _key(seed)
-        rows = _training_rows(_table(experiment), experiment.domain)
-        jax.eval_shape(lambda key: require_visible(learner, key, rows), key)
-        with host_calls.collecting() as failures:
-            model = learner.fit(key, rows)
-            arrays, sound = jax.block_until_ready(output_of(Fit(experiment, model, rows), learner))
-        if not sound:
-            declared = learner.declaration
-            advice = failures.text() or declared.failure_advice or ""
-            raise ValueError(f"The fit failed: it is not finite, or blew up. {advice}".strip())
+    leaves = enumerate(jax.tree.leaves(experiment.learner))
+    floats = tuple((place, leaf) for place, leaf in leaves if isinstance(leaf, float))
+    task = Training(_on(experiment, _table(experiment)), floats if _labs_compare(learner) else None)
+    (packed, arrays, sound), failures = _computed(task, seed)
+    if not sound:
+        advice = failures or experiment.learner.declaration.failure_advice or ""
+        raise ValueError(f"The fit failed: it is not finite, or blew up. {advice}".strip())
+    with Scope(experiment.dtype).entered():
+        model = copied(packed, arrays=jax.device_put(packed.arrays)).model()
     return Trained(experiment, model, seed, _fingerprint(arrays))
 
 
-def published_key(seed: UInt32[Array, "2"]) -> PRNGKeyArray:
-    return random.fold(random.trial_key(seed, jnp.uint32(0)), random.Role.ALGORITHM.value)
+def _computed(task: Training | Prediction, seed: int) -> tuple[Any, str]:
+    """The values of its one trial, and the errors of any code on the host."""
+    experiment, words = task.experiment, random.seed_words(seed)
+    startup.require_jax()
+    program = None
+    if _table(experiment).domain.originals is None:  # or else it would compile for each table
+        # A model that keeps arrays in a closure cannot leave a program. Any other mistake recurs.
+        with contextlib.suppress(ValueError):
+            program = Program.of(task)
+    if program is None:
+        with _scope(experiment).entered(), host_calls.collecting() as failures:
+            values = jax.block_until_ready(task.uncompiled(words))
+        return values, failures.text()
+    warn(program.notes)
+    device, log, failures = (
+        hardware.choose_devices(None)[0],
+        host_calls.Log(),
+        host_calls.Failures(),
+    )
+    numbers = [program.place(each, device) for each in split(task)[0]]
+    for exact in False, True:
+        arguments = program.arguments(numbers, device, exact=exact)
+        values, valid = program.executable(device, 1, exact=exact)(arguments, log, words, 0, 1)
+        if valid is None or valid.all():
+            break
+    failures.add(log.statuses.get(0, []))
+    return jax.tree.map(lambda each: np.array(each[0]), values), failures.text()
 
 
-def require_visible(learner: Learner, key: PRNGKeyArray, rows: Sample) -> None:
-    """Refuse a result that hides arrays from comparison, which two traces of the fit show."""
-    summary = learner.declaration.summary or (lambda model: model)
-    require_comparable(*(summary(learner.fit(key, rows)) for _ in range(2)))
-
-
-def output_of(fitted: Fit, learner: Learner) -> tuple[list[Array], Array]:
-    """The arrays by which two results are the same or not, and whether the fit is sound."""
-    summary = learner.declaration.summary
-    output: PyTree = contents(fitted.model if summary is None else summary(fitted.model))
-    keys = [jax.random.key_data(leaf) for leaf in jax.tree.leaves(output) if _is_key(leaf)]
-    return [*trees.numbers(output), *keys], fitted.sound & trees.bounded(output, jnp.inf)
+def _on(experiment: Experiment, table: Table) -> Experiment:
+    """The experiment on these rows, as a program takes it that serves any of their shape."""
+    parts = *learners_in(experiment.learner), experiment.loss
+    if all(type(each).__module__.startswith("jaxstab.") for each in parts):  # others see a domain
+        table = table._without_values(experiment.domain.classes)
+    return copied(experiment, distribution=table)
 
 
 def as_bytes(array: Any) -> np.ndarray:
@@ -165,37 +189,24 @@ def _fingerprint(arrays: list[Array]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _is_key(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def _require_agreed_dtype(experiment: Experiment) -> None:
     """Another lab's rows may do in float32, and its model would then have other bits."""
-    if not (why := experiment._defaults.why_float64):
-        return
-    parts = [*learners_in(experiment.learner)]
-    is_replicable = any(".replicable." in type(each).__module__ for each in parts)
-    if is_replicable or any(map(is_users, parts)):
+    if (why := experiment._defaults.why_float64) and _labs_compare(experiment.learner):
         raise ValueError(
             f"{why} Two labs get the same model only in the same precision, so agree with the "
             'other on dtype="float64", or on dtype="float32" if the seed was published with that.'
         )
 
 
+def _labs_compare(learner: Learner) -> bool:
+    """Whether its models may be meant to agree in every bit."""
+    parts = [*learners_in(learner)]
+    return any(".replicable." in type(each).__module__ or is_users(each) for each in parts)
+
+
 def _table(experiment: Experiment) -> Table:
     assert isinstance(experiment.distribution, Table)
     return experiment.distribution
-
-
-def _training_rows(table: Table, domain: Domain) -> Dataset:
-    rows = all_rows(table)
-    if domain.padded:  # a learner may then count on weights
-        rows = only(rows, jnp.ones(len(rows), bool))
-    return rows.within(domain)
-
-
-def _key(seed: int) -> PRNGKeyArray:
-    return published_key(jnp.asarray(random.seed_words(seed)))
 
 
 def _scope(experiment: Experiment) -> Scope:

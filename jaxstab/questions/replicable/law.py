@@ -22,7 +22,8 @@ from jaxstab.engine.task import Task
 from jaxstab.measures.answers import require_numbers
 from jaxstab.notes import FailedTrialsWarning, Note
 from jaxstab.perturbations import ReplaceOne
-from jaxstab.questions.replicable.fit import as_bytes, output_of, published_key
+from jaxstab.questions.replicable.fit import as_bytes
+from jaxstab.questions.replicable.tasks import output_of, published_key
 from jaxstab.results import display
 from jaxstab.results.estimates import row_of
 from jaxstab.results.report import Report

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -28,6 +29,69 @@ def test_a_published_seed_gives_what_it_always_gave():
     one, other = (js.fit(learner, [row], seed=2**40 + 1) for row in ([1.0, -3.0], [1.01, -3.01]))
     assert one.fingerprint == other.fingerprint == "5d60e78f3dca0c14"
     assert js.fit(learner, [[1.0, -3.0]], seed=1).fingerprint != one.fingerprint
+
+
+def test_fits_on_other_rows_with_other_settings_compile_nothing(caplog):
+    def fitted(seed):
+        rng, l2 = np.random.default_rng(seed), 0.1 * seed
+        x, y = seed * rng.normal(size=(30, 2)), rng.normal(size=30) + seed
+        said = js.fit(L.Ridge(l2, intercept=False), (x, y), seed=seed).predict(x[:5] + 1)
+        w = np.linalg.solve(x.T @ x + 15 * l2 * np.eye(2), x.T @ y)
+        np.testing.assert_allclose(said, (x[:5] + 1) @ w, atol=1e-5)
+
+    fitted(1)
+    with jax.log_compiles():
+        fitted(2)
+    assert not caplog.records
+
+
+class OwnGrid(L.Algorithm):
+    tau: float
+
+    def fit(self, key, sample):
+        width, shift = self.tau * 0.3 / 0.7, sample.x[1]
+        return (jnp.floor(sample.x[0] / width) * width + shift * width) / 3 + 0.1 + 0.2
+
+
+def test_a_users_own_rounding_has_the_bits_of_its_operations_one_by_one():
+    learner, rows = OwnGrid(0.37), js.Dataset(jnp.array(np.sin(np.arange(400).reshape(2, 200))))
+    uncompiled = learner.fit(None, rows)
+    np.testing.assert_array_equal(js.fit(learner, np.array(rows.x), seed=0).model, uncompiled)
+    assert (jax.jit(learner.fit)(None, rows) != uncompiled).any()
+
+
+def test_a_model_comes_back_with_its_keys_and_its_own_constants():
+    for middle in 5, 7:  # which an array's repr leaves out
+        constant = np.zeros(2001)
+        constant[1000] = middle
+        learner = L.from_functions(
+            lambda key, x, y, constant=constant: (y.mean(), key, "text", constant),
+            lambda model, x: jnp.full(len(x), model[0] + int(model[3].sum())),
+        )
+        trained = js.fit(learner, ([0, 1], [1.0, 2.0]), seed=3)
+        assert trained.predict([0]).tolist() == [1.5 + middle]
+    trial = js.replay(js.Experiment(learner, D.LinearGaussian(1), 2), 0, seed=3)
+    assert trained.model[1:3] == (trial.algorithm_key, "text")
+
+
+@pytest.mark.slow
+def test_a_model_in_a_closure_is_fitted_if_it_has_a_summary():
+    def fit(key, x, y):
+        mean = y.mean()
+        return lambda x: mean + 0 * x[:, 0]
+
+    learner = L.from_functions(fit, lambda f, x: f(x), summary=lambda f: f(jnp.zeros((1, 1))))
+    for y in [1.0, 2.0], [3.0, 5.0]:
+        assert js.fit(learner, ([0, 1], y), seed=0).predict([0]).tolist() == [np.mean(y)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("wrap", [lambda ridge: ridge, lambda ridge: L.Rounded(ridge, 1e-4)])
+def test_a_singular_table_takes_the_second_pass(wrap):
+    (x, y), _ = halves()
+    twins = x[:, [0, 0, 1]]
+    model = js.fit(wrap(L.Ridge(intercept=False)), (twins, y), seed=0).model
+    np.testing.assert_allclose(model, np.linalg.lstsq(twins, y)[0], atol=2e-4)
 
 
 @pytest.mark.slow

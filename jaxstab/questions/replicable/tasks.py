@@ -1,0 +1,193 @@
+"""One fit on a whole table, and its predictions, as tasks of one trial."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend import core
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, UInt32
+
+from jaxstab.core import random, trees
+from jaxstab.core.data import Dataset, only
+from jaxstab.core.domain import Domain
+from jaxstab.core.fit import Fit
+from jaxstab.core.learner import Learner
+from jaxstab.core.model import Model, contents, require_comparable
+from jaxstab.distributions.table.table import Table, all_rows
+from jaxstab.engine.task import Task
+from jaxstab.identity import source
+from jaxstab.kernels import passes
+from jaxstab.kernels.fusion import stored
+
+_ARITHMETIC = lax.add_p, lax.sub_p, lax.mul_p, lax.div_p
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Form:
+    """All of a pytree but its JAX arrays.
+
+    Attributes:
+        others: By place, the leaves that are none.
+        keys: By place, the generator of each array of random keys.
+    """
+
+    structure: Any
+    others: dict[int, Any]
+    keys: dict[int, Any]
+
+    def __repr__(self) -> str:  # which is part of a program's name
+        return source.read(self).digest
+
+
+class Packed(eqx.Module):
+    """Any model, as plain arrays that a program can take and give."""
+
+    arrays: list[Array]
+    form: _Form = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, model: Model) -> "Packed":
+        leaves, structure = jax.tree.flatten(model)
+        others = {at: leaf for at, leaf in enumerate(leaves) if not isinstance(leaf, jax.Array)}
+        keys = {at: jax.random.key_impl(leaf) for at, leaf in enumerate(leaves) if _is_key(leaf)}
+        arrays = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
+        return cls([*map(_plain, arrays)], _Form(structure, others, keys))
+
+    def model(self) -> Model:
+        form, supply = self.form, iter(self.arrays)
+        places = range(form.structure.num_leaves)
+        leaves = [form.others[at] if at in form.others else next(supply) for at in places]
+        for at, generator in form.keys.items():
+            leaves[at] = jax.random.wrap_key_data(leaves[at], impl=generator)
+        return jax.tree.unflatten(form.structure, leaves)
+
+
+class Training(Task):
+    """The model of the experiment's whole table, the arrays of its result, and whether it is sound.
+
+    Attributes:
+        constants: If the result is to have the same bits everywhere, the learner's floats by their
+            place. Python then computes on those in float64, and each operation rounds by itself.
+    """
+
+    constants: tuple[tuple[int, float], ...] | None = eqx.field(static=True)
+
+    def values(self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> Any:
+        def trained() -> Any:
+            words, rows = _tied_to(seed, training_rows(self._table, self.experiment.domain))
+            model = self._learner.fit(published_key(words), rows)
+            require_comparable(model, None)  # since only its leaves can leave the program
+            return self._result(model, rows)
+
+        if self.constants is None:
+            return trained()
+        values, valid = _rounded_as_written(passes.passed_on(trained))
+        passes.require(valid)
+        return values
+
+    def uncompiled(self, seed: UInt32[Array, "2"]) -> Any:
+        learner, key = self.experiment.learner, published_key(jnp.asarray(seed))
+        rows = training_rows(self._table, self.experiment.domain)
+        summary = learner.declaration.summary or (lambda model: model)
+
+        def require_visible(key: PRNGKeyArray) -> None:
+            """Refuse a result that hides arrays from comparison, which two traces show."""
+            require_comparable(*(summary(learner.fit(key, rows)) for _ in range(2)))
+
+        jax.eval_shape(require_visible, key)
+        return self._result(learner.fit(key, rows), rows)
+
+    @property
+    def _table(self) -> Any:
+        return self.experiment.distribution
+
+    @property
+    def _learner(self) -> Learner:
+        leaves, structure = jax.tree.flatten(self.experiment.learner)
+        return jax.tree.unflatten(
+            structure, (dict(enumerate(leaves)) | dict(self.constants or ())).values()
+        )
+
+    def _result(self, model: Model, rows: Dataset) -> tuple[Packed, list[Array], Bool[Array, ""]]:
+        return Packed.of(model), *output_of(Fit(self.experiment, model, rows), self._learner)
+
+
+class Prediction(Task):
+    """What a model says of all the rows of the experiment's table."""
+
+    packed: Packed
+
+    def values(
+        self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]
+    ) -> Float[Array, "n *output"]:
+        _, rows = _tied_to(seed, all_rows(self.experiment.distribution))  # type: ignore[arg-type]
+        return jnp.asarray(self.experiment.learner.predict(self.packed.model(), rows.x))
+
+    def uncompiled(self, seed: UInt32[Array, "2"]) -> Float[Array, "n *output"]:
+        return self.values(jnp.asarray(seed), jnp.uint32(0))
+
+
+def published_key(seed: UInt32[Array, "2"]) -> PRNGKeyArray:
+    return random.fold(random.trial_key(seed, jnp.uint32(0)), random.Role.ALGORITHM.value)
+
+
+def output_of(fitted: Fit, learner: Learner) -> tuple[list[Array], Array]:
+    """The arrays by which two results are the same or not, and whether the fit is sound."""
+    summary = learner.declaration.summary
+    output: PyTree = contents(fitted.model if summary is None else summary(fitted.model))
+    keys = [jax.random.key_data(leaf) for leaf in jax.tree.leaves(output) if _is_key(leaf)]
+    return [*trees.numbers(output), *keys], fitted.sound & trees.bounded(output, jnp.inf)
+
+
+def training_rows(table: Table, domain: Domain) -> Dataset:
+    rows = all_rows(table)
+    if domain.padded:  # a learner may then count on weights
+        rows = only(rows, jnp.ones(len(rows), bool))
+    return rows.within(domain)
+
+
+def _tied_to(seed: UInt32[Array, "2"], rows: Dataset) -> tuple[UInt32[Array, "2"], Dataset]:
+    """The engine compiles by itself any work that needs no seed, which gains one trial nothing."""
+    return stored((seed, rows))
+
+
+def _rounded_as_written(function: Callable[[], PyTree]) -> PyTree:
+    """`function()`, with the bits that it gives uncompiled, wherever it is plain arithmetic.
+
+    XLA would join a product and a sum into one instruction if the processor has that, and would
+    fold constants together. It does neither across a barrier, and JAX has no setting for it.
+    """
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)()
+    steps, constants = [], set(closed.jaxpr.constvars)
+
+    def barrier(step: Any, given: Any, result: Any) -> Any:
+        primitive = lax.optimization_barrier_p
+        return step.replace(primitive=primitive, params={}, invars=[given], outvars=[result])
+
+    for step in closed.jaxpr.eqns:
+        if step.primitive not in _ARITHMETIC or step.outvars[0].aval.dtype.kind in "iub":
+            steps.append(step)
+            continue
+        operands = [*step.invars]
+        for place, operand in enumerate(step.invars):
+            if isinstance(operand, core.Literal) or operand in constants:
+                operands[place] = core.Var(operand.aval)
+                steps.append(barrier(step, operand, operands[place]))
+        (result,) = step.outvars
+        computed = core.Var(result.aval) if step.primitive in (lax.mul_p, lax.div_p) else result
+        steps.append(step.replace(invars=operands, outvars=[computed]))
+        steps += [barrier(step, computed, result)] * (computed is not result)
+    rewritten = core.ClosedJaxpr(closed.jaxpr.replace(eqns=steps), closed.consts)
+    return jax.tree.unflatten(jax.tree.structure(shapes), core.jaxpr_as_fun(rewritten)())
+
+
+def _plain(array: Array) -> Array:
+    return jax.random.key_data(array) if _is_key(array) else array
+
+
+def _is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)

@@ -9,7 +9,7 @@ import numpy as np
 
 import jaxstab
 from jaxstab.audit import wording
-from jaxstab.audit.findings import AuditFindings
+from jaxstab.audit.findings import AuditFindings, is_random
 from jaxstab.audit.phrases import Section
 from jaxstab.audit.row_wording import UNSTABLE
 from jaxstab.results import page, style
@@ -112,6 +112,8 @@ def _bars(
         estimates = [result[quantity] for result in findings.comparison.values()]
         value, low, high = np.array([(e.value, e.low, e.high) for e in estimates]).T
         errors = np.nan_to_num([value - low, high - value], posinf=0)
+        if quantity.startswith("seed_"):  # where it plays no part, the tables give a plain 0
+            errors *= [*map(is_random, findings.comparison.values())]
         centres = np.arange(len(value)) - 0.4 + (place + 0.5) * height
         lengths, colour = np.nan_to_num(value), colours[place]
         axes.barh(centres, lengths, 0.9 * height, xerr=errors, color=colour, label=label)

@@ -21,8 +21,9 @@ class Section:
 def interval(estimate: Estimate) -> str:
     if estimate.undefined and math.isnan(estimate.value):
         return "undefined"
-    counts = {"failed": estimate.failed, "undefined": estimate.undefined}
-    lost = (f" ({count:,} {why})" for why, count in counts.items() if 0 < count < estimate.trials)
+    failed = estimate.failed if estimate.failed < estimate.trials else 0
+    counts = {"failed": failed, "undefined": estimate.undefined}
+    lost = (f" ({count:,} {why})" for why, count in counts.items() if count)
     return cell(estimate) + "".join(lost)
 
 

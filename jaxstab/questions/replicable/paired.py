@@ -11,10 +11,12 @@ from jaxtyping import Array, Float, UInt32
 
 from jaxstab.core import random, trees
 from jaxstab.core.data import Sample, average, masses
+from jaxstab.core.distribution import Part
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Fit
 from jaxstab.core.loss import Outputs, decisions
 from jaxstab.core.model import Fitted, Model
+from jaxstab.core.random import Role
 from jaxstab.core.rounding import differences, same_cell
 from jaxstab.core.trial import Trial
 from jaxstab.engine.task import Task
@@ -83,7 +85,9 @@ class PairedFits(Task):
         chances, risks = lax.map(at, trees.as_float(self.widths))
         rest = jnp.stack([others.sum(), jnp.sqrt(jnp.square(others).sum())])
         size = jnp.sqrt(trees.squared_norm(first.parameters))
-        naive = [risk(_zeroed(first.model)), *_constants(experiment, *samples)]
+        replica = Part(Role.REPLICA, experiment.n, experiment.n)
+        scored = trial.scored_sample, experiment.distribution.in_proportion(samples[1], replica)
+        naive = [risk(_zeroed(first.model)), *_constants(experiment, *scored)]
         sound = first.guard(second.guard(alike))
         found = largest, rest, sound, size, sound * chances, risks, risk(first.model)
         return Pairs(*found, jnp.stack(naive), _varies(experiment, first, samples[1]))  # type: ignore[arg-type, call-arg]

@@ -156,3 +156,11 @@ SMALL = js.Experiment(L.Mean(), D.RandomBits(1), 10)
 def test_refusals_name_their_cause(call, words):
     with pytest.raises(ValueError, match=words):
         call()
+
+
+@pytest.mark.slow
+def test_a_constant_is_scored_with_its_strata_in_proportion():
+    y = (np.arange(200) >= 4) * 1
+    table = D.Table(y + 0.001 * np.sin(np.arange(200)), y, replace=True, stratify=True)
+    found = js.make_replicable(js.Experiment(L.Ridge(), table, 10), 0.2, trials=300)
+    assert found.naive_risk.value == pytest.approx(0.98 * 0.02, rel=1e-3)

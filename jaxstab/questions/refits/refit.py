@@ -17,7 +17,7 @@ from jaxstab.designs import Bootstrap, Design, Halves
 from jaxstab.distributions import Table
 from jaxstab.distributions.table.table import all_rows, unit_count
 from jaxstab.engine import hardware
-from jaxstab.engine.executor import Executor
+from jaxstab.engine.executor import check_options
 from jaxstab.engine.progress import Progress
 from jaxstab.engine.resolution import unresolved_effect
 from jaxstab.hosted.contents import Held
@@ -103,7 +103,7 @@ def refit(
     trials = checked_trials(trials, design.refits_per_draw)
     seed, level = random.checked_seed(seed), checks.real_number("level", level, above=0, below=1)
     memory = memory if memory == math.inf else checks.real_number("memory", memory, least=0)
-    Executor(batch_size, devices, client=client)  # to refuse a mistake before anything is fitted
+    check_options(batch_size, devices, client)
     source, table = source_of(learner, table, design, at, loss, dtype)
     where = {"batch_size": batch_size, "devices": devices, "progress": progress}
     source = dataclasses.replace(source, seed=seed, client=client, **where)  # type: ignore[arg-type]

@@ -70,7 +70,9 @@ class Trained:
         new = x if isinstance(x, Table) else Table(x, keep_dtype=table.keep_dtype, groups=False)
         table, new = with_new_rows(table, new, "rows of x", None, scored=False)
         if table.domain.originals is None:
-            task = Prediction(_on(experiment, new), Packed.of(self.model))
+            task = Prediction(
+                copied(experiment, distribution=new).for_any_table(), Packed.of(self.model)
+            )
             return np.asarray(_computed(task, 0)[0])
         # A model on the host stands for its rows, among which the new ones must be found.
         domain = dataclasses.replace(experiment.domain, originals=table.domain.originals)
@@ -127,7 +129,7 @@ def fit(
     warn(experiment.notes())
     leaves = enumerate(jax.tree.leaves(experiment.learner))
     floats = tuple((place, leaf) for place, leaf in leaves if isinstance(leaf, float))
-    task = Training(_on(experiment, _table(experiment)), floats if _labs_compare(learner) else None)
+    task = Training(experiment.for_any_table(), floats if _labs_compare(learner) else None)
     (packed, arrays, sound), failures = _computed(task, seed)
     if not sound:
         advice = failures or experiment.learner.declaration.failure_advice or ""
@@ -156,22 +158,13 @@ def _computed(task: Training | Prediction, seed: int) -> tuple[Any, str]:
         host_calls.Log(),
         host_calls.Failures(),
     )
-    numbers = [program.place(each, device) for each in split(task)[0]]
     for exact in False, True:
-        arguments = program.arguments(numbers, device, exact=exact)
+        arguments = program.arguments(split(task)[0], device, exact=exact)
         values, valid = program.executable(device, 1, exact=exact)(arguments, log, words, 0, 1)
         if valid is None or valid.all():
             break
     failures.add(log.statuses.get(0, []))
     return jax.tree.map(lambda each: np.array(each[0]), values), failures.text()
-
-
-def _on(experiment: Experiment, table: Table) -> Experiment:
-    """The experiment on these rows, as a program takes it that serves any of their shape."""
-    parts = *learners_in(experiment.learner), experiment.loss
-    if all(type(each).__module__.startswith("jaxstab.") for each in parts):  # others see a domain
-        table = table._without_values(experiment.domain.classes)
-    return copied(experiment, distribution=table)
 
 
 def as_bytes(array: Any) -> np.ndarray:

@@ -42,6 +42,12 @@ class _Form:
     def __repr__(self) -> str:  # which is part of a program's name
         return source.read(self).digest
 
+    def __eq__(self, other: object) -> bool:
+        return type(other) is _Form and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
 
 class Packed(eqx.Module):
     """Any model, as plain arrays that a program can take and give."""

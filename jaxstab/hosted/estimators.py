@@ -90,6 +90,15 @@ def groups_rows(estimator: Any) -> bool:
     return isinstance(_last_step(estimator), ClusterMixin | DensityMixin)
 
 
+def detects_outliers(estimator: Any) -> bool:
+    """Whether it predicts −1 for an outlier and 1 for any other row, whatever the labels are."""
+    return _is_a("outlier_detector", _last_step(estimator))
+
+
+def is_search(estimator: Any) -> bool:
+    return hasattr(estimator, "refit") and hasattr(estimator, "estimator")
+
+
 def finds_components(estimator: Any) -> bool:
     """Whether it transforms rows into coordinates whose signs and order are its own choice."""
     modules = "sklearn.decomposition", "sklearn.manifold", "sklearn.discriminant_analysis"
@@ -244,7 +253,7 @@ def _last_step(estimator: Any) -> Any:
 
     if isinstance(estimator, Pipeline):
         return _last_step(estimator.steps[-1][1])
-    if hasattr(estimator, "refit") and hasattr(estimator, "estimator"):  # a search
+    if is_search(estimator):
         return _last_step(estimator.estimator)
     return estimator
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float64, Int
 
-from jaxstab.hosted import estimators, folds
+from jaxstab.hosted import estimators, folds, selectors
 from jaxstab.hosted.fits import FitInputs, FitResult
 
 _ABSENT = -36.0  # the margin of a class that the sample lacks: the logarithm of 2⁻⁵²
@@ -70,7 +70,8 @@ class EstimatorFitter:
     def summarise(self, fitted: Any) -> Any:
         assert self.summary is not None
         with self._configured():
-            return self.summary(fitted)
+            summary = self.summary(fitted)
+        return selectors.in_place(summary, fitted) if selectors.renumbers(fitted) else summary
 
     def watched(self) -> np.random.RandomState:
         return _Shared(0)
@@ -142,7 +143,8 @@ class EstimatorFitter:
             return shares
         class_of = dict(zip(coding.labels.tolist(), coding.classes.tolist(), strict=True))
         # A class that the sample lacks has no column, or with XGBoost a last, spare one.
-        held = [class_of[each] for each in np.asarray(fitted.classes_).tolist()]
+        seen = coding.labels if estimators.detects_outliers(fitted) else fitted.classes_
+        held = [class_of[each] for each in np.asarray(seen).tolist()]
         if method == "decision_function":
             output = output.reshape(inputs.size, -1)
             if output.shape[1] == 1:  # of the second class against the first

@@ -11,19 +11,22 @@ from sklearn import linear_model, metrics
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.covariance import EllipticEnvelope
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor, VotingRegressor
+from sklearn.feature_selection import RFE, SelectKBest, VarianceThreshold, f_regression
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
+from sklearn.svm import SVC, OneClassSVM
 from sklearn.tree import DecisionTreeClassifier
 
 import jaxstab as js
 from jaxstab.distributions import Table
 from jaxstab.hosted import estimators
+from jaxstab.hosted.fitters import EstimatorFitter
 from jaxstab.hosted.pickled import PickledEstimator
 from jaxstab.learners import from_functions
 from jaxstab.perturbations import RemoveOne
@@ -295,3 +298,49 @@ def test_components_do_not_take_the_names_of_columns(step, first):
     rows = pd.DataFrame(X, columns=[*"abc"]), AMOUNTS
     fits = js.refit(learner, rows, js.designs.Halves(), trials=4, progress=False)
     assert first in fits.selection().frequencies.index
+
+
+def test_an_outlier_detector_is_scored_as_the_classifier_that_it_is():
+    y = 1 - 2 * Y
+    found, fitted, _, test = first_trial(OneClassSVM(nu=0.3), [M.Score(), M.Gap()], y, classes=2)
+    right = metrics.roc_auc_score(y[test], fitted.decision_function(X[test]))
+    assert found["auc"] == pytest.approx(right)
+    assert found["risk"] == pytest.approx((fitted.predict(X[test]) != y[test]).mean())
+
+
+def test_an_outlier_detector_is_refused_labels_that_it_would_never_predict():
+    learner = here(make_pipeline(StandardScaler(), EllipticEnvelope()))
+    with pytest.raises(ValueError, match="-1 for an outlier"):
+        js.run(js.Experiment(learner, Table(X, Y), 60), M.Score(), 2)
+    assert js.Experiment(learner, Table(X), 60).learner.declaration.revision == 0
+
+
+NARROWED = make_pipeline(SelectKBest(f_regression, k=3), RFE(Ridge(), n_features_to_select=1))
+WIDE = pd.DataFrame(np.c_[np.zeros(120), X, AMOUNTS[::-1]], columns=[*"abcde"])
+BY_LAST = WIDE["e"] + 0.01 * X[:, 0]
+
+
+@pytest.mark.parametrize(
+    ("estimator", "summary", "right"),
+    [
+        (NARROWED, lambda fitted: fitted[-1].support_, np.arange(5) == 4),
+        (NARROWED, lambda fitted: fitted[-1].get_support(indices=True), [4]),
+        (NARROWED, lambda fitted: fitted[-1].get_feature_names_out(), ["x4"]),
+        (NARROWED, lambda fitted: fitted[-1].inverse_transform([[2.0]]), [[0, 0, 0, 0, 2]]),
+        (NARROWED, lambda f: f[0].get_support(indices=True)[f[1].support_], [4]),
+        (NARROWED, lambda fitted: fitted[0].scores_ > 1e4, np.arange(5) == 4),
+        (GridSearchCV(NARROWED, {}, cv=2), lambda f: f.best_estimator_[1].get_support(True), [4]),
+        (make_pipeline(VarianceThreshold(), Lasso(0.1)), lambda f: f[1].coef_.nonzero()[0], [4]),
+    ],
+)
+def test_a_step_after_a_selector_picks_among_all_the_columns(estimator, summary, right):
+    learner = here(estimator, summary=summary)
+    fitter = EstimatorFitter(estimator, [], summary, "predict", (), {}, frozenset(), False, False)
+    assert_array_equal(fitter.summarise(clone(estimator).fit(WIDE, BY_LAST)), right)
+    assert learner.declaration.revision == 1
+
+
+def test_the_second_selector_of_a_pipeline_names_the_right_feature():
+    learner = here(NARROWED, summary=lambda fitted: fitted[-1].get_support(indices=True))
+    fits = js.refit(learner, (WIDE.iloc[:, 1:], BY_LAST), js.designs.Halves(), trials=4)
+    assert fits.selection().selected(1) == ["e"]

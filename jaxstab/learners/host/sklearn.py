@@ -14,7 +14,7 @@ from jaxstab.core.data import Features
 from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import REALS, UNIT, Domain, Range
 from jaxstab.core.loss import Loss, Outputs
-from jaxstab.hosted import estimators
+from jaxstab.hosted import estimators, selectors
 from jaxstab.hosted.fitters import EstimatorFitter
 from jaxstab.hosted.pickled import PickledEstimator, checked_time_limit
 from jaxstab.hosted.rows import RowFormat
@@ -84,6 +84,8 @@ class Sklearn(HostLearner):
         decides = estimators.classifies(estimator) and not self._has_chances
         revised = (decides and self._has_margins) or self._decides_otherwise
         revised |= estimators.is_pairwise(estimator) or estimators.draws_globally(estimator)
+        revised |= self.summary is not None and selectors.renumbers(estimator)
+        decides |= estimators.detects_outliers(estimator)
         return self._declared(
             predicts=self._method is not None,
             needs_labels=estimators.needs_labels(self.estimator),
@@ -104,8 +106,13 @@ class Sklearn(HostLearner):
         return int(
             (domain.weights is not None and len(keywords) > 1)
             or (isinstance(loss, Hinge) and self._has_margins)
+            or (bool(domain.classes) and estimators.detects_outliers(estimator))
             or (removes and bool(estimators.seeded_parts(estimator)))
         )
+
+    @property
+    def _names_classes(self) -> bool:
+        return estimators.classifies(self.estimator) or estimators.detects_outliers(self.estimator)
 
     @property
     def _has_margins(self) -> bool:
@@ -186,7 +193,7 @@ class Sklearn(HostLearner):
         return RowFormat.of(x, domain, given, flat=True)
 
     def _classes(self, domain: Domain) -> int | None:
-        return domain.classes if estimators.classifies(self.estimator) else None
+        return domain.classes if self._names_classes else None
 
     def _takes_weights(self) -> bool:
         return bool(estimators.weight_keywords(self.estimator))
@@ -217,6 +224,13 @@ class Sklearn(HostLearner):
             if domain.labelled and self.summary is None:
                 self._check_transform(domain)
             return
+        labels = None if domain.originals is None else domain.originals.labels
+        if domain.classes and labels != (-1, 1) and estimators.detects_outliers(estimator):
+            raise ValueError(
+                f"{name} predicts -1 for an outlier and 1 for any other row, and these classes "
+                "have other labels. Give Table(x, np.where(is_outlier, -1, 1), classes=2), or "
+                "leave y out."
+            )
         fractional = any(end % 1 > 0 for end in domain.labels)  # which it refuses by itself
         if estimators.classifies(estimator) and not domain.classes and not fractional:
             advice = "Code them as 0, 1, 2, …, and give the distribution classes=."

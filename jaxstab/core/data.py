@@ -72,6 +72,7 @@ class Sample(eqx.Module, HasOrigin):
     intact: Bool[Array, " n"] | None = eqx.field(default=None, kw_only=True, repr=False)
     present: Bool[Array, " n"] | None = eqx.field(default=None, kw_only=True, repr=False)
     groups: Int[Array, " n"] | None = eqx.field(default=None, kw_only=True, repr=False)
+    _size: Size | None = eqx.field(default=None, kw_only=True, repr=False)  # see `size_of`
 
     def __len__(self) -> int:
         y = self.y
@@ -138,7 +139,6 @@ class Dataset(Sample):
     x: Features
     y: Labels = None
     removed: Int[Array, " m"] | None = eqx.field(default=None, kw_only=True, repr=False)
-    _size: Size | None = eqx.field(default=None, kw_only=True, repr=False)  # see `padded`
 
     def dense(self) -> "Dataset":
         return self
@@ -267,8 +267,13 @@ def padded(rows: Sample, size: Count) -> Sample:
 
 
 def size_of(rows: Sample) -> Count:
-    """`len(rows)`, less what `padded` has added."""
-    return rows._size if isinstance(rows, Dataset) and rows._size is not None else len(rows)
+    """The number of rows. If that is an argument of the program, `len` gives its capacity."""
+    return len(rows) if rows._size is None else rows._size
+
+
+def divisor(size: Count) -> float | Float[Array, ""]:
+    """A number of rows, to divide their sum by."""
+    return as_float(size.value) if isinstance(size, Size) else float(size)
 
 
 def has_own_weights(rows: Sample) -> bool:

@@ -1,6 +1,7 @@
 """The interface of a distribution of rows."""
 
 import abc
+import functools
 from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
 
@@ -162,6 +163,10 @@ class Reordered(Distribution):
     """What a shortcut draws from: `plain`, except that `sample` deals the two training samples."""
 
     plain: Distribution
+    _counts: ClassVar[bool] = False  # whether `sample` takes n as a `Size`, and builds no rows
+
+    def _dealer(self, key: PRNGKeyArray) -> Callable[[Part], Sample]:
+        return functools.partial(self.deal, key)
 
     def deal(self, key: PRNGKeyArray, part: Part) -> Sample:
         trained_on = part.role in (Role.SAMPLE, Role.REPLICA)

@@ -7,7 +7,7 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from jaxstab.core import random
-from jaxstab.core.data import Dataset, Sample, flatten_rows
+from jaxstab.core.data import Dataset, Sample, divisor, flatten_rows, size_of
 from jaxstab.core.trees import as_float
 
 STATISTIC = "item_counts"
@@ -78,7 +78,7 @@ def item_shares(sample: Sample) -> tuple[Shaped[Array, " m"], Float[Array, " m"]
         ([2, 7], [0.25, 0.75])
     """
     if isinstance(sample, CountedItems):
-        return sample._items, as_float(sample.counts) / float(sample.n)
+        return sample._items, as_float(sample.counts) / divisor(size_of(sample))
     columns = [flatten_rows(jnp.asarray(leaf)) for leaf in jax.tree.leaves(sample.x)]
     if (width := sum(each.shape[1] for each in columns)) != 1:
         raise ValueError(

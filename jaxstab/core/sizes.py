@@ -103,6 +103,7 @@ class Capacities:
         table: The number of rows in the table, if they come from one.
         limit: The largest capacity for n, or 0 if n must be exact.
         watched: Whether a measure reads single steps of the training, whose number is then static.
+        counted: Whether samples are drawn as counts, and nothing but the learner reads them.
     """
 
     n: int
@@ -111,6 +112,7 @@ class Capacities:
     table: int | None = None
     limit: int = 0
     watched: bool = False
+    counted: bool = False
 
     def of(
         self, size: int, cost: float, *, shared: int = 512, least: int = 1, most: int | None = None
@@ -145,6 +147,12 @@ class Capacities:
         cost = cost and cost + _PER_ROW + _PER_FEATURE * self.width
         most = min(most or self.limit, self.limit)
         return self.of(self.n, cost, shared=shared, least=least, most=most)
+
+
+def of_counts(learner: Part, capacities: Capacities) -> tuple[Part, Count]:
+    """`_with_capacities` for a learner that reads only its `statistic` and `size_of`."""
+    n = capacities.n
+    return learner, Size(np.int32(n), 1, 2**31 - 1) if capacities.counted else n  # type: ignore[arg-type]
 
 
 def with_capacities(learner: Part, capacities: Capacities) -> tuple[Part, Count]:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxstab.core import items, random
+from jaxstab.core import items, random, sizes
 from jaxstab.core.data import Dataset, average
 from jaxstab.core.distribution import Distribution, Reordered, RiskFormula, Shortcut
 from jaxstab.core.domain import Domain, Range
@@ -89,14 +89,16 @@ class ItemCountsFirst(Reordered):
     """`plain`, with its training samples drawn as counts. Two items need only one binomial."""
 
     law: Counts | Multinomial
+    _counts: ClassVar = True
 
-    def sample(self, key: PRNGKeyArray, n: int) -> items.CountedItems:
+    def sample(self, key: PRNGKeyArray, n: sizes.Count) -> items.CountedItems:
         if isinstance(self.law, Multinomial):
-            counts = self.law.sample(key, n)
+            counts = self.law.sample(key, sizes.value(n))
         else:
             ones = self.law.sample(key, (1,))
-            counts = jnp.concatenate([n - ones, ones])
-        return items.CountedItems(counts, random.fold(key, 1), n)
+            counts = jnp.concatenate([sizes.value(n) - ones, ones])
+        size = None if isinstance(n, int) else n
+        return items.CountedItems(counts, random.fold(key, 1), sizes.most(n), _size=size)
 
 
 def _checked(given: Any) -> Float[np.ndarray, " items"]:

@@ -1,5 +1,7 @@
 """The shortcut for independent bits: draw each feature's count, and rows only on demand."""
 
+from typing import ClassVar
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -7,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
-from jaxstab.core import random
+from jaxstab.core import random, sizes
 from jaxstab.core.data import Dataset, Sample
 from jaxstab.core.distribution import Reordered
 from jaxstab.kernels.binomial import Counts
@@ -63,9 +65,11 @@ class CountsFirst(Reordered):
 
     binomial: Counts
     d: int = eqx.field(static=True)
+    _counts: ClassVar = True
 
-    def sample(self, key: PRNGKeyArray, n: int) -> CountedBits:
-        return CountedBits(self.binomial.sample(key, (self.d,)), key, n)
+    def sample(self, key: PRNGKeyArray, n: sizes.Count) -> CountedBits:
+        counts, size = self.binomial.sample(key, (self.d,)), None if isinstance(n, int) else n
+        return CountedBits(counts, key, sizes.most(n), _size=size)
 
 
 def _ranks(keys: Shaped[Array, " d"], n: int, rows: Int[Array, " m"]) -> Int[Array, "m d"]:

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, UInt32
 
 from jaxstab import checks, startup
 from jaxstab.core import random, sizes
+from jaxstab.core.distribution import Reordered
 from jaxstab.core.domain import UNIT
 from jaxstab.core.experiment import MOST_ROWS, Experiment
 from jaxstab.core.measure import Masked, Measure, Quantity, as_measures
@@ -223,7 +224,9 @@ def _capacities(recipe: Recipe, trials: float) -> sizes.Capacities:
     parts = [distribution, *(change for each in measures for change in each.perturbations)]
     limit = (distribution.capacity or MOST_ROWS) if all(map(sizes.takes_padding, parts)) else 0
     (table, width), watched = distribution._shape, any(each._reads_steps for each in measures)
-    return sizes.Capacities(recipe.experiment.n, trials, width, table, limit, watched)
+    reads_rows = recipe.changes_rows or recipe.experiment.learner.declaration.predicts
+    counted = isinstance(distribution, Reordered) and distribution._counts and not reads_rows
+    return sizes.Capacities(recipe.experiment.n, trials, width, table, limit, watched, counted)
 
 
 def _unresolved_by(measures: tuple[Measure, ...], experiment: Experiment) -> str | None:

@@ -73,7 +73,7 @@ class Multinomial(eqx.Module):
         square = np.pad(masses, (0, -items % side)).reshape(-1, side)
         return cls(Chain.of(square.sum(1)[:, None]), Chain.of(square.T), items)
 
-    def sample(self, key: PRNGKeyArray, n: int) -> Int[Array, " items"]:
+    def sample(self, key: PRNGKeyArray, n: int | Int[Array, ""]) -> Int[Array, " items"]:
         totals = jnp.full(1, n, jnp.int32)
         if self.blocks is not None:
             totals = self.blocks.sample(prng.fold(key, 0), totals)[:, 0]

@@ -14,6 +14,7 @@ from jaxstab.kernels import prng
 from jaxstab.kernels.fusion import lookup, stored_on_cpu
 
 _OUTCOMES = 2**32  # of 32 random bits; each outcome is given to one count
+_FEWEST_SLOTS = 2**12  # which serve any n up to 350,000
 
 
 class Counts(eqx.Module):
@@ -25,10 +26,13 @@ class Counts(eqx.Module):
     Attributes:
         lowest: The count that slot 0 stands for.
         slots: 32 bits each, so that a draw is one lookup: the alias on top, and the cut below.
+            Unused ones follow, so that laws of different widths share a program.
+        cut_bits: How many of those bits the cut has.
     """
 
     lowest: Int[np.ndarray, ""]
     slots: UInt32[np.ndarray, " slots"]
+    cut_bits: UInt32[np.ndarray, ""]
 
     @classmethod
     def of(cls, lowest: int, masses: Float[np.ndarray, " slots"]) -> "Counts":
@@ -37,7 +41,10 @@ class Counts(eqx.Module):
         cuts, aliases = _pair_up(np.diff(edges, prepend=0, append=_OUTCOMES).tolist())
         per_slot = _OUTCOMES // len(masses)  # a full slot is its own alias: its cut may wrap to 0
         slots = np.array(aliases) * per_slot + np.array(cuts) % per_slot
-        return cls(np.array(lowest, np.int32), slots.astype(np.uint32))
+        slots = np.pad(slots, (0, max(0, _FEWEST_SLOTS - len(slots)))).astype(np.uint32)
+        return cls(
+            np.array(lowest, np.int32), slots, np.array(per_slot.bit_length() - 1, np.uint32)
+        )
 
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Int[Array, "*shape"]:
         return self.count(prng.bits(key, shape))
@@ -51,12 +58,12 @@ def count_by(
 ) -> Int[Array, "*shape"]:
     """Each draw's count under `laws[which]`, by one lookup. The tables must be of one size."""
     size = len(laws[0].slots)
-    slots, per_slot = jnp.concatenate([law.slots for law in laws]), np.uint32(_OUTCOMES // size)
-    slot, lowest = bits // per_slot, jnp.asarray(laws[0].lowest)
+    slots, cut_bits = jnp.concatenate([law.slots for law in laws]), jnp.asarray(laws[0].cut_bits)
+    slot, lowest = bits >> cut_bits, jnp.asarray(laws[0].lowest)
     for number, law in enumerate(laws[1:], 1):
         lowest = jnp.where(which == number, law.lowest, lowest)
     entry = stored_on_cpu(lookup(slots, which * size + slot.astype(jnp.int32)))
-    chosen = jnp.where(bits % per_slot < entry % per_slot, slot, entry // per_slot)
+    chosen = jnp.where(bits << (32 - cut_bits) < entry << (32 - cut_bits), slot, entry >> cut_bits)
     return stored_on_cpu(lowest + chosen.astype(jnp.int32))
 
 

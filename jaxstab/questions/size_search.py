@@ -68,7 +68,8 @@ class Tester(NamedTuple):
     def resized(self, experiment: Experiment, n: int) -> Experiment | None:
         """The experiment at n, unless n is too few for the learner or too many for the table."""
         try:
-            return self.plan(dataclasses.replace(experiment, n=n)).experiment
+            resized = dataclasses.replace(experiment, n=n)
+            return Plan.of(resized, self.measures, shortcuts=False).experiment  # builds no table
         except ValueError:
             return None
 

@@ -89,8 +89,8 @@ def test_packed_summaries_match_the_rows(n, d):
 )
 def test_the_binomial_table_has_the_exact_law(n, p):
     table = binomial(n, p)
-    slots = len(table.slots)
-    aliases, cuts = np.divmod(np.int64(table.slots), 2**32 // slots)
+    slots = 2 ** (32 - int(table.cut_bits))
+    aliases, cuts = np.divmod(np.int64(table.slots[:slots]), 2**32 // slots)
     masses = cuts + np.bincount(aliases, 2**32 / slots - cuts, slots)
     exact = stats.binom.cdf(table.lowest + np.arange(slots), n, p)
     np.testing.assert_allclose(np.cumsum(masses) / 2**32, exact, atol=1e-9)

@@ -25,6 +25,7 @@ def table(rows=90, seed=0, **options):
 
 LEARNERS = {
     "mean": L.Mean(),
+    "knn": L.KNN(4),
 }
 LAWS = {
     "classes": D.GaussianClasses(3),

@@ -15,6 +15,7 @@ from jaxstab.tracing import on_accelerator
 _DISTANCES_AT_ONCE = 2**17  # per trial: bounds the memory of a search, whatever n is
 _FEWEST_PROBES = 8  # in a block, so that the rows are not read from memory for each probe
 _FEATURES_AT_ONCE = 16
+LANES = 64  # probes side by side
 
 
 def by_feature(x: Float[Array, "n d"]) -> Float[Array, "d n"]:
@@ -48,11 +49,21 @@ def on_demand(
 ) -> Callable[[], Float[Array, "m n"]]:
     """`squared_distances`, as a function for a loop to call. With few features they are one
     expression, which XLA fuses into what reads it, and that is quicker than reading memory."""
-    if len(rows) > _FEATURES_AT_ONCE:
+    if is_wide(len(rows)):
         known = squared_distances(probes, rows)
         return lambda: known
     features = stored([*zip(probes, rows, strict=True)])
     return lambda: functools.reduce(jnp.add, (jnp.square(a[:, None] - b) for a, b in features))
+
+
+def pair_time(d: int) -> float:
+    """The nanoseconds that a core takes to set one probe against one row, in a search."""
+    return 0.8 + d / 28
+
+
+def is_wide(d: int) -> bool:
+    """Whether a distance is summed in several passes over an array, which should stay in cache."""
+    return d > _FEATURES_AT_ONCE
 
 
 def block_size(n: int) -> int:

@@ -10,7 +10,8 @@ from jaxtyping import Array, Float, Int
 
 from jaxstab.core.data import Dataset, Edits, as_matrix
 from jaxstab.core.loss import Outputs, with_exact_ties
-from jaxstab.learners.knn.distances import by_feature, in_blocks, squared_distances
+from jaxstab.learners.knn.distances import by_feature, squared_distances
+from jaxstab.learners.knn.selection import nearest_rows
 
 
 class Nearest(eqx.Module):
@@ -81,9 +82,7 @@ class NeighbourLists(eqx.Module):
 @functools.partial(jax.jit, static_argnums=0)
 def _search(k: int, table: Dataset, x: Float[Array, "m d"]) -> Nearest:
     features = by_feature(as_matrix(table.x))
-    rows = in_blocks(
-        lambda block: lax.top_k(-squared_distances(block, features), k + 1)[1], x, len(table)
-    )
+    _, rows = nearest_rows(as_matrix(table.x), x, k + 1)
     # By the same arithmetic as a replacement's distance, so that a tie is still a tie.
     ends = jax.vmap(squared_distances, (0, 1))(x[..., None], features[:, rows[:, -2:]])[:, 0]
     total = table.targets()[rows[:, :k]].sum(1)

@@ -1,19 +1,28 @@
 """k nearest neighbours, with ties broken by row position."""
 
+import dataclasses
+import math
+
 import equinox as eqx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxstab import checks
-from jaxstab.core.data import Dataset, Edits, Features, Sample, as_matrix
+from jaxstab.core import sizes
+from jaxstab.core.data import Dataset, Edits, Features, Sample, as_matrix, has_own_weights, size_of
 from jaxstab.core.declarations import Declaration, UniformlyStable
 from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Loss, Outputs, with_exact_ties
+from jaxstab.core.memo import copied
 from jaxstab.core.source_table import origin_of, tied
 from jaxstab.core.trees import as_float
 from jaxstab.learners.knn import neighbours
+from jaxstab.learners.knn.distances import pair_time
 from jaxstab.learners.knn.edits import NeighbourLists
-from jaxstab.learners.knn.sorted_lists import TableVotes
+from jaxstab.learners.knn.sorted_lists import ListSizes, TableVotes, sorting_pays
+
+_FEW = 32  # neighbours
+_PER_NEIGHBOUR = 1000  # nanoseconds, for one that is only in the capacity: loops end at k
 
 
 class KNN(Learner):
@@ -34,24 +43,25 @@ class KNN(Learner):
     """
 
     k: int = eqx.field(static=True)
+    _k: sizes.Count | None = eqx.field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.k = checks.whole_number("k", self.k)
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Dataset:
         model = Dataset(sample.x, sample.y, weights=sample.weights, domain=sample.domain)
-        return tied(model, TableVotes.of(self.k, sample))
+        if isinstance(size_of(sample), sizes.Size):  # which then knows its size
+            model = dataclasses.replace(sample.dense())
+        return tied(model, TableVotes.of(self._count, sample))
 
     def predict(self, model: Dataset, x: Features) -> Float[Array, "m *output"]:
-        votes = neighbours.vote(self.k, _voters(model), as_matrix(x), model.weights)
+        votes = neighbours.vote(self._count, _voters(model), as_matrix(x))
         return with_exact_ties(votes, self.k, model.domain)
 
     def outputs(self, model: Dataset, rows: Sample) -> Outputs:
-        known = origin_of(model)
-        votes = known.at(rows) if isinstance(known, TableVotes) and known.k == self.k else None
-        if votes is None:
-            return Outputs(self.predict(model, rows.x))
-        return Outputs(with_exact_ties(votes, self.k, model.domain))
+        if self._is_listed(model, rows):
+            return self._listed(model, rows)
+        return Outputs(self.predict(model, rows.x))
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
         before, after = self.fit(key, sample), self.fit(key, edits.apply(sample))
@@ -59,12 +69,16 @@ class KNN(Learner):
             return Pair(before, after)
 
         def contrast(rows: Sample) -> tuple[Outputs, Outputs]:
+            # Two walks take longer to compile than one search, so they must be well worth it.
+            searched = neighbours.rows_counted(self._count, len(sample), 2 * len(edits.rows)) / 4
+            if all(self._is_listed(model, rows, searched) for model in (before, after)):
+                return self._listed(before, rows), self._listed(after, rows)
             new = edits.replacements
             entering = None if new is None else _voters(new.within(sample.domain))
             # The stand-in must give a finite loss: a label does not, under the log loss.
             stand_in = 0.5 if sample.domain.classes else as_float(before.y[0])
             both = neighbours.vote_twice(
-                self.k, _voters(before), edits.rows, entering, as_matrix(rows.x), stand_in
+                self._count, _voters(before), edits.rows, entering, as_matrix(rows.x), stand_in
             )
             both = with_exact_ties(both, self.k, sample.domain)
             return Outputs(both[:, 0]), Outputs(both[:, 1])
@@ -85,6 +99,32 @@ class KNN(Learner):
             row_edits=self._search_once,
             further_revision=self._further_revision,
         )
+
+    @property
+    def _count(self) -> sizes.Count:
+        return self.k if self._k is None else self._k
+
+    def _with_capacities(self, capacities: sizes.Capacities) -> tuple[Learner, sizes.Count]:
+        n, table, d = capacities.n, capacities.table, capacities.width
+        probes = min(table or math.inf, max(1024, 5 * n))
+        per_row = probes * pair_time(d)
+        if table and sorting_pays(table, d, n * per_row):
+            walk = ListSizes.of(self.k, n, n, table, True).walk_time(table, table)
+            per_row = min(per_row, walk / n)
+        rows = capacities.rows(per_row, shared=256)
+        # Up to `_FEW` each neighbour takes a pass. Beyond, a bisection costs the same for any k.
+        least, shared = (1, _FEW) if self.k <= _FEW else (_FEW + 1, 256)
+        cost = _PER_NEIGHBOUR * _FEW / shared
+        k = capacities.of(self.k, cost, shared=shared, least=least, most=sizes.most(rows))
+        return copied(self, k=sizes.most(k), _k=k if isinstance(k, sizes.Size) else None), rows
+
+    def _is_listed(self, model: Dataset, rows: Sample, searched: float | None = None) -> bool:
+        known = origin_of(model)
+        is_own = isinstance(known, TableVotes) and known.k is self._count
+        return is_own and known.serves(rows, searched)
+
+    def _listed(self, model: Dataset, rows: Sample) -> Outputs:
+        return Outputs(with_exact_ties(origin_of(model).at(rows), self.k, model.domain))
 
     def _further_revision(self, domain: Domain, loss: Loss, removes: bool) -> int:
         """1 where `with_exact_ties` can change a vote. Below 41, k·(1/k) is 1 in any floats."""
@@ -108,8 +148,11 @@ class KNN(Learner):
         inherits = all(
             getattr(type(self), m) is getattr(KNN, m) for m in ("fit", "predict", "outputs")
         )
-        return inherits and sample.weights is None
+        return inherits and not has_own_weights(sample)
 
 
 def _voters(rows: Sample) -> neighbours.Voters:
-    return neighbours.Voters(as_matrix(rows.x), rows.targets())
+    x, targets = as_matrix(rows.x), rows.targets()
+    if has_own_weights(rows):
+        return neighbours.Voters(x, targets, weights=rows.weights)
+    return neighbours.Voters(x, targets, present=rows.present)

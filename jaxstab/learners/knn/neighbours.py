@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxstab.core import sizes
+from jaxstab.core.sizes import Count
 from jaxstab.kernels import passes
 from jaxstab.kernels.fusion import lookup, short_sum, stored
-from jaxstab.kernels.masks import fold_marked
 from jaxstab.learners.knn import selection
 from jaxstab.learners.knn.distances import (
+    LANES,
     block_size,
     by_feature,
     in_blocks,
@@ -22,105 +26,114 @@ from jaxstab.learners.knn.distances import (
 from jaxstab.tracing import on_accelerator
 
 _SEARCHES_AT_ONCE = 4
-_FEWEST_SIDE_BY_SIDE, _LANES = 24, 64  # probes
+_FEWEST_SIDE_BY_SIDE = 24  # probes
+_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 _MOST_CODED = 2**14  # rows, beyond which a position leaves a distance too few digits
 
 
 class Voters(NamedTuple):
+    """Rows with their votes. Without weights each has one, unless it is not `present`."""
+
     x: Float[Array, "n d"]
     targets: Float[Array, "n *output"]
+    weights: Float[Array, " n"] | None = None
+    present: Bool[Array, " n"] | None = None
+
+    def positions(self) -> Float[Array, "n d"]:
+        """`x`, with the rows that have no vote infinitely far away."""
+        voting = self.present if self.weights is None else self.weights > 0
+        return self.x if voting is None else jnp.where(voting[:, None], self.x, jnp.inf)
 
 
-def vote(
-    k: int, voters: Voters, probes: Float[Array, "m d"], weights: Float[Array, " n"] | None = None
-) -> Float[Array, "m *output"]:
+def vote(k: Count, voters: Voters, probes: Float[Array, "m d"]) -> Float[Array, "m *output"]:
     """The mean target of each probe's k nearest rows. Of two at one distance, the earlier is."""
-    n, rows = len(voters.x), by_feature(voters.x)
+    n, rows = len(voters.x), by_feature(voters.positions())
+    k = sizes.smaller(k, n) if isinstance(k, sizes.Size) else k  # a row may have been removed
 
     def exactly(block: Float[Array, "d m"]) -> Array:
-        distances = squared_distances(block, rows)
-        if weights is not None:
-            distances = jnp.where(weights > 0, distances, jnp.inf)
-        near, nearest = selection.nearest(distances, k)
-        return _unless_overflowed(_mean_of(nearest.T, voters.targets, weights), near)
+        near, nearest = selection.nearest(squared_distances(block, rows), sizes.most(k))
+        return _unless_overflowed(_mean_of(nearest.T, k, voters), near[:, sizes.value(k) - 1, None])
 
-    if selection.takes_passes(k):
-        return _vote_by_passes(k, voters, probes, weights)
+    if selection.takes_passes(sizes.most(k)):
+        return _vote_by_passes(k, voters, rows, probes)
     is_single = jnp.result_type(voters.x, probes) == jnp.float32
-    if (
-        on_accelerator()
-        or not is_single
-        or not k < n <= _MOST_CODED
-        or len(probes) < _FEWEST_SIDE_BY_SIDE
-    ):
+    if on_accelerator() or not is_single or n > _MOST_CODED or len(probes) < _FEWEST_SIDE_BY_SIDE:
         return in_blocks(exactly, probes, n)
-    votes, valid = _vote_side_by_side(k, voters, probes, weights)
+    votes, valid = _vote_side_by_side(k, voters, rows, probes)
     group = min(block_size(n), max(_SEARCHES_AT_ONCE, len(probes) // 128))
-    return _where_needed(
-        lambda chosen, _: exactly(by_feature(probes[chosen])), ~valid, votes, group
-    )
+    return _where_needed(lambda at: exactly(lookup(probes, at).T), ~valid, votes, group)
 
 
 def _vote_by_passes(
-    k: int, voters: Voters, probes: Float[Array, "m d"], weights: Float[Array, " n"] | None
+    k: Count, voters: Voters, rows: Float[Array, "d n"], probes: Float[Array, "m d"]
 ) -> Float[Array, "m *output"]:
-    x = voters.x if weights is None else jnp.where(weights[:, None] > 0, voters.x, jnp.inf)
-    rows = by_feature(x)
-
     def ballot(places: Int[Array, " m"]) -> tuple[Array, Array | None]:
         votes = lookup(voters.targets, places)
-        if weights is None:
+        if voters.weights is None:
             return votes, None
-        shares = _along(lookup(weights, places), votes)
+        shares = _along(lookup(voters.weights, places), votes)
         return shares * votes, shares
 
     def at_block(block: Float[Array, "d m"]) -> Array:
         (total, shares), furthest = selection.sum_over_nearest(ballot, on_demand(block, rows), k)
-        return _unless_overflowed(total / (k if shares is None else shares), furthest[:, None])
+        mean = selection.share(total, k) if shares is None else total / shares
+        return _unless_overflowed(mean, furthest[:, None])
 
-    return in_blocks(at_block, probes, len(x))
+    return in_blocks(at_block, probes, len(voters.x))
 
 
 def _vote_side_by_side(
-    k: int, voters: Voters, probes: Float[Array, "m d"], weights: Float[Array, " n"] | None
+    k: Count, voters: Voters, rows: Float[Array, "d n"], probes: Float[Array, "m d"]
 ) -> tuple[Float[Array, "m *output"], Bool[Array, " m"]]:
     """By distances that lack a few digits, and whether those could not have mattered."""
-    n, in_order = len(voters.x), k < selection.MOST_PASSES
-    group = selection.group_size(n, k + 1) if in_order else 1
-    rows = by_feature(jnp.pad(voters.x, ((0, -n % group), (0, 0)), constant_values=jnp.inf))
-    if weights is not None:
-        rows = stored(jnp.where(jnp.pad(weights, (0, -n % group)) > 0, rows, jnp.inf))
+    n, weights, in_order = len(voters.x), voters.weights, sizes.most(k) < selection.MOST_PASSES
+    group = selection.group_size(n, sizes.most(k) + 1) if in_order else 1
+    if n % group:
+        rows = stored(jnp.pad(rows, ((0, 0), (0, -n % group)), constant_values=jnp.inf))
     size = rows.shape[1]
 
     def at_block(block: Float[Array, "d m"]) -> tuple[Array, Array]:
         keys = selection.coded(squared_distances(rows, block))
         if in_order:
             found = selection.smallest_coded(keys, k + 1, group)
-            nearest = stored(jnp.minimum(selection.position(found[:k], size), n - 1))
-            votes, last, following = _mean_of(nearest, voters.targets, weights), *found[k - 1 :]
+            nearest = jnp.minimum(selection.position(found[:-1], size), n - 1)
+            votes = _mean_of(stored(nearest), k, voters)
+            last, following = found[sizes.value(k) - 1], found[sizes.value(k)]
         else:
             last = selection.kth_smallest(keys, k)
             following = last + 1 + selection.least_from(keys, last + 1)
             shares = jnp.where(keys <= last, 1.0 if weights is None else weights[:, None], 0)
-            total = jnp.tensordot(shares, voters.targets, (0, 0), precision="highest")
-            votes = total / (k if weights is None else _along(shares.sum(0), total))
+            votes = jnp.tensordot(shares, voters.targets, (0, 0), precision="highest")
+            if weights is None:
+                votes = selection.share(votes, k)
+            else:
+                votes /= _along(shares.sum(0), votes)
         return votes, selection.surely_before(last, following, size)
 
-    return in_blocks(at_block, probes, n, multiple=_LANES)
+    return in_blocks(at_block, probes, n, multiple=LANES)
 
 
-def _mean_of(
-    nearest: Int[Array, "k m"], targets: Float[Array, "n *output"], weights: Array | None
-) -> Float[Array, "m *output"]:
-    votes = stored(lookup(targets, nearest))
-    if weights is None:
-        return short_sum(votes, 0) / len(nearest)
-    shares = stored(lookup(weights, nearest))
+def _mean_of(nearest: Int[Array, "k m"], k: Count, voters: Voters) -> Float[Array, "m *output"]:
+    def of_nearest(values: Array) -> Array:
+        found = lookup(values, nearest)
+        is_exact = not isinstance(k, sizes.Size)
+        return stored(found if is_exact else jnp.where(_along(sizes.mask(k), found), found, 0))
+
+    votes = of_nearest(voters.targets)
+    if voters.weights is None:
+        return selection.share(short_sum(votes, 0), k)
+    shares = of_nearest(voters.weights)
     return short_sum(votes * _along(shares / short_sum(shares, 0), votes), 0)
 
 
+def rows_counted(k: Count, n: int, touched: int) -> int:
+    """How many rows `vote_twice` first sets each probe against. It balances the two counts."""
+    few = math.isqrt(touched * sizes.most(k) * n)
+    return n if 4 * few > n else few
+
+
 def vote_twice(
-    k: int,
+    k: Count,
     voters: Voters,
     edited: Int[Array, " e"],
     entering: Voters | None,
@@ -136,28 +149,33 @@ def vote_twice(
     n, touched = len(voters.x), lookup(voters.x, edited)
     if entering is not None:
         touched = jnp.concatenate([touched, entering.x])
-    rows = by_feature(jnp.concatenate([voters.x, touched]))
+    positions = voters.positions()
+    rows = by_feature(jnp.concatenate([positions, touched]))
 
     def reached(distances: Float[Array, "m rows+touched"]) -> Bool[Array, " m"]:
         nearest_edit = distances[:, -len(touched) :].min(1, keepdims=True)
-        return (distances < stored(nearest_edit)).sum(1, dtype=jnp.int32) < k
+        return (distances < stored(nearest_edit)).sum(1, dtype=jnp.int32) < sizes.value(k)
 
-    def among_all(block: Float[Array, "d m"], real: Array | bool = True) -> Array:
+    def among_all(block: Float[Array, "d m"]) -> Array:
         distances = stored(squared_distances(block, rows))
         return _where_needed(
-            lambda chosen, _: _search_once(k, distances[chosen], voters, edited, entering),
-            reached(distances) & real,
+            lambda chosen: _search_once(k, lookup(distances, chosen), voters, edited, entering),
+            reached(distances),
             stand_in,
             _SEARCHES_AT_ONCE,
         )
 
     if on_accelerator() and passes.in_first_pass():
         # Some rows are near many probes, so the usual number is far from a limit.
-        most = min(len(probes), 6 * len(probes) * len(touched) * k // n + 4 * len(touched) + 16)
+        usual = (
+            len(probes) * len(touched) * sizes.most(k) / (n if voters.present is None else n / 4)
+        )
+        most = min(len(probes), int(6 * usual) + 4 * len(touched) + 16)
         nearest_edit = squared_distances(by_feature(probes), rows[:, n:]).min(1, keepdims=True)
         # Computed apart, the two distances may round differently. A further search does no harm.
         limit = stored(nearest_edit * (1 - 64 * jnp.finfo(nearest_edit.dtype).eps))
-        needed = (squared_distances(by_feature(probes), rows[:, :n]) < limit).sum(1) < k
+        nearer = (squared_distances(by_feature(probes), rows[:, :n]) < limit).sum(1)
+        needed = nearer < sizes.value(k)
         passes.require(needed.sum() <= most)
         chosen = jnp.nonzero(needed, size=most, fill_value=len(probes))[0]
         distances = stored(squared_distances(by_feature(probes.at[chosen].get(mode="clip")), rows))
@@ -165,40 +183,37 @@ def vote_twice(
         filled = jnp.full((len(probes), *found.shape[1:]), stand_in, found.dtype)
         return filled.at[chosen].set(found, mode="drop")
 
-    few = math.isqrt(len(touched) * k * n)  # which balances the costs of the two counts
-    if 4 * few > n:
+    if (few := rows_counted(k, n, len(touched))) == n:
         return in_blocks(among_all, probes, n)
-    head = by_feature(jnp.concatenate([voters.x[:few], touched]))
+    head = by_feature(jnp.concatenate([positions[:few], touched]))
     candidates = in_blocks(lambda x: reached(stored(squared_distances(x, head))), probes, few)
     group = min(block_size(n), max(_SEARCHES_AT_ONCE, len(probes) * few // n // 2))
     return _where_needed(
-        lambda chosen, real: among_all(by_feature(probes[chosen]), real),
-        candidates,
-        stand_in,
-        group,
+        lambda chosen: among_all(by_feature(lookup(probes, chosen))), candidates, stand_in, group
     )
 
 
 def _search_once(
-    k: int,
+    k: Count,
     distances: Float[Array, "m n+touched"],
     voters: Voters,
     edited: Int[Array, " e"],
     entering: Voters | None,
 ) -> Float[Array, "m 2 *output"]:
     """One search among the rows that both samples have. Each side then merges its own in."""
-    n, targets = len(voters.x), voters.targets
+    n, targets = len(voters.x), jnp.asarray(voters.targets)
     is_edited = stored(jnp.zeros(n, bool).at[edited].set(True))
-    near, nearest = selection.nearest(jnp.where(is_edited, jnp.inf, distances[:, :n]), k)
+    shared = jnp.where(is_edited, jnp.inf, distances[:, :n])
+    near, nearest = selection.nearest(shared, sizes.most(k))
     near_targets = targets[nearest]
 
     def merged(own: Float[Array, "m e"], own_targets: Float[Array, "e *output"]) -> Array:
         ahead = _nearer(own, edited, near, nearest)
         own_rank = _nearer(own, edited, own, edited).sum(-2) + (~ahead).sum(-1)
-        counted = jnp.hstack([jnp.arange(k) + ahead.sum(-2), own_rank]) < k
+        counted = jnp.hstack([jnp.arange(near.shape[1]) + ahead.sum(-2), own_rank]) < sizes.value(k)
         own_targets = jnp.broadcast_to(own_targets, (len(own), *own_targets.shape))
         votes = jnp.concatenate([near_targets, own_targets], axis=1)
-        mean = jnp.where(_along(counted, votes), votes, 0).sum(1) / k
+        mean = selection.share(jnp.where(_along(counted, votes), votes, 0).sum(1), k)
         return _unless_overflowed(mean, jnp.where(counted, jnp.hstack([near, own]), 0))
 
     to_leaving, to_entering = jnp.split(distances[:, n:], [len(edited)], axis=1)
@@ -222,22 +237,22 @@ def _nearer(
 
 
 def _where_needed(
-    search: Callable[[Array, Array], Array],
-    needed: Bool[Array, " m"],
-    fill: Array | float,
-    group: int,
+    search: Callable[[Array], Array], needed: Bool[Array, " m"], fill: Array | float, group: int
 ) -> Array:
-    """`search` at the positions marked in `needed`, a group at a time, and `fill` at all others."""
-    search = jax.jit(search)  # so that it is traced once
+    """`search` at the positions marked in `needed`, and at the few that fill up its last group."""
+    search, group = jax.jit(search), min(group, len(needed))  # so that it is traced once
 
-    def search_next(results: Array, positions: Array, real: Array) -> Array:
-        return results.at[jnp.where(real, positions, len(needed))].set(
-            search(positions, real), mode="drop"
-        )
+    def search_next(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        start, results = state
+        left = needed & (lax.iota(jnp.int32, len(needed)) >= start)
+        # The first of equal ones. XLA's CPU compiler would sort the whole of a single axis.
+        (chosen,) = lax.top_k(left.astype(jnp.float32)[None], group)[1]
+        return chosen[-1] + 1, results.at[chosen].set(search(chosen), **_IN_BOUNDS)
 
-    found = search.eval_shape(*(jax.ShapeDtypeStruct((group,), kind) for kind in (jnp.int32, bool)))
+    found = search.eval_shape(jax.ShapeDtypeStruct((group,), jnp.int32))
     filled = jnp.full((len(needed), *found.shape[1:]), fill, found.dtype)
-    return fold_marked(search_next, filled, needed, group)
+    groups = lax.div(needed.sum(dtype=jnp.int32) + (group - 1), np.int32(group))
+    return lax.fori_loop(np.int32(0), groups, search_next, (np.int32(0), filled))[1]
 
 
 def _unless_overflowed(mean: Float[Array, "m *output"], distances: Float[Array, "m k"]) -> Array:

@@ -12,7 +12,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
 
-from jaxstab.kernels.fusion import fused_reduce, fused_sum, lookup, stored
+from jaxstab.core import sizes
+from jaxstab.core.sizes import Count
+from jaxstab.kernels.fusion import fused_reduce, fused_sum, lookup, stored, transposed
+from jaxstab.learners.knn.distances import LANES, by_feature, in_blocks, is_wide, squared_distances
 from jaxstab.tracing import on_accelerator
 
 Keys = UInt32[Array, "n m"]  # m lists, each of distinct keys
@@ -22,32 +25,43 @@ MOST_PASSES = 48  # one for each of the smallest, beyond which bisection or a so
 _INFINITY = np.uint32(0x7F800000)
 
 
-def smallest(keys: Keys, k: int) -> UInt32[Array, "k m"]:
-    """In ascending order."""
+def smallest(keys: Keys, k: Count) -> UInt32[Array, "k m"]:
+    """In ascending order. The rest of k's capacity is `LAST`."""
 
-    def next_key(start: Array, _: None) -> tuple[Array, Array]:
-        found = start + least_from(keys, start)
-        return found + 1, found
+    def next_key(place: Array, found: Array) -> Array:
+        start = found[place] + 1
+        return lax.dynamic_update_index_in_dim(found, start + least_from(keys, start), place + 1, 0)
 
-    return lax.scan(next_key, jnp.zeros(keys.shape[1], jnp.uint32), length=k)[1]
+    blank = jnp.full((1 + sizes.most(k), keys.shape[1]), LAST)  # which wraps around to 0
+    count = k.value.astype(np.uint32) if isinstance(k, sizes.Size) else np.uint32(k)
+    return lax.fori_loop(np.uint32(0), count, next_key, blank)[1:]
 
 
-def least_from(keys: Keys, start: UInt32[Array, " m"]) -> UInt32[Array, " m"]:
+def least_from(keys: UInt32[Array, "n *m"], start: UInt32[Array, "*m"]) -> UInt32[Array, "*m"]:
     """How far the next key lies from `start`. Keys below it wrap around, and so come last."""
     return stored(_least(keys - start))
 
 
-def kth_smallest(keys: Keys, k: int, bits: int = 31) -> UInt32[Array, " m"]:
+def kth_smallest(keys: Keys, k: Count, bits: int = 31) -> UInt32[Array, " m"]:
     """If fewer than k keys are below 2^bits, and the others `LAST`, it is at least 2^bits − 1."""
-    if k <= bits:
-        found = smallest(keys, k)  # which start again from the first, once they have run out
-        return jnp.where((found == LAST).any(0), LAST, found[-1])
+    if sizes.most(k) <= bits:  # they start again from the first, once they have run out
+        return jnp.where(sizes.mask(k)[:, None], smallest(keys, k), 0).max(0)
+    return _bisected(keys, k, bits)
+
+
+def _bisected(keys: Keys, k: Count, bits: int, dropped: int = 0) -> UInt32[Array, " m"]:
+    """The k-th smallest, with its lowest `dropped` digits 0."""
 
     def settle(done: Array, known: Array) -> Array:
         tried = stored(known | np.uint32(1) << (bits - 1 - done).astype(jnp.uint32))
-        return jnp.where(_count_below(keys, tried) < k, tried, known)
+        return jnp.where(_count_below(keys, tried) < sizes.value(k), tried, known)
 
-    return lax.fori_loop(0, bits, settle, jnp.zeros(keys.shape[1], jnp.uint32))
+    return lax.fori_loop(0, bits - dropped, settle, jnp.zeros(keys.shape[1], jnp.uint32))
+
+
+def share(total: Float[Array, "*shape"], k: Count) -> Float[Array, "*shape"]:
+    """`total / k`, rounded alike whether or not k is known to the compiler."""
+    return total * (1 / jnp.asarray(sizes.value(k), total.dtype))
 
 
 def coded(distances: Float[Array, "n m"]) -> Keys:
@@ -80,7 +94,7 @@ def group_size(n: int, k: int) -> int:
     return size if size > 2 and k > 3 else 1
 
 
-def smallest_coded(keys: Keys, k: int, group: int) -> UInt32[Array, "k m"]:
+def smallest_coded(keys: Keys, k: Count, group: int) -> UInt32[Array, "k m"]:
     """`smallest`. They all lie in the k groups of keys whose own least are the smallest."""
     if group == 1:
         return smallest(keys, k)
@@ -88,7 +102,9 @@ def smallest_coded(keys: Keys, k: int, group: int) -> UInt32[Array, "k m"]:
     leaders = position(smallest(stored(_least(keys.reshape(group, groups, m))), k), n)
     first = stored(lax.rem(leaders, np.int32(groups)) * m + lax.iota(jnp.int32, m))
     members = stored(first + groups * m * lax.iota(jnp.int32, group)[:, None, None])
-    return smallest(stored(lookup(keys.ravel(), members.ravel())).reshape(-1, m), k)
+    found = lookup(keys.ravel(), members.ravel()).reshape(members.shape)
+    found = jnp.where(sizes.mask(k)[:, None], found, LAST) if isinstance(k, sizes.Size) else found
+    return smallest(stored(found).reshape(-1, m), k)
 
 
 def nearest(
@@ -105,13 +121,40 @@ def nearest(
     return values, places
 
 
+def nearest_rows(
+    x: Float[Array, "n d"], probes: Float[Array, "m d"], k: int
+) -> tuple[Float[Array, "m k"], Int[Array, "m k"]]:
+    """The squared distances and positions of each probe's k nearest rows, for any k."""
+    rows, side_by_side = by_feature(x), is_wide(x.shape[1]) and not on_accelerator()
+
+    def at_block(block: Float[Array, "d m"]) -> tuple[Array, Array]:
+        if side_by_side:  # the probes then stay in the nearest cache, while the rows pass once
+            distances = transposed(_without_far(squared_distances(rows, block), k))
+        else:
+            distances = squared_distances(block, rows)
+        closeness, places = lax.top_k(-distances, k)
+        return -closeness, places
+
+    return in_blocks(at_block, probes, len(x), multiple=2 * LANES if side_by_side else 1)
+
+
+def _without_far(distances: Float[Array, "n m"], k: int) -> Float[Array, "n m"]:
+    """With ∞ well beyond the k-th smallest. `top_k` is slow for each entry that enters its heap."""
+    if not MOST_PASSES < k < len(distances) // 4:
+        return distances
+    keys = stored(lax.bitcast_convert_type(distances.astype(jnp.float32), jnp.uint32))
+    return jnp.where(keys >> 15 <= stored(_bisected(keys, k, 31, 15)) >> 15, distances, jnp.inf)
+
+
 def takes_passes(k: int) -> bool:
     """An accelerator's `top_k` sorts the whole list, so there each of a few takes a pass."""
     return on_accelerator() and k <= MOST_PASSES
 
 
 def sum_over_nearest(
-    term: Callable[[Int[Array, " m"]], PyTree], distances: Callable[[], Float[Array, "m n"]], k: int
+    term: Callable[[Int[Array, " m"]], PyTree],
+    distances: Callable[[], Float[Array, "m n"]],
+    k: Count,
 ) -> tuple[PyTree, Float[Array, " m"]]:
     """The sum of `term` at the k nearest places, and the distance of the last.
 
@@ -124,7 +167,7 @@ def sum_over_nearest(
 
     start = _before_all(jax.eval_shape(distances))
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, start[1]))
-    total, (furthest, _) = lax.fori_loop(0, k, add_next, (zeros, start))
+    total, (furthest, _) = lax.fori_loop(0, sizes.value(k), add_next, (zeros, start))
     return total, furthest
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
@@ -149,19 +150,18 @@ class ListSizes(NamedTuple):
     @functools.cache
     def of(cls, k: int, fewest: int, most: int, table: int, distinct: bool) -> "ListSizes":
         """For up to k neighbours, in samples of any size from `fewest` to `most`."""
-        from scipy import special
-
         n = max(k, fewest)
 
         def is_short(length: int) -> bool:
             draws, chance = (length, n / table) if distinct else (n, length / table)
-            return table * special.bdtr(k - 1, draws, min(chance, 1)) > _RARE
+            return table * scipy.special.bdtr(k - 1, draws, min(chance, 1)) > _RARE
+
+        def has_more(copies: int) -> bool:
+            return table * scipy.special.bdtrc(copies, most, 1 / table) > _RARE
 
         length = k + bisect.bisect(range(k, table), False, key=lambda each: not is_short(each))
         copies = 1
-        while (
-            not distinct and copies < k and table * special.bdtrc(copies, most, 1 / table) > _RARE
-        ):
+        while not distinct and copies < k and has_more(copies):
             copies += 1
         return cls(min(table, length + length // 8), copies)  # with some to spare for ties
 

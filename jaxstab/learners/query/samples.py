@@ -6,9 +6,9 @@ from typing import NamedTuple, Protocol
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
-from scipy import special
 
 from jaxstab.core import random
 from jaxstab.core.data import Dataset, Sample
@@ -58,7 +58,7 @@ class Capacities(NamedTuple):
 
 def _reaching(rows: int, count: int) -> float:
     """The chance that a feature of noise equals the label in at least `count` rows."""
-    return float(special.bdtrc(min(count - 1, rows), rows, 0.5)) if count > 0 else 1.0
+    return float(scipy.special.bdtrc(min(count - 1, rows), rows, 0.5)) if count > 0 else 1.0
 
 
 class PackedBits(Sample):

@@ -1,10 +1,9 @@
 """Whether jaxstab's own code is as it was. In a checkout its version does not tell."""
 
-import inspect
 import os
 import sys
 from collections.abc import Iterator
-from typing import Any
+from types import FunctionType
 
 import jaxstab
 from jaxstab.identity.digests import digest
@@ -35,18 +34,12 @@ def _is_patched() -> bool:
     """Whether a function, class or method of it has been replaced by the user's."""
     ours = [each for name, each in sys.modules.copy().items() if package_of(name) == "jaxstab"]
     members = [member for module in ours for member in [*getattr(module, "__dict__", {}).values()]]
-    classes = {c for c in members if isinstance(c, type) and package_of(c.__module__) == "jaxstab"}
-    members += [member for kind in classes for member in [*vars(kind).values()]]
-    homes = {each for each in map(_home, members) if each and not each.startswith("namedtuple_")}
-    return any(map(is_users, homes))
-
-
-def _home(member: Any) -> str | None:
-    """The module of its code. A function's `__module__` may be that of one which it wraps."""
-    if isinstance(member, property):
-        member = member.fget
-    elif isinstance(member, staticmethod | classmethod):
-        member = member.__func__
-    if inspect.isfunction(member):
-        return member.__globals__.get("__name__")
-    return member.__module__ if isinstance(member, type) else None
+    classes = {each for each in members if isinstance(each, type)}
+    for kind in classes:
+        members += vars(kind).values() if package_of(kind.__module__) == "jaxstab" else ()
+    members += [each.fget for each in members if type(each) is property]
+    members += [each.__func__ for each in members if type(each) in (staticmethod, classmethod)]
+    # A function's `__module__` may be that of one which it wraps.
+    homes = {each.__globals__.get("__name__") for each in members if type(each) is FunctionType}
+    homes |= {kind.__module__ for kind in classes}
+    return any(is_users(each) for each in homes if each and not each.startswith("namedtuple_"))

@@ -13,7 +13,8 @@ from jaxstab.engine.executable import Executable
 from jaxstab.engine.local import Runner
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.program import Program, Sizing
-from jaxstab.engine.task import Job
+from jaxstab.engine.task import Job, Task
+from jaxstab.kernels import passes
 
 L, D, M = js.learners, js.distributions, js.measures
 GPU = types.SimpleNamespace(platform="gpu")
@@ -83,6 +84,47 @@ def test_host_learners_get_the_cpu_of_a_gpu_machine(monkeypatch):
     program = program_of(js.Experiment(L.Sklearn(DummyClassifier()), TABLE, 20), M.Gap())
     monkeypatch.setattr(jax, "local_devices", lambda backend=None: cpus if backend else [GPU])
     assert len(Runner(program, Sizing()).threads) == hardware.usable_cores()
+
+
+def test_host_code_is_refused_where_jax_has_no_cpu(monkeypatch):
+    def only_a_gpu(backend=None):
+        if backend == "cpu":
+            raise RuntimeError("Unknown backend cpu")
+        return [GPU]
+
+    config = types.SimpleNamespace(jax_platforms="cuda", jax_default_device=None)
+    fake = types.SimpleNamespace(config=config, local_devices=only_a_gpu)
+    monkeypatch.setattr(hardware, "jax", fake)
+    assert hardware.choose_devices(None) == [GPU]
+    for devices in (None, "gpu"):
+        with pytest.raises(ValueError, match="Set JAX_PLATFORMS=cuda,cpu"):
+            hardware.choose_devices(devices, prefer_cpu=True)
+
+
+class Doubtful(Task):
+    """The first pass is wrong for every 171st trial."""
+
+    def values(self, seed, index):
+        if not passes.in_first_pass():
+            return index
+        passes.require(index % 171 != 5)
+        return jnp.where(index % 171 != 5, index, 0)
+
+
+@pytest.mark.parametrize("batch_size", [1, 32])
+def test_the_second_pass_computes_only_the_doubtful_trials(batch_size, monkeypatch):
+    computed, run = [], Executable._run
+
+    def counting(self, numbers, log, seed, trials, batches, wanted):
+        computed.append(self._exact * batches * self.batch_size)
+        return run(self, numbers, log, seed, trials, batches, wanted)
+
+    monkeypatch.setattr(Executable, "_run", counting)
+    runner = Runner(Program.of(Doubtful(MEAN)), Sizing(batch_size=8192), cores=1)
+    runner._sizes[True], runner._optimised[True] = batch_size, True  # 32 is an accelerator's
+    (chunk,) = runner.chunks([Job(Doubtful(MEAN), 0, 3, 4096)])
+    assert chunk.values.tolist() == [*range(3, 4096)]
+    assert sum(computed) == max(24, batch_size)
 
 
 def test_a_table_is_sorted_outside_the_trials_and_walked_without_a_loop_over_blocks():

@@ -28,12 +28,14 @@ class Cost(NamedTuple):
     unfused: bool = False  # whether XLA keeps some result of it in memory
     adds_in_any_order: bool = False  # as a GPU does for a convolution or a scattered sum
     lanes: bool = False  # whether a kernel puts a batch's trials into one machine vector
+    equations: int = 0  # with a loop's body counted once, as for compiling
 
     def then(self, other: "Cost", times: int = 1) -> "Cost":
         merged = Cost(*map(max, self, other))  # type: ignore[arg-type]
         return merged._replace(
             work=self.work + times * other.work,
             operations=self.operations + times * other.operations,
+            equations=self.equations + other.equations,
         )
 
 
@@ -62,6 +64,7 @@ def _own_cost(equation: Any) -> Cost:
         unfused=name in _UNFUSED or name in _LINEAR_ALGEBRA,
         adds_in_any_order=scatters_floats or name == "conv_general_dilated",
         lanes=name == "custom_vmap_call",
+        equations=1,
     )
 
 

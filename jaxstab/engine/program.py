@@ -32,7 +32,7 @@ _RECENT = collections.OrderedDict[str, "Program"]()  # by cache key, and by name
 _RECENT_LOCK = threading.Lock()
 _USABLE_SHARE = 0.8  # of free memory
 _LITTLE_WORK = 2**20  # array elements, which unoptimised code computes in a few milliseconds
-_LITTLE_WORK_ONCE = 2**28  # and in about the second that it saves in compiling
+_WORK_PER_EQUATION = 2**22  # beyond which such code loses more than it saves in compiling
 _FIRST = ("jaxpr", "cpu", False)
 SHRINK = "Lower n, d, steps, probes or test_size"
 
@@ -56,7 +56,7 @@ class Sizing(NamedTuple):
 
     def optimises(self, cost: Cost) -> bool:
         """Whether optimised code repays the time that it takes to compile."""
-        return not self.once or self.trials * cost.work > _LITTLE_WORK_ONCE
+        return not self.once or self.trials * cost.work > _WORK_PER_EQUATION * cost.equations
 
 
 class Program:

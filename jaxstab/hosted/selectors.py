@@ -64,7 +64,7 @@ def _choices(fitted: Any) -> Iterator[tuple[Mask, Mask]]:
         if hasattr(step, "get_support"):
             picked = np.asarray(step.get_support())
         elif isinstance(getattr(step, "coef_", None), np.ndarray):
-            picked = np.atleast_2d(step.coef_).any(0)
+            picked = np.asarray(np.atleast_2d(step.coef_).any(0))
         else:
             continue
         if reaching is None or reaching.sum() != len(picked):  # a step between made other columns

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxstab.kernels.fusion import lookup, stored
 
@@ -31,7 +31,7 @@ class Regressors(NamedTuple):
     @classmethod
     def shared(cls, x: Float[Array, "n d"]) -> "Regressors":
         first, second = np.triu_indices(x.shape[1])
-        return cls.own(x)._replace(products=x[:, first] * x[:, second])
+        return cls.own(x)._replace(products=lookup(x.T, first).T * lookup(x.T, second).T)
 
     def scores(self, weights: Float[Array, "m d"]) -> Float[Array, "m n"]:
         return jnp.einsum("md,nd->mn", weights, self.x, precision="highest")
@@ -44,11 +44,19 @@ class Regressors(NamedTuple):
         if self.products is None or weights is None:
             weighted = self.x if weights is None else stored(weights[:, None] * self.x)
             return jnp.einsum("na,nb->ab", weighted, self.x, precision="highest")
+        return lookup(*self.packed_gram(weights))
+
+    def packed_gram(
+        self, weights: Float[Array, " n"]
+    ) -> tuple[Float[Array, " entries"], Int[np.ndarray, "d d"]]:
+        """The entries of `gram`, and the place of each among them."""
         d = self.x.shape[1]
+        if self.products is None:
+            return self.gram(weights).ravel(), np.arange(d * d, dtype=np.int32).reshape(d, d)
         places = np.zeros((d, d), np.int32)
         places[np.triu_indices(d)] = np.arange(self.products.shape[1])
         sums = jnp.matmul(stored(weights), self.products, precision="highest")
-        return lookup(sums, np.maximum(places, places.T))
+        return sums, np.maximum(places, places.T)
 
 
 def can_share(n: int, d: int) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, Bool, PyTree
 
 from jaxstab.kernels.fusion import stored, transposed
 
@@ -37,6 +37,21 @@ def in_lanes(kernel: Callable[..., PyTree], shared: PyTree, *own: Array) -> PyTr
         return results, jax.tree.map(lambda _: True, results)
 
     return jax.tree.map(lambda each: each[..., 0], widening(shared, *(a[..., None] for a in own)))
+
+
+@jax.custom_batching.custom_vmap
+def any_trial(flag: Bool[Array, ""]) -> Bool[Array, ""]:
+    """Whether `flag` holds for some trial of the batch.
+
+    Under `vmap` a branch on it stays a branch, and a loop on it selects nothing from its state. The
+    caller must see to it that a trial with a false flag is left as it is.
+    """
+    return flag
+
+
+@any_trial.def_vmap
+def _any_of_batch(trials: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return any_trial(flags.any()), False
 
 
 def _into_lanes(array: Array) -> Array:

@@ -26,6 +26,9 @@ def table(rows=90, seed=0, **options):
 LEARNERS = {
     "mean": L.Mean(),
     "knn": L.KNN(4),
+    "ridge": L.Ridge(0.1),
+    "logistic": L.LogisticRegression(0.1),
+    "lasso": L.Lasso(0.02),
 }
 LAWS = {
     "classes": D.GaussianClasses(3),

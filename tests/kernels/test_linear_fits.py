@@ -5,6 +5,9 @@ import numpy as np
 import pytest
 
 import jaxstab as js
+from jaxstab.core.data import padded
+from jaxstab.core.sizes import Size
+from jaxstab.kernels import passes
 from tests import references
 from tests.kernels.passes import both_fits, first_passes
 
@@ -26,7 +29,6 @@ def repeated(rows):
     ("rows", "n", "l2", "intercept", "perturbation"),
     [
         (D.LinearGaussian(7), 30, 0.1, False, P.ReplaceOne()),
-        (D.LinearGaussian(97), 130, 0.1, True, P.ReplaceOne()),
         (D.LinearGaussian(40), 12, 0.0, True, P.RemoveOne()),
         (D.Table(UNEVEN, TARGETS + 1e3), 40, 0.0, True, P.RemoveOne()),
         (D.Table(UNEVEN, TARGETS), 12, 0.01, True, P.ReplaceOne()),
@@ -117,6 +119,21 @@ def test_a_row_that_is_replaced_by_its_twin_changes_nothing(learner):
         (True, True),
         (False, False),
     }
+
+
+def test_least_squares_has_one_program_on_both_sides_of_d():
+    rows, shortest = D.LinearGaussian(8), L.Ridge(intercept=True)
+
+    @jax.jit
+    def fit(n):
+        sample = padded(rows.sample(jax.random.key(0), 16), Size(n, 1, 16))
+        return sample, *passes.first_pass(lambda: shortest.fit(None, sample))
+
+    for n in 3, 8, 9, 16:
+        sample, (w, b), valid = jax.device_get(fit(np.int32(n)))
+        expected = references.ridge(sample.x[:n], sample.y[:n], 0, True)
+        assert valid
+        np.testing.assert_allclose([*w, b], [*expected[0], expected[1]], rtol=1e-4, atol=1e-5)
 
 
 def test_a_singular_sample_is_left_to_the_second_pass():

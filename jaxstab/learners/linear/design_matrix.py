@@ -84,7 +84,9 @@ def tallied(sample: Sample, source: SourceTable) -> Dataset:
     """
     table = source.rows
     ids = lookup(source.once(_first_twins), sample.ids)  # type: ignore[arg-type]
-    counts = jnp.zeros(len(table), jnp.int32).at[ids].add(1, mode="promise_in_bounds")
+    each = 1 if sample.present is None else sample.present.astype(jnp.int32)
+    zeros = jnp.zeros(len(table), jnp.int32)
+    counts = zeros.at[ids].add(each, mode="promise_in_bounds", wrap_negative_indices=False)
     weights = as_float(counts) * (1 if table.weights is None else as_float(table.weights))
     return Dataset(table.x, table.y, weights=stored(weights), domain=sample.domain)
 
@@ -108,7 +110,6 @@ def _first_twins(table: Dataset) -> Int[Array, " rows"]:
         (salted ^ salted >> 15).sum(1, dtype=jnp.uint32),
         lax.iota(jnp.int32, len(rows)),
     )
-    hashes, order = lax.sort((hashes, places), num_keys=2)
-    run_starts = lax.cummax(jnp.where(hashes != jnp.roll(hashes, 1), places, 0))
-    first = places.at[order].set(order[run_starts])
-    return jnp.where((rows[first] == rows).all(1), first, places)
+    ascending, order = lax.sort((hashes, places), num_keys=2)
+    first = lookup(order, jnp.searchsorted(ascending, hashes, method="scan"))
+    return jnp.where((lookup(rows, first) == rows).all(1), first, places)

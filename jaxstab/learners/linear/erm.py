@@ -4,9 +4,11 @@ import math
 
 import equinox as eqx
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab import checks
+from jaxstab.core import sizes
 from jaxstab.core.data import (
     Edits,
     Features,
@@ -14,20 +16,26 @@ from jaxstab.core.data import (
     as_matrix,
     average,
     flatten_rows,
+    map_rows,
     masses,
     row_count,
+    size_of,
 )
 from jaxstab.core.declarations import Declaration, LinearModels, PenalisedMinimum, UniformlyStable
 from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Loss, with_exact_ties
 from jaxstab.core.trees import as_float, choose
-from jaxstab.kernels import least_squares, normal_equations, passes, solvers
+from jaxstab.kernels import least_squares, newton_cg, normal_equations, passes, solvers
+from jaxstab.kernels.design import Regressors
+from jaxstab.kernels.inverse import WIDEST_IN_LANES
 from jaxstab.learners.base import ScoringLearner
 from jaxstab.learners.linear.design_matrix import DesignMatrix
 from jaxstab.losses import Logistic, Squared
 from jaxstab.models.linear import Linear
 from jaxstab.tracing import working_float
+
+Coefficients = tuple[Float[Array, "m d"], Float[Array, " m"]]  # w and b, for each of m outputs
 
 _NEWTON_GOALS, _NEWTON_TOLERANCE = {"float32": 1e-12, "float64": 1e-26}, 1e-8
 
@@ -48,6 +56,9 @@ class Mean(Learner):
 
     def predict(self, model: Array, x: Features) -> Float[Array, "n *output"]:
         return jnp.broadcast_to(model, (row_count(x), *model.shape))
+
+    def _with_capacities(self, capacities: sizes.Capacities) -> tuple[Learner, sizes.Count]:
+        return self, capacities.rows(2)
 
     def declare(self) -> Declaration:
         def dependence(domain: Domain, n: int) -> UniformlyStable:
@@ -98,6 +109,16 @@ class _LinearMinimiser(WithIntercept):
             )
         )
 
+    def _rows(self, capacities: sizes.Capacities, matrices: int) -> sizes.Count:
+        """n within a capacity, for a fit that takes as long as so many Gram matrices."""
+        d = capacities.width
+        cost = matrices * (10 + d * min(d, WIDEST_IN_LANES) / 30)
+        if d <= WIDEST_IN_LANES:
+            return capacities.rows(cost)
+        if capacities.n <= d:  # `newton_cg` chooses its unknowns by the shape of the rows
+            return capacities.rows(cost, most=d)
+        return capacities.rows(cost, least=d + 1)
+
     def _scores(self, params: PyTree, x: Array, key: PRNGKeyArray | None) -> Array:
         return Linear(self._has_intercept).apply(params, x, key)
 
@@ -125,35 +146,80 @@ class Ridge(_LinearMinimiser):
         self.l2 = checks.real_number("l2", self.l2, least=0)
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> PyTree:
-        x, targets, penalty = as_matrix(sample.x), sample.targets(), len(sample) * self.l2 / 2
-        if len(x) > x.shape[1] and (matrix := DesignMatrix.shared(sample, self._has_intercept)):
-            return self._fit_shared(matrix)
-        y = flatten_rows(targets) if targets.ndim > 2 else targets
-        design = [_centred(part, sample) if self.intercept else part for part in (x, y)]
+        n, d = as_matrix(sample.x).shape
+        if not passes.in_first_pass():
+            w, b = self._by_svd(sample)
+        elif min(n, d) > WIDEST_IN_LANES:
+            rows = as_matrix(sample.x), flatten_rows(sample.targets()).T, masses(sample)
+            w, b = newton_cg.least_squares(*_alike(*rows), self.l2 / 2, self._has_intercept)
+        else:
+            w, b = self._by_normal_equations(sample)
+        output = sample.targets().shape[1:]
+        w = w.T.reshape(-1, *output)
+        return (w, b.reshape(output)) if self.intercept else w
+
+    def _by_svd(self, sample: Sample) -> Coefficients:
+        x, y, _, penalty = self._plain_problem(sample)
+        return self._with_intercept(least_squares.solve(x, y, penalty).T, sample)
+
+    def _by_normal_equations(self, sample: Sample) -> Coefficients:
+        n, d = size_of(sample), as_matrix(sample.x).shape[1]
+        if sizes.least(n) > d:
+            return self._by_columns(sample)
+        if sizes.most(n) <= d:
+            return self._by_rows(sample)
+        # All trials have one n, so this stays a branch. The real rows come before the padding.
+        found, valid = lax.cond(
+            sizes.value(n) > d,
+            passes.passed_on(lambda: self._by_columns(sample)),
+            passes.passed_on(lambda: self._by_rows(map_rows(lambda each: each[:d], sample))),
+        )
+        passes.require(valid)
+        return found
+
+    def _by_columns(self, sample: Sample) -> Coefficients:
+        if (matrix := DesignMatrix.shared(sample, self._has_intercept)) is None:
+            x, y, _, penalty = self._plain_problem(sample)
+            penalties = jnp.full(x.shape[1], penalty, x.dtype)
+            w = normal_equations.least_squares(Regressors.own(x), y.T, None, penalties)
+            return self._with_intercept(w, sample)
+        rows, y = matrix.rows, flatten_rows(matrix.rows.targets())
+        level, penalties = average(y, rows) * self._has_intercept, matrix.penalties(self.l2 / 2)
+        w = normal_equations.least_squares(
+            matrix.regressors, (y - level).T, masses(rows), penalties
+        )
+        if not self.intercept:
+            return w, level
+        w, b = matrix.model(w.T)
+        return w.T, b + level
+
+    def _by_rows(self, sample: Sample) -> Coefficients:
+        x, y, roots, penalty = self._plain_problem(sample)
+        null = roots / math.sqrt(len(x)) if self.intercept else None
+        penalties = jnp.where(roots > 0, penalty, 1).astype(x.dtype)
+        w = normal_equations.dual_least_squares(x, y.T, penalties, null)
+        return self._with_intercept(w, sample)
+
+    def _plain_problem(self, sample: Sample) -> tuple[Array, Array, Array, float | Array]:
+        """x and y with no intercept or weights left to fit, the weights' roots, and the penalty."""
+        x, y = as_matrix(sample.x), flatten_rows(sample.targets())
+        if self.intercept:
+            x, y = _centred(x, sample), _centred(y, sample)
         roots = jnp.sqrt(len(sample) * masses(sample))
         if sample.weights is not None:
-            design = [(roots * part.T).T for part in design]
-        if passes.in_first_pass():
-            null = roots / math.sqrt(len(x)) if self.intercept else None
-            w = normal_equations.solve(design[0], design[1], penalty, null)
-        else:
-            w = least_squares.solve(design[0], design[1], penalty)
-        w = w.reshape(-1, *targets.shape[1:])
-        if not self.intercept:
-            return w
-        explained = jnp.tensordot(average(x, sample), w, 1, precision="highest")
-        return w, average(targets, sample) - explained
+            x, y = roots[:, None] * x, roots[:, None] * y
+        return x, y, roots, len(sample) * self.l2 / 2
 
-    def _fit_shared(self, matrix: DesignMatrix) -> PyTree:
-        rows, targets = matrix.rows, matrix.rows.targets()
-        level = average(targets, rows) if self.intercept else 0
-        y, penalties = flatten_rows(targets - level).T, matrix.penalties(self.l2 / 2)
-        found = normal_equations.least_squares(matrix.regressors, y, masses(rows), penalties)
-        model = matrix.model(found.T.reshape(-1, *targets.shape[1:]))
-        return (model[0], model[1] + level) if self.intercept else model
+    @staticmethod
+    def _with_intercept(w: Float[Array, "m d"], sample: Sample) -> Coefficients:
+        x, y = as_matrix(sample.x), flatten_rows(sample.targets())
+        return w, average(y, sample) - jnp.matmul(w, average(x, sample), precision="highest")
 
     def declare(self) -> Declaration:
         return self._declare(Squared())
+
+    def _with_capacities(self, capacities: sizes.Capacities) -> tuple[Learner, sizes.Count]:
+        return self, self._rows(capacities, matrices=1)
 
 
 class LogisticRegression(_LinearMinimiser):
@@ -182,7 +248,7 @@ class LogisticRegression(_LinearMinimiser):
         return self._fit_from(None, sample)
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
-        if not passes.in_first_pass():
+        if not passes.in_first_pass() or _is_wide(sample):
             return super().fit_pair(key, sample, edits)
         before = self.fit(key, sample)
         after, same = self._fit_from(before, edits.apply(sample)), edits.change_nothing(sample)
@@ -191,11 +257,13 @@ class LogisticRegression(_LinearMinimiser):
     def _fit_from(self, nearby: PyTree, sample: Sample) -> PyTree:
         if sample.y.ndim > 1:
             raise ValueError("LogisticRegression takes one label per row. For several, use GD.")
-        matrix = DesignMatrix.shared(sample, self._has_intercept) or DesignMatrix.own(
-            sample, self._has_intercept
-        )
-        x, goal = matrix.regressors.x, _NEWTON_GOALS[working_float().name]
-        y, mass = (as_float(each).astype(x.dtype) for each in (matrix.rows.y, masses(matrix.rows)))
+        intercept, goal = self._has_intercept, _NEWTON_GOALS[working_float().name]
+        if passes.in_first_pass() and _is_wide(sample):
+            rows = _alike(as_matrix(sample.x), sample.y, masses(sample))
+            w, b = newton_cg.logistic(*rows, self.l2, intercept, goal)
+            return (w[0], b[0]) if intercept else w[0]
+        matrix = DesignMatrix.shared(sample, intercept) or DesignMatrix.own(sample, intercept)
+        x, y, mass = _alike(matrix.regressors.x, matrix.rows.y, masses(matrix.rows))
         if passes.in_first_pass():
             start = None if nearby is None else matrix.solution(nearby)
             l2 = matrix.penalties(self.l2)
@@ -207,6 +275,17 @@ class LogisticRegression(_LinearMinimiser):
 
     def declare(self) -> Declaration:
         return self._declare(Logistic())
+
+    def _with_capacities(self, capacities: sizes.Capacities) -> tuple[Learner, sizes.Count]:
+        return self, self._rows(capacities, matrices=6)
+
+
+def _is_wide(sample: Sample) -> bool:
+    return as_matrix(sample.x).shape[1] > WIDEST_IN_LANES
+
+
+def _alike(x: Float[Array, "n d"], y: Array, mass: Array) -> tuple[Array, Array, Array]:
+    return x, as_float(y).astype(x.dtype), mass.astype(x.dtype)
 
 
 def _centred(values: Float[Array, "n *rest"], rows: Sample) -> Float[Array, "n *rest"]:

@@ -17,9 +17,11 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab import checks
+from jaxstab.core import sizes
 from jaxstab.core.data import Dataset, Sample, as_matrix, average, masses
 from jaxstab.core.declarations import Declaration, LinearModels
 from jaxstab.core.domain import Domain
+from jaxstab.core.learner import Learner
 from jaxstab.kernels import passes
 from jaxstab.kernels.fusion import fused_reduce, fused_sum, stored
 from jaxstab.kernels.lanes import in_lanes
@@ -104,6 +106,9 @@ class Lasso(WithIntercept):
             failure_advice='Standardize the features, raise l1 or l2, or use dtype="float64".',
         )
 
+    def _with_capacities(self, capacities: sizes.Capacities) -> tuple[Learner, sizes.Count]:
+        return self, capacities.rows(100 + 10 * capacities.width)
+
     def _scores(self, params: PyTree, x: Array, key: PRNGKeyArray | None) -> Array:
         return Linear(self._has_intercept).apply(params, x, key)
 
@@ -165,9 +170,9 @@ def _solve_in_lanes(centred: bool, shared: tuple[Array, ...], y: PerRow, mass: P
     def centre(values: PerRow) -> PerRow:
         return stored(values - fused_sum(mass * values)) if centred else values
 
-    sizes = product(squares, mass)
-    spreads = stored(sizes - product(columns, mass) ** 2 if centred else sizes)
-    varies = spreads > _LEAST_SPREAD * sizes
+    moments = product(squares, mass)
+    spreads = stored(moments - product(columns, mass) ** 2 if centred else moments)
+    varies = spreads > _LEAST_SPREAD * moments
     scales = stored(jnp.where(varies, 1 / (spreads + l2), 0))
     y = centre(y)
     tolerance, level = _TOLERANCES[x.dtype.name] ** 2, fused_sum(mass * y**2)
@@ -216,7 +221,7 @@ def _solve_in_lanes(centred: bool, shared: tuple[Array, ...], y: PerRow, mass: P
     failed = end.unsolved | ~jnp.isfinite(end.steepness)
     if centred:
         pull = jnp.abs(product(columns, stored(mass * end.residual)))
-        rounding = 8 * jnp.finfo(x.dtype).eps * jnp.sqrt(sizes) * jnp.sqrt(level)
+        rounding = 8 * jnp.finfo(x.dtype).eps * jnp.sqrt(moments) * jnp.sqrt(level)
         failed |= ~(varies | (pull + rounding <= l1)).all(0)
     return jnp.where(failed, jnp.nan, end.w)
 

@@ -1,0 +1,87 @@
+"""Conjugate gradients for a positive definite system, which give up if inverting it is quicker."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float
+
+from jaxstab.kernels.fusion import stored
+from jaxstab.kernels.inverse import Inverse
+from jaxstab.kernels.lanes import any_trial
+from jaxstab.tracing import on_accelerator
+
+Vectors = Float[Array, "m size"]  # which count as one vector
+
+_HEAD_START = 100  # a digit of the residual, squared
+
+
+class Preconditioner(NamedTuple):
+    """The inverse of a matrix near the system's, if one `exists`, and whether another `is_due`."""
+
+    inverse: Inverse
+    exists: Bool[Array, ""]
+    is_due: Bool[Array, ""]
+
+    @classmethod
+    def none(cls, size: int, dtype: jnp.dtype, is_due: Array | bool) -> "Preconditioner":
+        """An accelerator inverts at once, since it multiplies far faster than it reads memory."""
+        blank = Inverse(jnp.zeros((size, size), dtype), jnp.zeros(size, dtype))
+        return cls(blank, jnp.bool_(False), jnp.bool_(is_due | on_accelerator()))
+
+    def renewed(self, matrix: Callable[[], Float[Array, "size size"]]) -> "Preconditioner":
+        def inverted() -> Inverse:
+            choose = functools.partial(jnp.where, self.is_due)
+            return jax.tree.map(choose, Inverse.of(matrix()), self.inverse)
+
+        inverse = lax.cond(any_trial(self.is_due), inverted, lambda: self.inverse)
+        return Preconditioner(inverse, self.exists | self.is_due, jnp.bool_(False))
+
+    def times(self, vectors: Vectors) -> Vectors:
+        return lax.cond(self.exists, self.inverse.times, lambda same: same, vectors)
+
+
+class _State(NamedTuple):
+    solution: Vectors
+    residual: Vectors
+    direction: Vectors
+    steepness: Float[Array, ""]
+    least: Float[Array, ""]  # of the residual's squared norms so far
+    allowed: Float[Array, ""]
+
+
+def solve(
+    times: Callable[[Vectors], Vectors],
+    b: Vectors,
+    suffices: Callable[[Vectors, Vectors], Bool[Array, ""]],
+    preconditioner: Preconditioner,
+) -> tuple[Vectors, Vectors, Preconditioner]:
+    """Solve times(z) = b, until `suffices(z, residual)` or until the residual falls too slowly.
+
+    Returns:
+        z, its residual, and the preconditioner, which `is_due` unless z suffices.
+    """
+    # Forming and inverting a matrix takes as long as size/3 steps, and gives all seven digits.
+    decay = 0.01 ** (1 / (3 + b.shape[1] / 20))
+
+    def advance(state: _State) -> _State:
+        scaled = preconditioner.times(state.residual)
+        steepness = (state.residual * scaled).sum()
+        direction = stored(scaled + steepness / state.steepness * state.direction)
+        image = stored(times(direction))
+        length = steepness / (direction * image).sum()
+        solution, residual = state.solution + length * direction, state.residual - length * image
+        least = jnp.minimum(state.least, jnp.square(residual).sum())
+        return _State(solution, residual, direction, steepness, least, decay * state.allowed)
+
+    zeros, size = jnp.zeros_like(b), jnp.square(b).sum()
+    end = lax.while_loop(
+        lambda state: ~suffices(state.solution, state.residual) & (state.least < state.allowed),
+        advance,
+        _State(zeros, b, zeros, jnp.full_like(size, jnp.inf), size, _HEAD_START * size),
+    )
+    is_due = ~suffices(end.solution, end.residual)
+    return end.solution, end.residual, preconditioner._replace(is_due=is_due)

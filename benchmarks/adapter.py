@@ -1,29 +1,33 @@
-"""The scikit-learn adapter against a plain joblib loop: `python -m benchmarks.adapter`.
+"""The scikit-learn adapter against a plain joblib loop.
 
 Both sides draw the same kind of sample, fit the same estimator and compute the same quantity, on
 all cores. Each is warmed up, and then the two take turns; the best of the rounds is shown.
 """
 
-import argparse
 import time
 
 import joblib
 import numpy as np
-from sklearn.base import clone
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-from sklearn.tree import DecisionTreeClassifier
 
 import jaxstab as js
 
 N, D, PROBES, TEST_ROWS = 200, 8, 256, 1024
-ESTIMATORS = {  # with the trials that take a few seconds
-    "tree": (DecisionTreeClassifier(), 1024),
-    "pipeline": (make_pipeline(StandardScaler(), LogisticRegression()), 512),
-    "forest": (RandomForestClassifier(20), 64),
-}
+_ROUNDS = 2
+
+
+def estimators():
+    """Each with the trials that take a second or two."""
+    from sklearn.ensemble import RandomForestClassifier
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+    from sklearn.tree import DecisionTreeClassifier
+
+    return {
+        "tree": (DecisionTreeClassifier(), 512),
+        "pipeline": (make_pipeline(StandardScaler(), LogisticRegression()), 512),
+        "forest": (RandomForestClassifier(20), 32),
+    }
 
 
 def draw(rng, n):
@@ -33,6 +37,8 @@ def draw(rng, n):
 
 
 def fitted(estimator, seed, x, y):
+    from sklearn.base import clone
+
     seeds = {name: seed for name in estimator.get_params() if name.endswith("random_state")}
     return clone(estimator).set_params(**seeds).fit(x, y)
 
@@ -53,49 +59,38 @@ def gap(estimator, seed):
     return risks[0] - risks[1]
 
 
-QUANTITIES = {
-    "prediction_change": (stability, js.measures.Stability(PROBES)),
-    "gap": (gap, js.measures.Gap(TEST_ROWS)),
-}
-
-
-def race(estimator, quantity, trials, rounds):
-    """For the adapter and for joblib: the best trials a second, and the estimate."""
-    trial, measure = QUANTITIES[quantity]
+def race(name, estimator, quantity, trials) -> dict:
+    trial, measure = {
+        "prediction_change": (stability, js.measures.Stability(PROBES)),
+        "gap": (gap, js.measures.Gap(TEST_ROWS)),
+    }[quantity]
     learner = js.learners.Sklearn(estimator)
     experiment = js.Experiment(learner, js.distributions.GaussianClasses(D), N)
 
-    def adapter():
-        return js.run(experiment, measure, trials, progress=False)[quantity].value
+    def adapter(trials):
+        return js.run(experiment, measure, trials, progress=False).samples[quantity]
 
-    def loop():
+    def loop(trials):
         jobs = (joblib.delayed(trial)(estimator, seed) for seed in range(trials))
-        return np.mean(joblib.Parallel(n_jobs=-1)(jobs))
+        return np.array(joblib.Parallel(n_jobs=-1)(jobs))
 
-    values, best = [adapter(), loop()], [0.0, 0.0]
-    for _ in range(rounds):
-        for side, function in enumerate((adapter, loop)):
-            began = time.perf_counter()
-            function()
-            best[side] = max(best[side], trials / (time.perf_counter() - began))
-    return best, values
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    print(f"Trials a second on {joblib.cpu_count()} cores, n = {N}, d = {D}")
-    print(f"{'estimator':10}{'quantity':19}{'adapter':>8}{'joblib':>8}{'ratio':>7}  estimates")
-    for name, (estimator, trials) in ESTIMATORS.items():
-        for quantity in QUANTITIES:
-            (ours, theirs), values = race(estimator, quantity, trials, **vars(options))
-            print(
-                f"{name:10}{quantity:19}{ours:8.0f}{theirs:8.0f}{ours / theirs:7.2f}  "
-                f"{values[0]:.4f}, {values[1]:.4f}",
-                flush=True,
-            )
+    adapter(trials)  # whose batch depends on the trials
+    loop(8)
+    best, values = dict.fromkeys((adapter, loop), 0.0), {}
+    for function in [adapter, loop] * _ROUNDS:
+        began = time.perf_counter()
+        values[function] = function(trials)
+        best[function] = max(best[function], trials / (time.perf_counter() - began))
+    apart = values[adapter] - values[loop]
+    row = {"estimator": name, "quantity": quantity, "trials": trials}
+    row |= {"adapter, trials/s": best[adapter], "joblib, trials/s": best[loop]}
+    right = bool(abs(apart.mean()) <= 5 * apart.std() / np.sqrt(trials))
+    return row | {"adapter ÷ joblib": best[adapter] / best[loop], "right": right}
 
 
-if __name__ == "__main__":
-    main()
+def measured() -> list[dict]:
+    return [
+        race(name, estimator, quantity, trials)
+        for name, (estimator, trials) in estimators().items()
+        for quantity in ("prediction_change", "gap")
+    ]

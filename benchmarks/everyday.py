@@ -1,6 +1,6 @@
 """Ordinary calls, each with the NumPy that a careful user would write for the same numbers.
 
-`CASES` maps a name to a function whose arguments are the sizes. They need scikit-learn's tables.
+`CASES` maps a name to a function whose arguments are the sizes. Some need scikit-learn's tables.
 """
 
 from collections.abc import Callable
@@ -38,6 +38,14 @@ def digits():
 
     x, digit = load_digits(return_X_y=True)
     return f32(x / 16), (digit >= 5).astype(int)
+
+
+def embeddings(rows: int = 2000, d: int = 384, classes: int = 2):
+    """A table like a sentence encoder's: unit rows, with classes that overlap."""
+    rng = np.random.default_rng(1)
+    y = rng.integers(classes, size=rows)
+    x = rng.normal(size=(rows, d)) + 2 / np.sqrt(d) * rng.normal(size=(classes, d))[y]
+    return f32(x / np.linalg.norm(x, axis=1, keepdims=True)), y
 
 
 def ridge(n: int = 100, d: int = 20, l2: float = 0.1) -> Everyday:
@@ -154,7 +162,85 @@ def query_stability(n: int = 256, d: int = 16_384, probes: int = 256) -> Everyda
     return Everyday(experiment, js.measures.Stability(probes), "prediction_change", _peer(change))
 
 
-CASES = {case.__name__: case for case in (ridge, logistic, gd, knn_table, knn_gap, query_stability)}
+def min_norm(n: int = 60, d: int = 200) -> Everyday:
+    """The risk of the shortest solution of least squares."""
+
+    def risks(rng, trials):
+        x = rng.standard_normal((trials, n, d), dtype=f32)
+        y, columns = x[..., :1] + rng.standard_normal((trials, n, 1), dtype=f32), x.swapaxes(1, 2)
+        errors = (columns @ np.linalg.solve(x @ columns, y))[..., 0]
+        errors[:, 0] -= 1
+        return 1 + np.square(errors).sum(axis=1)
+
+    experiment = js.Experiment(js.learners.Ridge(), js.distributions.LinearGaussian(d), n)
+    return Everyday(experiment, js.measures.Gap(), "risk", _peer(risks, at_once=64))
+
+
+def wide_ridge(n: int = 300, d: int = 384, l2: float = 0.1) -> Everyday:
+    """`ridge` with more columns than rows. The peer solves for one coefficient a row."""
+    penalty = f32(n * l2 / 2) * np.eye(n, dtype=f32)
+
+    def change(rng, _):
+        x = rng.standard_normal((n + 1, d), dtype=f32)
+        y, products = x[:, 0] + rng.standard_normal(n + 1, dtype=f32), x @ x.T
+        apart = np.zeros(n + 1, f32)
+        apart[:n] = np.linalg.solve(products[:n, :n] + penalty, y[:n])
+        apart[1:] -= np.linalg.solve(products[1:, 1:] + penalty, y[1:])
+        return [np.linalg.norm(apart @ x)]
+
+    return ridge(n, d, l2)._replace(peer=_peer(change))
+
+
+def wide_logistic(table: Table = embeddings, n: int = 200, l2: float = 0.001) -> Everyday:
+    """`logistic` on embeddings. The peer takes Newton's steps on one coefficient a row."""
+    x, y = table()
+    products, penalty = x @ x.T, f32(n * l2)
+    curvature = penalty * np.eye(n, dtype=f32)
+
+    def gaps(rng, trials):
+        chosen = _memberships(rng, trials, len(x), n)
+        rows = chosen.nonzero()[1].reshape(trials, n)
+        gram, labels = products[rows[:, :, None], rows[:, None]], f32(y[rows, None])
+        coefficients = np.zeros((trials, n, 1), f32)
+        for _ in range(6):
+            chances = _sigmoid(gram @ coefficients)
+            gradient = chances - labels + penalty * coefficients
+            coefficients -= np.linalg.solve(chances * (1 - chances) * gram + curvature, gradient)
+        spread = np.zeros((trials, len(x)), f32)
+        spread[chosen] = coefficients.ravel()
+        return _logistic_gaps(spread @ products, y, chosen)
+
+    return logistic(lambda: (x, y), n, l2)._replace(peer=_peer(gaps, at_once=32))
+
+
+def wide_softmax(classes: int = 5, n: int = 500, steps: int = 100, rate: float = 5.0) -> Everyday:
+    """The gap of gradient descent on the cross-entropy of embeddings."""
+    x, y = embeddings(classes=classes)
+    one_hot = np.eye(classes, dtype=f32)[:, y]
+
+    def gap(rng, _):
+        order = rng.permutation(len(x))
+        rows, labels = x[order[:n]], one_hot[:, order[:n]]
+        columns, weights = rows.T.copy(), np.zeros((classes, x.shape[1]), f32)
+        for _ in range(steps):
+            odds = np.exp(weights @ columns)
+            weights -= f32(rate / n) * ((odds / odds.sum(axis=0) - labels) @ rows)
+        scores = weights @ x.T
+        losses = (np.log(np.exp(scores).sum(axis=0)) - (scores * one_hot).sum(axis=0))[order]
+        return [losses[n:].mean() - losses[:n].mean()]
+
+    learner = js.learners.GD(js.losses.CrossEntropy(), steps, rate)
+    experiment = js.Experiment(learner, js.distributions.Table(x, y, classes=classes), n)
+    return Everyday(experiment, js.measures.Gap(), "gap", _peer(gap))
+
+
+def wide_knn(rows: int = 5000, n: int = 1000, k: int = 9) -> Everyday:
+    return knn_table(lambda: embeddings(rows), n, k)
+
+
+_NARROW = ridge, logistic, gd, knn_table, knn_gap, query_stability
+_WIDE = min_norm, wide_ridge, wide_logistic, wide_softmax, wide_knn
+CASES = {case.__name__: case for case in (*_NARROW, *_WIDE)}
 
 
 def _peer(values: Callable[[np.random.Generator, int], Any], at_once: int = 1) -> Peer:

@@ -27,6 +27,22 @@ WORK = {
 }
 
 
+def per_second() -> dict[str, float]:
+    return {f"{name}, 10⁹/s": rate / 1e9 for name, rate in rates()._asdict().items()}
+
+
+def beside(races: list[dict], best: dict[str, float]) -> list[dict]:
+    """Each workload's time beside its floor, at the rates that `per_second` gave."""
+    speeds, rows = Work(*(1e9 * each for each in best.values())), []
+    for race in races:
+        if race["contender"] == "jaxstab":
+            work = WORK[race["workload"]]
+            floor, measured = 1e6 * work.seconds_at(speeds), 1e6 / race["trials/s"]
+            times = {"floor, µs": floor, "measured, µs": measured, "distance ×": measured / floor}
+            rows.append({"workload": race["workload"]} | work._asdict() | times)
+    return rows
+
+
 def rates() -> Work:
     """Threefry words, float32 operations in a large product, and bytes in a copy, each a second."""
     import jax
@@ -37,7 +53,7 @@ def rates() -> Work:
     def per_second(amount, function, *arguments):
         jitted, durations = jax.jit(function, donate_argnums=0), []
         state, *others = arguments
-        for _ in range(12):
+        for _ in range(6):
             began = time.perf_counter()
             state = jitted(state, *others).block_until_ready()
             durations.append(time.perf_counter() - began)

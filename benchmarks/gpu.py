@@ -1,19 +1,27 @@
-"""What each workload and everyday case would do on an H100, as counts from XLA's compiler.
+"""What the benchmarks would do on an H100, as counts from XLA's compiler.
 
 Nothing is run or timed. `scripts/gpu-check` sets up the environment that this needs.
 """
 
 import argparse
+import dataclasses
 import json
 import sys
 from typing import Any
 
-from benchmarks import everyday, gpu_compiler, refits, workloads
-from jaxstab.engine import hardware
+import jax
+import numpy as np
+
+import jaxstab as js
+from benchmarks import everyday, gpu_compiler, jobs, refits, workloads
+from jaxstab.engine import hardware, local
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.program import Program
 from jaxstab.engine.task import Task
-from jaxstab.questions.refits.refit import source_of
+from jaxstab.questions.refits.blocks import Block
+from jaxstab.questions.refits.record import Recorder
+from jaxstab.questions.refits.refit import setup_of, source_of
+from jaxstab.tracing import Scope
 
 LIMITS = {
     "query": {"unknown_loops": 0},
@@ -31,31 +39,76 @@ LIMITS = {
     "refit_lasso": {"solver_calls": 0, "sorts": 0},
     "refit_memorization": {"unknown_loops": 0},
     "refit_memory": {"solver_calls": 0, "sorts": 0},
+    "refit_logistic:block": {},
+    "min_norm": {},
+    "wide_ridge": {},
+    "wide_logistic": {},
+    "wide_softmax": {"unknown_loops": 0},
+    "wide_knn": {},
+    "convolution": {"unknown_loops": 0},
+    **{name: {} for name in jobs.JOBS if name != "tables"},  # which has the program of first_run
+    **{f"{name}:second": {} for name in ("query", "knn", "ridge", "logistic", "knn_table")},
+    **{f"{name}:float64": {} for name in ("knn", "sgd", "ridge", "logistic")},
 }
 _LONG_RUN = 2**31  # trials, so that the run's length does not cut the batch short
+_BLOCK = 8192  # refits
 
 
-def compiled(task: Task) -> tuple[Any, int]:
-    """The first pass of a long run as the engine would compile it, and its batch size."""
-    loops = Program.of(task).trace("gpu")
-    device = gpu_compiler.h100()
-    batch = hardware.batch_size_for(device, loops.cost, _LONG_RUN)
-    lowered = loops.loop(batch).lower(*loops.arguments(device))
-    return lowered.compile(hardware.compiler_options(device, loops.cost)), batch
+def compiled(task: Task, trials: int, second: bool) -> tuple[Any, int]:
+    """A pass as the engine would compile it, and the trials or refits of one batch."""
+    program, device = Program.of(task), gpu_compiler.h100()
+    trace = program.trace("gpu", exact=second)
+    if second:
+        trials = local._SECOND_PASS_MATRICES if trace.cost.matrices else local._SECOND_PASS_BATCH
+    batch = 1 if isinstance(task, Block) else hardware.batch_size_for(device, trace.cost, trials)
+    with Scope(task.experiment.dtype).entered():
+        lowered = trace.loop(batch).lower(*trace.arguments(device))
+        options = hardware.compiler_options(device, trace.cost)
+        try:
+            code = lowered.compile(options)
+        except jax.errors.JaxRuntimeError:  # without a card, XLA can configure only some products
+            code = lowered.compile(options | {"xla_gpu_enable_triton_gemm": False})
+    return code, task.size if isinstance(task, Block) else batch
 
 
-def task_of(name: str) -> Task:
+def task_of(name: str, variant: str) -> tuple[Task, int]:
+    """With the trials of its run."""
     if name.startswith("refit_"):
-        return source_of(*refits.call_for(name.removeprefix("refit_")))[0].task
-    if name in everyday.CASES:
+        learner, table, design = refits.call_for(name.removeprefix("refit_"))
+        source, table = source_of(learner, table, design)
+        if variant != "block":
+            return source.task, _LONG_RUN
+        reader = Recorder(setup_of(source, design, table, 0.95), _LONG_RUN, 0, None).reader
+        sizes = {"first": np.uint32(0), "size": _BLOCK, "batch_size": _BLOCK}
+        return Block(**vars(source.task), reader=reader, **sizes), _LONG_RUN
+    if job := jobs.JOBS.get(name):
+        (experiment, *_), measures, axes, _ = job.call(js)
+        plan = Plan.of(experiment, measures)
+        return plan.task(job.trials) if axes else plan.task(), job.trials
+    if name == "convolution":
+        experiment, measure = _convolution()
+    elif name in everyday.CASES:
         experiment, measure, *_ = everyday.CASES[name]()
     else:
         experiment, measure, _ = workloads.call_for(workloads.Case(name))
-    return Plan.of(experiment, measure).recipe
+    if variant == "float64":
+        experiment = dataclasses.replace(experiment, dtype=variant)
+    return Plan.of(experiment, measure).task(), _LONG_RUN
+
+
+def _convolution() -> tuple[Any, Any]:
+    """The network of `jaxstab reproduce`: a convolution, batch normalisation and a dense layer."""
+    from jaxstab.reproductions.network import Network
+
+    x, y = refits.digits()
+    images = js.distributions.Table(x.reshape(-1, 1, 8, 8), y, classes=10)
+    sgd = js.learners.SGD(js.losses.CrossEntropy(), 80, 0.1, batch_size=20, model=Network)
+    return js.Experiment(sgd, images, 200), js.measures.ParameterChange()
 
 
 def report(name: str) -> dict[str, Any]:
-    program, batch = compiled(task_of(name))
+    case, _, variant = name.partition(":")
+    program, batch = compiled(*task_of(case, variant), second=variant == "second")
     counts = gpu_compiler.counts(program.as_text())
     return {
         "workload": name,
@@ -79,9 +132,9 @@ def excesses(row: dict[str, Any]) -> list[str]:
 
 def table(rows: list[dict[str, Any]]) -> str:
     def line(name: str, *cells: Any) -> str:
-        return f"{name:20}" + "".join(f"{cell:>17{',' * isinstance(cell, int)}}" for cell in cells)
+        return f"{name:22}" + "".join(f"{cell:>17{',' * isinstance(cell, int)}}" for cell in cells)
 
-    return "\n".join([line(*rows[0]), *(line(*row.values()) for row in rows)])
+    return "\n".join([*(line(*row) for row in rows[:1]), *(line(*row.values()) for row in rows)])
 
 
 def main() -> int:
@@ -92,9 +145,14 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in known]:
         parser.error(f"there is no {', '.join(unknown)}. Choose from {', '.join(known)}.")
-    rows = [report(name) for name in options.names or known]
+    rows, complaints = [], []
+    for name in options.names or known:
+        try:
+            rows.append(report(name))
+        except jax.errors.JaxRuntimeError as error:
+            complaints.append(f"{name} does not compile: {str(error)[:200]}")
     print(json.dumps(rows, indent=2) if options.json else table(rows))
-    complaints = [complaint for row in rows for complaint in excesses(row)]
+    complaints += [complaint for row in rows for complaint in excesses(row)]
     for complaint in complaints:
         print(complaint, file=sys.stderr)
     return 1 if complaints else 0

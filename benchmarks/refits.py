@@ -44,6 +44,8 @@ def call_for(name: str) -> tuple:
         return fitter, table(*patients()), js.designs.Bootstrap()
     if name == "lasso":
         return learners.Lasso(L1, intercept=True), table(*genes()), js.designs.Halves()
+    if name == "mean":
+        return learners.Mean(), table(*patients()), js.designs.Bootstrap()
     if name == "memory":
         fitter = learners.LogisticRegression(L2, intercept=True)
         return fitter, table(*patients(50_000)), js.designs.Bootstrap()
@@ -159,7 +161,7 @@ RACES = {
         {"jaxstab": lambda t: refitted("lasso", t).selection().size, "scikit-learn": lasso_sklearn},
     ),
     "memorization": (
-        2000,
+        1000,
         0.1,
         {
             "jaxstab": lambda t: refitted("memorization", t).memorization().value.mean(),
@@ -167,15 +169,15 @@ RACES = {
         },
     ),
 }
-NAMES = [f"refit_{name}" for name in (*RACES, "memory")]
+LONG_RUNS = {"memory": 2000, "mean": 1_000_000}  # refits, of which most are not kept
 
 
 def timed(name: str, contender: str) -> tuple[float, float]:
     """The median of warm runs, in seconds, and the answer."""
     trials, _, contenders = RACES[name]
-    contenders[contender](500)
+    contenders[contender](250)
     times = []
-    while len(times) < 7 and sum(times) < 5:
+    while len(times) < 7 and sum(times) < 1:
         start = time.perf_counter()
         answer = float(contenders[contender](trials))
         times.append(time.perf_counter() - start)
@@ -193,15 +195,12 @@ def raced(name: str) -> list[dict]:
     ]
 
 
-def large() -> dict:
+def long_run(name: str) -> list[dict]:
+    """From a first call, compiling included."""
     start = time.perf_counter()
-    fits = refitted("memory", 10_000)
-    mape, known = fits.instability().mape.mean(), fits.memorization().value.notna().all()
+    fits = refitted(name, LONG_RUNS[name])
+    mape, values = fits.instability().mape.mean(), fits.memorization().value
     seconds, peak = time.perf_counter() - start, timing.peak_megabytes()
-    sizes = {"refits": fits.trials, "rows": 50_000}
-    return sizes | {"seconds": seconds, "peak MB": peak, "answer": mape, "right": bool(known)}
-
-
-def tables(only: list[str]):
-    yield "refits", [row for name in RACES if f"refit_{name}" in only for row in raced(name)]
-    yield "refits' memory", [timing.alone(large)] if "refit_memory" in only else []
+    row = {"workload": f"refit_{name}", "refits": fits.trials, "rows": len(values)}
+    row |= {"seconds": seconds, "peak MB": peak, "answer": mape}
+    return [row | {"right": bool(values.notna().all())}]

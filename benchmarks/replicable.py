@@ -6,6 +6,8 @@ from statistics import median
 
 import numpy as np
 
+from benchmarks import timing
+
 N, TAU, V, EPSILON = 10**6, 0.1, 0.2, 0.05
 MASSES = np.array([0.4, 0.2, 0.1, 0.1, 0.1, 0.1])
 ZIPF = 1 / np.arange(1, 1001) / (1 / np.arange(1, 1001)).sum()
@@ -39,7 +41,7 @@ def cases():
         yield f"heavy hitters, {len(masses):,} items", experiment, peer, len(masses)
 
 
-def measured(seconds: float, rounds: int = 5) -> list[dict]:
+def measured(seconds: float, rounds: int = 3) -> list[dict]:
     """The median of warm runs of about `seconds`, taken in turns."""
     return [_raced(*case, seconds, rounds) for case in cases()]
 
@@ -57,7 +59,7 @@ def _raced(name, experiment, peer, size, seconds, rounds):
         starts = range(0, trials, step)
         return np.concatenate([peer(rng, min(step, trials - start)) for start in starts]).mean()
 
-    counts = {each: _trials_in(each, seconds) for each in (ours, theirs)}
+    counts = {each: timing.trials_in(each, seconds, 256) for each in (ours, theirs)}
     runs = [[_timed(each, trials) for each, trials in counts.items()] for _ in range(rounds)]
     rates = [median(t / run[side][0] for run in runs) for side, t in enumerate(counts.values())]
     (_, answer), (_, other) = runs[-1]
@@ -70,13 +72,6 @@ def _raced(name, experiment, peer, size, seconds, rounds):
         "answer": answer,
         "right": bool(abs(answer - other) <= 5 * stderr),
     }
-
-
-def _trials_in(contender, seconds):
-    trials = 4096
-    while (elapsed := min(_timed(contender, trials)[0] for _ in range(2))) < seconds / 4:
-        trials *= 4
-    return max(4096, int(trials * seconds / elapsed))
 
 
 def _timed(contender, trials):

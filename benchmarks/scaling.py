@@ -13,19 +13,13 @@ GROWN = {
 }
 
 
-def measured(seconds: float) -> list[dict]:
-    rows = []
-    for workload, sizes in GROWN.items():
-        rows += timing.alone(_of_workload, workload, sizes, seconds)
-    return rows
-
-
-def _of_workload(workload: str, sizes: tuple, seconds: float) -> list[dict]:
+def of(workload: str, seconds: float) -> list[dict]:
+    sizes = GROWN[workload]
     cases = [Case(workload), *(Case(workload, {key: 10 * SIZES[workload][key]}) for key in sizes)]
     runs = [timing.jaxstab_for(case) for case in cases]
-    trials = [_enough(run, seconds / 2) for run in runs]
+    trials = [timing.trials_in(run, seconds / 2, 64) for run in runs]
     runs, trials = [*runs, runs[0]], [*trials, 10 * trials[0]]
-    turns = [[*map(_seconds, runs, trials)] for _ in range(3)]
+    turns = [[*map(_seconds, runs, trials)] for _ in range(2)]
     per_trial = [min(each) / count for *each, count in zip(*turns, trials, strict=True)]
     memory = [*map(_bytes_per_trial, cases)]
     rows = [
@@ -44,18 +38,11 @@ def _seconds(run, trials: int) -> float:
     return time.perf_counter() - began
 
 
-def _enough(run, seconds: float) -> int:
-    trials = len(run(64))
-    while (elapsed := _seconds(run, trials)) < seconds / 4:
-        trials *= 4
-    return max(64, int(trials * seconds / elapsed))
-
-
 def _bytes_per_trial(case: Case) -> float:
     """The working memory that the compiler reserves for one trial of a batch."""
     from jaxstab.engine.local import Runner
     from jaxstab.engine.plan import Plan
     from jaxstab.engine.program import Program, Sizing
 
-    runner = Runner(Program.of(Plan.of(*call_for(case)[:2]).recipe), Sizing())
+    runner = Runner(Program.of(Plan.of(*call_for(case)[:2]).task()), Sizing())
     return runner.executable().working_memory / runner.executable().batch_size

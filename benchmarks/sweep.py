@@ -1,16 +1,16 @@
-"""What a sweep costs beyond its trials: `python -m benchmarks.sweep [overhead|scaling]`.
+"""What a sweep costs beyond its trials.
 
 Each measurement runs in a fresh process, so that it pays for its own compilation and its peak
 memory is its own. Python's start and imports are not counted.
 """
 
-import argparse
-import os
 import tempfile
 import time
 from typing import Any
 
 from benchmarks.timing import alone, peak_megabytes
+
+SIZES = {"long_cells": (200, 1000), "many_cells": (5000, 8)}  # cells, and the trials of each
 
 
 def measure(cells: int, trials: int, folder: str) -> dict[str, Any]:
@@ -46,46 +46,18 @@ def measure(cells: int, trials: int, folder: str) -> dict[str, Any]:
     rows = sweep(experiment, change, axes, trials, out=folder, progress=False)
     seconds = time.perf_counter() - began
     if len(rows) != cells or (rows.trials != trials).any() or rows.failed.any():
-        raise SystemExit("The sweep lacks trials.")
+        raise RuntimeError("The sweep lacks trials.")
     found = {"seconds": seconds, "compilations": len(compilations)}
     found["megabytes"] = peak_megabytes()
     found["inside"] = sum(calls) / len(threads)
-    found["device"] = hardware.describe(threads)
     return found
 
 
-def overhead(trials: int) -> None:
+def measured(name: str) -> list[dict]:
+    cells, trials = SIZES[name]
     with tempfile.TemporaryDirectory() as folder:
-        found = alone(measure, 1000, trials, folder)
-    print(
-        f"1,000 cells of {trials:,} trials on {found['device']}: {found['seconds']:.1f} s, with "
-        f"{found['compilations']} compilation. Outside the trials: "
-        f"{found['seconds'] - found['inside']:.1f} s, {1 - found['inside'] / found['seconds']:.1%}."
-    )
-
-
-def scaling(trials: int) -> None:
-    print(f"\nWith {trials:,} trials a cell:\n cells  seconds  compilations  peak MB  resuming, s")
-    for cells in (1000, 10_000):
-        with tempfile.TemporaryDirectory() as folder:
-            first, again = (
-                alone(measure, cells, trials, folder),
-                alone(measure, cells, trials, folder),
-            )
-        print(
-            f"{cells:6,} {first['seconds']:8.1f} {first['compilations']:13} "
-            f"{first['megabytes']:8.0f} {again['seconds']:12.1f}",
-            flush=True,
-        )
-
-
-if __name__ == "__main__":
-    parts = {"overhead": (overhead, 1000), "scaling": (scaling, 8)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=parts, help="by default, both")
-    parser.add_argument("--trials", type=int, help="for each cell")
-    options = parser.parse_args()
-    os.environ["JAXSTAB_CACHE"] = "off"
-    for name, (part, trials) in parts.items():
-        if options.part in (None, name):
-            part(options.trials or trials)
+        first, again = (alone(measure, cells, trials, folder) for _ in range(2))
+    row = {"sweep": name, "cells": cells, "trials": trials, "seconds": first["seconds"]}
+    row |= {"outside the trials, s": first["seconds"] - first["inside"]}
+    row |= {"compilations": first["compilations"], "peak MB": first["megabytes"]}
+    return [row | {"resuming when finished, s": again["seconds"]}]

@@ -3,25 +3,27 @@
 import contextlib
 import math
 import multiprocessing
+import os
 import platform
 import re
 import resource
+import signal
 import sys
 import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from benchmarks.workloads import Case, call_for
 
+_ROUNDS, _FEWEST_TRIALS, _MOST_TRIALS = 3, 16, 2**27
+_MOST_SECONDS = 300  # for one call, after which its process is ended
 _contender: Any = None  # of this process
 
 
 class Timing(NamedTuple):
-    name: str
     trials_per_second: float
     first_call_seconds: float  # nearly all of it compiling, for jaxstab and Numba
     peak_megabytes: float
@@ -29,40 +31,49 @@ class Timing(NamedTuple):
     stderr: float
 
 
-def fresh_process() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+@contextlib.contextmanager
+def fresh_process() -> Iterator[Callable[..., Any]]:
+    """Gives `call(function, *arguments)`, which runs there."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pid = pool.submit(os.getpid).result()
+
+        def call(function, *arguments):
+            try:
+                return pool.submit(function, *arguments).result(_MOST_SECONDS)
+            except TimeoutError:
+                os.kill(pid, signal.SIGKILL)
+                raise TimeoutError(f"no answer in {_MOST_SECONDS} s") from None
+
+        yield call
 
 
 def alone(function, *arguments):
-    with fresh_process() as process:
-        return process.submit(function, *arguments).result()
+    with fresh_process() as call:
+        return call(function, *arguments)
 
 
-def race(entries: list[tuple[str, Case]], seconds: float, rounds: int) -> list[Timing]:
+def race(case: Case, seconds: float) -> dict[str, Timing | Exception]:
     """The median of warm runs of about `seconds`. Turns let a busy machine slow all alike."""
+    found: dict[str, Any] = dict.fromkeys(("jaxstab", *case.peers))
     with contextlib.ExitStack() as stack:
-        runners = []
-        for name, case in entries:
-            process = stack.enter_context(fresh_process())
-            try:
-                first_call, trials = process.submit(_warm_up, name, case, seconds).result()
-            except ImportError as error:
-                print(f"{name} is left out: {error}", file=sys.stderr)
-            else:
-                runners.append((name, process, first_call, trials, []))
-        for _ in range(rounds):
-            for _, process, _, trials, runs in runners:
-                runs.append(process.submit(_summarised, trials).result())
-        return [
-            Timing(
-                name,
-                median(rate for rate, *_ in runs),
-                first_call,
-                process.submit(peak_megabytes).result(),
-                *runs[-1][1:],
-            )
-            for name, process, first_call, _, runs in runners
-        ]
+        calls = {name: stack.enter_context(fresh_process()) for name in found}
+
+        def of_each(function, *arguments) -> dict[str, Any]:
+            answers = {}
+            for name, call in [*calls.items()]:
+                try:
+                    answers[name] = call(function, name, *arguments)
+                except Exception as error:
+                    found[name] = error
+                    del calls[name]
+            return answers
+
+        warm = of_each(_warm_up, case, seconds)
+        rounds = [of_each(_summarised, warm) for _ in range(_ROUNDS)]
+        for name, last in rounds[-1].items():
+            rate = median(each[name][0] for each in rounds)
+            found[name] = Timing(rate, warm[name][0], *last[1:])
+    return found
 
 
 def machine() -> dict[str, str]:
@@ -109,29 +120,41 @@ def _warm_up(name: str, case: Case, seconds: float) -> tuple[float, int]:
         from benchmarks import everyday
 
         _contender = everyday.CASES[case.workload]().peer
-    elif case.workload == "mlp":
-        from benchmarks import network
+    elif case.workload == "mlp" or name.endswith("_jit_vmap"):
+        from benchmarks import network, plain
 
-        _contender = getattr(network, name)
+        _contender = getattr(network if case.workload == "mlp" else plain, name)
     else:
         from benchmarks import peers
 
         peers.resize(case.workload, case.sizes)
         _contender = getattr(peers, name)
-    first_call, values = _timed(4)
-    trials = len(values)  # a peer may round up to a whole batch
-    while (elapsed := _timed(trials)[0]) < seconds / 2:
-        trials *= 4
-    return first_call, max(len(values), int(trials * seconds / elapsed))
+    first_call, values = _timed(_contender, 4)
+    return first_call, trials_in(_contender, seconds, len(values))  # a peer may fill a batch
 
 
-def _timed(trials: int) -> tuple[float, np.ndarray]:
+def trials_in(contender: Callable[[int], Any], seconds: float, trials: int) -> int:
+    """How many take about `seconds`. An accelerator may compile anew for each length."""
+
+    def is_long() -> bool:
+        return elapsed >= seconds / 4 or trials == _MOST_TRIALS
+
+    while True:
+        elapsed = _timed(contender, trials)[0]
+        if is_long():
+            elapsed = min(elapsed, _timed(contender, trials)[0])
+        if is_long():
+            return min(max(_FEWEST_TRIALS, int(trials * seconds / elapsed)), _MOST_TRIALS)
+        trials = min(int(trials * seconds / 2 / elapsed), _MOST_TRIALS)
+
+
+def _timed(contender: Callable[[int], Any], trials: int) -> tuple[float, Any]:
     start = time.perf_counter()
-    values = _contender(trials)
+    values = contender(trials)
     return time.perf_counter() - start, values
 
 
-def _summarised(trials: int) -> tuple[float, float, float]:
-    elapsed, values = _timed(trials)
+def _summarised(name: str, warm: dict[str, tuple[float, int]]) -> tuple[float, ...]:
+    elapsed, values = _timed(_contender, warm[name][1])
     stderr = float(values.std(ddof=1)) / math.sqrt(len(values))
-    return len(values) / elapsed, float(values.mean()), stderr
+    return len(values) / elapsed, peak_megabytes(), float(values.mean()), stderr

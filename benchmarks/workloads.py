@@ -18,8 +18,8 @@ class Case:
     """A workload, at its usual sizes except for `changes`.
 
     Attributes:
-        peers: Functions of `benchmarks.peers` or `benchmarks.network`, or "numpy" for an
-            everyday case's own. Ratios are to each.
+        peers: Functions of `peers`, `plain` or `network`, or "numpy" for an everyday
+            case's own. Ratios are to each.
         answer: The right mean and how precisely it is known. Without one, the peers must agree.
     """
 
@@ -37,15 +37,23 @@ class Case:
 
 
 WORKLOADS = (
-    Case("query", {}, ("query_numpy", "query_numba"), (0.498703, 5e-7)),
-    Case("replicable", {}, ("replicable_binomial", "replicable_numba"), (0.700079, 5e-7)),
-    Case("knn", {}, ("knn_sklearn", "knn_faiss", "knn_numba"), (0.00062, 1e-5)),
-    Case("sgd", {}, ("sgd_sklearn", "sgd_numba"), (0.250, 1e-3)),
+    Case("query", {}, ("query_jit_vmap", "query_numpy", "query_numba"), (0.498703, 5e-7)),
+    Case(
+        "replicable",
+        {},
+        ("replicable_jit_vmap", "replicable_binomial", "replicable_numba"),
+        (0.700079, 5e-7),
+    ),
+    Case("knn", {}, ("knn_jit_vmap", "knn_sklearn", "knn_faiss", "knn_numba"), (0.00062, 1e-5)),
+    Case("sgd", {}, ("sgd_jit_vmap", "sgd_sklearn", "sgd_numba"), (0.250, 1e-3)),
     Case("mlp", {}, ("mlp_jit_vmap", "mlp_torch_vmap")),
 )
 EVERYDAY = tuple(
     Case(name, {}, ("numpy",))
-    for name in ("ridge", "logistic", "gd", "knn_table", "knn_gap", "query_stability")
+    for name in (
+        *("ridge", "logistic", "gd", "knn_table", "knn_gap", "query_stability", "min_norm"),
+        *("wide_ridge", "wide_logistic", "wide_softmax", "wide_knn"),
+    )
 )
 SHAPES = (
     Case("query", {"shortcuts": False}, ("query_numpy",), (0.498703, 5e-7)),

@@ -26,6 +26,7 @@ class Outputs(NamedTuple):
         margin: A decision function: above 0 for the second of two classes, and else one for each
             class. Unlike `score`, it need not lead to the prediction.
         decision: The class that it names, if that may not be the likeliest.
+        logit: That of `chances`, also where they have rounded to 0 and 1. No loss reads it.
     """
 
     prediction: Float[Array, "n *output"]
@@ -33,6 +34,7 @@ class Outputs(NamedTuple):
     chances: Float[Array, "n 2"] | None = None
     margin: Float[Array, "n *output"] | None = None
     decision: Int[Array, " n"] | None = None
+    logit: Float[Array, " n"] | None = None
 
 
 class Curvature(NamedTuple):

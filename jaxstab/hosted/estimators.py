@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 # The classes of scikit-learn whose `predict` names the first likeliest class of `predict_proba`.
 _DECIDE_BY_PROBABILITY = frozenset(
     "AdaBoostClassifier BaggingClassifier BaseDecisionTree BaseLabelPropagation _BaseNB "  # noqa: SIM905
@@ -122,6 +124,13 @@ def has_margins(estimator: Any) -> bool:
     return offers(estimator, "decision_function") and "ovo" not in shapes
 
 
+def method_of_logits(estimator: Any) -> str | None:
+    """The one that may give the scores behind `predict_proba`."""
+    if hasattr(_last_step(estimator), "predict_joint_log_proba"):  # naive Bayes
+        return "predict_log_proba"
+    return "decision_function" if hasattr(estimator, "decision_function") else None
+
+
 def is_pairwise(estimator: Any) -> bool:
     """Whether its features are kernels or distances to the training rows."""
     if hasattr(estimator, "steps"):
@@ -155,6 +164,20 @@ def picks_columns(estimator: Any) -> bool:
     """Whether a step chooses among the columns, and so may need their names or move them."""
     steps = [estimator, *getattr(estimator, "get_params", dict)().values()]
     return any(hasattr(each, "transformers") or hasattr(each, "transformer_list") for each in steps)
+
+
+def picks_by_position(estimator: Any) -> bool:
+    """Whether a setting refers to a column by its number."""
+
+    def is_numbered(columns: Any) -> bool:
+        ends = [columns.start, columns.stop] if isinstance(columns, slice) else columns
+        return any(type(each) is int for each in np.asarray(ends, object).ravel().tolist())
+
+    return any(
+        is_numbered(getattr(part, "categorical_features", None))
+        or any(is_numbered(each[-1]) for each in getattr(part, "transformers", ()))
+        for part in parts(estimator)
+    )
 
 
 def keyed_by_class(estimator: Any) -> bool:

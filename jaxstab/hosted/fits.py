@@ -15,7 +15,7 @@ from jaxtyping import Float64, Int
 from jaxstab.hosted.plain import plain
 from jaxstab.notes import Note, distinct
 
-Output = Literal["prediction", "margin", "decision"]  # as in `Outputs`
+Output = Literal["prediction", "margin", "decision", "logit"]  # as in `Outputs`
 
 
 class FitInputs(NamedTuple):

@@ -13,6 +13,7 @@ from jaxstab.hosted import estimators, folds, selectors
 from jaxstab.hosted.fits import FitInputs, FitResult
 
 _ABSENT = -36.0  # the margin of a class that the sample lacks: the logarithm of 2⁻⁵²
+_SURE = 10.0  # the logit beyond which a probability may have lost digits
 
 
 class _Coding(NamedTuple):
@@ -123,8 +124,10 @@ class EstimatorFitter:
 
     def _outputs(self, fitted: Any, inputs: FitInputs, coding: _Coding | None) -> dict:
         methods = {"prediction": self.method, "margin": "decision_function", "decision": "predict"}
+        predict = functools.cache(lambda method: self._predict(fitted, method, inputs, coding))
         return {
-            name: self._predict(fitted, methods[name], inputs, coding) for name in inputs.outputs
+            name: _logits(fitted, predict) if name == "logit" else predict(methods[name])
+            for name in inputs.outputs
         }
 
     def _predict(
@@ -132,7 +135,7 @@ class EstimatorFitter:
     ) -> np.ndarray:
         """For classes, it has a column for each."""
         # A step with copy=False changes the rows, which the next method must get as they were.
-        probes = inputs.probes.copy() if len(inputs.outputs) > 1 else inputs.probes
+        probes = inputs.probes if inputs.outputs == ("prediction",) else inputs.probes.copy()
         output = getattr(fitted, method)(probes)
         output = np.asarray(output.toarray() if hasattr(output, "toarray") else output)
         if coding is None or inputs.classes is None:
@@ -220,6 +223,21 @@ def _states(seed: Any, count: int) -> list[Any]:
     if isinstance(seed, _Shared) or not count:
         return [seed] * count
     return (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()
+
+
+def _logits(fitted: Any, predict: Callable[[str], np.ndarray]) -> Float64[np.ndarray, "size 2"]:
+    """A column for each of two classes, whose difference is the logit of `predict_proba`.
+
+    Near 0 and 1 they come from the scores behind it, if the estimator shows those.
+    """
+    with np.errstate(divide="ignore"):
+        logarithms = np.log(predict("predict_proba"))
+    rough, method = np.diff(logarithms), estimators.method_of_logits(fitted)
+    if method is None or np.abs(rough).max() < _SURE:
+        return logarithms
+    scores = predict(method)
+    one, other = (each.clip(-_SURE, _SURE) for each in (rough, np.diff(scores)))
+    return scores if np.allclose(one, other, atol=0.01) else logarithms
 
 
 def _reads_batch(predict: Any, inputs: FitInputs) -> str | None:

@@ -7,7 +7,9 @@ import jax
 
 from jaxstab.core.experiment import Experiment
 from jaxstab.distributions.table.table import table_of
+from jaxstab.hosted.estimators import picks_by_position
 from jaxstab.intake import choices
+from jaxstab.intake.padding import learners_in
 from jaxstab.intake.precision import lost_in_float32
 from jaxstab.notes import Note, distinct
 from jaxstab.tracing import in_float32
@@ -30,7 +32,15 @@ def require_sound(experiment: Experiment) -> None:
             f"{name} has no scores, so its hinge loss would be taken on predictions and never "
             "exceed 2, unlike that of the learner inside it. Give loss=ZeroOne() or Absolute()."
         )
-    is_drawn = table_of(experiment.distribution) is None  # a table's labels are made floats
+    table = table_of(experiment.distribution)
+    given = [getattr(each, "estimator", None) for each in learners_in(learner)]
+    if table is not None and table._metadata.narrowed and picks_by_position(given):
+        raise ValueError(
+            "An identifier was taken out of the frame, so the columns that the estimator picks by "
+            "number have moved. Pick them by name, or take the identifier out of x yourself and "
+            "give it as groups= if it repeats."
+        )
+    is_drawn = table is None  # a table's labels are made floats
     if is_drawn and choices.would_overflow(learner, domain, experiment.n):
         rows = jax.eval_shape(lambda: experiment.distribution.sample(jax.random.key(0), 1).dense())
         if rows.y is not None and rows.y.dtype.kind == "i" and rows.y.ndim == 1:

@@ -20,6 +20,7 @@ from jaxstab.core.trees import as_float
 from jaxstab.hosted import functions
 from jaxstab.kernels import metrics
 from jaxstab.kernels.metrics import Found
+from jaxstab.models.signatures import parameter_names
 
 
 class Predicted(NamedTuple):
@@ -140,12 +141,15 @@ def metric_of(
     own = getattr(getattr(given, "func", given), "__name__", "")
     name = name or (own if own.isidentifier() else "score")
     call = functools.partial(_call, given, of_classes)
-    compute = functools.partial(_by_host, given, of_classes)
-    return Metric(name, name, compute, lambda domain: REALS, higher, _ALL_TASKS, on_host=call)
+    ranks = not of_classes and "y_score" in parameter_names(given)  # scikit-learn's word
+    compute = functools.partial(_by_host, given, of_classes, ranks)
+    return Metric(name, name, compute, lambda _: REALS, higher, _ALL_TASKS, ranks, on_host=call)
 
 
 def logit_of(outputs: Outputs, label_rank: int) -> Array:
     """Of the second of two classes, from whatever holds it most exactly."""
+    if outputs.logit is not None:
+        return outputs.logit
     if (score := outputs.score) is not None:
         if score.ndim == label_rank:
             return score
@@ -157,11 +161,14 @@ def logit_of(outputs: Outputs, label_rank: int) -> Array:
 
 
 def _by_host(
-    function: Callable[..., Any], of_classes: bool, rows: Sample, outputs: Outputs
+    function: Callable[..., Any], of_classes: bool, ranks: bool, rows: Sample, outputs: Outputs
 ) -> Found:
-    weights = None if rows.domain.weights is None else rows.weights
+    weights = rows.weights if rows.domain.weights or rows.domain.stratified else None
     if weights is not None and "sample_weight" not in inspect.signature(function).parameters:
-        raise ValueError("The rows have weights. Give the metric a parameter sample_weight.")
+        raise ValueError(
+            "The rows have weights, or under stratify=True count for their class's share. Give the "
+            "metric a parameter sample_weight."
+        )
     if of_classes and not rows.domain.classes:
         raise ValueError("decisions=True needs class labels, and these are regression targets.")
     y, kept = rows.y.astype(jnp.int32) if rows.domain.classes else rows.y, rows.present
@@ -169,8 +176,10 @@ def _by_host(
         kept = counted if kept is None else (counted.T & kept).T
         weights = None if weights is None else (jnp.ones(y.shape).T * weights).T
     call = functools.partial(_call, function, of_classes)
+    only_margins = outputs.margin is not None and outputs.score is not None
+    said = outputs.margin if ranks and only_margins else outputs.prediction
     return functions.evaluate(
-        call, y, outputs.prediction, outputs.decision if of_classes else None, weights, kept
+        call, y, said, outputs.decision if of_classes else None, weights, kept
     ), jnp.bool_(True)
 
 

@@ -7,16 +7,17 @@ import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import linear_model, metrics
+from sklearn import datasets, linear_model, metrics
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.compose import TransformedTargetRegressor
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.covariance import EllipticEnvelope
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor, VotingRegressor
 from sklearn.feature_selection import RFE, SelectKBest, VarianceThreshold, f_regression
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -344,3 +345,53 @@ def test_the_second_selector_of_a_pipeline_names_the_right_feature():
     learner = here(NARROWED, summary=lambda fitted: fitted[-1].get_support(indices=True))
     fits = js.refit(learner, (WIDE.iloc[:, 1:], BY_LAST), js.designs.Halves(), trials=4)
     assert fits.selection().selected(1) == ["e"]
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression(C=np.inf, max_iter=500), GaussianNB()])
+@pytest.mark.slow
+def test_the_slope_keeps_fits_whose_probabilities_have_rounded(estimator):
+    x, y = datasets.load_breast_cancer(return_X_y=True)
+    x, rounded = StandardScaler().fit_transform(x), False
+    result = js.run(
+        js.Experiment(here(estimator), Table(x, y), 100), M.Score("calibration_slope"), 8
+    )
+    for trial, found in enumerate(result.samples["calibration_slope"]):
+        train = np.asarray(result.replay(trial).sample.ids)
+        fitted, test = clone(estimator).fit(x[train], y[train]), np.setdiff1d(range(569), train)
+        if hasattr(fitted, "coef_"):
+            logits = fitted.decision_function(x[test])
+        else:
+            logits = np.diff(fitted.predict_log_proba(x[test]))[:, 0]
+        rounded |= not fitted.predict_proba(x)[range(569), y].astype(np.float32).all()
+        line = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-10)
+        assert found == pytest.approx(line.fit(logits[:, None], y[test]).coef_[0, 0], 1e-2)
+    assert rounded
+
+
+@pytest.mark.slow
+def test_a_function_of_scores_is_given_the_decision_function():
+    found, fitted, _, test = first_trial(RidgeClassifier(), M.Score(metrics.roc_auc_score))
+    right = metrics.roc_auc_score(Y[test], fitted.decision_function(X[test]))
+    assert found["roc_auc_score"] == pytest.approx(right)
+    fits = js.refit(here(RidgeClassifier()), (X, Y), trials=4)
+    right = metrics.roc_auc_score(Y, RidgeClassifier().fit(X, Y).decision_function(X))
+    assert fits.optimism(metrics.roc_auc_score).apparent.value == pytest.approx(right)
+
+
+@pytest.mark.slow
+def test_a_function_counts_each_stratum_for_its_share():
+    experiment = js.Experiment(js.learners.Mean(), Table(X, Y, stratify=True), 5)
+    result = js.run(experiment, M.Score(metrics.accuracy_score, decisions=True), 2)
+    assert result["train_accuracy_score"].value == pytest.approx(0.75)
+
+
+@pytest.mark.parametrize("columns", [[0], slice(1, None), np.arange(2)])
+def test_columns_are_not_picked_by_number_once_an_identifier_has_left(columns):
+    def picking(columns):
+        return here(make_pipeline(make_column_transformer(("passthrough", columns)), Ridge()))
+
+    frame = pd.DataFrame({"id": range(120), "a": X[:, 0], "b": X[:, 1]})
+    with pytest.raises(ValueError, match="have moved"):
+        js.Experiment(picking(columns), (frame, AMOUNTS), 60)
+    js.Experiment(picking(["a"]), (frame, AMOUNTS), 60)
+    js.Experiment(picking(columns), (frame[["a", "b"]], AMOUNTS), 60)

@@ -31,6 +31,7 @@ class Metadata(Digested):
         implied: Whether `y` was converted for one experiment, and is put back for another.
         regression: Whether `read_table` took the labels for regression targets.
         identifier: The name of the column by which the rows were found to be grouped.
+        narrowed: Whether identifiers were taken out of the frame that was given.
         notes: What was inferred, encoded or left out as the rows were read.
         first_id: The id of the first row. New rows for a learner on the host follow the table's.
     """
@@ -44,6 +45,7 @@ class Metadata(Digested):
     implied: bool = False
     regression: bool = False
     identifier: str | None = None
+    narrowed: bool = False
     notes: tuple[str, ...] = ()
     first_id: int = 0
 

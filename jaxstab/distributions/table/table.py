@@ -118,13 +118,16 @@ class Table(Distribution, Memoizing):
                 _metadata = Metadata(labels=reading.as_written(data.classes))
             y = data.y if y is None else y
         elif _metadata is not None:
-            read = {key: getattr(_metadata, key) for key in ("notes", "regression", "identifier")}
+            kept = "notes", "regression", "identifier", "narrowed"
+            read = {key: getattr(_metadata, key) for key in kept}
         self.y, self.classes, coding = _labels(y, classes, _metadata)
         rows = None if y is None else len(self.y)
         x = x.to_pandas() if hasattr(x, "to_pandas") and hasattr(x, "columns") else x
         is_frame = hasattr(x, "iloc") and x.ndim == 2 and rows in (None, len(x))
         if is_frame and data is None and groups is not False:
+            width = x.shape[1]
             x, found, notes = reading.find_identifiers(x, self.y, grouped=groups is not None)
+            read["narrowed"] = x.shape[1] < width
             read |= {"notes": notes, "identifier": None if found is None else str(found.name)}
             groups = found if groups is None else groups
         groups = None if groups is False else groups

@@ -155,6 +155,8 @@ class Sklearn(HostLearner):
         if not (classes and whole):
             return outputs
         # The host is asked only for those that a measure goes on to read.
+        if classes == 2 and self._has_chances:
+            outputs = outputs._replace(logit=jnp.diff(ask("logit"))[:, 0])
         if self._decides_otherwise:
             outputs = outputs._replace(decision=ask("decision").argmax(1).astype(jnp.int32))
         if not self._has_margins or (self._has_chances and classes > 2):

@@ -213,7 +213,9 @@ def _on_host(
     function: Callable[..., float] = metric.on_host  # type: ignore[assignment]
     y, weights, every = setup.rows.y, setup.rows.weights, np.arange(len(setup.rows))
     assert y is not None
-    y, predictions = y.astype(int if setup.classes else float), np.asarray(block.predictions)
+    metric.check_outputs(setup.decides, block.logits is not None)
+    said = block.logits if metric.graded and setup.decides else block.predictions
+    y, predictions = y.astype(int if setup.classes else float), np.asarray(said)
 
     def scored(refit: int, counts: np.ndarray) -> float:
         if not len(rows := np.repeat(every, counts)):

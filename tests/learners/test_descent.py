@@ -155,3 +155,15 @@ def test_a_rate_beside_a_built_optimizer_is_pointed_out():
 
 def test_the_ball_has_a_gradient_at_zero():
     assert jax.grad(lambda w: js.projections.Ball()(w).sum())(jnp.zeros(2)).tolist() == [1, 1]
+
+
+def test_a_subclass_of_the_linear_model_has_no_exact_risk():
+    class Scaled(js.models.Linear):
+        def apply(self, params, x, key):
+            return super().apply(params, 10 * x, key)
+
+    for model, is_exact in (js.models.Linear(), True), (Scaled(), False):
+        learner = L.GD(losses.Squared(), 20, 0.002, model=model)
+        experiment = js.Experiment(learner, js.distributions.LinearGaussian(2), N)
+        assert (experiment.risk_formula is not None) == is_exact
+        assert learner.declaration.revision == (not is_exact)

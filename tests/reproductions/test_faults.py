@@ -82,14 +82,15 @@ def loss_at_a_fresh_row(patch):
 
 
 def steps_that_go_nowhere(patch):
-    patch.setattr(Trainer, "step", lambda self, taken, state, batch, mean: state)
+    patch.setattr(Trainer, "step", lambda self, taken, state, *rest: state)
 
 
 def pair_with_two_seeds(patch):
     def fit_pair(self, key, sample, edits):
         n, rows = len(sample), sample.dense().join(edits.apply(sample))
         before, after = (self.batches(each, n) for each in jax.random.split(key))
-        params, distances = self._train(key, _Runs(rows, jnp.stack([before, n + after], -1)))
+        batches = jnp.stack([before, n + after], -1)
+        params, distances = self._train(key, _Runs(rows, batches, len(batches)))
         return Pair(params[0], params[1], distances=distances)
 
     patch.setattr(SGD, "fit_pair", fit_pair)

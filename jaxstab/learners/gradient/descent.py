@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab import checks, startup
@@ -17,12 +16,15 @@ from jaxstab.core.declarations import Declaration, GradientSteps, LinearModels
 from jaxstab.core.domain import Domain
 from jaxstab.core.learner import SteppingLearner
 from jaxstab.core.loss import Loss
+from jaxstab.core.memo import copied
 from jaxstab.core.model import Fitted, Model
+from jaxstab.core.sizes import Count
 from jaxstab.core.trees import widened
 from jaxstab.core.user_code import call_traced
 from jaxstab.learners.base import ScoringLearner
-from jaxstab.learners.gradient.optimizer_states import Built
-from jaxstab.learners.gradient.optimizers import Optimizer, Stepper
+from jaxstab.learners.gradient.linear_steps import LinearSteps
+from jaxstab.learners.gradient.optimizer_states import is_built
+from jaxstab.learners.gradient.optimizers import RATE_IS_MISSING, Optimizer, Stepper
 from jaxstab.learners.gradient.training import Keys
 from jaxstab.losses import CrossEntropy
 from jaxstab.models.adapters import as_architecture
@@ -40,6 +42,17 @@ _MOST_RATES_LISTED = 3 * 10**7
 _MOST_RATES_CHECKED = 2**20
 
 
+def tier(size: int, first: int, factor: int) -> int:
+    """The least of first, first·factor, first·factor², … that is at least `size`."""
+    return first if size <= first else tier(size, first * factor, factor)
+
+
+def _sgd() -> Optimizer:
+    import optax  # slow to import
+
+    return optax.sgd
+
+
 class Descent(ScoringLearner, SteppingLearner):
     """What `GD` and `SGD` share: the step w ← Π(w − αₜ·g), and the fields that `GD` describes."""
 
@@ -49,10 +62,12 @@ class Descent(ScoringLearner, SteppingLearner):
     radius: float | None = None
     l2: float = 0.0
     model: Any = eqx.field(default=None, kw_only=True)
-    optimizer: Optimizer | None = eqx.field(default=None, kw_only=True)
+    optimizer: "Optimizer | None" = eqx.field(default=None, kw_only=True)
     optimizer_options: Mapping[str, Any] | None = eqx.field(default=None, kw_only=True)
     projection: Callable[[PyTree], PyTree] | None = eqx.field(default=None, kw_only=True)
     trainable: Any = eqx.field(default=None, kw_only=True)
+    # In a copy that serves other lengths too, the true steps or epochs. The field has the capacity.
+    _length: Count | None = eqx.field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         checks.instance("loss", self.loss, Loss, "Logistic() or losses.from_function(f)")
@@ -78,7 +93,7 @@ class Descent(ScoringLearner, SteppingLearner):
 
     def declare(self) -> Declaration:
         models = None
-        if isinstance(self.model, Linear) and self.trainable is None:
+        if type(self.model) is Linear and self.trainable is None:
             models = LinearModels(self.loss, self.model.intercept, constraint=self._constraint)
         return self._declare(self.loss).replace(
             hypotheses=models,
@@ -86,6 +101,7 @@ class Descent(ScoringLearner, SteppingLearner):
             largest_norm=self._largest_norm,
             iterations=self.steps,
             notes=self._notes,
+            revision=int(isinstance(self.model, Linear) and type(self.model) is not Linear),
         )
 
     def first_model(self, key: PRNGKeyArray, sample: Sample) -> Model:
@@ -100,7 +116,7 @@ class Descent(ScoringLearner, SteppingLearner):
 
     def _notes(self, domain: Domain, n: int) -> list[Note]:
         found = [*self.model.notes] if isinstance(self.model, EquinoxModel | NnxModel) else []
-        if isinstance(self.optimizer, Built) and self.learning_rate is not None:
+        if is_built(self.optimizer) and self.learning_rate is not None:
             ignored = (
                 "learning_rate is ignored: a built optimizer has its own. Leave it out, or pass "
                 "the factory (optimizer=optax.adam) to have it applied."
@@ -116,6 +132,15 @@ class Descent(ScoringLearner, SteppingLearner):
         assert self.steps is not None
         return self.steps
 
+    def _steps_taken(self, n: Count) -> Count:
+        """`_steps_on` in a trace, where the length and n may be arguments of the program."""
+        return self._steps_on(None) if self._length is None else self._length
+
+    def _with_length(self, name: str, length: Count) -> Self:
+        if isinstance(length, int):
+            return self
+        return copied(self, **{name: length.most}, _length=length)
+
     def _gradient_steps(self, domain: Domain, n: int) -> GradientSteps:
         frozen = None if self.trainable is None else "a model with frozen parts"
         steps = self._steps_on(n)
@@ -126,18 +151,32 @@ class Descent(ScoringLearner, SteppingLearner):
 
     def _largest_norm(self) -> float:
         constraint = self._constraint
-        is_round = isinstance(constraint, Ball | L1Ball | Simplex) and self.trainable is None
+        is_round = type(constraint) in (Ball, L1Ball, Simplex) and self.trainable is None
         return constraint.largest_norm(1) if is_round else math.inf  # type: ignore[union-attr]
 
     @property
     def _plain(self) -> bool:
-        return self.optimizer in (None, optax.sgd) and not self.optimizer_options
+        is_sgd = self.optimizer is None or self.optimizer is _sgd()
+        return is_sgd and not self.optimizer_options
 
     @property
     def _constraint(self) -> Callable[[PyTree], PyTree] | None:
         if self.radius is None:
             return self.projection
         return jax.tree.unflatten(_BALL, [self.radius])  # unchecked, since it may be traced
+
+    @property
+    def _round(self) -> bool:
+        return self._constraint is None or type(self._constraint) is Ball
+
+    def _linear_steps(self, rows: Sample) -> LinearSteps | None:
+        """For a linear model of one label. It is the whole rule if `_plain` and `_round`."""
+        one_label = rows.y is not None and rows.y.ndim == 1
+        if type(self.model) is not Linear or self.trainable is not None or not one_label:
+            return None
+        classes = (rows.domain.classes,) if rows.domain.multiclass else ()
+        ball = self._constraint if self._round else None
+        return LinearSteps(self.loss, self.learning_rate, self.l2, ball, classes)  # type: ignore[arg-type]
 
     def _rates(self, steps: int, stride: int = 1) -> Float[np.ndarray, " steps"]:
         if not callable(self.learning_rate):
@@ -185,8 +224,8 @@ class Descent(ScoringLearner, SteppingLearner):
 
     @property
     def _stepper(self) -> Stepper:
-        optimizer = optax.sgd if self.optimizer is None else self.optimizer
-        rate = None if isinstance(optimizer, Built) else self.learning_rate
+        optimizer = _sgd() if self.optimizer is None else self.optimizer
+        rate = None if is_built(optimizer) else self.learning_rate
         return Stepper(optimizer, rate, self.optimizer_options or {}, self._constraint is not None)
 
     def _check_optimizer(self) -> None:
@@ -194,10 +233,13 @@ class Descent(ScoringLearner, SteppingLearner):
             checks.instance("optimizer_options", self.optimizer_options, Mapping, '{"b1": 0.8}')
         if self.steps is not None:
             self._check_schedule(self.steps)
-        self._stepper.check()
+        if self.optimizer is not None or self.optimizer_options:
+            self._stepper.check()
+        elif self.learning_rate is None:
+            raise ValueError(RATE_IS_MISSING)
 
     def _check_schedule(self, steps: int) -> None:
-        if not callable(self.learning_rate) or isinstance(self.optimizer, Built):
+        if not callable(self.learning_rate) or is_built(self.optimizer):
             return
         rates = self._rates(steps, stride=-(-steps // _MOST_RATES_CHECKED))
         if rates.ndim != 1 or not ((rates >= 0) & (rates < math.inf)).all():

@@ -2,25 +2,29 @@
 
 from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
-from jax import lax
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab.core import trees
-from jaxstab.core.data import Dataset, Edits, Sample, as_matrix, masses
+from jaxstab.core.data import Dataset, Edits, Sample
 from jaxstab.core.learner import Pair, Watch
+from jaxstab.core.sizes import Capacities, Count
+from jaxstab.core.source_table import source_of
 from jaxstab.kernels import passes
-from jaxstab.learners.gradient.descent import Descent
-from jaxstab.learners.gradient.linear_gd import SharedSteps
+from jaxstab.learners.gradient import linear_gd
+from jaxstab.learners.gradient.descent import Descent, tier
+from jaxstab.learners.gradient.linear_steps import LinearSteps
 from jaxstab.learners.gradient.optimizer_states import PRIVATE, State, evaluation_point, holds
-from jaxstab.learners.gradient.scans import watched_scan
+from jaxstab.learners.gradient.scans import counted_scan, watched_scan
 from jaxstab.learners.gradient.training import Keys, Trainer
-from jaxstab.learners.linear.design_matrix import small_source, tallied
+from jaxstab.learners.linear.design_matrix import tallied
 from jaxstab.models.linear import Linear
+from jaxstab.models.mlp import MLP
 
 # A model for each sample, how far the last is from the first after each step, and the readings.
-_Trained = tuple[list[PyTree], Float[Array, " steps"], list[PyTree]]
+_Trained = tuple[list[PyTree], Float[Array, " steps"] | None, list[PyTree]]
+_IDLE_STEP = 1e-3  # nanoseconds. With 0, a single run would give up its loop of known length too
 
 
 class GD(Descent):
@@ -69,6 +73,23 @@ class GD(Descent):
         models, distances, readings = self._train(key, samples, watches)
         return Pair(models[0], models[-1], distances=distances), readings
 
+    def _with_capacities(self, capacities: Capacities) -> tuple["GD", Count]:
+        steps = self._steps_on(None)
+        n: Count = capacities.n
+        sums_rows = type(self.model) in (Linear, MLP)  # another model may mix padding into its rows
+        if sums_rows and (self._plain or not self._stepper.may_count_rows()):
+            # By tiers, so that a sweep over steps gives n few capacities.
+            n = capacities.rows(tier(steps, 2**8, 2**4) / 2 * self._row_cost(capacities.width))
+        if capacities.watched:
+            return self, n
+        length = capacities.of(steps, _IDLE_STEP, shared=tier(steps, 2**10, 2**4))
+        return self._with_length("steps", length), n
+
+    def _row_cost(self, width: int) -> float:
+        """Roughly, the nanoseconds that a row adds to a step."""
+        units = np.sum(self.model.hidden) if isinstance(self.model, MLP) else 0
+        return (1 + width / 10) * (1 + int(units) / 2)
+
     def _train(
         self, key: PRNGKeyArray, samples: Sequence[Sample], watches: Sequence[Watch] = ()
     ) -> _Trained:
@@ -76,51 +97,49 @@ class GD(Descent):
         start, padded = training.start, any(each.present is not None for each in samples)
         if padded or getattr(samples[-1], "removed", None) is not None:
             _check_uneven(training, samples[-1].dense(), padded)
-        sums_rows = type(self.model) is Linear and not holds(start.optimizer, PRIVATE)
-        sources = [small_source(sample) if sums_rows and not padded else None for sample in samples]
+        rule = None if holds(start.optimizer, PRIVATE) else self._linear_steps(samples[0])
+        steps, plain = self._steps_taken(0), self._plain and self._round and not watches
+        form = "own" if rule is None else linear_gd.cheapest(rule, samples, steps, plain)
+        if rule is not None and form == "dual":
+            return self._train_dual(rule, samples, steps)
+        sources = [source_of(each) if form == "shared" else None for each in samples]
         sides = [
             tallied(sample, source) if source else sample.dense()
             for sample, source in zip(samples, sources, strict=True)
         ]
-        one_score = jax.tree.leaves(start.params)[0].ndim == 1 and sides[0].y is not None
-        if all(sources) and self._plain and one_score and self.trainable is None and not watches:
-            trained = self._train_in_lanes(sides)
-        else:
-            trained = self._train_any(training, sides, watches)
-        if any(sources):
-            passes.require(trees.bounded(trained[0], jnp.inf))
-        return trained
-
-    def _train_any(
-        self, training: Trainer, sides: list[Dataset], watches: Sequence[Watch]
-    ) -> _Trained:
         means = [None if side.weights is None else side.weights.mean() for side in sides]
+        gradients = [
+            None if rule is None else linear_gd.Gradient(rule, side, source)
+            for side, source in zip(sides, sources, strict=True)
+        ]
 
-        def step(states: list[State], taken: Array) -> tuple[list[State], Array]:
-            states = [training.step(taken, *run) for run in zip(states, sides, means, strict=True)]
-            return states, trees.distance(evaluation_point(states[0]), evaluation_point(states[-1]))
+        def step(states: list[State], taken: Array) -> list[State]:
+            runs = zip(states, sides, means, gradients, strict=True)
+            return [training.step(taken, *run) for run in runs]
+
+        def distance(states: list[State]) -> Array:
+            return trees.distance(evaluation_point(states[0]), evaluation_point(states[-1]))
 
         def models(states: list[State]) -> list[PyTree]:
             return [*map(training.model, states)]
 
-        starts, numbers = [training.start] * len(sides), lax.iota(jnp.int32, self._steps_on(None))
-        ends, distances, readings = watched_scan(step, starts, numbers, models, watches)
+        starts = [start] * len(sides)
+        ends, distances, readings = watched_scan(step, starts, steps, distance, models, watches)
+        if form == "shared":
+            passes.require(trees.bounded(models(ends), jnp.inf))
         return models(ends), distances, readings
 
-    def _train_in_lanes(self, sides: list[Dataset]) -> _Trained:
-        x = jnp.pad(
-            as_matrix(sides[0].x), ((0, 0), (0, int(self.model.intercept))), constant_values=1
-        )
-        project = jax.tree_util.Partial(GD._project_vector, self)
-        settings = self.loss.of_score, self.learning_rate, self.l2, project, self.steps
-        vectors, distances = SharedSteps(x, sides[0].y, *settings)(*map(masses, sides))  # type: ignore[arg-type]
-        return [*map(self._from_vector, vectors)], distances, []
+    def _train_dual(self, rule: LinearSteps, samples: Sequence[Sample], steps: Count) -> _Trained:
+        runs = [linear_gd.DualRun(rule, each, self.model.intercept) for each in samples]
 
-    def _project_vector(self, vector: Float[Array, " d"]) -> Float[Array, " d"]:
-        return jnp.hstack(jax.tree.leaves(self._project(self._from_vector(vector))))
+        def step(states: list, taken: Array) -> list:
+            return [run.step(taken, state) for run, state in zip(runs, states, strict=True)]
 
-    def _from_vector(self, vector: Float[Array, " d"]) -> PyTree:
-        return (vector[:-1], vector[-1]) if self.model.intercept else vector
+        def distance(states: list) -> Array:
+            return trees.distance(runs[0].model(states[0]), runs[-1].model(states[-1]))
+
+        ends, distances = counted_scan(step, [run.start for run in runs], steps, distance)
+        return [run.checked(end) for run, end in zip(runs, ends, strict=True)], distances, []
 
 
 def _check_uneven(training: Trainer, rows: Dataset, padded: bool) -> None:

@@ -5,7 +5,9 @@ vector, which is slow. Here runs lie on the last axis, and `vmap` adds more of t
 """
 
 import functools
+import math
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -15,8 +17,12 @@ from jax import lax
 from jax.experimental.layout import Layout, with_layout_constraint
 from jaxtyping import Array, Float, Int, PyTree, Shaped
 
+from jaxstab.core import trees
+from jaxstab.core.sizes import Count, Size
 from jaxstab.kernels.fusion import lookup, short_sum, stored
 from jaxstab.learners.gradient.linear_steps import LinearSteps, Visits, difference
+from jaxstab.learners.gradient.linear_updates import Updates
+from jaxstab.learners.gradient.scans import counted_scan, parts
 from jaxstab.tracing import on_accelerator
 
 _VALUES_PER_BLOCK = 256  # of one run's rows that are gathered and transposed together
@@ -24,21 +30,20 @@ _ROWS_FETCHED_AT_ONCE = 32  # with more, the compiler works out a row's address 
 _NARROWEST_GROUPED = 16  # with fewer features, starting a group's kernels costs more than it saves
 _LONGEST_FUSED_SUM = 32  # XLA splits a longer one into kernels that store every term
 
+_Settings = tuple[LinearSteps, Updates | None, Count]
+
 
 class _Iterates(NamedTuple):
     """Each run's w, as `shrink`·`weights`. Leaving that product to the next step saves a pass."""
 
-    weights: Float[Array, "d runs"]
+    weights: Float[Array, "d *classes runs"]
     shrink: Float[Array, " runs"]
-
-    @classmethod
-    def of(cls, rule: LinearSteps, weights: Float[Array, "d runs"]) -> "_Iterates":
-        return cls(weights, rule.shrink(_feature_sum(jnp.square(weights))))
+    optimizer: list[Array]
 
     def squared_distances(self, pairs: int) -> Float[Array, " pairs"]:
-        (u, v), (a, b) = ((each[..., :pairs], each[..., -pairs:]) for each in self)
+        (u, v), (a, b) = ((each[..., :pairs], each[..., -pairs:]) for each in self[:2])
         gaps = stored(difference(a, u, b, v))  # inside the sum, this would not be vectorised
-        return stored(_feature_sum(jnp.square(gaps)))
+        return stored(_squared_norms(gaps))
 
 
 class _Trials(NamedTuple):
@@ -59,7 +64,8 @@ def train(
     y: Shaped[Array, " n"],
     visits: Visits,
     replaced: Int[Array, ""] | None = None,
-) -> tuple[Float[Array, "d runs"], Float[Array, " steps"]]:
+    updates: Updates | None = None,
+) -> tuple[Float[Array, "d *classes runs"], Float[Array, " steps"] | None]:
     """The last iterates of one run or two, and how far apart they are after each step.
 
     XLA drops the work for the distances if no one reads them.
@@ -67,69 +73,76 @@ def train(
     Args:
         replaced: Says that the second run differs from the first only by reading the last row of
             `x` in place of this one. The runs then share the work of fetching their rows.
+        updates: Takes the place of the plain step −αₜ·g.
     """
     trial = _Trials(visits.rows, None, visits.weights)
     if replaced is not None and not on_accelerator():
         swap = jnp.array([replaced, len(x) - 1], jnp.int32)
         trial = trial._replace(rows=visits.rows[..., :1], swap=swap)
     trials = jax.tree.map(lambda each: each[..., None], trial)
-    weights, distances = _side_by_side(_train_in_groups, rule, x, y, trials)
-    return weights[..., 0], distances[..., 0]
+    results = _side_by_side(_train_in_groups, (rule, updates, visits.steps), x, y, trials)
+    return jax.tree.map(lambda each: each[..., 0], results)
 
 
 def _train_in_groups(
-    rule: LinearSteps, x: Float[Array, "n d"], y: Shaped[Array, " n"], trials: _Trials
-) -> tuple[Float[Array, "d runs trials"], Float[Array, "steps trials"]]:
+    settings: _Settings, x: Float[Array, "n d"], y: Shaped[Array, " n"], trials: _Trials
+) -> tuple[Float[Array, "d *classes runs trials"], Float[Array, "steps trials"] | None]:
     """A few trials at a time, so that their rows stay in a core's cache."""
     *_, fetched, wanted = trials.rows.shape
     # Runs left over from whole vectors round differently, and equal runs must end equal.
     size = 2 ** (wanted - 1).bit_length()
-    if not on_accelerator() and x.shape[1] >= _NARROWEST_GROUPED:
+    if not on_accelerator() and x.shape[1] * math.prod(settings[0].classes) >= _NARROWEST_GROUPED:
         size = min(size, _ROWS_FETCHED_AT_ONCE // fetched)
 
     def grouped(array: Array) -> Array:
         array = jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -wanted % size)])
         return jnp.moveaxis(array.reshape(*array.shape[:-1], -1, size), -2, 0)
 
-    results = lax.map(functools.partial(_train, rule, x, y), jax.tree.map(grouped, trials))
+    results = lax.map(functools.partial(_train, settings, x, y), jax.tree.map(grouped, trials))
     return jax.tree.map(lambda a: lax.collapse(jnp.moveaxis(a, 0, -2), -2)[..., :wanted], results)
 
 
 def _train(
-    rule: LinearSteps, x: Float[Array, "n d"], y: Shaped[Array, " n"], trials: _Trials
-) -> tuple[Float[Array, "d runs trials"], Float[Array, "steps trials"]]:
-    (steps, batch_size, runs, count), d = trials.rows.shape, x.shape[1]
+    settings: _Settings, x: Float[Array, "n d"], y: Shaped[Array, " n"], trials: _Trials
+) -> tuple[Float[Array, "d *classes runs trials"], Float[Array, "steps trials"] | None]:
+    rule, updates, steps = settings
+    (capacity, batch_size, runs, count), d = trials.rows.shape, x.shape[1]
     runs = runs if trials.swap is None else 2
-    size = min(steps, max(1, _VALUES_PER_BLOCK // (batch_size * d)))
-    blocks = -(-steps // size)
+    size = min(capacity, max(1, _VALUES_PER_BLOCK // (batch_size * d)))
 
     def in_blocks(array: Array) -> Array:
-        array = jnp.pad(array, ((0, -steps % size), (0, 0), (0, 0), (0, 0)))
-        return stored(array.ravel()).reshape(blocks, -1)
+        array = jnp.pad(array, ((0, -capacity % size), (0, 0), (0, 0), (0, 0)))
+        return stored(array.ravel()).reshape(-(-capacity // size), -1)
 
     all_visits = jax.tree.map(in_blocks, (trials.rows, trials.weights))
     fetch = _fetcher(x, trials.swap)
 
-    def run_block(iterates: _Iterates, block: Array) -> tuple[_Iterates, Array]:
+    def run_block(carry: tuple[_Iterates, Any], block: Array) -> tuple[_Iterates, Any]:
         rows, counts = jax.tree.map(lambda each: stored(each[block]), all_visits)
         rows, features = fetch(rows.reshape(size * batch_size, -1))
         of_rows = stored(lookup(y, rows.ravel())), counts
 
-        def step(iterates: _Iterates, within: Array) -> tuple[_Iterates, Array]:
+        def step(iterates: _Iterates, within: Array) -> _Iterates:
             taken = block * size + within
             batch = lax.dynamic_slice_in_dim(features, within * batch_size, batch_size)
             of_batch = jax.tree.map(lambda a: a.reshape(size, batch_size, -1)[within], of_rows)
-            moved = _step(rule, taken, iterates, batch, *of_batch)
-            moved = jnp.where(taken < steps, moved, iterates.weights) if steps % size else moved
-            iterates = _Iterates.of(rule, moved)
-            return iterates, iterates.squared_distances(count)
+            moved = _step(rule, updates, taken, iterates, batch, *of_batch)
+            if isinstance(steps, int) and steps % size:
+                moved = trees.choose(taken < steps, moved, (iterates.weights, iterates.optimizer))
+            return _Iterates(moved[0], rule.shrink(_squared_norms(moved[0])), moved[1])
 
-        return _counted_scan(step, iterates, size)
+        inside: Count = size
+        if isinstance(steps, Size):
+            inside = Size(jnp.minimum(size, steps.value - block * size), 0, size)
+        return counted_scan(step, carry[0], inside, lambda each: each.squared_distances(count))
 
-    start = _Iterates(jnp.zeros((d, runs * count), x.dtype), jnp.ones(runs * count, x.dtype))
-    end, squares = _counted_scan(run_block, start, blocks)
-    distances = jnp.sqrt(lax.collapse(squares, 0, 2)[:steps])
-    return stored(end.weights * end.shrink).reshape(d, runs, count), distances
+    zeros = jnp.zeros((d, *rule.classes, runs * count), x.dtype)
+    optimizer = [] if updates is None else updates.start(runs * count)
+    start = _Iterates(zeros, jnp.ones(runs * count, x.dtype), optimizer)
+    unset = jnp.zeros((size, count), x.dtype) if isinstance(steps, int) else None
+    (end, _), squares = counted_scan(run_block, (start, unset), parts(steps, size), itemgetter(1))
+    distances = None if squares is None else jnp.sqrt(lax.collapse(squares, 0, 2)[:capacity])
+    return stored(end.weights * end.shrink).reshape(d, *rule.classes, runs, count), distances
 
 
 def _fetcher(
@@ -158,30 +171,46 @@ def _fetcher(
 
 def _step(
     rule: LinearSteps,
+    updates: Updates | None,
     taken: Int[Array, ""],
     iterates: _Iterates,
     x: Float[Array, "batch_size d runs"],
     y: Shaped[Array, "batch_size runs"],
     counts: Float[Array, "batch_size runs"] | None,
-) -> Float[Array, "d runs"]:
-    """The next weights, before they are projected."""
-    (weights, shrink), rate = iterates, rule.rate(taken)
-    slopes = rule.slopes((shrink * _feature_sum(weights * x)).ravel(), y.ravel())
-    slopes = slopes if counts is None else slopes * counts.ravel()
-    moves = stored((rate / len(x) * slopes).astype(x.dtype).reshape(len(x), 1, -1))
-    kept = (shrink * (1 - rate * rule.l2)).astype(x.dtype)
-    return kept * weights - short_sum(moves * x, 0)
+) -> tuple[Float[Array, "d *classes runs"], list[Array]]:
+    """The next weights, before they are projected onto the ball, and the optimizer's state."""
+    weights, shrink, optimizer = iterates
+    if rule.classes:
+        x, counts = jax.tree.map(lambda each: each[..., None, :], (x, counts))
+    slopes = rule.slopes(shrink * _sum_of_products([weights[None], x], 1), y)
+    rate = 1 if updates else rule.rate(taken)
+    moves = rate / len(x) * (slopes if counts is None else slopes * counts)
+    move = short_sum(stored(moves.astype(x.dtype))[:, None] * x, 0)
+    if updates is None:
+        return (shrink * (1 - rate * rule.l2)).astype(x.dtype) * weights - move, optimizer
+    weights = shrink * weights
+    return updates(weights, optimizer, move + rule.l2 * weights)
 
 
-def _feature_sum(terms: Float[Array, "*batch d runs"]) -> Float[Array, "*batch runs"]:
-    *batch, d, runs = terms.shape
+def _squared_norms(weights: Float[Array, "d *classes runs"]) -> Float[Array, " runs"]:
+    return _sum_of_products([lax.collapse(weights, 0, -1)] * 2, 0)
+
+
+def _sum_of_products(factors: list[Array], axis: int) -> Array:
+    """The factors are cut into groups before they are multiplied, or XLA would store the terms."""
+    d = factors[0].shape[axis]
     if d <= _LONGEST_FUSED_SUM:
-        return short_sum(terms, len(batch))
-    parts = -(-d // _LONGEST_FUSED_SUM)
-    whole = d - d % parts
-    grouped = terms[..., :whole, :].reshape(*batch, parts, -1, runs)
-    total = _feature_sum(short_sum(grouped, len(batch) + 1))
-    return total if whole == d else total + _feature_sum(terms[..., whole:, :])
+        return short_sum(functools.reduce(jnp.multiply, factors), axis)
+    groups = -(-d // _LONGEST_FUSED_SUM)
+    whole = d - d % groups
+    heads = [lax.slice_in_dim(each, 0, whole, axis=axis) for each in factors]
+    heads = [a.reshape(*a.shape[:axis], groups, -1, *a.shape[axis + 1 :]) for a in heads]
+    total = _sum_of_products([stored(_sum_of_products(heads, axis + 1))], axis)
+    if whole == d:
+        return total
+    return total + _sum_of_products(
+        [lax.slice_in_dim(a, whole, d, axis=axis) for a in factors], axis
+    )
 
 
 def _runs_last(rows: Float[Array, "m runs d"]) -> Float[Array, "m d runs"]:
@@ -191,20 +220,9 @@ def _runs_last(rows: Float[Array, "m runs d"]) -> Float[Array, "m d runs"]:
     return stored(with_layout_constraint(rows.swapaxes(1, 2), Layout((0, 1, 2))))
 
 
-def _counted_scan(step: Callable[[PyTree, Array], Any], start: PyTree, length: int) -> Any:
-    """`lax.scan` over 0, …, length − 1, with no array of those numbers to read."""
-
-    def counted(carry: tuple[PyTree, Array], _: None) -> tuple[tuple[PyTree, Array], Any]:
-        state, output = step(*carry)
-        return (state, carry[1] + 1), output
-
-    (end, _), outputs = lax.scan(counted, (start, jnp.int32(0)), length=length)
-    return end, outputs
-
-
-def _side_by_side(train: Callable[..., PyTree], rule: LinearSteps, *data: Any) -> PyTree:
-    """`train(rule, x, y, trials)`, with a rule for `vmap` that adds to the runs."""
-    numbers, rest = eqx.partition(rule, eqx.is_array)
+def _side_by_side(train: Callable[..., PyTree], settings: _Settings, *data: Any) -> PyTree:
+    """`train(settings, x, y, trials)`, with a rule for `vmap` that adds to the runs."""
+    numbers, rest = eqx.partition(settings, eqx.is_array)
 
     def of_numbers(numbers: Any, *data: Any) -> PyTree:
         return train(eqx.combine(numbers, rest), *data)

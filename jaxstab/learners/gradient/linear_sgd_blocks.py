@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, Shaped
 
+from jaxstab.core import sizes
 from jaxstab.kernels import passes
 from jaxstab.kernels.fusion import lookup, stored
 from jaxstab.learners.gradient.linear_steps import LinearSteps, Visits, difference
@@ -29,7 +30,7 @@ def serves(batch_size: int) -> bool:
 
 def train(
     rule: LinearSteps, x: Float[Array, "n d"], y: Shaped[Array, " n"], visits: Visits
-) -> tuple[Float[Array, "d runs"], Float[Array, " steps"]]:
+) -> tuple[Float[Array, "d runs"], Float[Array, " steps"] | None]:
     """The last iterates, and how far the last run is from the first after each step.
 
     A trial in which the recurrences could lose accuracy is left to the second pass.
@@ -42,7 +43,7 @@ def train(
         padded = jnp.concatenate([jnp.repeat(array[:1], idle, axis=0), array])
         return padded.reshape(-1, size * batch_size, runs).swapaxes(1, 2)
 
-    def run_block(weights: Array, block: tuple[Visits, Array]) -> tuple[Array, Array]:
+    def run_block(weights: Array, block: tuple[tuple, Array]) -> tuple[Array, Array]:
         (rows, counts), rates = block
         advance = jax.vmap(functools.partial(_advance, rule, x, y, rates))
         path = advance(weights, rows, counts)
@@ -52,12 +53,13 @@ def train(
         return path[-1], jnp.linalg.norm(gaps, axis=-1)
 
     rates = jnp.asarray(jax.vmap(rule.rate)(lax.iota(jnp.int32, steps)), x.dtype)
-    blocks = jax.tree.map(in_blocks, visits), jnp.pad(rates, (idle, 0)).reshape(-1, size)
+    rates = jnp.where(sizes.mask(visits.steps), rates, 0)
+    blocks = jax.tree.map(in_blocks, visits[:2]), jnp.pad(rates, (idle, 0)).reshape(-1, size)
     weights, distances = lax.scan(run_block, jnp.zeros((runs, x.shape[1]), x.dtype), blocks)
     weights = stored(weights * _shrink(rule, weights))
     # A factor beyond ±1 would let the recurrences' rounding errors grow.
     passes.require(jnp.isfinite(weights).all() & (rates.max() * rule.l2 <= 2))
-    return weights.T, distances.ravel()[idle:]
+    return weights.T, distances.ravel()[idle:] if isinstance(visits.steps, int) else None
 
 
 def _advance(

@@ -4,17 +4,20 @@ import contextlib
 import functools
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxstab.core import random
 
-Built: TypeAlias = optax.GradientTransformation | optax.MultiSteps
+if TYPE_CHECKING:  # it is slow to import, and plain linear SGD has no need of it
+    import optax
+
+Built: TypeAlias = "optax.GradientTransformation | optax.MultiSteps"
+OptState: TypeAlias = PyTree
 
 # Parts and wrappers go by the names of their states, which optax does not all export.
 PRIVATE, LOOKAHEAD = "DifferentiallyPrivateAggregateState", "LookaheadState"
@@ -36,8 +39,16 @@ class State(NamedTuple):
     """
 
     params: PyTree
-    optimizer: optax.OptState
+    optimizer: OptState
     model: PyTree = None
+
+
+def is_built(optimizer: Any) -> TypeGuard[Built]:
+    if optimizer is None:
+        return False
+    import optax
+
+    return isinstance(optimizer, optax.GradientTransformation | optax.MultiSteps)
 
 
 def evaluation_point(state: State) -> PyTree:
@@ -53,7 +64,9 @@ def evaluation_point(state: State) -> PyTree:
     return params
 
 
-def _evaluated(part: Any, iterate: Array, kept: Array | optax.MaskedNode) -> Array:
+def _evaluated(part: Any, iterate: Array, kept: "Array | optax.MaskedNode") -> Array:
+    import optax
+
     if isinstance(kept, optax.MaskedNode):
         return iterate
     if jnp.shape(kept) != jnp.shape(iterate):
@@ -63,10 +76,11 @@ def _evaluated(part: Any, iterate: Array, kept: Array | optax.MaskedNode) -> Arr
     return optax.contrib.schedule_free_eval_params(part._replace(z=kept), iterate)
 
 
-def outline_of(built: Built, params: PyTree) -> optax.OptState:
+def outline_of(built: Built, params: PyTree) -> OptState:
     """The first state's shapes. A pair is tried first, since lookahead logs a warning otherwise."""
+    import optax
 
-    def outline(params: PyTree) -> optax.OptState:
+    def outline(params: PyTree) -> OptState:
         return jax.eval_shape(lambda params: built.init(params), params)  # a new function: no cache
 
     with contextlib.suppress(Exception):
@@ -106,7 +120,7 @@ def kind_of(part: Any) -> str:
     return type(part).__name__
 
 
-def holds(state: optax.OptState, kind: str) -> bool:
+def holds(state: OptState, kind: str) -> bool:
     return any(kind_of(part) == kind for part, _ in parts_of(state))
 
 
@@ -122,7 +136,7 @@ def is_key(leaf: Any) -> bool:
     return is_raw or jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
 
 
-def reseeded(state: optax.OptState, key: Callable[[], PRNGKeyArray]) -> optax.OptState:
+def reseeded(state: OptState, key: Callable[[], PRNGKeyArray]) -> OptState:
     leaves, structure = jax.tree.flatten(state)
     for number, place in enumerate(i for i, leaf in enumerate(leaves) if is_key(leaf)):
         old, new = leaves[place], random.fold(key(), number)

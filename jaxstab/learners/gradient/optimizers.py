@@ -16,16 +16,22 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab import checks, startup
 from jaxstab.learners.gradient import optimizer_states as states
-from jaxstab.learners.gradient.optimizer_states import Built, State, evaluation_point
+from jaxstab.learners.gradient.optimizer_states import (
+    Built,
+    OptState,
+    State,
+    evaluation_point,
+    is_built,
+)
 
-Optimizer: TypeAlias = Built | Callable[..., Built]
+Optimizer: TypeAlias = "Built | Callable[..., Built]"
 
+RATE_IS_MISSING = "learning_rate is missing: give a number or a schedule."
 _EXTRAS = ("value", "grad", "value_fn", "obj_fn", "grad_fn")
 _PROBE_STEPS = 8
 
@@ -37,11 +43,13 @@ class Objective(NamedTuple):
         value: The mean over the step's rows, as a function of the parameters.
         row_gradients: Each row's gradient at some parameters, along a new first axis.
         with_state: For a model that keeps state, `value` and the state after the step.
+        gradient: A quicker way to the gradient of `value`, if there is one.
     """
 
     value: Callable[[PyTree], Float[Array, ""]]
     row_gradients: Callable[[PyTree], PyTree]
     with_state: Callable[[PyTree], tuple[Float[Array, ""], PyTree]] | None = None
+    gradient: Callable[[PyTree], PyTree] | None = None
 
 
 class Stepper(NamedTuple):
@@ -54,15 +62,12 @@ class Stepper(NamedTuple):
 
     def check(self) -> None:
         """Refuse what can be refused before the model's parameters are known."""
-        if not isinstance(self.optimizer, Built):
+        if not is_built(self.optimizer):
             self._check_factory()
         elif self.options:
             raise ValueError("optimizer_options are for a factory, such as optax.adam itself.")
-        built = self._build()
-        try:
-            outline = states.outline_of(built, jax.ShapeDtypeStruct((2,), jnp.float32))
-        except Exception:
-            return  # it may need the model's own tree, as a mask does, so `start` decides
+        if (outline := self._outline()) is None:
+            return  # `start` decides
         self._check_parts(outline)
         if self.learning_rate is None or self._name.startswith("scale_by"):
             settings = self._replace(options=tuple(self.options.items()))  # type: ignore[arg-type]
@@ -73,6 +78,11 @@ class Stepper(NamedTuple):
                     "optimizer, chain it with one, such as optax.sgd(0.1)."
                 )
 
+    def may_count_rows(self) -> bool:
+        """Whether it may take each row's own gradient, and so count padding too."""
+        outline = self._outline()
+        return outline is None or states.holds(outline, states.PRIVATE)
+
     def start(self, params: PyTree, key: Callable[[], PRNGKeyArray]) -> State:
         """`key()` replaces the optimizer's own random keys. It is called only if there are any."""
         built = self._build()
@@ -80,6 +90,8 @@ class Stepper(NamedTuple):
             outline = states.outline_of(built, params)
         self._check_parts(outline)
         if states.holds(outline, states.LOOKAHEAD):
+            import optax
+
             params = optax.LookaheadParams.init_synced(params)
         state = State(params, states.reseeded(built.init(params), key))
         with self._explained("keeps a point to evaluate that is not shaped like the model"):
@@ -87,11 +99,14 @@ class Stepper(NamedTuple):
         return state
 
     def step(self, state: State, objective: Objective) -> State:
+        import optax
+
         params = state.params
         here = params.fast if isinstance(params, optax.LookaheadParams) else params
         by_row = states.holds(state.optimizer, states.PRIVATE)
         if objective.with_state is None or by_row:
-            gradient = (objective.row_gradients if by_row else jax.grad(objective.value))(here)
+            of_mean = objective.gradient or jax.grad(objective.value)
+            gradient = (objective.row_gradients if by_row else of_mean)(here)
             model_state = objective.with_state(here)[1] if objective.with_state else None
         else:
             gradient, model_state = jax.grad(objective.with_state, has_aux=True)(here)
@@ -130,8 +145,18 @@ class Stepper(NamedTuple):
         module = getattr(_unwrapped(self.optimizer), "__module__", None) or ""
         return module.partition(".")[0] == "optax"
 
+    def _outline(self) -> OptState | None:
+        """Its state's shapes, or None if it needs the model's own tree, as a mask does."""
+        built = self._build()
+        try:
+            return states.outline_of(built, jax.ShapeDtypeStruct((2,), jnp.float32))
+        except Exception:
+            return None
+
     def _build(self) -> Built:
-        if isinstance(self.optimizer, Built):
+        import optax
+
+        if is_built(self.optimizer):
             return self.optimizer
         arguments = dict(self.options)
         if self.learning_rate is not None:
@@ -152,7 +177,7 @@ class Stepper(NamedTuple):
         if "learning_rate" in self.options:
             raise ValueError("Give learning_rate to the learner, not among optimizer_options.")
         if self.learning_rate is None and rate and rate.default is rate.empty:
-            raise ValueError("learning_rate is missing: give a number or a schedule.")
+            raise ValueError(RATE_IS_MISSING)
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         if self.learning_rate is not None and not rate and not takes_any:
             raise ValueError(
@@ -163,7 +188,7 @@ class Stepper(NamedTuple):
             if self._from_optax and name in parameters:
                 _check_option(parameters[name], value)
 
-    def _check_parts(self, state: optax.OptState) -> None:
+    def _check_parts(self, state: OptState) -> None:
         for part, around in states.parts_of(state):
             kind = states.kind_of(part)
             if kind == states.PRIVATE and not states.reached(around, 0, states.PASS_GRADIENTS_IN):

@@ -7,22 +7,26 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from jaxstab.core import random
+from jaxstab.core import random, sizes
 from jaxstab.core.data import skip
+from jaxstab.core.sizes import Count
+from jaxstab.kernels.fusion import lookup
+from jaxstab.learners.gradient.scans import counted_scan, parts
 
 Order = Literal["replacement", "shuffle-once", "reshuffle", "fixed"]
 
 
 def visits(
-    key: PRNGKeyArray, order: Order, n: int, length: int, removed: Int[Array, " m"] | None = None
+    key: PRNGKeyArray, order: Order, n: Count, count: Count, removed: Int[Array, " m"] | None = None
 ) -> Int[Array, " length"]:
-    """The rows, out of n, that the first `length` visits go to.
+    """The rows, out of n, that the first `count` visits go to. Any rows fill up its capacity.
 
     With `removed` (ascending), this is that order on the remaining rows, which keep their numbers.
     It strays from the order on all n rows only where it must. A fresh order on n − m rows would
     report the noise of the seed as the effect of the removal.
     """
-    remaining = n if removed is None else n - len(removed)
+    absent, length = 0 if removed is None else len(removed), sizes.most(count)
+    remaining = n - absent
     if order == "replacement":
         rows = random.integers(key, (length,), n)
         if removed is None:
@@ -30,21 +34,28 @@ def visits(
         redrawn = skip(random.integers(key, (length,), remaining, stream=1), removed)
         return jnp.where(_among(rows, removed), redrawn, rows)
 
-    if order == "fixed":
-        rows = lax.iota(jnp.int32, length) % remaining
-        return rows if removed is None else skip(rows, removed)
-
     def epoch(number: Array) -> Array:
-        epoch_key, size = random.fold(key, number), min(length, remaining)
-        rows = random.shuffled(epoch_key, n, lax.iota(jnp.int32, size + n - remaining))
+        places = jnp.minimum(lax.iota(jnp.int32, size + absent), sizes.value(n) - 1)
+        rows = random.shuffled(random.fold(key, number), n, places)
         if removed is None:
             return rows
         return rows[jnp.nonzero(~_among(rows, removed), size=size)]
 
-    epochs = -(-length // remaining)
-    if order == "shuffle-once":
-        return jnp.tile(epoch(jnp.uint32(0)), epochs)[:length]
-    return jax.vmap(epoch)(lax.iota(jnp.uint32, epochs)).ravel()[:length]
+    size, epochs = min(length, sizes.most(remaining)), parts(count, remaining)
+    if order != "reshuffle" or sizes.most(epochs) == 1:
+        places = lax.rem(lax.iota(jnp.int32, length), jnp.int32(sizes.value(remaining)))
+        if order != "fixed":
+            return lookup(epoch(jnp.uint32(0)), places)
+        return places if removed is None else skip(places, removed)
+    if isinstance(remaining, int) and isinstance(epochs, int):
+        return jax.vmap(epoch)(lax.iota(jnp.uint32, epochs)).ravel()[:length]
+
+    def extended(rows: Array, number: Array) -> Array:  # which overwrites the last one's padding
+        first = number * sizes.value(remaining)
+        return lax.dynamic_update_slice_in_dim(rows, epoch(number), first, 0)
+
+    rows = jnp.zeros(length + size, jnp.int32)
+    return counted_scan(extended, rows, epochs, lambda _: None)[0][:length]
 
 
 def visits_among(

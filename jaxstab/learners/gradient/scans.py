@@ -1,4 +1,4 @@
-"""Training loops: one that takes readings along the way, and one that starts few kernels."""
+"""Training loops: a plain one, one that takes readings on the way, and one of few kernels."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -11,7 +11,9 @@ from jaxtyping import Array, Int, PyTree
 
 from jaxstab.core.learner import Watch
 from jaxstab.core.model import Model
+from jaxstab.core.sizes import Count, Size, formula, least, most, value
 from jaxstab.kernels.fusion import stored
+from jaxstab.kernels.loops import repeated
 
 _LARGEST_PACKED = 2**12  # values of one run
 _LARGEST_SHORT = 2**7  # arrays of up to this many come first, and are read in one kernel
@@ -19,17 +21,39 @@ _STEPS_PER_TURN = 5
 _MOST_ARRAYS = 16  # a state with more belongs to a step that is slow to compile
 
 
+_Step = Callable[[PyTree, Int[Array, ""]], PyTree]
+
+
+def counted_scan(
+    step: _Step, start: PyTree, steps: Count, output: Callable[[PyTree], Any], unroll: int = 1
+) -> tuple[PyTree, Any]:
+    """The state after `step` at 0, …, steps − 1, and its `output` after each, stacked.
+
+    A `Size` takes only its own steps, and gives None for the outputs.
+    """
+    if isinstance(steps, Size):
+        return repeated(step, start, steps.value, steps.most), None
+
+    def counted(carry: tuple[PyTree, Array], _: None) -> tuple[tuple[PyTree, Array], Any]:
+        state = step(*carry)
+        return (state, carry[1] + 1), output(state)
+
+    (end, _), outputs = lax.scan(counted, (start, jnp.int32(0)), length=steps, unroll=unroll)
+    return end, outputs
+
+
 def watched_scan(
-    step: Callable[[PyTree, Any], tuple[PyTree, Any]],
+    step: _Step,
     start: PyTree,
-    inputs: Any,
+    steps: Count,
+    output: Callable[[PyTree], Any],
     models: Callable[[PyTree], list[Model]],
     watches: Sequence[Watch],
 ) -> tuple[PyTree, Any, list[PyTree]]:
-    """`lax.scan`, and each watch's readings of `models(state)`, stacked along a first axis."""
+    """`counted_scan`, and each watch's readings of `models(state)`, stacked along a first axis."""
     if not watches:
-        return *lax.scan(step, start, inputs), []
-    steps = len(jax.tree.leaves(inputs)[0])
+        return *counted_scan(step, start, steps, output), []
+    assert isinstance(steps, int)
 
     def blank(watch: Watch) -> PyTree:
         shapes = jax.eval_shape(lambda state: watch.read(*models(state)), start)
@@ -53,21 +77,19 @@ def watched_scan(
             reading,
         )
 
-    def watched_step(carry: tuple, each: tuple) -> tuple[tuple, Any]:
-        (state, logs), (taken, given) = carry, each
-        state, output = step(state, given)
-        logs = [note(watch, log, state, taken) for watch, log in zip(watches, logs, strict=True)]
-        return (state, logs), output
+    def watched_step(carry: tuple, taken: Int[Array, ""]) -> tuple:
+        state, logs = step(carry[0], taken), zip(watches, carry[1], strict=True)
+        return state, [note(watch, log, state, taken) for watch, log in logs]
 
-    numbered = lax.iota(jnp.int32, steps), inputs
-    (end, logs), outputs = lax.scan(watched_step, (start, [*map(blank, watches)]), numbered)
+    first = start, [*map(blank, watches)]
+    (end, logs), outputs = counted_scan(watched_step, first, steps, lambda each: output(each[0]))
     return end, outputs, logs
 
 
 def packed_scan(
-    step: Callable[[PyTree, Any], tuple[PyTree, Any]], start: PyTree, inputs: Any
+    step: _Step, start: PyTree, steps: Count, output: Callable[[PyTree], Any]
 ) -> tuple[PyTree, Any]:
-    """`lax.scan`, for a state whose arrays all have a first axis of runs, on an accelerator.
+    """`counted_scan`, for a state whose arrays all have a first axis of runs, on an accelerator.
 
     Every array that a loop carries is written by a kernel of its own, and every turn has a few more
     for its counter and its inputs. So small arrays are carried as one, and a turn takes several
@@ -77,7 +99,7 @@ def packed_scan(
     small = [i for i, leaf in enumerate(leaves) if _is_small(leaf)]
     small = [i for i in small if leaves[i].dtype == leaves[small[0]].dtype]
     if not small or len(leaves) > _MOST_ARRAYS:
-        return lax.scan(step, start, inputs)
+        return counted_scan(step, start, steps, output)
     sizes = {i: leaves[i].size // len(leaves[i]) for i in small}
     small.sort(key=sizes.__getitem__)
     ends = dict(zip(small, itertools.accumulate(sizes[i] for i in small), strict=True))
@@ -96,12 +118,22 @@ def packed_scan(
             arrays[i] = source[:, end - sizes[i] : end].reshape(leaves[i].shape)
         return jax.tree.unflatten(structure, [arrays[i] for i in range(len(leaves))])
 
-    def packed_step(carry: tuple, each: Any) -> tuple[tuple, Any]:
-        state, output = step(unpack(*carry), each)
-        return pack(state), output
+    def packed_step(carry: tuple, taken: Int[Array, ""]) -> tuple:
+        return pack(step(unpack(*carry), taken))
 
-    end, outputs = lax.scan(packed_step, pack(start), inputs, unroll=_STEPS_PER_TURN)
+    end, outputs = counted_scan(
+        packed_step, pack(start), steps, lambda carry: output(unpack(*carry)), _STEPS_PER_TURN
+    )
     return unpack(*end), outputs
+
+
+def parts(total: Count, size: Count) -> Count:
+    """⌈total/size⌉: the steps that some visits take, or the blocks that some steps fill."""
+    ends = -(-least(total) // most(size)), -(-most(total) // max(1, least(size)))
+    if ends[0] == ends[1]:
+        return ends[0]
+    known_as = f"parts({formula(total)}, {formula(size)})"
+    return Size(-(-value(total) // value(size)), *ends, known_as)  # type: ignore[arg-type]
 
 
 def _is_small(leaf: Array) -> bool:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import typing
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,24 +14,24 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxstab import checks, tracing
-from jaxstab.core import random, trees
-from jaxstab.core.data import Dataset, Edits, Sample, as_matrix, skip
+from jaxstab.core import random, sizes, trees
+from jaxstab.core.data import Dataset, Edits, Sample, as_matrix, has_own_weights, size_of, skip
 from jaxstab.core.declarations import Declaration, GradientSteps
 from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Pair, Watch
+from jaxstab.core.sizes import Capacities, Count
 from jaxstab.kernels.fusion import lookup
 from jaxstab.learners.gradient import linear_sgd, linear_sgd_blocks
 from jaxstab.learners.gradient.augmenting import Augment, augmented, check_augment
-from jaxstab.learners.gradient.descent import MOST_STEPS, Descent
-from jaxstab.learners.gradient.linear_steps import LinearSteps, Visits
+from jaxstab.learners.gradient.descent import MOST_STEPS, Descent, tier
+from jaxstab.learners.gradient.linear_steps import LinearSteps, Visits, as_parameters
+from jaxstab.learners.gradient.linear_updates import Updates
 from jaxstab.learners.gradient.optimizer_states import State, evaluation_point
 from jaxstab.learners.gradient.orders import Order, visits, visits_among
-from jaxstab.learners.gradient.scans import packed_scan, watched_scan
+from jaxstab.learners.gradient.scans import packed_scan, parts, watched_scan
 from jaxstab.learners.gradient.small_products import fusing_small_products
 from jaxstab.learners.gradient.training import Keys, Trainer
-from jaxstab.models.linear import Linear
 from jaxstab.notes import Note
-from jaxstab.projections import Ball
 from jaxstab.tracing import on_accelerator
 
 _Batches = Int[Array, "steps batch_size runs"]
@@ -38,14 +39,18 @@ _Means = Float[Array, " runs"] | None
 _Row = Int[Array, ""] | None
 # The last models, with a first axis for the runs, and how far the last run is from the first after
 # each step.
-_Trained = tuple[PyTree, Float[Array, " steps"]]
-_WIDEST_VECTORISED, _MOST_ROWS_VECTORISED = 64, 8  # beyond these, transposing the rows does not pay
+_Trained = tuple[PyTree, Float[Array, " steps"] | None]
+# Beyond these, transposing the rows does not pay. With several classes it does at any width.
+_WIDEST_VECTORISED, _MOST_ROWS_VECTORISED = 64, 8
+_MOST_WEIGHTS_VECTORISED = 2**14  # of one run, so that a vector of runs stays near the cache
+_IDLE_VISIT = 6  # nanoseconds, to draw a row that no step reads
 
 
 class _Runs(NamedTuple):
     """The runs that one loop makes, over one table that holds the rows of them all.
 
     Attributes:
+        steps: How many of the batches are read.
         means: Each run's mean weight, by which weighted rows are scaled.
         lengths: How many of the steps each run takes, if not all.
         replaced: As for `linear_sgd.train`.
@@ -54,6 +59,7 @@ class _Runs(NamedTuple):
 
     rows: Dataset
     batches: _Batches
+    steps: Count
     means: _Means = None
     lengths: Int[Array, " runs"] | None = None
     replaced: _Row = None
@@ -137,7 +143,7 @@ class SGD(Descent):
     def batches(
         self,
         key: PRNGKeyArray,
-        n: int,
+        n: Count,
         removed: Int[Array, " m"] | None = None,
         present: Bool[Array, " n"] | None = None,
     ) -> Int[Array, "steps batch_size"]:
@@ -145,7 +151,7 @@ class SGD(Descent):
 
         `removed` and `present` are the sample's. With padding, `epochs` end before these do.
         """
-        steps = self._steps_on(n)
+        steps = self._steps_taken(n)
         if removed is None:
             return self._visits(Keys.of(key), steps, n, None, present)
         rows = self._visits(Keys.of(key), steps, n + len(removed), removed, present)
@@ -178,6 +184,29 @@ class SGD(Descent):
             )
         return -(-self.epochs * n // self.batch_size)
 
+    def _steps_taken(self, n: Count) -> Count:
+        if self.epochs is None:
+            return super()._steps_taken(n)
+        self._steps_on(sizes.most(n))  # which refuses too many
+        return parts(self._epochs * n, self.batch_size)
+
+    @property
+    def _epochs(self) -> Count:
+        assert self.epochs is not None
+        return self.epochs if self._length is None else self._length
+
+    def _with_capacities(self, capacities: Capacities) -> tuple["SGD", Count]:
+        copying = capacities.width / 4
+        if capacities.watched:
+            return self, capacities.n if self.epochs else capacities.rows(copying)
+        if self.epochs is None:
+            steps, cost = self._steps_on(None), _IDLE_VISIT * self.batch_size
+            length = capacities.of(steps, cost, shared=tier(steps, 2**11, 2**3))
+            return self._with_length("steps", length), capacities.rows(copying)
+        epochs = capacities.of(self.epochs, _IDLE_VISIT * tier(capacities.n, 2**9, 2), shared=2**7)
+        n = capacities.rows(copying + _IDLE_VISIT * sizes.most(epochs))
+        return self._with_length("epochs", epochs), n
+
     def _check(self, domain: Domain, n: int) -> None:
         if self.order != "replacement" and self.batch_size > n:
             raise ValueError(
@@ -200,68 +229,93 @@ class SGD(Descent):
         return steps._replace(order=self.order, batch_size=self.batch_size)
 
     def _alone(self, key: PRNGKeyArray, sample: Sample) -> _Runs:
-        rows = sample.dense()
-        batches = self.batches(key, len(rows), rows.removed, rows.present)
-        return _Runs(rows, batches[..., None], _mean_weights(rows, [rows]), self._lengths([rows]))
+        rows, n = sample.dense(), size_of(sample)
+        batches = self.batches(key, n, rows.removed, _gaps(rows))[..., None]
+        means = _mean_weights([rows]) if has_own_weights(rows) else None
+        return _Runs(rows, batches, self._steps_taken(n), means, self._lengths([rows]))
 
     def _paired(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> _Runs:
-        keys, rows, n = Keys.of(key), sample.dense(), len(sample)
-        visited = functools.partial(self._visits, keys, self._steps_on(n), n)
-        before, replaced = visited(None, sample.present), None
-        entering, neighbour = edits.entering(sample), functools.cache(lambda: edits.apply(sample))
-        padded = any(each is not None and each.present is not None for each in (sample, entering))
+        rows, n, entering = sample.dense(), size_of(sample), edits.entering(sample)
+        steps, neighbour = self._steps_taken(n), functools.cache(lambda: edits.apply(sample))
+        visited = functools.partial(self._visits, Keys.of(key), steps, n)
+        before, replaced = visited(None, _gaps(sample)), None
+        padded = isinstance(n, int) and any(
+            each is not None and each.present is not None for each in (sample, entering)
+        )
         present = neighbour().present if padded else None
         if entering is None:
             after = visited(jnp.sort(edits.rows), present)
         else:
             after = visited(None, present) if padded else before
             rows, hits = rows.join(entering), after[..., None] == edits.rows
-            after = jnp.where(hits.any(-1), n + hits.argmax(-1).astype(jnp.int32), after)
+            after = jnp.where(hits.any(-1), len(sample) + hits.argmax(-1).astype(jnp.int32), after)
             replaced = edits.rows[0] if len(edits.rows) == 1 and not padded else None
-        batches, samples = jnp.stack([before, after], axis=-1), [sample, neighbour()]
+        weighted = rows.weights is not None if isinstance(n, int) else has_own_weights(sample)
+        means = _mean_weights([sample, neighbour()]) if weighted else None
+        lengths = None if self.epochs is None else self._lengths([sample, neighbour()])
         shifted = self.order != "replacement" and (padded or entering is None)
-        means, lengths = _mean_weights(rows, samples), self._lengths(samples)
-        return _Runs(rows, batches, means, lengths, replaced, shifted)
+        batches = jnp.stack([before, after], axis=-1)
+        return _Runs(rows, batches, steps, means, lengths, replaced, shifted)
 
     def _visits(
         self,
         keys: Keys,
-        steps: int,
-        n: int,
+        steps: Count,
+        n: Count,
         removed: Int[Array, " m"] | None,
         present: Bool[Array, " remaining"] | None,
     ) -> Int[Array, "steps batch_size"]:
         """As positions among the n rows that there were before any was removed."""
+        count = steps * self.batch_size
         if present is None:
-            rows = visits(keys.order, self.order, n, steps * self.batch_size, removed)
+            rows = visits(keys.order, self.order, n, count, removed)
         else:
             if removed is not None:
                 places = skip(lax.iota(jnp.int32, len(present)), removed)
-                present = jnp.zeros(n, bool).at[places].set(present)
-            rows = visits_among(keys.order, self.order, present, steps * self.batch_size)
-        return rows.reshape(steps, self.batch_size)
+                present = jnp.zeros(sizes.most(n), bool).at[places].set(present)
+            rows = visits_among(keys.order, self.order, present, sizes.most(count))
+        return rows.reshape(-1, self.batch_size)
 
     def _lengths(self, samples: Sequence[Sample]) -> Int[Array, " runs"] | None:
-        alike = all(each.present is None and len(each) == len(samples[0]) for each in samples)
+        alike = all(_gaps(each) is None and len(each) == len(samples[0]) for each in samples)
         if self.epochs is None or alike:
             return None
-        return -(-self.epochs * jnp.array([*map(_size, samples)], jnp.int32) // self.batch_size)
+        visited = sizes.value(self._epochs) * jnp.array([*map(_size, samples)], jnp.int32)
+        return -(-visited // self.batch_size)
 
     def _train(self, key: PRNGKeyArray, runs: _Runs) -> _Trained:
-        rows, batches, means = runs.rows, runs.batches, runs.means
-        if self._is_linear(rows) and runs.lengths is None:
-            if on_accelerator() and linear_sgd_blocks.serves(self.batch_size):
-                weights, distances = linear_sgd_blocks.train(*self._linear(rows, batches, means))
-                return self._as_models(weights), distances
-            width = sum(leaf.size for leaf in jax.tree.leaves(rows.x)) // len(rows)
-            if width <= _WIDEST_VECTORISED and self.batch_size <= _MOST_ROWS_VECTORISED:
-                return _train_vectorised((self, rows, means), key, batches, runs.replaced)
+        rule = self._linear_steps(runs.rows)
+        if rule is None or self.augment is not None or runs.lengths is not None:
+            return self._train_any(key, runs)[0]
+        plain = self._plain and self._round
+        simplest = plain and not rule.classes
+        if on_accelerator() and simplest and linear_sgd_blocks.serves(self.batch_size):
+            weights, distances = linear_sgd_blocks.train(*self._linear(runs))
+            return self._as_models(weights), distances
+        if self._vectorises(runs.rows, rule) and (simplest or not on_accelerator()):
+            updates = None if plain else self._updates(key, runs.rows)
+            if plain or updates:
+                return _train_vectorised((self, runs), key, updates)
         return self._train_any(key, runs)[0]
+
+    def _vectorises(self, rows: Dataset, rule: LinearSteps) -> bool:
+        width = sum(leaf.size for leaf in jax.tree.leaves(rows.x)) // len(rows)
+        scores = math.prod(rule.classes)
+        return (
+            (width <= _WIDEST_VECTORISED or scores > 1)
+            and self.batch_size <= _MOST_ROWS_VECTORISED
+            and width * scores <= _MOST_WEIGHTS_VECTORISED
+        )
+
+    def _updates(self, key: PRNGKeyArray, rows: Dataset) -> Updates | None:
+        project = None if self._round else jax.tree_util.Partial(SGD._project, self)
+        batch = rows.take(jnp.zeros(self.batch_size, jnp.int32))
+        return Updates.of(Trainer(self, Keys.of(key), rows), self._stepper, project, batch)
 
     def _train_any(
         self, key: PRNGKeyArray, runs: _Runs, watches: Sequence[Watch] = ()
     ) -> tuple[_Trained, list[PyTree]]:
-        keys, (steps, _, count) = Keys.of(key), runs.batches.shape
+        keys, count = Keys.of(key), runs.batches.shape[2]
         training = Trainer(self, keys, runs.rows)
         self._check_training(training, runs)
 
@@ -275,23 +329,27 @@ class SGD(Descent):
             moved = (fusing_small_products(step) if on_accelerator() else step)(state, batch, mean)
             return moved if length is None else trees.choose(taken < length, moved, state)
 
-        def step(states: State, inputs: tuple[Array, Array]) -> tuple[State, Array]:
-            taken, positions = inputs
-            batches = jax.vmap(runs.rows.take)(positions)
+        def step(states: State, taken: Array) -> State:
+            rows = lax.dynamic_index_in_dim(
+                positions, taken, keepdims=False, allow_negative_indices=False
+            )
             advance_all = jax.vmap(functools.partial(advance, taken))
-            states = advance_all(states, batches, runs.means, runs.lengths)
+            return advance_all(states, jax.vmap(runs.rows.take)(rows), runs.means, runs.lengths)
+
+        def distance(states: State) -> Array:
             trained = jax.vmap(evaluation_point)(states)
-            return states, trees.distance(_run(trained, 0), _run(trained, -1))
+            return trees.distance(_run(trained, 0), _run(trained, -1))
 
         def models(states: State) -> list[PyTree]:
             return [training.model(_run(states, number)) for number in range(count)]
 
+        positions = runs.batches.swapaxes(1, 2)
         start = jax.tree.map(lambda leaf: jnp.stack([leaf] * count), training.start)
-        inputs = lax.iota(jnp.int32, steps), runs.batches.swapaxes(1, 2)
+        loop = step, start, runs.steps, distance
         if on_accelerator() and not watches:
-            (end, distances), readings = packed_scan(step, start, inputs), list[PyTree]()
+            (end, distances), readings = packed_scan(*loop), list[PyTree]()
         else:
-            end, distances, readings = watched_scan(step, start, inputs, models, watches)
+            end, distances, readings = watched_scan(*loop, models, watches)
         return (jax.vmap(training.model)(end), distances), readings
 
     def _check_training(self, training: Trainer, runs: _Runs) -> None:
@@ -314,53 +372,47 @@ class SGD(Descent):
                 'of that change. Use order="replacement", or replace single rows.'
             )
 
-    def _is_linear(self, rows: Dataset) -> bool:
-        """Whether `LinearSteps` describes this training."""
-        one_score = rows.y is not None and rows.y.ndim == 1 and not rows.domain.multiclass
-        round_set = self._constraint is None or type(self._constraint) is Ball
-        plain = self._plain and self.trainable is None and self.augment is None
-        return type(self.model) is Linear and plain and one_score and round_set
-
-    def _linear(
-        self, rows: Dataset, batches: _Batches, means: _Means
-    ) -> tuple[LinearSteps, Float[Array, "n d"], Array, Visits]:
+    def _linear(self, runs: _Runs) -> tuple[LinearSteps, Float[Array, "n d"], Array, Visits]:
         """The arguments of the linear kernels. An intercept is a last feature of ones."""
-        rule = LinearSteps(self.loss.of_score, self.learning_rate, self.l2, self._constraint)  # type: ignore[arg-type]
+        rows, rule = runs.rows, self._linear_steps(runs.rows)
+        assert rule is not None
         x = jnp.pad(as_matrix(rows.x), ((0, 0), (0, int(self.model.intercept))), constant_values=1)
-        if rows.weights is None or means is None:
-            return rule, x, rows.y, Visits(batches)
-        return rule, x, rows.y, Visits(batches, lookup(rows.weights, batches) / means)
+        weights = None if runs.means is None else lookup(rows.weights, runs.batches) / runs.means  # type: ignore[arg-type]
+        return rule, x, rows.y, Visits(runs.batches, weights, runs.steps)
 
-    def _as_models(self, weights: Float[Array, "d runs"]) -> PyTree:
-        return (weights[:-1].T, weights[-1]) if self.model.intercept else weights.T
+    def _as_models(self, weights: Float[Array, "d *classes runs"]) -> PyTree:
+        parameters = as_parameters(weights, self.model.intercept)
+        return jax.tree.map(lambda each: jnp.moveaxis(each, -1, 0), parameters)
 
 
 @eqx.filter_custom_jvp
 def _train_vectorised(
-    inputs: tuple[SGD, Dataset, _Means], key: PRNGKeyArray, batches: _Batches, replaced: _Row
+    inputs: tuple[SGD, _Runs], key: PRNGKeyArray, updates: Updates | None
 ) -> _Trained:
-    sgd, rows, means = inputs
-    weights, distances = linear_sgd.train(*sgd._linear(rows, batches, means), replaced)
+    sgd, runs = inputs
+    weights, distances = linear_sgd.train(*sgd._linear(runs), runs.replaced, updates)
     return sgd._as_models(weights), distances
 
 
 @_train_vectorised.def_jvp
 def _differentiate_the_general_loop(primals: tuple, tangents: tuple) -> tuple[_Trained, _Trained]:
-    inputs, key, batches, _ = primals
+    def train(inputs: tuple[SGD, _Runs]) -> _Trained:
+        return inputs[0]._train_any(primals[1], inputs[1])[0]
 
-    def train(inputs: tuple[SGD, Dataset, _Means]) -> _Trained:
-        sgd, rows, means = inputs
-        return sgd._train_any(key, _Runs(rows, batches, means))[0]
+    return eqx.filter_jvp(train, primals[:1], tangents[:1])
 
-    return eqx.filter_jvp(train, (inputs,), tangents[:1])
+
+def _gaps(sample: Sample) -> Bool[Array, " n"] | None:
+    """Its `present`, unless the padding only fills a capacity, which changes no draw."""
+    return sample.present if isinstance(size_of(sample), int) else None
 
 
 def _size(sample: Sample) -> int | Int[Array, ""]:
     return len(sample) if sample.present is None else sample.present.sum(dtype=jnp.int32)
 
 
-def _mean_weights(rows: Dataset, samples: Sequence[Sample]) -> _Means:
-    """Over each sample's present rows, if the table that holds them all has weights."""
+def _mean_weights(samples: Sequence[Sample]) -> _Means:
+    """Over each sample's present rows."""
 
     def mean(sample: Sample) -> Float[Array, ""] | float:
         if sample.weights is None:
@@ -371,7 +423,7 @@ def _mean_weights(rows: Dataset, samples: Sequence[Sample]) -> _Means:
             else sample.weights.sum() / _size(sample)
         )
 
-    return None if rows.weights is None else jnp.array([*map(mean, samples)])
+    return jnp.array([*map(mean, samples)])
 
 
 def _run(stacked: PyTree, number: int) -> PyTree:

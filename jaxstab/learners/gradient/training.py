@@ -92,9 +92,17 @@ class Trainer:
         return self._whole(evaluation_point(state), state.model)
 
     def step(
-        self, taken: Int[Array, ""], state: State, batch: Sample, mean: Float[Array, ""] | None
+        self,
+        taken: Int[Array, ""],
+        state: State,
+        batch: Sample,
+        mean: Float[Array, ""] | None,
+        gradient: Callable[[PyTree], PyTree] | None = None,
     ) -> State:
-        """`mean` is the whole sample's mean weight, so that a batch's gradient is unbiased."""
+        """`mean` is the whole sample's mean weight, so that a batch's gradient is unbiased.
+
+        `gradient` is as for `Objective`.
+        """
         learner = self._learner
 
         def value(
@@ -133,6 +141,7 @@ class Trainer:
             lambda params: value(params, *columns)[0],
             row_gradients,
             (lambda params: value(params, *columns)) if self._has_state else None,
+            gradient,
         )
         moved = learner._stepper.step(state, objective)
         return moved._replace(params=learner._project(moved.params))

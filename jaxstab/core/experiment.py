@@ -30,13 +30,14 @@ class Defaults(Digested):
 
     Attributes:
         loss: Whether no loss was chosen.
-        dtype: Whether no dtype was.
+        dtype: If no dtype was, the very string that the experiment holds. `dataclasses.replace`
+            passes that object back, which tells it from an equal one that the user gives.
         learner: The learner as it was given, if the intake has given it an intercept.
         why_float64: What float32 would have lost, if the intake has chosen float64.
     """
 
     loss: bool = False
-    dtype: bool = False
+    dtype: str | None = None
     learner: Learner | None = None
     why_float64: str | None = None
 
@@ -105,7 +106,7 @@ class Experiment(Memoizing):
             loss = None
         dtype = np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else dtype
         why = earlier.why_float64 if dtype == "float64" else None
-        is_open = earlier.dtype and dtype == ("float64" if earlier.why_float64 else "float32")
+        is_open = dtype is None or dtype is earlier.dtype
         self.dtype = checks.one_of("dtype", "float32" if dtype is None else dtype, DTYPES)
         self.n = checks.whole_number("n", n)
         self.learner, self.distribution, self.loss = choices.choose(
@@ -118,12 +119,15 @@ class Experiment(Memoizing):
         if given is None and earlier.learner is not None:
             again, _, _ = choices.choose(earlier.learner, distribution, self.n, self.loss)
             given = earlier.learner if eqx.tree_equal(again, learner) else None
-        self._defaults = Defaults(loss is None, dtype is None or is_open, given, why)
+        self._defaults = Defaults(loss is None, self.dtype if is_open else None, given, why)
         self._require_possible()
         validation.require_sound(self)
         if self.may_widen and (why := precision.lost_in_float32(self)):
             self.dtype = "float64"
             self._defaults = dataclasses.replace(self._defaults, why_float64=why)
+        if is_open:
+            self.dtype = "".join(self.dtype)  # a new object, which no literal is
+            self._defaults = dataclasses.replace(self._defaults, dtype=self.dtype)
 
     def _require_possible(self) -> None:
         self.require_rows(self.n, "The training sample")
@@ -153,12 +157,14 @@ class Experiment(Memoizing):
     @property
     def may_widen(self) -> bool:
         """Whether it computes in float32 only for want of a reason not to."""
-        return self._defaults.dtype and in_float32(self.dtype)
+        return bool(self._defaults.dtype) and in_float32(self.dtype)
 
     def in_float64(self, why: str) -> Self:
         """The same in float64, with a sentence on what float32 would lose."""
-        defaults = dataclasses.replace(self._defaults, why_float64=why)
-        return dataclasses.replace(self, dtype="float64", _defaults=defaults)
+        dtype = "float64"
+        left_open = self._defaults.dtype and dtype
+        defaults = dataclasses.replace(self._defaults, dtype=left_open, why_float64=why)
+        return dataclasses.replace(self, dtype=dtype, _defaults=defaults)
 
     def for_any_table(self) -> Self:
         """To be traced, with one key for all tables of a shape. Its notes and bounds are void.

@@ -112,6 +112,7 @@ class Plan:
         quantities: The same, with each entry of an array by itself.
         events: What the learner reports about its fit on S.
         shortcuts: The names of the shortcuts in the recipe.
+        names: Of each measure's quantities.
     """
 
     experiment: Experiment
@@ -120,6 +121,7 @@ class Plan:
     quantities: dict[str, Quantity]
     events: dict[str, Quantity]
     shortcuts: tuple[str, ...]
+    names: list[list[str]]
 
     @classmethod
     def of(
@@ -130,7 +132,7 @@ class Plan:
         )
         startup.require_jax()
         require_padding_skipped(experiment)
-        listed, described = as_measures(measures), []
+        listed, described, yielded = as_measures(measures), [], []
         for measure in listed:
             checks.instance("Each measure", measure, Measure, "jaxstab.measures.Gap()")
         listed = tuple(measure._sized_for(experiment) for measure in listed)
@@ -139,6 +141,7 @@ class Plan:
         for measure in listed:
             quantities = _in_units(measure, experiment)
             described += [(measure.prefix + name, each) for name, each in quantities.items()]
+            yielded.append([measure.prefix + name for name in quantities])
         learner = experiment.learner.declaration
         events = {
             name: Quantity(text, "probability", UNIT) for name, text in learner.events.items()
@@ -164,6 +167,7 @@ class Plan:
             scalars,
             events,
             tuple(names),
+            yielded,
         )
 
     def task(self, trials: float = math.inf) -> Recipe:

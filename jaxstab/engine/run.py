@@ -200,7 +200,7 @@ def _unless_all_fail(
 
 def _accumulator(plan: Plan, trials: int, watched: Collection[str], keep: bool) -> Accumulator:
     needed = Accumulator.bytes_for(len(plan.columns), len(plan.entries), trials, keep)
-    if needed > (free := hardware.free_host_memory()):
+    if needed > 2**20 and needed > (free := hardware.free_host_memory()):
         raise ValueError(
             f"The values of {trials:,} trials need {needed / 1e9:,.1f} GB of memory, and "
             f"{free / 1e9:,.1f} GB is free. Lower trials, or ask for fewer measures."

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
-from scipy import special
 
 from jaxstab.kernels import prng
 from jaxstab.kernels.fusion import lookup, stored_on_cpu
@@ -89,7 +89,8 @@ def _masses(n: int, p: float) -> tuple[int, Float[np.ndarray, " slots"]]:
     slots = 2 ** min(2 * reach, n).bit_length()
     lowest = max(0, min(round(n * p) - slots // 2, n + 1 - slots))
     counts = np.arange(lowest, lowest + slots - 1, dtype=np.float64)
-    below = np.where(counts < n, special.betaincc(counts + 1, np.maximum(n - counts, 1), p), 1)
+    below = scipy.special.betaincc(counts + 1, np.maximum(n - counts, 1), p)
+    below = np.where(counts < n, below, 1)
     return lowest, np.diff(np.maximum.accumulate(below), prepend=0, append=1)
 
 

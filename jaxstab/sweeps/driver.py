@@ -18,7 +18,7 @@ from jaxstab.core import random
 from jaxstab.core.host_calls import Failures
 from jaxstab.engine import hardware
 from jaxstab.engine.errors import explain
-from jaxstab.engine.executor import Executor
+from jaxstab.engine.executor import Executor, check_options
 from jaxstab.engine.progress import Progress, reporting
 from jaxstab.engine.resolution import unresolved
 from jaxstab.engine.software import environment
@@ -88,7 +88,7 @@ class SweepPlan:
         trials = checks.whole_number("trials", trials, most=random.MOST_TRIALS)
         level = checks.real_number("level", level, above=0, below=1)
         wants_guarantee(intervals)
-        Executor(batch_size, devices)  # to refuse a mistake before any cell is built
+        check_options(batch_size, devices)  # to refuse a mistake before any cell is built
         shortcuts = checks.flag("shortcuts", shortcuts)
         cells = make_cells(grid, setup_at, shortcuts, version, trials=trials, builder=builder)
         require_comparable([cell.plan.experiment for cell in cells])
@@ -117,7 +117,10 @@ class SweepPlan:
         return work_left(self.cells, self.trials, store, shard)
 
     def executor(self, shard: Shard, client: Any = None) -> Executor:
-        return Executor(self.batch_size, self.devices, client=client, sharded=shard.total > 1)
+        sharded, later = shard.total > 1, ("pandas", "pyarrow.parquet")
+        return Executor(
+            self.batch_size, self.devices, client=client, sharded=sharded, imports=later
+        )
 
     def run(self, folder: Path, shard: Shard, progress: Progress, client: Any = None) -> Ending:
         """A cell whose first trials are largely rounding is computed again, in float64."""

@@ -13,6 +13,7 @@ from jaxstab.engine.task import Job
 from jaxstab.results import display
 from jaxstab.sweeps.driver import SweepPlan
 from jaxstab.sweeps.grid.cells import Cell
+from jaxstab.sweeps.store import resuming
 from jaxstab.sweeps.store.folder import Store
 from jaxstab.sweeps.work import Shard
 
@@ -32,6 +33,7 @@ class _Price(NamedTuple):
 def forecast(request: SweepPlan, store: Store, shard: Shard) -> list[dict[str, Any]]:
     """A row per cell. A compilation's time is counted in its first cell that has work to do."""
     store.check_is_ours()
+    resuming.migrate(store, request.cells, dry_run=True)
     work = request.work(store, shard)
     examples: dict[str, Cell] = {}
     left: dict[str, int] = {}

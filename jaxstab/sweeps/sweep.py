@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure, as_measures
 from jaxstab.engine.errors import Interrupted
-from jaxstab.engine.executor import Executor
+from jaxstab.engine.executor import check_options
 from jaxstab.engine.hardware import Devices
 from jaxstab.engine.progress import Progress
 from jaxstab.notes import warn
@@ -46,6 +46,9 @@ def sweep(
     intervals: str = "approximate",
 ) -> "pandas.DataFrame":
     """Run an experiment at every combination of the axes' values. Each cell gets what `run` gives.
+
+    Cells that differ in n, k or steps share a compilation where that pays, and their values are then
+    those of `run` to rounding. No cell depends on the rest of the grid.
 
     Args:
         experiment: The experiment whose fields the axes change; or a function that takes the axes
@@ -86,10 +89,8 @@ def sweep(
         >>> rows.query("quantity == 'max_prediction_change'").value.tolist()  # 1/n
         [0.5, 0.125]
     """
-    import pandas
-
     folder, part = None if out is None else Path(out).expanduser(), Shard.of(shard)
-    Executor(devices=devices, client=client)  # to refuse a mistake before any cell is built
+    check_options(batch_size, devices, client)  # to refuse a mistake before any cell is built
     request = SweepPlan.of(
         Grid.of(axes),
         _setups(experiment, as_measures(measures), seed),
@@ -105,6 +106,8 @@ def sweep(
     )
     with folder_or_temporary(folder) as home:
         if dry_run:
+            import pandas
+
             return pandas.DataFrame(forecast(request, Store(home), part))
         ending = request.run(home, part, progress, client)
     frame = ending.sweep.to_pandas()

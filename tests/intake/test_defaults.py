@@ -1,6 +1,7 @@
 """What the intake chooses when the user does not, and what it refuses."""
 
 import dataclasses
+import pickle
 
 import jax.numpy as jnp
 import numpy as np
@@ -285,3 +286,10 @@ def test_the_best_model_may_use_a_direction_that_float32_would_lose():
     # The label is the difference of the columns, so the best model makes no error.
     assert_allclose(result.samples["excess_train_risk"], result.samples["train_risk"], atol=1e-6)
     assert any("float64" in note for note in result.notes)
+
+
+def test_a_copy_that_is_given_float32_keeps_it():
+    open_ = pickle.loads(pickle.dumps(js.Experiment(L.Mean(), LAW, 10)))
+    assert dataclasses.replace(open_, n=20).may_widen
+    assert not dataclasses.replace(open_, dtype="float32").may_widen
+    assert dataclasses.replace(open_.in_float64("Why."), n=20).as_given()["dtype"] is None

@@ -127,6 +127,17 @@ def test_trials_of_the_last_release_get_todays_notes_and_refusals(refused, tmp_p
     assert ("Refused today." if refused else "Noted today.") in " ".join(frame.attrs["notes"])
 
 
+def test_a_dry_run_counts_the_trials_of_the_last_release(tmp_path):
+    with (
+        mock.patch("jaxstab.sweeps.grid.cells.SEMANTICS", 1),
+        mock.patch("jaxstab.sweeps.driver.environment", return_value={"jaxstab": "0.2.0"}),
+    ):
+        js.sweep(MEAN, M.Gap(), AXES, 20, out=tmp_path)
+    held = sorted(tmp_path.rglob("*"))
+    assert js.sweep(MEAN, M.Gap(), AXES, 20, out=tmp_path, dry_run=True).trials.tolist() == [0]
+    assert sorted(tmp_path.rglob("*")) == held
+
+
 def test_the_many_warnings_of_one_cell_do_not_hide_that_of_the_next():
     def warning_of(text):
         def fit(rng, x, y):
@@ -138,5 +149,5 @@ def test_the_many_warnings_of_one_cell_do_not_hide_that_of_the_next():
     learners = {"first": warning_of("The gap is {:.3e}."), "next": warning_of("It is singular.")}
     with pytest.warns(UserWarning, match="The gap is|singular"):
         frame = js.sweep(MEAN, M.Gap(4), {"learner": learners}, 8)
-    assert "It is singular." in frame.attrs["notes"]
+    assert "At learner = next: It is singular." in frame.attrs["notes"]
     assert sum("The gap is" in note for note in frame.attrs["notes"]) == 3

@@ -25,10 +25,10 @@ def test_each_cell_gets_what_run_gives(tmp_path):
         point = {name: row.pop(name) for name in names}
         rate, noise, seed = point.values()
         alone = js.run(descent(rate, noise), CHANGE, 700, seed, level=0.9)
-        assert [row] == alone.to_rows()
+        assert [row] == [pytest.approx(each, rel=1e-5) for each in alone.to_rows()]
         samples = load_sweep(tmp_path).samples(point)
         assert samples.trial.tolist() == [*range(700)]
-        np.testing.assert_array_equal(samples.parameter_change, alone.samples["parameter_change"])
+        np.testing.assert_allclose(samples.parameter_change, *alone.samples.values(), atol=1e-6)
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "results.csv"), frame)
     assert len(pd.read_parquet(tmp_path / "trials")) == 4 * 700
 
@@ -57,9 +57,28 @@ def test_cells_that_differ_in_numbers_share_one_trace_and_one_compilation():
     np.testing.assert_allclose(risks(frame), np.repeat(guesses, 2), rtol=1e-5)
 
 
+def test_sizes_share_a_compilation_and_a_cell_does_not_depend_on_its_grid():
+    compiles = []
+
+    def listen(event, seconds, fun_name="", **_):
+        compiles.extend([fun_name] * ("backend_compile" in event and "run_batches" in fun_name))
+
+    table = js.distributions.Table(np.arange(41.0), np.arange(41.0) % 7)
+    experiment = js.Experiment(js.learners.Mean(), table, 5, js.losses.Squared())
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        wide, alone = (js.sweep(experiment, GAP, {"n": ns}, 30) for ns in ([2, 39, 9], [9]))
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert len(compiles) == 1
+    assert_same(wide[wide.n == 9].reset_index(drop=True), alone)
+    assert any(note.startswith("At n = 39: Risk is scored on 2 ") for note in wide.attrs["notes"])
+
+
 def test_a_function_can_build_the_experiment():
     frame = js.sweep(lambda tenths: descent(tenths / 10), CHANGE, {"tenths": [2], "seed": [5]}, 50)
-    assert frame.value[0] == js.run(descent(0.2), CHANGE, 50, 5)["parameter_change"].value
+    alone = js.run(descent(0.2), CHANGE, 50, 5)
+    assert frame.value[0] == pytest.approx(alone["parameter_change"].value, rel=1e-5)
 
 
 def test_every_cell_is_checked_before_any_runs(tmp_path):
@@ -98,7 +117,8 @@ def test_ctrl_c_gives_the_rows_so_far():
     with pytest.raises(js.Interrupted) as stopped:
         js.sweep(descent(), CHANGE, {"seed": [0, 1]}, 10**6, progress=interrupt)
     (row,) = stopped.value.result.to_dict("records")
-    assert row["value"] == js.run(descent(), CHANGE, row["trials"])["parameter_change"].value
+    alone = js.run(descent(), CHANGE, row["trials"])
+    assert row["value"] == pytest.approx(alone["parameter_change"].value, rel=1e-5)
 
 
 @pytest.mark.slow

@@ -177,7 +177,7 @@ def _canonical_order(plan: Plan, built_in: bool) -> list[int]:
     measures = plan.recipe.measures
     if len(measures) == 1:
         return [0]
-    names = [sorted(m.prefix + name for name in m.quantities(plan.experiment)) for m in measures]
+    names = [*map(sorted, plan.names)]
     order = sorted(range(len(measures)), key=names.__getitem__)
     perturbing = [i for i, measure in enumerate(measures) if measure.perturbations]
     firsts = {digest(Settings()(measures[i].perturbations[0])) for i in perturbing}

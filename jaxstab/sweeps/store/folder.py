@@ -26,7 +26,6 @@ from jaxstab.sweeps.store.manifest import Manifest, NewerFormatError
 MANIFEST, RESULTS = "jaxstab.json", "results.csv"
 _ABANDONED_AFTER = 3600  # seconds, for the half-written file of a killed process
 _PARTS_IN_MEMORY = 32
-_NOTES_SHOWN = 12  # an estimator's messages may differ from fit to fit
 
 
 class SweepWarning(RuntimeWarning):
@@ -132,13 +131,13 @@ class Store:
             name = path.name
             if parts.NAME.fullmatch(name) and name not in self.origins and name not in self.damaged:
                 with contextlib.suppress(FileNotFoundError):
-                    self._index(name, path.read_bytes())
+                    self.index(name, path.read_bytes())
         return len(self.origins) > known
 
     def add(self, name: str, content: bytes) -> None:
         if name not in self.origins:
             files.write_atomically(self._trials / name, content)
-            self._index(name, content)
+            self.index(name, content)
 
     def absorb(self, other: "Store") -> None:
         """Copy another store's sound parts, and its errors."""
@@ -172,14 +171,10 @@ class Store:
     def values(self, part: str) -> dict[str, Float[np.ndarray, " rows"]]:
         return self._values(self._trials / part)
 
-    def notes(self, cells: Iterable[str]) -> list[str]:
-        """What was noticed while the trials of these cells were computed."""
-        said = (
-            self.contents[part].notes.get(cell, ())
-            for cell in cells
-            for part in self.parts_of(cell)
-        )
-        return [*dict.fromkeys(note for each in said for note in each)][:_NOTES_SHOWN]
+    def notes(self, cell: str) -> list[str]:
+        """What was noticed while the cell's trials were computed."""
+        said = (self.contents[part].notes.get(cell, ()) for part in self.parts_of(cell))
+        return [note for each in said for note in each]
 
     def content(self, part: str) -> bytes:
         return (self._trials / part).read_bytes()
@@ -215,7 +210,8 @@ class Store:
         standing = [unsure[each] for each in self.provisional(cell, max(unsure, default=0) + 1)]
         return sorted([*self._runs.get(cell, ()), *standing])
 
-    def _index(self, name: str, content: bytes) -> None:
+    def index(self, name: str, content: bytes) -> None:
+        """Count a part's trials as stored."""
         contents = parts.contents_of(name, content)
         if contents is None:
             self.damaged.add(name)

@@ -12,7 +12,8 @@ from jaxstab.core.domain import REALS, Range
 from jaxstab.core.measure import Quantity
 from jaxstab.engine.ranges import proven_ranges, with_far_out_rows
 from jaxstab.engine.software import environment
-from jaxstab.sweeps.grid.axes import Label
+from jaxstab.notes import Note
+from jaxstab.sweeps.grid.axes import Label, place
 from jaxstab.sweeps.grid.cells import Cell
 
 FORMAT, VERSION = "jaxstab sweep", 1
@@ -110,9 +111,9 @@ class Manifest:
         known = {}
         if previous and previous.environment.get("jaxstab") == jaxstab.__version__:
             known = {cell.id: cell for cell in previous.cells if cell.proven is not None}
-        notes = dict.fromkeys(note for cell in cells for note in cell.plan.notes())
+        notes = with_their_cells([(cell.labels, cell.plan.notes()) for cell in cells])
         stored = [StoredCell.of(cell, known) for cell in cells]
-        return cls(axes, trials, level, intervals, [*notes], environment(), stored)
+        return cls(axes, trials, level, intervals, notes, environment(), stored)
 
     def with_notes(self, found: Iterable[str]) -> "Manifest":
         return dataclasses.replace(self, notes=[*dict.fromkeys([*self.notes, *found])])
@@ -180,6 +181,22 @@ class Manifest:
             return cls(**head, intervals=stored.get("intervals", "approximate"), cells=cells)
         except (LookupError, RecursionError, TypeError) as error:
             raise ValueError(f"{type(error).__name__}: {error}") from None
+
+
+def with_their_cells(said: Sequence[tuple[dict[str, Label], Iterable[str]]]) -> list[str]:
+    """The notes of each point, once. One that does not hold at every point says where it does."""
+    points: dict[str, list[dict[str, Label]]] = {}
+    for point, notes in said:
+        for note in dict.fromkeys(notes):
+            points.setdefault(note, []).append(point)
+
+    def located(note: str, at: list[dict[str, Label]]) -> str:
+        if len(at) == len(said):
+            return note
+        where = "At" if len(at) == 1 else f"In {len(at):,} of {len(said):,} cells, first at"
+        return Note(f"{where} {place(at[0])}: {note}", getattr(note, "category", None))
+
+    return [located(*each) for each in points.items()]
 
 
 def _theorem(bound: Any) -> tuple[str, str, str, str, float | None]:

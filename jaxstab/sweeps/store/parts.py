@@ -1,4 +1,7 @@
-"""A part: one Parquet file of trials, which is named after its contents and never changes."""
+"""A part: one Parquet file of trials, which is named after its contents and never changes.
+
+PyArrow is imported when first used, so that a sweep loads it while XLA compiles.
+"""
 
 import hashlib
 import json
@@ -8,8 +11,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 from jaxtyping import Float
 
 from jaxstab.stats.summary import UNDEFINED, is_provisional
@@ -49,6 +50,9 @@ def encode(
     blocks: Sequence[CellTrials], origins: list[dict[str, str]] | None = None
 ) -> tuple[str, bytes]:
     """The name and bytes of a part, of blocks with the same columns. `origins` replace theirs."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     blocks = sorted(blocks, key=lambda block: (block.cell, block.start))
     ranges: list[list[Any]] = []
     notes: dict[str, list[str]] = {}
@@ -86,6 +90,9 @@ def encode(
 
 def contents_of(name: str, content: bytes) -> PartIndex | None:
     """None if the bytes are not those that the name promises."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     if name_of(content) != name:
         return None
     stored = json.loads(pq.read_metadata(pa.BufferReader(content)).metadata[_METADATA])
@@ -96,12 +103,16 @@ def contents_of(name: str, content: bytes) -> PartIndex | None:
 
 
 def read_values(path: Path) -> dict[str, Float[np.ndarray, " rows"]]:
+    import pyarrow.parquet as pq
+
     with pq.ParquetFile(path) as file:
         table = file.read(file.schema_arrow.names[2:], use_threads=False)
     return {name: _without_nulls(table[name]) for name in table.column_names}
 
 
 def _with_nulls(values: Float[np.ndarray, " rows"]) -> Any:
+    import pyarrow as pa
+
     undefined = values == UNDEFINED
     return pa.array(values, mask=undefined) if undefined.any() else values
 

@@ -20,11 +20,12 @@ _RELEASE, _SEMANTICS = "0.2.0", 1
 _SETTINGS_SHOWN = 3
 
 
-def migrate(store: Store, cells: Sequence[Cell]) -> None:
+def migrate(store: Store, cells: Sequence[Cell], *, dry_run: bool = False) -> None:
     """Copy that release's trials to the names that their cells have now.
 
     Those that failed are left to be computed again, since fewer fits now count as failed. A cell
-    is traced first, since that is when some are refused, and when some notes arise.
+    is traced first, since that is when some are refused, and when some notes arise. In a dry run
+    the copies are only counted, and not written.
     """
     ours = [name for name, each in store.origins.items() if _is_of_release(each)]
     if not ours:
@@ -47,7 +48,7 @@ def migrate(store: Store, cells: Sequence[Cell]) -> None:
                     for first, last in _runs(~np.isnan(values).any(1))
                 ]
         if blocks:
-            store.add(*parts.encode(blocks, contents.origins))
+            (store.index if dry_run else store.add)(*parts.encode(blocks, contents.origins))
 
 
 def why_again(store: Store, before: Manifest, now: Manifest) -> Note | None:

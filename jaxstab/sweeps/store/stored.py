@@ -29,12 +29,13 @@ from jaxstab.stats.summary import Accumulator
 from jaxstab.sweeps.grid.axes import place, shown
 from jaxstab.sweeps.store import parts
 from jaxstab.sweeps.store.folder import RESULTS, Store, SweepWarning
-from jaxstab.sweeps.store.manifest import Manifest, StoredCell
+from jaxstab.sweeps.store.manifest import Manifest, StoredCell, with_their_cells
 
 if TYPE_CHECKING:
     import pandas
 
 _ERRORS_SHOWN = 5
+_NOTES_SHOWN = 12  # an estimator's messages may differ from fit to fit
 
 
 class CellResult(NamedTuple):
@@ -130,7 +131,8 @@ class StoredSweep(Report):
     @functools.cached_property
     def notes(self) -> tuple[Note, ...]:  # type: ignore[override]
         """What a reader must know. They follow from the folder, and so are not saved apart."""
-        computed = self._store.notes(cell.id for cell in self._manifest.cells)
+        said = [(cell.point, self._store.notes(cell.id)) for cell in self._manifest.cells]
+        computed = with_their_cells(said)[:_NOTES_SHOWN]
         return tuple(
             distinct([*self._problems(), *self._events(), *self._manifest.notes, *computed])
         )

@@ -95,12 +95,11 @@ class Sample(eqx.Module, HasOrigin):
         return _rearranged(lambda column: lookup(column, rows), self)
 
     def magnitude(self) -> Float[Array, ""]:
-        """The largest absolute feature or label, and at least 1. NaN if any of them is."""
+        """The largest absolute feature or label, and at least 1. NaN if any is not finite."""
         if (source := source_of(self)) and len(source) <= _WORTH_A_PASS * len(self):
             return lookup(source.once(_magnitudes), self.ids).max()  # type: ignore[arg-type]
         each = [jnp.abs(as_float(a)).max(initial=1) for a in jax.tree.leaves((self.x, self.y))]
-        largest = functools.reduce(jnp.maximum, each)
-        return largest if self.intact is None else jnp.where(self.intact.all(), largest, jnp.nan)
+        return jnp.where(_is_intact(self), functools.reduce(jnp.maximum, each), jnp.nan)
 
     def targets(self) -> Float[Array, "n *output"]:
         """What a prediction aims at: the label, or with many classes its one-hot vector."""
@@ -240,7 +239,10 @@ def stacked(columns: Sequence[Float[Array, " n"]]) -> Float[Array, "columns n"]:
 
 def is_finite(rows: Sample) -> Bool[Array, ""] | bool:
     """Whether all features and labels are. A table's were checked when it was read."""
-    return source_of(rows) is not None or jnp.isfinite(rows.magnitude())
+    if source_of(rows) is not None:
+        return True
+    is_compact = type(rows).magnitude is not Sample.magnitude
+    return jnp.isfinite(rows.magnitude()) if is_compact else _is_intact(rows)
 
 
 def masses(rows: Sample) -> Float[Array, " n"]:
@@ -318,6 +320,13 @@ def _rearranged(function: Callable[..., Array], *samples: Sample) -> Dataset:
 def _with_size(rows: Dataset, size: Count, **fields: Any) -> Dataset:
     fields |= {"_size": size} if isinstance(size, Size) else {}
     return tied(dataclasses.replace(rows, **fields), source_of(rows)) if fields else rows
+
+
+def _is_intact(rows: Sample) -> Bool[Array, ""]:
+    # A sum, scaled so as not to overflow. On a CPU, XLA's maximum of a long array drops NaN.
+    floats = filter(eqx.is_inexact_array, jax.tree.leaves((rows.x, rows.y)))
+    finite = jnp.isfinite(sum((as_float(each) * 2.0**-40).sum() for each in floats))
+    return finite if rows.intact is None else finite & rows.intact.all()
 
 
 def _magnitudes(rows: Dataset) -> Float[Array, " n"]:

@@ -103,7 +103,7 @@ class Fit:
     def scores_by_row(self, rows: Sample, outputs: Outputs | None = None) -> Scores:
         """`scores`, in which a row fails by itself.
 
-        A mean or a maximum over the rows passes the NaN on, and compiles to far fewer kernels.
+        A mean passes the NaN on, and compiles to far fewer kernels. A maximum may not.
         """
         experiment = self._experiment
         if outputs is None:

@@ -325,7 +325,7 @@ class Changes(NamedTuple):
         if rows.domain.classes:
             differ = decided(before, rows.y) != decided(after, rows.y)
             flipped = jnp.where(jnp.isnan(rise), jnp.nan, per_row(trees.as_float(differ), counted))
-        return cls(moved, rise, flipped)
+        return cls(jnp.where(jnp.isnan(rise), jnp.nan, moved), rise, flipped)
 
     @classmethod
     def joined(cls, parts: Sequence["Changes"]) -> "Changes":

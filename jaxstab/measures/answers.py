@@ -83,7 +83,8 @@ class QueryError(TestedMeasure):
             truth = learner.query_means(trial.test_rows(self._spare_test_rows(experiment)))
         if truth.shape not in ((), trial.model.shape):
             raise ValueError(f"truth has shape {truth.shape}, for {len(trial.model)} queries.")
-        return {"query_error": trial.fit.guard(jnp.abs(trial.model - truth).max())}
+        error = jnp.abs(trial.model - truth).max()
+        return {"query_error": trial.fit.guard(jnp.where(jnp.isnan(truth).any(), jnp.nan, error))}
 
 
 def require_numbers(experiment: Experiment, purpose: str) -> None:

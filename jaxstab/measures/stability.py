@@ -155,7 +155,9 @@ class Stability(ProbedMeasure):
         changes, probes = self._changes(trial)
         moves = change_sizes(trial.experiment, changes)
         every = stacked([*moves.values()])
-        means, maxima = _averages(every[:, : len(probes)], probes), every.max(1)
+        means = _averages(every[:, : len(probes)], probes)
+        failed = jnp.isnan(every[0, len(probes) :])
+        maxima = jnp.where(failed.any(), jnp.nan, every.max(1))  # since XLA's maximum may drop NaN
         values = {f"{what}_change": each for what, each in zip(moves, means, strict=True)}
         return values | {f"max_{what}_change": m for what, m in zip(moves, maxima, strict=True)}
 

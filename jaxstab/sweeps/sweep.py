@@ -47,8 +47,8 @@ def sweep(
 ) -> "pandas.DataFrame":
     """Run an experiment at every combination of the axes' values. Each cell gets what `run` gives.
 
-    Cells that differ in n, k or steps share a compilation where that pays, and their values are then
-    those of `run` to rounding. No cell depends on the rest of the grid.
+    Cells that differ in n, k or steps share a compilation where that pays, and their values are
+    then those of `run` to rounding. No cell depends on the rest of the grid.
 
     Args:
         experiment: The experiment whose fields the axes change; or a function that takes the axes

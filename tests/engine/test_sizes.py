@@ -67,11 +67,61 @@ def cases():
         yield from ((learner, *pair) for pair in zip(LAWS, asked, strict=False))
 
 
-@pytest.mark.quick_cases(1, 7)
+@pytest.mark.quick_cases(1)
 @pytest.mark.parametrize(("learner", "law", "measures"), [*cases()])
 def test_padded_trials_are_those_of_the_exact_size(learner, law, measures):
     experiment = js.Experiment(LEARNERS[learner], LAWS[law], 37)
     assert_padding_changes_nothing(experiment, MEASURES[measures])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("n", "measures", "dtype"),
+    [
+        (1, [M.Gap(), M.ParameterChange()], None),
+        (2, [M.Churn(perturbation=P.RemoveOne()), M.ExcessRisk(best_risk=0.0)], "float64"),
+        (45, [M.GlobalStability(0.0501)], None),
+        (89, [M.Gap(), M.ParameterChange()], None),
+        (90, [M.ParameterChange(P.FlipLabel(89))], None),
+    ],
+)
+def test_padding_holds_from_one_row_to_the_whole_table(n, measures, dtype):
+    assert_padding_changes_nothing(js.Experiment(L.Mean(), table(), n, dtype=dtype), measures)
+
+
+@pytest.mark.slow
+def test_test_rows_grow_with_n_within_a_capacity():
+    experiment = js.Experiment(L.Mean(), D.GaussianClasses(2), 300)
+    assert_padding_changes_nothing(experiment, [M.Score("brier"), M.Score("f1", test_size=2048)])
+
+
+@pytest.mark.slow
+def test_a_row_that_fails_fails_each_mean_and_each_score():
+    class Scored(M.Measure):
+        def quantities(self, experiment):
+            return {name: M.Quantity("of one row") for name in ("loss", "change")}
+
+        def __call__(self, trial):
+            rows = trial.probes(8, replacements=1)
+            change = trial.neighbour().changes(rows).prediction[0]
+            return {"loss": trial.fit.scores(rows).loss[0], "change": change}
+
+    learner = L.from_functions(
+        lambda key, x, y: y.mean(),
+        lambda model, x: jnp.full(len(x), model).at[-1].set(jnp.inf),
+    )
+    measures = [M.Gap(8), M.Stability(8), M.SampleChange(8), M.Churn(8), Scored()]
+    experiment = js.Experiment(learner, LAWS["table"], 9, js.losses.ZeroOne())
+    with Executor(quiet=True) as executor:
+        values = executor.gather(Plan.of(experiment, measures).task(), 0, 0, 4)
+    assert np.isnan(values).all()
+
+
+def test_one_nan_among_many_rows_is_noticed():
+    x = np.ones((64, 400, 3), np.float32)
+    x[::2, 7, 1] = np.nan
+    found = jax.jit(jax.vmap(lambda each: js.Dataset(each).magnitude()))(x)
+    np.testing.assert_array_equal(found, [np.nan, 1] * 32)
 
 
 def test_draws_do_not_depend_on_the_capacity():

@@ -6,7 +6,16 @@ import pytest
 import jaxstab as js
 from jaxstab.sweeps.store.folder import SweepWarning
 from jaxstab.sweeps.store.stored import load_sweep
-from tests.sweeps.helpers import COLUMNS, TRACES, Constant, Picky, counted, descent, on_zeros
+from tests.sweeps.helpers import (
+    COLUMNS,
+    TRACES,
+    Constant,
+    Picky,
+    assert_same,
+    counted,
+    descent,
+    on_zeros,
+)
 
 CHANGE, GAP = js.measures.ParameterChange(), js.measures.Gap()
 
@@ -25,7 +34,7 @@ def test_each_cell_gets_what_run_gives(tmp_path):
         point = {name: row.pop(name) for name in names}
         rate, noise, seed = point.values()
         alone = js.run(descent(rate, noise), CHANGE, 700, seed, level=0.9)
-        assert [row] == [pytest.approx(each, rel=1e-5) for each in alone.to_rows()]
+        pd.testing.assert_frame_equal(pd.DataFrame([row]), alone.to_pandas(), rtol=1e-5)
         samples = load_sweep(tmp_path).samples(point)
         assert samples.trial.tolist() == [*range(700)]
         np.testing.assert_allclose(samples.parameter_change, *alone.samples.values(), atol=1e-6)

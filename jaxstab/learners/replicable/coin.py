@@ -10,8 +10,8 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from jaxstab import checks
 from jaxstab.bounds.queries import REPRODUCIBILITY, rstat_disagreement
 from jaxstab.bounds.replicable import ReplicabilityBound, checked_bias
-from jaxstab.core import items
-from jaxstab.core.data import Sample, as_matrix, average
+from jaxstab.core import items, sizes
+from jaxstab.core.data import Sample, as_matrix, average, divisor, size_of
 from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import UNIT, Domain
 from jaxstab.core.trees import as_float
@@ -40,6 +40,7 @@ class CoinTest(Algorithm):
 
     tau: float
     queries: Queries | None = eqx.field(default=None, static=True)
+    _with_capacities = sizes.of_counts
 
     def __post_init__(self) -> None:
         self.tau = checked_bias(self.tau)
@@ -77,7 +78,7 @@ class CoinTest(Algorithm):
             rows = items.condensed(sample)
             return average(as_float(query_values(self.queries, rows)), rows)
         if sample.weights is None and sample.domain.features.within(UNIT):
-            return as_float(sample.feature_sums()) / float(len(sample))
+            return as_float(sample.feature_sums()) / divisor(size_of(sample))
         x = as_matrix(sample.x)
         return average(jnp.where((x >= 0) & (x <= 1), x, jnp.nan), sample)
 

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, Shaped, UInt32
 
-from jaxstab.core import items, random
+from jaxstab.core import items, random, sizes
 from jaxstab.core.data import Sample
 from jaxstab.core.declarations import Declaration
 from jaxstab.core.trees import as_float
@@ -49,6 +49,8 @@ class CorrelatedSampling(Algorithm):
         >>> float(js.fit(js.learners.CorrelatedSampling(), [4, 4, 4], seed=0).model)
         4.0
     """
+
+    _with_capacities = sizes.of_counts
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Shaped[Array, ""]:
         seen, shares = items.item_shares(sample)

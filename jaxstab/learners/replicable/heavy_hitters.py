@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from jaxstab.bounds.queries import REPRODUCIBILITY
 from jaxstab.bounds.replicable import ReplicabilityBound, checked_band, heavy_hitters_disagreement
-from jaxstab.core import items
+from jaxstab.core import items, sizes
 from jaxstab.core.data import Sample
 from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import Domain
@@ -46,6 +46,7 @@ class HeavyHitters(Algorithm):
     v: float
     epsilon: float
     _places: int = eqx.field(init=False, static=True, repr=False)
+    _with_capacities = sizes.of_counts
 
     def __post_init__(self) -> None:
         self.v, self.epsilon = checked_band(self.v, self.epsilon)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxstab import checks
 from jaxstab.bounds.replicable import ReplicabilityBound, quantile_disagreement
-from jaxstab.core import items
+from jaxstab.core import items, sizes
 from jaxstab.core.data import Sample, as_matrix, average
 from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import Domain, Range
@@ -49,6 +49,7 @@ class ReplicableQuantile(Algorithm):
     low: float = 0.0
     high: float = 1.0
     steps: int = eqx.field(default=20, static=True)
+    _with_capacities = sizes.of_counts
 
     def __post_init__(self) -> None:
         self.q = checks.real_number("q", self.q, above=0, below=1)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxstab import checks
 from jaxstab.bounds.queries import rounding_width
-from jaxstab.core import random
+from jaxstab.core import random, sizes
 from jaxstab.core.data import Edits, Sample
 from jaxstab.core.declarations import Declaration, QueryAnswers
 from jaxstab.core.domain import Domain
@@ -51,6 +51,7 @@ class ReplicableQueries(MeanAnswerer):
     tau: float | None = eqx.field(default=None, kw_only=True)
     rho: float | None = eqx.field(default=None, kw_only=True)
     delta: float | None = eqx.field(default=None, kw_only=True)
+    _with_capacities = sizes.of_counts
 
     def __post_init__(self) -> None:
         guarantee = self.tau, self.rho, self.delta

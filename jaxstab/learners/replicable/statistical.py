@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from jaxstab import checks
-from jaxstab.core.data import Edits, Features, Labels, Sample, flatten_rows
+from jaxstab.core import sizes
+from jaxstab.core.data import Edits, Features, Labels, Sample, divisor, flatten_rows, size_of
 from jaxstab.core.declarations import Declaration, QueryAnswers
 from jaxstab.core.domain import UNIT, Domain
 from jaxstab.core.learner import Pair, QueryAnswerer
@@ -36,7 +37,7 @@ class MeanAnswerer(QueryAnswerer):
         raise ValueError(f"{type(self).__name__} makes no predictions: its model is its answers.")
 
     def query_means(self, sample: Sample) -> Float[Array, " m"]:
-        return self._sums(sample) / float(len(sample))
+        return self._sums(sample) / divisor(size_of(sample))
 
     def declare(self) -> Declaration:
         return Declaration(
@@ -80,6 +81,7 @@ class StatisticalQueries(MeanAnswerer):
     """
 
     queries: Queries | None = eqx.field(default=None, static=True)
+    _with_capacities = sizes.of_counts
 
 
 def query_values(queries: Queries, sample: Sample) -> Shaped[Array, "n m"]:

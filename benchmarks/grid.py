@@ -1,14 +1,18 @@
 """Every built-in learner under every measure, beside the fits and predictions that the cell needs.
 
 Those are timed through `js.run` too, by a measure that does nothing else. A ratio well above 1 is
-work that the measure or the engine adds.
+work that the measure or the engine adds. Each cell is printed as it comes, and a failed one is
+marked. Each compiles a program, so the whole grid takes about an hour.
 """
 
 import argparse
 import functools
+import itertools
+import math
+import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -18,8 +22,10 @@ import optax
 
 import jaxstab as js
 from benchmarks import everyday
+from jaxstab.engine.plan import Plan
 
-N, PROBES = 200, 256
+N, PROBES, LIMIT = 200, 256, 3
+SOURCES = ("synthetic", "table")
 D, L, M = js.distributions, js.learners, js.measures
 clock = time.perf_counter
 
@@ -44,7 +50,26 @@ MEASURES = {
     "SeedChange": Needs(M.SeedChange(), 2, PROBES),
     "SampleChange": Needs(M.SampleChange(), 2, PROBES),
     "Replicability": Needs(M.Replicability(), 2, 0),
+    "GlobalStability": Needs(M.GlobalStability(), 2, 0),
+    "RoundingCost": Needs(M.RoundingCost(), 2, None),
+    "Agreement": Needs(M.Agreement(), 2, 0),
+    "Accuracy": Needs(M.Accuracy(), 1, 0),
+    "Score": Needs(M.Score("accuracy"), 1, None),
+    "Score, AUC": Needs(M.Score("auc"), 1, None),
+    "Score, R²": Needs(M.Score("r2"), 1, None),
 }
+
+
+class Cell(NamedTuple):
+    """The microseconds of a trial under a measure, and those of the plain work that it needs."""
+
+    measure: str
+    spent: float
+    needed: float
+
+    @property
+    def ratio(self) -> float:
+        return self.spent / self.needed
 
 
 class Plain(M.Measure):
@@ -70,6 +95,7 @@ def learners() -> dict[str, tuple[Any, str]]:
     return {
         "Mean": (L.Mean(), "numbers"),
         "Ridge": (L.Ridge(0.1, intercept=True), "numbers"),
+        "Lasso": (L.Lasso(0.05, intercept=True), "numbers"),
         "LogisticRegression": (L.LogisticRegression(0.01, intercept=True), "binary"),
         "KNN": (L.KNN(5), "binary"),
         "KNN, 10 classes": (L.KNN(5), "classes"),
@@ -89,6 +115,12 @@ def learners() -> dict[str, tuple[Any, str]]:
         "ReplicableQueryLearner": (L.ReplicableQueryLearner(0.2, 0.5, 0.1), "bits"),
         "StatisticalQueries": (L.StatisticalQueries(), "bits"),
         "ReplicableQueries": (L.ReplicableQueries(0.1), "bits"),
+        "CoinTest": (L.CoinTest(0.1), "bits"),
+        "HeavyHitters": (L.HeavyHitters(0.15, 0.05), "items"),
+        "ReplicableQuantile": (L.ReplicableQuantile(0.5, tau=0.1, low=0, high=16), "items"),
+        "CorrelatedSampling": (L.CorrelatedSampling(), "items"),
+        "ReplicableChoice": (L.ReplicableChoice([L.Mean(), L.KNN(5)], alpha=0.1), "binary"),
+        "Rounded Ridge": (L.Rounded(L.Ridge(0.1, intercept=True), 0.1), "numbers"),
     }
 
 
@@ -109,6 +141,10 @@ def sources(kind: str) -> dict[str, Any]:
         x, y = datasets.load_digits(return_X_y=True)
         synthetic = D.from_function(_ten_clusters, classes=10)
         return {"synthetic": synthetic, "table": D.Table(x / 16, y, classes=10)}
+    if kind == "items":
+        masses = (zipf := 1 / np.arange(1, 17)) / zipf.sum()
+        items = np.random.default_rng(0).choice(len(masses), 1000, p=masses)
+        return {"synthetic": D.Categorical(masses), "table": D.Table(items)}
     bits = np.random.default_rng(0).integers(2, size=(1000, 513))
     return {"synthetic": D.RandomBits(2048), "table": D.Table(bits[:, 1:], bits[:, 0])}
 
@@ -135,25 +171,37 @@ def microseconds(experiment: Any, measure: Any, seconds: float) -> float:
     return 1e6 * (min(spent, elapsed(trials)) - fixed) / trials
 
 
-def cells(experiment: Any, seconds: float, measures: Sequence[str]) -> Iterator[tuple[str, float]]:
-    """Each measure that applies, with its time over that of the work which it needs."""
-    plain: Callable[[Any, int], float] = functools.cache(
-        lambda exact, rows: microseconds(
-            _exact(experiment) if exact else experiment, Plain(rows), seconds
-        )
-    )
-    for name in measures:
-        measure, fits, rows = MEASURES[name]
-        try:
-            spent = microseconds(experiment, measure, seconds)
-        except ValueError:
-            continue
+def cells(name: str, source: str, seconds: float, measures: Sequence[str]) -> Iterator[Cell]:
+    """Each measure that applies, with its time and that of the work which it needs."""
+    learner, kind = learners()[name]
+    experiment = js.Experiment(learner, sources(kind)[source], N)
+
+    @functools.cache
+    def plain(rows: int, exact: bool = False) -> float:
+        return microseconds(_exact(experiment) if exact else experiment, Plain(rows), seconds)
+
+    def needed(measure: str) -> float:
+        _, fits, rows = MEASURES[measure]
         rows = N + experiment.spare_rows(1024, N) if rows is None else rows
         rows = experiment.spare_rows(rows, N) if rows == PROBES else rows
         timed = experiment.spare_rows(max(rows, PROBES), N)
-        each_row = max(0, plain(False, timed) - plain(False, 0)) / timed if rows else 0
-        needed = fits * (plain(False, 0) + rows * each_row)
-        yield name, spent / (needed + (plain(True, 0) if name == "ExcessRisk" else 0))
+        each_row = max(0, plain(timed) - plain(0)) / timed if rows else 0
+        minimiser = plain(0, exact=True) if measure == "ExcessRisk" else 0
+        return fits * (plain(0) + rows * each_row) + minimiser
+
+    for measure in measures:
+        try:
+            Plan.of(experiment, MEASURES[measure].measure)
+        except ValueError:  # it does not apply to this learner
+            continue
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                spent = microseconds(experiment, MEASURES[measure].measure, seconds)
+                cell = Cell(measure, spent, needed(measure))
+        except Exception as error:
+            print(f"{name}, {source}, {measure} failed: {error}", file=sys.stderr)
+            cell = Cell(measure, math.nan, math.nan)
+        yield cell
 
 
 def _exact(experiment: Any) -> Any:
@@ -164,30 +212,29 @@ def _exact(experiment: Any) -> Any:
     return js.Experiment(learner, experiment.distribution, N)
 
 
-def row(name: str, source: str, seconds: float, measures: Sequence[str] = ()) -> dict[str, Any]:
-    learner, kind = learners()[name]
-    experiment = js.Experiment(learner, sources(kind)[source], N)
-    with warnings.catch_warnings(action="ignore"):
-        ratios = dict(cells(experiment, seconds, measures or [*MEASURES]))
+def row(name: str, source: str, seconds: float) -> dict[str, Any]:
+    ratios = {cell.measure: cell.ratio for cell in cells(name, source, seconds, [*MEASURES])}
     return {"learner": name, "rows": source} | {each: ratios.get(each) for each in MEASURES}
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.grid", description=__doc__)
     parser.add_argument("learners", nargs="*", help="as the table names them; by default all")
     parser.add_argument("--measures", nargs="+", choices=MEASURES, default=[*MEASURES])
+    parser.add_argument("--rows", nargs="+", choices=SOURCES, default=SOURCES)
     parser.add_argument("--seconds", type=float, default=0.15, help="length of each timed run")
-    options = parser.parse_args()
+    options, above = parser.parse_args(), 0
     if unknown := set(options.learners) - set(learners()):
         parser.error(f"no learner {unknown.pop()!r}; choose from {'; '.join(learners())}")
-    print("| learner | rows |", " | ".join(options.measures), "|")
-    print("|---" * (2 + len(options.measures)) + "|")
-    for name in options.learners or learners():
-        for source in ("synthetic", "table"):
-            ratios = map(row(name, source, options.seconds, options.measures).get, options.measures)
-            shown = ("–" if ratio is None else f"{ratio:.1f}" for ratio in ratios)
-            print(f"| {name} | {source} |", " | ".join(shown), "|", flush=True)
+    print("| learner | rows | measure | µs a trial | needed | ratio |\n" + "|---" * 6 + "|")
+    for name, source in itertools.product(options.learners or learners(), options.rows):
+        for cell in cells(name, source, options.seconds, options.measures):
+            figures = f"{cell.spent:.3g} | {cell.needed:.3g} | {cell.ratio:.1f}"
+            print(f"| {name} | {source} | {cell.measure} | {figures} |", flush=True)
+            above += not cell.ratio <= LIMIT
+    print(f"\nCells that failed or lie above {LIMIT}: {above}.")
+    return 1 if above else 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

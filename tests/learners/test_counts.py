@@ -1,11 +1,14 @@
 """Learners that read only counts take n as an argument of their program."""
 
+import numpy as np
 import pytest
 
 import jaxstab as js
+from jaxstab.engine.plan import Plan
 from tests.engine.test_sizes import assert_padding_changes_nothing, key_of
+from tests.kernels.passes import first_passes
 
-D, L, M = js.distributions, js.learners, js.measures
+D, L, M, P = js.distributions, js.learners, js.measures, js.perturbations
 ITEMS = D.Categorical([0.5, 0.3, 0.2])
 
 
@@ -24,3 +27,25 @@ def test_counts_need_no_capacity(learner, law):
     first, second = (js.Experiment(learner, law, n) for n in (700, 900))
     assert key_of(first, M.Agreement()) == key_of(second, M.Agreement())
     assert_padding_changes_nothing(first, [M.Agreement(), M.Replicability()])
+
+
+@pytest.mark.slow
+def test_the_query_learner_takes_padding():
+    experiment = js.Experiment(L.QueryLearner(), D.RandomBits(60, signal=0.1, informative=5), 37)
+    removal = M.Stability(8, P.RemoveOne())
+    assert_padding_changes_nothing(experiment, [M.Gap(), M.ParameterChange(), removal])
+
+
+@pytest.mark.quick_cases(0)
+@pytest.mark.parametrize("perturbation", [P.RemoveOne(), P.ReplaceSeveral(2)])
+def test_a_coin_test_on_edited_counts_is_that_on_the_edited_rows(perturbation):
+    def read(trial):
+        neighbour = trial.neighbour()
+        refit = trial.train(neighbour.sample, trial.algorithm_key)
+        return neighbour.model, refit.model, trial.model
+
+    plan = Plan.of(js.Experiment(L.CoinTest(0.2), D.RandomBits(20), 9), ())
+    trials, _ = first_passes(plan.recipe.experiment, read, perturbation=perturbation)
+    after, refitted, before = np.swapaxes(trials, 0, 1)
+    assert np.array_equal(after, refitted)
+    assert not np.array_equal(after, before)

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxstab import checks
-from jaxstab.core.data import Dataset, Edits, Features, Sample
+from jaxstab.core import sizes
+from jaxstab.core.data import Dataset, Edits, Features, Sample, size_of
 from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import UNIT, Domain
 from jaxstab.core.learner import Learner, Pair
@@ -103,6 +104,8 @@ class QueryLearner(FeatureVote):
         return promising(sample)
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
+        if isinstance(size_of(sample), sizes.Size):
+            return super().fit_pair(key, sample, edits)
         n, edited = len(sample), len(edits.rows)
         counts, needed = agreements(sample), promising_count(edits.size_after(n))
         # An edited row matters only to the features that it can take across the threshold.
@@ -114,3 +117,6 @@ class QueryLearner(FeatureVote):
 
     def declare(self) -> Declaration:
         return super().declare().replace(statistic="promising")
+
+    def _with_capacities(self, capacities: sizes.Capacities) -> tuple[Learner, sizes.Count]:
+        return self, capacities.rows(capacities.width)

@@ -53,26 +53,10 @@ def members(
     rows: Int[Array, " r"],
 ) -> Bool[Array, "r m"]:
     """Whether each of a few rows is in each of the sets that `of_sizes` gives."""
-    blocks, whole = rows // BLOCK, (n - 1) // BLOCK
-
-    def after(block: Array, left: Array) -> Array:
-        bits = stored_on_cpu(_random_bits(key, names, first_stream + block[None])[0][0])
-        return left - _hypergeometric(left, n - BLOCK * block, bits)
-
-    def next_block(block: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        left = stored_on_cpu(after(block, state[0]))
-        return left, jnp.where((blocks == block)[:, None], state[0] - left, state[1])
-
-    for_size, for_pattern = stored_pair_on_cpu(*_random_bits(key, names, first_stream + blocks))
-    # A core stops at the last block that is asked for. An accelerator wants a fixed length.
-    if len(rows) == 1 and not on_accelerator():
-        left = lax.fori_loop(np.int32(0), blocks[0], after, sizes)
-        shares = stored(_hypergeometric(left, n - BLOCK * blocks[0], for_size[0]))[None]
-    else:
-        stop = whole if on_accelerator() else jnp.minimum(blocks.max(initial=-1) + 1, whole)
-        start = sizes, jnp.zeros((len(rows), len(names)), jnp.int32)
-        left, shares = lax.fori_loop(np.int32(0), np.int32(0) + stop, next_block, start)
-    shares = stored_on_cpu(jnp.where((blocks == whole)[:, None], left, shares))
+    every, blocks = lax.iota(jnp.int32, -(-n // BLOCK)), rows // BLOCK
+    for_size = stored_on_cpu(_random_bits(key, names, first_stream + every)[0])
+    for_pattern = stored_on_cpu(_random_bits(key, names, first_stream + blocks)[1])
+    shares = stored_on_cpu(lookup(_shares(for_size, sizes, n), blocks))
     patterns = _patterns_of(shares, blocks, n, for_pattern)
     return patterns >> (rows % BLOCK).astype(jnp.uint32)[:, None] & 1 == 1
 

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
-from jaxstab.core.data import Sample, as_matrix
+from jaxstab.core.data import Sample, as_matrix, size_of
+from jaxstab.core.sizes import Size
 
 Summary = TypeVar("Summary", bound=Callable[..., Array])
 
@@ -45,7 +46,9 @@ def _summary(plain: Summary) -> Summary:
 @_summary
 def agreements(sample: Sample) -> Int[Array, " d"]:
     """For each feature, the number of rows in which it equals the label."""
-    return (as_matrix(sample.x) == sample.y[:, None]).sum(0, dtype=jnp.int32)
+    agree = as_matrix(sample.x) == sample.y[:, None]
+    agree = agree if sample.present is None else agree & sample.present[:, None]
+    return agree.sum(0, dtype=jnp.int32)
 
 
 @_summary
@@ -57,7 +60,10 @@ def agreements_among(sample: Sample, band: Band, counts: Int[Array, " d"]) -> In
 @_summary
 def promising(sample: Sample) -> Bool[Array, " d"]:
     """Which features equal the label in a share ½ + 1/√n of the rows, or more."""
-    return agreements(sample) >= promising_count(len(sample))
+    if not isinstance(n := size_of(sample), Size):
+        return agreements(sample) >= promising_count(n)
+    needed = jnp.array([*map(promising_count, range(1, n.most + 1))], jnp.int32)
+    return agreements(sample) >= needed[n.value - 1]
 
 
 @_summary

@@ -11,9 +11,10 @@ from jaxstab import checks
 from jaxstab.bounds.queries import REPRODUCIBILITY, rstat_disagreement
 from jaxstab.bounds.replicable import ReplicabilityBound, checked_bias
 from jaxstab.core import items, sizes
-from jaxstab.core.data import Sample, as_matrix, average, divisor, size_of
+from jaxstab.core.data import Edits, Sample, as_matrix, average, divisor, size_of
 from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import UNIT, Domain
+from jaxstab.core.learner import Pair
 from jaxstab.core.trees import as_float
 from jaxstab.learners.replicable.algorithm import Algorithm, chance_below, threshold
 from jaxstab.learners.replicable.statistical import Queries, query_values
@@ -48,9 +49,14 @@ class CoinTest(Algorithm):
             checks.function("queries", self.queries, "queries(x, y) -> one column per query")
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Float[Array, " d"]:
-        means = self._means(sample)
-        heads = means > threshold(key, means.shape, *self._band)
-        return jnp.where(jnp.isnan(means), means, heads)
+        return self._verdicts(key, self._means(sample))
+
+    def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
+        if self.queries is not None or sample.weights is not None or not sample.domain.bits:
+            return super().fit_pair(key, sample, edits)
+        ones = edits.adjust(sample, lambda rows: rows.feature_sums())  # so no other row is built
+        means = as_float(ones) / divisor(edits.size_after(size_of(sample)))
+        return Pair(self.fit(key, sample), self._verdicts(key, means))
 
     def agreement(self, key: PRNGKeyArray, first: Sample, second: Sample) -> Float[Array, ""]:
         one, other = (chance_below(self._means(each), *self._band) for each in (first, second))
@@ -72,6 +78,10 @@ class CoinTest(Algorithm):
     @property
     def _band(self) -> tuple[float, float]:
         return (1 - self.tau) / 2, (1 + self.tau) / 2
+
+    def _verdicts(self, key: PRNGKeyArray, means: Float[Array, " d"]) -> Float[Array, " d"]:
+        heads = means > threshold(key, means.shape, *self._band)
+        return jnp.where(jnp.isnan(means), means, heads)
 
     def _means(self, sample: Sample) -> Float[Array, " d"]:
         if self.queries is not None:

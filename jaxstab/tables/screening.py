@@ -40,15 +40,15 @@ def reason_to_leave_out(column: Column) -> str | None:
     values = column.numbers[column.is_number]
     if _ROW_NAMES.fullmatch(name) and _may_be_row_names(column):
         return "names the rows"
-    if not len(values):
-        distinct = pc.count_distinct(column.text).as_py()
+    if len(values) and (code := _code_among_numbers(column)):
+        return f"mixes numbers with codes such as {code!r}"
+    if len(values) < column.is_text.sum():  # a sheet or a frame may store some texts as numbers
+        distinct = pc.count_distinct(column.text).as_py() + len(np.unique(values))
         if distinct == 1 and column.is_text.all():
             return "holds the same text in every row"
-        if distinct > min(MAX_CATEGORIES, max(5, column.is_text.sum() / 2)):
+        if distinct > min(MAX_CATEGORIES, max(5, (~column.is_missing).sum() / 2)):
             return f"has {distinct:,} different texts, like an identifier or free text"
         return None
-    if code := _code_among_numbers(column):
-        return f"mixes numbers with codes such as {code!r}"
     return "holds dates written as numbers" if _are_coded_dates(name, values) else None
 
 

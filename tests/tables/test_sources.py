@@ -314,3 +314,14 @@ def test_a_table_beyond_a_limit_is_refused(tmp_path, monkeypatch, limit, writer)
 def test_importing_loads_no_table_library():
     code = "import sys, jaxstab.tables; print({'pandas', 'pyarrow'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_free_text_is_left_out_though_one_cell_is_stored_as_a_number(tmp_path):
+    remarks = [3, *(f"seen on day {n}" for n in range(11))]
+    frame = pd.DataFrame({"x": np.arange(12) / 8, "remark": remarks, "y": np.arange(12) % 2})
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    frame.to_excel(tmp_path / "t.xlsx", index=False)
+    for source in tmp_path / "t.csv", tmp_path / "t.xlsx", frame:
+        table = read_table(source, "y")
+        assert table.feature_names == ("x",)
+        assert "'remark', which has 12 different texts" in table.notes[0]

@@ -171,7 +171,7 @@ def picks_by_position(estimator: Any) -> bool:
 
     def is_numbered(columns: Any) -> bool:
         ends = [columns.start, columns.stop] if isinstance(columns, slice) else columns
-        return any(type(each) is int for each in np.asarray(ends, object).ravel().tolist())
+        return any(np.asarray(each).dtype.kind in "iu" for each in np.asarray(ends, object).flat)
 
     return any(
         is_numbered(getattr(part, "categorical_features", None))

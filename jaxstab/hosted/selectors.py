@@ -65,6 +65,8 @@ def _choices(fitted: Any) -> Iterator[tuple[Mask, Mask]]:
             picked = np.asarray(step.get_support())
         elif isinstance(getattr(step, "coef_", None), np.ndarray):
             picked = np.asarray(np.atleast_2d(step.coef_).any(0))
+        elif hasattr(step, "feature_importances_"):
+            picked = np.asarray(step.feature_importances_) != 0
         else:
             continue
         if reaching is None or reaching.sum() != len(picked):  # a step between made other columns

@@ -22,7 +22,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, OneClassSVM
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import jaxstab as js
 from jaxstab.distributions import Table
@@ -317,6 +317,7 @@ def test_an_outlier_detector_is_refused_labels_that_it_would_never_predict():
 
 
 NARROWED = make_pipeline(SelectKBest(f_regression, k=3), RFE(Ridge(), n_features_to_select=1))
+VARYING_STUMP = make_pipeline(VarianceThreshold(), DecisionTreeRegressor(max_depth=1))
 WIDE = pd.DataFrame(np.c_[np.zeros(120), X, AMOUNTS[::-1]], columns=[*"abcde"])
 BY_LAST = WIDE["e"] + 0.01 * X[:, 0]
 
@@ -332,6 +333,7 @@ BY_LAST = WIDE["e"] + 0.01 * X[:, 0]
         (NARROWED, lambda fitted: fitted[0].scores_ > 1e4, np.arange(5) == 4),
         (GridSearchCV(NARROWED, {}, cv=2), lambda f: f.best_estimator_[1].get_support(True), [4]),
         (make_pipeline(VarianceThreshold(), Lasso(0.1)), lambda f: f[1].coef_.nonzero()[0], [4]),
+        (VARYING_STUMP, lambda fitted: fitted[1].feature_importances_, [0, 0, 0, 0, 1]),
     ],
 )
 def test_a_step_after_a_selector_picks_among_all_the_columns(estimator, summary, right):
@@ -385,7 +387,7 @@ def test_a_function_counts_each_stratum_for_its_share():
     assert result["train_accuracy_score"].value == pytest.approx(0.75)
 
 
-@pytest.mark.parametrize("columns", [[0], slice(1, None), np.arange(2)])
+@pytest.mark.parametrize("columns", [[0], slice(1, None), np.arange(2), [np.int64(1)]])
 def test_columns_are_not_picked_by_number_once_an_identifier_has_left(columns):
     def picking(columns):
         return here(make_pipeline(make_column_transformer(("passthrough", columns)), Ridge()))

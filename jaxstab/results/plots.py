@@ -15,7 +15,7 @@ from jaxstab import checks
 from jaxstab.bounds import Bound
 from jaxstab.results.diagnostics import listed
 from jaxstab.results.result import Result
-from jaxstab.results.style import COLOURS, THEORY, literal, styled
+from jaxstab.results.style import COLOURS, THEORY, literal, open_ends, styled
 from jaxstab.stats.estimate import Estimate
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def band(
     label: str | None = None,
     **style: Any,
 ) -> "Axes":
-    """A line with a band from `low` to `high`. There is no band where an end is infinite.
+    """A line with a band from `low` to `high`. An arrow stands for an infinite end.
 
     Args:
         ax: Where to draw.
@@ -57,11 +57,12 @@ def band(
     x, value, low, high = (np.asarray(part, float) for part in (x, value, low, high))
     style = {"marker": "o" if len(x) <= _MOST_MARKERS else None, "markersize": 4} | style
     (line,) = ax.plot(x, value, label=label and literal(label), **style)
-    finite = np.isfinite(low) & np.isfinite(high)
+    finite, colour = np.isfinite(low) & np.isfinite(high), line.get_color()
     if len(x) == 1 or line.get_linestyle() == "None":  # points alone get bars
-        ax.vlines(x[finite], low[finite], high[finite], color=line.get_color())
-        return ax
-    ax.fill_between(x, low, high, where=finite.tolist(), color=line.get_color(), alpha=0.2, lw=0)
+        ax.vlines(x[finite], low[finite], high[finite], color=colour)
+    else:
+        ax.fill_between(x, low, high, where=finite.tolist(), color=colour, alpha=0.2, lw=0)
+    open_ends(ax, x, value, low, high, colour)
     return ax
 
 
@@ -316,6 +317,8 @@ def estimates(
         sampled_maximum = np.isnan(estimate.stderr) and estimate.kind == "lower bound"
         if not sampled_maximum:
             ax.plot([estimate.low, estimate.high], [row, row], color="#0072B2", linewidth=2)
+            ends = [estimate.low], [estimate.high]
+            open_ends(ax, [row], [estimate.value], *ends, "#0072B2", horizontal=True)
         marker, label = (">", "lower bound") if sampled_maximum else ("o", "estimate")
         ax.plot(estimate.value, row, marker, color="#0072B2", markersize=5, label=label)
         if bound and _is_useful(bound) and bound.value is not None:

@@ -1,5 +1,6 @@
 """What all plots share. Figures are made without pyplot's state unless the user asks for one."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -32,3 +33,24 @@ def literal(text: object) -> str:
     """Users' text as a label: matplotlib would read $…$ as mathematics, and hide a leading _."""
     label = str(text).replace("$", r"\$")
     return f" {label}" if label.startswith("_") else label
+
+
+def open_ends(
+    ax: "Axes", at: Any, value: Any, low: Any, high: Any, colour: Any, horizontal: bool = False
+) -> None:
+    """Draw the intervals that lack an end, which Matplotlib skips, with an arrow to the edge.
+
+    One that is a single value on its other side is left out: all its trials were alike.
+    """
+    order = slice(None, None, -1 if horizontal else 1)
+    for place, middle, *ends in zip(at, value, low, high, strict=True):
+        if not any(map(math.isinf, ends)) or middle in ends or math.isnan(middle):
+            continue
+        for edge, end in enumerate(ends):
+            if math.isfinite(end):
+                (ax.hlines if horizontal else ax.vlines)(place, middle, end, colour, lw=1)
+                continue
+            system: Any = ("data", "axes fraction")[order]
+            tip, start = (place, edge)[order], (place, middle)[order]
+            arrow = {"arrowstyle": "->", "color": colour, "shrinkA": 0, "shrinkB": 0}
+            ax.annotate("", tip, start, system, "data", arrow)  # type: ignore[arg-type]

@@ -70,3 +70,11 @@ def test_a_curve_takes_a_sweep(tmp_path):
     assert js.plots.curve(frame[frame.n == 4].drop(columns="n"), quantity).get_xlabel() == "seed"
     with pytest.raises(ValueError, match="Unknown axis 'k'"):
         js.plots.curve(frame, quantity, "k")
+
+
+def test_an_interval_without_an_end_is_drawn_to_the_edge():
+    ax = js.plots.band(pyplot.subplots()[1], [1, 2, 3], [5, 6, 0], [4, 3, 0], [7, np.inf, np.inf])
+    (arrow,) = ax.texts
+    assert (arrow.xyann, arrow.xy, arrow.xycoords) == ((2, 6), (2, 1), ("data", "axes fraction"))
+    assert ax.collections[1].get_segments()[0].tolist() == [[2, 6], [2, 3]]
+    pyplot.close(ax.figure)

@@ -60,7 +60,7 @@ def cache_key(tree: Any, arrays: Arrays | None = None, *, code: bool = True) -> 
     leaves, structure = jax.tree.flatten(tree)
     fixed = tuple(_type_of(leaf) if _is_number(leaf) else (leaf,) for leaf in leaves)
     reading = source.read((structure, fixed, jax_settings()), arrays, code=code)
-    lasting = reading.complete and reading.installed
+    lasting = reading.complete and reading.lasting
     return CacheKey(reading.digest, reading.has_user_code, reading.complete, lasting)
 
 

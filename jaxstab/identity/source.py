@@ -19,7 +19,7 @@ import jax
 import numpy as np
 
 from jaxstab.identity import libraries
-from jaxstab.identity.digests import Arrays, Digested, digest
+from jaxstab.identity.digests import Arrays, Digested, digest, is_frozen
 
 _Import = tuple[str, tuple[str, ...]]  # a module, and the names that are taken from it
 
@@ -38,7 +38,8 @@ class Reading(NamedTuple):
         outside: A name by which the code reads files, settings or a network, if it has one.
         imports: Whether the code imports one of the user's modules as it runs.
         words: All the text that it holds, in settings and in code.
-        installed: Whether all of its code is jaxstab's or an installed library's.
+        lasting: Whether all of its code is jaxstab's or an installed library's, and it holds
+            no array that the user can change.
     """
 
     digest: str
@@ -47,7 +48,7 @@ class Reading(NamedTuple):
     outside: str | None
     imports: bool
     words: frozenset[str] = frozenset()
-    installed: bool = False
+    lasting: bool = False
 
 
 def read(thing: Any, arrays: Arrays | None = None, *, code: bool = True) -> Reading:
@@ -58,13 +59,13 @@ def read(thing: Any, arrays: Arrays | None = None, *, code: bool = True) -> Read
     except RecursionError:
         return Reading(digest(id(thing)), True, False, "an object too deep to read", False)
     facts = reader.has_user_code, reader.complete, reader.outside, reader.imports
-    return Reading(digest(described), *facts, frozenset(reader.words), reader.installed)
+    return Reading(digest(described), *facts, frozenset(reader.words), reader.lasting)
 
 
 class _Reader:
     def __init__(self, arrays: Arrays, code: bool) -> None:
         self.has_user_code, self.complete, self.imports = False, True, False
-        self.installed = True
+        self.lasting = True
         self.outside: str | None = None
         self.words: set[str] = set()
         self._arrays, self._reads_code = arrays, code
@@ -112,6 +113,7 @@ class _Reader:
         ):
             if thing.dtype == object:
                 return self.describe(thing.tolist())
+            self.lasting &= is_frozen(thing)
             return [self._arrays(thing), str(thing.dtype), getattr(thing, "weak_type", False)]
         if isinstance(thing, Digested):
             return [type(thing).__name__, thing.digest]
@@ -180,7 +182,7 @@ class _Reader:
     def _class(self, kind: type) -> Any:
         if not libraries.is_users(kind.__module__):
             return self._named(kind.__module__, kind.__qualname__)
-        self.has_user_code, self.installed = True, False
+        self.has_user_code, self.lasting = True, False
         if not self._reads_code:
             return id(kind)
         members = {name: each for name, each in vars(kind).items() if _is_behaviour(name, each)}
@@ -198,7 +200,7 @@ class _Reader:
             if self._is_exported(function):
                 return place, function.__name__
             return digest([place, self.describe((captured, defaults))])
-        self.has_user_code, self.installed = True, False
+        self.has_user_code, self.lasting = True, False
         if not self._reads_code:
             return id(function)
         uses, scope = _uses(function.__code__), function.__globals__
@@ -228,7 +230,7 @@ class _Reader:
     def _module(self, module: types.ModuleType) -> str:
         if not libraries.is_users(module.__name__):
             return self._named(module.__name__, "")
-        self.has_user_code, self.installed = True, False
+        self.has_user_code, self.lasting = True, False
         self._modules[module.__name__] = module
         return module.__name__
 

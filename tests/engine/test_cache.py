@@ -1,5 +1,6 @@
 """The persistent compilation cache, and what happens around a compilation."""
 
+import functools
 import json
 import os
 import shutil
@@ -10,6 +11,8 @@ import warnings
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 import optax
 import pytest
 
@@ -150,6 +153,8 @@ def test_only_installed_code_is_known_without_a_trace():
     adam = L.GD(js.losses.Squared(), 1, 0.1, optimizer=optax.adam)
     learners = L.Mean(), adam, Own(), L.from_functions(lambda key, x, y: y.mean())
     assert [cache_key(each).lasting for each in learners] == [True, True, False, False]
+    with_array = [functools.partial(jnp.dot, make(3)) for make in (jnp.ones, np.ones)]
+    assert [cache_key(each).lasting for each in with_array] == [True, False]
 
 
 def test_nothing_is_stored_of_a_jaxstab_that_was_patched_or_edited_while_it_runs(monkeypatch):

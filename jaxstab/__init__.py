@@ -3,11 +3,8 @@
 Names are imported on first use, so that the command line starts without loading JAX.
 """
 
-import time as _time
-
 from jaxstab import startup as _startup
 
-_IMPORTED_AT = _time.time_ns()
 __version__ = "0.3.0"
 
 __getattr__, __dir__, __all__ = _startup.lazy_names(__name__, __file__)

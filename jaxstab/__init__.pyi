@@ -49,4 +49,3 @@ from .sweeps.sweep import sweep as sweep
 from .tables import read_table as read_table
 
 __version__: str
-_IMPORTED_AT: int

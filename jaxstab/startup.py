@@ -8,6 +8,7 @@ import gc
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ import lazy_loader
 
 from jaxstab import checks
 
+IMPORTED_AT = time.time_ns()  # before any other module that a trial runs
 _PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 _EXTRAS = {"cuda": "cuda", "gpu": "cuda", "tpu": "tpu"}
 _forked = False

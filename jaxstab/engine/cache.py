@@ -7,6 +7,7 @@ trace. Any other is traced again, and then found in JAX's own compilation cache,
 import contextlib
 import functools
 import hashlib
+import io
 import os
 import pickle
 import platform
@@ -20,8 +21,8 @@ import jax
 import platformdirs
 from jax.experimental.compilation_cache import compilation_cache
 
+from jaxstab.engine import checkout
 from jaxstab.engine.software import environment
-from jaxstab.identity import checkout
 from jaxstab.identity.digests import digest
 from jaxstab.identity.libraries import version_of
 
@@ -46,16 +47,16 @@ class Entry(NamedTuple):
 
     def write(self, value: Any) -> None:
         with contextlib.suppress(Exception):  # the disk may be full, or the value not pickle
-            pickled = pickle.dumps(value)
-            self.path.write_bytes(self._checksum(pickled) + pickled)
+            held = pickled(value)
+            self.path.write_bytes(self._checksum(held) + held)
 
     def part(self, *key: Any) -> "Entry | None":
         """The entry for something that is made from this one, maybe much later."""
         found = _entry_in(self.path.parent, [self.path.name, key])
         return found if os.path.exists(found.path) or checkout.stamp() else None
 
-    def _checksum(self, pickled: bytes) -> bytes:
-        return hashlib.sha256(self.path.name.encode() + pickled).digest()
+    def _checksum(self, held: bytes) -> bytes:
+        return hashlib.sha256(self.path.name.encode() + held).digest()
 
 
 def entry(*key: Any) -> Entry | None:
@@ -73,6 +74,23 @@ def _entry_in(folder: Path, key: Any) -> Entry:
     settings = {name: repr(value) for name, value in jax.config.values.items()}
     flags = [os.environ.get(name) for name in _COMPILER_FLAGS]
     return Entry(folder / f"jaxstab-{digest([key, settings, flags])}-cache")
+
+
+def pickled(value: Any) -> bytes:
+    _Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, thing: Any) -> Any:
+        # A module's tree structure holds a marker of Equinox's, which it knows by its identity.
+        kind = type(thing)
+        is_marker = kind.__name__ == "_Missing" and kind.__module__.startswith("equinox.")
+        return (_the_marker, (kind,)) if is_marker else NotImplemented
+
+
+def _the_marker(kind: type) -> Any:
+    return jax.tree.unflatten(jax.tree.structure(kind()), [])
 
 
 def enable() -> Path | None:

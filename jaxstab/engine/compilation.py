@@ -24,6 +24,7 @@ from jaxstab.engine.hardware import Device
 Lower = Callable[[str], jax.stages.Lowered]  # is given a suffix for the function's name
 
 _SECONDS_PER_LOOK = 0.1
+_LEFT_TO_JAX = "not serializable"  # in place of the code, so that JAX's own cache has it next time
 _UNDER_WAY = set[futures.Future]()
 _STARTING = threading.Lock()
 
@@ -49,6 +50,8 @@ class Compilation:
     ) -> None:
         self.x64, self._code = x64, futures.Future[jax.stages.Compiled]()
         cache.enable()
+        if (stored := entry and entry.read()) == _LEFT_TO_JAX:
+            stored = entry = None
 
         def lowered() -> jax.stages.Lowered:
             # Code that came out of JAX's cache has lost its kernels when it is serialized again.
@@ -56,7 +59,6 @@ class Compilation:
             with jax.enable_x64(x64), tracing.usual_rules(), startup.without_collection():
                 return lower(f"_{uuid.uuid4().hex}" if entry else "")
 
-        stored = entry.read() if entry else None
         ready = lowered() if stored is None else None
         if stored is not None and b"lapack_" in stored[0]:  # only lowering would load that library
             lapack.prepare_lapack_call("potrf_ffi", np.dtype(np.float32))
@@ -123,16 +125,20 @@ def _start(work: Callable[[], None], outcome: futures.Future) -> None:
         outcome.add_done_callback(_UNDER_WAY.discard)
 
 
-def _load(stored: tuple, device: Device) -> jax.stages.Compiled | None:
+def _load(stored: tuple[bytes, Any, Any], device: Device) -> jax.stages.Compiled | None:
     with contextlib.suppress(Exception):
-        return serialize_executable.deserialize_and_load(*stored, device.client, [device])
+        return serialize_executable.deserialize_and_load(
+            *stored, backend=device.client, execution_devices=[device]
+        )
     return None
 
 
 def _store(code: jax.stages.Compiled, entry: cache.Entry) -> None:
-    with contextlib.suppress(Exception):  # JAX cannot serialize everything
-        if pickle.loads(pickle.dumps(code.out_tree)) == code.out_tree:
-            entry.write(serialize_executable.serialize(code))
+    stored: Any = _LEFT_TO_JAX
+    with contextlib.suppress(Exception):
+        if pickle.loads(cache.pickled(code.out_tree)) == code.out_tree:
+            stored = serialize_executable.serialize(code)
+    entry.write(stored)
 
 
 def _compile(

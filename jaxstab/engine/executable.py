@@ -72,7 +72,7 @@ class Trace(NamedTuple):
         invariant, trial = hoisted(jaxpr)
         invariant, reads = without_unread(invariant) if invariant else (None, ())
         values = sum(math.prod(each.shape) for each in jax.tree.leaves(output))
-        shared = invariant and cost_of(invariant)
+        shared = cost_of(invariant) if invariant else None
         outline = Outline(platform, exact, cost_of(trial), values, shared, reads)
         return cls(invariant, trial, output, outline)
 

@@ -24,7 +24,7 @@ class _Result(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return sum(each.nbytes for each in (*self.numbers, *self.arrays))
+        return sum(each.nbytes for each in self.numbers) + sum(each.nbytes for each in self.arrays)
 
 
 _KEPT: list[_Result] = []  # the latest first

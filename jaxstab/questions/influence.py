@@ -173,7 +173,8 @@ def measure_rows(
 
     executor = Executor(**options)
     with on_ctrl_c(lambda: (finished(), f"{sum(map(len, chunks)):,} refits had finished.")):
-        with Executor(**options | {"quiet": True}) as trying:
+        quietly: dict[str, Any] = options | {"quiet": True}
+        with Executor(**quietly) as trying:
             exact = _is_exact(plan, seed, trying)
         refits = is_plain(learner, "fit_pair")
         if refits and not exact and isinstance(perturbation, RemoveOne):

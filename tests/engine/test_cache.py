@@ -17,10 +17,10 @@ import optax
 import pytest
 
 import jaxstab as js
-from jaxstab.engine import cache, compilation, hardware, program
+from jaxstab import startup
+from jaxstab.engine import cache, checkout, compilation, hardware, program
 from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan
-from jaxstab.identity import checkout
 from jaxstab.identity.computation import cache_key
 
 L, D, M = js.learners, js.distributions, js.measures
@@ -127,6 +127,26 @@ def test_code_that_does_not_load_is_compiled_again(own_cache, monkeypatch):
     assert own_cache() == first
 
 
+@pytest.mark.slow
+def test_code_that_does_not_serialize_is_left_to_jaxs_cache(own_cache, monkeypatch):
+    names, compile_alone = [], compilation._compile
+
+    def watched(lowered, *others):
+        names.append(lowered.as_text().split()[1])
+        return compile_alone(lowered, *others)
+
+    monkeypatch.setattr(compilation.serialize_executable, "serialize", None)
+    monkeypatch.setattr(compilation, "_compile", watched)
+    assert own_cache() == own_cache()
+    assert names[0] != names[1] == "@jit_run_batches"
+
+
+def test_the_structure_of_a_module_is_stored_whole(own_cache):
+    structure, entry = jax.tree.structure(L.Ridge(0.5)), cache.entry("key")
+    entry.write(structure)
+    assert entry.read() == structure
+
+
 def test_an_entry_is_for_one_software_and_one_setting(own_cache, monkeypatch):
     found = [cache.entry("key"), cache.entry("another")]
     with jax.debug_nans(True):
@@ -158,12 +178,12 @@ def test_only_installed_code_is_known_without_a_trace():
 
 
 def test_nothing_is_stored_of_a_jaxstab_that_was_patched_or_edited_while_it_runs(monkeypatch):
-    monkeypatch.setattr(js, "_IMPORTED_AT", 2**63)
+    monkeypatch.setattr(startup, "IMPORTED_AT", 2**63)
     assert checkout.stamp()
     with monkeypatch.context() as patch:
         patch.setattr(L.Mean, "fit", lambda self, key, sample: 0.0)
         assert checkout.stamp() is None
-    monkeypatch.setattr(js, "_IMPORTED_AT", 0)
+    monkeypatch.setattr(startup, "IMPORTED_AT", 0)
     assert checkout.stamp() is None
 
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from types import FunctionType
 
-import jaxstab
+from jaxstab import startup
 from jaxstab.identity.digests import digest
 from jaxstab.identity.libraries import is_users, package_of
 
@@ -13,10 +13,10 @@ from jaxstab.identity.libraries import is_users, package_of
 def stamp() -> str | None:
     """Changes with any of its files. None if this process may run other code than they hold."""
     try:
-        files = sorted(_files(os.path.dirname(jaxstab.__file__)))
+        files = sorted(_files(os.path.dirname(startup.__file__)))
     except OSError:  # it is in an archive, or is being changed
         return None
-    if not files or any(changed >= jaxstab._IMPORTED_AT for _, _, changed in files):
+    if not files or any(changed >= startup.IMPORTED_AT for _, _, changed in files):
         return None
     return None if _is_patched() else digest(files)
 

@@ -5,8 +5,11 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
+from jaxtyping import Array, Float, Int
 
 from jaxstab import checks
 from jaxstab.core.learner import Learner
@@ -16,6 +19,7 @@ from jaxstab.learners import GD, KNN, SGD, Ridge, Sklearn
 from jaxstab.losses import CrossEntropy, Squared
 from jaxstab.models import MLP, Linear
 from jaxstab.results.display import brief
+from jaxstab.schedules import Schedule
 from jaxstab.tables import TableData
 
 BUILT_IN = ("knn", "linear", "mlp")
@@ -38,6 +42,14 @@ class AuditedLearner:
     built_in: bool = True
     refits: float = 128
     as_read: bool = False
+
+
+class _CosineDecay(Schedule):
+    steps: float
+
+    @jax.jit  # a learner checks its schedule when it is built, and would compile each operation
+    def __call__(self, taken: Int[Array, ""]) -> Float[Array, ""]:
+        return self.rate * (1 + jnp.cos(math.pi * taken / self.steps)) / 2
 
 
 def candidates(names: Sequence[str], data: TableData, n: int) -> list[AuditedLearner]:
@@ -65,14 +77,12 @@ def _built_in(name: str, classifying: bool, n: int) -> AuditedLearner:
         text = f"logistic regression with l2 = {1 / n:.2g}, by 200 full steps of Adam"
         options = {"l2": 1 / n, "model": Linear(intercept=True), "optimizer": optax.adam}
         return AuditedLearner(
-            name, GD(CrossEntropy(), 200, optax.cosine_decay_schedule(0.2, 200), **options), text
+            name, GD(CrossEntropy(), 200, _CosineDecay(0.2, 200.0), **options), text
         )  # type: ignore[arg-type]
     loss = CrossEntropy() if classifying else Squared()
     options = {"l2": 1 / n, "model": MLP(32), "optimizer": optax.adam, "batch_size": 32}
     text = f"32 hidden units with l2 = {1 / n:.2g}, by 400 steps of Adam on 32 rows each"
-    return AuditedLearner(
-        name, SGD(loss, 400, optax.cosine_decay_schedule(0.02, 400), **options), text
-    )  # type: ignore[arg-type]
+    return AuditedLearner(name, SGD(loss, 400, _CosineDecay(0.02, 400.0), **options), text)  # type: ignore[arg-type]
 
 
 def _imported(name: str, data: TableData) -> AuditedLearner:

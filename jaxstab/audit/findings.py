@@ -1,8 +1,12 @@
 """Runs an audit, and holds what it found."""
 
+import contextlib
 import dataclasses
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -19,6 +23,7 @@ from jaxstab.core.loss import Loss
 from jaxstab.core.measure import Measure
 from jaxstab.core.random import MOST_TRIALS, checked_seed
 from jaxstab.distributions import Table
+from jaxstab.engine import together
 from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.ranges import with_ranges
@@ -116,7 +121,7 @@ def audit(
         announce(f"{name}: {trials:,} trials")
         return execute(executor, plan, trials, seed, _LEVEL, forgiving=True)[0]
 
-    with Executor(quiet=True) as executor:  # the report holds the notes
+    with Executor(quiet=True, once=True) as executor:  # the report holds the notes
         if len(plans) > 1:
             announce(f"Compiling {len(plans)} learners")
         results = side_by_side(plans, run, trials, executor)
@@ -126,29 +131,41 @@ def audit(
         return audit(
             data, learners, metrics=wanted, n=n, trials=trials, seed=seed, announce=announce
         )
-    influential, search = {}, RowSearch(data, seed)
-    for each in chosen:
-        if (result := results[each.name])["risk"].failed < trials:
-            announce(f"{each.name}: its most influential rows")
-            influential[each.name] = search.run(each, _on_whole_table(each), is_random(result))
     comparison = Comparison(results, comparable(plans, [*names, *_COMPARED]))
     leading = [*map(metric_of, names)]
-    found = AuditFindings(data, _leaks(data), chosen, comparison, influential, leading, stratified)
-    return _with_refits(found, seed, announce) if influential else found
+    found = AuditFindings(data, _leaks(data), chosen, comparison, {}, leading, stratified)
+    fitted = [each for each in chosen if results[each.name]["risk"].failed < trials]
+    return _with_rows(found, fitted, seed, announce) if fitted else found
 
 
-def _with_refits(found: AuditFindings, seed: int, announce: Callable[[str], None]) -> AuditFindings:
-    best = _best(found)
-    announce(f"{best.name}: {REFITS} bootstrap refits")
-    try:
-        refits = refitted(best, found.data, found.stratified, seed)
-    except ValueError as error:  # the rest of the report still holds
-        why = f"{best.name} could not be refitted on bootstrap samples: {error}"
-        return dataclasses.replace(found, not_refitted=why)
-    return dataclasses.replace(found, refitted=refits)
+def _with_rows(
+    found: AuditFindings, fitted: list[AuditedLearner], seed: int, announce: Callable[[str], None]
+) -> AuditFindings:
+    """With each learner's most influential rows, and the bootstrap refits of the best."""
+    search, best = RowSearch(found.data, seed), _best(found, fitted)
+
+    def influential(each: AuditedLearner) -> Influential:
+        return search.run(each, _on_whole_table(each), is_random(found.comparison[each.name]))
+
+    def refits() -> dict[str, Any]:
+        try:
+            return {"refitted": refitted(best, found.data, found.stratified, seed)}
+        except ValueError as error:  # the rest of the report still holds
+            why = f"{best.name} could not be refitted on bootstrap samples: {error}"
+            return {"not_refitted": why}
+
+    steps: list[Callable[[], Any]] = [refits, *(functools.partial(influential, e) for e in fitted)]
+    in_turn = contextlib.nullcontext(map(operator.call, steps))
+    with together.answered(steps) if all(e.built_in for e in fitted) else in_turn as answers:
+        announce(f"{best.name}: {REFITS} bootstrap refits")
+        of_best, rows = next(answers), {}
+        for each in fitted:
+            announce(f"{each.name}: its most influential rows")
+            rows[each.name] = next(answers)
+    return dataclasses.replace(found, influential=rows, **of_best)
 
 
-def _best(found: AuditFindings) -> AuditedLearner:
+def _best(found: AuditFindings, fitted: list[AuditedLearner]) -> AuditedLearner:
     """By the leading metric, or else the risk. On a large table k-NN would take too long."""
     ranking = [each for each in found.metrics if each.name != "calibration_slope"]
     name, sign = (ranking[0].name, -1 if ranking[0].higher else 1) if ranking else ("risk", 1)
@@ -158,7 +175,7 @@ def _best(found: AuditFindings) -> AuditedLearner:
         slow = each.name == "knn" and len(found.data.y) > MOST_ROWS
         return slow, math.inf if math.isnan(value) else value
 
-    return min((each for each in found.candidates if each.name in found.influential), key=rank)
+    return min(fitted, key=rank)
 
 
 def is_random(result: Result) -> bool:

@@ -89,7 +89,7 @@ class RowSearch:
             replaced = True
         change = ReplaceOne() if replaced else RemoveOne()
         asked = Asked(change, positions, None, None, trials, self._seed, 0.95)
-        found = measure_rows(experiment, asked, quiet=True)
+        found = measure_rows(experiment, asked, quiet=True, once=True)
         rounding = 1e-7 * (1 if self._classes else np.abs(y).max())
         return Influential(found, self._rows, rounding, replaced)
 

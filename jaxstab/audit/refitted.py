@@ -80,7 +80,8 @@ def refitted(
     source, table = source_of(
         inputs.learner, table, Bootstrap(), at, None if classes else Squared(), dtype
     )
-    source = dataclasses.replace(source, seed=seed, quiet=True)
+    source = dataclasses.replace(source, seed=seed, quiet=True, once=True)
+    source.begin(REFITS)
     fits = collected(setup_of(source, Bootstrap(), table, 0.95), source, REFITS, _MEMORY, None)
     frame = fits.instability().set_axis(asked)
     said = _Said.of(fits, np.searchsorted(asked, trained), data.y[asked], classes)

@@ -121,7 +121,8 @@ def audit(
     files.prepare_folder(out.parent)
 
     startup.require_jax()
-    from jaxstab.audit import findings, output, wording
+    with startup.importing():
+        from jaxstab.audit import findings, output, wording
 
     if drop_duplicates:
         data = _without_duplicates(data)

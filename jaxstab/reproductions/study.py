@@ -13,8 +13,11 @@ from numpy.typing import ArrayLike
 from jaxstab.core.domain import REALS, Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
+from jaxstab.engine.executor import Executor
+from jaxstab.engine.plan import Plan
 from jaxstab.engine.progress import Progress
-from jaxstab.engine.run import run
+from jaxstab.engine.ranges import with_ranges
+from jaxstab.engine.run import execute
 from jaxstab.notes import Note
 from jaxstab.reproductions.claims import Claim
 from jaxstab.results.result import Result
@@ -48,8 +51,10 @@ class Bench:
         return max(2, math.ceil(usual * self.scale))
 
     def run(self, experiment: Experiment, measures: Sequence[Measure], trials: int) -> Result:
-        trials = self.trials(trials)
-        result = run(experiment, measures, trials, self.seed, level=LEVEL, progress=self.progress)
+        plan = with_ranges(Plan.of(experiment, measures))
+        with Executor(progress=self.progress, once=True) as executor:
+            result, _ = execute(executor, plan, self.trials(trials), self.seed, LEVEL, padded=True)
+        result = result.with_notes(executor.notes)
         self.device = result.device
         self.notes += [each for each in result.notes if each.category]
         return result

@@ -6,7 +6,8 @@ import jaxstab as js
 from jaxstab.core.measure import Measure
 
 Workload = tuple[js.Experiment, Measure]
-_SECONDS, _MOST_TRIALS = 0.5, 2**26
+FIRST_TRIALS = 512
+_SECONDS, _MOST_TRIALS = 0.25, 2**26
 
 
 def query() -> Workload:
@@ -30,17 +31,17 @@ def sgd() -> Workload:
     return js.Experiment(learner, sphere, 256), js.measures.ParameterChange()
 
 
+def seconds_for(experiment: js.Experiment, measure: Measure, trials: int) -> float:
+    began = time.perf_counter()
+    js.run(experiment, measure, trials, progress=False)
+    return time.perf_counter() - began
+
+
 def trials_per_second(experiment: js.Experiment, measure: Measure) -> float:
     """Of a whole warm run. Each length runs twice, since on an accelerator it may compile anew."""
-
-    def seconds_for(trials: int) -> float:
-        began = time.perf_counter()
-        js.run(experiment, measure, trials, progress=False)
-        return time.perf_counter() - began
-
-    trials = 4096
+    trials = FIRST_TRIALS
     while True:
-        seconds = min(seconds_for(trials), seconds_for(trials))
+        seconds = min(seconds_for(experiment, measure, trials) for _ in range(2))
         if seconds >= _SECONDS / 2 or trials == _MOST_TRIALS:
             return trials / seconds
         trials = min(_MOST_TRIALS, int(trials * _SECONDS / seconds))

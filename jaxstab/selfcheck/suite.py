@@ -1,5 +1,6 @@
 """The list of checks, and a way to run each that turns any error into a finding."""
 
+import contextlib
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -7,7 +8,7 @@ from typing import NamedTuple
 
 import jax
 
-from jaxstab.engine import hardware
+from jaxstab.engine import hardware, together
 from jaxstab.selfcheck import fits, laws, speed
 from jaxstab.selfcheck.verdicts import Mismatch
 
@@ -61,24 +62,36 @@ def device() -> str:
 
 
 def checks() -> Iterator[Finding]:
-    for name, check in CHECKS.items():
+    def checked(name: str) -> Finding:
         try:
-            with warnings.catch_warnings(action="ignore"):  # about experiments that no user chose
-                finding = Finding(name, True, check())
+            return Finding(name, True, CHECKS[name]())
         except Exception as error:
-            finding = _failure(name, error)
-        yield finding
+            return _failure(name, error)
+
+    with _unwarned(), together.answered(partial(checked, name) for name in CHECKS) as findings:
+        yield from findings
 
 
 def speeds() -> Iterator[Finding]:
-    for name, workload in WORKLOADS.items():
-        try:
-            with warnings.catch_warnings(action="ignore"):
+    def compile_(name: str) -> None:
+        with contextlib.suppress(Exception):  # its timing will say why
+            speed.seconds_for(*WORKLOADS[name](), speed.FIRST_TRIALS)
+
+    with _unwarned():
+        with together.answered(partial(compile_, name) for name in WORKLOADS) as compiled:
+            list(compiled)
+        for name, workload in WORKLOADS.items():
+            try:
                 rate = speed.trials_per_second(*workload())
-            finding = Finding(name, True, f"{float(f'{rate:.3g}'):,.0f} trials a second", rate)
-        except Exception as error:
-            finding = _failure(name, error)
-        yield finding
+                finding = Finding(name, True, f"{float(f'{rate:.3g}'):,.0f} trials a second", rate)
+            except Exception as error:
+                finding = _failure(name, error)
+            yield finding
+
+
+def _unwarned() -> contextlib.AbstractContextManager:
+    """Any warning would be about an experiment that no user chose."""
+    return warnings.catch_warnings(action="ignore")
 
 
 def _failure(name: str, error: Exception) -> Finding:

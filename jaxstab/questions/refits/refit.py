@@ -111,6 +111,8 @@ def refit(
         checks.instance("resume", resume, Refits, "what refit gave, or js.load read")
         if (why := _unresolved(resume, source)) and resume._setup.whole.predictions.itemsize == 8:  # type: ignore[union-attr]
             source = source.in_float64(why)
+    if resume is None:
+        source.begin(trials)
     setup = setup_of(source, design, table, level)
     if resume is not None and (why := _outdated(resume, source)):
         source.note([Note(f"The refits in resume are computed again: {why}.", UserWarning)])

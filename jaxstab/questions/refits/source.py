@@ -43,6 +43,7 @@ class Source:
 
     Attributes:
         quiet: Whether to show neither warnings nor progress.
+        once: As for `Executor`.
         failures: The errors of code on the host, and `notes` all that has been noted, so far.
     """
 
@@ -56,6 +57,7 @@ class Source:
     failures: Failures = dataclasses.field(default_factory=Failures)
     notes: list[Note] = dataclasses.field(default_factory=list)
     quiet: bool = False
+    once: bool = False
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"client": None}  # a connection cannot be pickled
@@ -95,8 +97,13 @@ class Source:
         )
         return dataclasses.replace(self, task=task, whole=whole, failures=Failures(), notes=[])
 
+    def begin(self, trials: int) -> None:
+        """Start to compile so many refits, while the whole table is fitted."""
+        if self.task.sizes is None:
+            self._executor(self.batch_size, self.client).compile_together([self.task], trials)
+
     def whole_fit(self) -> Refitted:
-        with Executor(None, self.devices, quiet=True) as executor:
+        with Executor(None, self.devices, quiet=True, once=self.once) as executor:
             return executor.gather(self.whole, self.seed, 0, 1, few=True)  # the refits warn
 
     def chunks(self, start: int, stop: int) -> Generator[Refitted, None, None]:
@@ -163,7 +170,9 @@ class Source:
 
     def _executor(self, batch_size: int | None, client: Any, progress: bool = True) -> Executor:
         shown = progress and self.progress
-        executor = Executor(batch_size, self.devices, shown, client=client, quiet=self.quiet)
+        executor = Executor(
+            batch_size, self.devices, shown, client=client, quiet=self.quiet, once=self.once
+        )
         executor.failures, executor.notes = self.failures, self.notes
         return executor
 

@@ -121,7 +121,8 @@ def audit(
         announce(f"{name}: {trials:,} trials")
         return execute(executor, plan, trials, seed, _LEVEL, forgiving=True)[0]
 
-    with Executor(quiet=True, once=True) as executor:  # the report holds the notes
+    # It is quiet, since the report holds the notes.
+    with Executor(quiet=True, once=True, imports=["matplotlib.figure"]) as executor:
         if len(plans) > 1:
             announce(f"Compiling {len(plans)} learners")
         results = side_by_side(plans, run, trials, executor)

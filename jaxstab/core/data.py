@@ -232,9 +232,10 @@ def average(values: Float[Array, "n *rest"], rows: Sample) -> Float[Array, "*res
 def stacked(columns: Sequence[Float[Array, " n"]]) -> Float[Array, "columns n"]:
     """Several values for each row, so that one kernel reduces them all."""
     # Unlike `jnp.stack`, this vectorises.
-    which = lax.broadcasted_iota(jnp.int32, (len(columns), len(columns[0])), 0)
-    cases = [jnp.broadcast_to(each, which.shape) for each in jax.tree.map(as_float, columns)]
-    return lax.select_n(which, *(each.astype(jnp.result_type(*cases)) for each in cases))
+    which, every = np.arange(len(columns))[:, None], columns[0][None]
+    for place, column in enumerate(columns[1:], 1):
+        every = jnp.where(which == place, column, every)
+    return every
 
 
 def is_finite(rows: Sample) -> Bool[Array, ""] | bool:

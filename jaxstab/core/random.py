@@ -51,6 +51,8 @@ def seed_words(seed: int) -> UInt32[np.ndarray, "2"]:
 
 
 def trial_key(seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> PRNGKeyArray:
+    if not on_accelerator():  # or XLA takes six sums of the seed out of the loop, each as a kernel
+        seed, index = stored((seed, index))
     return fold(jax.random.wrap_key_data(seed, impl="threefry2x32"), index)
 
 
@@ -108,11 +110,10 @@ def permutation(key: PRNGKeyArray, n: Count) -> Callable[[Array], Array]:
     # Two entries keep their distance through a round with probability ½, and there are n² pairs.
     rounds = 2 * sizes.most(n).bit_length() + 24
     # The pivots are `integers` of stream 0, and the salts `bits` of stream 1, from one kernel.
-    turns = counters((2 * rounds,))
-    streams = (turns >= rounds).astype(jnp.uint32)
-    high, low = stored_pair(*threefry(key, (turns - streams * rounds) >> streams, streams))
+    streams, turns = np.divmod(np.arange(2 * rounds, dtype=np.uint32), np.uint32(rounds))
+    high, low = stored_pair(*threefry(key, jnp.asarray(turns >> streams), jnp.asarray(streams)))
     pivots = stored(_scaled(high[:rounds], low[:rounds], n))
-    salts = stored(jnp.where(turns & 1 == 0, high, low)[rounds:])
+    salts = stored(jnp.where(turns % 2 == 0, high, low)[rounds:])
 
     def swap(turn: Array, entries: Array) -> Array:
         pivot, salt = (

@@ -14,6 +14,7 @@ from jaxstab.tracing import on_accelerator
 Shape = tuple[int, ...]
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _KEY_PARITY = np.uint32(0x1BD11BDA)
+_FIRST = np.array([True, False])  # a constant, where an iota would cost a kernel
 
 
 def fold(key: PRNGKeyArray, number: int | Int[Array, ""]) -> PRNGKeyArray:
@@ -108,7 +109,7 @@ def _around_the_circle(sine: Array, cosine: Array, word: Array) -> tuple[Array, 
 
 def _interleaved(pair: tuple[Array, Array], shape: Shape) -> Array:
     # Unlike `jnp.stack`, this vectorises.
-    both = jnp.where(lax.iota(jnp.int32, 2) == 0, pair[0][:, None], pair[1][:, None])
+    both = jnp.where(_FIRST, pair[0][:, None], pair[1][:, None])
     return stored(both).ravel()[: math.prod(shape)].reshape(shape)
 
 
@@ -118,7 +119,7 @@ def _folded(key: PRNGKeyArray, numbers: UInt32[Array, "*shape"]) -> tuple[Array,
 
 def _as_key(first: UInt32[Array, ""], second: UInt32[Array, ""]) -> PRNGKeyArray:
     # Unlike `jnp.stack`, this fuses into what reads the key.
-    words = jnp.where(lax.iota(jnp.int32, 2) == 0, first, second)
+    words = jnp.where(_FIRST, first, second)
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 

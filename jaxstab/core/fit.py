@@ -97,7 +97,8 @@ class Fit:
         """
         prediction, loss, decision = self.scores_by_row(rows, outputs)
         failed = jnp.isnan(loss).any()
-        return Scores(*(jnp.where(failed, jnp.nan, each) for each in (prediction, loss)), decision)
+        prediction, loss = (jnp.where(failed, jnp.nan, each) for each in (prediction, loss))
+        return Scores(prediction, loss, decision)
 
     @scoped
     def scores_by_row(self, rows: Sample, outputs: Outputs | None = None) -> Scores:

@@ -202,6 +202,7 @@ def solver_for(experiment: Experiment, tolerance: float) -> Solver | str:
         if own and within is None and passes.in_first_pass() and len(x) > x.shape[1] > 0:
             return _quickly(x, y, mass, models.intercept, isinstance(loss, Squared), tolerance)
         if within is not None:
+            assert isinstance(within, Projection)
             assert curvature is not None
             assert curvature.smoothness is not None
             scorer, smoothness = models.scorer(loss), curvature.smoothness

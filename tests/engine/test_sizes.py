@@ -188,3 +188,10 @@ def test_tables_of_one_shape_have_one_program_unless_a_users_code_could_tell():
     for measure, programs in (M.Gap(), 1), (Reach(), 2):
         keys = {key_of(js.Experiment(L.Ridge(0.1), each, 20), measure) for each in tables}
         assert len(keys) == programs
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n", [2, 30])
+def test_the_excess_risk_of_a_padded_sample(n):
+    experiment = js.Experiment(L.Ridge(0.3), D.LinearGaussian(3), n)
+    assert_padding_changes_nothing(experiment, [M.ExcessRisk(), M.ParameterChange()])

@@ -1,5 +1,6 @@
 """The shortcut for independent bits: draw each feature's count, and rows only on demand."""
 
+import dataclasses
 from typing import ClassVar
 
 import equinox as eqx
@@ -11,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
 from jaxstab.core import random, sizes
 from jaxstab.core.data import Dataset, Sample
-from jaxstab.core.distribution import Reordered
+from jaxstab.core.distribution import Part, Reordered
 from jaxstab.kernels.binomial import Counts
 from jaxstab.kernels.fusion import stored, stored_pair
 from jaxstab.tracing import on_accelerator, working_float
@@ -24,11 +25,16 @@ class CountedBits(Sample):
 
     Given its count, a column of independent bits is a uniformly random arrangement. So the rows
     exist, agree with the counts, and can each be read without building the others.
+
+    Attributes:
+        anchor: The row that needs no shuffle. Each column's is rotated so that this row's rank is
+            drawn directly, which leaves the arrangement uniform.
     """
 
     counts: Int[Array, " d"]
     key: PRNGKeyArray
     n: int = eqx.field(static=True)
+    anchor: Int[Array, "1"]
 
     def __len__(self) -> int:
         return self.n
@@ -51,9 +57,18 @@ class CountedBits(Sample):
         return self.counts
 
     def _features(self, rows: Int[Array, " m"]) -> Float[Array, "m d"]:
-        features = lax.iota(jnp.uint32, len(self.counts))
-        keys = jax.vmap(lambda feature: random.fold(self.key, feature))(features)
-        return (self.counts > _ranks(keys, self.n, rows)).astype(working_float())
+        n, d = self.n, len(self.counts)
+
+        def shuffle(_: tuple) -> tuple[Array, Array]:
+            keys = jax.vmap(lambda feature: random.fold(self.key, feature))(lax.iota(jnp.uint32, d))
+            ranks = _ranks(keys, n, jnp.concatenate([self.anchor, rows]))
+            return jnp.bool_(False), (ranks[0] - ranks[1:]) % n
+
+        # A loop of one turn or none, since under `vmap` a branch computes both of its sides.
+        start = (rows != self.anchor).any(), jnp.zeros((len(rows), d), jnp.int32)
+        _, behind = lax.while_loop(lambda state: state[0], shuffle, start)
+        ranks = random.integers(self.key, (d,), n, stream=2) - behind
+        return (self.counts > jnp.where(ranks < 0, ranks + n, ranks)).astype(working_float())
 
     def _labels(self, rows: Int[Array, " m"]) -> Float[Array, " m"]:
         bits, _ = random.threefry(self.key, rows.astype(jnp.uint32), stream=1)
@@ -69,7 +84,14 @@ class CountsFirst(Reordered):
 
     def sample(self, key: PRNGKeyArray, n: sizes.Count) -> CountedBits:
         counts, size = self.binomial.sample(key, (self.d,)), None if isinstance(n, int) else n
-        return CountedBits(counts, key, sizes.most(n), _size=size)
+        return CountedBits(counts, key, sizes.most(n), jnp.zeros(1, jnp.int32), _size=size)
+
+    def deal(self, key: PRNGKeyArray, part: Part) -> Sample:
+        if not isinstance(rows := super().deal(key, part), CountedBits):
+            return rows
+        # The row that a perturbation of one random row will edit. The law is the same for any.
+        anchor = random.integers(random.role_key(key, random.Role.PERTURBATION), (1,), part.size)
+        return dataclasses.replace(rows, anchor=anchor)
 
 
 def _ranks(keys: Shaped[Array, " d"], n: int, rows: Int[Array, " m"]) -> Int[Array, "m d"]:

@@ -207,6 +207,8 @@ class _Namer:
         experiment, declared = plan.experiment, plan.experiment.learner.declaration
         removes = any(change.removed_rows for each in measures for change in each.perturbations)
         further = declared.further_revision(experiment.domain, experiment.loss, removes)
+        # The rows behind such counts are arranged otherwise than in 0.2.0.
+        further += plan.recipe.changes_rows and "binomial counts" in plan.shortcuts
         if revision := declared.revision + further:
             settings["revision"] = revision
         name = None

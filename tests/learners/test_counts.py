@@ -37,15 +37,25 @@ def test_the_query_learner_takes_padding():
 
 
 @pytest.mark.quick_cases(0)
-@pytest.mark.parametrize("perturbation", [P.RemoveOne(), P.ReplaceSeveral(2)])
-def test_a_coin_test_on_edited_counts_is_that_on_the_edited_rows(perturbation):
+@pytest.mark.parametrize(
+    ("learner", "law", "perturbation"),
+    [
+        (L.CoinTest(0.2), D.RandomBits(20), P.RemoveOne()),
+        (L.HeavyHitters(0.3, 0.1), ITEMS, P.ReplaceSeveral(9)),
+        (L.CorrelatedSampling(), ITEMS, P.ReplaceSeveral(9)),
+        (L.ReplicableQuantile(0.5, tau=0.1, low=0, high=4), ITEMS, P.RemoveOne()),
+    ],
+)
+def test_a_fit_on_edited_counts_is_that_on_the_edited_rows(learner, law, perturbation):
     def read(trial):
         neighbour = trial.neighbour()
         refit = trial.train(neighbour.sample, trial.algorithm_key)
         return neighbour.model, refit.model, trial.model
 
-    plan = Plan.of(js.Experiment(L.CoinTest(0.2), D.RandomBits(20), 9), ())
-    trials, _ = first_passes(plan.recipe.experiment, read, perturbation=perturbation)
+    plan = Plan.of(js.Experiment(learner, law, 25), ())
+    trials, valid = first_passes(plan.recipe.experiment, read, "cpu", perturbation, 64)
+    assert plan.shortcuts
+    assert valid.all()
     after, refitted, before = np.swapaxes(trials, 0, 1)
     assert np.array_equal(after, refitted)
     assert not np.array_equal(after, before)

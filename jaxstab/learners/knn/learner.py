@@ -4,6 +4,7 @@ import dataclasses
 import math
 
 import equinox as eqx
+import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxstab import checks
@@ -17,7 +18,7 @@ from jaxstab.core.memo import copied
 from jaxstab.core.source_table import origin_of, tied
 from jaxstab.core.trees import as_float
 from jaxstab.learners.knn import neighbours
-from jaxstab.learners.knn.distances import pair_time
+from jaxstab.learners.knn.distances import is_wide, pair_time
 from jaxstab.learners.knn.edits import NeighbourLists
 from jaxstab.learners.knn.sorted_lists import ListSizes, TableVotes, sorting_pays
 
@@ -60,7 +61,7 @@ class KNN(Learner):
 
     def outputs(self, model: Dataset, rows: Sample) -> Outputs:
         if self._is_listed(model, rows):
-            return self._listed(model, rows)
+            return Outputs(with_exact_ties(origin_of(model).at(rows), self.k, model.domain))
         return Outputs(self.predict(model, rows.x))
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
@@ -69,17 +70,20 @@ class KNN(Learner):
             return Pair(before, after)
 
         def contrast(rows: Sample) -> tuple[Outputs, Outputs]:
-            # Two walks take longer to compile than one search, so they must be well worth it.
-            searched = neighbours.rows_counted(self._count, len(sample), 2 * len(edits.rows)) / 4
-            if all(self._is_listed(model, rows, searched) for model in (before, after)):
-                return self._listed(before, rows), self._listed(after, rows)
-            new = edits.replacements
-            entering = None if new is None else _voters(new.within(sample.domain))
             # The stand-in must give a finite loss: a label does not, under the log loss.
             stand_in = 0.5 if sample.domain.classes else as_float(before.y[0])
-            both = neighbours.vote_twice(
-                self._count, _voters(before), edits.rows, entering, as_matrix(rows.x), stand_in
-            )
+            k, voters, new = self._count, _voters(before), edits.replacements
+            # Two walks take longer to compile than one search, so they must be well worth it.
+            searched = neighbours.rows_counted(k, len(sample), 2 * len(edits.rows)) / 4
+            listed = (self._is_listed(model, rows, searched) for model in (before, after))
+            if is_wide(voters.x.shape[1]) and all(listed):
+                both = jnp.stack([origin_of(model).at(rows) for model in (before, after)], 1)
+                agree = (both == both[:, :1]).all(tuple(range(1, both.ndim)), keepdims=True)
+                both = jnp.where(agree, stand_in, both)
+            else:
+                entering = None if new is None else _voters(new.within(sample.domain))
+                probes = as_matrix(rows.x)
+                both = neighbours.vote_twice(k, voters, edits.rows, entering, probes, stand_in)
             both = with_exact_ties(both, self.k, sample.domain)
             return Outputs(both[:, 0]), Outputs(both[:, 1])
 
@@ -122,9 +126,6 @@ class KNN(Learner):
         known = origin_of(model)
         is_own = isinstance(known, TableVotes) and known.k is self._count
         return is_own and known.serves(rows, searched)
-
-    def _listed(self, model: Dataset, rows: Sample) -> Outputs:
-        return Outputs(with_exact_ties(origin_of(model).at(rows), self.k, model.domain))
 
     def _further_revision(self, domain: Domain, loss: Loss, removes: bool) -> int:
         """1 where `with_exact_ties` can change a vote. Below 41, k·(1/k) is 1 in any floats."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +27,6 @@ from jaxstab.tracing import on_accelerator
 
 _SEARCHES_AT_ONCE = 4
 _FEWEST_SIDE_BY_SIDE = 24  # probes
-_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 _MOST_CODED = 2**14  # rows, beyond which a position leaves a distance too few digits
 
 
@@ -239,15 +238,16 @@ def _nearer(
 def _where_needed(
     search: Callable[[Array], Array], needed: Bool[Array, " m"], fill: Array | float, group: int
 ) -> Array:
-    """`search` at the positions marked in `needed`, and at the few that fill up its last group."""
+    """`search` at the positions marked in `needed`, a group at a time, and `fill` at all others."""
     search, group = jax.jit(search), min(group, len(needed))  # so that it is traced once
 
     def search_next(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         start, results = state
         left = needed & (lax.iota(jnp.int32, len(needed)) >= start)
         # The first of equal ones. XLA's CPU compiler would sort the whole of a single axis.
-        (chosen,) = lax.top_k(left.astype(jnp.float32)[None], group)[1]
-        return chosen[-1] + 1, results.at[chosen].set(search(chosen), **_IN_BOUNDS)
+        (real,), (chosen,) = lax.top_k(left.astype(jnp.float32)[None], group)
+        places = results.at[jnp.where(real > 0, chosen, len(needed))]
+        return chosen[-1] + 1, places.set(search(chosen), mode="drop", wrap_negative_indices=False)
 
     found = search.eval_shape(jax.ShapeDtypeStruct((group,), jnp.int32))
     filled = jnp.full((len(needed), *found.shape[1:]), fill, found.dtype)

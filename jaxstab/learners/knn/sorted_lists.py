@@ -36,6 +36,8 @@ _PIECE, _LISTS_AT_ONCE, _USUAL_LANES = 16, 2048, 64
 _TO_SORT, _SIDE_BY_SIDE, _ALONE = 8, 0.2, 2
 
 Votes = tuple[Float[Array, "m *output"], Bool[Array, " m"]]  # and whether each list sufficed
+Places = Int[Array, "copies table lanes"]  # as in `Held`, with −1 for none
+Totals = tuple[Float[Array, "m values lanes"], Bool[Array, "m lanes"]]
 
 
 class TableVotes:
@@ -137,7 +139,8 @@ class Lists(NamedTuple):
     def at(self, of: Array, probes: Array, entries: Array, copies: int) -> Array:
         """`of`, which is `rows` or `ranks`, in lists that have an entry for each copy of a row."""
         places = jnp.clip(lax.div(entries, np.int32(copies)), 0, self.length - 1).astype(jnp.uint32)
-        return lookup(of, (places // _PIECE, probes.astype(jnp.uint32), places % _PIECE))
+        found = of.at[places // _PIECE, probes.astype(jnp.uint32), places % _PIECE]
+        return found.get(mode="promise_in_bounds")
 
 
 class ListSizes(NamedTuple):
@@ -209,27 +212,26 @@ def vote(
     if weights is not None:
         places = jnp.where(weights > 0, places, LAST)
         values = jnp.hstack([weights[:, None] * values, weights[:, None]])
-    places = places.astype(jnp.int16 if held.bits < 16 else jnp.int32)
-    walk, shared = functools.partial(_walk, held.bits), (lists, values, k)
-    if on_accelerator():  # whose loops want a fixed length
-        walk = functools.partial(_all_entries, held.bits)
-    if not isinstance(k, sizes.Size):  # or it would be traced as an argument
-        walk, shared = functools.partial(walk, k=k), (lists, values)
+    places = places.astype(jnp.int16 if held.bits < 16 else jnp.int32)  # to stay in the cache
+
+    def walk(shared: tuple, own: Places) -> Totals:
+        lists, values, traced = shared
+        count = traced if isinstance(k, sizes.Size) else k  # an int must stay known
+        if on_accelerator() and probes is None:  # whose loops want a fixed length
+            return _all_entries(held.bits, own, lists, values, count)
+        return _walk(held.bits, own, probes, lists, values, count)
+
     if probes is None:
-        totals, valid = in_lanes(lambda given, own: walk(own, None, *given), shared, places)
+        totals, valid = in_lanes(walk, (lists, values, k), places)
     else:
-        totals, valid = (each[..., 0] for each in walk(places[..., None], probes, *shared))
+        totals, valid = (each[..., 0] for each in walk((lists, values, k), places[..., None]))
     votes = selection.share(totals, k) if weights is None else totals[:, :-1] / totals[:, -1:]
     is_complete = held.complete | (len(places) >= sizes.value(k))
     return votes.reshape(-1, *targets.shape[1:]), valid & is_complete
 
 
-Places = UInt32[Array, "copies table lanes"]
-Totals = tuple[Float[Array, "m values lanes"], Bool[Array, "m lanes"]]
-
-
 def _all_entries(
-    bits: int, places: Places, _: None, lists: Lists, values: Float[Array, "table values"], k: Count
+    bits: int, places: Places, lists: Lists, values: Float[Array, "table values"], k: Count
 ) -> Totals:
     """The sum of `values` over the k nearest rows, from each list as a whole."""
     length, probes = lists.length, lax.iota(jnp.int32, len(values))
@@ -277,6 +279,7 @@ def _walk_block(
     k: Count,
     probes: Int[Array, " m"],
 ) -> Totals:
+    """It finds each k-th entry, settles any tie with it, and adds up what lies before."""
     copies, shape, step = len(places), (len(probes), places.shape[-1]), lax.iota(jnp.int32, _PIECE)
 
     def read(first: Array) -> tuple[Array, Array]:

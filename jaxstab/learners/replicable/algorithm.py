@@ -1,14 +1,18 @@
 """Algorithms whose result is an answer, and no predictor."""
 
+import dataclasses
+
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxstab.core import random
-from jaxstab.core.data import Features
+from jaxstab.core.data import Edits, Features, Sample, flatten_rows
 from jaxstab.core.declarations import Declaration
+from jaxstab.core.items import CountedItems
 from jaxstab.core.items import item_shares as item_shares
-from jaxstab.core.learner import Learner
+from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.model import Model
+from jaxstab.kernels import passes
 
 
 class Algorithm(Learner):
@@ -26,6 +30,23 @@ class Algorithm(Learner):
         >>> bool(js.fit(Majority(), [1, 0, 1], seed=0).model)
         True
     """
+
+    def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
+        weighted = edits.replacements is not None and edits.replacements.weights is not None
+        if not isinstance(sample, CountedItems) or weighted or not passes.in_first_pass():
+            return super().fit_pair(key, sample, edits)
+        # Only counts are read of such a sample, so no row is built but those that are edited.
+        items = jnp.arange(len(sample.counts))
+
+        def counts(rows: Sample) -> Int[Array, " items"]:
+            if isinstance(rows, CountedItems):
+                return rows.counts
+            return (flatten_rows(rows.x) == items).sum(0, dtype=jnp.int32)
+
+        edited, n = edits.adjust(sample, counts), edits.size_after(len(sample))
+        passes.require(edited.sum() == n)  # or a new kind of item came in
+        after = dataclasses.replace(sample, counts=edited, n=n)
+        return Pair(self.fit(key, sample), self.fit(key, after))
 
     def predict(self, model: Model, x: Features) -> Float[Array, " n"]:
         raise ValueError(f"{type(self).__name__} makes no predictions: its model is its answer.")

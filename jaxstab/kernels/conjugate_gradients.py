@@ -29,7 +29,7 @@ class Preconditioner(NamedTuple):
     @classmethod
     def none(cls, size: int, dtype: jnp.dtype, is_due: Array | bool) -> "Preconditioner":
         """An accelerator inverts at once, since it multiplies far faster than it reads memory."""
-        blank = Inverse(jnp.zeros((size, size), dtype), jnp.zeros(size, dtype))
+        blank = Inverse(jnp.zeros((size, size), dtype), jnp.zeros(size, dtype), jnp.bool_(False))
         return cls(blank, jnp.bool_(False), jnp.bool_(is_due | on_accelerator()))
 
     def renewed(self, matrix: Callable[[], Float[Array, "size size"]]) -> "Preconditioner":

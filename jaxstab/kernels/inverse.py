@@ -23,32 +23,33 @@ _BLOCK = 48  # pivots, whose updates are made by one matrix product
 
 
 class Inverse(NamedTuple):
-    """The inverse of a matrix A with diagonal D, as `scaled` = DA⁻¹D and `scales` = 1/D."""
+    """The inverse of a matrix A with diagonal D.
+
+    Attributes:
+        scaled: DA⁻¹D.
+        scales: 1/D.
+        is_accurate: Whether A is so far from singular that each step with this gains two digits.
+    """
 
     scaled: Float[Array, "d d"]
     scales: Float[Array, " d"]
+    is_accurate: Bool[Array, ""]
 
     @classmethod
     def of(cls, matrix: Float[Array, "d d"]) -> "Inverse":
         if len(matrix) <= WIDEST_IN_LANES:
             return cls(*in_lanes(_inverted_in_lanes, None, matrix))
         diagonal = _checked(_diagonal(matrix))
-        return cls(_reflected(_swept_in_blocks(matrix, diagonal), diagonal), 1 / diagonal)
+        scaled, roots = _reflected(_swept_in_blocks(matrix, diagonal), diagonal), diagonal**-0.5
+        # Of so many eigenvalues, the sum would overstate the largest by far more than this does.
+        norm = jnp.linalg.norm(roots[:, None] * scaled * roots)
+        return cls(scaled, 1 / diagonal, jnp.finfo(norm.dtype).eps * norm <= MOST_ROUNDING)
 
     def times(self, vectors: Float[Array, "m d"]) -> Float[Array, "m d"]:
         vectors = stored(self.scales * vectors)
         if len(self.scales) <= WIDEST_IN_LANES:
             return self.scales * short_sum(self.scaled * vectors[:, None], 2)
         return self.scales * jnp.matmul(vectors, self.scaled, precision="highest")
-
-    def is_accurate(self) -> Bool[Array, ""]:
-        """Whether A is so far from singular that each step with this inverse gains two digits."""
-        if len(self.scales) <= WIDEST_IN_LANES:
-            return _is_accurate(_diagonal(self.scaled) * self.scales)
-        # Of so many eigenvalues, their sum would overstate the largest by far more than this does.
-        roots = jnp.sqrt(self.scales)
-        norm = jnp.linalg.norm(roots[:, None] * self.scaled * roots)
-        return jnp.finfo(norm.dtype).eps * norm <= MOST_ROUNDING
 
 
 class Solved(NamedTuple):
@@ -94,9 +95,10 @@ def _solved_in_lanes(
     return jnp.concatenate([swept[-1, :-1] / diagonal, jnp.abs(swept[-1, -1:]), leverage[None]])
 
 
-def _inverted_in_lanes(_: None, matrices: Float[Array, "d d lanes"]) -> tuple[Array, Array]:
+def _inverted_in_lanes(_: None, matrices: Float[Array, "d d lanes"]) -> tuple[Array, ...]:
     diagonal = _checked(_diagonal(matrices))
-    return _reflected(_swept(matrices, diagonal), diagonal), 1 / diagonal
+    swept = _swept(matrices, diagonal)
+    return _reflected(swept, diagonal), 1 / diagonal, _is_accurate(2 - _diagonal(swept) / diagonal)
 
 
 def _swept(

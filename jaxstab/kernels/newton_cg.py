@@ -177,8 +177,8 @@ def _least_squares(
         )
         step = hessian.step(solution, pulls)[0]
         point, is_slow = point.less(step), preconditioner.is_due
-        valid = ~is_slow & normal_equations.is_small(norms * step.weights, norms * point.weights)
-        is_hopeless = preconditioner.exists & (is_slow | ~preconditioner.inverse.is_accurate())
+        valid = ~is_slow & normal_equations.is_small(step.weights, point.weights, norms)
+        is_hopeless = preconditioner.exists & (is_slow | ~preconditioner.inverse.is_accurate)
         return point, preconditioner, valid | is_hopeless, valid & ~is_hopeless
 
     point, valid = _iterate(advance, _MOST_CORRECTIONS, x, y, needs_inverse)

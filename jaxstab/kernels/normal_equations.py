@@ -34,9 +34,8 @@ def least_squares(
     first = stored(inverse.times(design.pulled(counts * y)))
     residual = design.pulled(counts * (y - design.scores(first))) - penalty * first
     correction = stored(inverse.times(residual))
-    norms = lax.rsqrt(inverse.scales)
-    passes.require(inverse.is_accurate() & is_small(correction * norms, first * norms))
-    return first + correction
+    passes.require(inverse.is_accurate & is_small(correction, first, lax.rsqrt(inverse.scales)))
+    return stored(first + correction)
 
 
 def dual_least_squares(
@@ -52,8 +51,8 @@ def dual_least_squares(
     duals = stored(inverse.times(y))
     first = design.scores(duals)
     correction = design.scores(inverse.times(y - design.pulled(first) - penalty * duals))
-    passes.require(inverse.is_accurate() & is_small(correction, first))
-    return first + correction
+    passes.require(inverse.is_accurate & is_small(correction, first, 1))
+    return stored(first + correction)
 
 
 def dual_matrix(
@@ -65,10 +64,13 @@ def dual_matrix(
     return products + _diagonal_matrix(penalty)
 
 
-def is_small(correction: Float[Array, "m d"], solution: Float[Array, "m d"]) -> Bool[Array, ""]:
-    """The error that a correction leaves is about its square."""
-    limit = jnp.sqrt(jnp.finfo(solution.dtype).eps) * jnp.abs(solution).max(1)
-    return ((jnp.abs(correction).max(1) <= limit) & jnp.isfinite(limit)).all()
+def is_small(
+    correction: Float[Array, "m d"], solution: Float[Array, "m d"], norms: Vector | float
+) -> Bool[Array, ""]:
+    """Given the columns' norms. The error that a correction leaves is about its square."""
+    spare = jnp.finfo(solution.dtype).eps ** 0.5 * jnp.abs(solution) - jnp.abs(correction)
+    total = short_sum(stored(norms * spare), 1)
+    return ((total >= 0) & (total < jnp.inf)).all()
 
 
 def logistic(
@@ -100,26 +102,26 @@ def _newton(
     until_separated: bool = False,
 ) -> tuple[Vector, Scalar]:
     """A point and its certified gap, which is −∞ if it was to separate the classes and does."""
-    signs, present = 1 - 2 * y, jnp.sign(mass)
+    signs = 1 - 2 * y
 
     def scores(w: Vector) -> PerRow:
         return design.scores(w[None])[0]
 
     def advance(state: tuple[Array, Vector, Scalar]) -> tuple[Array, Vector, Scalar]:
         taken, w, gap = state
-        now = scores(w)
-        wrong = stored(jax.nn.sigmoid(signs * now))
+        margins = stored(signs * scores(w))
+        wrong = stored(jax.nn.sigmoid(margins))
         slope = design.pulled((mass * signs * wrong)[None])[0] + l2 * w
         gram = design.packed_gram(mass * wrong * (1 - wrong))
         step, energy, leverage = solve(*gram, l2, slope, design.extents)
-        moves = scores(step)
-        after = gap_after(energy, jnp.abs(present * moves).max())
-        after = jnp.where((after > goal) | (2 * leverage * after <= 1), after, jnp.nan)
-        # The objective falls at the rate `energy` where the step starts. A secant finds its least.
-        wrong = jax.nn.sigmoid(signs * (now - moves))
-        fall = (mass * signs * wrong * moves).sum() + short_sum(l2 * (w - step) * step, 0)
+        after = gap_after(energy, jnp.sqrt(leverage * energy))
+        # The objective falls at the rate `energy` where the step starts, and where it ends by what
+        # the Hessian did not foresee. The secant through these finds its least value.
+        moves = stored(signs * scores(step))
+        unforeseen = jax.nn.sigmoid(margins - moves) - wrong + wrong * (1 - wrong) * moves
+        fall = stored(mass * unforeseen * moves).sum()
         best = energy / jnp.maximum(energy - fall, energy / _LONGEST)
-        moved = w - jnp.where(energy * MOST_ROUNDING**2 > 2 * goal, best, 1) * step
+        moved = w - jnp.where(after > goal, best, 1) * step
         if until_separated:
             rounding = 64 * jnp.finfo(w.dtype).eps * (design.extents * jnp.abs(moved)).sum()
             separates = ((signs * scores(moved) < -rounding) | (mass == 0)).all()
@@ -142,7 +144,7 @@ def gap_after(energy: Scalar, reach: Scalar, error: Scalar | float = 0.0) -> Sca
 
     Args:
         energy: The step's squared norm under the Hessian.
-        reach: How far it moves any score.
+        reach: A limit on how far it moves any score.
         error: The same norm, squared, of its difference from Newton's step.
     """
     limit = jnp.square((reach + MOST_ROUNDING) * jnp.sqrt(energy) + jnp.sqrt(2 * error))

@@ -20,6 +20,7 @@ def in_lanes(kernel: Callable[..., PyTree], shared: PyTree, *own: Array) -> PyTr
 
     It is called with one lane, and each `vmap` around the call adds more. It has no derivative.
     """
+    kernel = jax.jit(kernel, inline=True)  # a loop around the call applies the rule many times
     # Only a batching rule sees the trials' axis, which code written for one trial cannot move.
     widening = jax.custom_batching.custom_vmap(kernel)
 

@@ -70,9 +70,8 @@ class _Hessian(NamedTuple):
         rows = stored(self.roots[:, None] * rows)
         if not _is_dual(self.x):
             return _dot(rows.T, rows) + self.l2 * jnp.eye(rows.shape[1], dtype=rows.dtype)
-        null = jnp.sqrt(self._shares()) if self.has_intercept else None
-        penalty = jnp.where(self.roots > 0, self.l2, 1)
-        return normal_equations.dual_matrix(_dot(rows, rows.T), penalty, null)
+        products = _dot(rows, rows.T)
+        return normal_equations.dual_matrix(products, self.l2, self.roots, self.has_intercept)
 
     def right_side(self, point: _Point, pulls: Scores) -> Vectors:
         """For Newton's step at `point`, where `pulls` is the loss's derivative by each score."""
@@ -199,6 +198,7 @@ def _logistic(
         leverage = 4 * widest / l2 + 1 / bends.sum()  # of any row, at most
         # The duals divide by the curvature. So little changes the Hessian less than its rounding.
         bends += present * (MOST_ROUNDING / 2 / len(x) / leverage)
+        aim = jnp.minimum(goal, 0.5 / leverage)
         hessian = _Hessian(x, stored(jnp.sqrt(bends)), l2, intercept)
         b = stored(hessian.right_side(point, pulls))
 
@@ -211,23 +211,23 @@ def _logistic(
             energy = (image * (image - l2 * solution if _is_dual(x) else solution)).sum()
             # Any step that is found for the weights goes downhill, but only a close one for duals.
             loose = jnp.minimum(energy, _LOOSEST) * (energy if _is_dual(x) else error_of(b))
-            may_be_last = energy * MOST_ROUNDING**2 <= goal
-            return error_of(residual) <= jnp.maximum(jnp.where(may_be_last, 0, loose), goal / 16)
+            may_be_last = energy * MOST_ROUNDING**2 <= aim
+            return error_of(residual) <= jnp.maximum(jnp.where(may_be_last, 0, loose), aim / 16)
 
         solution, residual, preconditioner = conjugate_gradients.solve(
             hessian.times, b, suffices, preconditioner.renewed(hessian.matrix)
         )
         step, moves = hessian.step(solution, pulls)
         square, inner = (l2 * (step.weights * w).sum() for w in (step.weights, point.weights))
-        energy, reach = (bends * moves**2).sum() + square, jnp.abs(present * moves).max()
+        energy, reach = (bends * moves**2).sum() + square, jnp.square(present * moves).max()
         gap = normal_equations.gap_after(energy, reach, error_of(residual))
         shares = jnp.asarray(_SHARES, x.dtype)
         wrongs = jax.nn.sigmoid(signs * (now - shares[:, None] * moves))
         falls = _dot(wrongs, (mass * signs * moves)[0]) + inner - shares * square
-        share = jnp.where(energy * MOST_ROUNDING**2 <= goal, 1, _first_root(shares, falls))
+        share = jnp.where(energy * MOST_ROUNDING**2 <= aim, 1, _first_root(shares, falls))
         share = jnp.where(preconditioner.is_due & _is_dual(x), 0, share)
-        point, is_last = point.less(step, jnp.where(gap <= goal, 1, share)), ~(gap > goal)
-        return point, preconditioner, is_last, (gap <= goal) & (2 * leverage * gap <= 1)
+        point, is_last = point.less(step, jnp.where(gap <= aim, 1, share)), ~(gap > aim)
+        return point, preconditioner, is_last, gap <= aim
 
     return _iterate(advance, normal_equations.MOST_STEPS, x, y, needs_inverse=False)
 

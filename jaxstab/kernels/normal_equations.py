@@ -5,6 +5,8 @@ themselves, and a trial whose steps do not shrink quickly is left to the second 
 """
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +24,6 @@ PerRow = Float[Array, " n"]
 Scalar = Float[Array, ""]
 
 MOST_STEPS, _LONGEST = 32, 3
-_NEAR = 0.5  # a change of any score, within which the curvature changes by under e^0.5
 
 
 def least_squares(
@@ -38,30 +39,67 @@ def least_squares(
     return stored(first + correction)
 
 
-def dual_least_squares(
-    x: Float[Array, "n d"], y: Float[Array, "m n"], penalty: PerRow, null: PerRow | None
+def shortest_least_squares(
+    x: Float[Array, "n d"],
+    y: Float[Array, "m n"],
+    penalty: float | Array,
+    roots: PerRow,
+    centred: bool,
+    is_dual: bool | Bool[Array, ""],
 ) -> Float[Array, "m d"]:
-    """The same with no more rows than columns, through the rows' inner products.
+    """The shortest minimiser of ‖xw − y‖² + penalty·‖w‖², for each of m sets of labels.
 
-    The penalty is one number, but for rows of zeros, which may have any. If x and y were centred,
-    `null` is the unit vector that was taken out.
+    Args:
+        x: The rows.
+        y: The labels.
+        penalty: The weight of the penalty.
+        roots: What the rows and labels were multiplied by.
+        centred: Whether they were centred before that.
+        is_dual: Whether no rows but the first d count. The unknowns are then one for each of them.
     """
-    design = Regressors.own(x.T)
-    inverse = Inverse.of(dual_matrix(design.gram(None), penalty, null))
-    duals = stored(inverse.times(y))
-    first = design.scores(duals)
-    correction = design.scores(inverse.times(y - design.pulled(first) - penalty * duals))
-    passes.require(inverse.is_accurate & is_small(correction, first, 1))
-    return stored(first + correction)
+    design, size = Regressors.own(x), min(x.shape)
+    first_rows = Regressors.own(x[:size].T)
+
+    def either(dual: Callable[[], Any], primal: Callable[[], Any]) -> Array:
+        """If only the run can tell, both have one shape, and one inverse and loop serve them."""
+        if isinstance(is_dual, bool):
+            return dual() if is_dual else primal()
+        return jnp.where(is_dual, dual(), primal())
+
+    inverse = Inverse.of(
+        either(
+            lambda: dual_matrix(first_rows.gram(None), penalty, roots[:size], centred),
+            lambda: design.gram(None) + penalty * jnp.eye(size, dtype=x.dtype),
+        )
+    )
+
+    def correct(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        unknowns, w, _, residual = state
+        b = either(lambda: residual[:, :size], lambda: design.pulled(residual)) - penalty * unknowns
+        change = stored(inverse.times(b))
+        step = either(lambda: first_rows.scores(change), lambda: change)
+        w = stored(w + step)
+        return unknowns + change, w, step, y - design.scores(w)
+
+    zeros = jnp.zeros((len(y), x.shape[1]), x.dtype)
+    start = zeros[:, :size], zeros, zeros, y.astype(x.dtype)
+    _, w, step, _ = lax.fori_loop(0, 2, correct, start, unroll=isinstance(is_dual, bool))
+    norms = either(lambda: 1, lambda: lax.rsqrt(inverse.scales))
+    passes.require(inverse.is_accurate & is_small(step, w, norms))
+    return w
 
 
 def dual_matrix(
-    products: Float[Array, "n n"], penalty: PerRow, null: PerRow | None
+    products: Float[Array, "n n"], penalty: float | Array, roots: PerRow, centred: bool
 ) -> Float[Array, "n n"]:
-    """The rows' products and the penalty, with a typical eigenvalue for the direction `null`."""
-    if null is not None:
-        products += jnp.trace(products) / len(products) * null[:, None] * null
-    return products + _diagonal_matrix(penalty)
+    """From the products of rows that were multiplied by `roots`.
+
+    A row of zeros leaves a direction without any part in the fit, and so does centring. Each is
+    given an eigenvalue like the others.
+    """
+    if centred:
+        products += jnp.trace(products) / len(roots) * roots[:, None] * roots / (roots**2).sum()
+    return products + _diagonal_matrix(jnp.where(roots > 0, penalty, 1).astype(products.dtype))
 
 
 def is_small(
@@ -114,7 +152,7 @@ def _newton(
         slope = design.pulled((mass * signs * wrong)[None])[0] + l2 * w
         gram = design.packed_gram(mass * wrong * (1 - wrong))
         step, energy, leverage = solve(*gram, l2, slope, design.extents)
-        after = gap_after(energy, jnp.sqrt(leverage * energy))
+        after = gap_after(energy, leverage * energy)
         # The objective falls at the rate `energy` where the step starts, and where it ends by what
         # the Hessian did not foresee. The secant through these finds its least value.
         moves = stored(signs * scores(step))
@@ -138,17 +176,17 @@ def _newton(
 def gap_after(energy: Scalar, reach: Scalar, error: Scalar | float = 0.0) -> Scalar:
     """A limit on the squared Newton decrement after a whole step, for the logistic loss.
 
-    Its third derivative is at most its second, so a step that moves no score by more than `reach`
-    shrinks the decrement by that factor. Where no row's leverage times the result is above 1, that
-    bounds the gap, as in `solvers.logistic_newton`.
+    Its third derivative is at most its second, so a step that moves no score by more than r ≤ ½
+    leaves under 0.8·r of the decrement, besides its own errors. Where no row's leverage times the
+    result is above 1, that bounds the gap, as in `solvers.logistic_newton`.
 
     Args:
         energy: The step's squared norm under the Hessian.
-        reach: A limit on how far it moves any score.
+        reach: A limit on the square of how far it moves any score.
         error: The same norm, squared, of its difference from Newton's step.
     """
-    limit = jnp.square((reach + MOST_ROUNDING) * jnp.sqrt(energy) + jnp.sqrt(2 * error))
-    return jnp.where(reach > _NEAR, jnp.inf, limit)
+    limit = (2 * reach + 3 * MOST_ROUNDING**2) * energy + 5 * error
+    return jnp.where(reach > 1 / 4, jnp.inf, limit)
 
 
 def _diagonal_matrix(diagonal: Vector) -> Float[Array, "d d"]:

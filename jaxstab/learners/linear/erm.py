@@ -1,10 +1,7 @@
 """Exact empirical risk minimisers."""
 
-import math
-
 import equinox as eqx
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab import checks
@@ -16,7 +13,7 @@ from jaxstab.core.data import (
     as_matrix,
     average,
     flatten_rows,
-    map_rows,
+    has_own_weights,
     masses,
     row_count,
     size_of,
@@ -27,7 +24,6 @@ from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Loss, with_exact_ties
 from jaxstab.core.trees import as_float, choose
 from jaxstab.kernels import least_squares, newton_cg, normal_equations, passes, solvers
-from jaxstab.kernels.design import Regressors
 from jaxstab.kernels.inverse import WIDEST_IN_LANES
 from jaxstab.learners.base import ScoringLearner
 from jaxstab.learners.linear.design_matrix import DesignMatrix
@@ -146,74 +142,44 @@ class Ridge(_LinearMinimiser):
         self.l2 = checks.real_number("l2", self.l2, least=0)
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> PyTree:
-        n, d = as_matrix(sample.x).shape
-        if not passes.in_first_pass():
-            w, b = self._by_svd(sample)
-        elif min(n, d) > WIDEST_IN_LANES:
-            rows = as_matrix(sample.x), flatten_rows(sample.targets()).T, masses(sample)
-            w, b = newton_cg.least_squares(*_alike(*rows), self.l2 / 2, self._has_intercept)
+        x, targets, intercept = as_matrix(sample.x), sample.targets(), self._has_intercept
+        is_tall = sizes.least(size_of(sample)) > x.shape[1]
+        if passes.in_first_pass() and min(x.shape) > WIDEST_IN_LANES:
+            rows = _alike(x, flatten_rows(targets).T, masses(sample))
+            w, b = newton_cg.least_squares(*rows, self.l2 / 2, intercept)
+        elif is_tall and (matrix := DesignMatrix.shared(sample, intercept)):
+            w, b = self._fit_shared(matrix)
         else:
-            w, b = self._by_normal_equations(sample)
-        output = sample.targets().shape[1:]
-        w = w.T.reshape(-1, *output)
-        return (w, b.reshape(output)) if self.intercept else w
+            w, b = self._fit_own(sample)
+        w = w.T.reshape(-1, *targets.shape[1:])
+        return (w, b.reshape(targets.shape[1:])) if intercept else w
 
-    def _by_svd(self, sample: Sample) -> Coefficients:
-        x, y, _, penalty = self._plain_problem(sample)
-        return self._with_intercept(least_squares.solve(x, y, penalty).T, sample)
-
-    def _by_normal_equations(self, sample: Sample) -> Coefficients:
-        n, d = size_of(sample), as_matrix(sample.x).shape[1]
-        if sizes.least(n) > d:
-            return self._by_columns(sample)
-        if sizes.most(n) <= d:
-            return self._by_rows(sample)
-        # All trials have one n, so this stays a branch. The real rows come before the padding.
-        found, valid = lax.cond(
-            sizes.value(n) > d,
-            passes.passed_on(lambda: self._by_columns(sample)),
-            passes.passed_on(lambda: self._by_rows(map_rows(lambda each: each[:d], sample))),
-        )
-        passes.require(valid)
-        return found
-
-    def _by_columns(self, sample: Sample) -> Coefficients:
-        if (matrix := DesignMatrix.shared(sample, self._has_intercept)) is None:
-            x, y, _, penalty = self._plain_problem(sample)
-            penalties = jnp.full(x.shape[1], penalty, x.dtype)
-            w = normal_equations.least_squares(Regressors.own(x), y.T, None, penalties)
-            return self._with_intercept(w, sample)
-        rows, y = matrix.rows, flatten_rows(matrix.rows.targets())
-        level, penalties = average(y, rows) * self._has_intercept, matrix.penalties(self.l2 / 2)
-        w = normal_equations.least_squares(
-            matrix.regressors, (y - level).T, masses(rows), penalties
-        )
+    def _fit_shared(self, matrix: DesignMatrix) -> Coefficients:
+        y, penalties = flatten_rows(matrix.rows.targets()), matrix.penalties(self.l2 / 2)
+        level, mass = average(y, matrix.rows) * self._has_intercept, masses(matrix.rows)
+        w = normal_equations.least_squares(matrix.regressors, (y - level).T, mass, penalties)
         if not self.intercept:
             return w, level
         w, b = matrix.model(w.T)
         return w.T, b + level
 
-    def _by_rows(self, sample: Sample) -> Coefficients:
-        x, y, roots, penalty = self._plain_problem(sample)
-        null = roots / math.sqrt(len(x)) if self.intercept else None
-        penalties = jnp.where(roots > 0, penalty, 1).astype(x.dtype)
-        w = normal_equations.dual_least_squares(x, y.T, penalties, null)
-        return self._with_intercept(w, sample)
-
-    def _plain_problem(self, sample: Sample) -> tuple[Array, Array, Array, float | Array]:
-        """x and y with no intercept or weights left to fit, the weights' roots, and the penalty."""
-        x, y = as_matrix(sample.x), flatten_rows(sample.targets())
+    def _fit_own(self, sample: Sample) -> Coefficients:
+        x, y, n = as_matrix(sample.x), flatten_rows(sample.targets()), size_of(sample)
+        means, d = (average(x, sample), average(y, sample)), x.shape[1]
         if self.intercept:
             x, y = _centred(x, sample), _centred(y, sample)
-        roots = jnp.sqrt(len(sample) * masses(sample))
+        penalty, roots = sizes.value(n) * self.l2 / 2, as_float(sizes.mask(n))
+        if has_own_weights(sample):
+            roots = jnp.sqrt(sizes.value(n) * masses(sample))
         if sample.weights is not None:
             x, y = roots[:, None] * x, roots[:, None] * y
-        return x, y, roots, len(sample) * self.l2 / 2
-
-    @staticmethod
-    def _with_intercept(w: Float[Array, "m d"], sample: Sample) -> Coefficients:
-        x, y = as_matrix(sample.x), flatten_rows(sample.targets())
-        return w, average(y, sample) - jnp.matmul(w, average(x, sample), precision="highest")
+        if passes.in_first_pass():
+            is_dual = sizes.most(n) <= d or (sizes.least(n) <= d and sizes.value(n) <= d)
+            problem = x, y.T, penalty, roots, self._has_intercept, is_dual
+            w = normal_equations.shortest_least_squares(*problem)
+        else:
+            w = least_squares.solve(x, y, penalty).T
+        return w, means[1] - jnp.matmul(w, means[0], precision="highest")
 
     def declare(self) -> Declaration:
         return self._declare(Squared())

@@ -20,16 +20,19 @@ _HEAD_START = 100  # a digit of the residual, squared
 
 
 class Preconditioner(NamedTuple):
-    """The inverse of a matrix near the system's, if one `exists`, and whether another `is_due`."""
+    """The inverse of a matrix near the system's if one `exists`, and until then only its scales.
+
+    `renewed` makes another if that `is_due`.
+    """
 
     inverse: Inverse
     exists: Bool[Array, ""]
     is_due: Bool[Array, ""]
 
     @classmethod
-    def none(cls, size: int, dtype: jnp.dtype, is_due: Array | bool) -> "Preconditioner":
+    def diagonal(cls, scales: Float[Array, " size"], is_due: Array | bool) -> "Preconditioner":
         """An accelerator inverts at once, since it multiplies far faster than it reads memory."""
-        blank = Inverse(jnp.zeros((size, size), dtype), jnp.zeros(size, dtype), jnp.bool_(False))
+        blank = Inverse(jnp.zeros(2 * scales.shape, scales.dtype), scales, jnp.bool_(False))
         return cls(blank, jnp.bool_(False), jnp.bool_(is_due | on_accelerator()))
 
     def renewed(self, matrix: Callable[[], Float[Array, "size size"]]) -> "Preconditioner":
@@ -41,7 +44,11 @@ class Preconditioner(NamedTuple):
         return Preconditioner(inverse, self.exists | self.is_due, jnp.bool_(False))
 
     def times(self, vectors: Vectors) -> Vectors:
-        return lax.cond(self.exists, self.inverse.times, lambda same: same, vectors)
+        return lax.cond(self.exists, self.inverse.times, lambda v: self.inverse.scales * v, vectors)
+
+    def size(self, residual: Vectors) -> Float[Array, ""]:
+        """Its squared norm, with all the unknowns on one scale."""
+        return (self.inverse.scales * jnp.square(residual)).sum()
 
 
 class _State(NamedTuple):
@@ -49,7 +56,7 @@ class _State(NamedTuple):
     residual: Vectors
     direction: Vectors
     steepness: Float[Array, ""]
-    least: Float[Array, ""]  # of the residual's squared norms so far
+    least: Float[Array, ""]  # of the residual's sizes so far
     allowed: Float[Array, ""]
 
 
@@ -74,10 +81,10 @@ def solve(
         image = stored(times(direction))
         length = steepness / (direction * image).sum()
         solution, residual = state.solution + length * direction, state.residual - length * image
-        least = jnp.minimum(state.least, jnp.square(residual).sum())
+        least = jnp.minimum(state.least, preconditioner.size(residual))
         return _State(solution, residual, direction, steepness, least, decay * state.allowed)
 
-    zeros, size = jnp.zeros_like(b), jnp.square(b).sum()
+    zeros, size = jnp.zeros_like(b), preconditioner.size(b)
     end = lax.while_loop(
         lambda state: ~suffices(state.solution, state.residual) & (state.least < state.allowed),
         advance,

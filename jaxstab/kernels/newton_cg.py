@@ -180,7 +180,8 @@ def _least_squares(
         is_hopeless = preconditioner.exists & (is_slow | ~preconditioner.inverse.is_accurate)
         return point, preconditioner, valid | is_hopeless, valid & ~is_hopeless
 
-    point, valid = _iterate(advance, _MOST_CORRECTIONS, x, y, needs_inverse)
+    plain = Preconditioner.diagonal(jnp.ones(min(x.shape), x.dtype), needs_inverse)
+    point, valid = _iterate(advance, _MOST_CORRECTIONS, x, y, plain)
     weights, intercepts = unit * point.weights, unit * point.intercepts + level
     return point._replace(weights=weights, intercepts=intercepts), valid
 
@@ -198,9 +199,10 @@ def _logistic(
         leverage = 4 * widest / l2 + 1 / bends.sum()  # of any row, at most
         # The duals divide by the curvature. So little changes the Hessian less than its rounding.
         bends += present * (MOST_ROUNDING / 2 / len(x) / leverage)
-        aim = jnp.minimum(goal, 0.5 / leverage)
+        aim = jnp.minimum(goal, 0.5 / leverage)  # below which `gap_after` bounds the gap
         hessian = _Hessian(x, stored(jnp.sqrt(bends)), l2, intercept)
         b = stored(hessian.right_side(point, pulls))
+        renewed = preconditioner.renewed(hessian.matrix)
 
         def error_of(residual: Vectors) -> Scalar:
             """A limit on the squared distance from Newton's step, in the Hessian's norm."""
@@ -210,12 +212,13 @@ def _logistic(
             image = b - residual
             energy = (image * (image - l2 * solution if _is_dual(x) else solution)).sum()
             # Any step that is found for the weights goes downhill, but only a close one for duals.
-            loose = jnp.minimum(energy, _LOOSEST) * (energy if _is_dual(x) else error_of(b))
-            may_be_last = energy * MOST_ROUNDING**2 <= aim
-            return error_of(residual) <= jnp.maximum(jnp.where(may_be_last, 0, loose), aim / 16)
+            error = error_of(residual)
+            share = error / energy if _is_dual(x) else renewed.size(residual) / renewed.size(b)
+            is_early = energy * MOST_ROUNDING**2 > aim
+            return (error <= aim / 16) | (is_early & (share <= jnp.minimum(energy, _LOOSEST)))
 
         solution, residual, preconditioner = conjugate_gradients.solve(
-            hessian.times, b, suffices, preconditioner.renewed(hessian.matrix)
+            hessian.times, b, suffices, renewed
         )
         step, moves = hessian.step(solution, pulls)
         square, inner = (l2 * (step.weights * w).sum() for w in (step.weights, point.weights))
@@ -225,11 +228,13 @@ def _logistic(
         wrongs = jax.nn.sigmoid(signs * (now - shares[:, None] * moves))
         falls = _dot(wrongs, (mass * signs * moves)[0]) + inner - shares * square
         share = jnp.where(energy * MOST_ROUNDING**2 <= aim, 1, _first_root(shares, falls))
-        share = jnp.where(preconditioner.is_due & _is_dual(x), 0, share)
+        share = jnp.where(preconditioner.is_due & _is_dual(x), 0, share)  # it may be far off
         point, is_last = point.less(step, jnp.where(gap <= aim, 1, share)), ~(gap > aim)
         return point, preconditioner, is_last, gap <= aim
 
-    return _iterate(advance, normal_equations.MOST_STEPS, x, y, needs_inverse=False)
+    scales = jnp.ones_like(mass) if _is_dual(x) else 1 / (_dot(mass, jnp.square(x)) / 4 + l2)
+    first = Preconditioner.diagonal(scales, is_due=False)
+    return _iterate(advance, normal_equations.MOST_STEPS, x, y, first)
 
 
 def _first_root(places: Float[Array, " k"], values: Float[Array, " k"]) -> Scalar:
@@ -243,14 +248,13 @@ def _iterate(
     most: int,
     x: Matrix,
     y: Scores,
-    needs_inverse: Array | bool,
+    preconditioner: Preconditioner,
 ) -> tuple[_Point, Bool[Array, ""]]:
     """`advance` gives its arguments anew, whether to stop, and whether the point is then valid."""
-    start = _Point.zero(x, y), Preconditioner.none(min(x.shape), x.dtype, needs_inverse)
     _, point, _, _, valid = lax.while_loop(
         lambda state: (state[0] < most) & ~state[3],
         lambda state: (state[0] + 1, *advance(*state[1:3])),
-        (jnp.int32(0), *start, jnp.bool_(False), jnp.bool_(False)),
+        (jnp.int32(0), _Point.zero(x, y), preconditioner, jnp.bool_(False), jnp.bool_(False)),
     )
     if _is_dual(x):  # large duals leave rounding in the weights where no row would show it
         stray, whole = (

@@ -32,6 +32,8 @@ def table(n, kind):
     y = x[:, 0] + rng.normal(size=n) / 2
     if kind == "weighted":
         x, weights = x + 100, rng.integers(0, 8, n)
+    if kind == "uneven":
+        x = np.column_stack([np.exp(x[:, :2]) * [1e4, 1e2], x[:, 2:] > 1])
     if kind == "repeated":
         x[:, 1] = 2 * x[:, 2]
         x[1], y[1] = x[0], y[0]
@@ -112,6 +114,8 @@ def test_least_squares_is_the_shortest_or_left_to_the_second_pass(n, form, dtype
 def test_logistic_regression(n, form, dtype):
     tables = [table(n, kind) for kind in ("plain", "correlated", "weighted", "repeated")]
     cases = [(l2, x, y > 0.3, weights) for l2 in (1e-5, 0.1) for x, y, weights in tables]
+    x, y, weights = table(n, "uneven")
+    cases += [(1e-3, x, y > 0.3, weights)] * (n > COLUMNS)
     x, y, weights = tables[0]
     *found, one_class = fitter(L.LogisticRegression, form, dtype)([*cases, (1, x, y > 9, weights)])
     assert not one_class[2]

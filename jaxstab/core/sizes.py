@@ -124,15 +124,16 @@ class Capacities:
             cost: The nanoseconds that a trial takes for each unit of capacity. With 0, even the
                 longest run is padded.
             shared: The one capacity of all smaller sizes, or as many halvings of it as make it
-                cheap. Beyond it, the capacity is the next power of two.
+                cheap. Beyond it capacities grow fourfold while that is cheap too, and then twofold.
             least: The least size that the program need serve.
             most: The largest.
         """
         each = self.trials * cost if cost else 0
         while shared > 1 and shared * each > _NEGLIGIBLE:
             shared //= 2
-        octave = 2 ** (size - 1).bit_length()
-        low, high = (1, shared) if size <= shared else (max(shared, octave // 2) + 1, octave)
+        low, high = 1, shared
+        while high < size:
+            low, high = high + 1, high * (4 if 0 < high * each <= _NEGLIGIBLE else 2)
         low, high = max(low, least), min(high, most or high, 2**28)
         if low == high or not low <= size <= high or high * each > _WORTH_COMPILING:
             return size

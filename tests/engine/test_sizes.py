@@ -141,7 +141,8 @@ def test_capacities_are_shared_by_short_runs_and_exact_in_long_ones():
         return (found.least, found.most) if isinstance(found, sizes.Size) else found
 
     assert {capacity(n, 1000) for n in (1, 7, 300, 512)} == {(1, 512)}
-    assert capacity(513, 1000) == capacity(1024, 1000) == (513, 1024)
+    assert capacity(513, 1000) == capacity(2048, 1000) == (513, 2048)
+    assert capacity(2049, 1000) == (2049, 4096)
     assert capacity(100, 10**5) == (65, 128)
     assert capacity(100, 10**6) == capacity(100, np.inf) == 100
     assert capacity(100, np.inf, cost=0) == (1, 512)

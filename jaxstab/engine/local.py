@@ -56,7 +56,7 @@ class Runner:
         self._sizes = {False: size}  # by whether the pass is the exact one
         self._sizing_lock = threading.Lock()
         self._seconds_per_batch = _SECONDS_PER_CALL
-        self._arguments = _Arguments(program, [])
+        self._arguments = _Arguments(program, [], sizing.once)
         for device in set(self.threads):
             self.executable(device)
 
@@ -203,8 +203,8 @@ def threads_for(program: Program, devices: Devices, cores: int | None = None) ->
 class _Arguments:
     """A job's numbers. They go to a device, and are prepared there, when first needed."""
 
-    def __init__(self, program: Program, numbers: list[Any]) -> None:
-        self._program, self._numbers = program, numbers
+    def __init__(self, program: Program, numbers: list[Any], once: bool) -> None:
+        self._program, self._numbers, self._once = program, numbers, once
         self._placed: dict[tuple[Device, int], Array] = {}
         self._prepared: dict[tuple[Device, bool], list[Array]] = {}
         self._preparing = threading.Lock()
@@ -214,7 +214,7 @@ class _Arguments:
         kept = [new is old for new, old in zip(numbers, self._numbers, strict=False)]
         if kept and all(kept):
             return self
-        following = _Arguments(self._program, numbers)
+        following = _Arguments(self._program, numbers, self._once)
         following._placed = {at: each for at, each in self._placed.copy().items() if kept[at[1]]}
         return following
 
@@ -226,7 +226,7 @@ class _Arguments:
                         self._placed[device, place] = self._program.place(number, device)
                 placed = [self._placed[device, place] for place in range(len(self._numbers))]
                 self._prepared[device, exact] = self._program.arguments(
-                    self._numbers, device, exact=exact, placed=placed
+                    self._numbers, device, exact=exact, once=self._once, placed=placed
                 )
             return self._prepared[device, exact]
 

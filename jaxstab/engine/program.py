@@ -32,7 +32,7 @@ _RECENT = collections.OrderedDict[str, "Program"]()  # by cache key, and by name
 _RECENT_LOCK = threading.Lock()
 _USABLE_SHARE = 0.8  # of free memory
 _LITTLE_WORK = 2**20  # array elements, which unoptimised code computes in a few milliseconds
-_WORK_PER_EQUATION = 2**22  # beyond which such code loses more than it saves in compiling
+_WORK_PER_EQUATION = 2**20  # beyond which such code loses more than it saves in compiling
 _FIRST = ("jaxpr", "cpu", False)
 SHRINK = "Lower n, d, steps, probes or test_size"
 
@@ -146,7 +146,13 @@ class Program:
         return Executable(code, outline, device, batch_size)
 
     def arguments(
-        self, numbers: list[Any], device: Device, *, exact: bool, placed: list[Array] | None = None
+        self,
+        numbers: list[Any],
+        device: Device,
+        *,
+        exact: bool,
+        once: bool = False,
+        placed: list[Array] | None = None,
     ) -> list[Array]:
         """What an executable takes: the loop-invariant work, and then a task's own numbers.
 
@@ -154,10 +160,11 @@ class Program:
             numbers: The task's, as `split` gives them.
             device: Where to put them.
             exact: For which pass.
+            once: As in `Sizing`.
             placed: The same numbers, if they are on that device already.
         """
         given = [self.place(each, device) for each in numbers] if placed is None else placed
-        if (code := self._invariant(device, exact)) is None:
+        if (code := self._invariant(device, exact, once)) is None:
             return given
         reads = self.outline(device.platform, exact).invariant_reads
 
@@ -182,7 +189,7 @@ class Program:
         free = int(_USABLE_SHARE * min(map(hardware.free_memory, set(threads))))
         if not _is_hopeless(cost, size, free):
             self.executable(device, size, exact=exact, optimised=sizing.optimises(cost))
-            self._invariant(device, exact)
+            self._invariant(device, exact, sizing.once)
         return size, free
 
     def size_batch(
@@ -280,13 +287,14 @@ class Program:
                 ) from error
         return gathered(jaxpr), output, notes.distinct(found)
 
-    def _invariant(self, device: Device, exact: bool) -> Compilation | None:
+    def _invariant(self, device: Device, exact: bool, once: bool) -> Compilation | None:
         def lower(suffix: str) -> jax.stages.Lowered:
             return self.trace(device.platform, exact=exact).lower_invariant(device, suffix)
 
         if (cost := self.outline(device.platform, exact).invariant_cost) is None:
             return None
-        return self._compilation(("shared", exact), lower, device, cost, cost.work > _LITTLE_WORK)
+        optimised = cost.work > _LITTLE_WORK and Sizing(trials=1, once=once).optimises(cost)
+        return self._compilation(("shared", exact), lower, device, cost, optimised)
 
     def _compilation(
         self, what: tuple, lower: Lower, device: Device, cost: Cost, optimised: bool

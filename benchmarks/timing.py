@@ -137,7 +137,7 @@ def trials_in(contender: Callable[[int], Any], seconds: float, trials: int) -> i
     """How many take about `seconds`. An accelerator may compile anew for each length."""
 
     def is_long() -> bool:
-        return elapsed >= seconds / 4 or trials == _MOST_TRIALS
+        return elapsed >= seconds / 2 or trials == _MOST_TRIALS
 
     while True:
         elapsed = _timed(contender, trials)[0]
@@ -145,7 +145,7 @@ def trials_in(contender: Callable[[int], Any], seconds: float, trials: int) -> i
             elapsed = min(elapsed, _timed(contender, trials)[0])
         if is_long():
             return min(max(_FEWEST_TRIALS, int(trials * seconds / elapsed)), _MOST_TRIALS)
-        trials = min(int(trials * seconds / 2 / elapsed), _MOST_TRIALS)
+        trials = min(int(trials * seconds * 0.75 / elapsed) + 1, _MOST_TRIALS)
 
 
 def _timed(contender: Callable[[int], Any], trials: int) -> tuple[float, Any]:

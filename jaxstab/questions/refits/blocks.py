@@ -37,7 +37,7 @@ class Block(Refit):
     """
 
     reader: Reader = eqx.field(kw_only=True)
-    first: UInt32[np.ndarray, ""] = eqx.field(kw_only=True)
+    first: np.uint32 = eqx.field(kw_only=True)
     size: int = eqx.field(kw_only=True, static=True)
     batch_size: int = eqx.field(kw_only=True, static=True)
 

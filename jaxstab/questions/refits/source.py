@@ -140,7 +140,7 @@ class Source:
             return
         executor = self._executor(1, None, progress=False)
         plain = executor.runner(executor.program(self.task), Sizing(self.batch_size, blocks.step))
-        sizes = {"size": blocks.step, "batch_size": plain.executable().batch_size}
+        sizes: Any = {"size": blocks.step, "batch_size": plain.executable().batch_size}
         task = Block(**vars(self.task), reader=reader, first=np.uint32(blocks.start), **sizes)
         done = blocks.start % FRESH
         total = done + len(blocks) * blocks.step

@@ -32,8 +32,8 @@ class Sides:
         return Sides(self.held + other.held, self.lacking + other.lacking, products)
 
 
-def total(sums: Any) -> "Sides | Float[np.ndarray, '2 points']":
-    """What a function below gave for one block, in a form that adds to those of others."""
+def total(sums: Any) -> Any:
+    """What a function below gave for one block, as `Sides` or an array, which add to others."""
     if not isinstance(sums, tuple):
         return sums.sum(1, dtype=float)
     widened = jax.tree.map(lambda each: each.astype(float), sums)

@@ -7,6 +7,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.extend import core
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, UInt32
@@ -95,7 +96,7 @@ class Training(Task):
         passes.require(valid)
         return values
 
-    def uncompiled(self, seed: UInt32[Array, "2"]) -> Any:
+    def uncompiled(self, seed: UInt32[np.ndarray, "2"]) -> Any:
         learner, key = self.experiment.learner, published_key(jnp.asarray(seed))
         rows = training_rows(self._table, self.experiment.domain)
         summary = learner.declaration.summary or (lambda model: model)
@@ -133,7 +134,7 @@ class Prediction(Task):
         _, rows = _tied_to(seed, all_rows(self.experiment.distribution))  # type: ignore[arg-type]
         return jnp.asarray(self.experiment.learner.predict(self.packed.model(), rows.x))
 
-    def uncompiled(self, seed: UInt32[Array, "2"]) -> Float[Array, "n *output"]:
+    def uncompiled(self, seed: UInt32[np.ndarray, "2"]) -> Float[Array, "n *output"]:
         return self.values(jnp.asarray(seed), jnp.uint32(0))
 
 

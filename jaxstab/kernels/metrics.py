@@ -5,17 +5,24 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxstab.kernels import solvers
+from jaxstab.tracing import on_accelerator
 
 Rows = Float[Array, " n"]
 Found = tuple[Float[Array, ""], Bool[Array, ""]]
 _NEWTON_GOAL, _NEWTON_TOLERANCE = 1e-12, 1e-7
+_MOST_COMPARED = 3072  # rows. A CPU compares all their pairs sooner than it sorts them
+_ROWS_PER_STEP = 16
 
 
 def auc(y: Rows, score: Rows, weights: Rows) -> Found:
     """The chance that a positive row scores above a negative one. A tie counts a half."""
-    positive, negative, starts = _ranked(y, score, weights)
-    above, through = _totals(positive, starts)
-    return ratio((negative * (above + through)).sum() / 2, positive.sum() * negative.sum())
+    if len(score) <= _MOST_COMPARED and not on_accelerator():
+        positive, negative = weights * y, weights * (1 - y)
+        above = _weight_above(score, positive)
+    else:
+        positive, negative, starts = _ranked(y, score, weights)
+        above = jnp.add(*_totals(positive, starts)) / 2
+    return ratio((negative * above).sum(), positive.sum() * negative.sum())
 
 
 def average_precision(y: Rows, score: Rows, weights: Rows) -> Found:
@@ -61,6 +68,19 @@ def logistic_slope(y: Rows, logit: Rows, weights: Rows) -> Found:
 
 def ratio(above: Array, below: Array) -> tuple[Array, Array]:
     return above / jnp.where(below > 0, below, 1), below > 0
+
+
+def _weight_above(score: Rows, weights: Rows) -> Rows:
+    """For each row, the weight of those that score higher, and half of that of its ties."""
+
+    def add(total: Rows, rows: list[Array]) -> tuple[Rows, None]:
+        ones = ((rows[0][at], rows[1][at]) for at in range(_ROWS_PER_STEP))
+        parts = (jnp.where(s > score, w, jnp.where(s == score, w / 2, 0)) for s, w in ones)
+        return total + sum(parts), None
+
+    padded = (jnp.pad(each, (0, -len(each) % _ROWS_PER_STEP)) for each in (score, weights))
+    steps = [each.reshape(-1, _ROWS_PER_STEP) for each in padded]
+    return lax.scan(add, jnp.zeros_like(weights), steps)[0]
 
 
 def _ranked(y: Rows, score: Rows, weights: Rows) -> tuple[Rows, Rows, Bool[Array, " n"]]:

@@ -135,7 +135,9 @@ def in_place(table: Table, place: Place) -> Table:
 def _with_intercepts(part: Any) -> Any:
     """With an intercept in each linear learner that leaves that open, however deep it lies."""
     if isinstance(part, WithIntercept):
-        return copied(part, intercept=True) if part.intercept is None else part
+        if part.intercept is not None:
+            return part
+        return memoized(part, "with intercept", lambda: copied(part, intercept=True))
     if not isinstance(part, Learner):
         return part
     changes = {}

@@ -47,10 +47,12 @@ class Trained:
         notes: What a user of the model must know, in sentences.
     """
 
-    def __init__(self, experiment: Experiment, model: Model, seed: int, fingerprint: str) -> None:
+    def __init__(
+        self, experiment: Experiment, model: Model, seed: int, fingerprint: str, notes: list[Note]
+    ) -> None:
         self.learner, self.model, self.seed = experiment.learner, model, seed
         self.fingerprint, self._experiment = fingerprint, experiment
-        self.notes: tuple[Note, ...] = tuple(experiment.notes())
+        self.notes: tuple[Note, ...] = tuple(notes)
         count, labels = experiment.domain.classes, _table(experiment)._metadata.labels
         self.classes = count and (labels or tuple(range(count)))
 
@@ -126,7 +128,7 @@ def fit(
     checks.instance("learner", learner, Learner, "Rounded(Ridge(0.1), width=0.5)")
     experiment = Experiment(learner, table, unit_count(table), loss, dtype=dtype)
     _require_agreed_dtype(experiment)
-    warn(experiment.notes())
+    warn(notes := experiment.notes())
     leaves = enumerate(jax.tree.leaves(experiment.learner))
     floats = tuple((place, leaf) for place, leaf in leaves if isinstance(leaf, float))
     task = Training(experiment.for_any_table(), floats if _labs_compare(learner) else None)
@@ -136,7 +138,7 @@ def fit(
         raise ValueError(f"The fit failed: it is not finite, or blew up. {advice}".strip())
     with Scope(experiment.dtype).entered():
         model = copied(packed, arrays=jax.device_put(packed.arrays)).model()
-    return Trained(experiment, model, seed, _fingerprint(arrays))
+    return Trained(experiment, model, seed, _fingerprint(arrays), notes)
 
 
 def _computed(task: Training | Prediction, seed: int) -> tuple[Any, str]:
@@ -158,8 +160,11 @@ def _computed(task: Training | Prediction, seed: int) -> tuple[Any, str]:
         host_calls.Log(),
         host_calls.Failures(),
     )
+    numbers = split(task)[0]
+    # The call itself moves the others, in a fraction of the time.
+    placed = [program.place(n, device) if getattr(n, "committed", False) else n for n in numbers]
     for exact in False, True:
-        arguments = program.arguments(split(task)[0], device, exact=exact)
+        arguments = program.arguments(numbers, device, exact=exact, placed=placed)
         values, valid = program.executable(device, 1, exact=exact)(arguments, log, words, 0, 1)
         if valid is None or valid.all():
             break

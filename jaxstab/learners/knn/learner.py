@@ -73,8 +73,8 @@ class KNN(Learner):
             # The stand-in must give a finite loss: a label does not, under the log loss.
             stand_in = 0.5 if sample.domain.classes else as_float(before.y[0])
             k, voters, new = self._count, _voters(before), edits.replacements
-            # Two walks take longer to compile than one search, so they must be well worth it.
-            searched = neighbours.rows_counted(k, len(sample), 2 * len(edits.rows)) / 4
+            # Two walks take longer to compile than one search, which on narrow rows is as quick.
+            searched = 2 * neighbours.rows_counted(k, len(sample), 2 * len(edits.rows))
             listed = (self._is_listed(model, rows, searched) for model in (before, after))
             if is_wide(voters.x.shape[1]) and all(listed):
                 both = jnp.stack([origin_of(model).at(rows) for model in (before, after)], 1)

@@ -19,7 +19,7 @@ from jaxstab.kernels.lanes import in_lanes
 WIDEST_IN_LANES = 96
 MOST_ROUNDING = 0.01  # of a solution's size
 _SMALLEST_DIAGONAL = 1e-30  # whose terms have not underflowed
-_BLOCK = 48  # pivots, whose updates are made by one matrix product
+_BLOCK = 96  # pivots, whose updates are made by one matrix product
 
 
 class Inverse(NamedTuple):

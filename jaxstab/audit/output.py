@@ -117,6 +117,7 @@ def _bars(
         centres = np.arange(len(value)) - 0.4 + (place + 0.5) * height
         lengths, colour = np.nan_to_num(value), colours[place]
         axes.barh(centres, lengths, 0.9 * height, xerr=errors, color=colour, label=label)
+        style.open_ends(axes, centres, value, low, high, "black", horizontal=True)
     axes.set_xlim(left=min(0, axes.dataLim.x0))
     axes.grid(axis="y", visible=False)
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize=9)

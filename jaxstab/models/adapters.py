@@ -26,8 +26,8 @@ class FunctionPair(Architecture):
     """`init(key, x) -> params` and `apply(params, x) -> scores`.
 
     If `apply` has a parameter named `key` or `rng`, it is given a key while training and None
-    while predicting. If `init` returns `Fitted(parameters, state)`, `apply` is given that whole,
-    and a flag such as `train` if it takes one, and may return `(scores, state)`.
+    while predicting. It is also given a flag such as `train`, if it takes one. If `init` returns
+    `Fitted(parameters, state)`, `apply` is given that whole, and may return `(scores, state)`.
     """
 
     init_function: Callable[..., PyTree] = eqx.field(static=True)
@@ -55,7 +55,8 @@ class FunctionPair(Architecture):
     def _call(self, params: PyTree, x: Features, key: PRNGKeyArray | None) -> tuple[Array, PyTree]:
         function, arguments = self.apply_function, [params, x]
         names, has_state = parameter_names(function), isinstance(params, Fitted)
-        options: dict[str, Any] = mode_flags(function, key is not None) if has_state else {}
+        bound = {} if has_state else getattr(function, "keywords", {})  # by functools.partial
+        options: dict[str, Any] = mode_flags(function, key is not None) | bound
         name = next((name for name in names if name in ("key", "rng")), None)
         if name in names[1:2]:  # Haiku's order
             arguments.insert(1, key)

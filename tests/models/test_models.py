@@ -153,3 +153,12 @@ def test_a_model_that_cannot_be_trained_says_why(model, message):
 
     with pytest.raises(ValueError, match=message):
         train()
+
+
+def test_a_function_without_state_is_told_whether_it_trains():
+    def apply(w, x, key=None, train=False):
+        return x @ w + train
+
+    model = js.learners.GD(js.losses.Squared(), 1, 0.1, model=(lambda key, x: 0, apply)).model
+    w, x = jnp.zeros(1), jnp.ones((1, 1))
+    assert [model.apply(w, x, key).item() for key in (None, jax.random.key(0))] == [0, 1]

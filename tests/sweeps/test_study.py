@@ -111,3 +111,38 @@ def test_mistakes_in_a_sweep_are_named(cells, tmp_path, sweep, cause):
     write(tmp_path / "my_parts.py", MODULE)
     with pytest.raises(ValueError, match=cause):
         cells(f"{DESCENT}[sweep]\n{sweep}")
+
+
+def table_study(tmp_path, learner, options):
+    rows = (f"{n // 2},{n % 7}.5,{1 + n % 4},{1 + (n % 4 == 0)}\n" for n in range(40))
+    write(tmp_path / "t.csv", "patient_id,x,grade,y\n" + "".join(rows))
+    table = f'{{ type = "table", path = "t.csv", replace = true, {options} }}'
+    text = f'n = 8\nmeasures = "gap"\nlearner = {learner}\ndistribution = {table}'
+    return load_study(write(tmp_path / "study.toml", text)).setup({}).experiment
+
+
+def on_host(estimator):
+    return f'{{ type = "sklearn", processes = false, estimator = {{ {estimator} }} }}'
+
+
+def test_an_estimator_sees_the_labels_of_the_file(tmp_path):
+    ones = on_host('type = "sklearn.dummy:DummyClassifier", strategy = "constant", constant = 1')
+    experiment = table_study(tmp_path, ones, 'target = "y"')
+    assert js.run(experiment, js.measures.Gap(), 2)["risk"].value == pytest.approx(0.25)
+
+
+def test_a_table_keeps_its_task_and_its_notes(tmp_path):
+    experiment = table_study(tmp_path, '"mean"', 'target = "grade", task = "regression"')
+    assert "'patient_id' stay together" in experiment.notes()[0]
+    table_study(tmp_path, '{ type = "knn", k = 1 }', 'target = "grade", task = "regression"')
+
+
+def test_an_estimator_has_a_loss_of_its_own(tmp_path):
+    learner = on_host('type = "sklearn.linear_model:SGDClassifier", loss = "log_loss"')
+    assert table_study(tmp_path, learner, 'target = "y"').learner.estimator.loss == "log_loss"
+
+
+def test_a_sweep_says_that_trials_were_undefined():
+    experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=2)
+    rows = js.sweep(experiment, js.measures.Score("auc", test_size=32), {"n": [2]}, 16)
+    assert any("train_auc" in note and "undefined" in note for note in rows.attrs["notes"])

@@ -294,11 +294,12 @@ def find_identifiers(
     try:
         column = None if grouped else identifiers.choose_group(found)
     except ValueError:
-        first = next(each for each in found if each.repeats())
+        first = max(found, key=lambda each: (each.repeats(), each.unit == "yes"))
+        doubt = "its values repeat" if first.repeats() else "is often empty"
         raise ValueError(
-            f"The column {first.column.name!r} {first.reason}, and its values repeat. If rows that "
-            "share one are of the same person or unit, take it out of x and give it as groups= to "
-            "Table. If the rows are independent, give Table groups=False."
+            f"The column {first.column.name!r} {first.reason}, and {doubt}. If several rows are of "
+            "one person or unit, take it out of x and give it, filled in, as groups= to Table. If "
+            "the rows are independent, take it out of x, or give Table groups=False."
         ) from None
     groups, notes, dropped = None, [], []
     if column is not None:

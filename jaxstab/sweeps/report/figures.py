@@ -51,6 +51,7 @@ def line_figure(quantity: str, along: Dimension, curves: Sequence[Curve]) -> Fig
                 color=colour,
                 label=label and style.literal(label),
             )
+            style.open_ends(axes, x, value, low, high, colour)
         failing = np.array([estimate.failed > 0 for estimate in curve.estimates])
         axes.plot(x[failing], value[failing], "x", color="black", markersize=8)
         heights += value.tolist()

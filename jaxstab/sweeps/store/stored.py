@@ -140,7 +140,16 @@ class StoredSweep(Report):
     def _problems(self) -> list[Note]:
         """The notes on what went wrong or is missing. `sweep` issues those with a category."""
         failures = self._failed_cells(), self._unfinished(), self._failed_trials()
-        return distinct([*self._diagnostics(), *failures])
+        return distinct([*self._diagnostics(), *failures, self._undefined_trials()])
+
+    def _undefined_trials(self) -> str | None:
+        names = [name for o in self._outcomes for name, e in o.estimates.items() if e.undefined]
+        if not names:
+            return None
+        return (
+            f"The estimates of {diagnostics.listed(names)} leave out the trials in which they were "
+            "undefined. The column trials counts the others."
+        )
 
     def _diagnostics(self) -> list[Note]:
         found, outcomes = [], self._outcomes

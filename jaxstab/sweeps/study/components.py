@@ -24,6 +24,8 @@ from jaxstab import (
     schedules,
 )
 from jaxstab.core.user_code import imported
+from jaxstab.distributions.table.reading import as_written
+from jaxstab.distributions.table.table import with_labels
 from jaxstab.scaling import standardized
 from jaxstab.tables import read_table
 
@@ -120,7 +122,13 @@ class Builder:
         if is_built or (is_function and isinstance(settings, str)):
             return found
         check_keys(given, found, f"{where} ({path})")
-        arguments = {key: self.argument(key, v, f"{where}.{key}") for key, v in given.items()}
+        is_estimator = hasattr(found, "get_params")  # whose loss="hinge" is no component
+        arguments = {
+            key: v
+            if is_estimator and not _is_import(v)
+            else self.argument(key, v, f"{where}.{key}")
+            for key, v in given.items()
+        }
         try:
             return found(**arguments)
         except Exception as error:
@@ -165,15 +173,20 @@ class Builder:
             )
         except ValueError as error:
             raise ValueError(_in_toml(str(error))) from None
-        x = data.x
-        self.notes += [note for note in map(_in_toml, data.notes) if note not in self.notes]
+        x, notes = data.x, [*map(_in_toml, data.notes)]
         if checks.flag("standardize", standardize):
             x = standardized(x)
-            self.notes.append("Features were standardized on the whole table, not in each trial.")
+            notes.append("Features were standardized on the whole table, not in each trial.")
+        self.notes += [note for note in notes if note not in self.notes]
         classes = len(data.classes) if data.classes else None
-        return distributions.Table(
+        # Built from arrays, whose hashes name stored cells, and then told what the file said.
+        table = distributions.Table(
             x, data.y, replace, classes=classes, groups=data.groups, stratify=stratify
         )
+        labels = data.classes and as_written(data.classes)
+        labels = None if labels == tuple(range(classes or 0)) else labels
+        said = {"labels": labels, "regression": not classes, "notes": tuple(notes)}
+        return with_labels(table, table.y, classes, **said)
 
 
 @functools.cache

@@ -154,6 +154,7 @@ class Declaration:
         summary: `summary(model)` gives what to compare of two models, if not the models themselves.
         clusters: Whether a prediction is the number of a cluster, and so no regression target.
         transforms: Whether a prediction is the row in other coordinates, and so no label.
+        components: Whether the signs and the order of those coordinates are arbitrary.
         decides: Whether it names a class, and gives no probability.
         notes: `notes(domain, n)` gives what a reader of its results on such rows must know.
         draws_by_position: `draws_by_position(rows)` says whether a row's draws depend on where it
@@ -196,6 +197,7 @@ class Declaration:
     summary: Callable[[Model], Any] | None = None
     clusters: bool = False
     transforms: bool = False
+    components: bool = False
     decides: bool = False
     notes: Callable[[Domain, int], Sequence[Note]] = lambda domain, n: ()
     draws_by_position: Callable[[Dataset], bool] | None = None

@@ -252,8 +252,8 @@ class Experiment(Memoizing):
                 "(replace=True)."
             )
 
-    def require_predictions(self, purpose: str) -> None:
-        """Raise `ValueError` unless the learner predicts numbers or probabilities."""
+    def require_predictions(self, purpose: str, *, compared: bool = True) -> None:
+        """Raise `ValueError` unless it predicts numbers, which two fits must mean alike."""
         if not self.learner.declaration.predicts:
             raise ValueError(
                 f"{purpose} needs predictions, and {type(self.learner).__name__} makes none. "
@@ -265,9 +265,15 @@ class Experiment(Memoizing):
                 "arbitrary: two fits can find the same groups and number them differently. Give "
                 'distance="partition" to SampleChange, SeedChange, Churn or Replicability.'
             )
+        if compared and self.learner.declaration.components:
+            raise ValueError(
+                f"{purpose} would compare components, whose signs and order are arbitrary: two "
+                "fits can find the same ones and seem to differ. Give summary=lambda fitted: "
+                'fitted.components_, and use ParameterChange(distance="subspace").'
+            )
 
     def require_loss(self, purpose: str) -> None:
-        self.require_predictions(purpose)
+        self.require_predictions(purpose, compared=False)
         if not self.has_loss:
             raise ValueError(
                 f"{purpose} needs a loss, and these rows have no labels. Give y, or give the "

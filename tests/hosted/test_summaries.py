@@ -187,12 +187,16 @@ def test_a_clusters_number_is_never_an_amount(measure):
         js.run(experiment, measure)
 
 
+def test_components_are_not_compared_by_their_coordinates():
+    with pytest.raises(ValueError, match=r"signs and order are arbitrary.*subspace"):
+        js.run(js.Experiment(Sklearn(PCA(2)), Table(X), 30), js.measures.SampleChange())
+
+
 @pytest.mark.slow
 def test_a_transformer_predicts_its_output():
     experiment = js.Experiment(Sklearn(PCA(2)), Table(X), 30)
     trial = js.replay(experiment, 0)
-    with pytest.warns(UserWarning, match="signs and the order"):
-        found = trial.fit.predictions(trial.sample)
+    found = trial.fit.predictions(trial.sample)
     assert_allclose(found, PCA(2).fit_transform(X.iloc[np.asarray(trial.sample.ids)]), atol=1e-5)
 
 

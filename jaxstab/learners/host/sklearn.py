@@ -9,7 +9,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from jaxstab import checks, tracing
+from jaxstab import checks
 from jaxstab.core.data import Features
 from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import REALS, UNIT, Domain, Range
@@ -22,7 +22,6 @@ from jaxstab.identity import source
 from jaxstab.identity.libraries import sklearn_config
 from jaxstab.learners.host.learner import HostLearner, Training
 from jaxstab.losses import Hinge
-from jaxstab.notes import Note
 
 
 class Sklearn(HostLearner):
@@ -91,6 +90,7 @@ class Sklearn(HostLearner):
             needs_labels=estimators.needs_labels(self.estimator),
             clusters=estimators.groups_rows(self.estimator),
             transforms=self._method == "transform",
+            components=self._method == "transform" and estimators.finds_components(estimator),
             decides=decides,
             gives_scores=decides and self._has_margins,
             revision=int(revised),
@@ -207,13 +207,6 @@ class Sklearn(HostLearner):
                 f"{name} does not predict labels. End a pipeline with a predictor, leave y out to "
                 "compare what it transforms rows into, or compare its summary=."
             )
-        if estimators.finds_components(self.estimator):
-            text = (
-                f"The signs and the order of {name}'s components are arbitrary, and they move its "
-                "predictions. To ignore them, give summary=lambda fitted: fitted.components_ and "
-                'use ParameterChange(distance="subspace").'
-            )
-            tracing.note(Note(text, UserWarning))
 
     def _check(self, domain: Domain, n: int) -> None:
         name, estimator = type(self.estimator).__name__, self.estimator

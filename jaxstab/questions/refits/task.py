@@ -217,7 +217,7 @@ def _predicts(experiment: Experiment) -> bool:
     """Whether predictions mean the same in every refit. A selector is read by its summary alone."""
     declared = experiment.learner.declaration
     selects = declared.transforms and experiment.domain.labelled
-    return declared.predicts and not declared.clusters and not selects
+    return declared.predicts and not (declared.clusters or declared.components or selects)
 
 
 def _bare(sample: Dataset, size: int) -> Dataset:

@@ -68,7 +68,7 @@ class Trained:
             probability per class.
         """
         experiment, table = self._experiment, _table(self._experiment)
-        experiment.require_predictions("predict")
+        experiment.require_predictions("predict", compared=False)
         new = x if isinstance(x, Table) else Table(x, keep_dtype=table.keep_dtype, groups=False)
         table, new = with_new_rows(table, new, "rows of x", None, scored=False)
         if table.domain.originals is None:

@@ -196,3 +196,9 @@ def test_tables_of_one_shape_have_one_program_unless_a_users_code_could_tell():
 def test_the_excess_risk_of_a_padded_sample(n):
     experiment = js.Experiment(L.Ridge(0.3), D.LinearGaussian(3), n)
     assert_padding_changes_nothing(experiment, [M.ExcessRisk(), M.ParameterChange()])
+
+
+@pytest.mark.slow
+def test_a_rounded_learner_takes_the_capacities_of_its_own():
+    experiment = js.Experiment(L.Rounded(L.Ridge(0.1), 0.5), D.LinearGaussian(3), 30)
+    assert_padding_changes_nothing(experiment, [M.Agreement(), M.RoundingCost()])

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxstab import checks
-from jaxstab.core import random, trees
+from jaxstab.core import random, sizes, trees
 from jaxstab.core.data import Edits, Features, Sample
 from jaxstab.core.declarations import Declaration, LinearModels
 from jaxstab.core.domain import REALS
 from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Outputs
+from jaxstab.core.memo import copied
 from jaxstab.core.model import Fitted, Model
 from jaxstab.core.rounding import differences, same_cell
 from jaxstab.kernels.fusion import stored
@@ -116,6 +117,10 @@ class Rounded(Learner):
             gives_scores=inner.gives_scores,
             statistic=inner.statistic,
         )
+
+    def _with_capacities(self, capacities: sizes.Capacities) -> tuple[Learner, sizes.Count]:
+        inner, n = sizes.with_capacities(self.learner, capacities)
+        return self if inner is self.learner else copied(self, learner=inner), n
 
     def _kept(self, model: Model) -> Model:
         declared = self.learner.declaration

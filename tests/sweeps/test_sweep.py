@@ -148,7 +148,7 @@ def test_a_dry_run_shows_a_cell_that_will_fail():
 
 
 def test_progress_in_a_log_is_a_line_or_two(capsys):
-    js.sweep(descent(), CHANGE, {"seed": range(30)}, 100, progress=True)
+    js.sweep(descent(), CHANGE, {"seed": range(30)}, 100, batch_size=128, progress=True)
     first, last = capsys.readouterr().err.splitlines()
     assert first == "1/30 cells: 100/3,000 trials"
     assert last == "30/30 cells: 3,000/3,000 trials"

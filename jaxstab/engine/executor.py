@@ -12,7 +12,7 @@ from typing import Any, Self
 from jaxstab import checks, startup
 from jaxstab.core import random
 from jaxstab.core.host_calls import Failures
-from jaxstab.engine import compilation, first_fits, hardware, shutdown
+from jaxstab.engine import compilation, first_fits, hardware
 from jaxstab.engine.errors import RemoteError
 from jaxstab.engine.local import Runner, threads_for
 from jaxstab.engine.program import Program, Sizing
@@ -74,7 +74,6 @@ class Executor:
         imports: Sequence[str] = (),
     ) -> None:
         batch_size = check_options(batch_size, devices, client)
-        shutdown.hasten()
         self._once, self._imports = once, ("scipy.special", *imports)  # intervals need the first
         self.notes, self.failures, self.device = list[Note](), Failures(), "no device"
         self.batch_size, self.devices, self._client = batch_size, devices, client

@@ -125,6 +125,8 @@ def audit(
     with Executor(quiet=True, once=True, imports=["matplotlib.figure"]) as executor:
         if len(plans) > 1:
             announce(f"Compiling {len(plans)} learners")
+            # The last built-in takes longest, so the others can run while it compiles.
+            executor.compile_together([each.task() for each in reversed(plans.values())], trials)
         results = side_by_side(plans, run, trials, executor)
     no_better = any(each["risk"].value >= _constant_risk(data) for each in results.values())
     if data.classes and no_better and ranks and "auc" not in names:  # it may still rank well
@@ -155,15 +157,16 @@ def _with_rows(
             why = f"{best.name} could not be refitted on bootstrap samples: {error}"
             return {"not_refitted": why}
 
-    steps: list[Callable[[], Any]] = [refits, *(functools.partial(influential, e) for e in fitted)]
+    longest_first = fitted[::-1]
+    steps: list[Any] = [*(functools.partial(influential, each) for each in longest_first), refits]
     in_turn = contextlib.nullcontext(map(operator.call, steps))
     with together.answered(steps) if all(e.built_in for e in fitted) else in_turn as answers:
-        announce(f"{best.name}: {REFITS} bootstrap refits")
-        of_best, rows = next(answers), {}
-        for each in fitted:
+        rows: dict[str, Any] = dict.fromkeys(each.name for each in fitted)
+        for each in longest_first:
             announce(f"{each.name}: its most influential rows")
             rows[each.name] = next(answers)
-    return dataclasses.replace(found, influential=rows, **of_best)
+        announce(f"{best.name}: {REFITS} bootstrap refits")
+        return dataclasses.replace(found, influential=rows, **next(answers))
 
 
 def _best(found: AuditFindings, fitted: list[AuditedLearner]) -> AuditedLearner:

@@ -24,7 +24,7 @@ from jaxstab.distributions.counted import CountsFirst
 from jaxstab.distributions.quadrature import binomial_masses
 from jaxstab.kernels.binomial import binomial
 from jaxstab.learners.query.promising import FeatureGroup, PromisingFirst
-from jaxstab.learners.query.samples import BitColumns, Capacities, PackedBits, ScoredBits
+from jaxstab.learners.query.samples import BitColumns, Buffers, PackedBits, ScoredBits
 from jaxstab.learners.query.votes import Votes
 from jaxstab.losses import Absolute, ZeroOne
 
@@ -129,7 +129,7 @@ class RandomBits(Distribution):
                 FeatureGroup.of(length, n, chance) for length, chance in kinds if length
             )
             first = PromisingFirst(
-                self, feature_groups, Capacities(n, self._planted, self.d - self._planted)
+                self, feature_groups, Buffers(n, self._planted, self.d - self._planted)
             )
             return Shortcut("promising features first", first)
         return None

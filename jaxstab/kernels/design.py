@@ -61,6 +61,3 @@ class Regressors(NamedTuple):
 
 def can_share(n: int, d: int) -> bool:
     return n * d * (d + 1) // 2 <= _MOST_PRODUCTS
-
-
-Design = Regressors  # which measures/optimum.py still imports

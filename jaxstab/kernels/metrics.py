@@ -22,7 +22,9 @@ def auc(y: Rows, score: Rows, weights: Rows) -> Found:
     else:
         positive, negative, starts = _ranked(y, score, weights)
         above = jnp.add(*_totals(positive, starts)) / 2
-    return ratio((negative * above).sum(), positive.sum() * negative.sum())
+    # XLA would multiply by the reciprocal of a total that a batch shares, and miss an AUC of 1.
+    won, lost = (negative * above).sum(), (negative * (positive.sum() - above)).sum()
+    return ratio(won, won + lost)
 
 
 def average_precision(y: Rows, score: Rows, weights: Rows) -> Found:

@@ -215,7 +215,10 @@ def _logistic(
             error = error_of(residual)
             share = error / energy if _is_dual(x) else renewed.size(residual) / renewed.size(b)
             is_early = energy * MOST_ROUNDING**2 > aim
-            return (error <= aim / 16) | (is_early & (share <= jnp.minimum(energy, _LOOSEST)))
+            # On tiny features even w = 0 is within the aim, so w must be close for its size too.
+            rounding = jnp.finfo(x.dtype).eps * (l2 * jnp.square(point.weights).sum() + energy)
+            close = aim if _is_dual(x) else jnp.minimum(aim, rounding)
+            return (error <= close / 16) | (is_early & (share <= jnp.minimum(energy, _LOOSEST)))
 
         solution, residual, preconditioner = conjugate_gradients.solve(
             hessian.times, b, suffices, renewed

@@ -19,7 +19,7 @@ from jaxstab.core.trees import as_float
 from jaxstab.core.trial import Trial
 from jaxstab.core.user_code import call_traced
 from jaxstab.kernels import least_squares, normal_equations, passes, solvers
-from jaxstab.kernels.design import Design
+from jaxstab.kernels.design import Regressors
 from jaxstab.losses import CrossEntropy, Logistic, Squared
 from jaxstab.measures.gap import RiskMeasure
 from jaxstab.notes import Note
@@ -237,7 +237,7 @@ def _quickly(
 ) -> Float[Array, ""]:
     if intercept:  # the same models, by columns that are further from repeating one another
         x = x - (mass[:, None] * x).sum(0).at[-1].set(0)
-    design = Design.own(x)
+    design = Regressors.own(x)
     if not squared:
         goal = jnp.minimum(_FIRST_PASS_GAP, tolerance / 16)
         return normal_equations.least_logistic_loss(design, y, mass, goal)

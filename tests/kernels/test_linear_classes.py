@@ -127,6 +127,21 @@ def test_a_row_that_is_replaced_by_its_twin_changes_nothing(in_form, form):
     assert found == {(True, True), (False, False)}
 
 
+def test_a_row_that_is_replaced_by_a_copy_from_elsewhere_changes_nothing():
+    x = np.random.default_rng(0).normal(size=(900, 200))
+    learner = L.GD(js.losses.Logistic(), 100, 0.1)
+
+    def read(trial):
+        row = np.array([3])
+        old = trial.sample.take(row)
+        edits = js.Edits(row, js.Dataset(old.x, old.y))
+        return learner.fit_pair(trial.algorithm_key, trial.sample, edits)[:2]
+
+    trials, valid = first_passes(js.Experiment(learner, D.Table(x, x[:, 0] > 0), 50), read)
+    assert valid.all()
+    np.testing.assert_array_equal(*np.swapaxes(trials, 0, 1))
+
+
 def test_coefficients_that_cancel_are_left_to_the_second_pass(in_form):
     """Rows that are nearly equal, with labels that differ, pull against each other for ever."""
     in_form("dual")

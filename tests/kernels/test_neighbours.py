@@ -5,7 +5,7 @@ import pytest
 import jaxstab as js
 from jaxstab import tracing
 from jaxstab.core import sizes
-from jaxstab.core.source_table import origin_of
+from jaxstab.core.source_table import origin_of, source_of, tied
 from jaxstab.learners.knn import neighbours, selection, sorted_lists
 from tests import references
 from tests.kernels.passes import first_passes
@@ -129,6 +129,25 @@ def test_an_edit_of_a_wide_table_is_read_from_its_lists(perturbation, monkeypatc
         expected = np.subtract(*(references.knn(s.x, s.y, probes, 5) for s in (before, after)))
         np.testing.assert_allclose(found, abs(expected), atol=1e-6)
         assert np.array_equal(found == 0, abs(expected) < 1e-7)
+
+
+def test_twins_in_a_wide_table_change_no_vote(monkeypatch):
+    monkeypatch.delattr(neighbours, "vote_twice")
+    rng = np.random.default_rng(6)
+    x, y = np.tile(rng.integers(0, 9, (200, 200)), (2, 1)), np.tile(rng.random(200), 2)
+
+    def read(trial):
+        sample, source = trial.sample, source_of(trial.sample)
+        ids = (sample.ids + 200) % 400
+        rows = (ids[:, None] == sample.ids).any(1).argsort()[:20]  # whose twins it lacks
+        twins = source.rows.take(ids[rows])
+        edits = js.Edits(rows, tied(js.Dataset(twins.x, twins.y, ids=ids[rows]), source))
+        return L.KNN(9).fit_pair(None, sample, edits).contrast(sample)
+
+    trials, valid = first_passes(js.Experiment(L.KNN(9), D.Table(x, y), 200), read, trials=2)
+    assert valid.all()
+    for before, after in trials:
+        np.testing.assert_array_equal(before.prediction, after.prediction)
 
 
 def test_a_table_of_few_distinct_rows_gets_the_second_pass():

@@ -12,7 +12,7 @@ from jaxstab.engine import program
 from jaxstab.engine.plan import Plan
 from jaxstab.kernels import masks, passes
 from jaxstab.learners.query import subsets
-from jaxstab.learners.query.samples import Capacities
+from jaxstab.learners.query.samples import Buffers
 from jaxstab.selfcheck.references import kept_features, majority
 from tests.kernels.passes import first_passes
 
@@ -62,9 +62,7 @@ def test_models_and_changes_are_those_of_the_whole_rows(bits, perturbation, form
 
 def test_a_trial_that_overflows_its_buffer_gets_an_exact_second_pass(monkeypatch):
     experiment = with_shortcut(BITS(1031))
-    monkeypatch.setattr(
-        Capacities, "_capacity", lambda self, share: round(1.2 * share * self.noise)
-    )
+    monkeypatch.setattr(Buffers, "_capacity", lambda self, share: round(1.2 * share * self.noise))
     trials, valid = first_passes(experiment, read, "accelerator", trials=48)
     right = np.array([is_right(*trial) for trial in trials])
     assert valid.any()
@@ -85,7 +83,7 @@ def test_a_run_gives_the_same_values_with_too_small_a_buffer(monkeypatch):
         return dict(js.run(experiment, [js.measures.Gap(), js.measures.Stability(2)], 200).samples)
 
     usual = values()
-    monkeypatch.setattr(Capacities, "_capacity", lambda self, share: round(share * self.noise))
+    monkeypatch.setattr(Buffers, "_capacity", lambda self, share: round(share * self.noise))
     np.testing.assert_equal(values(), usual)
 
 

@@ -125,6 +125,16 @@ def test_logistic_regression(n, form, dtype):
         assert newton_decrement(x, y, weights, l2, w, b) <= max(rounding, 1e-24)
 
 
+def test_logistic_regression_resolves_the_weights_of_tiny_features():
+    x, y, weights = table(200, "plain")
+    cases = [(1, scale * x, y > 0.3, weights) for scale in (1e-5, 1e-7, 1e-13)]
+    fits = fitter(L.LogisticRegression, "cpu", "float32")(cases)
+    for (_, x, y, _), (w, _, valid) in zip(cases, fits, strict=True):
+        expected = (y - y.mean()) @ np.float64(x) / len(x)  # since w·x is all but 0
+        assert valid
+        assert np.linalg.norm(w - expected) <= 1e-4 * np.linalg.norm(expected)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("n", [100, 140])
 def test_a_pair_of_fits_to_several_outputs(n):

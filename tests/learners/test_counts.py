@@ -1,5 +1,6 @@
 """Learners that read only counts take n as an argument of their program."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -59,3 +60,10 @@ def test_a_fit_on_edited_counts_is_that_on_the_edited_rows(learner, law, perturb
     after, refitted, before = np.swapaxes(trials, 0, 1)
     assert np.array_equal(after, refitted)
     assert not np.array_equal(after, before)
+
+
+def test_a_coin_test_reads_the_weight_of_a_row_that_comes_in():
+    rows = js.Dataset(np.zeros((9, 1)), domain=D.RandomBits(1).domain)
+    edits = js.Edits(np.array([0]), js.Dataset(np.ones((1, 1)), weights=np.array([99.0])))
+    pair = jax.jit(lambda key: L.CoinTest(0.2).fit_pair(key, rows, edits)[:2])(jax.random.key(0))
+    assert np.ravel(pair).tolist() == [0, 1]

@@ -130,7 +130,8 @@ class GD(Descent):
         return models(ends), distances, readings
 
     def _train_dual(self, rule: LinearSteps, samples: Sequence[Sample], steps: Count) -> _Trained:
-        runs = [linear_gd.DualRun(rule, each, self.model.intercept) for each in samples]
+        source = linear_gd.gram_source(samples)
+        runs = [linear_gd.DualRun(rule, each, self.model.intercept, source) for each in samples]
 
         def step(states: list, taken: Array) -> list:
             return [run.step(taken, state) for run, state in zip(runs, states, strict=True)]

@@ -19,7 +19,7 @@ from jaxstab.core.source_table import SourceTable, source_of
 from jaxstab.kernels import passes
 from jaxstab.kernels.fusion import lookup, stored, stored_on_cpu, transposed
 from jaxstab.learners.gradient.linear_steps import LinearSteps
-from jaxstab.learners.linear.design_matrix import _first_twins, small_source
+from jaxstab.learners.linear.design_matrix import first_twins, small_source
 from jaxstab.tracing import on_accelerator
 
 Form = Literal["own", "shared", "dual"]
@@ -41,7 +41,7 @@ def cheapest(rule: LinearSteps, samples: Sequence[Sample], steps: Count, plain: 
     if all(sources := [*map(small_source, samples)]):
         work["shared"] = len(sources[0] or ()) * k * (2 * d * _SHARED_SLOWER + _SLOPE)
     if plain and passes.in_first_pass() and n < 2 * d:
-        each = _GATHER if _gram_source(samples[0]) else d
+        each = _GATHER if gram_source(samples) else d
         setup = each / math.sqrt(sizes.least(steps) * sizes.most(steps))
         work["dual"] = n * n * (k + read + setup) + 2 * _SMALL_PRODUCT + n * k * _SLOPE
     return min(work, key=work.__getitem__)
@@ -75,12 +75,15 @@ class _Dual(NamedTuple):
 
 
 class DualRun:
-    """One sample's training, on the products of its rows."""
+    """One sample's training, on the products of its rows. A `source` has them at hand."""
 
-    def __init__(self, rule: LinearSteps, sample: Sample, intercept: bool) -> None:
+    def __init__(
+        self, rule: LinearSteps, sample: Sample, intercept: bool, source: SourceTable | None
+    ) -> None:
         self._rule, self._intercept = rule, intercept
         self._x, self._y = _aligned(as_matrix(sample.x)), _aligned(sample.y)
-        self._shares, self._gram = _shares(sample), stored(_gram(sample, self._x) + intercept)
+        self._shares = _shares(sample)
+        self._gram = stored(_gram(sample, self._x, source) + intercept)
         zeros = jnp.zeros((*rule.classes, len(self._x)), self._x.dtype)
         self.start = _Dual(zeros, zeros)
 
@@ -117,18 +120,21 @@ def _both_ways(rows: Dataset) -> tuple[Float[Array, "n aligned"], Float[Array, "
     return jnp.pad(x, ((0, 0), (0, -x.shape[1] % _ALIGNMENT))), transposed(x)
 
 
-def _gram(sample: Sample, x: Float[Array, "n d"]) -> Float[Array, "n n"]:
-    if (source := _gram_source(sample)) is None:
+def _gram(
+    sample: Sample, x: Float[Array, "n d"], source: SourceTable | None
+) -> Float[Array, "n n"]:
+    if source is None:
         return _product(x, x.T)
     # Equal rows are read at one place, so that equal samples round alike.
-    ids = _aligned(lookup(source.once(_first_twins), sample.ids))  # type: ignore[arg-type]
+    ids = _aligned(lookup(source.once(first_twins), sample.ids))  # type: ignore[arg-type]
     return lookup(source.once(_table_gram), ids[:, None] * len(source) + ids)
 
 
-def _gram_source(sample: Sample) -> SourceTable | None:
-    source = source_of(sample)
+def gram_source(samples: Sequence[Sample]) -> SourceTable | None:
+    """For all the samples or none, since a table's products round otherwise than a sample's."""
+    source = source_of(*samples)
     fits = source is not None and len(source) <= _LARGEST_SHARED_GRAM
-    return source if fits and _width(sample) > _GATHER else None
+    return source if fits and _width(samples[0]) > _GATHER else None
 
 
 def _table_gram(table: Dataset) -> Float[Array, " rows*rows"]:

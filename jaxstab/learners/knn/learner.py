@@ -79,7 +79,8 @@ class KNN(Learner):
             if is_wide(voters.x.shape[1]) and all(listed):
                 both = jnp.stack([origin_of(model).at(rows) for model in (before, after)], 1)
                 agree = (both == both[:, :1]).all(tuple(range(1, both.ndim)), keepdims=True)
-                both = jnp.where(agree, stand_in, both)
+                # A row's twin has another place in the lists, where its vote rounds otherwise.
+                both = jnp.where(agree | edits.change_nothing(sample), stand_in, both)
             else:
                 entering = None if new is None else _voters(new.within(sample.domain))
                 probes = as_matrix(rows.x)

@@ -83,7 +83,7 @@ def tallied(sample: Sample, source: SourceTable) -> Dataset:
     A row of weight 0 can still overflow, so `require` that what comes of these rows is finite.
     """
     table = source.rows
-    ids = lookup(source.once(_first_twins), sample.ids)  # type: ignore[arg-type]
+    ids = lookup(source.once(first_twins), sample.ids)  # type: ignore[arg-type]
     each = 1 if sample.present is None else sample.present.astype(jnp.int32)
     zeros = jnp.zeros(len(table), jnp.int32)
     counts = zeros.at[ids].add(each, mode="promise_in_bounds", wrap_negative_indices=False)
@@ -101,7 +101,7 @@ def row_by_row(
     return stored(lookup(stored(function(source.rows.x)), rows.ids))  # type: ignore[arg-type]
 
 
-def _first_twins(table: Dataset) -> Int[Array, " rows"]:
+def first_twins(table: Dataset) -> Int[Array, " rows"]:
     """The first row that equals each. Equal samples then have equal tallies, and round alike."""
     rows = as_matrix((table.x, table.y, table.weights))
     words = lax.bitcast_convert_type(rows.astype(jnp.float32), jnp.uint32)

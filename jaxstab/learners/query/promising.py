@@ -19,7 +19,7 @@ from jaxstab.learners.query import subsets
 from jaxstab.learners.query.bits import votes_of_columns
 from jaxstab.learners.query.samples import (
     BufferedBits,
-    Capacities,
+    Buffers,
     PackedBits,
     ScoredBits,
     TakenBits,
@@ -60,7 +60,7 @@ class PromisingBits(Sample):
     labels: UInt32[Array, " words"]
     feature_groups: tuple[FeatureGroup, ...]
     key: PRNGKeyArray
-    capacities: Capacities = eqx.field(static=True)
+    capacities: Buffers = eqx.field(static=True)
 
     @property
     def n(self) -> int:
@@ -122,7 +122,7 @@ class PromisingFirst(Reordered):
     """`plain`, whose features come in one or two groups, with the promising ones drawn first."""
 
     feature_groups: tuple[FeatureGroup, ...]
-    capacities: Capacities = eqx.field(static=True)
+    capacities: Buffers = eqx.field(static=True)
 
     def deal(self, key: PRNGKeyArray, part: Part) -> Sample:
         # As a constant and no longer an argument, p = ½ needs no loop over its digits.

@@ -26,7 +26,7 @@ _NOISE, _IF_ONE, _IF_ZERO = 1, 2, 3  # streams
 _NARROW = 256  # features, which are quicker to draw than to choose among
 
 
-class Capacities(NamedTuple):
+class Buffers(NamedTuple):
     """How many features a buffer must hold, for n rows. It holds all that carry a signal.
 
     A capacity is seldom exceeded. It is None if it would be a large share of all the features.
@@ -124,7 +124,7 @@ class BitSource(Protocol):
     """What the rows were taken from."""
 
     @property
-    def capacities(self) -> Capacities: ...
+    def capacities(self) -> Buffers: ...
 
     def entries(self, rows: Int[Array, " m"], features: Int[Array, " k"]) -> Bool[Array, "m k"]: ...
 
@@ -243,7 +243,7 @@ class ScoredBits(PackedBits):
 class BufferedBits(ScoredBits):
     """The same, where the number of voters is roughly known."""
 
-    capacities: Capacities = eqx.field(static=True)
+    capacities: Buffers = eqx.field(static=True)
 
     def dense(self) -> Dataset:
         return TakenBits.of(super().dense(), self, lax.iota(jnp.int32, self.n))

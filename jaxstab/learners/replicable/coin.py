@@ -52,7 +52,8 @@ class CoinTest(Algorithm):
         return self._verdicts(key, self._means(sample))
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
-        if self.queries is not None or sample.weights is not None or not sample.domain.bits:
+        weighted = any(each and each.weights is not None for each in (sample, edits.replacements))
+        if self.queries is not None or weighted or not sample.domain.bits:
             return super().fit_pair(key, sample, edits)
         ones = edits.adjust(sample, lambda rows: rows.feature_sums())  # so no other row is built
         means = as_float(ones) / divisor(edits.size_after(size_of(sample)))

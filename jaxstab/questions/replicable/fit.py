@@ -146,9 +146,10 @@ def _computed(task: Training | Prediction, seed: int) -> tuple[Any, str]:
     experiment, words = task.experiment, random.seed_words(seed)
     startup.require_jax()
     program = None
-    if _table(experiment).domain.originals is None:  # or else it would compile for each table
-        # A model that keeps arrays in a closure cannot leave a program. Any other mistake recurs.
-        with contextlib.suppress(ValueError):
+    on_host = _table(experiment).domain.originals is not None  # it would compile for each table
+    if not on_host and not _may_use_numpy(experiment.learner):
+        # A model may keep arrays in a closure, or code branch on a value. Any other mistake recurs.
+        with contextlib.suppress(ValueError, jax.errors.JAXTypeError, jax.errors.JAXIndexError):
             program = Program.of(task)
     if program is None:
         with _scope(experiment).entered(), host_calls.collecting() as failures:
@@ -200,6 +201,12 @@ def _labs_compare(learner: Learner) -> bool:
     """Whether its models may be meant to agree in every bit."""
     parts = [*learners_in(learner)]
     return any(".replicable." in type(each).__module__ or is_users(each) for each in parts)
+
+
+def _may_use_numpy(learner: Learner) -> bool:
+    """Whether the user's code holds NumPy arrays, on which a program would compute in float32."""
+    has_arrays = any(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(learner))
+    return has_arrays and any(map(is_users, learners_in(learner)))
 
 
 def _table(experiment: Experiment) -> Table:

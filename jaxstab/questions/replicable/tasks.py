@@ -24,8 +24,6 @@ from jaxstab.identity import source
 from jaxstab.kernels import passes
 from jaxstab.kernels.fusion import stored
 
-_ARITHMETIC = lax.add_p, lax.sub_p, lax.mul_p, lax.div_p
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Form:
@@ -163,7 +161,7 @@ def _tied_to(seed: UInt32[Array, "2"], rows: Dataset) -> tuple[UInt32[Array, "2"
 
 
 def _rounded_as_written(function: Callable[[], PyTree]) -> PyTree:
-    """`function()`, with the bits that it gives uncompiled, wherever it is plain arithmetic.
+    """`function()`, with each step rounded by itself, as it is uncompiled.
 
     XLA would join a product and a sum into one instruction if the processor has that, and would
     fold constants together. It does neither across a barrier, and JAX has no setting for it.
@@ -172,22 +170,22 @@ def _rounded_as_written(function: Callable[[], PyTree]) -> PyTree:
     steps, constants = [], set(closed.jaxpr.constvars)
 
     def barrier(step: Any, given: Any, result: Any) -> Any:
-        primitive = lax.optimization_barrier_p
-        return step.replace(primitive=primitive, params={}, invars=[given], outvars=[result])
+        changes = {"params": {}, "effects": frozenset(), "invars": [given], "outvars": [result]}
+        return step.replace(primitive=lax.optimization_barrier_p, **changes)
+
+    def is_float(value: Any) -> bool:
+        return jnp.issubdtype(value.aval.dtype, jnp.inexact)
 
     for step in closed.jaxpr.eqns:
-        if step.primitive not in _ARITHMETIC or step.outvars[0].aval.dtype.kind in "iub":
-            steps.append(step)
-            continue
         operands = [*step.invars]
         for place, operand in enumerate(step.invars):
-            if isinstance(operand, core.Literal) or operand in constants:
+            if is_float(operand) and (isinstance(operand, core.Literal) or operand in constants):
                 operands[place] = core.Var(operand.aval)
                 steps.append(barrier(step, operand, operands[place]))
-        (result,) = step.outvars
-        computed = core.Var(result.aval) if step.primitive in (lax.mul_p, lax.div_p) else result
-        steps.append(step.replace(invars=operands, outvars=[computed]))
-        steps += [barrier(step, computed, result)] * (computed is not result)
+        computed = [core.Var(each.aval) if is_float(each) else each for each in step.outvars]
+        steps.append(step.replace(invars=operands, outvars=computed))
+        pairs = zip(computed, step.outvars, strict=True)
+        steps += [barrier(step, new, old) for new, old in pairs if new is not old]
     rewritten = core.ClosedJaxpr(closed.jaxpr.replace(eqns=steps), closed.consts)
     return jax.tree.unflatten(jax.tree.structure(shapes), core.jaxpr_as_fun(rewritten)())
 

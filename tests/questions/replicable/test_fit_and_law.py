@@ -60,6 +60,35 @@ def test_a_users_own_rounding_has_the_bits_of_its_operations_one_by_one():
     assert (jax.jit(learner.fit)(None, rows) != uncompiled).any()
 
 
+class OwnDraws(L.Algorithm):
+    scales: float | np.ndarray
+
+    def fit(self, key, sample):
+        shift = jax.random.normal(key, (64,))
+        width = jnp.sqrt(jnp.log(jnp.arange(2.0, 66)))
+        return shift * (self.scales * 0.3 / 0.7), shift**2 + shift, width
+
+
+@pytest.mark.parametrize("scales", [0.37, np.linspace(0.1, 1, 64)])
+def test_so_has_what_it_makes_of_its_draws_and_its_arrays(scales):
+    learner = OwnDraws(scales)
+    key = js.replay(js.Experiment(learner, D.LinearGaussian(1), 2), 0, seed=3).algorithm_key
+    np.testing.assert_array_equal(js.fit(learner, [0.0, 1.0], seed=3).model, learner.fit(key, None))
+
+
+def test_a_learner_that_cannot_be_traced_predicts():
+    class Shrunk(L.Learner):
+        factor: float
+
+        def fit(self, key, sample):
+            return sample.y.mean()
+
+        def predict(self, model, x):
+            return jnp.full(len(x), model * self.factor if self.factor > 0 else model)
+
+    assert js.fit(Shrunk(0.5), ([0, 1], [1.0, 2.0]), seed=0).predict([0]).tolist() == [0.75]
+
+
 def test_a_model_comes_back_with_its_keys_and_its_own_constants():
     for middle in 5, 7:  # which an array's repr leaves out
         constant = np.zeros(2001)

@@ -40,13 +40,14 @@ LIMITS = {
     "refit_memorization": {"unknown_loops": 0},
     "refit_memory": {"solver_calls": 0, "sorts": 0},
     "refit_logistic:block": {},
-    "min_norm": {},
-    "wide_ridge": {},
-    "wide_logistic": {},
+    "min_norm": {"solver_calls": 0},
+    "wide_ridge": {"solver_calls": 0},
+    "wide_logistic": {"solver_calls": 0},
     "wide_softmax": {"unknown_loops": 0},
-    "wide_knn": {},
+    "wide_knn": {"sorts": 0},
     "convolution": {"unknown_loops": 0},
-    **{name: {} for name in jobs.JOBS if name != "tables"},  # which has the program of first_run
+    # The job "tables" has the program of "first_run".
+    **{name: {"solver_calls": 0, "sorts": 0} for name in jobs.JOBS if name != "tables"},
     **{f"{name}:second": {} for name in ("query", "knn", "ridge", "logistic", "knn_table")},
     **{f"{name}:float64": {} for name in ("knn", "sgd", "ridge", "logistic")},
 }

@@ -77,10 +77,10 @@ class RowSearch:
         x, y = self._raw
         if candidate.built_in:
             x, y = self._scaled, y if self._classes else y - y.mean()
-        as_read = candidate.as_read and Inputs(self._data, candidate).table(self._rows)
+        inputs = Inputs(self._data, candidate)
         trials = _SEEDS if random else 1
         affordable = None if math.isinf(candidate.refits) else int(candidate.refits) // trials
-        table = as_read or Table(x, y, classes=self._classes)
+        table = inputs.table(self._rows) if candidate.as_read else Table(x, y, **inputs.coding)
         positions = np.sort(self._suspects[:affordable]).astype(np.int32)
         experiment, replaced = Experiment(learner, table, len(y), Squared()), False
         try:

@@ -9,6 +9,7 @@ from jaxstab.audit.candidates import AuditedLearner
 from jaxstab.audit.preprocessing import Preprocessed, mark_gaps
 from jaxstab.core.learner import Learner
 from jaxstab.distributions import Table
+from jaxstab.distributions.table.reading import Metadata, as_written
 from jaxstab.scaling import standardized
 from jaxstab.tables import TableData
 
@@ -18,6 +19,9 @@ class Inputs:
 
     def __init__(self, data: TableData, candidate: AuditedLearner) -> None:
         self._data, self._x = data, None
+        self.coding: dict[str, Any] = {"classes": len(data.classes) if data.classes else None}
+        if data.classes and not candidate.built_in:  # its class_weight names the labels as written
+            self.coding["_metadata"] = Metadata(labels=as_written(data.classes))
         self.learner: Learner = candidate.learner
         if not candidate.as_read:
             # This only guards float32's digits: each fit standardizes again, so nothing leaks.
@@ -29,6 +33,4 @@ class Inputs:
         """Those rows, with `shift` taken from their labels. The options are `Table`'s."""
         data = dataclasses.replace(self._data.select(rows), groups=None, notes=())
         x = data if self._x is None else self._x[rows]
-        return Table(
-            x, data.y - shift, classes=len(data.classes) if data.classes else None, **options
-        )
+        return Table(x, data.y - shift, **self.coding, **options)

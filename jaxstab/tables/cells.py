@@ -98,7 +98,8 @@ def _parse(raw: RawTable, column: Column, text: pa.Array, unit: str, mark: str |
     if parsed is None:
         valid = pc.if_else(_matches(text, _NUMBER[mark or "."]), text, None)
         digits = pc.replace_substring_regex(valid, f"[{_OTHER_MARK[mark or '.']} '’]", "")
-        parsed = pc.cast(pc.replace_substring(digits, ",", "."), pa.float64())
+        plain = pc.replace_substring(digits, ",", ".").to_numpy(zero_copy_only=False)
+        parsed = pa.array(plain.astype(float), from_pandas=True)  # Arrow 23 cannot cast 1e999
         grouped = not digits.equals(valid)
     values = parsed.to_numpy(zero_copy_only=False)
     numbers = np.where(column.is_number, column.numbers, values)

@@ -224,7 +224,7 @@ def _categories(name: str, values: pd.Categorical) -> Column:
     spelt = zip(known.numbers, known.text.to_pylist(), strict=True)
     order = tuple(number_text(number) if text is None else text.strip() for number, text in spelt)
     # Numbers of which some have a label, such as 99 for "refused", are still numbers.
-    are_codes = bool(known.is_number.all())
+    are_codes = bool(pd.to_numeric(pd.Series(order, dtype=object), errors="coerce").notna().all())
     return Column(
         name,
         np.append(known.numbers, np.nan)[values.codes],

@@ -298,3 +298,11 @@ def test_duplicates_agree_in_features_and_target(write):
     path = write("x,y\n0,a\n,b\n-0.0,a\n0,b\nNA,b\n")
     groups = read_table(path, "y", missing="keep").duplicates()
     assert [group.tolist() for group in groups] == [[0, 2], [1, 4]]
+
+
+def test_categories_that_are_spelt_as_numbers_stay_categories():
+    codes = pd.Categorical(["2", "4", "10"] * 10)
+    table = read_table(frame_with("pain", codes), "y")
+    assert table.feature_names == ("x", "pain=2", "pain=4", "pain=10")
+    assert read_target(codes).classes == ("2", "4", "10")
+    assert read_target(codes, task="regression").y[:3].tolist() == [2, 4, 10]

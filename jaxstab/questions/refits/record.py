@@ -91,6 +91,8 @@ def sum_readers(setup: Setup, threshold: float | None = None) -> dict[str, Reade
         found["utilities"] = Reader(sums.utilities)
     if has_one_prediction(setup):
         cut = usual_threshold(setup) if threshold is None else threshold
+        if setup.classes == 2 and cut == 0.5:  # a tied vote decides for the second class
+            cut = 0.5 - float(np.finfo(first_said(setup).dtype).eps) / 4
         found["movements"] = Reader(sums.movements, setup.whole, setup.at_points.start, cut)
     return found
 

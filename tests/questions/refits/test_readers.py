@@ -375,3 +375,10 @@ def test_the_plot_of_rows_ranks_them_by_name(fits):
 def test_mistakes_are_named(fits, call, message):
     with pytest.raises(ValueError, match=message):
         call(fits)
+
+
+def test_a_tied_vote_counts_for_the_class_that_it_decides():
+    fits = js.refit(js.learners.Mean(), (np.zeros(4), np.arange(4) < 2), trials=20)
+    said = fits.predictions[:, 0]
+    assert (said == 0.5).any()
+    assert fits.instability().cii[0] == (said < 0.5).mean() != (said > 0.5).mean()

@@ -170,8 +170,9 @@ def _rounded_as_written(function: Callable[[], PyTree]) -> PyTree:
     steps, constants = [], set(closed.jaxpr.constvars)
 
     def barrier(step: Any, given: Any, result: Any) -> Any:
-        changes = {"params": {}, "effects": frozenset(), "invars": [given], "outvars": [result]}
-        return step.replace(primitive=lax.optimization_barrier_p, **changes)
+        wiring = {"invars": [given], "outvars": [result]}
+        primitive = lax.optimization_barrier_p
+        return step.replace(primitive=primitive, params={}, effects=frozenset(), **wiring)
 
     def is_float(value: Any) -> bool:
         return jnp.issubdtype(value.aval.dtype, jnp.inexact)

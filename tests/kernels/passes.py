@@ -9,6 +9,10 @@ from jaxstab.core import random
 from jaxstab.core.experiment import scope_of
 from jaxstab.kernels import passes
 
+# An accelerator's form has long fused kernels, which no user's CPU compiles. On those, LLVM's loop
+# vectoriser in jaxlib 0.11 takes exponential time.
+_UNVECTORISED = {"xla_backend_optimization_level": 0} if jax.__version_info__[:2] == (0, 11) else {}
+
 
 def first_passes(experiment, read, form="cpu", perturbation=None, trials=6):
     """`read(trial)` for each trial, and which of them are valid."""
@@ -18,8 +22,9 @@ def first_passes(experiment, read, form="cpu", perturbation=None, trials=6):
         trial = js.Trial(experiment, key, perturbation or js.perturbations.ReplaceOne())
         return passes.first_pass(lambda: read(trial))
 
+    batch = jax.jit(jax.vmap(one), compiler_options=_UNVECTORISED if form == "gpu" else None)
     with scope_of(experiment).entered(), tracing.traced_for(form):
-        values, valid = jax.device_get(jax.jit(jax.vmap(one))(np.arange(trials, dtype=np.uint32)))
+        values, valid = jax.device_get(batch(np.arange(trials, dtype=np.uint32)))
     each = [jax.tree.map(lambda a, t=t: a[t], values) for t in range(trials)]
     return each, np.ones(trials, bool) if valid is None else valid
 

@@ -57,10 +57,16 @@ class Bagged(Learner):
 
     def __post_init__(self) -> None:
         checks.instance("learner", self.learner, Learner, "KNN(1) or from_functions(fit, predict)")
-        if not self.learner.declaration.predicts:
+        inner = self.learner.declaration
+        if not inner.predicts:
             raise ValueError(
                 f"Bagged averages predictions, and {type(self.learner).__name__} makes none. "
                 "Give it a learner that predicts."
+            )
+        if inner.clusters or inner.components:
+            raise ValueError(
+                "Bagged averages predictions, but each fit puts its clusters or components in an "
+                "order of its own, so their mean means nothing. Measure the learner without bags."
             )
         self.bags = checks.whole_number("bags", self.bags)
         self.share = checks.real_number("share", self.share, above=0, below=1)

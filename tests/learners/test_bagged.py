@@ -119,6 +119,10 @@ def test_the_bound_says_why_it_does_not_apply(distribution, measures, reason):
     [
         (lambda: L.Bagged(L.StatisticalQueries()), "makes none"),
         (lambda: L.Bagged(L.KNN), "call it"),
+        (
+            lambda: L.Bagged(L.from_functions(lambda *_: 0, lambda _, x: x[:, 0], clusters=True)),
+            "clusters or components in an order of its own",
+        ),
         (lambda: L.Bagged(L.KNN(1), share=1), "share must be below 1"),
         (lambda: L.Bagged(L.KNN(1), bags=0), "bags must be at least 1"),
         (

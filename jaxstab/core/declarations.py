@@ -6,7 +6,7 @@ A learner states facts only. The theorems that follow from them are in `jaxstab.
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +17,9 @@ from jaxstab.core.domain import REALS, Domain, Range
 from jaxstab.core.loss import Loss, Outputs
 from jaxstab.core.model import Model
 from jaxstab.notes import Note
+
+Relation = Literal["add or remove", "replace"]  # how two neighbours differ, in one row
+Privacy = Callable[[Domain, int, Relation, float], float | None]
 
 
 class LinearModels(NamedTuple):
@@ -105,7 +108,19 @@ class Bags(NamedTuple):
     size: int
 
 
-Dependence = UniformlyStable | GradientSteps | PenalisedMinimum | QueryAnswers | Bags
+class AddedNoise(NamedTuple):
+    """The model is another learner's, with independent noise on each parameter.
+
+    Attributes:
+        scale: The standard deviation of "gaussian" noise, or the b of "laplace" noise.
+    """
+
+    learner: Any
+    scale: float
+    noise: str
+
+
+Dependence = UniformlyStable | GradientSteps | PenalisedMinimum | QueryAnswers | Bags | AddedNoise
 
 
 class RowEdits(Protocol):
@@ -161,6 +176,9 @@ class Declaration:
             stands. Rows that are to be removed then stand last.
         further_revision: `further_revision(domain, loss, removes)` is added to it, where only some
             experiments have changed. `removes` says whether a measure removes rows.
+        privacy: `privacy(domain, n, relation, delta)` gives an ε for which `fit` is (ε, δ)-private,
+            or None. Two neighbours differ in one row, the larger has n, and `relation` is "replace"
+            or "add or remove". δ lies in [0, 1).
 
     Examples:
         >>> class Half(js.learners.Learner):
@@ -202,6 +220,7 @@ class Declaration:
     notes: Callable[[Domain, int], Sequence[Note]] = lambda domain, n: ()
     draws_by_position: Callable[[Dataset], bool] | None = None
     further_revision: Callable[[Domain, Loss, bool], int] = lambda domain, loss, removes: 0
+    privacy: Privacy = lambda domain, n, relation, delta: None
 
     def replace(self, **changes: Any) -> "Declaration":
         """A copy with these fields changed."""
@@ -227,4 +246,5 @@ _OF_THE_MODEL = (
     "gives_scores",
     "ignores_seed",
     "summary",
+    "privacy",
 )

@@ -112,7 +112,8 @@ class Learner(Overridable, Memoizing):
             return declared
         kept: dict[str, Any] = {"prediction_range": _SILENT.prediction_range}
         if not outdated(kind, "declare", ["fit"]):
-            kept |= {"iterations": declared.iterations, "largest_norm": declared.largest_norm}
+            of_fit = "iterations", "largest_norm", "privacy"
+            kept |= {name: getattr(declared, name) for name in of_fit}
         return declared.wrapped(**kept)
 
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxstab import checks
 from jaxstab.core.data import Features, Sample
-from jaxstab.core.declarations import Declaration, UniformlyStable
+from jaxstab.core.declarations import Declaration, Privacy, UniformlyStable
 from jaxstab.core.domain import REALS, Range
 from jaxstab.core.learner import Learner
 from jaxstab.core.model import Model
@@ -32,6 +32,9 @@ class FunctionLearner(Learner):
     stability: float | None = eqx.field(default=None, static=True, repr=False)
     summary: Callable[[Model], Any] | None = eqx.field(default=None, static=True, repr=False)
     clusters: bool = eqx.field(default=False, static=True, repr=False)
+    privacy: Privacy | None = eqx.field(
+        default=None, static=True, repr=False, metadata={"named": False}
+    )
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Model:
         fit = self.fit_function
@@ -57,6 +60,7 @@ class FunctionLearner(Learner):
             dependence=lambda domain, n: stable,
             summary=self.summary and functools.partial(call_traced, "summary", self.summary),
             clusters=self.clusters,
+            privacy=self.privacy or Declaration.privacy,
         )
 
 
@@ -72,6 +76,7 @@ def from_functions(
     *,
     prediction_range: tuple[float, float] = REALS,
     stability: float | None = None,
+    privacy: Privacy | None = None,
     summary: Callable[[Model], Any] | None = None,
     clusters: bool = False,
     host: bool = False,
@@ -90,6 +95,8 @@ def from_functions(
             predicts outside it is counted as failed.
         stability: For a deterministic learner, an ε that you have proved: replacing one row moves
             no prediction by more. Bounds are derived from it.
+        privacy: `privacy(domain, n, relation, delta)` gives the ε that you promise, or None: see
+            `Declaration`. Bounds are derived from it, and `distinguish` puts it to the test.
         summary: `summary(model)` gives what `ParameterChange` and `Replicability` compare, if not
             the whole model.
         clusters: Whether a prediction is the number of a cluster, which is arbitrary.
@@ -124,11 +131,13 @@ def from_functions(
     declared = Range(*checks.interval("prediction_range", prediction_range))
     if stability is not None:
         stability = checks.proven("stability", stability)
+    if privacy is not None:
+        checks.function("privacy", privacy, "privacy(domain, n, relation, delta) -> epsilon")
     if summary is not None:
         checks.function("summary", summary, "summary(model)")
     shared = fit, predict, declared, stability, summary, checks.flag("clusters", clusters)
     if checks.flag("host", host):
-        return HostFunctions(*shared, checks.flag("processes", processes), time_limit)  # type: ignore[arg-type]
+        return HostFunctions(*shared, checks.flag("processes", processes), time_limit, privacy)  # type: ignore[arg-type]
     if time_limit is not None:
         raise ValueError("time_limit needs host=True: a fit that JAX compiles cannot be stopped.")
-    return FunctionLearner(*shared)
+    return FunctionLearner(*shared, privacy)

@@ -150,3 +150,20 @@ def test_a_subclass_of_knn_that_predicts_otherwise_gets_no_quick_path():
     moved = jax.device_get(near.changes(near.touched).prediction)
     np.testing.assert_allclose(moved, np.abs(before.prediction - after.prediction), atol=1e-6)
     assert moved.all()
+
+
+def test_a_promise_of_privacy_holds_for_the_fit_that_made_it():
+    def promised(learner):
+        return learner.declaration.privacy(js.Domain(), 10, "replace", 0.0)
+
+    def privacy(domain, n, relation, delta):
+        return 1 / n
+
+    functions = (lambda key, x, y: y.mean()), (lambda model, x: jnp.full(len(x), model))
+    own = L.from_functions(*functions, privacy=privacy)
+    kept = own, L.from_functions(*functions, privacy=privacy, host=True), L.Rounded(own, 0.1)
+    assert [*map(promised, kept), promised(Logged(own))] == [0.1] * 4
+    assert promised(L.Bagged(own, 3)) is promised(L.from_functions(*functions)) is None
+    for method, expected in ("predict", 0.1), ("fit", None):
+        kind = type(type(own))("Own", (type(own),), {method: lambda self, first, second: 0.0})
+        assert promised(kind(*functions, js.Range(), privacy=privacy)) == expected

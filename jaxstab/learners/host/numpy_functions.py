@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxstab.core.data import Features
-from jaxstab.core.declarations import Declaration, UniformlyStable
+from jaxstab.core.declarations import Declaration, Privacy, UniformlyStable
 from jaxstab.core.domain import REALS, Domain, Range
 from jaxstab.core.loss import Outputs
 from jaxstab.hosted.fitters import FunctionFitter
@@ -31,6 +31,9 @@ class HostFunctions(HostLearner):
     time_limit: float | None = eqx.field(
         default=None, static=True, repr=False, metadata={"named": False}
     )
+    privacy: Privacy | None = eqx.field(
+        default=None, static=True, repr=False, metadata={"named": False}
+    )
 
     def __post_init__(self) -> None:
         self.time_limit = checked_time_limit(self.time_limit, self.processes)
@@ -42,6 +45,7 @@ class HostFunctions(HostLearner):
             dependence=lambda domain, n: stable,
             summary=self._summary,
             clusters=self.clusters,
+            privacy=self.privacy or Declaration.privacy,
         )
 
     def _outputs(

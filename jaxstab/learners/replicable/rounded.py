@@ -116,6 +116,7 @@ class Rounded(Learner):
             prediction_range=inner.prediction_range if confined else lambda domain: REALS,
             gives_scores=inner.gives_scores,
             statistic=inner.statistic,
+            privacy=inner.privacy,  # rounding reads the model alone
         )
 
     def _with_capacities(self, capacities: sizes.Capacities) -> tuple[Learner, sizes.Count]:

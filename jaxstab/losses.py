@@ -27,6 +27,7 @@ from jaxstab.core.loss import (
     per_row,
 )
 from jaxstab.core.user_code import call_traced, one_array
+from jaxstab.notes import background
 
 __all__ = [
     "Absolute",
@@ -175,7 +176,7 @@ class _MarginLoss(LabelLoss):
 
 class _LogLoss(_MarginLoss):
     link_slope: ClassVar[float] = 0.25
-    without_scores: ClassVar[str | None] = (
+    without_scores: ClassVar[str | None] = background(
         "A probability below 2⁻⁵² counts as that, as in scikit-learn, for a log loss of 36."
     )
 

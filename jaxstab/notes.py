@@ -7,11 +7,13 @@ from typing import Self
 
 
 class Note(str):
-    """A sentence that a reader of a result must see. Its printout, page and file all hold it.
+    """A sentence for the reader of a result. Its `notes`, page and file all hold it.
 
     Args:
         text: The sentence.
-        category: If it changes how the numbers are read, the warning to issue as well.
+        category: If the numbers may mislead, the warning to issue as well.
+        background: Whether it leaves the reading of the numbers as it is, as does a sentence on
+            how they were made. The printout then leaves it out, unless it is a warning.
 
     Examples:
         >>> note = js.Note("Ties count as errors.", UserWarning)
@@ -20,11 +22,26 @@ class Note(str):
     """
 
     category: type[Warning] | None
+    background: bool
 
-    def __new__(cls, text: str, category: type[Warning] | None = None) -> Self:
+    def __new__(
+        cls, text: str, category: type[Warning] | None = None, *, background: bool = False
+    ) -> Self:
         note = super().__new__(cls, text)
         note.category = category or getattr(text, "category", None)
+        note.background = not note.category and (background or getattr(text, "background", False))
         return note
+
+    def reworded(self, text: str) -> "Note":
+        """A note of the same kind.
+
+        Args:
+            text: Its sentence.
+
+        Returns:
+            The new note.
+        """
+        return Note(text, self.category, background=self.background)
 
 
 class FailedTrialsWarning(RuntimeWarning):
@@ -43,6 +60,16 @@ class FailedTrialsWarning(RuntimeWarning):
     """
 
 
+def background(text: str) -> Note:
+    """A note that the printout leaves out."""
+    return Note(text, background=True)
+
+
+def in_front(notes: Iterable[str]) -> list[str]:
+    """Those that change how a result is read."""
+    return [each for each in notes if not Note(each).background]
+
+
 def distinct(notes: Iterable[str | None]) -> list[Note]:
     """Each once, in their order."""
     return [*dict.fromkeys(Note(each) for each in notes if each)]
@@ -52,7 +79,7 @@ def merged(parts: Iterable[tuple[str, Sequence[Note]]]) -> list[Note]:
     """The notes of several named results. One that not all of them have names its own."""
     parts = list(parts)
     return distinct(
-        each if all(each in other for _, other in parts) else Note(f"{name}: {each}", each.category)
+        each if all(each in other for _, other in parts) else each.reworded(f"{name}: {each}")
         for name, notes in parts
         for each in distinct(notes)
     )

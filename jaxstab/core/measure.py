@@ -2,20 +2,23 @@
 
 import abc
 import dataclasses
+import hashlib
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from jaxstab import checks
 from jaxstab.core.domain import REALS, Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.learner import Watch
 from jaxstab.core.perturbation import Perturbation
+from jaxstab.core.random import Role
 from jaxstab.core.trial import Trial
+from jaxstab.kernels.prng import fold
 from jaxstab.notes import Note
 from jaxstab.stats.estimate import Kind
 from jaxstab.stats.tails import FarOut
@@ -32,7 +35,7 @@ class Quantity:
         summary: What is estimated: the mean, the probability of a 1, or the maximum.
         range: The values that a trial can give.
         kind: Whether the summary estimates the quantity as defined, or only bounds it.
-        caveat: A sentence that joins the result's `notes`.
+        caveat: A sentence, or a `Note`, that joins the result's `notes`.
         worst: Which of several values is the worst: the largest, the smallest, or the one of the
             largest size.
         points: For a vector, the number by which each entry is known, if not its position.
@@ -146,6 +149,22 @@ class Measure(eqx.Module):
         An entry of an array that is not finite has failed by itself. If a scalar is not finite, the
         trial fails for the whole measure.
         """
+
+    def random_key(self, trial: Trial) -> PRNGKeyArray:
+        """A key for this measure's own draws, independent of all else in the trial.
+
+        It follows from the seed, the trial, the name of the class and `prefix`. So it is the same
+        for every learner and in every cell of a sweep, whatever other measures there are.
+
+        Args:
+            trial: What `__call__` was given.
+
+        Returns:
+            A JAX key, which is the same at each call. Split it for several draws.
+        """
+        name = hashlib.sha256(f"{type(self).__name__}:{self.prefix}".encode()).digest()
+        first, second = np.frombuffer(name, ">u4", 2).tolist()
+        return fold(fold(trial.key(Role.ANALYSIS), first), second)
 
     @property
     def perturbations(self) -> tuple[Perturbation, ...]:

@@ -14,7 +14,7 @@ from jaxstab.core.memo import copied
 from jaxstab.core.random import Role
 from jaxstab.core.trial import Changes, Trial
 from jaxstab.measures import partitions
-from jaxstab.notes import Note
+from jaxstab.notes import Note, background
 
 _EVEN, _FEWEST_EFFECTIVE = 1.01, 100
 _USUAL_PROBES = 256
@@ -30,7 +30,7 @@ def check_probes(measure: Measure, experiment: Experiment, wanted: int, used: in
     experiment.require_rows(used + 1, f"{name}, with at least one probe,")
     probes = experiment.spare_rows(wanted, used)
     left = f"{probes:,} {experiment.domain.unit}s"
-    return f"The table leaves {left} as probes." if probes < wanted else None
+    return background(f"The table leaves {left} as probes.") if probes < wanted else None
 
 
 def uneven_weights(experiment: Experiment, rows: int, argument: str) -> list[Note]:

@@ -143,7 +143,8 @@ class Comparison(Report, Mapping[str, Result]):
             _qualified(verdict(a, b, each), each) for (a, b, _), each in self.differences.items()
         ]
         header, rows = display.columns(differences, "interval")
-        named = [(key[0], each) for key, each in (*estimates.items(), *differences.items())]
+        both = [*estimates.items(), *differences.items()]
+        named = [(key[0], each) for key, each in both]
         own_header, own_rows = display.columns(estimates, f"{level} interval")
         return [
             display.TextTable(heading, ["quantity", "learner", *own_header], own_rows),
@@ -151,7 +152,7 @@ class Comparison(Report, Mapping[str, Result]):
                 [f"Paired differences. Their intervals all hold together, at {level}."],
                 ["quantity", "difference", *header, "verdict"],
                 [[*row, said] for row, said in zip(rows, verdicts, strict=True)],
-                display.interval_notes(named),
+                [*display.interval_notes(named), *display.other_intervals(both)],
             ),
         ]
 

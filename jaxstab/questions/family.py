@@ -59,7 +59,7 @@ class FamilyResult(Report, Mapping[str, Estimate]):
         }
         heading = [f"The worst of {len(self.members)} distributions; signed quantities by size"]
         notes = ["A wider class of distributions can only be worse."]
-        return [display.TextTable.of_estimates(heading, self, where, self.level, notes)]
+        return [display.TextTable.of_estimates(heading, self, where, self.level, notes, "where")]
 
 
 def worst_over(

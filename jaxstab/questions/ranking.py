@@ -164,29 +164,30 @@ class Influence(Report):
     def _blocks(self) -> list[display.Block]:
         subject, ranked = self._subject, self.ranking()[:_ROWS_SHOWN].tolist()
         unit = self._unit
+        shown = [[(name, self.estimate(row, name)) for name in self.samples] for row in ranked]
+        intervals = display.qualified("intervals", (e for _, e in itertools.chain(*shown)))
         precision = (
             "Nothing is random, so the values are exact."
             if self.exact
-            else f"{self.trials:,} trials for each {unit}. The intervals of a column hold for all "
-            f"{len(self.rows):,} {unit}s together, at {100 * self.level:g}%."
+            else f"{self.trials:,} trials for each {unit}. The {intervals} of a column hold for "
+            f"all {len(self.rows):,} {unit}s together, at {100 * self.level:g}%."
         )
         heading = [
             f"{subject.learner} on {subject.n:,} {unit}s when {self._change}{subject.scoring}",
             f"The top {len(ranked)} of {len(self.rows):,} {unit}s. {precision}",
         ]
-        shown = [[(name, self.estimate(row, name)) for name in self.samples] for row in ranked]
         cells = [
-            [str(row), *(_with_guarantee(e) for _, e in found)]
+            [str(row), *(cell(e) for _, e in found)]
             for row, found in zip(ranked, shown, strict=True)
         ]
         notes = [f"{name}: {meaning}." for name, meaning in self.meanings.items()]
         notes += display.interval_notes(itertools.chain(*shown))
+        notes += display.other_intervals(
+            ([f"{unit} {row}", name], each)
+            for row, found in zip(ranked, shown, strict=True)
+            for name, each in found
+        )
         return [display.TextTable(heading, [unit, *self.samples], cells, notes)]
-
-
-def _with_guarantee(estimate: Estimate) -> str:
-    sure = display.guaranteed_cell(estimate)
-    return f"{cell(estimate)}, guaranteed {sure}" if sure else cell(estimate)
 
 
 def cell(estimate: Estimate) -> str:

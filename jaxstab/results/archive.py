@@ -15,6 +15,7 @@ from typing import Any, Self
 import numpy as np
 
 import jaxstab
+from jaxstab.notes import Note, background
 from jaxstab.results import files
 
 FORMAT, VERSION = "jaxstab result", 2
@@ -98,6 +99,8 @@ def _encoded(thing: Any, arrays: list[np.ndarray]) -> Any:
     thing = thing.item() if isinstance(thing, np.generic) else thing
     if isinstance(thing, float) and not math.isfinite(thing):
         return {"float": str(thing)}
+    if isinstance(thing, Note) and thing.background:
+        return {"background": str(thing)}
     if thing is None or isinstance(thing, str | int | float):
         return thing
     if isinstance(thing, np.ndarray):
@@ -125,6 +128,8 @@ def _decoded(stored: Any, arrays: list[np.ndarray], builders: Mapping[str, Build
     match stored:
         case {"float": text}:
             return float(text)
+        case {"background": text}:
+            return background(text)
         case {"array": number}:
             return arrays[number]
         case {"list": items}:

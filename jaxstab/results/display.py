@@ -2,6 +2,7 @@
 
 import dataclasses
 import html
+import inspect
 import itertools
 import math
 import shutil
@@ -13,17 +14,22 @@ import equinox as eqx
 
 from jaxstab.bounds.bound import Bound, tightest
 from jaxstab.checks import printable
+from jaxstab.notes import Note, background, in_front
 from jaxstab.results.diagnostics import listed
-from jaxstab.results.estimates import BETTING, UNBOUNDED
+from jaxstab.results.estimates import ALIKE, BETTING, UNBOUNDED
 from jaxstab.stats.estimate import Estimate
 
-_SIGNS = {"estimate": "", "lower bound": "≥ ", "upper bound": "≤ "}
+MEANING = "meaning"
+_SIGNS = {"lower": "≥", "upper": "≤"}  # only a theorem has one
 _NARROWEST_LAST_COLUMN = 28
 
 
 @dataclasses.dataclass(frozen=True)
 class TextTable:
-    """Lines above, a header, rows of text whose last cell may wrap, and notes below."""
+    """Lines above, a header, rows of text whose last cell may wrap, and notes below.
+
+    Background notes are left out of the plain text, and folded away in the HTML.
+    """
 
     heading: Sequence[str]
     header: Sequence[str]
@@ -38,35 +44,29 @@ class TextTable:
         meanings: Mapping[str, str],
         level: float,
         notes: Sequence[str] = (),
+        last: str = MEANING,
     ) -> "TextTable":
+        """`last` names the column of `meanings`, if they are part of the finding."""
         named = {(name,): each for name, each in estimates.items()}
         header, rows = columns(named, f"{100 * level:g}% interval")
         rows = [[*row, meanings[row[0]]] for row in rows]
-        notes = [*interval_notes(estimates.items()), *notes]
-        return cls(heading, ["quantity", *header, "meaning"], rows, notes)
+        notes = [*notes, *interval_notes(estimates.items()), *other_intervals(named.items())]
+        return cls(heading, ["quantity", *header, last], rows, notes)
 
     def with_bounds(self, bounds: Sequence[Bound]) -> "TextTable":
         """The table with each row's tightest bound beside it, and notes on their theorems."""
         best = [tightest(b for b in bounds if b.quantity == row[0]) for row in self.rows]
-        theorems = list(dict.fromkeys(_footnote(bound) for bound in best if bound))
+        theorems = list(dict.fromkeys(_footnote(b) for b in best if b and not b.vacuous))
         notes = [f"[{number}] {text}" for number, text in enumerate(theorems, 1)]
-        missed: dict[tuple[str, str | None], list[str]] = {}
-        for bound in bounds:
-            if not bound.applies:
-                missed.setdefault((bound.name, bound.reason), []).append(bound.quantity)
-        notes += [
-            f"No bound on {', '.join(dict.fromkeys(names))} from {theorem}: {reason}."
-            for (theorem, reason), names in missed.items()
-        ]
-        table = dataclasses.replace(self, notes=[*notes, *self.notes])
-        if not theorems:
+        table = dataclasses.replace(self, notes=[*notes, *self.notes, *bound_notes(bounds)])
+        if not any(best):
             return table
 
         def cell(bound: Bound | None) -> str:
             if bound is None:
                 return ""
-            sign, number = _SIGNS[f"{bound.side} bound"], theorems.index(_footnote(bound)) + 1
-            return f"{sign}{bound.value:.4g} [{number}]{' vacuous' * bound.vacuous}"
+            mark = "vacuous" if bound.vacuous else f"[{theorems.index(_footnote(bound)) + 1}]"
+            return f"{_SIGNS[bound.side]} {bound.value:.4g} {mark}"
 
         rows = [[*row[:-1], cell(b), row[-1]] for row, b in zip(self.rows, best, strict=True)]
         header = [*self.header[:-1], "theory", self.header[-1]]
@@ -89,8 +89,8 @@ class TextTable:
             start = "".join(map(str.ljust, fixed, widths))
             starts = itertools.chain([start], itertools.repeat(" " * len(start)))
             lines += map(str.__add__, starts, textwrap.wrap(last, last_width) or [""])
-        if self.notes:
-            lines += ["", *_wrapped(self.notes, width)]
+        if notes := in_front(self.notes):
+            lines += ["", *_wrapped(notes, width)]
         return "\n".join(line.rstrip() for line in lines)
 
     def html(self) -> str:
@@ -100,7 +100,7 @@ class TextTable:
 
         heading = "<br>".join(map(html.escape, self.heading))
         body = "".join(row("td", cells) for cells in self.rows)
-        notes = "".join(f"<p><small>{html.escape(note)}</small></p>" for note in self.notes)
+        notes = _small(in_front(self.notes)) + _folded(self.notes)
         table = f"<table><thead>{row('th', self.header)}</thead><tbody>{body}</tbody></table>"
         return f"<div><p>{heading}</p>{table}{notes}</div>"
 
@@ -118,10 +118,11 @@ class Sentences(NamedTuple):
         return Sentences([*self.lines, *notes])
 
     def text(self) -> str:
-        return printable("\n".join(self.lines))
+        return printable("\n".join(in_front(self.lines)))
 
     def html(self) -> str:
-        return f"<p>{'<br>'.join(map(html.escape, self.lines))}</p>"
+        lines = "<br>".join(map(html.escape, in_front(self.lines)))
+        return f"<p>{lines}</p>{_folded(self.lines)}"
 
 
 Block = TextTable | Sentences
@@ -132,8 +133,12 @@ def cells(estimate: Estimate) -> tuple[str, str]:
     value, low, high = estimate.rounded()
     if value == "nan":
         return "none", ""
-    sampled_maximum = estimate.kind == "lower bound" and math.isnan(estimate.stderr)
-    return _SIGNS[estimate.kind] + value, "lower bound" if sampled_maximum else f"[{low}, {high}]"
+    if estimate.kind == "lower bound" and math.isnan(estimate.stderr):  # a sampled maximum
+        return value, "lower bound"
+    kind = "" if estimate.kind == "estimate" else f" ({estimate.kind})"
+    if _is_constant(estimate):
+        return f"{estimate.value:z.4g}", f"all trials alike{kind}"
+    return value, f"[{low}, {high}]{kind}"
 
 
 def columns(
@@ -145,15 +150,130 @@ def columns(
     """
     pairs = [*(estimates.items() if isinstance(estimates, Mapping) else estimates)]
     counts = [c for c in ("failed", "undefined") if any(getattr(e, c) for _, e in pairs)]
-    sure = any(guaranteed_cell(each) for _, each in pairs)
-    rows = [
-        [*lead, *cells(e), *[guaranteed_cell(e)] * sure, *(f"{getattr(e, c):,}" for c in counts)]
-        for lead, e in pairs
+    rows = [[*lead, *cells(e), *(f"{getattr(e, c):,}" for c in counts)] for lead, e in pairs]
+    return ["value", qualified(interval, (each for _, each in pairs)), *counts], rows
+
+
+def qualified(interval: str, estimates: Iterable[Estimate]) -> str:
+    """The name of these intervals, with how far they can be trusted."""
+    methods = {(each.approximate, each.method) for each in estimates}
+    if any(approximate and method != UNBOUNDED for approximate, method in methods):
+        return f"approximate {interval}"
+    return f"guaranteed {interval}" if (False, BETTING) in methods else interval
+
+
+def interval_notes(estimates: Iterable[tuple[str, Estimate]]) -> list[str]:
+    """How far these intervals can be trusted, in more words than a header has."""
+    estimates = list(estimates)
+    unsure = [(name, each) for name, each in estimates if each.approximate]
+    notes: list[str] = []
+    if any(each.method == BETTING for _, each in estimates):
+        notes.append(
+            background("Intervals of bounded means are guaranteed: they hold for any law.")
+        )
+    if any(UNBOUNDED not in e.method and "sequence" not in e.method for _, e in unsure):
+        text = (
+            "Intervals of means are approximate: a jump too rare to have been seen can put the "
+            'truth outside. intervals="guaranteed" gives ones that hold for any law.'
+        )
+        notes.append(background(text))
+    if unbounded := [name for name, each in unsure if each.guaranteed is None]:
+        text = (
+            f"No interval is guaranteed for {listed(unbounded)}: that takes a known range, from a "
+            "bounded loss, the learner's prediction_range or ranges=."
+        )
+        was_asked_for = any(UNBOUNDED in each.method for _, each in unsure)
+        notes.append(text if was_asked_for else background(text))
+    return notes
+
+
+def other_intervals(estimates: Iterable[tuple[Sequence[str], Estimate]]) -> list[str]:
+    """Background notes with the intervals that a table's lines leave out, by their first cells."""
+    named = [(", ".join(lead), each) for lead, each in estimates]
+    found = {
+        "Where all trials were alike, a jump that none of them met could move the mean": [
+            f"{name} = {each}" for name, each in named if _is_constant(each)
+        ],
+        "These guaranteed intervals differ from the approximate ones in sign or in size": [
+            f"{name} {sure}" for name, each in named if (sure := _guaranteed(each))
+        ],
+    }
+    return [background(f"{what}: {'; '.join(each)}.") for what, each in found.items() if each]
+
+
+def bound_notes(bounds: Sequence[Bound]) -> list[str]:
+    """Background notes on the theorems that say nothing here."""
+    said: dict[tuple[str, str], list[str]] = {}
+    for bound in bounds:
+        if not bound.applies:
+            key = "No bound", f"{bound.name}: {bound.reason}."
+            said.setdefault(key, []).append(bound.quantity)
+        elif bound.vacuous:
+            said.setdefault(("A vacuous bound", _footnote(bound)), []).append(bound.quantity)
+    return [
+        background(f"{what} on {', '.join(dict.fromkeys(names))} from {theorem}")
+        for (what, theorem), names in said.items()
     ]
-    return ["value", interval, *["guaranteed"] * sure, *counts], rows
 
 
-def guaranteed_cell(estimate: Estimate) -> str:
+def shown(setting: Any, digits: int = 6) -> str:
+    """A setting in a cell. A number that was written out is never rounded to another."""
+    if not isinstance(setting, float):
+        return str(setting)
+    return written if float(written := f"{setting:.9g}") == setting else f"{setting:.{digits}g}"
+
+
+def any_of(wanted: Any) -> list[Any]:
+    """The values that an entry of `where` stands for."""
+    return [*wanted] if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
+
+
+def brief(setting: Any, without: Sequence[str] = ()) -> str:
+    """A learner, distribution or loss on one line, without the fields left at their defaults.
+
+    `without` names more to leave out, at any depth, such as "learning_rate.rate".
+    """
+    if eqx.is_array(setting) and setting.ndim:
+        return "×".join(map(str, setting.shape))
+    if isinstance(setting, dict) and (without or any(map(eqx.is_array, setting.values()))):
+        return f"{{{_fields(setting, without, ': ')}}}"
+    if isinstance(setting, tuple | list) and any(map(eqx.is_array, setting)):
+        return f"({', '.join(map(brief, setting))})"
+    if without and hasattr(setting, "get_params"):
+        usual = inspect.signature(type(setting)).parameters
+        given = setting.get_params(deep=False).items()
+        fields = {k: v for k, v in given if k in usual and not _is_default(usual[k], v)}
+        # Its parts have names that its own fields do not show, as the steps of a pipeline do.
+        inside = any("__" in name or name.partition(".")[0] not in usual for name in without)
+        return f"{type(setting).__name__}({'…' if inside else _fields(fields, without)})"
+    if isinstance(setting, type) or not dataclasses.is_dataclass(setting):
+        if isinstance(setting, tuple) and any(map(callable, setting)):
+            return "…"
+        return getattr(setting, "__name__", None) or textwrap.shorten(repr(setting), 60)
+    fields = {
+        field.name: value
+        for field in dataclasses.fields(setting)
+        if field.repr and not _is_default(field, value := getattr(setting, field.name))
+    }
+    return f"{type(setting).__name__}({_fields(fields, without)})"
+
+
+def within(name: str, paths: Iterable[str]) -> list[str]:
+    """The rest of those dotted paths that begin with `name`."""
+    return [path.removeprefix(f"{name}.") for path in paths if path.startswith(f"{name}.")]
+
+
+def _fields(fields: Mapping[str, Any], without: Sequence[str], sign: str = "=") -> str:
+    kept = (name for name in fields if name not in without)
+    return ", ".join(f"{name}{sign}{brief(fields[name], within(name, without))}" for name in kept)
+
+
+def _is_constant(estimate: Estimate) -> bool:
+    """Whether its interval is only a share of the range, which the trials have not shaped."""
+    return estimate.stderr == 0 and estimate.approximate and estimate.method.startswith(ALIKE)
+
+
+def _guaranteed(estimate: Estimate) -> str:
     """The guaranteed interval, if it differs from the main one in sign or in size."""
     if not estimate.approximate or estimate.guaranteed is None:
         return ""
@@ -165,50 +285,16 @@ def guaranteed_cell(estimate: Estimate) -> str:
     return f"[{low:z.3g}, {high:z.3g}]"
 
 
-def interval_notes(estimates: Iterable[tuple[str, Estimate]]) -> list[str]:
-    """What a table must say about those of its intervals that are not guaranteed."""
-    estimates = list(estimates)
-    unsure = [(name, each) for name, each in estimates if each.approximate]
-    usual = [(name, each) for name, each in unsure if UNBOUNDED not in each.method]
-    notes = []
-    if any("sequence" not in each.method for _, each in usual):
-        notes.append(
-            "Intervals of means are approximate: a jump too rare to have been seen can put the "
-            'truth outside. intervals="guaranteed" gives ones that hold for any law.'
-        )
-    if any(guaranteed_cell(each) for _, each in usual):
-        notes[0] += " Those are shown where they differ in sign or in size."
-    if unbounded := [name for name, each in unsure if each.guaranteed is None]:
-        notes.append(
-            f"No interval is guaranteed for {listed(unbounded)}: that takes a known range, from a "
-            "bounded loss, the learner's prediction_range or ranges=."
-        )
-    if any(each.method == BETTING for _, each in estimates):
-        notes.insert(0, "Intervals of bounded means are guaranteed: they hold for any law.")
-    return notes
+def _small(notes: Iterable[str]) -> str:
+    return "".join(f"<p><small>{html.escape(note)}</small></p>" for note in notes)
 
 
-def brief(setting: Any) -> str:
-    """A learner, distribution or loss on one line, without the fields left at their defaults."""
-    if eqx.is_array(setting) and setting.ndim:
-        return "×".join(map(str, setting.shape))
-    if isinstance(setting, dict) and any(map(eqx.is_array, setting.values())):
-        return f"{{{', '.join(f'{name}: {brief(each)}' for name, each in setting.items())}}}"
-    if isinstance(setting, tuple | list) and any(map(eqx.is_array, setting)):
-        return f"({', '.join(map(brief, setting))})"
-    if isinstance(setting, type) or not dataclasses.is_dataclass(setting):
-        if isinstance(setting, tuple) and any(map(callable, setting)):
-            return "…"
-        return getattr(setting, "__name__", None) or textwrap.shorten(repr(setting), 60)
-    shown = (
-        f"{field.name}={brief(value)}"
-        for field in dataclasses.fields(setting)
-        if field.repr and not _is_default(field, value := getattr(setting, field.name))
-    )
-    return f"{type(setting).__name__}({', '.join(shown)})"
+def _folded(notes: Sequence[str]) -> str:
+    rest = _small(each for each in notes if Note(each).background)
+    return rest and f"<details><summary><small>More notes</small></summary>{rest}</details>"
 
 
-def _is_default(field: dataclasses.Field, value: Any) -> bool:
+def _is_default(field: dataclasses.Field | inspect.Parameter, value: Any) -> bool:
     return value is None or (isinstance(value, str | int | float) and value == field.default)
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jaxstab import checks
@@ -17,6 +17,7 @@ from jaxstab.stats.summary import Summary
 COLUMNS = ("quantity", "value", "low", "high", "stderr", "trials", "failed", "kind")
 INTERVALS = ("approximate", "guaranteed")
 # How an interval was made, where a note must say so.
+ALIKE = "every trial alike"
 BETTING = "betting"
 UNBOUNDED = "no known range, so nothing is guaranteed"
 ASSUMED = "for predictions within the labels' range"
@@ -93,6 +94,15 @@ def treatment_of_failures(estimates: Iterable[Estimate]) -> str:
     return "Means leave them out, and they never count as agreeing."
 
 
+def quantile_of(quantity: Quantity, values: Samples, q: float, level: float) -> Estimate:
+    """One beyond all the trials is a bound for that reason, whatever each trial's value is."""
+    kind = kind_per_trial(quantity)
+    if (seen := Summary(values)).provisional:
+        return intervals.nothing(seen, kind, WITHHELD)
+    found = intervals.quantile(values, q, level, quantity.range)
+    return dataclasses.replace(found, kind=kind) if found.kind == "estimate" else found
+
+
 def kind_per_trial(quantity: Quantity) -> Kind:
     """A maximum is a bound for being over few trials, and so each trial's own value is not one."""
     return "estimate" if quantity.summary == "maximum" else quantity.kind
@@ -108,6 +118,11 @@ def chance_of(event: Event, quantity: Quantity) -> Quantity:
 
 def row_of(name: str, estimate: Estimate) -> dict[str, Any]:
     return {"quantity": name} | {column: getattr(estimate, column) for column in COLUMNS[1:]}
+
+
+def estimate_of(row: Mapping[str, Any]) -> Estimate:
+    """All that a row says of its estimate."""
+    return Estimate(**{column: row[column] for column in COLUMNS[1:]}, method="")
 
 
 def _mean(quantity: Quantity, seen: Summary, level: float) -> Estimate:

@@ -14,22 +14,21 @@ from jaxstab.bounds.bound import Bound, tightest
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Quantity
 from jaxstab.core.trial import Trial
-from jaxstab.notes import FailedTrialsWarning, Note
+from jaxstab.notes import FailedTrialsWarning, Note, background
 from jaxstab.results import archive, diagnostics, display
 from jaxstab.results.estimates import (
     ASSUMED,
     UNADJUSTED,
-    WITHHELD,
     at_any_time,
     chance_of,
     kind_per_trial,
+    quantile_of,
     row_of,
     summarise,
     treatment_of_failures,
 )
 from jaxstab.results.report import Report
 from jaxstab.results.samples import ByName, Values, with_nan
-from jaxstab.stats import intervals
 from jaxstab.stats.estimate import Estimate
 from jaxstab.stats.events import Event
 from jaxstab.stats.intervals import Samples
@@ -298,13 +297,10 @@ class Result(Report, Mapping[str, Estimate]):
             ValueError: If it lies beyond the trials, and each trial is a bound the other way.
         """
         q = checks.real_number("q", q, above=0, below=1)
-        values, kind = self._values[name], kind_per_trial(self._quantity(name))
-        if (seen := Summary(values)).provisional:
-            return intervals.nothing(seen, kind, WITHHELD)
-        found = intervals.quantile(values, q, self.level, self._ranges[name])
-        if found.kind == "estimate":
-            return dataclasses.replace(found, kind=kind)
-        if kind not in ("estimate", found.kind):
+        values = self._values[name]
+        quantity = dataclasses.replace(self._quantity(name), range=self._ranges[name])
+        found = quantile_of(quantity, values, q, self.level)
+        if kind_per_trial(quantity) not in ("estimate", found.kind):
             raise ValueError(
                 f"The {q:.12g} quantile lies beyond all {found.trials:,} trials, and each trial's "
                 f"{name} is only a bound, the other way. Run at least "
@@ -391,17 +387,21 @@ class Result(Report, Mapping[str, Estimate]):
         if any(estimate.undefined for estimate in self.values()):
             yield "Each estimate leaves out the trials in which its quantity was undefined."
         for name, estimate in self.diagnostics.items():
-            yield f"In {estimate.value:.1%} of trials {origin.events[name].meaning}."
+            text = f"In {estimate.value:.1%} of trials {origin.events[name].meaning}."
+            yield text if estimate.value else background(text)
         if self.sequential:
             unbounded = [name for name, each in self.items() if UNADJUSTED in each.method]
             exception = f", except for the unbounded {', '.join(unbounded)}" if unbounded else ""
-            yield f"The intervals are valid at any stopping time{exception}."
+            text = f"The intervals are valid at any stopping time{exception}."
+            yield text if unbounded else background(text)
         if assumed := [name for name, each in self.items() if ASSUMED in each.method]:
             yield (
                 f"The interval of {diagnostics.listed(assumed)} holds only {ASSUMED}, which the "
                 "learner does not declare. Give it a prediction_range, or give ranges=."
             )
         yield from origin.notes()
+        yield from display.interval_notes(self.items())
+        yield from display.bound_notes(self.bounds)
 
     def _failure_note(self, origin: Origin) -> Note | None:
         worst = max(self, key=lambda name: self[name].failed, default=None)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Literal
 
 Kind = Literal["estimate", "lower bound", "upper bound"]
+_MOST_PLACES = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -110,12 +111,24 @@ class Estimate:
         Returns:
             The three strings.
         """
+        numbers = self.value, self.low, self.high
         width, size = self.high - self.low, abs(self.value)
+        if width == math.inf and self.stderr > 0:  # an open interval has no width to go by
+            width = 4 * self.stderr
+        specs = ["z.4g"] * 3
         if 0 < width < math.inf and not math.isnan(self.stderr):
             # A guaranteed interval can be far wider than the value is uncertain.
             fine = 4 * self.stderr if self.method == "betting" and self.stderr else width
             places = 1 - math.floor(math.log10(max(min(width, fine), width / 100)))
-            if places <= 8 and size + width < 1e9:
-                places = max(places, 0)
-                return tuple(f"{x:z.{places}f}" for x in (self.value, self.low, self.high))  # type: ignore[return-value]
-        return f"{self.value:z.4g}", f"{self.low:z.4g}", f"{self.high:z.4g}"
+            if places <= _MOST_PLACES and size + width < 1e9:
+                specs = [f"z.{max(places, 0)}f"] * 3
+            elif not 1e-4 <= size + width < 1e9:
+                specs = [_with_exponent(x, places) for x in numbers]
+        return tuple(map(format, numbers, specs))  # type: ignore[return-value]
+
+
+def _with_exponent(number: float, places: int) -> str:
+    """The format that ends at this decimal place."""
+    if number == 0 or not math.isfinite(number):
+        return "zg"
+    return f".{min(max(places + math.floor(math.log10(abs(number))), 1), 6)}e"

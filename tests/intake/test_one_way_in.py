@@ -138,7 +138,8 @@ def test_every_entrance_gives_one_model_and_the_same_notes(case):
         for each in trained, fits, result, both, ranked, law:
             assert of_intake(each.notes) == of_intake(experiment.notes())
             assert set(experiment.notes()) <= set(each.notes)
-            assert all(note in " ".join(str(each).split()) for note in of_intake(each.notes))
+            printed = " ".join(str(each).split())
+            assert all(note in printed for note in of_intake(each.notes) if not note.background)
         values.append([result["risk"].value, *ranked["prediction_change"]])
     assert_allclose(values, [values[0]] * 3, rtol=1e-3)
 

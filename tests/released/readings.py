@@ -1,5 +1,6 @@
 """What a user can read from a result, as JSON, and whether a later release still gives it."""
 
+import html
 import re
 from collections.abc import Mapping
 
@@ -22,8 +23,9 @@ def read(reader, result):
 
 
 def printed(thing):
-    """Its words may change, and it may show more."""
-    return set(re.findall(r"-?\d+(?:[.,]\d+)*(?:e[-+]\d+)?", str(thing)))
+    """Its words may change, and it may show more, or keep some for its HTML."""
+    shown = f"{thing} {html.unescape(thing.to_html()) if hasattr(thing, 'to_html') else ''}"
+    return set(re.findall(r"-?\d+(?:[.,]\d+)*(?:e[-+]\d+)?", shown))
 
 
 def said(notes):

@@ -39,7 +39,7 @@ def test_one_wrong_label_is_within_both_intervals_though_no_trial_met_it(tmp_pat
     low, high = missed["prediction_change"].guaranteed
     assert low < truth < high < 0.01 * 2000 / 50  # it rests on the theorem's range
     assert "approximate" in str(missed)
-    assert f"{high:.3g}]" in str(missed)
+    assert f"{high:.3g}]" in missed.to_html()
     sure = js.run(experiment, measures.Stability(1), seed=missed.seed, intervals="guaranteed")
     assert (sure["prediction_change"].low, sure["prediction_change"].high) == (low, high)
     assert "approximate" not in str(sure)

@@ -20,7 +20,7 @@ from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.task import Task
 from jaxstab.measures.answers import require_numbers
-from jaxstab.notes import FailedTrialsWarning, Note
+from jaxstab.notes import FailedTrialsWarning, Note, background
 from jaxstab.perturbations import ReplaceOne
 from jaxstab.questions.replicable.fit import as_bytes
 from jaxstab.questions.replicable.tasks import output_of, published_key
@@ -88,11 +88,14 @@ class OutputLaw(Report):
             f"holds about {1 - self.delta:g} of the mass."
         )
         notes = [
-            "The list and the order are from half of the trials, and the masses from the rest."
+            background(
+                "The list and the order are from half of the trials, and the masses from the rest."
+            )
         ]
         estimates = self._estimates()
         meanings = dict(zip(estimates, texts, strict=True))
-        return [display.TextTable.of_estimates([heading], estimates, meanings, self.level, notes)]
+        table = display.TextTable.of_estimates
+        return [table([heading], estimates, meanings, self.level, notes, "outcome")]
 
 
 class FitArrays(Task):

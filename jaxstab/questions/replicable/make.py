@@ -136,9 +136,8 @@ class Replicated(Report):
             f"{100 * self.level:g}% confidence. On {self.replicability.trials:,} fresh trials:"
         )
         heading, estimates = [self.heading, verdict], self._estimates()
-        table = display.TextTable.of_estimates(heading, estimates, meanings, self.level)
-        notes = ["The interval of replicability is guaranteed, and the others are approximate."]
-        return [dataclasses.replace(table, notes=notes)]
+        notes = ["The interval of replicability is guaranteed."]
+        return [display.TextTable.of_estimates(heading, estimates, meanings, self.level, notes)]
 
 
 def make_replicable(

@@ -12,7 +12,7 @@ from jaxstab.core.domain import REALS, Range
 from jaxstab.core.measure import Quantity
 from jaxstab.engine.ranges import proven_ranges, with_far_out_rows
 from jaxstab.engine.software import environment
-from jaxstab.notes import Note
+from jaxstab.notes import Note, background
 from jaxstab.sweeps.grid.axes import Label, place
 from jaxstab.sweeps.grid.cells import Cell
 
@@ -147,6 +147,7 @@ class Manifest:
         lines = ",\n    ".join(map(line, self.cells))
         head = {"format": FORMAT, "version": VERSION} | vars(self)
         del head["cells"]
+        head["background"] = [at for at, note in enumerate(self.notes) if Note(note).background]
         head["quantities"] = [_quantity_to_json(*each) for each in quantities]
         head["bounds"] = [dict(zip(StoredBound._fields, each, strict=False)) for each in theorems]
         opening = json.dumps(head, indent=2).removesuffix("\n}")
@@ -178,6 +179,8 @@ class Manifest:
                 for cell in stored["cells"]
             ]
             head = {key: stored[key] for key in ("axes", "trials", "level", "notes", "environment")}
+            for at in stored.get("background", ()):
+                head["notes"][at] = background(head["notes"][at])
             return cls(**head, intervals=stored.get("intervals", "approximate"), cells=cells)
         except (LookupError, RecursionError, TypeError) as error:
             raise ValueError(f"{type(error).__name__}: {error}") from None
@@ -194,7 +197,7 @@ def with_their_cells(said: Sequence[tuple[dict[str, Label], Iterable[str]]]) -> 
         if len(at) == len(said):
             return note
         where = "At" if len(at) == 1 else f"In {len(at):,} of {len(said):,} cells, first at"
-        return Note(f"{where} {place(at[0])}: {note}", getattr(note, "category", None))
+        return Note(note).reworded(f"{where} {place(at[0])}: {note}")
 
     return [located(*each) for each in points.items()]
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from jaxstab import checks
-from jaxstab.notes import FailedTrialsWarning, Note, distinct
+from jaxstab.notes import FailedTrialsWarning, Note, background, distinct
 from jaxstab.results import diagnostics, display, files
 from jaxstab.results.estimates import (
     COLUMNS,
@@ -133,9 +133,9 @@ class StoredSweep(Report):
         """What a reader must know. They follow from the folder, and so are not saved apart."""
         said = [(cell.point, self._store.notes(cell.id)) for cell in self._manifest.cells]
         computed = with_their_cells(said)[:_NOTES_SHOWN]
-        return tuple(
-            distinct([*self._problems(), *self._events(), *self._manifest.notes, *computed])
-        )
+        found = [*self._problems(), *self._events(), *self._manifest.notes, *computed]
+        named = (pair for outcome in self._outcomes for pair in outcome.estimates.items())
+        return tuple(distinct([*found, *display.interval_notes(named)]))
 
     def _problems(self) -> list[Note]:
         """The notes on what went wrong or is missing. `sweep` issues those with a category."""
@@ -250,13 +250,16 @@ class StoredSweep(Report):
         cells = f"{len(outcomes):,} cell{'s' * (len(outcomes) != 1)}"
         heading = [f"{cells} of {self.trials:,} trials" + f", on {devices}" * bool(devices)]
         notes = [f"… and {len(listed) - len(rows):,} more rows."] * (len(rows) < len(listed))
-        notes += [f"{name}: {meaning}" for name, meaning in meanings.items()]
-        notes += display.interval_notes((name, each) for _, name, each in listed[:most_rows])
+        notes += [background(f"{name}: {meaning}") for name, meaning in meanings.items()]
+        notes += display.other_intervals(named)
         header = [*self.axes, "quantity", *["trials"] * (not self.finished), *header]
         return display.TextTable(heading, header, rows, [*notes, *self.notes])
 
     def _blocks(self) -> list[display.Block]:
         return [self._table()]
+
+    def _tables(self) -> list[display.Block]:
+        return [self._table(None)]
 
     def _columns(self) -> list[str]:
         return [*self.axes, *COLUMNS]

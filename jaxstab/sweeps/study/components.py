@@ -26,6 +26,7 @@ from jaxstab import (
 from jaxstab.core.user_code import imported
 from jaxstab.distributions.table.reading import as_written
 from jaxstab.distributions.table.table import with_labels
+from jaxstab.notes import Note
 from jaxstab.scaling import standardized
 from jaxstab.tables import read_table
 
@@ -173,7 +174,8 @@ class Builder:
             )
         except ValueError as error:
             raise ValueError(_in_toml(str(error))) from None
-        x, notes = data.x, [*map(_in_toml, data.notes)]
+        x = data.x
+        notes: list[str] = [Note(each).reworded(_in_toml(each)) for each in data.notes]
         if checks.flag("standardize", standardize):
             x = standardized(x)
             notes.append("Features were standardized on the whole table, not in each trial.")

@@ -136,6 +136,8 @@ def cells(estimate: Estimate) -> tuple[str, str]:
     if estimate.kind == "lower bound" and math.isnan(estimate.stderr):  # a sampled maximum
         return value, "lower bound"
     kind = "" if estimate.kind == "estimate" else f" ({estimate.kind})"
+    if estimate.low == estimate.high and estimate.stderr == 0:
+        return value, f"exact{kind}"
     if _is_constant(estimate):
         return f"{estimate.value:z.4g}", f"all trials alike{kind}"
     return value, f"[{low}, {high}]{kind}"

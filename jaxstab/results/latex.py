@@ -56,7 +56,8 @@ def escaped(text: str) -> str:
     """`text` as LaTeX, with the signs and exponents of its numbers set as mathematics."""
     parts = _NUMBER.split(" ".join(printable(text).split()))
     spelt = (_number(p) if i % 2 else "".join(map(_letter, p)) for i, p in enumerate(parts))
-    return re.sub(r"-\{\}(?!-)", "-", "".join(spelt))  # only dashes in a row would join
+    text = re.sub(r"-\{\}(?!-)", "-", "".join(spelt))  # only dashes in a row would join
+    return re.sub(r"(?<![^ (=])'", "`", text)
 
 
 def _tabular(table: TextTable, meanings: bool) -> list[str]:

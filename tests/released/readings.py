@@ -1,6 +1,7 @@
 """What a user can read from a result, as JSON, and whether a later release still gives it."""
 
 import html
+import math
 import re
 from collections.abc import Mapping
 
@@ -25,6 +26,8 @@ def read(reader, result):
 def printed(thing):
     """Its words may change, and it may show more, or keep some for its HTML."""
     shown = f"{thing} {html.unescape(thing.to_html()) if hasattr(thing, 'to_html') else ''}"
+    if isinstance(thing, js.Result):  # a mean with an open interval was printed to four digits
+        shown += "".join(f" {each.value:.4g}" for each in thing.values() if each.high == math.inf)
     return set(re.findall(r"-?\d+(?:[.,]\d+)*(?:e[-+]\d+)?", shown))
 
 

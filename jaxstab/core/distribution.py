@@ -116,6 +116,10 @@ class Distribution(Overridable):
         """Its number of rows if it is a table, and roughly the numbers in a row's features."""
         return None, 32
 
+    def _horizon(self, n: int) -> int | None:
+        """If test rows are those that follow a sample in time, how many always do."""
+        return None
+
     def _without_values(self, classes: int | None) -> "Distribution":
         """Without what was read from a table's values, where the labels name so many classes."""
         return self

@@ -60,6 +60,7 @@ class Domain:
             have weights even if `weights` is None.
         grouped: Whether rows are drawn in whole groups. n then counts those.
         stratified: Whether each sample holds a fixed number of each class.
+        ordered: Whether a sample is a stretch of a series, whose rows may depend on each other.
         originals: For a learner on the host, the table as it was given: see `hosted.originals`.
 
     Examples:
@@ -83,6 +84,7 @@ class Domain:
     grouped: bool = False
     stratified: bool = False
     originals: Any = dataclasses.field(default=None, repr=False)
+    ordered: bool = dataclasses.field(default=False, kw_only=True)
 
     @property
     def unit(self) -> str:

@@ -48,7 +48,7 @@ MISTAKES = {
     "y holds a value that is infinite": lambda: D.Table(X, Y + 1e300),
     "x has 20 rows but y has 19": lambda: D.Table(X, Y[1:]),
     "rectangular array of real numbers": lambda: D.Table([[1], [2, 3]], [0, 1]),
-    r"takes the labels 0 and 1.*\[-1, 1\]": lambda: E(SGD, D.Table(X, np.arange(20) % 3 - 1), 5),
+    "takes the labels 0 and 1, but these": lambda: E(SGD, D.Table(X, np.arange(20) % 3 - 1), 5),
     "takes the labels 0 and 1.*any number": lambda: E(
         SGD, D.LinearGaussian(2), 5, losses.Squared()
     ),

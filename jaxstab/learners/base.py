@@ -6,10 +6,11 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab.core.data import Features, Sample
 from jaxstab.core.declarations import Declaration
-from jaxstab.core.domain import REALS, UNIT
+from jaxstab.core.domain import REALS, UNIT, Domain
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss, Outputs
 from jaxstab.learners.linear.design_matrix import row_by_row
+from jaxstab.losses import Logistic
 
 __all__ = ["Learner", "ScoringLearner"]
 
@@ -18,17 +19,26 @@ class ScoringLearner(Learner):
     """Its models give scores, which its training loss turns into predictions."""
 
     def _declare(self, loss: Loss) -> Declaration:
+        def check(domain: Domain, n: int) -> None:
+            if domain.multiclass and isinstance(self._loss, Logistic):
+                raise ValueError(
+                    f"To train on, Logistic() takes the labels 0 and 1, but these labels have "
+                    f"{domain.classes} classes. Use CrossEntropy(), or for numbers Squared()."
+                )
+
         predictions = UNIT if loss.reads_scores else REALS
         return Declaration(
             needs_labels=loss.needs_labels,
             reads_weights=True,
             training_loss=loss,
+            check=check,
             gives_scores=loss.reads_scores,
             prediction_range=lambda domain: predictions,
         )
 
     @property
     def _loss(self) -> Loss:
+        """The loss whose link turns its scores into predictions."""
         loss = self.declare().training_loss
         assert loss is not None
         return loss

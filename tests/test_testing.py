@@ -68,7 +68,8 @@ def test_every_built_in_learner_keeps_the_contract(name):
     kind, rows = getattr(js.learners, name), js.distributions.RandomBits(4)
     if name in ("CorrelatedSampling", "HeavyHitters"):
         rows = build(js.distributions.Categorical)
-    check_learner(kind(js.learners.Ridge(0.1), 0.1) if name == "Rounded" else build(kind), rows)
+    wraps = name in ("Noisy", "Rounded")
+    check_learner(kind(js.learners.Ridge(0.1), 0.1) if wraps else build(kind), rows)
 
 
 @pytest.mark.parametrize("name", built_ins(js.distributions, js.distributions.Distribution))

@@ -2,6 +2,14 @@
 
 from jaxstab.bounds.bound import Bound
 from jaxstab.bounds.finder import applicable
+from jaxstab.bounds.privacy import (
+    dp_sgd_epsilon,
+    gaussian_epsilon,
+    laplace_epsilon,
+    total_variation,
+    total_variation_gap,
+)
+from jaxstab.bounds.promises import promised_epsilon, promised_total_variation
 from jaxstab.bounds.queries import (
     query_learner_gap,
     replicable_overfitting_probability,
@@ -48,13 +56,18 @@ __all__ = [
     "coin_sample_size",
     "consistency",
     "correlated_disagreement",
+    "dp_sgd_epsilon",
     "gap_sensitivity",
+    "gaussian_epsilon",
     "generalization",
     "heavy_hitters_disagreement",
     "heavy_hitters_sample_size",
     "knn_stability",
+    "laplace_epsilon",
     "mcdiarmid",
     "mean_gap",
+    "promised_epsilon",
+    "promised_total_variation",
     "quantile_disagreement",
     "query_learner_gap",
     "regularized_erm",
@@ -70,4 +83,6 @@ __all__ = [
     "sgd_strongly_convex",
     "statistical_query_error",
     "statistical_query_sample_size",
+    "total_variation",
+    "total_variation_gap",
 ]

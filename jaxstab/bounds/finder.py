@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator
 
 from jaxstab import checks
-from jaxstab.bounds import queries, remedies, stability
+from jaxstab.bounds import promises, queries, remedies, stability
 from jaxstab.bounds.bound import Bound, Inapplicable
 from jaxstab.bounds.replicable import ReplicabilityBound
 from jaxstab.bounds.theorems import Movement, Theorem, declared_losses, model_size, theorems_for
@@ -79,6 +79,8 @@ def _bounds(
         found += _answered(experiment, dependence, delta)
     if isinstance(dependence, ReplicabilityBound):
         found += _promised(experiment, dependence)
+    if measures is None or any({*_MEANS} & {*each.quantities(experiment)} for each in measures):
+        found += promises.gaps(experiment, _MEANS)  # an accountant takes a while
     if experiment.domain.stratified:  # one changed row still moves a fit by no more
         found = [_withheld(b, _STRATIFIED) if b.quantity in _OF_THE_DRAW else b for b in found]
     if measures is None:

@@ -11,6 +11,8 @@ from .linear.erm import LogisticRegression as LogisticRegression
 from .linear.erm import Mean as Mean
 from .linear.erm import Ridge as Ridge
 from .linear.lasso import Lasso as Lasso
+from .private.dpsgd import DPSGD as DPSGD
+from .private.noisy import Noisy as Noisy
 from .query.learner import QueryLearner as QueryLearner
 from .replicable.algorithm import Algorithm as Algorithm
 from .replicable.algorithm import item_shares as item_shares

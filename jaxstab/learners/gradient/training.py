@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, NoReturn, Protocol
 
 import equinox as eqx
 import jax
@@ -123,11 +123,7 @@ class Trainer:
             return losses.mean() + learner.l2 / 2 * squared_norm(params), after
 
         def row_gradients(params: PyTree) -> PyTree:
-            if self.mixes_rows(batch.x):
-                raise ValueError(
-                    "The optimizer takes each row's own gradient, and batch normalisation mixes "
-                    "the rows. Use LayerNorm or GroupNorm, or freeze those layers with trainable=."
-                )
+            self.require_separate_rows(batch.x, "The optimizer takes")
             alone = jax.tree.map(lambda column: column[:, None], columns)
             gradient = functools.partial(jax.grad(lambda *given: value(*given)[0]), params)
             return jax.vmap(gradient)(*alone, own if places is None else places)
@@ -145,6 +141,49 @@ class Trainer:
         )
         moved = learner._stepper.step(state, objective)
         return moved._replace(params=learner._project(moved.params))
+
+    def step_along(
+        self, taken: Int[Array, ""], state: State, gradient: Callable[[PyTree], PyTree], x: Features
+    ) -> State:
+        """A step that sees the rows through `gradient` alone. `x` gives only their shape."""
+
+        def hidden(params: PyTree) -> NoReturn:
+            raise ValueError("it reads the rows' losses, and here it may see only their gradient")
+
+        moved = self._learner._stepper.step(state, Objective(hidden, hidden, None, gradient))
+        if self._has_state:
+            blank, key = (
+                jax.tree.map(lambda a: 0 * a[:1], x),
+                random.fold(self._keys.dropout, taken),
+            )
+            kept = self._forward(evaluation_point(state), state.model, blank, key)[1]
+            moved = moved._replace(model=kept)
+        return moved._replace(params=self._learner._project(moved.params))
+
+    def row_gradients(
+        self,
+        taken: Int[Array, ""],
+        params: PyTree,
+        state: PyTree,
+        batch: Sample,
+        places: Int[Array, " m"],
+    ) -> PyTree:
+        """Of each row's loss, along a new first axis. Its dropout mask goes by its place."""
+        key = random.fold(self._keys.dropout, taken)
+
+        def loss(params: PyTree, x: Features, y: Labels, place: Array) -> Float[Array, ""]:
+            scores, _ = self._forward(params, state, x, random.fold(key, place))
+            return self._learner.loss.of_score(scores, y).sum()
+
+        alone = jax.tree.map(lambda column: column[:, None], (batch.x, batch.y))
+        return jax.vmap(functools.partial(jax.grad(loss), params))(*alone, places)
+
+    def require_separate_rows(self, x: Features, subject: str) -> None:
+        if self.mixes_rows(x):
+            raise ValueError(
+                f"{subject} each row's own gradient, and batch normalisation mixes the rows. Use "
+                "LayerNorm or GroupNorm, or freeze those layers with trainable=."
+            )
 
     def draws_noise(self, x: Features) -> bool:
         """Whether the model reads its key while training, as for dropout."""

@@ -1,0 +1,1 @@
+"""Private learners to study. Their noise is for simulation, and not for releasing data."""

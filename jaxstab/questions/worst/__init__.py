@@ -1,1 +1,1 @@
-"""The search for the pair of samples on which a learner is least stable."""
+"""The searches for the least stable pair of samples, and for the worst distribution."""

@@ -62,15 +62,20 @@ class WorstCase(Report):
         return [row_of(f"worst_{self.witness.on}_change", self.lower) | {"upper": self.upper}]
 
     def _blocks(self) -> list[display.Block]:
-        best = tightest(self.bounds)
-        reasons = "; ".join(bound.reason for bound in self.bounds if bound.reason)
-        upper = f"no theorem applies{': ' * bool(reasons)}{reasons}"
-        if best is not None:
-            upper = f"at most  {best.value:.4g} ({best.name}{'; vacuous' * best.vacuous})"
-        value, low, high = self.lower.rounded()
-        interval = "" if math.isnan(self.lower.stderr) else f" [{low}, {high}]"
         heading = f"The most by which one row moves the {self.witness.on}, {self.method}:"
-        return [display.Sentences([heading, f"  at least {value}{interval}", f"  {upper}"])]
+        return [bracket(heading, self.lower, self.bounds)]
+
+
+def bracket(heading: str, lower: Estimate, bounds: list[Bound]) -> display.Sentences:
+    """A search's lower end and the tightest theorem, in words."""
+    best = tightest(bounds)
+    reasons = "; ".join(bound.reason for bound in bounds if bound.reason)
+    upper = f"no theorem applies{': ' * bool(reasons)}{reasons}"
+    if best is not None:
+        upper = f"at most  {best.value:.4g} ({best.name}{'; vacuous' * best.vacuous})"
+    value, low, high = lower.rounded()
+    interval = "" if math.isnan(lower.stderr) else f" [{low}, {high}]"
+    return display.Sentences([heading, f"  at least {value}{interval}", f"  {upper}"])
 
 
 def worst_case(

@@ -41,7 +41,7 @@ class Space(Distribution):
         distribution, facts = experiment.distribution, experiment.domain
         if facts.grouped:
             raise ValueError(
-                "worst_case changes one row at a time, and this table has groups. Leave groups "
+                "A search changes one row at a time, and this table has groups. Leave groups "
                 "out, or use Stability(), whose maxima are over whole groups."
             )
         if radius is not None and box is not None:
@@ -112,16 +112,17 @@ class Space(Distribution):
         return self.nearest(features, widened(labels))
 
     def nearest(self, x: Float[Array, "n *features"], y: Array) -> Dataset:
-        """The nearest rows of the space. Class labels must be valid already."""
+        """The nearest rows of the space, in JAX or NumPy. Class labels must be valid already."""
+        xp = x.__array_namespace__()
         if self.shape == "ball":
-            norms = jnp.linalg.norm(flatten_rows(x), axis=1).reshape(-1, *[1] * (x.ndim - 1))
-            x = x * (self.facts.feature_norm / jnp.maximum(norms, self.facts.feature_norm))
+            norms = xp.linalg.norm(flatten_rows(x), axis=1).reshape(-1, *[1] * (x.ndim - 1))
+            x = x * (self.facts.feature_norm / xp.maximum(norms, self.facts.feature_norm))
         elif self.shape == "box":
-            x = jnp.clip(x, *self.facts.features)
+            x = xp.clip(x, *self.facts.features)
         elif self.shape == "bits":
             x = (x > 0.5).astype(x.dtype)
         return Dataset(
-            x, y if self.facts.classes else jnp.clip(y, *self.facts.labels), domain=self.facts
+            x, y if self.facts.classes else xp.clip(y, *self.facts.labels), domain=self.facts
         )
 
     def __str__(self) -> str:

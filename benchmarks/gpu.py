@@ -21,6 +21,7 @@ from jaxstab.engine.task import Task
 from jaxstab.questions.refits.blocks import Block
 from jaxstab.questions.refits.record import Recorder
 from jaxstab.questions.refits.refit import setup_of, source_of
+from jaxstab.questions.worst import race
 from jaxstab.tracing import Scope
 
 LIMITS = {
@@ -46,6 +47,7 @@ LIMITS = {
     "wide_softmax": {"unknown_loops": 0},
     "wide_knn": {"sorts": 0},
     "convolution": {"unknown_loops": 0},
+    "worst_law": {"unknown_loops": 0, "sorts": 0, "solver_calls": 0},
     # The job "tables" has the program of "first_run".
     **{name: {"solver_calls": 0, "sorts": 0} for name in jobs.JOBS if name != "tables"},
     **{f"{name}:second": {} for name in ("query", "knn", "ridge", "logistic", "knn_table")},
@@ -86,6 +88,11 @@ def task_of(name: str, variant: str) -> tuple[Task, int]:
         (experiment, *_), measures, axes, _ = job.call(js)
         plan = Plan.of(experiment, measures)
         return plan.task(job.trials) if axes else plan.task(), job.trials
+    if name == "worst_law":  # one candidate of the search for projected SGD's largest gap
+        law = js.distributions.Atoms(np.resize(np.eye(10), (1600, 10)), np.arange(1600) % 2)
+        sgd = js.learners.SGD(js.losses.Logistic(), 100, 0.1, radius=2)
+        plan = Plan.of(js.Experiment(sgd, law, 100), js.measures.Gap())
+        return race.Balanced.of(plan, "gap"), race.JOB
     if name == "convolution":
         experiment, measure = _convolution()
     elif name in everyday.CASES:

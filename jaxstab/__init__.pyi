@@ -40,6 +40,7 @@ from .questions.replicable.law import output_law as output_law
 from .questions.replicable.make import make_replicable as make_replicable
 from .questions.sample_size import sample_size as sample_size
 from .questions.worst.bracket import worst_case as worst_case
+from .questions.worst.supremum import worst_distribution as worst_distribution
 from .questions.worst.witness import Witness as Witness
 from .results.result import Result as Result
 from .stats.estimate import Estimate as Estimate

@@ -17,6 +17,8 @@ from jaxstab.questions.replicable.law import OutputLaw
 from jaxstab.questions.replicable.make import Replicated
 from jaxstab.questions.sample_size import SampleSize
 from jaxstab.questions.worst.bracket import WorstCase
+from jaxstab.questions.worst.law import WorstLaw
+from jaxstab.questions.worst.supremum import WorstDistribution
 from jaxstab.questions.worst.witness import Witness
 from jaxstab.results import archive
 from jaxstab.results.display import Sentences, TextTable
@@ -31,6 +33,7 @@ _KINDS = (
     *(Certificate, Comparison, FamilyResult, Influence, Result, SampleSize, StoredSweep, WorstCase),
     *(OutputLaw, Replicated),
     *(Bound, Estimate, Quantity, Range, Sentences, Snapshot, Subject, TextTable, Witness),
+    *(WorstDistribution, WorstLaw),
     *refits.KINDS,
 )
 _BUILDERS = {kind.__name__: archive.builder(kind) for kind in _KINDS}
@@ -38,7 +41,7 @@ _BUILDERS |= {"Summary": Summary.known, "Moments": Summary.of_sums}  # the secon
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read what any result's `save` wrote, a saved witness, or the folder of a sweep.
+    """Read what any result's `save` wrote, a witness, a worst law, or the folder of a sweep.
 
     It runs no stored code. So what comes back has its numbers, notes and bounds, but no experiment.
 
@@ -59,4 +62,4 @@ def load(path: str | os.PathLike[str]) -> Any:
         return load_sweep(path)
     if zipfile.is_zipfile(path) and not archive.holds_one(path):
         return Witness.load(path)
-    return archive.read(path, _BUILDERS, Report, Witness)
+    return archive.read(path, _BUILDERS, Report, Witness, WorstLaw)

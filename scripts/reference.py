@@ -18,6 +18,7 @@ RESULTS = """
     questions.refits.selection.Selection questions.compare.Comparison questions.ranking.Influence
     questions.certify.Certificate questions.sample_size.SampleSize questions.worst.bracket.WorstCase
     questions.replicable.replicated.Replicated questions.replicable.law.OutputLaw
+    questions.worst.supremum.WorstDistribution questions.worst.law.WorstLaw
     sweeps.store.stored.StoredSweep tables.data.TableData
 """
 

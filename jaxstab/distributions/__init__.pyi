@@ -1,5 +1,6 @@
 # The public names, for `lazy_loader` and type checkers. It can take them from siblings only.
 
+from .atoms import Atoms as Atoms
 from .base import Distribution as Distribution
 from .bits import RandomBits as RandomBits
 from .categorical import Categorical as Categorical

@@ -10,6 +10,7 @@ from jaxstab.reproductions import (
     remedies,
     replicability,
     uniform,
+    worst_law,
 )
 from jaxstab.reproductions.study import Reproduction
 
@@ -30,6 +31,7 @@ STUDIES: dict[str, Reproduction] = {
         gradient.GRADIENT_DESCENT,
         network.NETWORK,
         bracket.SGD_BRACKET,
+        worst_law.WORST_LAW,
         remedies.BAGGING,
         remedies.REUSABLE_HOLDOUT,
     )

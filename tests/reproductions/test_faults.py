@@ -18,6 +18,7 @@ from jaxstab.learners.gradient.sgd import _Runs
 from jaxstab.learners.gradient.training import Trainer
 from jaxstab.learners.knn import neighbours
 from jaxstab.learners.replicable import choice, coin, heavy_hitters, rstat
+from jaxstab.questions.worst.race import Race
 from jaxstab.questions.worst.search import Search
 from jaxstab.reproductions import STUDIES
 from jaxstab.reproductions.study import Bench
@@ -106,6 +107,10 @@ def search_of_one_round(patch):
     patch.setattr(Search, "run", lambda self, key, rounds: run(self, key, 1))
 
 
+def law_left_as_given(patch):
+    patch.setattr(Race, "run", lambda self, candidates: candidates.usual()[-1])
+
+
 def one_bag(patch):
     members = Bagged.members
 
@@ -153,6 +158,7 @@ FAULTS = [  # the study, its fault, the scale, and words of each claim that must
     ("gradient-descent", pair_with_two_seeds, 0.05, ["the mean distance between the runs"]),
     ("network", rows_in_reverse, 0.02, ["no two runs differ"]),
     ("sgd-bracket", search_of_one_round, 0.05, ["The search finds"]),
+    ("worst-law", law_left_as_given, 0.2, ["the sphere with fair labels"]),
     ("bagging", one_bag, 1, ["With 256 bags"]),
     ("reusable-holdout", plain_answers, 0.1, ["overstates by less than half"]),
 ]

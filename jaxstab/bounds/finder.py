@@ -22,6 +22,8 @@ _GROUPED = "rows come in groups, and the theorem is for independent rows, change
 _STRATIFIED = "a stratified sample does not have independent rows"
 _WEIGHTED = "the rows have weights, and the theorem is for rows that all count alike"
 _INHERITED = "the distribution draws other rows than its parent, so override its domain too"
+_ORDERED = "rows in time order are not independent"
+_SHIFTED = "it is proved for test rows from the training distribution"
 _SAME_MEAN = {"agreement": "replicability"}
 _OF_THE_DRAW = ("gap", "abs_gap", "query_error", "replicability", "acceptable")
 
@@ -52,6 +54,9 @@ def applicable(
     checks.instance("experiment", experiment, Experiment, "Experiment(learner, distribution, n)")
     delta = checks.real_number("delta", delta, above=0, below=1)
     found = _bounds(experiment, measures, delta)
+    if experiment.domain.ordered:  # one changed row still moves a fit by no more
+        of_draw = (*_OF_THE_DRAW, "average_stability", "agreement")
+        found = [_withheld(b, _ORDERED) if b.quantity.endswith(of_draw) else b for b in found]
     if experiment.domain.grouped:
         return [_withheld(bound, _GROUPED) for bound in found]
     if experiment.domain.weights is not None:
@@ -106,6 +111,8 @@ def _is_built_in(measure: Measure) -> bool:
 
 def _as_measured(bound: Bound, measure: Measure) -> Bound:
     bound = dataclasses.replace(bound, quantity=measure.prefix + bound.quantity)
+    if getattr(measure, "on", None) is not None:
+        return _withheld(bound, _SHIFTED)
     if bound.value is None or not measure.perturbations:
         return bound
     if getattr(measure, "distance", None) not in (None, "euclidean"):

@@ -89,7 +89,7 @@ def from_functions(
         fit: `fit(key, x, y) -> model`, where the model is any pytree, or a `Fitted` if it has
             state. All randomness must come from `key`. `y` is None if the rows have no labels. If
             it has a further parameter `weights`, that is given the rows' weights.
-        predict: `predict(model, x)`, with one prediction for each row of `x`. An algorithm in JAX
+        predict: `predict(model, x)`, with one prediction for each row of `x`. An algorithm
             whose model is its answer may leave it out.
         prediction_range: The values that a prediction can take, if you know them. A trial that
             predicts outside it is counted as failed.
@@ -126,7 +126,7 @@ def from_functions(
         ... )
     """
     checks.function("fit", fit, "fit(key, x, y) -> model")
-    if predict is not None or host:
+    if predict is not None:
         checks.function("predict", predict, "predict(model, x)")
     declared = Range(*checks.interval("prediction_range", prediction_range))
     if stability is not None:

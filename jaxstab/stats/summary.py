@@ -26,6 +26,28 @@ def is_provisional(values: Float[np.ndarray, "*shape"]) -> np.ndarray:
     return values.view(f"u{values.itemsize}") == mark.view(f"u{values.itemsize}")
 
 
+def sums_where(seen: Bool[Any, "trials columns"], values: Shaped[Any, "trials #columns"]) -> tuple:
+    """The arguments of `Summary.of_sums`, for the arrays of NumPy and of JAX alike.
+
+    Sums start from the least value that is `seen`, so that no digit is lost.
+    """
+    xp, count = seen.__array_namespace__(), count_of(seen)
+    if values.dtype == bool:
+        ones = count_of(values & seen)
+        return count, ones, ones, ones == count, ones > 0
+    masked = xp.where(seen, values, xp.nan)
+    least, most = xp.nanmin(masked, 0, initial=xp.inf), xp.nanmax(masked, 0, initial=-xp.inf)
+    origin = xp.where(count > 0, least, 0)
+    above = xp.fmax(masked, origin)  # which puts each unseen value at the origin
+    above -= origin
+    squares = np.einsum("tc,tc->c", above, above) if xp is np else (above * above).sum(0)
+    return count, above.sum(0), squares, least, most, origin
+
+
+def count_of(flags: Bool[Any, "trials columns"]) -> Any:
+    return flags.sum(0, dtype=np.int16 if len(flags) < 2**15 else np.int32)
+
+
 def _figure(compute: Callable[[Any], Any]) -> Any:
     """Computed when first read, so that a probability of 10⁸ trials costs only its counts."""
 
@@ -80,20 +102,7 @@ class Summary:
         cls, seen: Bool[np.ndarray, "trials columns"], values: Shaped[np.ndarray, "trials #columns"]
     ) -> Self:
         """Of the values that are `seen`. It counts no ties, which would double its cost."""
-        count = seen.sum(0, dtype=np.int32).astype(float)
-        if values.dtype == bool:
-            ones = (values & seen).sum(0, dtype=np.int32).astype(float)
-            return cls.of_sums(count, ones, ones, 1.0 * (ones == count), 1.0 * (ones > 0))
-        masked = np.where(seen, values, np.nan)
-        least, most = (
-            np.fmin.reduce(masked, 0, initial=np.inf).astype(float),
-            np.fmax.reduce(masked, 0, initial=-np.inf).astype(float),
-        )
-        origin = np.where(count > 0, least, 0)
-        above = np.fmax(masked, origin)  # which puts each unseen value at the origin
-        above -= origin
-        squares = np.einsum("tc,tc->c", above, above)
-        return cls.of_sums(count, above.sum(0), squares, least, most, origin)
+        return cls.of_sums(*(each.astype(float) for each in sums_where(seen, values)))
 
     @classmethod
     def of_sums(

@@ -245,7 +245,7 @@ def test_correlated_sampling_follows_the_items_and_not_their_places():
         (lambda: js.Experiment(L.HeavyHitters(0.2, 0.1), D.Table([-1, 2]), 1), "not negative"),
         (lambda: M.Accuracy(lambda model: True, truth=1), "not both"),
         (lambda: M.Accuracy(tolerance=0.1), "give truth"),
-        (lambda: L.from_functions(lambda rng, x, y: 0, host=True), "predict must be a function"),
+        (lambda: L.from_functions(lambda rng, x, y: 0, 1, host=True), "predict must be a function"),
     ],
 )
 def test_refusals_name_their_cause(build, words):

@@ -1,5 +1,6 @@
 """What a release saved opens whole. Each folder was written by its release: never write again."""
 
+import dataclasses
 import json
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 import sklearn
 
 import jaxstab as js
+from jaxstab.questions.refits import refit
 from tests.released import cases, readings
 
 FIRST, RELEASE = Path(__file__).parent / "0.1.0", Path(__file__).parent / "0.2.0"
@@ -68,3 +70,20 @@ def test_a_saved_witness_opens_and_replays():
     assert (witness.index, witness.test_x.tolist()) == (expected["index"], expected["test_x"])
     replayed = witness.replay(cases.SEARCHED, 64, 5).value
     assert replayed == pytest.approx(expected["replayed"], rel=1e-4)
+
+
+@pytest.mark.slow
+def test_sums_of_the_old_rule_for_ties_are_not_added_to(monkeypatch):
+    """Release 0.2.0 saved them under the second of a call's names, and kept no logits."""
+    arguments = js.learners.KNN(2), (np.arange(8.0), np.arange(8) % 2)
+    with monkeypatch.context() as release:
+        names = refit._names
+        release.setattr(refit, "_names", lambda source: names(source)[::-1])
+        release.setattr(refit, "_revision", lambda source: 0)
+        saved = js.refit(*arguments, trials=10, memory=0)
+    whole = saved._setup.whole._replace(logits=None)
+    saved._setup = dataclasses.replace(saved._setup, whole=whole)
+    assert "for the first class" in saved.instability().attrs["notes"][-1]
+    monkeypatch.setattr(refit, "_revision", lambda source: 0)
+    with pytest.warns(UserWarning, match="count a tied vote for the other class"):
+        js.refit(*arguments, trials=12, memory=0, resume=saved)

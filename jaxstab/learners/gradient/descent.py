@@ -182,7 +182,8 @@ class Descent(ScoringLearner, SteppingLearner):
         if not callable(self.learning_rate):
             return np.broadcast_to(np.array(self.learning_rate, np.float64), steps)
         startup.require_jax()
-        rates = call_traced("schedule", jax.vmap(self.learning_rate), jnp.arange(0, steps, stride))
+        taken = jnp.asarray(np.arange(0, steps, stride, dtype=np.int32))  # which compiles nothing
+        rates = call_traced("schedule", jax.vmap(self.learning_rate), taken)
         return np.asarray(rates, np.float64)
 
     def _first(self, keys: Keys, sample: Sample) -> Model:

@@ -22,7 +22,7 @@ class HostFunctions(HostLearner):
     """The learner that `from_functions` builds with `host=True`."""
 
     fit_function: Callable[..., Any] = eqx.field(static=True)
-    predict_function: Callable[[Any, Any], Any] = eqx.field(static=True)
+    predict_function: Callable[[Any, Any], Any] | None = eqx.field(static=True)
     declared_range: Range = eqx.field(static=True, repr=False)
     stability: float | None = eqx.field(static=True, repr=False)
     summary: Callable[[Any], Any] | None = eqx.field(static=True, repr=False)
@@ -41,6 +41,7 @@ class HostFunctions(HostLearner):
     def declare(self) -> Declaration:
         stable = None if self.stability is None else UniformlyStable(self.stability)
         return self._declared(
+            predicts=self.predict_function is not None,
             prediction_range=lambda domain: self.declared_range,
             dependence=lambda domain, n: stable,
             summary=self._summary,
@@ -51,6 +52,8 @@ class HostFunctions(HostLearner):
     def _outputs(
         self, model: Training, x: Features, ids: Int[Array, " m"] | None, whole: bool
     ) -> Outputs:
+        if self.predict_function is None:
+            raise ValueError("This learner makes no predictions: from_functions got no predict.")
         y, domain = model.rows.y, model.rows.domain
         output: tuple[Any, ...] | None = None
         if y is not None and not self.clusters:
@@ -59,7 +62,7 @@ class HostFunctions(HostLearner):
         return Outputs(failing_outside(self.declared_range, prediction))
 
     def _pickled(self, domain: Domain) -> PickledEstimator:
-        fitter = FunctionFitter(self.fit_function, self.predict_function, self.summary)
+        fitter = FunctionFitter(self.fit_function, self.predict_function, self.summary)  # type: ignore[arg-type]
         return PickledEstimator(fitter, self.processes, self.time_limit)
 
     def _form(self, x: Features, domain: Domain) -> RowFormat:

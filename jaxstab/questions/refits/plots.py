@@ -20,7 +20,8 @@ def row_values(
     """The rows with the highest values, each with its interval, beside the median row.
 
     Args:
-        frame: What `memorization`, `out_of_bag` or `banzhaf` of `refit`'s result gives.
+        frame: What `memorization`, `out_of_bag`, `banzhaf` or `membership` of `refit`'s result
+            gives.
         top: How many rows to show.
         lowest: Whether to show those with the lowest values instead.
         ax: Where to draw.
@@ -34,6 +35,8 @@ def row_values(
         >>> [label.get_text() for label in js.plots.row_values(frame).get_yticklabels()]
         ['1', '0']
     """
+    if "tpr" in getattr(frame, "columns", ()):
+        frame = frame.rename(columns={"tpr": "value"})
     if not {"value", "low", "high"} <= set(getattr(frame, "columns", ())):
         raise ValueError(
             "frame must have the columns value, low and high, as fits.memorization() has."

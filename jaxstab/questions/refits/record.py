@@ -46,6 +46,7 @@ class Setup:
         decides: Whether the learner gives decisions alone.
         whole: The fit on the whole table.
         name: Is equal for refits that can be put together.
+        keeps_logits: Whether new refits have logits, if the whole table's fit has.
     """
 
     heading: str
@@ -63,6 +64,7 @@ class Setup:
     decides: bool
     whole: Refitted
     name: str
+    keeps_logits: bool = False
 
     @property
     def points(self) -> Places:
@@ -162,7 +164,7 @@ class Recorder:
     def __init__(self, setup: Setup, trials: int, memory: float, earlier: Record | None) -> None:
         # Logits are kept for all refits or for none, and those of format 1 have none.
         first = setup.whole if earlier is None else earlier.head
-        self._logits = setup.design == "Bootstrap" and first.logits is not None
+        self._logits = setup.keeps_logits and first.logits is not None
         one = self._as_kept(setup.whole)
         each = sum(part.nbytes for part in jax.tree.leaves(one))
         kept = min(trials, max(2, int(min(memory / each, trials + 1)) // 2 * 2))

@@ -84,7 +84,7 @@ def refit(
 
     Returns:
         `Refits`, whose methods read the fits: `instability`, `optimism`, `memorization`,
-        `out_of_bag`, `banzhaf`, `influence`, `selection` and `seed_variance`.
+        `out_of_bag`, `banzhaf`, `influence`, `membership`, `selection` and `seed_variance`.
 
     Raises:
         Interrupted: On Ctrl-C, with the refits that had finished.
@@ -170,6 +170,7 @@ def setup_of(source: Source, design: Design, table: Table, level: float) -> Setu
         decides=experiment.learner.declaration.decides,
         whole=whole,
         name=_names(source)[0],
+        keeps_logits=source.task.keeps_logits,
     )
 
 
@@ -253,6 +254,8 @@ def _outdated(earlier: Refits, source: Source) -> str | None:
         return "they are from jaxstab 0.2.0, and this learner has been corrected since"
     if (earlier.failed & np.isnan(earlier._record.utility)).any():
         return "they are from jaxstab 0.2.0, which took some sound fits for failures"
+    if earlier._record.sums is not None and earlier._setup.classes == 2:
+        return "they are from jaxstab 0.2.0, whose sums count a tied vote for the other class"
     return None
 
 

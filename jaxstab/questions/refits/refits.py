@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
@@ -14,7 +15,8 @@ from jaxstab import checks
 from jaxstab.core.trial import Trial
 from jaxstab.engine.errors import on_ctrl_c
 from jaxstab.notes import FailedTrialsWarning, Note
-from jaxstab.questions.refits import by_point, by_row, optimism, record, seeds, sums
+from jaxstab.questions.refits import by_point, by_row, membership, optimism, record, seeds, sums
+from jaxstab.questions.refits.attack import Attack, Counts, Statistic
 from jaxstab.questions.refits.findings import Findings
 from jaxstab.questions.refits.record import Places, Record, Recorder, Setup
 from jaxstab.questions.refits.selection import Selection
@@ -28,13 +30,17 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
+_OF_ROWS = "memorization(), influence(), membership(), out_of_bag()"
 _READERS = {
-    "Bootstrap": "instability(), optimism(), out_of_bag(), memorization(), influence()",
-    "Subsample": "memorization(), influence(), out_of_bag(), instability()",
-    "Coins": "banzhaf(), memorization(), influence(), out_of_bag(), instability()",
-    "Halves": "memorization(), influence(), out_of_bag(), instability()",
+    "Bootstrap": f"instability(), optimism(), {_OF_ROWS}",
+    "Coins": f"banzhaf(), {_OF_ROWS}, instability()",
     "Seeds": "seed_variance(), instability()",
+    "Blocks": "instability()",
 }
+_OLD_TIES = (
+    "These sums are from jaxstab 0.2.0, and `cii` counts a probability of exactly ½ for the first "
+    "class. It now counts for the second."
+)
 
 
 class Refits(Report):
@@ -104,7 +110,10 @@ class Refits(Report):
             ends = {"least": 0, "most": 1} if setup.classes else {}
             threshold = checks.real_number("threshold", threshold, **ends)
         moves = self._summed("movements", threshold)
-        return self._labelled(by_point.frame(setup, self._record, moves), "instability")
+        # Of two classes, only refits in format 1 have a whole fit without logits.
+        is_old = setup.classes == 2 and setup.whole.logits is None and not setup.decides
+        notes = [_OLD_TIES] * (is_old and self._record.sums is not None)
+        return self._labelled(by_point.frame(setup, self._record, moves), "instability", *notes)
 
     def plot_instability(self, threshold: float | None = None) -> "Figure":
         """Riley and Collins's plots: the refits' predictions, MAPE, the index and calibration.
@@ -216,6 +225,67 @@ class Refits(Report):
             fresh = functools.partial(self._source.read, range(FRESH, FRESH + count), head)
         return self._labelled(by_row.strongest(self._setup, head, fresh, top), "influence")
 
+    def membership(self, fpr: float = 0.01) -> "DataFrame":
+        """By row, or by group if there are any: how well an attack tells that a refit held it.
+
+        The attack fits one normal law to the logit of a row's own label in the refits that hold the
+        row, and one in the others, and scores a refit by the ratio of their densities. For a
+        regression it reads the residual. The first eighth of the refits fit it, and the rest test
+        it. A learner that ignores its rows has `tpr` equal to `fpr`, and an `auc` of ½.
+
+        The highest of many rates are too high: see `most_exposed`. A low rate certifies nothing.
+
+        Args:
+            fpr: The share of the refits that lack a row in which the attack may claim it.
+
+        Returns:
+            A frame with the true-positive rate `tpr`, its `low` and `high`, and the attack's `auc`.
+            They are NaN, for unknown, where a row was hardly ever left out or held.
+
+        Raises:
+            ValueError: If too few refits lack a row to show that rate. It says how many are needed.
+
+        References:
+            Carlini and others, "Membership Inference Attacks From First Principles", 2022.
+        """
+        attack, tested, notes = self._attack(fpr)
+        counts = attack.counts(functools.partial(self._read, numbers=tested))
+        frame = membership.frame(self._setup, attack, counts, fpr, self._setup.level)
+        return self._labelled(frame, f"true-positive rate at {fpr:g} false positives", *notes)
+
+    def most_exposed(
+        self, fpr: float = 0.01, top: int = 10, trials: int | None = None
+    ) -> "DataFrame":
+        """The rows or groups that `membership` finds most often, measured again on fresh refits.
+
+        Refits that were loaded choose on their first half, and measure on the second. The intervals
+        hold together.
+
+        Args:
+            fpr: As for `membership`.
+            top: How many to give.
+            trials: How many fresh refits measure them. By default as many as these, or more if the
+                intervals need that.
+
+        Returns:
+            A frame like that of `membership`. `screened` is the rate by which a row was chosen.
+        """
+        return self._exposed(fpr, top, trials)[0]
+
+    def plot_membership(self, fpr: float = 0.01, top: int = 3) -> "Figure":
+        """The attack's true-positive rate against its false-positive rate, on logarithmic axes.
+
+        It shows the mean over all rows, and the most exposed ones as fresh refits measure them.
+
+        Args:
+            fpr: The rate at which those are chosen.
+            top: How many.
+
+        Returns:
+            The matplotlib figure.
+        """
+        return membership.figure(self._setup, *self._exposed(fpr, top, None)[1:], fpr)
+
     def selection(self) -> Selection:
         """How often each feature is selected: its weight, or its entry of a summary, is not 0.
 
@@ -295,7 +365,7 @@ class Refits(Report):
         lines = [setup.heading, f"{self.trials:,} refits, seed {setup.seed}"]
         if kept < self.trials:
             lines.append(f"The first {kept:,} are kept whole, and sums over all.")
-        readers = _READERS[setup.design] + (
+        readers = _READERS.get(setup.design, f"{_OF_ROWS}, instability()") + (
             "" if self._record.selected is None else ", selection()"
         )
         return [display.Sentences([*lines, f"Read: {readers}."])]
@@ -304,6 +374,68 @@ class Refits(Report):
     def _no_information(self) -> float | None:
         """It needs the loss, which is code, and so it is saved."""
         return optimism.no_information(self._setup, self._live("This").task.experiment)
+
+    def _attack(self, fpr: float, parts: int = 1) -> tuple[Attack, range, list[str]]:
+        """The fitted attack, the refits left to test it in so many parts, and notes."""
+        self._require_rows_left_out("membership")
+        self._require_scores("membership")
+        setup, head, notes = self._setup, self._record.head, [membership.CAVEAT]
+        self._require(not setup.whole.failed[0], "The fit on the whole table failed.")
+        fpr = checks.real_number("fpr", fpr, above=0, below=1)
+        trials = self.trials if self._source else len(head.failed)
+        if trials < self.trials:
+            notes.append(f"Only the {trials:,} refits that the file holds whole are read.")
+        tested, share = range(membership.fitting(trials), trials), self._share_lacking
+        fewest, wanted = (membership.lacking_needed(fpr, (1 - setup.level) / k) for k in (1, 2))
+        if (lacking := int(len(tested) // parts * share)) < wanted:
+            scored = parts * membership.scored_needed(wanted, share)
+            unit = membership.unit_of(setup)
+            advice = (
+                f"a false-positive rate of {100 * fpr:g}% takes {fewest:,} refits that lack the "
+                f"{unit}, and a lower limit above 0 takes {wanted:,}. These give about "
+                f"{lacking:,}. Refit with trials={membership.trials_needed(scored):,}"
+                f"{'' if trials == self.trials else ' and resume='}, or raise fpr."
+            )
+            self._require(lacking >= fewest, f"Showing {advice}")
+            notes.append(f"Most intervals start at 0: showing {advice}")
+        statistic = Statistic.of(setup, has_logits=head.logits is not None)
+        fitting = functools.partial(self._read, numbers=range(tested.start))
+        return Attack.fitted(setup, statistic, fitting), tested, notes
+
+    def _exposed(
+        self, fpr: float, top: int, trials: int | None
+    ) -> tuple["DataFrame", Counts, Attack, Counts, Bool[np.ndarray, " units"]]:
+        """The frame of `most_exposed`, and the first arguments of `membership.figure`."""
+        setup, top = self._setup, checks.whole_number("top", top)
+        attack, tested, notes = self._attack(fpr, parts=1 if self._source else 2)
+        level = 1 - (1 - setup.level) / min(top, len(attack.starts))
+        if self._source is None:
+            middle = len(tested) // 4 * 2
+            tested, fresh = tested[:middle], functools.partial(self._read, numbers=tested[middle:])
+        else:
+            wanted = membership.lacking_needed(fpr, (1 - level) / 2)
+            usual = max(self.trials, membership.scored_needed(wanted, self._share_lacking))
+            count = checked_trials(usual if trials is None else trials, setup.per_draw)
+            fresh = functools.partial(
+                self._source.read, range(FRESH, FRESH + count), self._record.head
+            )
+        every = attack.counts(functools.partial(self._read, numbers=tested))
+        screened = np.where(attack.known, membership.rates(every, fpr), np.nan)
+        chosen = np.argsort(-screened, kind="stable")[:top]
+        confirmed = attack.on(chosen).counts(fresh)
+        frame = membership.frame(setup, attack.on(chosen), confirmed, fpr, level)
+        frame = frame.assign(screened=screened[chosen]).sort_values(
+            "tpr", ascending=False, kind="stable"
+        )
+        frame = self._labelled(frame, f"true-positive rate at {fpr:g} false positives", *notes)
+        return frame, every, attack.on(chosen), confirmed, attack.known
+
+    @functools.cached_property
+    def _share_lacking(self) -> float:
+        """Of all refits, those that succeed and lack the median row."""
+        lacking = float(np.median(self._summed("own_scores").lacking.finished))
+        self._require(lacking > 0, "Most rows are in every refit that succeeded. Refit more.")
+        return lacking / self.trials
 
     def _own_scores(self, reader: str) -> Sides:
         self._require_rows_left_out(reader)
@@ -317,12 +449,14 @@ class Refits(Report):
         parts = self._read(record.sum_readers(self._setup, threshold)[name])
         return functools.reduce(operator.add, map(sums.total, parts))
 
-    def _read(self, reader: Callable[[Refitted], Any]) -> Iterator[Any]:
+    def _read(
+        self, reader: Callable[[Refitted], Any], numbers: range | None = None
+    ) -> Iterator[Any]:
         """What it gives for each block of refits. Those that were not kept are computed again."""
-        head = self._record.head
-        others = range(len(head.failed), self.trials)
+        head, numbers = self._record.head, range(self.trials) if numbers is None else numbers
+        others = range(max(len(head.failed), numbers.start), numbers.stop)
         source = self._live("This") if others else None
-        yield from _read_kept(head, reader)
+        yield from _read_kept(jax.tree.map(lambda a: a[numbers.start : numbers.stop], head), reader)
         if source is not None:
             yield from source.read(others, head, reader)
 
@@ -339,9 +473,9 @@ class Refits(Report):
         )
         return head
 
-    def _labelled(self, frame: "DataFrame", quantity: str) -> "DataFrame":
+    def _labelled(self, frame: "DataFrame", quantity: str, *notes: str) -> "DataFrame":
         frame.attrs.update(quantity=quantity, trials=self.trials, failed=int(self.failed.sum()))
-        frame.attrs["notes"] = [*map(str, self.notes)]
+        frame.attrs["notes"] = [*map(str, self.notes), *notes]
         return frame
 
     def _live(self, purpose: str) -> Source:
@@ -356,6 +490,7 @@ class Refits(Report):
         self._require(not self._record.provisional, str(self.failures))
 
     def _require_design(self, reader: str, design: str) -> None:
+        self._require_no_blocks(reader)
         self._require(
             self._setup.design == design,
             f"{reader} is defined for designs.{design}(), and these refits are of "
@@ -363,8 +498,17 @@ class Refits(Report):
         )
 
     def _require_rows_left_out(self, reader: str) -> None:
+        self._require_no_blocks(reader)
         advice = f"{reader} needs refits that lack a row. Refit with designs.Subsample()."
         self._require(self._setup.design != "Seeds", advice)
+
+    def _require_no_blocks(self, reader: str) -> None:
+        self._require(
+            self._setup.design != "Blocks",
+            f"{reader} is not defined for designs.Blocks(): a row comes and goes with its "
+            "neighbours, and a refit that lacks it has seen later rows. Use instability(), or "
+            "run Gap() on Table(ordered=True) for the score on rows that follow.",
+        )
 
     def _require_scores(self, reader: str, at_points: bool = False) -> None:
         self._require_all_tried()

@@ -5,14 +5,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, Shaped
+from jaxtyping import Bool, Float
 
 from jaxstab.questions.refits.task import Refitted
-from jaxstab.stats.summary import Summary
+from jaxstab.stats.summary import Summary, count_of, sums_where
 
 IN_CACHE = 2**16  # cells whose temporary arrays stay in the cache
-
-Moments = tuple[Any, ...]  # the arguments of `Summary.of_sums`
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,17 +40,17 @@ def total(sums: Any) -> Any:
 
 def own_scores(block: Refitted, paired: bool) -> tuple:
     scores = block.scores[:, : block.counts.shape[1]]  # type: ignore[index]
-    return _sides(scores, block.counts, ~block.failed, paired)
+    return sides(scores, block.counts, ~block.failed, paired)
 
 
 def scores_in_pairs(block: Refitted, rows: Any, places: Any, paired: bool) -> tuple:
     """The score at each of these places, by whether a refit holds the row beside it."""
-    return _sides(block.scores[:, places], block.counts[:, rows], ~block.failed, paired)  # type: ignore[index]
+    return sides(block.scores[:, places], block.counts[:, rows], ~block.failed, paired)  # type: ignore[index]
 
 
 def utilities(block: Refitted) -> tuple:
     usable = ~block.utility.__array_namespace__().isnan(block.utility)
-    return _sides(block.utility[:, None], block.counts, usable, False)
+    return sides(block.utility[:, None], block.counts, usable, False)
 
 
 def movements(
@@ -74,7 +72,7 @@ def movements(
             flips = said[part].argmax(2) != usual.argmax(2)
         else:
             return xp.stack([distances, xp.full_like(distances, xp.nan)])
-        return xp.stack([distances, _count(flips & ~block.failed[part, None])])
+        return xp.stack([distances, count_of(flips & ~block.failed[part, None])])
 
     return xp.stack([of_part(slice(at, at + step)) for at in range(0, len(said), step)], 1)
 
@@ -89,30 +87,12 @@ def leading(
     return xp.take_along_axis(said, whole.argmax(2)[..., None], 2)[..., 0]
 
 
-def _sides(values: Any, counts: Any, usable: Bool[Any, " refits"], paired: bool) -> tuple:
+def sides(values: Any, counts: Any, usable: Bool[Any, " refits"], paired: bool) -> tuple:
+    """The sums behind `Sides`."""
     holds = counts > 0
     held, lacking = holds & usable[:, None], ~holds & usable[:, None]
     products = None
     if paired:
         split = (held[::2] & lacking[1::2]) | (lacking[::2] & held[1::2])
-        products = _moments(split, values[::2] * values[1::2])
-    return _moments(held, values), _moments(lacking, values), products
-
-
-def _moments(seen: Bool[Any, "refits rows"], values: Shaped[Any, "refits #rows"]) -> Moments:
-    """Of the values that are `seen`. Sums start from the least, so that no digit is lost."""
-    xp, count = seen.__array_namespace__(), _count(seen)
-    if values.dtype == bool:
-        ones = _count(values & seen)
-        return count, ones, ones, ones == count, ones > 0
-    masked = xp.where(seen, values, xp.nan)
-    least, most = xp.nanmin(masked, 0, initial=xp.inf), xp.nanmax(masked, 0, initial=-xp.inf)
-    origin = xp.where(count > 0, least, 0)
-    above = xp.fmax(masked, origin)  # which puts each unseen value at the origin
-    above -= origin
-    squares = np.einsum("tc,tc->c", above, above) if xp is np else (above * above).sum(0)
-    return count, above.sum(0), squares, least, most, origin
-
-
-def _count(flags: Bool[Any, "refits columns"]) -> Any:
-    return flags.sum(0, dtype=np.int16 if len(flags) < 2**15 else np.int32)
+        products = sums_where(split, values[::2] * values[1::2])
+    return sums_where(held, values), sums_where(lacking, values), products

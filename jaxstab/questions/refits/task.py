@@ -19,12 +19,13 @@ from jaxstab.core.loss import Outputs
 from jaxstab.core.model import Fitted
 from jaxstab.core.random import Role
 from jaxstab.core.trial import Trial
-from jaxstab.designs import Bootstrap, Coins
+from jaxstab.designs import Bootstrap, Coins, Seeds
 from jaxstab.distributions.table.resampled import Resampled
 from jaxstab.distributions.table.table import Table, all_rows
 from jaxstab.engine.task import Task
 from jaxstab.hosted.contents import Held
 from jaxstab.hosted.summaries import Listed
+from jaxstab.learners.host.sklearn import Sklearn
 from jaxstab.losses import ZeroOne
 from jaxstab.measures.distances import follows_selector
 from jaxstab.measures.metrics import logit_of
@@ -54,8 +55,8 @@ class Refitted(NamedTuple):
         scores: At each place with a label: 1 − loss under `ZeroOne`, and else −loss.
         utility: The mean score at the points.
         selected: Which features it uses, if that is known.
-        logits: For two classes, under `Bootstrap()` and for the whole table's fit, at each row of
-            the table. They come from the learner's scores, which a probability near 1 has lost.
+        logits: For two classes, at each row of the table: see `Refit.keeps_logits`. They come from
+            the learner's scores, which a probability near 1 has lost.
             For an estimator without probabilities they are its margins, for any number of classes.
         decisions: At each place, the class that it names, if that may not be the likeliest.
     """
@@ -141,7 +142,7 @@ class Refit(Task):
             named += [] if outputs.decision is None else [outputs.decision.astype(jnp.int16)]
             if experiment.has_loss and labelled:
                 prediction, loss, _ = fit.scores(rows, outputs)
-                if not predictions and self._keeps_logits(trial):
+                if not predictions and self.keeps_logits:
                     logits = self._logits(outputs._replace(prediction=prediction))
                 scores.append(self._score(loss))
                 utility = average(scores[-1], rows)
@@ -162,10 +163,16 @@ class Refit(Task):
             return outputs.margin
         return trees.as_float(logit_of(outputs, 1)) if self.experiment.domain.binary else None
 
-    def _keeps_logits(self, trial: RefitTrial) -> bool:
-        """Only `optimism` reads them."""
-        classifies = bool(self.experiment.domain.classes) and trial.source.table.y.ndim == 1
-        return classifies and (self.whole or isinstance(trial.source.design, Bootstrap))
+    @property
+    def keeps_logits(self) -> bool:
+        """`optimism` reads them, and `membership` where they may hold more than probabilities."""
+        source: Resampled = self.experiment.distribution  # type: ignore[assignment]
+        learner, design = self.experiment.learner, source.design
+        if not self.experiment.domain.classes or source.table.y.ndim > 1:
+            return False
+        has_scores = learner.declaration.gives_scores or isinstance(learner, Sklearn)
+        is_read = has_scores and not isinstance(design, Seeds)
+        return self.whole or isinstance(design, Bootstrap) or is_read
 
     def _by_size(self, trial: RefitTrial, key: PRNGKeyArray) -> Refitted:
         """The engine must run this one trial at a time, or it would take every branch."""

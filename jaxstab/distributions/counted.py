@@ -6,7 +6,6 @@ from typing import ClassVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, Shaped
 
@@ -101,10 +100,7 @@ def _ranks(keys: Shaped[Array, " d"], n: int, rows: Int[Array, " m"]) -> Int[Arr
 
     def two_rounds(entries: Array, pair: Array) -> tuple[Array, None]:
         for odd, salt in enumerate(stored_pair(*random.threefry(keys, pair, stream=1))):
-            high, low = random.threefry(keys, 2 * pair + odd)
-            span = np.uint32(n)
-            carry = high * span + lax.mulhi(low, span) < high * span
-            partners = stored((lax.mulhi(high, span) + carry).astype(jnp.int32)) - entries
+            partners = stored(random._scaled(*random.threefry(keys, 2 * pair + odd), n)) - entries
             partners = jnp.where(partners < 0, partners + n, partners)
             coin = random.scramble(jnp.maximum(entries, partners).astype(jnp.uint32) ^ salt) >> 31
             entries = stored(jnp.where(coin == 1, partners, entries))

@@ -4,13 +4,12 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Array
 
 from jaxstab.engine import hardware
 from jaxstab.engine.hardware import Device
-from jaxstab.identity.digests import is_frozen
+from jaxstab.identity.digests import is_frozen, on_host
 
 _MOST_RESULTS, _MOST_BYTES = 32, 2**30
 _SHARE_OF_FREE = 1 / 8  # of the device's memory, beyond `_ALWAYS_ROOM`
@@ -35,7 +34,7 @@ def kept(
     work: Hashable, numbers: list[Any], device: Device, compute: Callable[[], list[Array]]
 ) -> list[Array]:
     """What `compute` gives, or gave when this work was last done on numbers with the same bits."""
-    numbers = [*map(_on_host, numbers)]
+    numbers = [*map(on_host, numbers)]
     with _LOCK:
         for place, result in enumerate(_KEPT):
             if result.work == work and all(map(_same_bits, result.numbers, numbers)):
@@ -59,11 +58,6 @@ def kept(
 def forget() -> None:
     with _LOCK:
         _KEPT.clear()
-
-
-def _on_host(number: Any) -> np.ndarray:
-    is_key = jax.dtypes.issubdtype(getattr(number, "dtype", float), jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(number) if is_key else number)
 
 
 def _same_bits(old: np.ndarray, new: np.ndarray) -> bool:

@@ -17,6 +17,12 @@ def contents(array: Any) -> bytes:
     return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).digest()
 
 
+def on_host(array: Any) -> np.ndarray:
+    """A key becomes its words."""
+    is_key = jax.dtypes.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key)
+    return np.asarray(jax.random.key_data(array) if is_key else array)
+
+
 def is_frozen(array: Any) -> bool:
     """Whether an array's contents can never change."""
     if isinstance(array, np.ndarray):
@@ -55,8 +61,7 @@ class Arrays:
     def __call__(self, array: Any) -> dict[str, Any]:
         if id(array) in self._known:
             return self._known[id(array)][1]
-        is_key = jax.dtypes.issubdtype(getattr(array, "dtype", float), jax.dtypes.prng_key)
-        plain = np.asarray(jax.random.key_data(array) if is_key else array)
+        plain = on_host(array)
         described = {
             "dtype": plain.dtype.name,
             "shape": plain.shape,

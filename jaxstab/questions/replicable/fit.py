@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -78,13 +79,15 @@ class Trained:
             return np.asarray(_computed(task, 0)[0])
         # A model on the host stands for its rows, among which the new ones must be found.
         domain = dataclasses.replace(experiment.domain, originals=table.domain.originals)
-        with _scope(experiment).entered(), host_calls.collecting() as failures:
-            key = published_key(jax.device_put(random.seed_words(self.seed)))
-            model = self.learner.fit(key, training_rows(table, domain))
-            said = np.asarray(self.learner.outputs(model, all_rows(new).within(domain)).prediction)
-        if reported := failures.text():
-            raise ValueError(f"The prediction failed: {reported}")
-        return said
+
+        def predicted(words: Array) -> Any:
+            model = self.learner.fit(published_key(words), training_rows(table, domain))
+            return self.learner.outputs(model, all_rows(new).within(domain)).prediction
+
+        said, failures = _uncompiled(experiment, predicted, self.seed)
+        if failures:
+            raise ValueError(f"The prediction failed: {failures}")
+        return np.asarray(said)
 
     def __repr__(self) -> str:
         experiment = self._experiment
@@ -141,6 +144,13 @@ def fit(
     return Trained(experiment, model, seed, _fingerprint(arrays), notes)
 
 
+def _uncompiled(experiment: Experiment, function: Callable, seed: int) -> tuple[Any, str]:
+    """What a function of the seed's words gives, and the errors of any code on the host."""
+    with _scope(experiment).entered(), host_calls.collecting() as failures:
+        values = jax.block_until_ready(function(jax.device_put(random.seed_words(seed))))
+    return values, failures.text()
+
+
 def _computed(task: Training | Prediction, seed: int) -> tuple[Any, str]:
     """The values of its one trial, and the errors of any code on the host."""
     experiment, words = task.experiment, random.seed_words(seed)
@@ -152,9 +162,7 @@ def _computed(task: Training | Prediction, seed: int) -> tuple[Any, str]:
         with contextlib.suppress(ValueError, jax.errors.JAXTypeError, jax.errors.JAXIndexError):
             program = Program.of(task)
     if program is None:
-        with _scope(experiment).entered(), host_calls.collecting() as failures:
-            values = jax.block_until_ready(task.uncompiled(words))
-        return values, failures.text()
+        return _uncompiled(experiment, task.uncompiled, seed)
     warn(program.notes)
     device, log, failures = (
         hardware.choose_devices(None)[0],

@@ -7,7 +7,6 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.extend import core
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree, UInt32
@@ -94,8 +93,8 @@ class Training(Task):
         passes.require(valid)
         return values
 
-    def uncompiled(self, seed: UInt32[np.ndarray, "2"]) -> Any:
-        learner, key = self.experiment.learner, published_key(jnp.asarray(seed))
+    def uncompiled(self, seed: UInt32[Array, "2"]) -> Any:
+        learner, key = self.experiment.learner, published_key(seed)
         rows = training_rows(self._table, self.experiment.domain)
         summary = learner.declaration.summary or (lambda model: model)
 
@@ -132,8 +131,8 @@ class Prediction(Task):
         _, rows = _tied_to(seed, all_rows(self.experiment.distribution))  # type: ignore[arg-type]
         return jnp.asarray(self.experiment.learner.predict(self.packed.model(), rows.x))
 
-    def uncompiled(self, seed: UInt32[np.ndarray, "2"]) -> Float[Array, "n *output"]:
-        return self.values(jnp.asarray(seed), jnp.uint32(0))
+    def uncompiled(self, seed: UInt32[Array, "2"]) -> Float[Array, "n *output"]:
+        return self.values(seed, jnp.uint32(0))
 
 
 def published_key(seed: UInt32[Array, "2"]) -> PRNGKeyArray:

@@ -1,7 +1,8 @@
 """A rough price of one trial, read off its trace, from which the batch size is chosen."""
 
-import functools
 import math
+import operator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from jax.extend import core
@@ -30,24 +31,24 @@ class Cost(NamedTuple):
     lanes: bool = False  # whether a kernel puts a batch's trials into one machine vector
     equations: int = 0  # with a loop's body counted once, as for compiling
 
-    def then(self, other: "Cost", times: int = 1) -> "Cost":
-        merged = Cost(*map(max, self, other))  # type: ignore[arg-type]
-        return merged._replace(
-            work=self.work + times * other.work,
-            operations=self.operations + times * other.operations,
-            equations=self.equations + other.equations,
-        )
+
+_TOTALS = [sum if name in ("work", "operations", "equations") else max for name in Cost._fields]
 
 
 def cost_of(jaxpr: Any) -> Cost:
-    return functools.reduce(Cost.then, map(cost_of_step, jaxpr.eqns), Cost())
+    return _total(map(cost_of_step, jaxpr.eqns))
 
 
 def cost_of_step(equation: Any) -> Cost:
-    total = _own_cost(equation)
-    for inner in core.jaxprs_in_params(equation.params):
-        total = total.then(cost_of(inner), _trips(equation))
-    return total
+    if not (inner := [*map(cost_of, core.jaxprs_in_params(equation.params))]):
+        return _own_cost(equation)
+    each, trips = _total(inner), _trips(equation)
+    repeated = each._replace(work=trips * each.work, operations=trips * each.operations)
+    return _total([_own_cost(equation), repeated])
+
+
+def _total(costs: Iterable[Cost]) -> Cost:
+    return Cost(*map(operator.call, _TOTALS, zip(Cost(), *costs, strict=True)))
 
 
 def _own_cost(equation: Any) -> Cost:

@@ -50,8 +50,8 @@ class Executor:
             compute there.
         sharded: Whether the caller gives each of the hosts that JAX spans trials of its own.
         quiet: Whether to show neither warnings nor progress, as when trials are looked at again.
-        once: Whether its programs are run this once. Those with little to do are then left
-            unoptimised, which takes a third of the time to compile, and changes their rounding.
+        once: Whether its programs are run this once. Each is then optimised only as far as its
+            trials repay, which changes its rounding.
         imports: Modules that will be needed later, to import while XLA compiles.
 
     Attributes:

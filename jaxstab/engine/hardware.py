@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import psutil
@@ -17,6 +17,9 @@ from jaxstab.notes import Note
 
 Device = Any  # `jax.Device`, which type checkers cannot see
 Devices = Device | Sequence[Device] | str | None
+# That a CPU's compiler spends. With "some" it takes half the time, and the code up to 4 times as
+# long. With "none" it takes a fifth, and the code 3 to 20 times as long.
+Effort = Literal["none", "some", "full"]
 
 
 class BatchLimits(NamedTuple):
@@ -57,9 +60,15 @@ _CPU_COMPILER_OPTIONS = {
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
     "xla_disable_hlo_passes": ",".join(_UNWANTED_CPU_PASSES),
 }
-_UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
+_LEVEL = "xla_backend_optimization_level"
+_BY_EFFORT: dict[Effort, dict[str, Any]] = {"none": {_LEVEL: 0}, "some": {}, "full": {}}
 if jax.__version_info__ < (0, 11):  # later ones drop the emitters that are quickest to compile
-    _UNOPTIMISED["xla_cpu_use_fusion_emitters"] = False
+    # Each of the usual 32 parts would copy the module that those emitters fill.
+    _OLD = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 2}
+    _BY_EFFORT |= {"none": _OLD | {_LEVEL: 0}, "some": _OLD | {_LEVEL: 1}}
+_WORK_PER_EQUATION = 2**20  # beyond which unoptimised code loses more than it saves in compiling
+_SAVED_IN_ANY = 2**11  # equations: even a short program takes a second to optimise
+_WORTH_FULL_EFFORT = 16  # times that work
 
 
 def choose_devices(devices: Devices, prefer_cpu: bool = False) -> list[Device]:
@@ -179,13 +188,18 @@ def deadlocks_side_by_side(device: Device, cost: Cost, batch_size: int) -> bool:
     return device.platform == "cpu" and cost.matrices * batch_size > 1
 
 
-def compiler_options(device: Device, cost: Cost, optimised: bool = True) -> dict[str, Any]:
-    """Unoptimised, a CPU's code compiles in a third of the time, and runs 10 to 20 times slower."""
+def effort_repaid(cost: Cost, trials: int) -> Effort:
+    """For a program that will run only these trials."""
+    ratio = trials * cost.work / (_WORK_PER_EQUATION * (cost.equations + _SAVED_IN_ANY))
+    return "full" if ratio > _WORTH_FULL_EFFORT else "some" if ratio > 1 else "none"
+
+
+def compiler_options(device: Device, cost: Cost, effort: Effort = "full") -> dict[str, Any]:
     if device.platform == "gpu" and cost.adds_in_any_order:  # or equal fits would end apart
         return {"xla_gpu_exclude_nondeterministic_ops": True}
     if device.platform != "cpu":
         return {}
-    return _CPU_COMPILER_OPTIONS if optimised else _CPU_COMPILER_OPTIONS | _UNOPTIMISED
+    return _CPU_COMPILER_OPTIONS | _BY_EFFORT[effort]
 
 
 def is_out_of_memory(error: Exception) -> bool:

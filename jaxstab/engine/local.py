@@ -19,7 +19,7 @@ from jaxstab.engine import hardware
 from jaxstab.engine.compilation import wait_for
 from jaxstab.engine.executable import Executable
 from jaxstab.engine.hardware import Device, Devices
-from jaxstab.engine.program import SHRINK, Program, Sizing
+from jaxstab.engine.program import SHRINK, Batching, Program, Sizing
 from jaxstab.engine.task import Chunk, Job, Values, joined
 from jaxstab.identity.computation import split
 from jaxstab.stats.summary import PROVISIONAL
@@ -47,13 +47,12 @@ class Runner:
     def __init__(
         self, program: Program, sizing: Sizing, devices: Devices = None, cores: int | None = None
     ) -> None:
-        size, self.threads = program.size_batch(threads_for(program, devices, cores), sizing)
+        first, self.threads = program.size_batch(threads_for(program, devices, cores), sizing)
         platform = self.threads[0].platform
         self.slots = self.threads * hardware.batch_limits(platform).calls_in_flight
         self._sizing = sizing
-        self._optimised = {False: sizing.optimises(program.outline(platform, False).cost)}
         self.program, self.device = program, hardware.describe(self.threads)
-        self._sizes = {False: size}  # by whether the pass is the exact one
+        self._batchings = {False: first}  # by whether the pass is the exact one
         self._sizing_lock = threading.Lock()
         self._seconds_per_batch = _SECONDS_PER_CALL
         self._arguments = _Arguments(program, [], sizing.once)
@@ -62,14 +61,13 @@ class Runner:
 
     def executable(self, device: Device | None = None, *, exact: bool = False) -> Executable:
         """Of the first pass, or with `exact` of the second, which is compiled only if needed."""
-        if exact not in self._sizes:
+        if exact not in self._batchings:
             with self._sizing_lock:
-                if exact not in self._sizes:
-                    sizing = self._second_sizing()
-                    size, _ = self.program.size_batch(self.threads, sizing, exact=True)
-                    self._sizes[exact] = size
-        device, size = device or self.threads[0], self._sizes[exact]
-        return self.program.executable(device, size, exact=exact, optimised=self._optimised[exact])
+                if exact not in self._batchings:
+                    second, _ = self.program.size_batch(self.threads, self._second(), exact=True)
+                    self._batchings[exact] = second
+        device = device or self.threads[0]
+        return self.program.executable(device, *self._batchings[exact], exact=exact)
 
     def chunks(
         self, jobs: Sequence[Job], seconds: float = math.inf
@@ -115,13 +113,12 @@ class Runner:
             cancelled.set()
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _second_sizing(self) -> Sizing:
+    def _second(self) -> Sizing:
         platform = self.threads[0].platform
         cost = self.program.outline(platform, True).cost
         most = _SECOND_PASS_MATRICES if cost.matrices else _SECOND_PASS_BATCH
-        most = 1 if platform == "cpu" else min(self._sizes[False], most)
-        self._optimised[True] = optimised = self._sizing.optimises(cost)
-        return Sizing(trials=most * len(self.threads), few=True, once=not optimised)
+        most = 1 if platform == "cpu" else min(self._batchings[False].size, most)
+        return self._sizing._replace(batch_size=None, host_batch=1, most=most)
 
     def _calls(
         self, jobs: Sequence[Job], failed: set[int], deadline: float
@@ -131,7 +128,7 @@ class Runner:
             self._arguments = arguments = self._arguments.followed_by(split(task)[0])
             later -= stop - start
             while start < stop and position not in failed:
-                first = start - start % self._sizes[False]
+                first = start - start % self._batchings[False].size
                 end = min(stop, first + self._trials_per_call(later + stop - start))
                 yield position, arguments, start, end
                 if time.monotonic() > deadline:
@@ -186,7 +183,8 @@ class Runner:
                 if loop.batch_size == 1:
                     message = f"One trial is too large for the device's memory. {SHRINK}."
                     raise MemoryError(message) from error
-                self._sizes[exact] = min(self._sizes[exact], loop.batch_size // 2)
+                size, effort = self._batchings[exact]
+                self._batchings[exact] = Batching(min(size, loop.batch_size // 2), effort)
                 continue
             if not exact:
                 seconds = max(time.perf_counter() - began, 1e-9)

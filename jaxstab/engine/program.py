@@ -20,7 +20,7 @@ from jaxstab.engine import cache, hardware, hoisting, invariants
 from jaxstab.engine.compilation import Compilation, Lower
 from jaxstab.engine.cost import Cost, cost_of
 from jaxstab.engine.executable import Executable, Outline, Trace, call
-from jaxstab.engine.hardware import Device
+from jaxstab.engine.hardware import Device, Effort
 from jaxstab.engine.task import Task
 from jaxstab.identity.computation import CacheKey, cache_key, jax_settings, split, with_settings
 from jaxstab.identity.digests import Arrays, digest
@@ -32,7 +32,6 @@ _RECENT = collections.OrderedDict[str, "Program"]()  # by cache key, and by name
 _RECENT_LOCK = threading.Lock()
 _USABLE_SHARE = 0.8  # of free memory
 _LITTLE_WORK = 2**20  # array elements, which unoptimised code computes in a few milliseconds
-_WORK_PER_EQUATION = 2**20  # beyond which such code loses more than it saves in compiling
 _FIRST = ("jaxpr", "cpu", False)
 SHRINK = "Lower n, d, steps, probes or test_size"
 
@@ -46,6 +45,7 @@ class Sizing(NamedTuple):
         host_batch: The most trials in a batch, if they call the host.
         few: Whether `trials` are few and costly, so that they cap a CPU's batch too.
         once: Whether the program will not be run again, so that compiling it is the main cost.
+        most: The most trials in a batch that is left to be chosen.
     """
 
     batch_size: int | None = None
@@ -53,10 +53,14 @@ class Sizing(NamedTuple):
     host_batch: int = 1
     few: bool = False
     once: bool = False
+    most: int = random.MOST_TRIALS
 
-    def optimises(self, cost: Cost) -> bool:
-        """Whether optimised code repays the time that it takes to compile."""
-        return not self.once or self.trials * cost.work > _WORK_PER_EQUATION * cost.equations
+
+class Batching(NamedTuple):
+    """How one pass is run: the trials in a batch, and how far its code is optimised."""
+
+    size: int
+    effort: Effort
 
 
 class Program:
@@ -83,15 +87,19 @@ class Program:
             ]
         self._made, self._locks = dict[tuple, Any](), dict[tuple, threading.RLock]()
         self._entry = entry = cache.entry(key.digest) if key.lasting else None
-        if (known := entry and entry.read()) is None:
-            known = self._identified(key)
-        self.name: str = known[0]
-        self.cost: Cost = known[1]
-        self.notes: list[notes.Note] = known[2]
+        self.name: str
+        self.cost: Cost
+        self.notes: list[notes.Note]
+        if known := entry and entry.read():
+            self.name, self.cost, self.notes = known
+            return
+        jaxpr, _, self.notes = self._jaxpr_for("cpu", False)
+        self.cost = cost_of(jaxpr)
+        self.name = self._named(key)
         if self.cost.calls_host:  # its machine code points into this process
             self._entry = None
-        elif entry and _FIRST in self._made:
-            entry.write(known)
+        elif entry:
+            entry.write((self.name, self.cost, self.notes))
 
     @classmethod
     def of(cls, task: Task, arrays: Arrays | None = None, name: str | None = None) -> "Program":
@@ -131,7 +139,7 @@ class Program:
         return self._stored(key, lambda: self.trace(platform, exact=exact).outline)
 
     def executable(
-        self, device: Device, batch_size: int, *, exact: bool = False, optimised: bool = True
+        self, device: Device, batch_size: int, effort: Effort = "full", *, exact: bool = False
     ) -> Executable:
         """The loop. If it must be compiled, that has only begun."""
 
@@ -140,9 +148,7 @@ class Program:
             return trace.loop(batch_size, suffix).lower(*trace.arguments(device))
 
         outline = self.outline(device.platform, exact)
-        code = self._compilation(
-            ("loop", batch_size, exact), lower, device, outline.cost, optimised
-        )
+        code = self._compilation(("loop", batch_size, exact), lower, device, outline.cost, effort)
         return Executable(code, outline, device, batch_size)
 
     def arguments(
@@ -179,25 +185,27 @@ class Program:
 
     def begin(
         self, threads: list[Device], sizing: Sizing, *, exact: bool = False
-    ) -> tuple[int, int]:
-        """Start to compile the batch size that suits the devices. Gives it, and the free memory."""
+    ) -> tuple[Batching, int]:
+        """Start to compile the batching that suits the devices. Gives it, and the free memory."""
         device = threads[0]
-        cost, share = self.outline(device.platform, exact).cost, random.MOST_TRIALS
+        cost, share = self.outline(device.platform, exact).cost, sizing.most
         if device.platform != "cpu" or sizing.few:  # or else one compilation serves every run
-            share = max(1, -(-sizing.trials // len(threads)))
+            share = min(share, max(1, -(-sizing.trials // len(threads))))
         size = sizing.batch_size or hardware.batch_size_for(device, cost, share, sizing.host_batch)
+        effort = hardware.effort_repaid(cost, sizing.trials) if sizing.once else "full"
+        batching = Batching(size, effort)
         free = int(_USABLE_SHARE * min(map(hardware.free_memory, set(threads))))
         if not _is_hopeless(cost, size, free):
-            self.executable(device, size, exact=exact, optimised=sizing.optimises(cost))
+            self.executable(device, *batching, exact=exact)
             self._invariant(device, exact, sizing.once)
-        return size, free
+        return batching, free
 
     def size_batch(
         self, threads: list[Device], sizing: Sizing, *, exact: bool = False
-    ) -> tuple[int, list[Device]]:
-        """A batch size that suits the devices and fits their memory, and the threads that do."""
+    ) -> tuple[Batching, list[Device]]:
+        """A batching that suits the devices and fits their memory, and the threads that do."""
         device, fixed = threads[0], sizing.batch_size is not None
-        size, free = self.begin(threads, sizing, exact=exact)
+        (size, effort), free = self.begin(threads, sizing, exact=exact)
         cost = self.outline(device.platform, exact).cost
         sharing = hardware.batch_limits(device.platform).calls_in_flight
         if device.platform == "cpu":  # all its devices have the one memory
@@ -205,8 +213,7 @@ class Program:
 
         def memory_at(size: int) -> int:
             try:
-                optimised = sizing.optimises(cost)
-                return self.executable(device, size, exact=exact, optimised=optimised).memory
+                return self.executable(device, size, effort, exact=exact).memory
             except Exception as error:
                 if not hardware.is_out_of_memory(error):
                     raise
@@ -220,12 +227,12 @@ class Program:
             raise _too_large(size, needed, free, device)
         if needed * sharing > free and device.platform == "cpu":
             threads = threads[: free // needed]
-        return size, threads
+        return Batching(size, effort), threads
 
     @functools.cached_property
     def reading(self) -> TraceReading:
         closed = self._jaxpr_for("cpu", False)[0]
-        if cost_of(closed).calls_host:
+        if self.cost.calls_host:
             return read_trace(closed)
         # The handle of the host's log is then no part of what is computed.
         jaxpr, (*numbers, _, seed, index) = closed.jaxpr, closed.jaxpr.invars
@@ -251,15 +258,12 @@ class Program:
         """Whether the arrays and host code that its trace points to are as they were."""
         return not self._has_user_code or _FIRST not in self._made or self.reading.still_holds()
 
-    def _identified(self, key: CacheKey) -> tuple[str, Cost, list[notes.Note]]:
-        """Its name, cost and notes."""
-        jaxpr, _, noticed = self._jaxpr_for("cpu", False)
-        cost, name = cost_of(jaxpr), self.trace_digest if key.has_user_code else key.digest
-        code = self.reading.code if cost.calls_host else []
+    def _named(self, key: CacheKey) -> str:
+        name = self.trace_digest if key.has_user_code else key.digest
+        code = self.reading.code if self.cost.calls_host else []
         limits = [each.time_limit for each, _ in code if isinstance(each, Request)]
-        if any(limits) or noticed:  # no trace shows them
-            name = digest([name, limits, noticed])
-        return name, cost, noticed
+        # No trace shows those, or the notes.
+        return digest([name, limits, self.notes]) if any(limits) or self.notes else name
 
     def _jaxpr_for(
         self, platform: str, exact: bool
@@ -293,22 +297,21 @@ class Program:
 
         if (cost := self.outline(device.platform, exact).invariant_cost) is None:
             return None
-        optimised = cost.work > _LITTLE_WORK and Sizing(trials=1, once=once).optimises(cost)
-        return self._compilation(("shared", exact), lower, device, cost, optimised)
+        effort = hardware.effort_repaid(cost, 1) if once or cost.work <= _LITTLE_WORK else "full"
+        return self._compilation(("shared", exact), lower, device, cost, effort)
 
     def _compilation(
-        self, what: tuple, lower: Lower, device: Device, cost: Cost, optimised: bool
+        self, what: tuple, lower: Lower, device: Device, cost: Cost, effort: Effort
     ) -> Compilation:
         def begun() -> Compilation:
             free_mappings()
-            options = hardware.compiler_options(device, cost, optimised)
+            options = hardware.compiler_options(device, cost, effort)
             kind = device.platform, device.id, device.device_kind, device.client.platform_version
             entry = self._entry and self._entry.part(what, kind, options)
             return Compilation(lower, device, options, self._x64, entry)
 
-        if (code := self._made.get(key := (*what, device, optimised))) and code.failed:
-            self._made.pop(key, None)  # its cause may have passed
-        return self._once(key, begun)
+        # The cause of a failure may have passed.
+        return self._once((*what, device, effort), begun, again=lambda code: code.failed)
 
     def _stored(self, key: tuple, make: Callable[[], Any]) -> Any:
         def found() -> Any:
@@ -321,12 +324,12 @@ class Program:
 
         return self._once(key, found)
 
-    def _once(self, key: tuple, make: Callable[[], Any]) -> Any:
-        if (made := self._made.get(key)) is None:
-            with self._locks.setdefault(key, threading.RLock()), startup.without_collection():
-                if (made := self._made.get(key)) is None:
-                    made = self._made[key] = make()
-        return made
+    def _once(self, key: tuple, make: Callable[[], Any], again: Any = lambda _: False) -> Any:
+        with self._locks.setdefault(key, threading.RLock()):
+            if key not in self._made or again(self._made[key]):
+                with startup.without_collection():
+                    self._made[key] = make()
+            return self._made[key]
 
 
 def forget() -> None:

@@ -19,6 +19,7 @@ import pytest
 import jaxstab as js
 from jaxstab import startup
 from jaxstab.engine import cache, checkout, compilation, hardware, program
+from jaxstab.engine.cost import Cost
 from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan
 from jaxstab.identity.computation import cache_key
@@ -284,6 +285,11 @@ def test_only_little_work_that_is_done_once_is_left_unoptimised(options_tried):
             found.append(next(executor.stream(task, 0, 0, trials))[:50])
     assert [each.get("xla_backend_optimization_level") for each in options_tried] == [None, 0]
     assert (found[1] == found[2]).all()
+
+
+def test_the_effort_of_compiling_grows_with_the_work():
+    cost = Cost(work=10**7, equations=2000)
+    assert [hardware.effort_repaid(cost, 10**k) for k in (2, 3, 4)] == ["none", "some", "full"]
 
 
 def test_a_compiler_error_drops_no_option(monkeypatch):

@@ -12,7 +12,7 @@ from jaxstab.engine import hardware, unused_gpu
 from jaxstab.engine.executable import Executable
 from jaxstab.engine.local import Runner
 from jaxstab.engine.plan import Plan
-from jaxstab.engine.program import Program, Sizing
+from jaxstab.engine.program import Batching, Program, Sizing
 from jaxstab.engine.task import Job, Task
 from jaxstab.kernels import passes
 
@@ -121,7 +121,7 @@ def test_the_second_pass_computes_only_the_doubtful_trials(batch_size, monkeypat
 
     monkeypatch.setattr(Executable, "_run", counting)
     runner = Runner(Program.of(Doubtful(MEAN)), Sizing(batch_size=8192), cores=1)
-    runner._sizes[True], runner._optimised[True] = batch_size, True  # 32 is an accelerator's
+    runner._batchings[True] = Batching(batch_size, "full")  # 32 is an accelerator's
     (chunk,) = runner.chunks([Job(Doubtful(MEAN), 0, 3, 4096)])
     assert chunk.values.tolist() == [*range(3, 4096)]
     assert sum(computed) == max(24, batch_size)

@@ -34,6 +34,7 @@ class AuditedLearner:
         built_in: Whether it is ours, and so is given standardized rows.
         as_read: Whether it is given the table's frame, with its names, text and gaps.
         refits: About how many refits may be spent on finding its most influential rows.
+        random: Whether a built-in one reads its seed. For any other, the trials tell.
     """
 
     name: str
@@ -42,6 +43,7 @@ class AuditedLearner:
     built_in: bool = True
     refits: float = 128
     as_read: bool = False
+    random: bool = False
 
 
 class _CosineDecay(Schedule):
@@ -82,7 +84,8 @@ def _built_in(name: str, classifying: bool, n: int) -> AuditedLearner:
     loss = CrossEntropy() if classifying else Squared()
     options = {"l2": 1 / n, "model": MLP(32), "optimizer": optax.adam, "batch_size": 32}
     text = f"32 hidden units with l2 = {1 / n:.2g}, by 400 steps of Adam on 32 rows each"
-    return AuditedLearner(name, SGD(loss, 400, _CosineDecay(0.02, 400.0), **options), text)  # type: ignore[arg-type]
+    network = SGD(loss, 400, _CosineDecay(0.02, 400.0), **options)  # type: ignore[arg-type]
+    return AuditedLearner(name, network, text, random=True)
 
 
 def _imported(name: str, data: TableData) -> AuditedLearner:

@@ -4,9 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
-import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from jaxtyping import Int
@@ -92,6 +90,51 @@ def audit(
     n, seed = _training_size(data, n), checked_seed(seed)
     trials = checks.whole_number("trials", trials, least=2, most=MOST_TRIALS)
     chosen = candidates(learners, data, n * len(data.y) // unit_count(data))
+    declared = [Inputs(data, each).learner.declaration for each in chosen]
+    ranks = all(each.gives_scores or not each.decides for each in declared)
+    names = dict.fromkeys(metric_of(each).name for each in metrics or _usual_metrics(data) * ranks)
+    stratified = _needs_strata(data, n)
+    plans, search = _plans(data, chosen, n, stratified, names), RowSearch(data, seed)
+
+    def run(name: str, plan: Plan) -> Result:
+        announce(f"{name}: {trials:,} trials")
+        return execute(executor, plan, trials, seed, _LEVEL, forgiving=True)[0]
+
+    def influential(each: AuditedLearner) -> Influential:
+        random = each.random if each.built_in else is_random(results[each.name])
+        return search.run(each, _on_whole_table(each), random)
+
+    # It is quiet, since the report holds the notes.
+    executor = Executor(quiet=True, once=True, imports=["matplotlib.figure"])
+    with executor, contextlib.ExitStack() as stack:
+        if len(plans) > 1:
+            announce(f"Compiling {len(plans)} learners")
+        # The last built-in takes longest, so the others can run while it compiles.
+        executor.compile_together([each.task() for each in reversed(plans.values())], trials)
+        rows = {each.name: functools.partial(influential, each) for each in reversed(chosen)}
+        if all(each.built_in for each in chosen):
+            rows = dict(zip(rows, stack.enter_context(together.begun(rows.values())), strict=True))
+        results = side_by_side(plans, run, trials, executor)
+        no_better = any(each["risk"].value >= _constant_risk(data) for each in results.values())
+        if data.classes and no_better and ranks and "auc" not in names:  # it may still rank well
+            names = dict.fromkeys(["auc", *names])
+            plans = _plans(data, chosen, n, stratified, names)
+            results = side_by_side(plans, run, trials, executor)
+        comparison = Comparison(results, comparable(plans, [*names, *_COMPARED]))
+        leading = [*map(metric_of, names)]
+        found = AuditFindings(data, _leaks(data), chosen, comparison, {}, leading, stratified)
+        if not (fitted := [each for each in chosen if results[each.name]["risk"].failed < trials]):
+            return found
+        found = _with_refits(found, _best(found, fitted), seed, announce)
+        for each in fitted:
+            announce(f"{each.name}: its most influential rows")
+            found.influential[each.name] = rows[each.name]()
+        return found
+
+
+def _plans(
+    data: TableData, chosen: list[AuditedLearner], n: int, stratified: bool, metrics: Iterable[str]
+) -> dict[str, Plan]:
     loss: Loss = ZeroOne() if data.classes else Squared()
     tested, probes = (_in_units(data, rows) for rows in (_TEST_ROWS, _PROBES))
     measures: list[Measure] = [
@@ -102,11 +145,7 @@ def audit(
     ]
     if data.classes:
         measures.insert(2, Churn(probes))
-    declared = [Inputs(data, each).learner.declaration for each in chosen]
-    ranks = all(each.gives_scores or not each.decides for each in declared)
-    names = dict.fromkeys(metric_of(each).name for each in metrics or _usual_metrics(data) * ranks)
-    measures += [Score(name, test_size=tested) for name in names]
-    stratified = _needs_strata(data, n)
+    measures += [Score(name, test_size=tested) for name in metrics]
     plans = {}
     for each in chosen:
         inputs, shift = Inputs(data, each), data.y.mean() * (each.built_in and not data.classes)
@@ -116,57 +155,19 @@ def audit(
             plans[each.name] = with_ranges(Plan.of(Experiment(learner, table, n, loss), measures))
         except ValueError as error:
             raise ValueError(f"For the learner {each.name}: {error}") from error
-
-    def run(name: str, plan: Plan) -> Result:
-        announce(f"{name}: {trials:,} trials")
-        return execute(executor, plan, trials, seed, _LEVEL, forgiving=True)[0]
-
-    # It is quiet, since the report holds the notes.
-    with Executor(quiet=True, once=True, imports=["matplotlib.figure"]) as executor:
-        if len(plans) > 1:
-            announce(f"Compiling {len(plans)} learners")
-            # The last built-in takes longest, so the others can run while it compiles.
-            executor.compile_together([each.task() for each in reversed(plans.values())], trials)
-        results = side_by_side(plans, run, trials, executor)
-    no_better = any(each["risk"].value >= _constant_risk(data) for each in results.values())
-    if data.classes and no_better and ranks and "auc" not in names:  # it may still rank well
-        wanted = ["auc", *names]
-        return audit(
-            data, learners, metrics=wanted, n=n, trials=trials, seed=seed, announce=announce
-        )
-    comparison = Comparison(results, comparable(plans, [*names, *_COMPARED]))
-    leading = [*map(metric_of, names)]
-    found = AuditFindings(data, _leaks(data), chosen, comparison, {}, leading, stratified)
-    fitted = [each for each in chosen if results[each.name]["risk"].failed < trials]
-    return _with_rows(found, fitted, seed, announce) if fitted else found
+    return plans
 
 
-def _with_rows(
-    found: AuditFindings, fitted: list[AuditedLearner], seed: int, announce: Callable[[str], None]
+def _with_refits(
+    found: AuditFindings, best: AuditedLearner, seed: int, announce: Callable[[str], None]
 ) -> AuditFindings:
-    """With each learner's most influential rows, and the bootstrap refits of the best."""
-    search, best = RowSearch(found.data, seed), _best(found, fitted)
-
-    def influential(each: AuditedLearner) -> Influential:
-        return search.run(each, _on_whole_table(each), is_random(found.comparison[each.name]))
-
-    def refits() -> dict[str, Any]:
-        try:
-            return {"refitted": refitted(best, found.data, found.stratified, seed)}
-        except ValueError as error:  # the rest of the report still holds
-            why = f"{best.name} could not be refitted on bootstrap samples: {error}"
-            return {"not_refitted": why}
-
-    longest_first = fitted[::-1]
-    steps: list[Any] = [*(functools.partial(influential, each) for each in longest_first), refits]
-    in_turn = contextlib.nullcontext(map(operator.call, steps))
-    with together.answered(steps) if all(e.built_in for e in fitted) else in_turn as answers:
-        rows: dict[str, Any] = dict.fromkeys(each.name for each in fitted)
-        for each in longest_first:
-            announce(f"{each.name}: its most influential rows")
-            rows[each.name] = next(answers)
-        announce(f"{best.name}: {REFITS} bootstrap refits")
-        return dataclasses.replace(found, influential=rows, **next(answers))
+    announce(f"{best.name}: {REFITS} bootstrap refits")
+    try:
+        refits = refitted(best, found.data, found.stratified, seed)
+    except ValueError as error:  # the rest of the report still holds
+        why = f"{best.name} could not be refitted on bootstrap samples: {error}"
+        return dataclasses.replace(found, not_refitted=why)
+    return dataclasses.replace(found, refitted=refits)
 
 
 def _best(found: AuditFindings, fitted: list[AuditedLearner]) -> AuditedLearner:

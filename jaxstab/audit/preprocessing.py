@@ -9,13 +9,16 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxstab.core.data import Edits, Sample
+from jaxstab.core.data import Dataset, Edits, Sample
 from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import REALS, Domain, Range
 from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Outputs
 from jaxstab.core.model import Fitted, Model
+from jaxstab.kernels.calls import shared_call
 from jaxstab.scaling import Scaling
+
+_ROWS_AT_ONCE = 16  # so that sets of probes which differ by a row or two share one call
 
 
 class Preprocessed(Learner):
@@ -29,7 +32,8 @@ class Preprocessed(Learner):
         incomplete: The features that have missing cells. Rows come from `mark_gaps`: for each of
             these they end in one more column, which is 1 where the cell is missing.
         standardize: Whether features, and regression targets, are also brought to mean 0 and
-            variance 1 on the training rows.
+            variance 1 on the training rows. It is for built-in learners, whose fits and predictions
+            are then `shared_call`s.
     """
 
     learner: Learner
@@ -39,7 +43,11 @@ class Preprocessed(Learner):
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Model:
         if self._is_idle:
             return self.learner.fit(key, sample)
-        rows = sample.dense()
+        if self.standardize:
+            return shared_call(Preprocessed._fit, self, key, sample.dense())
+        return self._fit(key, sample.dense())
+
+    def _fit(self, key: PRNGKeyArray, rows: Dataset) -> Model:
         features = Scaling.of(self._unmarked(rows.x), filled=True, rows=rows.present)
         target, y = None, rows.y
         if self.standardize and not rows.domain.classes:
@@ -52,6 +60,12 @@ class Preprocessed(Learner):
     def predict(self, model: Model, x: Float[Array, "m columns"]) -> Float[Array, "m *output"]:
         if self._is_idle:
             return self.learner.predict(model, x)
+        if not self.standardize:
+            return self._predict(model, x)
+        padded = jnp.pad(x, ((0, -len(x) % _ROWS_AT_ONCE), (0, 0)))
+        return shared_call(Preprocessed._predict, self, model, padded)[: len(x)]
+
+    def _predict(self, model: Model, x: Float[Array, "m columns"]) -> Float[Array, "m *output"]:
         features, target = model.state
         prediction = self.learner.predict(model.parameters, self._transform(x, features))
         # Fused into a difference of two predictions, the product would round on one side only.
@@ -60,7 +74,7 @@ class Preprocessed(Learner):
     def outputs(self, model: Model, rows: Sample) -> Outputs:
         if self._is_idle:
             return self.learner.outputs(model, rows)
-        if not (rows.domain.classes and self.learner.declaration.model_is_rows):
+        if self.standardize or not (rows.domain.classes and self.learner.declaration.model_is_rows):
             return super().outputs(model, rows)
         x = self._transform(rows.x, model.state[0])  # an estimator has its margins and decisions
         return self.learner.outputs(model.parameters, dataclasses.replace(rows.dense(), x=x))

@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import functools
+import gc
 import os
 import sys
 import traceback
@@ -87,6 +88,12 @@ def stop_now(status: int = INTERRUPTED) -> NoReturn:
     """Exit without waiting for a batch that is still being computed. Any workers then end."""
     sys.stderr.flush()
     os._exit(status)
+
+
+def skip_last_collection() -> None:
+    """It takes a second at exit. Not after a user's code, which may leave it a file to close."""
+    if _Results.own:
+        gc.freeze()
 
 
 def main() -> None:

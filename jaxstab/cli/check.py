@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from jaxstab import startup
-from jaxstab.cli.app import FAILED, Json, command, note, say, stop_now
+from jaxstab.cli.app import FAILED, Json, command, note, say, skip_last_collection, stop_now
 
 if TYPE_CHECKING:
     from jaxstab.selfcheck.suite import Finding
@@ -39,6 +39,7 @@ def check(json: Json = False) -> None:
     except KeyboardInterrupt:
         note("Interrupted.")
         stop_now()
+    skip_last_collection()
     rows = [
         {"kind": kind, **finding._asdict(), "device": device}
         for kind, found in findings.items()

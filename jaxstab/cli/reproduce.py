@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from jaxstab import checks, startup
-from jaxstab.cli.app import FAILED, command, note, say, stop_now
+from jaxstab.cli.app import FAILED, command, note, say, skip_last_collection, stop_now
 
 
 @command
@@ -46,6 +46,7 @@ def reproduce(
     except KeyboardInterrupt:
         note(f"Interrupted. {len(findings)} finished studies are in {out}.")
         stop_now()
+    skip_last_collection()
     claims = [claim for found in findings for claim in found.claims]
     say(f"{len(claims)} claims: {reproduce.tally(claims)}.")
     note(f"Wrote {out / 'index.html'} and {out / 'claims.csv'}")

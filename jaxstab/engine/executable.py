@@ -20,6 +20,7 @@ from jaxstab.engine.compilation import Compilation, shapes
 from jaxstab.engine.cost import Cost, cost_of
 from jaxstab.engine.hardware import Device
 from jaxstab.engine.hoisting import PER_TRIAL, hoisted, without_unread
+from jaxstab.engine.repeats import without_repeats
 from jaxstab.engine.task import Values
 
 Flags = Bool[np.ndarray, " trials"] | None  # of validity, or None if all always hold
@@ -71,6 +72,7 @@ class Trace(NamedTuple):
     def of(cls, jaxpr: core.ClosedJaxpr, output: PyTree, platform: str, exact: bool) -> "Trace":
         invariant, trial = hoisted(jaxpr)
         invariant, reads = without_unread(invariant) if invariant else (None, ())
+        trial = without_repeats(trial)
         values = sum(math.prod(each.shape) for each in jax.tree.leaves(output))
         shared = cost_of(invariant) if invariant else None
         outline = Outline(platform, exact, cost_of(trial), values, shared, reads)
@@ -86,7 +88,7 @@ class Trace(NamedTuple):
     def loop(self, batch_size: int, suffix: str = "") -> Any:
         """The jitted loop. Its number of batches is an argument, so any run can use it."""
         outputs, structure = jax.tree.flatten(self.output)
-        capacity, one_trial = self.capacity(batch_size), jax.jit(core.jaxpr_as_fun(self.trial))
+        capacity, one_trial = self.capacity(batch_size), core.jaxpr_as_fun(self.trial)
 
         def run_batches(
             numbers: list[Array],

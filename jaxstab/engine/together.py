@@ -1,6 +1,7 @@
 """Independent questions in threads, so that one is traced while XLA compiles another."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from typing import TypeVar
@@ -11,10 +12,10 @@ Answer = TypeVar("Answer")
 
 
 @contextlib.contextmanager
-def answered(questions: Iterable[Callable[[], Answer]]) -> Iterator[Iterator[Answer]]:
-    """Their answers, in order. Only for jaxstab's own code: a user's may not bear threads."""
+def begun(questions: Iterable[Callable[[], Answer]]) -> Iterator[list[Callable[[], Answer]]]:
+    """For each, what waits for its answer. Not for a user's code, which may not bear threads."""
     pool = futures.ThreadPoolExecutor(compilation.side_by_side(), "jaxstab")
     try:
-        yield map(compilation.wait_for, [*map(pool.submit, questions)])
+        yield [functools.partial(compilation.wait_for, pool.submit(each)) for each in questions]
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

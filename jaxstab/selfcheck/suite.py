@@ -1,6 +1,7 @@
 """The list of checks, and a way to run each that turns any error into a finding."""
 
 import contextlib
+import operator
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -68,8 +69,8 @@ def checks() -> Iterator[Finding]:
         except Exception as error:
             return _failure(name, error)
 
-    with _unwarned(), together.answered(partial(checked, name) for name in CHECKS) as findings:
-        yield from findings
+    with _unwarned(), together.begun(partial(checked, name) for name in CHECKS) as findings:
+        yield from map(operator.call, findings)
 
 
 def speeds() -> Iterator[Finding]:
@@ -78,8 +79,8 @@ def speeds() -> Iterator[Finding]:
             speed.seconds_for(*WORKLOADS[name](), speed.FIRST_TRIALS)
 
     with _unwarned():
-        with together.answered(partial(compile_, name) for name in WORKLOADS) as compiled:
-            list(compiled)
+        with together.begun(partial(compile_, name) for name in WORKLOADS) as compiled:
+            list(map(operator.call, compiled))
         for name, workload in WORKLOADS.items():
             try:
                 rate = speed.trials_per_second(*workload())

@@ -1,9 +1,10 @@
 """Plots of results, with interval bands and the bounds that apply. Each returns its axes."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from jaxstab import checks
 from jaxstab.questions.refits.plots import row_values, seed_variance
 from jaxstab.results import plots
 from jaxstab.results.plots import (
@@ -18,7 +19,7 @@ from jaxstab.results.plots import (
 )
 from jaxstab.results.result import Result
 from jaxstab.sweeps.report import plot
-from jaxstab.sweeps.store.stored import StoredSweep, load_sweep
+from jaxstab.sweeps.store.stored import SUMMARIES, StoredSweep, load_sweep
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,11 +44,14 @@ def curve(
     quantity: str,
     x: str | Sequence[float] | Callable[[Result], float] = "n",
     *,
-    ax: "Axes | None" = None,
-    label: str | None = None,
+    ax: "Axes | Sequence[Axes] | None" = None,
+    label: str | Callable[[Mapping[str, Any]], str] | None = None,
     bounds: bool = True,
+    where: Mapping[str, Any] | None = None,
+    col: str | None = None,
+    summary: str = "mean",
     **style: Any,
-) -> "Axes":
+) -> Any:
     """One quantity across several results, with the tightest bound on it as a dashed line.
 
     Args:
@@ -57,13 +61,20 @@ def curve(
         quantity: What to plot.
         x: A field of the experiment such as "n" or "learner.k", a function of a result, or the
             positions themselves. For a sweep it is an axis, and may be left out if there is one.
-        ax: Where to draw.
-        label: The line's name in the legend.
+        ax: Where to draw; with `col`, an axes for each panel. By default in a new figure, in which
+            a sweep gets logarithmic scales where they suit it.
+        label: The line's name in the legend, in which $…$ is mathematics. For a sweep it may be a
+            function, which is given a dictionary of the line's values on the axes.
         bounds: Whether to draw the bound, where it applies and is not vacuous.
+        where: For a sweep, only the cells with these values on these axes, such as
+            {"learner.k": 5}. A list stands for any of its values.
+        col: For a sweep, an axis that gets a panel for each of its values.
+        summary: "mean" for the quantity's usual estimate, or "median" for the median of its trials,
+            with an interval between order statistics. A median is drawn without bounds.
         **style: Passed to matplotlib's `plot`.
 
     Returns:
-        The axes.
+        The axes, or with `col` an array of them.
 
     Examples:
         >>> coins, measure = js.distributions.RandomBits(1), js.measures.Stability()
@@ -72,8 +83,15 @@ def curve(
         >>> js.plots.curve(results, "prediction_change").lines[-1].get_ydata().tolist()  # 1/n
         [0.5, 0.125]
     """
+    options: dict[str, Any] = {"ax": ax, "label": label, "bounds": bounds} | style
+    options["summary"] = checks.one_of("summary", summary, SUMMARIES)
     if isinstance(results, str | os.PathLike):
         results = load_sweep(results)
     if isinstance(results, StoredSweep) or hasattr(results, "columns"):
-        return plot.curve(results, quantity, x, ax, label, bounds, **style)
-    return plots.curve(results, quantity, x, ax=ax, label=label, bounds=bounds, **style)
+        return plot.curve(results, quantity, x, where=where, col=col, **options)
+    if where is not None or col is not None or callable(label):
+        raise ValueError(
+            "where, col and a function for label need the axes of a sweep. For a list of results, "
+            "call curve once for each line, with ax= and label=."
+        )
+    return plots.curve(results, quantity, x, **options)

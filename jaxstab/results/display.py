@@ -239,8 +239,8 @@ def brief(setting: Any, without: Sequence[str] = ()) -> str:
         return "×".join(map(str, setting.shape))
     if isinstance(setting, dict) and (without or any(map(eqx.is_array, setting.values()))):
         return f"{{{_fields(setting, without, ': ')}}}"
-    if isinstance(setting, tuple | list) and any(map(eqx.is_array, setting)):
-        return f"({', '.join(map(brief, setting))})"
+    if isinstance(setting, tuple | list) and (without or any(map(eqx.is_array, setting))):
+        return f"({', '.join(brief(each, without) for each in setting)})"
     if without and hasattr(setting, "get_params"):
         usual = inspect.signature(type(setting)).parameters
         given = setting.get_params(deep=False).items()

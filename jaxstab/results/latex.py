@@ -48,7 +48,7 @@ def document(
             lines += [*_tabular(block, meanings), *_paragraphs(block.notes, r"\footnotesize ")]
     if caption is not None or label is not None:
         named = [rf"\caption{{{caption or ''}}}", *[rf"\label{{{label}}}"] * (label is not None)]
-        lines = [r"\begin{table}", r"\centering", *named, *lines, r"\end{table}"]
+        lines = [r"\begin{table}", r"\centering", *named, r"\smallskip", *lines, r"\end{table}"]
     return "\n".join(lines) + "\n"
 
 
@@ -73,7 +73,7 @@ def _tabular(table: TextTable, meanings: bool) -> list[str]:
         rf"\noindent\begin{{tabular}}{{{''.join(map(_alignment, columns))}}}",
         *(r"\toprule", line(table.header[:kept]), r"\midrule"),
         *map(line, table.rows),
-        *(r"\bottomrule", r"\end{tabular}\par"),
+        *(r"\bottomrule", r"\end{tabular}\par\smallskip"),
     ]
 
 

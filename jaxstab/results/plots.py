@@ -1,9 +1,11 @@
 """Plots of results, with interval bands and the bounds that apply. Each returns its axes.
 
-Pass `ax` to draw into a figure of your own; otherwise pyplot makes a new one.
+Pass `ax` to draw into a figure of your own; otherwise pyplot makes a new one. In a `label`, $…$ is
+mathematics. Text from data, such as the name of a column, is drawn as it is.
 """
 
 import dataclasses
+import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -15,13 +17,24 @@ from jaxstab import checks
 from jaxstab.bounds import Bound
 from jaxstab.results.diagnostics import listed
 from jaxstab.results.result import Result
-from jaxstab.results.style import COLOURS, THEORY, literal, open_ends, styled
+from jaxstab.results.style import (
+    COLOURS,
+    THEORY,
+    for_print,
+    growing,
+    legend,
+    literal,
+    open_ends,
+    styled,
+    written,
+)
 from jaxstab.stats.estimate import Estimate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_MARKERS = 24
+_MOST_ACROSS = 4  # panels
 _DASHES = ("-", "--", ":", "-.")  # for when the colours run out
 
 
@@ -56,12 +69,15 @@ def band(
     """
     x, value, low, high = (np.asarray(part, float) for part in (x, value, low, high))
     style = {"marker": "o" if len(x) <= _MOST_MARKERS else None, "markersize": 4} | style
-    (line,) = ax.plot(x, value, label=label and literal(label), **style)
+    (line,) = for_print(ax).plot(x, value, label=label and written(label), **style)
     finite, colour = np.isfinite(low) & np.isfinite(high), line.get_color()
-    if len(x) == 1 or line.get_linestyle() == "None":  # points alone get bars
-        ax.vlines(x[finite], low[finite], high[finite], color=colour)
-    else:
+    bars = finite
+    if len(x) > 1 and line.get_linestyle() != "None":
         ax.fill_between(x, low, high, where=finite.tolist(), color=colour, alpha=0.2, lw=0)
+        beside = np.pad(finite, 1)
+        bars = finite & ~beside[:-2] & ~beside[2:]  # a band needs a neighbour
+    if bars.any():
+        ax.vlines(x[bars], low[bars], high[bars], color=colour)
     open_ends(ax, x, value, low, high, colour)
     return ax
 
@@ -74,6 +90,7 @@ def curve(
     ax: "Axes | None" = None,
     label: str | None = None,
     bounds: bool = True,
+    summary: str = "mean",
     **style: Any,
 ) -> "Axes":
     """`plots.curve`, for one result per point."""
@@ -81,15 +98,20 @@ def curve(
     positions = _positions(results, x)
     order = np.argsort(positions)
     results, positions, ax = [results[i] for i in order], positions[order], axes_to_draw_on(ax)
-    estimate_band(
-        ax, positions, [result[quantity] for result in results], label or quantity, **style
-    )
-    tightest = [result.bound(quantity) for result in results] if bounds else []
+    is_mean, what = summary == "mean", summarised(quantity, summary)
+    points = [each[quantity] if is_mean else each.quantile(quantity, 0.5) for each in results]
+    estimate_band(ax, positions, points, label or literal(what), **style)
+    tightest = [result.bound(quantity) for result in results] if bounds and is_mean else []
     if useful := [bound for bound in tightest if _is_useful(bound)]:
         values = [bound.value if bound and _is_useful(bound) else np.nan for bound in tightest]
         names = " / ".join(dict.fromkeys(bound.name for bound in useful if bound))
         dashed(ax, positions, values, f"bound: {names}")
-    return _labelled(ax, x if isinstance(x, str) else "", quantity, results)
+    return _labelled(ax, x if isinstance(x, str) else "", what, results)
+
+
+def summarised(quantity: str, summary: str) -> str:
+    """What a curve shows."""
+    return quantity if summary == "mean" else f"{summary} of {quantity}"
 
 
 def trajectory(
@@ -121,7 +143,7 @@ def trajectory(
         >>> js.plots.trajectory(result, steps_per_epoch=8).lines[0].get_xdata().tolist()
         [0.125, 0.25, 0.375, 0.5]
     """
-    curves = {label or quantity: result.series(quantity)}
+    curves = {label or literal(quantity): result.series(quantity)}
     return _along_training(result, curves, quantity, ax, steps_per_epoch, style)
 
 
@@ -157,7 +179,7 @@ def layers(
     ax = axes_to_draw_on(ax)
     if still:
         ax.plot([], [], " ", label=literal(f"always 0: {listed(still)}"))
-    moving = {name: curve for name, curve in curves.items() if name not in still}
+    moving = {literal(name): curve for name, curve in curves.items() if name not in still}
     meaning = result.meanings[f"{quantity}[{max(result.series(quantity))}]"]
     y = meaning.partition(" after")[0]
     return _along_training(result, moving, y, ax, steps_per_epoch, style)
@@ -329,11 +351,23 @@ def estimates(
 
 
 def axes_to_draw_on(ax: "Axes | None") -> "Axes":
-    if ax is not None:
-        return ax
+    """The caller's, or new ones."""
+    return panels(1)[0] if ax is None else for_print(ax)
+
+
+def panels(count: int) -> list["Axes"]:
+    """So many axes with the same scales, in a new figure of pyplot's."""
     from matplotlib import pyplot
 
-    return styled(pyplot.subplots(figsize=(5.2, 3.6), layout="constrained")[1])
+    rows = math.ceil(count / _MOST_ACROSS)
+    columns = math.ceil(count / rows)
+    size = (5.2, 3.6) if count == 1 else (0.6 + 2.8 * columns, 0.6 + 2.7 * rows)
+    figure = growing(pyplot.figure(figsize=size, layout="constrained"))
+    found = [figure.add_subplot(rows, columns, 1)]
+    for at in range(1, count):
+        found.append(figure.add_subplot(rows, columns, at + 1, sharex=found[0], sharey=found[0]))
+        found[-1].tick_params(axis="y", which="both", labelleft=at % columns == 0)
+    return [*map(styled, found)]
 
 
 def estimate_band(
@@ -383,9 +417,7 @@ def with_labels(ax: "Axes", x: str, y: str, failed: int) -> "Axes":
     ax.set(xlabel=literal(x), ylabel=literal(y))
     if failed:
         ax.plot([], [], " ", label=f"{failed:,} trials failed")
-    handles, labels = ax.get_legend_handles_labels()
-    distinct = dict(zip(labels, handles, strict=True))
-    ax.legend(distinct.values(), distinct, frameon=False, fontsize="small")
+    legend(ax)
     return ax
 
 

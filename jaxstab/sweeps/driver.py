@@ -127,25 +127,37 @@ class SweepPlan:
         store = Store(folder)
         before = store.previous()
         request = self if before is None else self._widened(self._rounded(store))
-        ending = request._run(store, before, shard, progress, client)
+        ending = request._run(store, before, before, shard, progress, client)
         while ending.interrupt is None:  # other shards may add trials to the folder meanwhile
             rounded = request._rounded(store)
             if (wider := request._widened(rounded)) is request:
                 return ending._replace(sweep=_noting_rounding(ending.sweep, store, rounded))
-            request, again = wider, wider._run(store, None, shard, progress, client)
+            request, last = wider, ending.sweep._manifest
+            again = wider._run(store, None, last, shard, progress, client)
             ending = again._replace(computed=ending.computed + again.computed)
         return ending
 
     def _run(
-        self, store: Store, before: Manifest | None, shard: Shard, progress: Progress, client: Any
+        self,
+        store: Store,
+        before: Manifest | None,
+        last: Manifest | None,
+        shard: Shard,
+        progress: Progress,
+        client: Any,
     ) -> Ending:
+        """`before` is an earlier call's sweep, and `last` the one that the folder describes."""
         executor = self.executor(shard, client)
         manifest = Manifest.of(
             self.axes, self.cells, self.trials, self.level, self.intervals, before
         ).with_notes(self.notes)
         try:
+            resuming.migrate(store, self.cells)
+            manifest = resuming.with_earlier(store, last, manifest, self.cells)
             self._begin(store, before, manifest)
             work = self.work(store, shard)
+            if work and any(cell.earlier for cell in manifest.cells):
+                publish(store, manifest)
             counts, interrupt = _Counts(work), None
             store.forget_errors(counts.left)  # they are tried again
             try:
@@ -165,7 +177,6 @@ class SweepPlan:
             ) from error
 
     def _begin(self, store: Store, before: Manifest | None, manifest: Manifest) -> None:
-        resuming.migrate(store, self.cells)
         if before is not None and (why := resuming.why_again(store, before, manifest)):
             if before.environment.get("jaxstab") != __version__:
                 why = Note(f"{why} load_sweep opens them from {store.keep(before)}.", why.category)

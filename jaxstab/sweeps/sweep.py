@@ -1,10 +1,13 @@
 """`sweep`: one experiment at every point of a grid."""
 
 import os
+import shutil
 import signal
+import tempfile
+import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure, as_measures
@@ -13,7 +16,7 @@ from jaxstab.engine.executor import check_options
 from jaxstab.engine.hardware import Devices
 from jaxstab.engine.progress import Progress
 from jaxstab.notes import warn
-from jaxstab.sweeps.driver import SweepPlan, Terminated, folder_or_temporary
+from jaxstab.sweeps.driver import SweepPlan, Terminated
 from jaxstab.sweeps.forecast import forecast
 from jaxstab.sweeps.grid.axes import Axes, Grid, log_range
 from jaxstab.sweeps.grid.cells import CellSetup
@@ -77,7 +80,8 @@ def sweep(
     Returns:
         A row per quantity of each cell: the axes, then quantity, value, low, high, stderr, trials,
         failed and kind. If a cell raised, there is a warning and a last column, error. Its
-        `attrs["devices"]` lists the devices that computed the trials.
+        `attrs["devices"]` lists the devices that computed the trials. They lie in
+        `attrs["folder"]`, which without `out` lasts as long as the frame and its copies do.
 
     Raises:
         ValueError: If any cell is invalid. None has run by then.
@@ -104,21 +108,39 @@ def sweep(
         builder="function" if callable(experiment) else "none",
         devices=devices,
     )
-    with folder_or_temporary(folder) as home:
-        if dry_run:
-            import pandas
+    home = _TemporaryFolder.made() if folder is None else str(folder.absolute())
+    if dry_run:
+        import pandas
 
-            return pandas.DataFrame(forecast(request, Store(home), part))
-        ending = request.run(home, part, progress, client)
+        return pandas.DataFrame(forecast(request, Store(Path(home)), part))
+    ending = request.run(folder or Path(home), part, progress, client)
     frame = ending.sweep.to_pandas()
-    frame.attrs["devices"] = ending.devices
+    frame.attrs |= {"devices": ending.devices, "folder": home}
     frame.attrs["notes"] = [*map(str, ending.sweep.notes)]
     if isinstance(ending.interrupt, Terminated):
+        if folder is None:
+            shutil.rmtree(home)
         signal.raise_signal(signal.SIGTERM)  # all is saved, so the signal may take its course
     if ending.interrupt:
         raise Interrupted(frame, f"The same call resumes from {folder}." if folder else "")
     warn(ending.sweep._problems())  # the others were issued when they were first seen
     return frame
+
+
+class _TemporaryFolder(str):
+    """The path of a folder that is removed once nothing refers to this. Copied frames share it."""
+
+    @classmethod
+    def made(cls) -> Self:
+        path = tempfile.mkdtemp(prefix="jaxstab-")
+        weakref.finalize(folder := cls(path), shutil.rmtree, path, ignore_errors=True)
+        return folder
+
+    def __deepcopy__(self, _: Any) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple:
+        return str, (str(self),)
 
 
 def _setups(

@@ -24,21 +24,28 @@ def test_the_page_is_self_contained_with_figures_and_slopes(tmp_path):
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert page.count('src="data:image/png;base64,') == page.count("src=") == 3
     assert "<script" not in page
-    slopes = [float(each) for each in re.findall(r">(-?[\d.]+) ± ", page)]
+    slopes = [
+        float(each)
+        for each in re.findall(r">(-?[\d.]+)</td><td[^>]*>\[.*?\]</td><td[^>]*>3 of 3", page)
+    ]
     assert slopes == pytest.approx([1, 1], abs=0.01)
+    fitted = load_sweep(tmp_path).slope("parameter_change", "learner.learning_rate")
+    assert all(f"[{row.low:.3f}, {row.high:.3f}]" in page for row in fitted.itertuples())
+    assert not any(b"/Type3" in path.read_bytes() for path in tmp_path.glob("figures/*.pdf"))
     for suffix, magic in (("png", b"\x89PNG"), ("pdf", b"%PDF")):
         assert [p.read_bytes()[:4] for p in tmp_path.glob(f"figures/*.{suffix}")] == [magic] * 3
 
 
 def test_figures_show_the_stored_estimates_and_bounds():
     sweep, quantity = load_sweep(STORED), "max_prediction_change"
-    n, k = (Dimension.of([axis], sweep._outcomes) for axis in sweep.axes)
+    cells = sweep._estimates(quantity)
+    n, k = (Dimension.of([axis], [cell.point for cell in cells]) for axis in sweep.axes)
     values = sweep.to_pandas().query("quantity == @quantity").value.to_numpy().reshape(2, 2)
-    figure = figures.line_figure(quantity, k, curves(sweep._outcomes, quantity, k, [n]))
+    figure = figures.line_figure(quantity, k, [n], curves(cells, k, [n]))
     lines = figure.axes[0].lines
     np.testing.assert_array_equal(lines[0].get_ydata(), values[0])
-    np.testing.assert_array_equal(lines[2].get_ydata(), [np.nan, 1 / 4])  # 1/k is vacuous at k = 1
-    image = figures.heat_map(quantity, n, k, sweep._outcomes).axes[0].images[0]
+    np.testing.assert_array_equal(lines[1].get_ydata(), [np.nan, 1 / 4])  # 1/k is vacuous at k = 1
+    image = figures.heat_map(quantity, n, k, cells).axes[0].images[0]
     np.testing.assert_array_equal(image.get_array(), values.T)
 
 

@@ -1,8 +1,10 @@
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
-from matplotlib import pyplot
+from matplotlib import pyplot, rcParams
+from matplotlib.backends.backend_pdf import PdfPages
 
 import jaxstab as js
 
@@ -45,7 +47,7 @@ def test_the_other_plots_show_the_result(results):
     )
 
 
-def test_a_label_is_not_read_as_mathematics(results):
+def test_a_label_that_is_no_mathematics_stays_text(results):
     ax = js.plots.trajectory(results[0], label=r"$\oops{$")
     ax.figure.savefig(io.BytesIO())
     assert not ax.get_legend().get_texts()[0]._preprocess_math(ax.lines[0].get_label())[1]
@@ -78,3 +80,58 @@ def test_an_interval_without_an_end_is_drawn_to_the_edge():
     assert (arrow.xyann, arrow.xy, arrow.xycoords) == ((2, 6), (2, 1), ("data", "axes fraction"))
     assert ax.collections[1].get_segments()[0].tolist() == [[2, 6], [2, 3]]
     pyplot.close(ax.figure)
+
+
+def frame_of(**axes):
+    rows = pd.MultiIndex.from_product([[10, 20], *axes.values()], names=["n", *axes]).to_frame(
+        False
+    )
+    value = (1 + rows.index) / rows.n
+    known = {"stderr": 0.1, "trials": 9, "failed": 0, "kind": "estimate"}
+    return rows.assign(quantity="gap", value=value, low=0.9 * value, high=1.1 * value, **known)
+
+
+def test_the_callers_label_is_mathematics_and_the_datas_is_text():
+    frame = frame_of(price=["$1 to $2", None])
+    for label, drawn in (r"$\eta$", True), (None, False):
+        texts = js.plots.curve(frame, "gap", label=label).get_legend().get_texts()
+        assert [each._preprocess_math(each.get_text())[1] for each in texts] == [drawn] * 2
+    assert texts[0]._preprocess_math(texts[0].get_text())[0] == "price = $1 to $2"
+    assert texts[1].get_text() == "price = None"
+    pyplot.close("all")
+
+
+@pytest.mark.parametrize("is_given", [False, True])
+@pytest.mark.parametrize(
+    "axes",
+    [
+        {"k": range(6), "d": "abcd"},
+        {"learner": [f"SGD(loss=Logistic(), steps={t})" for t in range(24)]},
+    ],
+)
+def test_two_dozen_lines_differ_and_leave_room_for_the_axes(axes, is_given):
+    ax = js.plots.curve(frame_of(**axes), "gap", ax=pyplot.subplots()[1] if is_given else None)
+    ax.figure.draw_without_rendering()
+    looks = {(line.get_color(), line.get_marker(), line.get_fillstyle()) for line in ax.lines}
+    assert len(looks) == 24
+    legend, page = ax.get_legend().get_window_extent(), ax.figure.bbox
+    assert page.contains(*legend.min)
+    assert page.contains(*legend.max)
+    assert not legend.overlaps(ax.bbox)
+    assert min(ax.bbox.size) > 2.5 * ax.figure.dpi
+    pyplot.close(ax.figure)
+
+
+def test_no_way_of_saving_embeds_a_type_3_font_or_changes_a_setting():
+    figure, ax = pyplot.subplots()
+    js.plots.band(ax, [1, 2], [1, 2], [0, 1], [2, 3])
+    ax.set_title("added later")
+    paged, printed, saved = io.BytesIO(), io.BytesIO(), io.BytesIO()
+    with PdfPages(paged) as pages:
+        pages.savefig(figure)
+    figure.canvas.print_figure(printed, format="pdf")
+    pyplot.savefig(saved, format="pdf")
+    assert [b"/Type3" in each.getvalue() for each in (paged, printed, saved)] == [False] * 3
+    assert b"/FontFile2" in saved.getvalue()
+    assert rcParams["pdf.fonttype"] == 3
+    pyplot.close(figure)

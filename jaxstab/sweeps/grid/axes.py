@@ -5,14 +5,14 @@ import dataclasses
 import itertools
 import math
 import numbers
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxstab import checks
 from jaxstab.engine import hardware
-from jaxstab.results.display import brief
+from jaxstab.results.display import brief, within
 from jaxstab.results.estimates import COLUMNS
 
 Axes = Mapping[Any, Iterable[Any]]
@@ -54,6 +54,14 @@ def log_range(first: float, last: float, count: int) -> list[Any]:
     return whole
 
 
+@dataclasses.dataclass(frozen=True)
+class Labelled:
+    """A value of an axis, under a label of the user's choice."""
+
+    label: Any
+    value: Any
+
+
 class Point(NamedTuple):
     """One cell's value on each axis: as it was given, and as it stands in a result row."""
 
@@ -82,7 +90,8 @@ class Grid:
                 f"The {cells:,} cells of this grid need over {needed / 1e9:,.1f} GB of memory, and "
                 f"{free / 1e9:,.1f} GB is free. Use fewer values, or let some axes move together."
             )
-        grid = cls(tuple(_dimension(names, values) for names, values in listed.items()))
+        every = [name for key in listed for name in (key if isinstance(key, tuple) else (key,))]
+        grid = cls(tuple(_dimension(names, values, every) for names, values in listed.items()))
         for name, count in collections.Counter(itertools.chain(*grid.names)).items():
             if count > 1:
                 raise ValueError(f"The axis {name!r} is given twice.")
@@ -106,10 +115,6 @@ class Grid:
 def place(labels: Mapping[str, Label]) -> str:
     """A point, as a message names it."""
     return ", ".join(f"{name} = {label}" for name, label in labels.items())
-
-
-def shown(label: Label) -> str:
-    return f"{label:.6g}" if isinstance(label, float) else str(label)
 
 
 def _listed(key: Any, values: Any) -> Collection[Any]:
@@ -138,16 +143,18 @@ def _too_many(count: str) -> ValueError:
     )
 
 
-def _dimension(key: Any, values: Any) -> tuple[Point, ...]:
+def _dimension(key: Any, values: Any, axes: Sequence[str]) -> tuple[Point, ...]:
+    """A label leaves out the fields that others of the `axes` set, which it would contradict."""
     names = key if isinstance(key, tuple) else (key,)
     title = " and ".join(names)
     if isinstance(values, Mapping) and len(names) == 1:
-        rows, labels = [(value,) for value in values.values()], [[_label(k) for k in values]]
+        rows: list[tuple] = [(Labelled(*each),) for each in values.items()]
     else:
         rows = [_row(names, value) if isinstance(key, tuple) else (value,) for value in values]
-        labels = [_labels(column) for column in zip(*rows, strict=True)]
     if not rows:
         raise ValueError(f"The axis {title} has no values.")
+    columns = zip(names, zip(*rows, strict=True), strict=True)
+    labels = [_labels(column, within(name, axes)) for name, column in columns]
     steps = list(zip(*labels, strict=True))
     for step, count in collections.Counter(steps).items():
         if count > 1:
@@ -169,35 +176,42 @@ def _row(names: tuple[str, ...], values: Any) -> tuple[Any, ...]:
     return row
 
 
-def _labels(values: Iterable[Any]) -> list[Label]:
+def _labels(values: Iterable[Any], without: Sequence[str]) -> list[Label]:
     """A label for each value. Different objects that print alike are numbered."""
     alike: dict[Label, list[Any]] = collections.defaultdict(list)
     labels: list[Label] = []
     for value in values:
-        label = _label(value)
-        if isinstance(label, str) and not isinstance(value, str | float | dict | list):
-            if not any(value is other for other in alike[label]):
+        label = _label(value, without)
+        if isinstance(label, str) and not isinstance(value, str | float | Labelled):
+            if not any(_is_same(value, other) for other in alike[label]):
                 alike[label].append(value)
-            rank = [value is other for other in alike[label]].index(True)
+            rank = [_is_same(value, other) for other in alike[label]].index(True)
             label = f"{label} #{rank + 1}" if rank else label
         labels.append(label)
     return labels
 
 
-def _label(value: Any) -> Label:
-    value = _plain(value)
+def _is_same(first: Any, second: Any) -> bool:
+    return first is second or (isinstance(first, dict | list) and _label(first) == _label(second))
+
+
+def _label(value: Any, without: Sequence[str] = ()) -> Label:
+    value = _plain(value.label if isinstance(value, Labelled) else value)
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)  # JSON has no such number
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, Mapping):
-        fields = ", ".join(f"{key}={_label(v)}" for key, v in value.items() if key != "type")
-        return f"{value.get('type', '')}({fields})" if fields else str(value.get("type", "{}"))
+        kept = (key for key in value if key not in ("type", *without))
+        fields = ", ".join(f"{key}={_label(value[key], within(key, without))}" for key in kept)
+        kind = "" if "type" in without else value.get("type", "")
+        return f"{kind}({fields})" if fields else str(kind or "{}")
     if isinstance(value, list):
-        return f"[{', '.join(str(_label(each)) for each in value)}]"
-    return brief(value)
+        return f"[{', '.join(str(_label(each, without)) for each in value)}]"
+    return brief(value, without)
 
 
 def _plain(value: Any) -> Any:
     """A NumPy or JAX scalar as Python's, so that it compiles and is stored like any other."""
+    value = value.value if isinstance(value, Labelled) else value
     return value.item() if getattr(value, "shape", None) == () else value

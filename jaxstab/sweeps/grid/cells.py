@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from jaxstab import checks
@@ -170,6 +170,24 @@ def in_float64(cells: list[Cell], reasons: Mapping[str, str]) -> list[Cell]:
         return dataclasses.replace(wide, replaces=cell)
 
     return [widened(each) if each.id in reasons else each for each in cells]
+
+
+def ids_with_only(cells: Sequence[Cell], columns: Collection[str]) -> Iterator[str | None]:
+    """The id that each cell would have with only the measures that yield these columns.
+
+    It is None unless those are some of its measures, and not all.
+    """
+    namer = _Namer(cells[0].settings["version"], cells[0].trials, at_rest=True)
+    for cell in cells:
+        plan, fewer = cell.plan, None
+        kept = [
+            measure
+            for measure, names in zip(plan.recipe.measures, plan.names, strict=True)
+            if all(plan.described[name].columns(name)[0] in columns for name in names)
+        ]
+        if 0 < len(kept) < len(plan.names) and {*columns} <= {*plan.columns}:
+            fewer = Plan.of(plan.experiment, kept, bool(plan.shortcuts))
+        yield fewer and namer.cell(cell.labels, fewer, cell.seed).id
 
 
 def _canonical_order(plan: Plan, built_in: bool) -> list[int]:

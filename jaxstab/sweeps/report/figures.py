@@ -1,25 +1,28 @@
-"""The figures of a sweep's report."""
+"""A sweep's curves and heat maps, for its page and for `plots.curve`."""
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from matplotlib import colors, ticker
+from matplotlib import cbook, colormaps, colors, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from jaxstab.results import style
-from jaxstab.results.plots import band
-from jaxstab.sweeps.grid.axes import shown
-from jaxstab.sweeps.report.curves import Curve, Dimension, Step
-from jaxstab.sweeps.store.stored import CellResult
+from jaxstab.results.display import shown
+from jaxstab.results.plots import estimate_band
+from jaxstab.sweeps.report.curves import CellEstimate, Curve, Dimension, Step
 
 T = TypeVar("T")
+Look = dict[str, Any]  # keywords of matplotlib's `plot`
 
-_DASHES = ("--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))
+_DASHES = ("--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))  # are kept for bounds
+_MARKERS = "os^DvP<X"
 _MOST_TICKS = 10
+_MOST_UNDER_A_LEGEND = 4  # lines
 
 
 def spread(items: Sequence[T], most: int) -> list[T]:
@@ -28,67 +31,85 @@ def spread(items: Sequence[T], most: int) -> list[T]:
     return [items[int(position)] for position in positions]
 
 
-def line_figure(quantity: str, along: Dimension, curves: Sequence[Curve]) -> Figure:
-    """Curves with their intervals, and each bound that is not vacuous in its curve's colour."""
-    figure, (axes,) = style.new_figure(size=(7.6, 3.8))
-    dashes: dict[str, Any] = {}
-    heights: list[float] = []
-    for number, (curve, colour) in enumerate(zip(curves, style.COLOURS, strict=False)):
-        dodge = 0 if along.numeric else 0.5 * (number - (len(curves) - 1) / 2) / len(curves)
-        x = np.array(curve.x) + dodge
-        value, low, high = np.array([_interval(estimate) for estimate in curve.estimates]).T
-        label = _wrapped(curve.label) or None
-        if along.numeric:
-            band(axes, x, value, low, high, label, color=colour)
-        else:
-            errors = np.maximum(0, [value - low, high - value])
-            axes.errorbar(
-                x,
-                value,
-                errors,
-                fmt="o",
-                capsize=3,
-                color=colour,
-                label=label and style.literal(label),
-            )
-            style.open_ends(axes, x, value, low, high, colour)
-        failing = np.array([estimate.failed > 0 for estimate in curve.estimates])
-        axes.plot(x[failing], value[failing], "x", color="black", markersize=8)
-        heights += value.tolist()
-        for name, limits in _bounds(quantity, curve).items():
-            dash = dashes.setdefault(name, _DASHES[len(dashes) % len(_DASHES)])
-            joined = along.numeric and np.isfinite(limits).sum() > 1
-            look = {"linestyle": dash} if joined else {"linestyle": "", "marker": "_", "ms": 14}
-            axes.plot(x, limits, color=colour, linewidth=1.2, **look)
-            heights += limits.tolist()
-    for name, dash in dashes.items():
-        axes.plot(
-            [],
-            [],
-            color=style.THEORY,
-            linestyle=dash,
-            linewidth=1.2,
-            label=style.literal(_wrapped(name)),
-        )
-    if any(e.failed and not math.isnan(e.value) for curve in curves for e in curve.estimates):
-        axes.plot([], [], "x", color="black", label="some trials failed")
-    _scale(axes, along, [height for height in heights if not math.isnan(height)])
-    axes.set(xlabel=style.literal(along.title), ylabel=style.literal(quantity))
-    if axes.get_legend_handles_labels()[0]:
-        figure.legend(loc="outside right upper", frameon=False, fontsize="small")
+def line_figure(
+    quantity: str, along: Dimension, others: Sequence[Dimension], curves: Sequence[Curve]
+) -> Figure:
+    figure, axes = style.new_figure(size=(5.6, 3.8))
+    style.growing(figure)
+    draw(axes, quantity, along, others, [curves], beside=True)
     return figure
 
 
+def draw(
+    panels: Sequence[Axes],
+    quantity: str,
+    along: Dimension,
+    others: Sequence[Dimension],
+    curves: Sequence[Sequence[Curve]],
+    label: str | Callable[[Mapping[str, Any]], str] | None = None,
+    *,
+    scaled: bool = True,
+    beside: bool = False,
+    **given: Any,
+) -> None:
+    """Each panel's curves with their intervals and bounds, and one legend.
+
+    `scaled` chooses logarithmic scales where they suit, and `beside` keeps the legend off the axes.
+    """
+    every = [curve for each in curves for curve in each]
+    lines = {curve.steps: curve for curve in every}
+    looks, key = _looks([*lines], others, in_turn=len(panels) == 1)
+    dashes: dict[str, Any] = {}
+    heights: list[float] = []
+    for ax, drawn in zip(panels, curves, strict=True):
+        bounds = [_bounds(curve) for curve in drawn]
+        is_shared = all(_same(each, bounds[0]) for each in bounds)
+        for curve, limits in zip(drawn, bounds, strict=True):
+            x, look = np.array(curve.x, float), looks[curve.steps]
+            if not along.numeric:
+                x += 0.5 * ([*lines].index(curve.steps) - (len(lines) - 1) / 2) / len(lines)
+                look = look | {"linestyle": "none"}
+            look = look | cbook.normalize_kwargs(given, Line2D)
+            estimate_band(ax, x, curve.estimates, _name(curve, label, quantity), **look)
+            colour, values = ax.lines[-1].get_color(), np.array(ax.lines[-1].get_ydata())
+            if failing := [at for at, each in enumerate(curve.estimates) if each.failed]:
+                ax.plot(x[failing], values[failing], "x", color="black", markersize=8)
+            for name, ends in limits.items():
+                dash = dashes.setdefault(name, _DASHES[len(dashes) % len(_DASHES)])
+                joined = along.numeric and np.isfinite(ends).sum() > 1
+                line: Look = {"ls": dash} if joined else {"ls": "", "marker": "_", "ms": 14}
+                line |= {"color": style.THEORY if is_shared else colour, "lw": 1}
+                ax.plot(x, ends, label=style.literal(wrapped(name)), **line)
+            heights += [each for part in (values, *limits.values()) for each in part]
+        ax.set_xlabel(style.literal(along.title))
+        if not (slot := ax.get_subplotspec()) or slot.is_first_col() or ax is panels[0]:
+            ax.set_ylabel(style.literal(quantity))
+    for ax in panels:
+        _scale(ax, along, [each for each in heights if math.isfinite(each)], scaled)
+
+    entries = {}
+    for ax in panels:
+        entries |= dict(zip(*reversed(ax.get_legend_handles_labels()), strict=True))
+    if key and not callable(label):
+        is_bound = all(e.kind == "lower bound" for curve in every for e in curve.estimates)
+        titles = [style.written(label)] if label else []
+        entries = dict.fromkeys([*titles, *["lower bounds"] * is_bound], _entry(ls="")) | key
+    for name, dash in dashes.items():
+        entries[style.literal(wrapped(name))] = _entry(ls=dash, lw=1)
+    if failed := sum(each.failed for curve in every for each in curve.estimates):
+        entries[f"{failed:,} trials failed"] = _entry(ls="", marker="x", color="black")
+    top = [ax for ax in panels if ax.get_position().y1 == panels[0].get_position().y1]
+    style.legend(top[-1], entries, beside or len(panels) > 1 or len(lines) > _MOST_UNDER_A_LEGEND)
+
+
 def heat_map(
-    quantity: str, across: Dimension, up: Dimension, outcomes: Sequence[CellResult]
+    quantity: str, across: Dimension, up: Dimension, cells: Sequence[CellEstimate]
 ) -> Figure | None:
     """One square per cell, and grey where there is no number. None if there is none at all."""
     columns, rows = ({step: i for i, step in enumerate(each.steps)} for each in (across, up))
     values = np.full((len(rows), len(columns)), np.nan)
-    for outcome in outcomes:
-        if quantity in outcome.estimates:
-            place = rows[up.step(outcome)], columns[across.step(outcome)]
-            values[place] = outcome.estimates[quantity].value
+    for point, estimate, _ in cells:
+        values[rows[up.step(point)], columns[across.step(point)]] = estimate.value
     if np.isnan(values).all():
         return None
     least, most = np.nanmin(values), np.nanmax(values)
@@ -110,36 +131,96 @@ def heat_map(
     return figure
 
 
-def _interval(estimate: Any) -> tuple[float, float, float]:
-    """A sampled maximum has no upper end worth drawing."""
-    is_maximum = estimate.kind == "lower bound" and estimate.low == estimate.value
-    return estimate.value, estimate.low, estimate.value if is_maximum else estimate.high
+def wrapped(text: str) -> str:
+    return textwrap.fill(text, 34, max_lines=6, placeholder="…")
 
 
-def _bounds(quantity: str, curve: Curve) -> dict[str, np.ndarray]:
+def _name(curve: Curve, label: Any, quantity: str) -> str:
+    if callable(label):
+        return label(curve.cells[0].point)
+    parts = [label and style.written(label), style.literal(wrapped(curve.label))]
+    return ", ".join(filter(None, parts)) or style.literal(quantity)
+
+
+def _looks(
+    lines: Sequence[tuple[Step, ...]], others: Sequence[Dimension], in_turn: bool
+) -> tuple[dict[tuple[Step, ...], Look], dict[str, Line2D]]:
+    """Each line's look, and for many lines a short key to them.
+
+    A few take the axes' colours `in_turn`. Of many, the colour shows the longest dimension, and the
+    marker the rest.
+    """
+    if len(lines) <= len(style.COLOURS):
+        pairs = zip(lines, style.COLOURS, strict=False)
+        return {steps: {} if in_turn else {"color": colour} for steps, colour in pairs}, {}
+    at = max(range(len(others)), key=lambda each: len(others[each].steps))
+    longest, rest = others[at], [*others[:at], *others[at + 1 :]]
+    shades: Any = style.COLOURS
+    if longest.numeric or len(longest.steps) > len(shades):
+        scale = colormaps["viridis" if longest.numeric else "turbo"]
+        shades = [*map(colors.to_hex, scale(np.linspace(0.02, 0.92, len(longest.steps))))]
+    by_colour = {step: {"color": shade} for step, shade in zip(longest.steps, shades, strict=False)}
+    remainders = {steps: steps[:at] + steps[at + 1 :] for steps in lines}
+    by_marker = {each: _marker(n) for n, each in enumerate(dict.fromkeys(remainders.values()))}
+    if not rest:  # neighbouring shades are hard to tell apart
+        by_marker = {(): {}}
+        by_colour = {step: by_colour[step] | _marker(n) for n, step in enumerate(by_colour)}
+    looks = {steps: by_colour[steps[at]] | by_marker[remainders[steps]] for steps in lines}
+    key = {}
+    for group, found in ([longest], {(s,): v for s, v in by_colour.items()}), (rest, by_marker):
+        if group:
+            title = ", ".join(axis for each in group for axis in each.axes)
+            key[style.literal(wrapped(title))] = _entry(ls="")
+        for steps, look in found.items() if group else ():
+            text = style.literal(wrapped(", ".join(shown(x) for step in steps for x in step)))
+            while text in key:  # both dimensions may have this value
+                text += " "
+            key[text] = _entry(**look)
+    return {steps: look | {"linewidth": 1.1} for steps, look in looks.items()}, key
+
+
+def _marker(number: int) -> Look:
+    turn, shape = divmod(number, len(_MARKERS))
+    return {"marker": _MARKERS[shape], "fillstyle": ("full", "none", "left", "top")[turn % 4]}
+
+
+def _entry(**look: Any) -> Line2D:
+    return Line2D([], [], **{"color": style.THEORY, "markersize": 5} | look)
+
+
+def _bounds(curve: Curve) -> dict[str, np.ndarray]:
     found: dict[str, np.ndarray] = {}
-    for position, outcome in enumerate(curve.outcomes):
-        for bound in outcome.cell.bounds:
-            if bound.quantity == quantity and not bound.vacuous and bound.value is not None:
-                name = f"{bound.side} bound: {bound.title}"
-                found.setdefault(name, np.full(len(curve.x), np.nan))[position] = bound.value
+    for position, cell in enumerate(curve.cells):
+        for bound in cell.bounds:
+            name = f"{bound.side} bound: {bound.title}"
+            found.setdefault(name, np.full(len(curve.x), np.nan))[position] = bound.value
     return found
 
 
-def _scale(axes: Axes, along: Dimension, heights: list[float]) -> None:
-    if along.logarithmic:
-        axes.set_xscale("log")
+def _same(first: Mapping[str, np.ndarray], second: Mapping[str, np.ndarray]) -> bool:
+    return first.keys() == second.keys() and all(
+        np.array_equal(first[name], second[name], equal_nan=True) for name in first
+    )
+
+
+def _scale(axes: Axes, along: Dimension, heights: list[float], scaled: bool) -> None:
+    least, most = min(heights, default=0), max(heights, default=0)
     if not along.numeric:
         _name_steps(axes.xaxis, along)
         axes.set_xlim(-0.5, len(along.steps) - 0.5)
-    elif along.logarithmic and len(along.steps) <= _MOST_TICKS:
+    if not scaled:
+        if least <= 0 and style.is_ours(axes.figure):  # an earlier curve may have chosen the scale
+            axes.set_yscale("linear")
+        return
+    if along.logarithmic:
+        axes.set_xscale("log")
+    if along.logarithmic and len(along.steps) <= _MOST_TICKS:
         values = [float(step[0]) for step in along.steps]  # type: ignore[arg-type]
         axes.set_xticks(values, [_tick(step[:1]) for step in along.steps])
         axes.xaxis.set_minor_locator(ticker.NullLocator())
-    least, most = min(heights), max(heights)
     if least > 0 and most > least * (3 if along.logarithmic else 100):
         axes.set_yscale("log")
-        axes.set_ylim(least / 1.6, most * 1.6)  # an interval that reaches 0 has no lower edge
+        axes.set_ylim(least / 1.6, most * 1.6, auto=None)  # an interval that reaches 0 has no edge
 
 
 def _name_steps(axis: Any, dimension: Dimension) -> None:
@@ -149,9 +230,5 @@ def _name_steps(axis: Any, dimension: Dimension) -> None:
 
 
 def _tick(step: Step) -> str:
-    text = ", ".join(f"{x:.3g}" if type(x) is float else shown(x) for x in step)
+    text = ", ".join(shown(x, digits=3) for x in step)
     return style.literal(textwrap.fill(text, 18, max_lines=4, placeholder="…"))
-
-
-def _wrapped(text: str) -> str:
-    return textwrap.fill(text, 34, max_lines=4, placeholder="…")

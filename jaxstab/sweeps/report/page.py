@@ -14,14 +14,15 @@ from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
-from jaxstab.results import files, style
+from jaxstab.results import files
+from jaxstab.results.display import shown
 from jaxstab.results.page import embedded, render
-from jaxstab.sweeps.grid.axes import shown
 from jaxstab.sweeps.report import figures
-from jaxstab.sweeps.report.curves import Curve, Dimension, curves, slope
+from jaxstab.sweeps.report.curves import CellEstimate, Curve, Dimension, curves, slope
 from jaxstab.sweeps.store.stored import StoredSweep
 
 _MOST_ROWS = 1000
+_MOST_CURVES = 24  # in one figure
 _MOST_HEAT_MAPS = 3  # for each quantity
 _MOST_ERRORS = 50
 
@@ -48,7 +49,8 @@ class _Page:
 
     def __post_init__(self) -> None:
         self.manifest, self.outcomes = self.sweep._manifest, self.sweep._outcomes
-        self.dimensions = [Dimension.of(axes, self.outcomes) for axes in self.manifest.axes]
+        points = [cell.point for cell in self.manifest.cells]
+        self.dimensions = [Dimension.of(axes, points) for axes in self.manifest.axes]
         self.varied = [each for each in self.dimensions if len(each.steps) > 1]
 
     def context(self) -> dict[str, Any]:
@@ -78,35 +80,41 @@ class _Page:
         }
 
     def _lines(self, quantity: str) -> Iterator[_Picture]:
+        cells = self._cells(quantity)
         for along in self.varied:
             others = [each for each in self.varied if each is not along]
-            found = curves(self.outcomes, quantity, along, others)
-            chosen = figures.spread(found, len(style.COLOURS))
+            found = [each for each in curves(cells, along, others) if each.has_values]
+            chosen = figures.spread(found, _MOST_CURVES)
             if chosen:
                 caption = f"{quantity} against {along.title}."
                 if len(chosen) < len(found):
                     caption += f" {len(chosen)} of the {len(found):,} curves are drawn."
-                figure = figures.line_figure(quantity, along, chosen)
+                figure = figures.line_figure(quantity, along, others, chosen)
                 slopes = [*filter(None, map(self._slope, chosen))] if along.numeric else []
                 yield _Picture(self._save(figure, quantity, "by", along.axes[0]), caption, slopes)
 
     def _heat_maps(self, quantity: str) -> Iterator[_Picture]:
         for across, up in itertools.islice(itertools.combinations(self.varied, 2), _MOST_HEAT_MAPS):
             held = [each for each in self.varied if each is not across and each is not up]
-            cells = [o for o in self.outcomes if all(d.step(o) == d.steps[0] for d in held)]
+            every = self._cells(quantity)
+            cells = [c for c in every if all(d.step(c.point) == d.steps[0] for d in held)]
             if figure := figures.heat_map(quantity, across, up, cells):
                 at = "".join(f", at {each.name(each.steps[0])}" for each in held)
                 caption = f"{quantity} by {across.title} and {up.title}{at}."
                 source = self._save(figure, quantity, "by", across.axes[0], "and", up.axes[0])
                 yield _Picture(source, caption, [])
 
+    def _cells(self, quantity: str) -> list[CellEstimate]:
+        is_begun = any(quantity in outcome.estimates for outcome in self.outcomes)
+        return self.sweep._estimates(quantity) if is_begun else []
+
     def _slope(self, curve: Curve) -> list[str] | None:
-        fitted = slope(curve.x, curve.estimates, self.manifest.level)
-        if fitted is None:
+        value, low, high, cells = slope(curve.x, curve.estimates)
+        if math.isnan(value):
             return None
-        margin = "" if math.isnan(fitted.margin) else f" ± {fitted.margin:.3f}"
-        points = f"{fitted.points:,} of {len(curve.x):,}"
-        return [curve.label or "all cells", f"{fitted.value:z.3f}{margin}", points]
+        interval = "" if math.isnan(low) else f"[{low:z.3f}, {high:z.3f}]"
+        fitted = f"{cells:,} of {len(curve.x):,}"
+        return [curve.label or "all cells", f"{value:z.3f}", interval, fitted]
 
     def _bounds(self, quantity: str) -> list[list[Any]]:
         """For each theorem: where it applies, where it is vacuous, where an interval breaks it."""

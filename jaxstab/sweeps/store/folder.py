@@ -112,7 +112,8 @@ class Store:
         files.prepare_folder(self.folder)
         path, text = self.folder / MANIFEST, manifest.to_json().encode()
         if not path.is_file() or path.read_bytes() != text:
-            (self.folder / RESULTS).unlink(missing_ok=True)  # it describes another sweep
+            if not any(cell.earlier for cell in manifest.cells):  # or it is about to be replaced
+                (self.folder / RESULTS).unlink(missing_ok=True)  # it describes another sweep
             files.write_atomically(path, text)
         self._trials.mkdir(exist_ok=True)
         for name in self.damaged:
@@ -154,6 +155,10 @@ class Store:
                 gaps.append((start, min(run.start, stop)))
             start = max(start, run.stop)
         return gaps + [(start, stop)] * (start < stop)
+
+    def count(self, cell: str, trials: int) -> int:
+        """How many of the cell's first `trials` are stored, and need no retry."""
+        return trials - sum(stop - start for start, stop in self.missing(cell, 0, trials))
 
     def blocks(
         self, cell: str, columns: Sequence[str], trials: int

@@ -51,6 +51,7 @@ class StoredCell(NamedTuple):
     bounds: list[StoredBound]
     proven: dict[str, Range] | None  # where it is not the quantity's range; None if not stored
     replaces: str | None = None  # the id of the same cell in float32
+    earlier: Sequence[tuple[str, Sequence[str]]] = ()  # with fewer measures: each id and columns
 
     @classmethod
     def of(cls, cell: Cell, known: dict[str, "StoredCell"]) -> "StoredCell":
@@ -69,6 +70,10 @@ class StoredCell(NamedTuple):
         described = with_far_out_rows(plan), plan.events
         replaces = cell.replaces.id if cell.replaces else None
         return cls(cell.id, cell.labels, cell.settings, *described, holding, proven, replaces)
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.quantities, *self.events]
 
     def proven_quantities(self) -> dict[str, Quantity]:
         proven = dict.fromkeys(self.quantities, REALS) if self.proven is None else self.proven
@@ -142,6 +147,8 @@ class Manifest:
             held = [[theorems.setdefault(b[:5], len(theorems)), *b[5:]] for b in cell.bounds]
             proven = None if cell.proven is None else _ranges_to_json(cell.proven)
             entries = cell._asdict() | numbered | {"bounds": held, "proven": proven}
+            if not cell.earlier:
+                del entries["earlier"]
             return json.dumps(entries, allow_nan=False)
 
         lines = ",\n    ".join(map(line, self.cells))
@@ -175,6 +182,7 @@ class Manifest:
                     [StoredBound(*theorems[number], *rest) for number, *rest in cell["bounds"]],
                     (ends := cell.get("proven")) and {name: _range(*ends[name]) for name in ends},
                     cell.get("replaces"),
+                    [(name, columns) for name, columns in cell.get("earlier", ())] or (),
                 )
                 for cell in stored["cells"]
             ]

@@ -1,6 +1,7 @@
 """What a sweep makes of trials that its folder holds under other names than its cells have."""
 
 import collections
+import dataclasses
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from jaxstab.engine.program import Program
 from jaxstab.identity.digests import digest
 from jaxstab.notes import Note
-from jaxstab.sweeps.grid.cells import Cell
+from jaxstab.sweeps.grid.cells import Cell, ids_with_only
 from jaxstab.sweeps.store import parts
 from jaxstab.sweeps.store.folder import Store, SweepWarning
 from jaxstab.sweeps.store.manifest import Manifest
@@ -51,6 +52,33 @@ def migrate(store: Store, cells: Sequence[Cell], *, dry_run: bool = False) -> No
             (store.index if dry_run else store.add)(*parts.encode(blocks, contents.origins))
 
 
+def with_earlier(
+    store: Store, before: Manifest | None, now: Manifest, cells: Sequence[Cell]
+) -> Manifest:
+    """`now`, in which a cell that has gained measures knows its trials from before that.
+
+    Those are found by naming it again without the new measures, so nothing else can have changed.
+    """
+    if before is None:
+        return now
+    known = {cell.id: cell for cell in before.cells}
+    found = {cell.id: [*known[cell.id].earlier] for cell in cells if cell.id in known}
+    for cell in cells:  # one that has just been taken to float64
+        if cell.replaces and cell.id not in known and cell.replaces.id in known:
+            found[cell.id] = [*known[cell.replaces.id].earlier]
+    new = [c for c in cells if c.id not in found and store.count(c.id, now.trials) < now.trials]
+    # A cell that was taken to float64 is named in float32 at first.
+    ids = {name: cell.id for cell in before.cells for name in (cell.id, cell.replaces)}
+    ids |= {name: name for cell in before.cells for name, _ in cell.earlier}
+    sets = [each for c in before.cells for each in (c.columns, *(held for _, held in c.earlier))]
+    for columns in dict.fromkeys(map(tuple, sets)) if new else ():
+        for cell, name in zip(new, ids_with_only(new, {*columns}), strict=True):
+            if name and name in ids and store.parts_of(ids[name]):
+                found.setdefault(cell.id, []).append((ids[name], columns))
+    stored = [cell._replace(earlier=found.get(cell.id) or ()) for cell in now.cells]
+    return dataclasses.replace(now, cells=stored)
+
+
 def why_again(store: Store, before: Manifest, now: Manifest) -> Note | None:
     """Why cells that had trials at their point of the grid now lack them, if any do."""
     earlier = {json.dumps(cell.point): cell for cell in before.cells}
@@ -59,12 +87,14 @@ def why_again(store: Store, before: Manifest, now: Manifest) -> Note | None:
         old = earlier.get(json.dumps(cell.point))
         if old is None or old.id == cell.id or "unseen" in cell.settings:
             continue
-        if _stored(store, cell.id, now.trials) >= _stored(store, old.id, now.trials):
+        if store.count(cell.id, now.trials) >= store.count(old.id, now.trials):
             continue
         changed = [*_differences(_comparable(old.settings), _comparable(cell.settings))]
         if changed[1:]:  # the trace follows from the others
             changed = [each for each in changed if each != "trace"]
-        if changed == ["trace"]:
+        if any(name == old.id for name, _ in cell.earlier):
+            cause = "there are more measures. Meanwhile the finished quantities stay readable"
+        elif changed == ["trace"]:
             cause = "your code, or what JAX and jaxstab trace of it, has changed"
         elif changed:
             cause = f"these have changed: {', '.join(changed[:_SETTINGS_SHOWN])}"
@@ -105,10 +135,6 @@ def _former_id(cell: Cell) -> str:
 def _runs(kept: np.ndarray) -> list[list[int]]:
     """The start and stop of each run of True."""
     return np.flatnonzero(np.diff(kept, prepend=False, append=False)).reshape(-1, 2).tolist()
-
-
-def _stored(store: Store, cell: str, trials: int) -> int:
-    return trials - sum(stop - start for start, stop in store.missing(cell, 0, trials))
 
 
 def _comparable(settings: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import itertools
 import json
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -17,6 +17,7 @@ from jaxstab.notes import FailedTrialsWarning, Note, background, distinct
 from jaxstab.results import diagnostics, display, files
 from jaxstab.results.estimates import (
     COLUMNS,
+    quantile_of,
     row_of,
     summarise,
     treatment_of_failures,
@@ -26,7 +27,8 @@ from jaxstab.results.report import Report
 from jaxstab.results.samples import with_nan
 from jaxstab.stats.estimate import Estimate
 from jaxstab.stats.summary import Accumulator
-from jaxstab.sweeps.grid.axes import place, shown
+from jaxstab.sweeps.grid.axes import place
+from jaxstab.sweeps.report import curves
 from jaxstab.sweeps.store import parts
 from jaxstab.sweeps.store.folder import RESULTS, Store, SweepWarning
 from jaxstab.sweeps.store.manifest import Manifest, StoredCell, with_their_cells
@@ -34,12 +36,16 @@ from jaxstab.sweeps.store.manifest import Manifest, StoredCell, with_their_cells
 if TYPE_CHECKING:
     import pandas
 
+SUMMARIES = ("mean", "median")
 _ERRORS_SHOWN = 5
 _NOTES_SHOWN = 12  # an estimator's messages may differ from fit to fit
 
 
 class CellResult(NamedTuple):
-    """What is known of one cell. It has an error only while it lacks trials."""
+    """What is known of one cell. It has an error only while it lacks trials.
+
+    Until it has them, a quantity that it had before it gained measures is read from those trials.
+    """
 
     cell: StoredCell
     trials: int
@@ -49,6 +55,7 @@ class CellResult(NamedTuple):
     broken: list[tuple[diagnostics.StatedBound, str]]
     outside: list[str]
     heavy: list[str]
+    sources: dict[str, list[str]]  # the columns that are read under each id
 
 
 class StoredSweep(Report):
@@ -94,48 +101,133 @@ class StoredSweep(Report):
             for name, estimate in outcome.estimates.items()
         ]
 
-    def samples(self, where: dict[str, Any] | None = None) -> "pandas.DataFrame":
+    def samples(self, where: Mapping[str, Any] | None = None) -> "pandas.DataFrame":
         """A row per trial: the axes, `trial`, and each quantity, with NaN where it has no value.
 
         Args:
-            where: Only the cells with these values on these axes, such as {"n": 100}.
+            where: Only the cells with these values on these axes, such as {"n": 100}. A list
+                stands for any of its values.
 
         Returns:
             A pandas frame.
         """
         import pandas
 
-        wanted = {checks.one_of("axis", k, self.axes): v for k, v in (where or {}).items()}
         frames = []
-        for cell in self._manifest.cells:
-            if all(cell.point[axis] == value for axis, value in wanted.items()):
-                columns = [*cell.quantities, *cell.events]
-                blocks = list(self._store.blocks(cell.id, columns, self.trials))
-                trials = np.concatenate([np.arange(0), *(numbers for numbers, _ in blocks)])
-                values = np.concatenate(
-                    [np.zeros((0, len(columns))), *(each for _, each in blocks)]
-                )
-                named = dict(zip(columns, with_nan(values).T, strict=True))
-                frames.append(pandas.DataFrame(cell.point | {"trial": trials} | named))
-        if not frames:
-            raise ValueError(f"This sweep has no cell with {place(wanted)}.")
+        for outcome in self._selected(where):
+            pieces = []
+            for source, columns in outcome.sources.items():
+                trials, values = self._trials_of(source, columns)
+                pieces.append(pandas.DataFrame(with_nan(values), trials, columns))
+            whole = pandas.concat(pieces, axis=1, sort=True)
+            named = {name: whole[name].to_numpy() for name in outcome.cell.columns}
+            trial = {"trial": whole.index.to_numpy(int)}
+            frames.append(pandas.DataFrame(outcome.cell.point | trial | named))
         return pandas.concat(frames, ignore_index=True)
+
+    def slope(
+        self,
+        quantity: str,
+        x: str = "n",
+        *,
+        where: Mapping[str, Any] | None = None,
+        summary: str = "mean",
+    ) -> "pandas.DataFrame":
+        """The exponent p of quantity = c·xᵖ, by least squares on the logarithms.
+
+        It is fitted to the cells whose interval lies above 0, and is NaN for fewer than three. Its
+        interval holds however the cells' errors are correlated. It covers the chance in the trials,
+        and not whether a power law is the right shape.
+
+        Args:
+            quantity: What to fit.
+            x: An axis of positive numbers. It may be left out if there is one.
+            where: Only the cells with these values on these axes. A list stands for any of its own.
+            summary: "mean" for the quantity's usual estimate, or "median".
+
+        Returns:
+            A frame with a row for each line of `plots.curve`: the axes that tell the lines apart,
+            then value, low, high, and cells, the number that were fitted. A sampled maximum has no
+            interval.
+
+        Examples:
+            >>> experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), n=8)
+            >>> _ = js.sweep(experiment, js.measures.Stability(), {"n": [2, 4, 8]}, 200, out="rate")
+            >>> js.load_sweep("rate").slope("max_prediction_change").value.round(3).tolist()  # 1/n
+            [-1.0]
+        """
+        import pandas
+
+        cells = self._estimates(quantity, where, summary)
+        along, others = curves.dimensions(cells, x)
+        positive = [step for step in along.steps if along.numeric and step[0] > 0]  # type: ignore[operator]
+        if len(positive) < curves.FEWEST_FOR_SLOPE:
+            raise ValueError(
+                f"A slope needs at least {curves.FEWEST_FOR_SLOPE} positive numbers on its axis, "
+                f"and {along.title} has {len(positive)}. Sweep more values, or choose another x."
+            )
+        frame = pandas.DataFrame(
+            {axis: curve.cells[0].point[axis] for each in others for axis in each.axes}
+            | curves.slope(curve.x, curve.estimates)._asdict()
+            for curve in curves.curves(cells, along, others)
+        )
+        frame.attrs["notes"] = [*map(str, self.notes)]
+        return frame
 
     @functools.cached_property
     def origins(self) -> list[dict[str, str]]:
         """Each combination of software and device that computed some of these trials."""
-        used = {part for cell in self._manifest.cells for part in self._store.parts_of(cell.id)}
-        found = (origin for part in sorted(used) for origin in self._store.origins[part])
+        found = (origin for part in self._parts() for origin in self._store.origins[part])
         return list({json.dumps(origin): origin for origin in found}.values())
 
     @functools.cached_property
     def notes(self) -> tuple[Note, ...]:  # type: ignore[override]
         """What a reader must know. They follow from the folder, and so are not saved apart."""
-        said = [(cell.point, self._store.notes(cell.id)) for cell in self._manifest.cells]
+        said = [
+            (each.cell.point, [note for name in each.sources for note in self._store.notes(name)])
+            for each in self._outcomes
+        ]
         computed = with_their_cells(said)[:_NOTES_SHOWN]
         found = [*self._problems(), *self._events(), *self._manifest.notes, *computed]
         named = (pair for outcome in self._outcomes for pair in outcome.estimates.items())
         return tuple(distinct([*found, *display.interval_notes(named)]))
+
+    def _estimates(
+        self, quantity: str, where: Mapping[str, Any] | None = None, summary: str = "mean"
+    ) -> list[curves.CellEstimate]:
+        """One quantity, in those of the chosen cells that have begun it."""
+        checks.one_of("summary", summary, SUMMARIES)
+        checks.one_of(
+            "quantity", quantity, {k: 0 for c in self._manifest.cells for k in c.quantities}
+        )
+        found = []
+        for outcome in (each for each in self._selected(where) if quantity in each.estimates):
+            cell, estimate = outcome.cell, outcome.estimates[quantity]
+            bounds = [b for b in cell.bounds if b.quantity == quantity and not b.vacuous]
+            if summary == "median":
+                source = next(k for k, columns in outcome.sources.items() if quantity in columns)
+                values = self._trials_of(source, [quantity])[1][:, 0].astype(float)
+                estimate = quantile_of(cell.quantities[quantity], values, 0.5, self._manifest.level)
+                bounds = []
+            bounds = [each for each in bounds if each.value is not None]
+            found.append(curves.CellEstimate(cell.point, estimate, bounds))
+        if not found:
+            raise ValueError(f"These cells have no trials of {quantity} yet. Run the sweep first.")
+        return found
+
+    def _selected(self, where: Mapping[str, Any] | None) -> list[CellResult]:
+        points = [cell.point for cell in self._manifest.cells]
+        return [self._outcomes[at] for at in curves.selected(points, where)]
+
+    def _trials_of(self, source: str, columns: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers of those that are stored under an id, and their values."""
+        blocks = list(self._store.blocks(source, columns, self.trials))
+        trials = np.concatenate([np.arange(0), *(numbers for numbers, _ in blocks)])
+        return trials, np.concatenate([np.zeros((0, len(columns))), *(each for _, each in blocks)])
+
+    def _parts(self) -> list[str]:
+        ids = (name for outcome in self._outcomes for name in (outcome.cell.id, *outcome.sources))
+        return sorted({part for name in ids for part in self._store.parts_of(name)})
 
     def _problems(self) -> list[Note]:
         """The notes on what went wrong or is missing. `sweep` issues those with a category."""
@@ -210,32 +302,45 @@ class StoredSweep(Report):
         ]
 
     def _outcome(self, cell: StoredCell, error: str | None) -> CellResult:
-        columns, level = [*cell.quantities, *cell.events], self._manifest.level
-        collected = Accumulator(
-            columns, self.trials, [name for name in columns if name.endswith("]")]
-        )
-        for _, values in self._store.blocks(cell.id, columns, self.trials):
-            collected.add(values)
-        error = error if collected.trials < self.trials else None
-        quantities, sure = cell.proven_quantities(), wants_guarantee(self._manifest.intervals)
-        estimates, events = (
-            {
-                name: summarise(each, collected.summary(name), level, sure)
-                for name, each in group.items()
+        level, sure = self._manifest.level, wants_guarantee(self._manifest.intervals)
+        quantities, sources = cell.proven_quantities(), self._sources(cell)
+        found: dict[str, Estimate] = {}
+        trials, broken, outside = 0, [], []
+        for source, columns in sources.items():
+            collected = Accumulator(columns, self.trials, [c for c in columns if c.endswith("]")])
+            for _, values in self._store.blocks(source, columns, self.trials):
+                collected.add(values)
+            trials = collected.trials if source == cell.id else trials
+            described = quantities | (cell.events if collected.trials else {})
+            own = {
+                name: summarise(described[name], collected.summary(name), level, sure)
+                for name in columns
+                if name in described and (collected.trials or error)
             }
+            found |= own
+            own = {name: each for name, each in own.items() if name in quantities}
+            broken += diagnostics.broken_bounds(cell.bounds, quantities, own, collected)
+            outside += diagnostics.broken_ranges(quantities, own, collected)
+        estimates, events = (
+            {name: found[name] for name in group if name in found}
             for group in (quantities, cell.events)
         )
-        started = collected.trials > 0
-        return CellResult(
-            cell,
-            collected.trials,
-            estimates if started or error else {},
-            events if started else {},
-            error,
-            [*diagnostics.broken_bounds(cell.bounds, quantities, estimates, collected)],
-            [*diagnostics.broken_ranges(quantities, estimates, collected)],
-            diagnostics.heavy_tailed(estimates),
-        )
+        error, heavy = error if trials < self.trials else None, diagnostics.heavy_tailed(estimates)
+        return CellResult(cell, trials, estimates, events, error, broken, outside, heavy, sources)
+
+    def _sources(self, cell: StoredCell) -> dict[str, list[str]]:
+        """Each column is read under the one id that has most trials of it."""
+        if not cell.earlier:
+            return {cell.id: cell.columns}
+        held = [(cell.id, cell.columns), *cell.earlier]
+        held.sort(key=lambda each: -self._store.count(each[0], self.trials))
+        taken: set[str] = set()
+        sources = {}
+        for name, columns in held:
+            if fresh := [column for column in columns if column not in taken]:
+                sources[name] = fresh
+                taken.update(fresh)
+        return sources
 
     def _table(self, most_rows: int | None = 60) -> display.TextTable:
         outcomes, meanings = self._outcomes, {}
@@ -244,7 +349,9 @@ class StoredSweep(Report):
         for outcome, name, estimate in listed[:most_rows]:
             meanings[name] = outcome.cell.quantities[name].meaning
             trials = [f"{estimate.trials:,}"] * (not self.finished)
-            named.append(([*map(shown, outcome.cell.point.values()), name, *trials], estimate))
+            named.append(
+                ([*map(display.shown, outcome.cell.point.values()), name, *trials], estimate)
+            )
         header, rows = display.columns(named, interval)
         devices = " and ".join(dict.fromkeys(origin["device"] for origin in self.origins))
         cells = f"{len(outcomes):,} cell{'s' * (len(outcomes) != 1)}"
@@ -266,8 +373,7 @@ class StoredSweep(Report):
 
     def _state(self) -> dict[str, Any]:
         """The files of its folder."""
-        names = {part for cell in self._manifest.cells for part in self._store.parts_of(cell.id)}
-        contents = [np.frombuffer(self._store.content(name), np.uint8) for name in sorted(names)]
+        contents = [np.frombuffer(self._store.content(name), np.uint8) for name in self._parts()]
         errors = [each.error for each in self._outcomes]
         return {"manifest": self._manifest.to_json(), "parts": contents, "errors": errors}
 

@@ -203,6 +203,15 @@ def types_of(family: str) -> dict[str, type]:
     }
 
 
+def is_component(family: str, settings: Any) -> bool:
+    """Whether `settings` describes a whole member of that family, and not one of its fields."""
+    if isinstance(settings, Mapping):
+        return isinstance(settings.get("type"), str) and family in (*_FAMILIES, "estimator")
+    if family not in _FAMILIES or not isinstance(settings, str):
+        return family == "estimator" and _is_import(settings)
+    return _is_import(settings) or kebab(settings) in types_of(family)
+
+
 def kebab(name: str) -> str:
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", name.strip())
     return re.sub(r"[_ ]", "-", words).lower()

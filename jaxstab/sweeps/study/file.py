@@ -9,10 +9,10 @@ from typing import Any
 
 from jaxstab import checks
 from jaxstab.core.experiment import Experiment
-from jaxstab.sweeps.grid.axes import Grid, log_range
+from jaxstab.sweeps.grid.axes import Grid, Labelled, log_range
 from jaxstab.sweeps.grid.cells import CellSetup
 from jaxstab.sweeps.grid.vary import Assignments
-from jaxstab.sweeps.study.components import Builder
+from jaxstab.sweeps.study.components import Builder, is_component
 from jaxstab.text import decode
 
 _LARGEST_FILE = 10**7  # bytes
@@ -184,12 +184,16 @@ def _axes(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, lis
                 raise ValueError(f"The log_range of {name} must be [first, last, count].")
             yield name, log_range(*ends)
         elif isinstance(value, Mapping) and value:
-            yield from _axes(value, f"{name}.")
+            family = name.rpartition(".")[2]
+            named = {k: v for k, v in value.items() if k != "type" and is_component(family, v)}
+            if named:
+                yield name, [Labelled(*each) for each in named.items()]
+            yield from _axes({k: v for k, v in value.items() if k not in named}, f"{name}.")
         else:
             raise ValueError(
                 f"In [sweep], {name} must be a list such as [1, 2] or a range such as "
                 f"{{ log_range = [0.01, 1.0, 5] }}; got {value!r}. Settings that do not vary go "
-                "above the line [sweep]."
+                'above the line [sweep]. A labelled learner is learner.near = { type = "knn" }.'
             )
 
 

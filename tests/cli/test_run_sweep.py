@@ -56,7 +56,7 @@ def test_rows_go_to_stdout_and_to_the_folder(tmp_path):
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out/results.csv"), pd.DataFrame(rows))
     assert json.loads(command("run", study, "--json").out) == rows
     table = command("run", study).out
-    assert table.count("parameter_change") == 5  # three rows, its meaning, and its lack of a range
+    assert table.count("parameter_change") == 3
     assert command("run", write(study, DESCENT), "--out", tmp_path / "out").status == 2
 
 

@@ -78,7 +78,8 @@ def test_an_interval_without_an_end_is_drawn_to_the_edge():
     ax = js.plots.band(pyplot.subplots()[1], [1, 2, 3], [5, 6, 0], [4, 3, 0], [7, np.inf, np.inf])
     (arrow,) = ax.texts
     assert (arrow.xyann, arrow.xy, arrow.xycoords) == ((2, 6), (2, 1), ("data", "axes fraction"))
-    assert ax.collections[1].get_segments()[0].tolist() == [[2, 6], [2, 3]]
+    bars = [each.get_segments()[0].tolist() for each in ax.collections[1:]]
+    assert bars == [[[1, 4], [1, 7]], [[2, 6], [2, 3]]]  # the first has no neighbour for a band
     pyplot.close(ax.figure)
 
 
@@ -105,7 +106,7 @@ def test_the_callers_label_is_mathematics_and_the_datas_is_text():
 @pytest.mark.parametrize(
     "axes",
     [
-        {"k": range(6), "d": "abcd"},
+        {"k": range(6), "d": [*"abcd"]},
         {"learner": [f"SGD(loss=Logistic(), steps={t})" for t in range(24)]},
     ],
 )

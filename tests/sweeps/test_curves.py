@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from matplotlib import pyplot
+from scipy import stats
 
 import jaxstab as js
-from jaxstab.stats import intervals
 from jaxstab.stats.estimate import Estimate
 from jaxstab.sweeps.report.curves import slope
 from tests.sweeps.helpers import descent
@@ -19,6 +19,14 @@ AXES = {RATE: [1e-5, 1e-4, 1e-3], NOISE: [1.0, 2.0], "seed": [1, 2]}
 
 def exact(value, low=None):
     return Estimate(value, value if low is None else low, value, 0.0, 10, 0, "estimate", "")
+
+
+def students(sample):
+    """With an interval that covers 95% and no more."""
+    low, high = (
+        stats.t.ppf([0.025, 0.975], len(sample) - 1) * sample.std(ddof=1) / len(sample) ** 0.5
+    )
+    return dataclasses.replace(exact(mean := sample.mean()), low=mean + low, high=mean + high)
 
 
 def test_the_slope_is_that_of_least_squares_on_points_clear_of_zero():
@@ -38,7 +46,7 @@ def test_the_interval_covers_even_errors_that_pull_one_way():
     x, repeats, covered = np.array([10, 20, 40]), 1000, 0
     for noise in np.random.default_rng(0).normal(size=(repeats, 200)):
         samples = (1 + 0.2 * np.outer([1, 0.5, -1], noise)) / x[:, None]
-        fitted = slope(x, [intervals.mean(each, 0.95) for each in samples])
+        fitted = slope(x, [*map(students, samples)])
         covered += fitted.low <= -1 <= fitted.high
     assert covered / repeats == pytest.approx(0.95, abs=3 * np.sqrt(0.95 * 0.05 / repeats))
 
@@ -73,7 +81,7 @@ def test_panels_of_medians_are_those_of_the_trials(stored):
 
 def test_a_frame_has_its_trials_for_as_long_as_it_lives(stored):
     frame = js.sweep(descent(), js.measures.ParameterChange(), AXES, 301)
-    part, folder = frame.query("seed == 2").drop(columns="seed"), Path(frame.attrs["folder"])
+    part, folder = frame[frame.seed == 2].drop(columns="seed"), Path(frame.attrs["folder"])
     pickled = pickle.dumps(part)
     del frame
     gc.collect()

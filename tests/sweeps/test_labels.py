@@ -10,7 +10,7 @@ from jaxstab.sweeps.study.file import load_study
 from tests.sweeps.helpers import write
 
 L = js.learners
-STUDY = 'n = 20\nmeasures = "gap"\ndistribution = "gaussian-classes"\n'
+STUDY = 'n = 20\nmeasures = "gap"\ndistribution = { type = "random-bits", d = 2 }\n'
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,7 @@ def test_finished_quantities_are_read_until_the_new_trials_are_all_there(tmp_pat
     assert_same(whole, js.sweep(descent(), more, AXES, 300))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*cells failed")
 def test_they_outlast_a_measure_that_fails_but_not_a_change_of_code(tmp_path, monkeypatch):
     experiment, gap = on_zeros(Constant(2.0)), M.Gap()

@@ -226,13 +226,16 @@ class Logistic(_LogLoss):
     """The logistic loss, ln(1 + e^(−m)) for the margin m = (2y − 1)·score.
 
     It is the log loss of the prediction sigmoid(score), for labels 0 and 1. For a learner without
-    scores, a probability below 2⁻⁵² counts as that.
+    scores, a probability below 2⁻⁵² counts as that. More classes are scored as by `CrossEntropy`.
 
     Examples:
         >>> loss = js.losses.Logistic()(jnp.array([0.5]), jnp.array([1]))
         >>> round(float(loss[0]), 4)  # ln 2
         0.6931
     """
+
+    def interpret(self, domain: Domain) -> Domain:
+        return LabelLoss.interpret(self, domain) if domain.multiclass else super().interpret(domain)
 
     def link(self, score: _Predictions) -> _Predictions:
         return _on_its_side(jax.nn.sigmoid(score), score)
@@ -421,8 +424,8 @@ def _as_binary(loss: Loss, domain: Domain) -> Domain:
     if not domain.binary:
         raise ValueError(
             f"{loss!r} takes the labels 0 and 1, but {_describe_labels(domain)}. Recode two "
-            "classes as 0 and 1. For more classes use CrossEntropy(), as in GD(CrossEntropy(), …) "
-            "in place of LogisticRegression, and for numbers Squared()."
+            "classes as 0 and 1. For more, give the distribution classes=, and use CrossEntropy() "
+            "or LogisticRegression. For numbers use Squared()."
         )
     return domain
 

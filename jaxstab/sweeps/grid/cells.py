@@ -179,7 +179,7 @@ def ids_with_only(cells: Sequence[Cell], columns: Collection[str]) -> Iterator[s
     """
     namer = _Namer(cells[0].settings["version"], cells[0].trials, at_rest=True)
     for cell in cells:
-        plan, fewer = cell.plan, None
+        plan = cell.plan
         kept = [
             measure
             for measure, names in zip(plan.recipe.measures, plan.names, strict=True)
@@ -187,7 +187,9 @@ def ids_with_only(cells: Sequence[Cell], columns: Collection[str]) -> Iterator[s
         ]
         if 0 < len(kept) < len(plan.names) and {*columns} <= {*plan.columns}:
             fewer = Plan.of(plan.experiment, kept, bool(plan.shortcuts))
-        yield fewer and namer.cell(cell.labels, fewer, cell.seed).id
+            yield namer.cell(cell.labels, fewer, cell.seed).id
+        else:
+            yield None
 
 
 def _canonical_order(plan: Plan, built_in: bool) -> list[int]:

@@ -87,7 +87,7 @@ def draw(
     for ax in panels:
         _scale(ax, along, [each for each in heights if math.isfinite(each)], scaled)
 
-    entries = {}
+    entries: dict[str, Any] = {}
     for ax in panels:
         entries |= dict(zip(*reversed(ax.get_legend_handles_labels()), strict=True))
     if key and not callable(label):
@@ -185,7 +185,8 @@ def _marker(number: int) -> Look:
 
 
 def _entry(**look: Any) -> Line2D:
-    return Line2D([], [], **{"color": style.THEORY, "markersize": 5} | look)
+    look = {"color": style.THEORY, "markersize": 5} | look
+    return Line2D([], [], **look)
 
 
 def _bounds(curve: Curve) -> dict[str, np.ndarray]:

@@ -305,7 +305,7 @@ class StoredSweep(Report):
         level, sure = self._manifest.level, wants_guarantee(self._manifest.intervals)
         quantities, sources = cell.proven_quantities(), self._sources(cell)
         found: dict[str, Estimate] = {}
-        trials, broken, outside = 0, [], []
+        trials, broken, outside = 0, list[tuple[diagnostics.StatedBound, str]](), list[str]()
         for source, columns in sources.items():
             collected = Accumulator(columns, self.trials, [c for c in columns if c.endswith("]")])
             for _, values in self._store.blocks(source, columns, self.trials):

@@ -27,13 +27,12 @@ MOST_STEPS, _LONGEST = 32, 3
 
 
 def least_squares(
-    design: Regressors, y: Float[Array, "m n"], weights: PerRow | None, penalty: Vector
+    design: Regressors, y: Float[Array, "m n"], weights: PerRow, penalty: Vector
 ) -> Float[Array, "m d"]:
     """Minimise Σ weightsᵢ·(xᵢ·w − yᵢ)² + Σ penaltyⱼ·wⱼ², for each of m sets of labels."""
     inverse = Inverse.of(design.gram(weights) + _diagonal_matrix(penalty))
-    counts = 1 if weights is None else weights
-    first = stored(inverse.times(design.pulled(counts * y)))
-    residual = design.pulled(counts * (y - design.scores(first))) - penalty * first
+    first = stored(inverse.times(design.pulled(weights * y)))
+    residual = design.pulled(weights * (y - design.scores(first))) - penalty * first
     correction = stored(inverse.times(residual))
     passes.require(inverse.is_accurate & is_small(correction, first, lax.rsqrt(inverse.scales)))
     return stored(first + correction)

@@ -16,6 +16,25 @@ _DISTANCES_AT_ONCE = 2**17  # per trial: bounds the memory of a search, whatever
 _FEWEST_PROBES = 8  # in a block, so that the rows are not read from memory for each probe
 _FEATURES_AT_ONCE = 16
 LANES = 64  # probes side by side
+METRICS = "euclidean", "cosine"
+_FAR = 2.0**60  # so far that all distances from it round alike, and still have a square in float32
+
+
+def as_points(x: Float[Array, "n d"], metric: str, probing: bool = False) -> Float[Array, "n _"]:
+    """Rows, or probes, as points whose Euclidean distances are in the metric's order.
+
+    Between unit vectors the squared distance is 2 − 2·cosine. Zeros have the cosine 0 with
+    everything, so they go on a further axis: a row at 1, and a probe where all rows tie.
+    """
+    if metric == "euclidean":
+        return x
+    # A row and its multiples must give one point, whatever rows stand beside them. So the length is
+    # summed in a fixed order, and barriers keep the compiler from dividing by way of a reciprocal.
+    largest = jnp.abs(x).max(1, keepdims=True)
+    scaled = stored(x / stored(jnp.where(largest == 0, jnp.ones_like(x), largest)))
+    squares = squared_distances(by_feature(scaled), jnp.zeros_like(x[:1].T))
+    unit = scaled * stored(1 / stored(jnp.sqrt(jnp.maximum(squares, 1))))
+    return stored(jnp.hstack([unit, (largest == 0).astype(x.dtype) * (_FAR if probing else 1)]))
 
 
 def by_feature(x: Float[Array, "n d"]) -> Float[Array, "d n"]:
@@ -27,10 +46,17 @@ def squared_distances(
     probes: Float[Array, "d m"], rows: Float[Array, "d n"]
 ) -> Float[Array, "m n"]:
     """From differences: ‖a‖² + ‖b‖² − 2a·b cancels, and then picks the wrong neighbours."""
+    return summed(jnp.square, probes, rows)
+
+
+def summed(
+    term: Callable[[Array], Array], probes: Float[Array, "d m"], rows: Float[Array, "d n"]
+) -> Float[Array, "m n"]:
+    """The sum of `term` of each feature's difference."""
 
     def add_features(total: Array, of_probes: Array, of_rows: Array) -> Array:
         for probe, row in zip(of_probes, of_rows, strict=True):
-            total += jnp.square(probe[:, None] - row)
+            total += term(probe[:, None] - row)
         return total
 
     def add_group(group: Array, total: Array) -> Array:

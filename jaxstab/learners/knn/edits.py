@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxstab.core.data import Dataset, Edits, as_matrix
 from jaxstab.core.loss import Outputs, with_exact_ties
-from jaxstab.learners.knn.distances import by_feature, squared_distances
+from jaxstab.learners.knn.distances import as_points, by_feature, squared_distances
 from jaxstab.learners.knn.selection import nearest_rows
 
 
@@ -31,7 +31,7 @@ class Nearest(eqx.Module):
         return Nearest(self.rows[:, places], self.distances[:, places], self.total[places])
 
     def after(
-        self, table: Dataset, edits: Edits, x: Float[Array, "m d"]
+        self, table: Dataset, edits: Edits, x: Float[Array, "m d"], metric: str
     ) -> Float[Array, "m *output"]:
         """The sum of the votes once the edit is made."""
         (row,), k = edits.rows, len(self.rows) - 1
@@ -46,7 +46,8 @@ class Nearest(eqx.Module):
         change = where(voted, last_vote - table.take(edits.rows).targets(), 0)
         if (new := edits.replacements) is None:
             return self.total + change
-        distance = squared_distances(by_feature(x), by_feature(as_matrix(new.x)))[:, 0]
+        points = as_points(x, metric, probing=True), as_points(as_matrix(new.x), metric)
+        distance = squared_distances(*map(by_feature, points))[:, 0]
         furthest = jnp.where(voted, self.distances[1], self.distances[0])
         enters = (distance < furthest) | ((distance == furthest) & (row < last))
         ousted = where(voted, table.take(edits.rows).targets(), last_vote)
@@ -58,11 +59,14 @@ class NeighbourLists(eqx.Module):
 
     of_rows: Nearest
     of_probes: Nearest | None
+    metric: str = eqx.field(static=True)
 
     @classmethod
-    def search(cls, k: int, table: Dataset, probes: Dataset | None) -> "NeighbourLists":
-        of_probes = None if probes is None else _search(k, table, as_matrix(probes.x))
-        return cls(_search(k, table, as_matrix(table.x)), of_probes)
+    def search(
+        cls, k: int, metric: str, table: Dataset, probes: Dataset | None
+    ) -> "NeighbourLists":
+        of_probes = None if probes is None else _search(k, metric, table, as_matrix(probes.x))
+        return cls(_search(k, metric, table, as_matrix(table.x)), of_probes, metric)
 
     def outputs(self, table: Dataset, edits: Edits, places: Dataset) -> tuple[Outputs, Outputs]:
         """Both fits' predictions at `places`: the probes, and then the edited row."""
@@ -71,7 +75,7 @@ class NeighbourLists(eqx.Module):
         parts = jnp.split(as_matrix(places.x), [len(places) - 1])
         before = jnp.concatenate([each.total for each in lists])
         after = jnp.concatenate(
-            [each.after(table, edits, x) for each, x in zip(lists, parts, strict=True)]
+            [each.after(table, edits, x, self.metric) for each, x in zip(lists, parts, strict=True)]
         )
         # Without the barrier, a fused multiply-add rounds one side only, and 0 becomes 10⁻⁹.
         before, after = lax.optimization_barrier((before / k, after / k))
@@ -79,10 +83,11 @@ class NeighbourLists(eqx.Module):
         return Outputs(before), Outputs(after)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _search(k: int, table: Dataset, x: Float[Array, "m d"]) -> Nearest:
-    features = by_feature(as_matrix(table.x))
-    _, rows = nearest_rows(as_matrix(table.x), x, k + 1)
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _search(k: int, metric: str, table: Dataset, x: Float[Array, "m d"]) -> Nearest:
+    points, x = as_points(as_matrix(table.x), metric), as_points(x, metric, probing=True)
+    features = by_feature(points)
+    _, rows = nearest_rows(points, x, k + 1)
     # By the same arithmetic as a replacement's distance, so that a tie is still a tie.
     ends = jax.vmap(squared_distances, (0, 1))(x[..., None], features[:, rows[:, -2:]])[:, 0]
     total = table.targets()[rows[:, :k]].sum(1)

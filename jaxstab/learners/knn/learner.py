@@ -18,7 +18,7 @@ from jaxstab.core.memo import copied
 from jaxstab.core.source_table import origin_of, tied
 from jaxstab.core.trees import as_float
 from jaxstab.learners.knn import neighbours
-from jaxstab.learners.knn.distances import is_wide, pair_time
+from jaxstab.learners.knn.distances import METRICS, as_points, is_wide, pair_time
 from jaxstab.learners.knn.edits import NeighbourLists
 from jaxstab.learners.knn.sorted_lists import ListSizes, TableVotes, sorting_pays
 
@@ -29,34 +29,42 @@ _PER_NEIGHBOUR = 1000  # nanoseconds, for one that is only in the capacity: loop
 class KNN(Learner):
     """Predict the mean label of the k nearest rows, or with many classes their shares.
 
-    Of rows at the same Euclidean distance the earlier is nearer. That fixed order is what makes
-    one changed row move a prediction by at most 1/k. The model is the training sample.
+    Of rows at the same distance, as computed, the earlier is nearer. That fixed order is what makes
+    one changed row move a prediction by at most 1/k, in either metric. The model is the training
+    sample.
 
     Rows with weights vote by their weights, and a row of weight 0 is no one's neighbour.
 
     Args:
         k: The number of nearest rows that vote.
+        metric: "euclidean", or "cosine" for 1 − a·b/(‖a‖·‖b‖). As in scikit-learn, a row of zeros
+            is then at distance 1 from every row.
 
     Examples:
         >>> rows = [0.0, 1.0, 2.0, 3.0], [0, 0, 1, 1]
         >>> js.fit(js.learners.KNN(2), rows, seed=0).predict([[0.2], [1.4], [9.0]]).tolist()
         [0.0, 0.5, 1.0]
+        >>> rows, knn = ([[9.0, 9.0], [1.0, 0.0]], [1, 0]), js.learners.KNN(1, metric="cosine")
+        >>> js.fit(knn, rows, seed=0).predict([[1.0, 1.0]]).tolist()
+        [1.0]
     """
 
     k: int = eqx.field(static=True)
+    metric: str = eqx.field(default="euclidean", static=True)
     _k: sizes.Count | None = eqx.field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.k = checks.whole_number("k", self.k)
+        checks.one_of("metric", self.metric, METRICS)
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Dataset:
         model = Dataset(sample.x, sample.y, weights=sample.weights, domain=sample.domain)
         if isinstance(size_of(sample), sizes.Size):  # which then knows its size
             model = dataclasses.replace(sample.dense())
-        return tied(model, TableVotes.of(self._count, sample))
+        return tied(model, TableVotes.of(self._count, self.metric, sample))
 
     def predict(self, model: Dataset, x: Features) -> Float[Array, "m *output"]:
-        votes = neighbours.vote(self._count, _voters(model), as_matrix(x))
+        votes = neighbours.vote(self._count, self._voters(model), self._probes(x))
         return with_exact_ties(votes, self.k, model.domain)
 
     def outputs(self, model: Dataset, rows: Sample) -> Outputs:
@@ -72,7 +80,7 @@ class KNN(Learner):
         def contrast(rows: Sample) -> tuple[Outputs, Outputs]:
             # The stand-in must give a finite loss: a label does not, under the log loss.
             stand_in = 0.5 if sample.domain.classes else as_float(before.y[0])
-            k, voters, new = self._count, _voters(before), edits.replacements
+            k, voters, new = self._count, self._voters(before), edits.replacements
             # Two walks take longer to compile than one search, which on narrow rows is as quick.
             searched = 2 * neighbours.rows_counted(k, len(sample), 2 * len(edits.rows))
             listed = (self._is_listed(model, rows, searched) for model in (before, after))
@@ -82,8 +90,8 @@ class KNN(Learner):
                 # A row's twin has another place in the lists, where its vote rounds otherwise.
                 both = jnp.where(agree | edits.change_nothing(sample), stand_in, both)
             else:
-                entering = None if new is None else _voters(new.within(sample.domain))
-                probes = as_matrix(rows.x)
+                entering = None if new is None else self._voters(new.within(sample.domain))
+                probes = self._probes(rows.x)
                 both = neighbours.vote_twice(k, voters, edits.rows, entering, probes, stand_in)
             both = with_exact_ties(both, self.k, sample.domain)
             return Outputs(both[:, 0]), Outputs(both[:, 1])
@@ -126,7 +134,7 @@ class KNN(Learner):
     def _is_listed(self, model: Dataset, rows: Sample, searched: float | None = None) -> bool:
         known = origin_of(model)
         is_own = isinstance(known, TableVotes) and known.k is self._count
-        return is_own and known.serves(rows, searched)
+        return is_own and known.metric == self.metric and known.serves(rows, searched)
 
     def _further_revision(self, domain: Domain, loss: Loss, removes: bool) -> int:
         """1 where `with_exact_ties` can change a vote. Below 41, k·(1/k) is 1 in any floats."""
@@ -143,7 +151,7 @@ class KNN(Learner):
     def _search_once(self, table: Dataset, probes: Dataset | None) -> NeighbourLists | None:
         if self.k >= len(table) or not self._is_plain(table):
             return None
-        return NeighbourLists.search(self.k, table, probes)
+        return NeighbourLists.search(self.k, self.metric, table, probes)
 
     def _is_plain(self, sample: Sample) -> bool:
         """Whether a prediction is the plain vote that the quick paths compute."""
@@ -152,9 +160,11 @@ class KNN(Learner):
         )
         return inherits and not has_own_weights(sample)
 
+    def _voters(self, rows: Sample) -> neighbours.Voters:
+        x, targets = as_points(as_matrix(rows.x), self.metric), rows.targets()
+        if has_own_weights(rows):
+            return neighbours.Voters(x, targets, weights=rows.weights)
+        return neighbours.Voters(x, targets, present=rows.present)
 
-def _voters(rows: Sample) -> neighbours.Voters:
-    x, targets = as_matrix(rows.x), rows.targets()
-    if has_own_weights(rows):
-        return neighbours.Voters(x, targets, weights=rows.weights)
-    return neighbours.Voters(x, targets, present=rows.present)
+    def _probes(self, x: Features) -> Float[Array, "m d"]:
+        return as_points(as_matrix(x), self.metric, probing=True)

@@ -17,14 +17,14 @@ from jax import lax
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxstab.core import sizes
-from jaxstab.core.data import Dataset, Sample, as_matrix, size_of
+from jaxstab.core.data import Dataset, Sample, along_rows, as_matrix, masses, size_of
 from jaxstab.core.sizes import Count
 from jaxstab.core.source_table import SourceTable, source_of
 from jaxstab.kernels import passes
 from jaxstab.kernels.fusion import fused_reduce, fused_sum, lookup, stored
 from jaxstab.kernels.lanes import in_lanes
 from jaxstab.learners.knn import selection
-from jaxstab.learners.knn.distances import pair_time
+from jaxstab.learners.knn.distances import as_points, pair_time
 from jaxstab.learners.knn.selection import LAST
 from jaxstab.tracing import on_accelerator
 
@@ -43,14 +43,14 @@ Totals = tuple[Float[Array, "m values lanes"], Bool[Array, "m lanes"]]
 class TableVotes:
     """One sample's votes at the rows of its table, each computed when it is first read."""
 
-    def __init__(self, k: Count, sample: Sample, source: SourceTable) -> None:
-        self.k, self._sample, self._source = k, sample, source
+    def __init__(self, k: Count, metric: str, sample: Sample, source: SourceTable) -> None:
+        self.k, self.metric, self._sample, self._source = k, metric, sample, source
         self._pass = passes.source_tables()  # the votes must not outlive the trace that made them
 
     @classmethod
-    def of(cls, k: Count, sample: Sample) -> "TableVotes | None":
+    def of(cls, k: Count, metric: str, sample: Sample) -> "TableVotes | None":
         source = source_of(sample)
-        return cls(k, sample, source) if source and passes.in_first_pass() else None
+        return cls(k, metric, sample, source) if source and passes.in_first_pass() else None
 
     def serves(self, rows: Sample, searched: float | None = None) -> bool:
         """Whether it has votes at `rows`, for less than setting each against so many rows."""
@@ -88,9 +88,18 @@ class TableVotes:
 
     def _vote(self, probes: Int[Array, " m"] | None) -> Votes:
         sample, (length, copies) = self._sample, self._sizes
-        rows, lists = self._source.rows.within(sample.domain), self._source.once(_sorted, length)
+        rows = self._source.rows.within(sample.domain)
+        lists = self._source.once(_sorted, length, self.metric)
         held = Held.of(sample.ids, sample.present, len(rows), copies)  # type: ignore[arg-type]
-        return vote(self.k, lists, rows.targets(), rows.weights, held, probes)
+        votes, valid = vote(self.k, lists, rows.targets(), rows.weights, held, probes)
+        if self.metric == "euclidean":
+            return votes, valid
+        # No list suffices for a probe of zeros. All rows tie there, so the sample's first k vote.
+        is_zero, mass = self._source.once(_are_zero), masses(sample)
+        is_zero = is_zero if probes is None else lookup(is_zero, probes)
+        mass = jnp.where(jnp.cumsum(mass > 0) <= sizes.value(self.k), mass, 0)
+        first = jnp.average(sample.targets(), 0, mass)
+        return jnp.where(along_rows(is_zero, votes), first, votes), valid | is_zero
 
 
 def sorting_pays(table: int, d: int, search: float) -> bool:
@@ -98,8 +107,12 @@ def sorting_pays(table: int, d: int, search: float) -> bool:
     return table**2 * (pair_time(d) + _TO_SORT) <= _MOST_SEARCHES * search
 
 
-def _sorted(rows: Dataset, length: int) -> "Lists":
-    return Lists.of(as_matrix(rows.x), length)
+def _sorted(rows: Dataset, length: int, metric: str) -> "Lists":
+    return Lists.of(as_matrix(rows.x), length, metric)
+
+
+def _are_zero(rows: Dataset) -> Bool[Array, " table"]:
+    return (as_matrix(rows.x) == 0).all(1)
 
 
 class Lists(NamedTuple):
@@ -116,8 +129,9 @@ class Lists(NamedTuple):
     limits: UInt32[Array, " table"]
 
     @classmethod
-    def of(cls, x: Float[Array, "table d"], length: int) -> "Lists":
-        distances, rows = selection.nearest_rows(x, x, min(length + 1, len(x)))
+    def of(cls, x: Float[Array, "table d"], length: int, metric: str = "euclidean") -> "Lists":
+        points = as_points(x, metric), as_points(x, metric, probing=True)
+        distances, rows = selection.nearest_rows(*points, min(length + 1, len(x)))
         places = lax.broadcasted_iota(jnp.uint32, rows.shape, 1)
         is_new = distances != jnp.roll(distances, 1, 1)
         ranks = lax.cummax(jnp.where(is_new, places, 0), 1)

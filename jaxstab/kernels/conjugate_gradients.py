@@ -30,9 +30,12 @@ class Preconditioner(NamedTuple):
     is_due: Bool[Array, ""]
 
     @classmethod
-    def diagonal(cls, scales: Float[Array, " size"], is_due: Array | bool) -> "Preconditioner":
+    def diagonal(
+        cls, scales: Float[Array, " size"], is_due: Array | bool, renewable: bool = True
+    ) -> "Preconditioner":
         """An accelerator inverts at once, since it multiplies far faster than it reads memory."""
-        blank = Inverse(jnp.zeros(2 * scales.shape, scales.dtype), scales, jnp.bool_(False))
+        matrix = jnp.zeros(2 * scales.shape if renewable else (0, 0), scales.dtype)
+        blank = Inverse(matrix, scales, jnp.bool_(False))
         return cls(blank, jnp.bool_(False), jnp.bool_(is_due | on_accelerator()))
 
     def renewed(self, matrix: Callable[[], Float[Array, "size size"]]) -> "Preconditioner":
@@ -44,6 +47,8 @@ class Preconditioner(NamedTuple):
         return Preconditioner(inverse, self.exists | self.is_due, jnp.bool_(False))
 
     def times(self, vectors: Vectors) -> Vectors:
+        if not self.inverse.scaled.size:
+            return self.inverse.scales * vectors
         return lax.cond(self.exists, self.inverse.times, lambda v: self.inverse.scales * v, vectors)
 
     def size(self, residual: Vectors) -> Float[Array, ""]:
@@ -65,14 +70,17 @@ def solve(
     b: Vectors,
     suffices: Callable[[Vectors, Vectors], Bool[Array, ""]],
     preconditioner: Preconditioner,
+    patience: float | Float[Array, ""] = 1,
 ) -> tuple[Vectors, Vectors, Preconditioner]:
     """Solve times(z) = b, until `suffices(z, residual)` or until the residual falls too slowly.
+
+    With more `patience` it may fall that many times more slowly.
 
     Returns:
         z, its residual, and the preconditioner, which `is_due` unless z suffices.
     """
     # Forming and inverting a matrix takes as long as size/3 steps, and gives all seven digits.
-    decay = 0.01 ** (1 / (3 + b.shape[1] / 20))
+    decay = 0.01 ** (1 / (patience * (3 + b.shape[1] / 20)))
 
     def advance(state: _State) -> _State:
         scaled = preconditioner.times(state.residual)

@@ -13,6 +13,7 @@ from jax import lax
 from jaxtyping import Array, Bool, PyTree
 
 from jaxstab.kernels.fusion import stored, transposed
+from jaxstab.tracing import on_accelerator
 
 
 def in_lanes(kernel: Callable[..., PyTree], shared: PyTree, *own: Array) -> PyTree:
@@ -38,6 +39,12 @@ def in_lanes(kernel: Callable[..., PyTree], shared: PyTree, *own: Array) -> PyTr
         return results, jax.tree.map(lambda _: True, results)
 
     return jax.tree.map(lambda each: each[..., 0], widening(shared, *(a[..., None] for a in own)))
+
+
+def one_by_one(kernel: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """`kernel` for one trial at a time on a CPU, so that its arrays stay in the cache and its loops
+    wait for no other trial."""
+    return kernel if on_accelerator() else jax.custom_batching.sequential_vmap(kernel)
 
 
 @jax.custom_batching.custom_vmap

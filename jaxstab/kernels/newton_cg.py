@@ -19,7 +19,7 @@ from jaxstab.kernels import conjugate_gradients, normal_equations, passes
 from jaxstab.kernels.conjugate_gradients import Preconditioner, Vectors
 from jaxstab.kernels.fusion import stored
 from jaxstab.kernels.inverse import MOST_ROUNDING
-from jaxstab.tracing import on_accelerator
+from jaxstab.kernels.lanes import one_by_one
 
 Matrix = Float[Array, "n d"]
 Weights = Float[Array, "m d"]
@@ -29,8 +29,8 @@ Scalar = Float[Array, ""]
 Model = tuple[Weights, Float[Array, " m"]]
 
 _MOST_CORRECTIONS = 6
-_LOOSEST = 0.02  # the squared error of a step, as a share of its own square
-_SHARES = np.append(0, 2 ** np.linspace(-9, 2, 23))  # of a step, at which the line search looks
+LOOSEST = 0.02  # the squared error of a step, as a share of its own square
+SHARES = np.append(0, 2 ** np.linspace(-9, 2, 23))  # of a step, at which the line search looks
 
 
 class _Point(NamedTuple):
@@ -138,8 +138,7 @@ def _fit(
         )
         return (point.weights, point.intercepts[:, 0] - _dot(point.weights, centre)), valid
 
-    # Taken one by one, a trial's rows stay in the cache, and it waits for no other trial.
-    return (fit if on_accelerator() else jax.custom_batching.sequential_vmap(fit))(*arrays)
+    return one_by_one(fit)(*arrays)
 
 
 def _least_squares(
@@ -218,7 +217,7 @@ def _logistic(
             # On tiny features even w = 0 is within the aim, so w must be close for its size too.
             rounding = jnp.finfo(x.dtype).eps * (l2 * jnp.square(point.weights).sum() + energy)
             close = aim if _is_dual(x) else jnp.minimum(aim, rounding)
-            return (error <= close / 16) | (is_early & (share <= jnp.minimum(energy, _LOOSEST)))
+            return (error <= close / 16) | (is_early & (share <= jnp.minimum(energy, LOOSEST)))
 
         solution, residual, preconditioner = conjugate_gradients.solve(
             hessian.times, b, suffices, renewed
@@ -227,10 +226,10 @@ def _logistic(
         square, inner = (l2 * (step.weights * w).sum() for w in (step.weights, point.weights))
         energy, reach = (bends * moves**2).sum() + square, jnp.square(present * moves).max()
         gap = normal_equations.gap_after(energy, reach, error_of(residual))
-        shares = jnp.asarray(_SHARES, x.dtype)
+        shares = jnp.asarray(SHARES, x.dtype)
         wrongs = jax.nn.sigmoid(signs * (now - shares[:, None] * moves))
         falls = _dot(wrongs, (mass * signs * moves)[0]) + inner - shares * square
-        share = jnp.where(energy * MOST_ROUNDING**2 <= aim, 1, _first_root(shares, falls))
+        share = jnp.where(energy * MOST_ROUNDING**2 <= aim, 1, first_root(shares, falls))
         share = jnp.where(preconditioner.is_due & _is_dual(x), 0, share)  # it may be far off
         point, is_last = point.less(step, jnp.where(gap <= aim, 1, share)), ~(gap > aim)
         return point, preconditioner, is_last, gap <= aim
@@ -240,7 +239,7 @@ def _logistic(
     return _iterate(advance, normal_equations.MOST_STEPS, x, y, first)
 
 
-def _first_root(places: Float[Array, " k"], values: Float[Array, " k"]) -> Scalar:
+def first_root(places: Float[Array, " k"], values: Float[Array, " k"]) -> Scalar:
     """Where a falling function that is linear between these places reaches 0, or else an end."""
     shares = jnp.clip(values[:-1] / jnp.abs(jnp.diff(values)), 0, 1)
     return (jnp.where(values[:-1] > 0, shares, 0) * jnp.diff(places)).sum()

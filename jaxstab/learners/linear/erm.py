@@ -23,11 +23,11 @@ from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Loss, with_exact_ties
 from jaxstab.core.trees import as_float, choose
-from jaxstab.kernels import least_squares, newton_cg, normal_equations, passes, solvers
+from jaxstab.kernels import least_squares, newton_cg, normal_equations, passes, softmax, solvers
 from jaxstab.kernels.inverse import WIDEST_IN_LANES
 from jaxstab.learners.base import ScoringLearner
 from jaxstab.learners.linear.design_matrix import DesignMatrix
-from jaxstab.losses import Logistic, Squared
+from jaxstab.losses import CrossEntropy, Logistic, Squared
 from jaxstab.models.linear import Linear
 from jaxstab.tracing import working_float
 
@@ -193,6 +193,10 @@ class LogisticRegression(_LinearMinimiser):
 
     A fit that is not certified to be within 10⁻⁸ of the minimum counts as failed.
 
+    With more than two classes it is multinomial, as in scikit-learn: w has a column for each class,
+    and the prediction is the softmax of the scores. With an intercept, a class that the sample
+    lacks has no finite best b. It gets w = 0 and b = −36, for a probability below 2⁻⁵².
+
     Args:
         l2: The weight of the penalty, above 0; scikit-learn's C is 1/(n·l2).
         intercept: Whether to fit an unpenalised b as well. The model is then the pair (w, b). By
@@ -214,7 +218,7 @@ class LogisticRegression(_LinearMinimiser):
         return self._fit_from(None, sample)
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
-        if not passes.in_first_pass() or _is_wide(sample):
+        if not passes.in_first_pass() or _is_wide(sample) or sample.domain.multiclass:
             return super().fit_pair(key, sample, edits)
         before = self.fit(key, sample)
         after, same = self._fit_from(before, edits.apply(sample)), edits.change_nothing(sample)
@@ -224,6 +228,10 @@ class LogisticRegression(_LinearMinimiser):
         if sample.y.ndim > 1:
             raise ValueError("LogisticRegression takes one label per row. For several, use GD.")
         intercept, goal = self._has_intercept, _NEWTON_GOALS[working_float().name]
+        if sample.domain.multiclass:
+            rows = _alike(as_matrix(sample.x), sample.targets().T, masses(sample))
+            w, b = softmax.minimiser(*rows, self.l2, intercept, goal, _NEWTON_TOLERANCE)
+            return (w.T, b) if intercept else w.T
         if passes.in_first_pass() and _is_wide(sample):
             rows = _alike(as_matrix(sample.x), sample.y, masses(sample))
             w, b = newton_cg.logistic(*rows, self.l2, intercept, goal)
@@ -241,6 +249,10 @@ class LogisticRegression(_LinearMinimiser):
 
     def declare(self) -> Declaration:
         return self._declare(Logistic())
+
+    @property
+    def _loss(self) -> Loss:
+        return CrossEntropy()  # which on one score for each row is `Logistic`
 
     def _with_capacities(self, capacities: sizes.Capacities) -> tuple[Learner, sizes.Count]:
         return self, self._rows(capacities, matrices=6)

@@ -1,0 +1,104 @@
+import functools
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special
+from sklearn import datasets, linear_model
+
+import jaxstab as js
+from jaxstab import tracing
+from jaxstab.kernels import passes
+
+L, D, M, P = js.learners, js.distributions, js.measures, js.perturbations
+WINE, CULTIVAR = datasets.load_wine(return_X_y=True)
+SCALED = (WINE - WINE.mean(0)) / WINE.std(0)
+THREE = js.Domain(labels=js.Range(0, 2), whole_labels=True, classes=3)
+
+
+def reference(l2, x, y, weights=None, intercept=True):
+    total = len(x) if weights is None else weights.sum()
+    solver = "newton-cholesky" if x.shape[1] < 200 else "newton-cg"
+    options = {"fit_intercept": intercept, "solver": solver, "tol": 1e-11, "max_iter": 500}
+    return linear_model.LogisticRegression(C=1 / (total * l2), **options).fit(
+        np.float64(x), y, weights
+    )
+
+
+@functools.cache
+def fitter(intercept=True, form="cpu", dtype="float32", first=True):
+    @jax.jit
+    def fit(l2, x, y, weights):
+        learner = jax.tree.map(lambda _: l2, L.LogisticRegression(1.0, intercept=intercept))
+        model = functools.partial(
+            learner.fit, None, js.Dataset(x, y, weights=weights, domain=THREE)
+        )
+        return passes.first_pass(model) if first else (model(), True)
+
+    def fitted(l2, x, y, weights=None):
+        weights = np.ones(len(x)) if weights is None else weights
+        with tracing.Scope(dtype).entered(), tracing.traced_for(form):
+            model, valid = jax.device_get(fit(*(np.array(a, dtype) for a in (l2, x, y, weights))))
+        assert valid
+        return model if intercept else (model, 0)
+
+    return fitted
+
+
+@pytest.mark.parametrize(
+    ("l2", "x", "weights"),
+    [
+        (0.01, SCALED, None),
+        (1e-6, SCALED, None),
+        (0.01, WINE, None),
+        (0.01, WINE[:, [*range(11), 12, 12]], None),
+        (0.1, SCALED + 100, np.arange(178) % 4),
+    ],
+    ids=["plain", "separated", "uneven", "repeated", "weighted"],
+)
+def test_it_matches_scikit_learn(l2, x, weights):
+    x = np.float32(x)
+    (w, b), expected = fitter()(l2, x, CULTIVAR, weights), reference(l2, x, CULTIVAR, weights)
+    assert_allclose(w.T, expected.coef_, atol=1e-3 * np.abs(w).max())
+    assert_allclose(b, expected.intercept_, atol=1e-3 * np.abs(b).max())
+    said = special.softmax(np.float64(x) @ w + b, 1)
+    assert_allclose(said, expected.predict_proba(np.float64(x)), atol=1e-4)
+
+
+def test_a_class_that_the_sample_lacks_has_no_chance():
+    y = 2 * (CULTIVAR == 1)
+    w, b = fitter()(0.02, SCALED, y)
+    said = special.softmax(SCALED @ w + b, 1)
+    assert said[:, 1].max() <= 2.0**-52
+    # Each of two classes has half of the weights, and so they bear half of the penalty.
+    assert_allclose(said[:, ::2], reference(0.01, SCALED, y).predict_proba(SCALED), atol=1e-5)
+    w, b = fitter()(0.02, SCALED, 0 * y)
+    assert special.softmax(SCALED @ w + b, 1)[:, 0].min() == pytest.approx(1, abs=1e-15)
+
+
+@pytest.mark.parametrize("row", [7, 100])
+def test_a_far_out_cell_takes_no_digits_from_the_other_rows(row):
+    x, others = SCALED.copy(), np.arange(178) != row
+    x[row, 0] = 1e8
+    w, b = fitter()(0.01, x, CULTIVAR)
+    errors = special.softmax(x @ w + b, 1) - np.eye(3)[CULTIVAR]
+    slopes = x[:, 1:].T @ errors / 178 + 0.01 * w[1:]
+    assert np.abs(slopes).max() < 1e-6
+    assert np.abs(errors[others].mean(0)).max() < 1e-6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("d", "intercept", "form", "dtype"),
+    [(130, False, "cpu", "float32"), (130, True, "gpu", "float64"), (1100, True, "cpu", "float32")],
+)
+def test_wide_rows_match_scikit_learn(d, intercept, form, dtype):
+    rng = np.random.default_rng(0)
+    for power in 0, 0.75:  # the second is too much for conjugate gradients without an inverse
+        x = (rng.normal(size=(150, 130)) * np.arange(1, 131) ** -power) @ rng.normal(size=(130, d))
+        x = np.float32(x / np.sqrt(d))
+        y = np.argmax(x[:, :3] + x.std() * rng.normal(size=(150, 3)), 1)
+        w, _ = fitter(intercept, form, dtype)(1e-4, x, y)
+        expected = reference(1e-4, x, y, intercept=intercept).coef_
+        assert_allclose(w.T, expected, atol=1e-4 * np.abs(expected).max())

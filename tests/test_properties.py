@@ -25,7 +25,7 @@ from jaxstab.kernels import passes
 
 ROWS, N, REFITS = 48, 24, 8
 NARROW, WIDE = 5, 30
-L1, L2, WEAK_L2, K, STEPS, RATE = 0.05, 0.1, 1e-3, 3, 10, 0.05
+L1, L2, WEAK_L2, K, STEPS, RATE, BANDWIDTH = 0.05, 0.1, 1e-3, 3, 10, 0.05, 2
 FAR = 7  # the row with a far-out cell
 
 
@@ -79,6 +79,39 @@ def logistic(x, y, mass, l2=L2):
     return lambda at: special.expit(score(at))
 
 
+def multinomial(x, y, mass):
+    """By Newton's method, on columns of one scale. A class without rows has the probability 0."""
+    centre, classes = np.median(x, 0), np.unique(y).astype(int)
+    scales, aims = np.sqrt(mass @ (x - centre) ** 2 + L2), y[:, None] == classes
+
+    def columns(at):
+        return np.column_stack([(at - centre) / scales, np.ones(len(at))])
+
+    def objective(w):
+        return np.vdot(penalty * w, w) / 2 - mass @ special.log_softmax(z @ w.T, 1)[aims]
+
+    z, penalty = columns(x), np.append(L2 / scales**2, 0)
+    w = np.zeros((len(classes), len(penalty)))
+    for _ in range(100):
+        p = special.softmax(z @ w.T, 1)
+        bends = p[:, :, None] * (np.eye(len(classes)) - p[:, None])
+        hessian = np.einsum("i,iab,ij,ik->ajbk", mass, bends, z, z).reshape(w.size, -1)
+        slope = ((p - aims).T * mass) @ z + penalty * w
+        step = np.linalg.lstsq(hessian + np.diag(np.tile(penalty, len(w))), slope.ravel())[0]
+        w = min((w - step.reshape(w.shape) / 2**halvings for halvings in range(8)), key=objective)
+        if np.abs(step).max() < 1e-9:
+            break
+    return lambda at: special.softmax(columns(at) @ w.T, 1) @ np.eye(3)[classes]
+
+
+def kernel_ridge(x, y, mass):
+    def kernel(at):
+        return np.exp(-np.square(at[:, None] - x).sum(-1) / (2 * BANDWIDTH**2))
+
+    system = mass[:, None] * kernel(x) + L2 / 2 * np.eye(len(x))
+    return lambda at: kernel(at) @ np.linalg.solve(system, mass * y)
+
+
 def descent(x, y, mass):
     w = np.zeros(x.shape[1])
     for _ in range(STEPS):
@@ -94,6 +127,11 @@ def knn(x, y, mass):
     return vote
 
 
+def cosine(x, y, mass):
+    vote = knn(x / np.linalg.norm(x, axis=1, keepdims=True), y, mass)
+    return lambda at: vote(at / np.linalg.norm(at, axis=1, keepdims=True))
+
+
 def mean(x, y, mass):
     return lambda at: np.full(len(at), mass @ y)
 
@@ -105,7 +143,12 @@ LEARNERS = {
     "gd": (learners.GD(losses.Logistic(), STEPS, RATE), descent),
     "knn": (learners.KNN(K), knn),
     "mean": (learners.Mean(), mean),
+    "kernel": (learners.KernelRidge(L2, bandwidth=BANDWIDTH), kernel_ridge),
+    "cosine": (learners.KNN(K, "cosine"), cosine),
+    "multinomial": (learners.LogisticRegression(L2, intercept=True), multinomial),
 }
+ASYMMETRIC = "kernel", "multinomial"  # swapped labels do not give 1 − prediction
+THREE_CLASSES = js.Domain(labels=js.Range(0, 2), whole_labels=True, classes=3)
 FLAWS = "far-out cell", "near separation", "rare class", "rare column", "offset", "weights"
 
 
@@ -170,7 +213,8 @@ def both_paths(name):
 
     def paths(rows, ids, padded):
         x, y, weights = map(np.float32, rows)
-        table = js.Dataset(x, y, weights=weights, domain=BINARY_LABELS)
+        domain = THREE_CLASSES if name == "multinomial" else BINARY_LABELS
+        table = js.Dataset(x, y, weights=weights, domain=domain)
         return jax.device_get(compiled(table, np.int32(ids), padded))
 
     return paths
@@ -184,14 +228,16 @@ def check_paths(name, seed, d, padded):
         ids = np.sort(ids) if padded else ids
         if not is_well_posed(name, rows, ids):
             continue
+        if name == "multinomial":  # with a third class that some samples lack
+            rows = rows._replace(y=np.where(rows.x[:, 2] > 1.5, 2, rows.y))
         expected, order = rows.fitted(reference, ids), rng.permutation(d)
-        altered = rows.x.copy()
+        altered, swapped = rows.x.copy(), rows._replace(y=rows.y.max() - rows.y)
         altered[FAR] = -999_999
         for changed, right in (
             (rows, expected),
             (rows._replace(x=rows.x[:, order]), expected),
             (rows._replace(x=altered), expected),
-            (rows._replace(y=1 - rows.y), 1 - expected),
+            (swapped, swapped.fitted(reference, ids) if name in ASYMMETRIC else 1 - expected),
         ):
             quick, valid, exact = both_paths(name)(changed, ids, padded)
             assert_agree(exact, right, others)
@@ -202,7 +248,7 @@ def check_paths(name, seed, d, padded):
 
 @pytest.mark.parametrize("seed", range(20))
 @pytest.mark.parametrize("name", LEARNERS)
-@pytest.mark.quick_cases(*range(0, 20 * len(LEARNERS), 20))
+@pytest.mark.quick_cases(*range(0, 20 * 6, 20))
 def test_each_path_equals_numpy_on_the_samples_own_rows(name, seed):
     check_paths(name, seed, NARROW, padded=False)
 
@@ -216,7 +262,7 @@ def test_padding_is_not_read(name, seed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize("name", ["lasso", "ridge", "logistic"])
+@pytest.mark.parametrize("name", ["lasso", "ridge", "logistic", "kernel", "multinomial"])
 def test_each_path_equals_numpy_with_more_columns_than_rows(name, seed):
     check_paths(name, seed, WIDE, padded=False)
 
@@ -233,6 +279,11 @@ def as_frame(rows, groups, rng):
 
 
 DESIGNS = designs.Halves(), designs.Bootstrap(), designs.Subsample(0.6), designs.Coins()
+REFITTED = (
+    *itertools.product(["lasso", "ridge", "logistic", "gd", "knn"], DESIGNS),
+    ("kernel", designs.Bootstrap()),
+    ("cosine", designs.Coins()),
+)
 
 
 def weighted_auc(score, y, weights):
@@ -242,7 +293,7 @@ def weighted_auc(score, y, weights):
 
 @pytest.mark.parametrize(
     ("case", "name", "design"),
-    [(case, *each) for case, each in enumerate(itertools.product([*LEARNERS][:-1], DESIGNS))],
+    [(case, *each) for case, each in enumerate(REFITTED)],
 )
 @pytest.mark.slow
 def test_refits_and_their_readers_equal_numpy(case, name, design):

@@ -2,6 +2,7 @@
 
 from jaxstab.bounds.bound import Bound
 from jaxstab.bounds.finder import applicable
+from jaxstab.bounds.kernels import kernel_ridge
 from jaxstab.bounds.privacy import (
     dp_sgd_epsilon,
     gaussian_epsilon,
@@ -62,6 +63,7 @@ __all__ = [
     "generalization",
     "heavy_hitters_disagreement",
     "heavy_hitters_sample_size",
+    "kernel_ridge",
     "knn_stability",
     "laplace_epsilon",
     "mcdiarmid",

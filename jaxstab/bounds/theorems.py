@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from jaxstab.bounds import stability
+from jaxstab.bounds import kernels, stability
 from jaxstab.bounds.bound import Inapplicable
 from jaxstab.core.data import Sample
 from jaxstab.core.declarations import (
@@ -60,6 +60,11 @@ def theorems_for(experiment: Experiment) -> list[Theorem]:
         movement = functools.partial(_declared, experiment, dependence)
         return [Theorem(dependence.name, dependence.source, movement)]
     if isinstance(dependence, PenalisedMinimum):
+        if isinstance(experiment.learner.declaration.hypotheses, kernels.KernelModels):
+            moves, source = kernels.movement, "after Bousquet and Elisseeff 2002"
+            return [
+                Theorem("kernel ridge", source, lambda: Movement(*moves(experiment, dependence.l2)))
+            ]
         movement = functools.partial(_penalised, experiment, dependence)
         return [Theorem("penalised ERM", "Shalev-Shwartz and Ben-David 2014", movement)]
     if not isinstance(dependence, GradientSteps):

@@ -15,7 +15,7 @@ from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import UNIT, Range
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner
-from jaxstab.core.model import parameters, require_comparable
+from jaxstab.core.model import Model, parameters, require_comparable
 from jaxstab.core.user_code import one_array
 from jaxstab.hosted import estimators, functions
 from jaxstab.hosted.summaries import Listed
@@ -45,6 +45,11 @@ def checked(distance: Any, *others: str) -> Distance:
     )
 
 
+def in_kernel_norm(declared: Declaration) -> Callable[[Model, Model], Float[Array, ""]] | None:
+    """The Euclidean distance, for models that are points in a kernel's feature space."""
+    return getattr(declared.hypotheses, "distance", None) if declared.summary is None else None
+
+
 def in_words(distance: Distance) -> str:
     return _WORDS[distance] if isinstance(distance, str) else "distance, by your function,"
 
@@ -71,6 +76,11 @@ def _has_parameters(learner: Learner) -> bool:
 def require_aligned(distance: Distance | None, learner: Learner) -> None:
     if distance == "euclidean" and learner.declaration.clusters and _has_parameters(learner):
         raise ValueError(_ARBITRARY_ORDER)
+    if distance not in (None, "euclidean") and in_kernel_norm(learner.declaration):
+        raise ValueError(
+            "Two kernel models have coefficients for different rows, which cannot be set side by "
+            'side. Give distance="euclidean", for their distance in the kernel\'s norm.'
+        )
     if not callable(distance) and follows_selector(learner):
         raise ValueError(
             "The summary has a weight for each feature that the selector kept, and two fits may "
@@ -109,6 +119,12 @@ def compared(declared: Declaration, first: Fit, second: Fit) -> tuple[PyTree, Py
         return first.guard(second.guard(value))
 
     return both[0], both[1], guard
+
+
+def of_fits(distance: Distance, declared: Declaration, first: Fit, second: Fit) -> Float[Array, ""]:
+    """NaN if either has failed."""
+    one, other, guard = compared(declared, first, second)
+    return guard((in_kernel_norm(declared) or functools.partial(between, distance))(one, other))
 
 
 def between(distance: Distance, first: PyTree, second: PyTree) -> Float[Array, ""]:

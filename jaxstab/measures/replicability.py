@@ -115,15 +115,18 @@ class Replicability(Measure):
 
     def _compares_rows(self, experiment: Experiment) -> bool:
         declared = experiment.learner.declaration
+        if self.distance is not None and distances.in_kernel_norm(declared):
+            return False
         return self.probes is None and declared.model_is_rows and declared.summary is None
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         experiment, first, second = trial.experiment, trial.fit, trial.replica_fit
         if self.probes is None:
-            one, other, guard = distances.compared(experiment.learner.declaration, first, second)
+            declared = experiment.learner.declaration
             if self.distance is not None:
-                apart = distances.between(self.distance, one, other)
-                return {"replicability": guard(self._is_near(apart))}
+                apart = distances.of_fits(self.distance, declared, first, second)
+                return {"replicability": self._is_near(apart)}
+            one, other, guard = distances.compared(declared, first, second)
             require_comparable(one, other)
             agree = guard(trees.agree(contents(one), contents(other), self.tolerance))
         elif self.distance is not None:

@@ -1,0 +1,1 @@
+"""Whether anyone could tell that a row was used."""

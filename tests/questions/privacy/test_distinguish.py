@@ -1,0 +1,252 @@
+import math
+import tracemalloc
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxstab as js
+from jaxstab.engine.executor import Executor
+
+L = js.learners
+FIRST = np.zeros(10), np.arange(10) < 4
+SECOND = js.neighbour(FIRST, "replace")
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(40, 3))
+ROWS = X, X[:, 0] + RNG.normal(size=40) > 0
+
+
+def noisy_count(key, x, y):
+    return y.sum() + jax.random.laplace(key)
+
+
+COUNT = L.from_functions(noisy_count)
+
+
+@pytest.mark.parametrize(
+    ("noise", "delta", "tv", "epsilon"),
+    [
+        ("gaussian", 1e-5, (0.375, 0.382925), (3, 4.377178)),
+        ("laplace", 0, (0.385, 0.393469), (0.95, 1)),
+    ],
+)
+def test_the_exact_values_lie_just_above_the_bounds(noise, delta, tv, epsilon):
+    found = js.distinguish(L.Noisy(L.Mean(), 0.1, noise), FIRST, SECOND, 10**6, delta=delta)
+    assert tv[0] <= found["tv"].low <= tv[1]
+    assert epsilon[0] <= found["epsilon"].low <= epsilon[1]
+    assert (0.760250 if delta else 1 - 0.75 / math.e) in found["auc"]
+    assert found.promised == pytest.approx(epsilon[1], rel=1e-4)
+    assert (found.relation, found.broken) == ("replace", False)
+    assert "certifies nothing" in str(found)
+
+
+def test_the_same_table_twice_gives_exactly_0():
+    found = js.distinguish(COUNT, FIRST, FIRST, 1000)
+    assert [each.value for each in found.estimates.values()] == [0, 0, 0.5]
+    assert found.relation == "same"
+
+
+def test_no_fresh_fit_shares_a_seed_with_any_other_fit(monkeypatch):
+    ranges, stream = [], Executor.stream
+
+    def recorded(self, task, seed, start, stop):
+        ranges.append(range(start, stop))
+        return stream(self, task, seed, start, stop)
+
+    monkeypatch.setattr(Executor, "stream", recorded)
+    found = js.distinguish(COUNT, FIRST, SECOND, 100_001, pilot=70_000)
+    pilot, fresh = ([seed for each in part for seed in each] for part in (ranges[:4], ranges[4:]))
+    assert len(set(fresh) - set(pilot)) == len(fresh) == 200_002
+    assert found.counts.sum(1).tolist() == [100_001, 100_001]
+
+
+def test_a_broken_promise_is_said_loudly_and_is_saved(tmp_path):
+    with pytest.warns(UserWarning, match="PROMISE BROKEN: ε is at least 0.9"):
+        found = js.distinguish(COUNT, FIRST, SECOND, 20_000, promised=0.5)
+    found.save(tmp_path / "audit")
+    loaded = js.load(tmp_path / "audit")
+    assert loaded.broken
+    assert str(loaded).startswith("PROMISE BROKEN")
+    assert (loaded.estimates, loaded.to_html()) == (found.estimates, found.to_html())
+    assert loaded.to_pandas().promised.tolist()[1] == 0.5
+    a, b = loaded.plot().lines[0].get_data()
+    assert (1 - a - b).max() == pytest.approx(0.393469, abs=0.02)
+    assert "BROKEN" in loaded.plot(log=True).lines[2].get_label()
+
+
+def test_more_than_one_row_is_reported_and_breaks_no_promise():
+    with pytest.warns(UserWarning, match="more than one row: the second lacks 3 of its rows"):
+        found = js.distinguish(COUNT, FIRST, (np.zeros(10), np.arange(10) < 7), 1000, promised=1)
+    assert (found.relation, found.promised) == ("several", None)
+    assert found["epsilon"].low > 1
+
+
+def test_failed_fits_are_an_outcome_and_are_counted():
+    def fit(key, x, y):
+        return jnp.where(jax.random.uniform(key) < 0.3 * (y.sum() - 4), jnp.nan, 1.0)
+
+    with pytest.warns(js.FailedTrialsWarning, match="^0 of 10,000 fits on the first table failed"):
+        found = js.distinguish(L.from_functions(fit), FIRST, SECOND, 10_000)
+    assert 0.28 < found["tv"].low < 0.3
+    assert found["tv"].failed == pytest.approx(3000, abs=200)
+
+
+def test_ctrl_c_keeps_the_fresh_fits_of_both_tables():
+    def press(done, total):
+        if done > total / 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(js.Interrupted) as stop:
+        js.distinguish(COUNT, FIRST, SECOND, 100_000, progress=press)
+    found = stop.value.result
+    assert 30_000 < found["tv"].trials < 60_000
+    assert 0.37 < found["tv"].low < 0.393469
+
+
+def test_a_score_or_points_limit_what_the_attack_sees():
+    def fit(key, x, y):
+        return {"shown": noisy_count(key, x, y), "secret": y.sum()}
+
+    learner = L.from_functions(fit, lambda model, x: jnp.full(len(x), model["shown"]))
+    seen = [{}, {"score": lambda model: -model["shown"]}, {"at": np.zeros(1)}]
+    whole, *limited = (js.distinguish(learner, FIRST, SECOND, 5000, **each) for each in seen)
+    assert whole["tv"].value == 1
+    assert all(0.35 < each["tv"].low < 0.393469 for each in limited)
+
+
+def test_an_effect_that_float32_would_round_is_found_in_float64():
+    learner = L.from_functions(lambda key, x, y: 2e7 + y.sum() + jax.random.laplace(key))
+    found = js.distinguish(learner, FIRST, SECOND, 10_000)
+    assert 0.36 < found["tv"].low < 0.393469
+    assert "computed in float64" in found.notes[0]
+
+
+@pytest.mark.slow
+def test_the_intake_gives_neither_table_away():
+    """The canary alone has a third class, a far feature and digits that float32 lacks."""
+
+    class Blind(L.Learner):
+        def fit(self, key, sample):
+            domain, y = sample.domain, sample.y[:3]
+            facts = domain.classes, domain.features.high, sample.x.dtype.itemsize, sample.ids[0]
+            return facts, y, sample.x[:3], jax.random.normal(key)
+
+        def predict(self, model, x):
+            return jnp.full((len(x), 3), 1 / 3)
+
+    x, y = np.float32(X), np.where(ROWS[1], "b", "c")
+    second = np.vstack([x, [1e9 + 0.1, 0, 0]]), np.append(y, "a")
+    found = js.distinguish(Blind(), (x, y), second, 1000)
+    assert (found.relation, found["tv"].value) == ("add", 0)
+
+
+@pytest.mark.slow
+def test_scikit_learn_is_attacked_by_its_predictions_or_by_a_score_of_the_estimator():
+    from sklearn.ensemble import ExtraTreesClassifier
+
+    forest = L.Sklearn(ExtraTreesClassifier(2), processes=False)
+    table = pd.DataFrame(X, columns=[*"abc"]), np.where(ROWS[1], "yes", "no")
+    second = js.neighbour(table, canary=({"a": 3, "b": 0, "c": 0}, "no"))
+    assert js.distinguish(forest, table, second, 50)["tv"].low > 0.6
+    rows_seen = js.distinguish(
+        forest, table, second, 50, score=lambda m: m[0].tree_.n_node_samples[0]
+    )
+    assert rows_seen["tv"].value == 1
+
+
+@pytest.mark.slow
+def test_a_mechanism_in_numpy_needs_no_predict():
+    count = L.from_functions(lambda rng, x, y: y.sum() + rng.laplace(), host=True, processes=False)
+    assert 0.3 < js.distinguish(count, FIRST, SECOND, 2000)["tv"].low < 0.393469
+
+
+@pytest.mark.slow
+def test_full_batch_dp_sgd_has_the_gaussian_curve():
+    """The canary alone has the last feature, and its clipped gradient stays (0, 0, 0, 1)."""
+    table = np.c_[X, np.zeros(40)], X[:, 0]
+    second = js.neighbour(table, canary=([0, 0, 0, 100], 1000))
+    learner = L.DPSGD(js.losses.Squared(), 4, 0.1, noise=2.0, share=1.0)  # μ = √4/2
+    found = js.distinguish(learner, table, second, 50_000, delta=1e-5)
+    assert 0.365 < found["tv"].low < 0.382925
+    assert found.promised == pytest.approx(4.377178, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_a_network_is_attacked_at_the_canary():
+    network = L.SGD(js.losses.Logistic(), 60, 0.5, batch_size=8, model=js.models.MLP((16,)))
+    second = js.neighbour(ROWS, canary=([3, 3, 3], False))
+    found = js.distinguish(network, ROWS, second, 1000)
+    assert "predictions" in found.score
+    assert found["tv"].low > 0.6
+
+
+@pytest.mark.slow
+def test_many_parameters_are_scored_on_the_device():
+    def fit(key, x, y):
+        return y.sum() / 2000**0.5 + jax.random.normal(key, (2000,))
+
+    assert 0.365 < js.distinguish(L.from_functions(fit), FIRST, SECOND, 40_000)["tv"].low < 0.382925
+
+
+@pytest.mark.slow
+def test_models_of_two_sizes_are_told_apart_by_that():
+    learner = L.from_functions(lambda key, x, y: jax.random.normal(key, y.shape))
+    found = js.distinguish(learner, FIRST, js.neighbour(FIRST), 100)
+    assert (found.score, found["tv"].value) == ("the size of the model", 1)
+
+
+@pytest.mark.slow
+def test_a_person_is_one_neighbour_and_has_the_promise_for_all_their_rows():
+    table = js.distributions.Table(np.zeros(11), np.arange(11) < 2, groups=np.arange(11) // 2)
+    second = js.neighbour(table, "replace", (np.zeros((2, 1)), [0, 0]), row=0)
+    found = js.distinguish(L.Noisy(L.Mean(), 1 / 11, "laplace"), table, second, 50_000)
+    assert "replaces one group" in found.heading
+    assert 1.9 < found["epsilon"].low < 2 == pytest.approx(found.promised)
+
+
+@pytest.mark.slow
+def test_memory_does_not_grow_with_the_trials():
+    def peak(trials):
+        tracemalloc.start()
+        js.distinguish(COUNT, FIRST, SECOND, trials)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    _, few, many = map(peak, (1000, 10**6, 3 * 10**7))
+    assert many < few + 2**20
+
+
+@pytest.mark.slow
+def test_a_cluster_gives_the_same_counts():
+    from distributed import Client
+
+    from jaxstab.engine.cluster.connection import local_cluster
+
+    learner = L.Noisy(L.Mean(), 0.1, "laplace")
+    here = js.distinguish(learner, FIRST, SECOND, 2000)
+    with local_cluster(1) as workers, Client(workers, set_as_default=False) as client:
+        there = js.distinguish(learner, FIRST, SECOND, 2000, client=client)
+    np.testing.assert_array_equal(here.counts, there.counts)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"delta": 1}, "delta must be below 1"),
+        ({"delta": -1e-9}, "delta must be at least 0"),
+        ({"trials": 0}, "trials must be at least 1"),
+        ({"promised": -1}, "promised must be at least 0"),
+        ({"score": 3}, "score must be a function"),
+        ({"score": lambda model: None}, "nothing to tell the fits apart by"),
+        ({"score": lambda model: model * jnp.nan}, "Every pilot fit fails"),
+        ({"at": np.zeros(3)}, "at needs predictions"),
+        ({"second": (np.zeros((10, 2)), FIRST[1])}, "same columns"),
+        ({"second": js.distributions.RandomBits(1)}, "second must be rows"),
+    ],
+)
+def test_mistakes_are_refused_by_name(options, message):
+    with pytest.raises(ValueError, match=message):
+        js.distinguish(COUNT, **{"first": FIRST, "second": SECOND, "trials": 100} | options)

@@ -13,7 +13,7 @@ import numpy as np
 import scipy
 from jaxtyping import Float, Int
 
-from jaxstab.questions.privacy.scores import ROUNDINGS, Score, candidates
+from jaxstab.questions.privacy.scores import ROUNDINGS, LikelihoodRatio, Score, candidates
 from jaxstab.stats.estimate import Estimate
 
 Counts = Int[np.ndarray, "2 bins"]  # of the fits on each table
@@ -25,7 +25,9 @@ _RESOLUTION = 2.0**-23
 # The pilot's best thresholds, if its rates are off by so many standard errors. The boldest is
 # the best for a normal tail, and the most cautious for Laplace's, which gains nothing further out.
 _CAUTIONS = (4.0, 2.0, 1.0, 0.5)
-_REORDERED = 0.9  # what it counts for if bins must be reordered: that gives up on the unseen tails
+# What an attack counts for if its score is not linear, and if its bins are reordered. Either may
+# look better by chance, and then do worse in the tails that the pilot has not seen.
+_NONLINEAR, _REORDERED = 0.97, 0.9
 
 
 class Fits(Protocol):
@@ -93,7 +95,8 @@ def chosen(fits: Fits, held: list[Parts], pilot: int, trials: int, delta: float)
         seen, unseen = (
             np.stack([_binned(each, edges) for each in part]) for part in np.hsplit(scores, [half])
         )
-        for ranks, worth in (_in_order(seen), 1), (_by_likelihood(seen), _REORDERED):
+        usual = _NONLINEAR if isinstance(score, LikelihoodRatio) else 1
+        for ranks, worth in (_in_order(seen), usual), (_by_likelihood(seen), usual * _REORDERED):
             tried.append((Attack(name, score, edges, ranks, {}), worth, unseen))
     attack, _, counts = best = _strongest(tried, delta)
     if size < pilot:  # a threshold far out in a tail takes more fits than were kept
@@ -203,11 +206,17 @@ def _strongest(
 def _thresholds(ranked: Counts, trials: int, delta: float) -> dict[str, Int[np.ndarray, " tests"]]:
     pilot, bounds = ranked[0].sum(), _bounds(delta)
     rates = errors_of(ranked) / pilot
-    usual = int(bounds["tv"](*rates).argmax())
+    usual = _best(bounds["tv"](*rates))
     expected = [_wilson(_wilson(rates, pilot, z), trials, 2.5) + _RESOLUTION for z in _CAUTIONS]
     shown = [bounds["epsilon"](*each) for each in expected]
-    best = [each.argmax() if each.max() > 0 else usual for each in shown]
+    best = [_best(each) if each.max() > 0 else usual for each in shown]
     return {"tv": np.array([usual]), "epsilon": np.unique(best)}
+
+
+def _best(values: Float[np.ndarray, " thresholds"]) -> int:
+    """The middle one of any that tie, as all do in a gap between the two laws."""
+    tied = np.flatnonzero(values == values.max())
+    return int(tied[len(tied) // 2])
 
 
 def _wilson(rates: np.ndarray, trials: int, z: float) -> np.ndarray:

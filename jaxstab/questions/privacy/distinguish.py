@@ -1,6 +1,7 @@
 """`distinguish`."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxstab import checks
-from jaxstab.bounds.privacy import promised_epsilon
+from jaxstab.bounds.promises import promised_epsilon
 from jaxstab.core import random
 from jaxstab.core.data import row_count
 from jaxstab.core.experiment import Experiment
@@ -36,6 +37,7 @@ from jaxstab.results.display import brief
 from jaxstab.tracing import in_float32
 
 _MOST_TRIALS = 10**9  # so that the pilot and both tables have seeds of their own
+_TURNS = 8
 _POINTS, _CHANGED_POINTS = 32, 8  # to predict at, and of those the most from each table's own
 _WIDE, _MANY_NUMBERS = 64, 2**26  # of one model and of all, to be worth scoring on the device
 _RESOLVED = 2.0**-11  # of a number's size, which is at least 4,096 steps of float32
@@ -121,18 +123,13 @@ def distinguish(
     checks.instance("learner", learner, Learner, "Noisy(Mean(), 0.1) or from_functions(fit)")
     trials = checks.whole_number("trials", trials, most=_MOST_TRIALS)
     if pilot is None:
-        pilot = max(-(-trials // 8), math.ceil(10 * math.sqrt(trials)))
+        pilot = max(trials // _TURNS, math.ceil(10 * math.sqrt(trials)))
     pilot = checks.whole_number("pilot", pilot, least=4, most=_MOST_TRIALS)
     seed, delta = random.checked_seed(seed), checks.real_number("delta", delta, least=0, below=1)
     level = checks.real_number("level", level, above=0, below=1)
     promised = None if promised is None else checks.proven("promised", promised)
     executor = Executor(batch_size, devices, progress, client=client)
     pair = pair_of(learner, first, second, at, score, loss, dtype)
-    if promised is None:
-        promised = _promise(pair, delta)
-    elif pair.difference.relation == "several":
-        pair.notes.append(Note(f"The promise of ε = {promised:g} is for one, and is left out."))
-        promised = None
     attack, counts = None, np.zeros((2, 0), np.int64)
 
     def so_far() -> PrivacyAudit | None:
@@ -145,16 +142,22 @@ def distinguish(
 
     with on_ctrl_c(lambda: (so_far(), f"{counts.sum():,} fresh fits had finished.")), executor:
         executor.note(pair.notes)
+        executor.compile_together(pair.tasks, pilot)  # since an accountant can take seconds
+        if promised is None:
+            promised = _promise(pair, delta)
+        elif pair.difference.relation == "several":
+            executor.note([f"The promise of ε = {promised:g} is for neighbours, and is left out."])
+            promised = None
         fits, held = _pilot(Streams(executor, pair.tasks, seed), pilot, trials)
         chosen = attacks.chosen(fits, held, pilot, trials, delta)
         attack, counts = chosen, np.zeros((2, len(chosen.ranks)), np.int64)
         executor.expect(2 * trials)
-        # In turns, so that Ctrl-C leaves fits of both. One length needs one batch size everywhere.
-        length = max(pilot, trials // 8)
-        for start in range(0, trials, length):
+        # In turns, so that Ctrl-C leaves fits of both. Turns of one length share a batch size.
+        turns = min(max(1, trials // pilot), _TURNS)
+        for start, stop in itertools.pairwise(trials * turn // turns for turn in range(turns + 1)):
             for side in range(2):
-                begin = 2 * pilot + side * trials + start
-                attack.count(fits, side, begin, begin + min(length, trials - start), counts)
+                offset = 2 * pilot + side * trials
+                attack.count(fits, side, offset + start, offset + stop, counts)
     audit = so_far()
     assert audit is not None
     executor.note(audit.notes)
@@ -226,7 +229,6 @@ def _pilot(fits: Streams, pilot: int, trials: int) -> tuple[Streams, list[attack
     """The first fits. They are made again in float64 if rounding is a fair part of their law."""
     executor, experiment = fits.executor, fits.tasks[0].experiment
     executor.expect(2 * (pilot + trials))
-    executor.compile_together(fits.tasks, pilot)
     held = attacks.first_fits(fits, pilot)
     first, second = map(attacks.side_by_side, held)
     if all(np.isnan(each).any(1).all() for each in (first, second)):

@@ -132,20 +132,22 @@ class PrivacyAudit(Report):
         meanings = {
             "tv": "total variation between the two laws of the model",
             "epsilon": f"privacy loss ε at δ = {self.delta:g}",
-            "auc": "chance that the attack ranks a fit on the second table above one on the first",
+            "auc": "chance that the attack orders a fit from each table rightly",
         }
-        promised = [] if self.promised is None else [f"≤ {self.promised:.4g}"]
-        header = ["quantity", f"at least ({100 * self.level:g}%)", *["promised"] * len(promised)]
+        header = ["quantity", f"at least ({100 * self.level:g}%)", "reached", display.MEANING]
         rows = [
-            [name, _down(each.low), *(p * (name == "epsilon") for p in promised)]
-            + [f"{each.value:.4g}", meanings[name]]
+            [name, _down(each.low), f"{each.value:.4g}", meanings[name]]
             for name, each in self.estimates.items()
         ]
+        if self.promised is not None:
+            header.insert(2, "promised")
+            for row in rows:
+                row.insert(2, f"≤ {self.promised:.4g}" * (row[0] == "epsilon"))
         first, second = self.counts.sum(1)
         fits = f"{first:,} fits on each" if first == second else f"{first:,} and {second:,} fits"
         attack = f"The attack reads {self.score}. It was tested afresh on {fits}."
         heading = [*self.verdict(), self.heading, attack]
-        return [display.TextTable(heading, [*header, "reached", "meaning"], rows, [_ONE_SIDED])]
+        return [display.TextTable(heading, header, rows, [_ONE_SIDED])]
 
 
 def _down(bound: float) -> str:

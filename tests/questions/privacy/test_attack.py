@@ -139,7 +139,8 @@ def test_the_attack_comes_close_to_the_best(law, tv):
 
 def test_laplace_noise_on_several_numbers_is_read_by_its_own_likelihood():
     found = audited(lambda rng, side, size: rng.laplace(size=(size, 4)) + side / 4, 50_000)
-    assert 0.9 < found["epsilon"].low < 1
+    # The best test has 1,150 and 3,125 hits: its limits cost 0.12, and its standard error is 0.03.
+    assert 0.8 < found["epsilon"].low < 1
 
 
 @pytest.mark.parametrize("k", [1, 3])

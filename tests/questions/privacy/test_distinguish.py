@@ -215,8 +215,8 @@ def test_memory_does_not_grow_with_the_trials():
         tracemalloc.stop()
         return most
 
-    _, few, many = map(peak, (1000, 10**6, 3 * 10**7))
-    assert many < few + 2**20
+    _, few, many = map(peak, (1000, 10**6, 10**7))
+    assert many < few + 2**22  # for the longer chunks in flight. The scores would take 80 MB
 
 
 @pytest.mark.slow

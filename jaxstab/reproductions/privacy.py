@@ -67,38 +67,43 @@ def PRIVACY_AUDIT(bench: Bench) -> Iterator[Claim]:
 
     signs, rows, bits = (np.zeros(10), [-1.0, 1.0] * 5), (np.ones(10), np.full(10, 0.5)), np.eye(2)
     cases = {
-        "noise for the wrong relation": (
+        ("The Laplace mean", "noise for the wrong relation"): (
             [Noisy(Mean(), reach / 10, "laplace") for reach in (2, 1)],
             (signs, neighbour(signs, "replace", (0.0, 1.0), row=0)),
             (1.0, 0.0),
         ),
-        "clipping after the sum": (
+        ("DP-SGD", "clipping after the sum"): (
             [DPSGD(Squared(), 1, 1.0, noise=_NOISE, share=1.0), _ClippedAfterTheSum()],
             (rows, neighbour(rows, "add", (1.0, -100.0))),
             (bounds.gaussian_epsilon(1 / _NOISE, _DELTA), _DELTA),
         ),
-        "no noise on the queries": (
+        ("The sparse vector", "no noise on the queries"): (
             [_SparseVector(4.0), _SparseVector(0.0)],
             (bits[:1], bits[1:]),
             (1.0, 0.0),
         ),
     }
     bench.device = hardware.describe(hardware.threads(hardware.choose_devices(None)))
-    for (mistake, case), ax in zip(cases.items(), bench.axes(3), strict=True):
+    for ((name, mistake), case), ax in zip(cases.items(), bench.axes(3), strict=True):
         learners, tables, (promise, delta) = case
         right, wrong = (audit(each, tables, delta) for each in learners)
         low = right["epsilon"].low
         bound = dataclasses.replace(right["epsilon"], value=low, high=low, kind="estimate")
-        yield at_most(
-            f"Without the mistake, {mistake}, the bound on ε keeps the promise", bound, promise
-        )
-        yield at_least(f"With {mistake}, ε exceeds the promise", wrong["epsilon"], promise)
+        yield at_most(f"{name} is cleared: the bound on ε keeps its promise", bound, promise)
+        yield at_least(f"With {mistake} it is convicted", wrong["epsilon"], promise)
+        rates = np.geomspace(2e-4, 1, 200)
         for label, found in ("correct", right), ("broken", wrong):
-            a, b = (each[found.curve()[0] > 0] for each in found.curve())
-            ax.plot(a, 1 - b, label=f"{label}: ε ≥ {found['epsilon'].low:.2f}")
-        rates = np.geomspace(1e-5, 1)
+            label += f": ε ≥ {found['epsilon'].low:.2f}"
+            ax.plot(rates, 1 - np.interp(rates, *found.curve()), label=label)
         most = np.minimum(
             np.exp(promise) * rates + delta, 1 - (1 - delta - rates) / np.exp(promise)
         )
         theory_line(ax, rates, most, f"promised: ε ≤ {promise:.3g}")
-        finish(ax, mistake.capitalize(), "false-positive rate", "true-positive rate", "xy")
+        finish(
+            ax,
+            mistake.capitalize(),
+            "false-positive rate",
+            "true-positive rate",
+            "xy",
+            "lower right",
+        )

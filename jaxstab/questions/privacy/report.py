@@ -84,12 +84,13 @@ class PrivacyAudit(Report):
         Returns:
             The axes.
         """
-        rarest, ax = 1 / self.counts.sum(1).max(), axes_to_draw_on(ax)
+        rarest, ax = min(10 / self.counts[0].sum(), 0.1), axes_to_draw_on(ax)
         rates = np.union1d(np.geomspace(rarest, 1, 200), np.linspace(0, 1, 401))
 
         def line(a: np.ndarray, b: np.ndarray, label: str, **style: Any) -> None:
-            shown = (a > 0) & (b < 1) if log else slice(None)
-            ax.plot(a[shown], (1 - b if log else b)[shown], label=label, **style)
+            if log:  # between two thresholds the attack can toss a coin
+                a, b = rates[rates >= rarest], 1 - np.interp(rates[rates >= rarest], a, b)
+            ax.plot(a, b, label=label, **style)
 
         def limit(epsilon: float) -> np.ndarray:
             factor, rest = math.exp(min(epsilon, 50)), 1 - self.delta

@@ -20,6 +20,7 @@ from benchmarks import (
     fits,
     floors,
     jobs,
+    privacy,
     refits,
     replicable,
     scaling,
@@ -31,7 +32,7 @@ from benchmarks.workloads import EVERYDAY, SHAPES, WORKLOADS, Case
 
 QUICK = ("exact", "jobs", "workloads")
 USUAL = (*QUICK, "everyday", "refits", "fits", "start", "replicable", "shapes", "scaling")
-USUAL += ("sweep", "adapter")
+USUAL += ("privacy", "sweep", "adapter")
 LONG = ("reproduce", "grid")
 TIMING_ONLY = {"sgd_sklearn"}  # it neither projects nor samples with replacement
 
@@ -50,6 +51,9 @@ def steps(part: str, options: argparse.Namespace, results: dict[str, list[dict]]
         yield "floors", "floors", lambda: floors.beside(results["workloads"], *results["rates"])
     elif part == "jobs":
         yield from ((part, name, partial(jobs.raced, name, options.starts)) for name in jobs.JOBS)
+    elif part == "privacy":
+        for name in privacy.AUDITS:
+            yield part, name, partial(privacy.raced, name, options.starts)
     elif part == "start":
         for name in start.COMMANDS:
             yield part, name, partial(start.measured, name, options.audit)

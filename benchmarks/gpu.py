@@ -13,11 +13,12 @@ import jax
 import numpy as np
 
 import jaxstab as js
-from benchmarks import everyday, gpu_compiler, jobs, refits, workloads
+from benchmarks import everyday, gpu_compiler, jobs, privacy, refits, workloads
 from jaxstab.engine import hardware, local
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.program import Program
 from jaxstab.engine.task import Task
+from jaxstab.questions.privacy.distinguish import pair_of
 from jaxstab.questions.refits.blocks import Block
 from jaxstab.questions.refits.record import Recorder
 from jaxstab.questions.refits.refit import setup_of, source_of
@@ -48,6 +49,7 @@ LIMITS = {
     "wide_knn": {"sorts": 0},
     "convolution": {"unknown_loops": 0},
     "worst_law": {"unknown_loops": 0, "sorts": 0, "solver_calls": 0},
+    **{name: {"unknown_loops": 0, "sorts": 0, "solver_calls": 0} for name in privacy.AUDITS},
     # The job "tables" has the program of "first_run".
     **{name: {"solver_calls": 0, "sorts": 0} for name in jobs.JOBS if name != "tables"},
     **{f"{name}:second": {} for name in ("query", "knn", "ridge", "logistic", "knn_table")},
@@ -84,6 +86,8 @@ def task_of(name: str, variant: str) -> tuple[Task, int]:
         reader = Recorder(setup_of(source, design, table, 0.95), _LONG_RUN, 0, None).reader
         sizes = {"first": np.uint32(0), "size": _BLOCK, "batch_size": _BLOCK}
         return Block(**vars(source.task), reader=reader, **sizes), _LONG_RUN
+    if audit := privacy.AUDITS.get(name):  # a turn is an eighth of the trials
+        return pair_of(audit.learner(js), *audit.tables()).tasks[0], audit.trials // 8
     if job := jobs.JOBS.get(name):
         (experiment, *_), measures, axes, _ = job.call(js)
         plan = Plan.of(experiment, measures)

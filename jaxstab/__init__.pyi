@@ -27,6 +27,7 @@ from .engine.errors import FailedTrialsWarning as FailedTrialsWarning
 from .engine.errors import Interrupted as Interrupted
 from .engine.run import replay as replay
 from .engine.run import run as run
+from .intake.neighbours import neighbour as neighbour
 from .loading import load as load
 from .notes import Note as Note
 from .questions.bias_variance import bias_variance as bias_variance
@@ -34,6 +35,7 @@ from .questions.certify import certify as certify
 from .questions.compare import compare as compare
 from .questions.family import worst_over as worst_over
 from .questions.influence import influence as influence
+from .questions.privacy.distinguish import distinguish as distinguish
 from .questions.refits.refit import refit as refit
 from .questions.replicable.fit import fit as fit
 from .questions.replicable.law import output_law as output_law

@@ -11,6 +11,7 @@ from jaxstab.core.measure import Quantity
 from jaxstab.questions.certify import Certificate
 from jaxstab.questions.compare import Comparison
 from jaxstab.questions.family import FamilyResult
+from jaxstab.questions.privacy.report import PrivacyAudit
 from jaxstab.questions.ranking import Influence
 from jaxstab.questions.refits import refits
 from jaxstab.questions.replicable.law import OutputLaw
@@ -31,7 +32,7 @@ from jaxstab.sweeps.store.stored import StoredSweep, load_sweep
 # All that a file may ask to have built. Their names, and those of their fields, are a format.
 _KINDS = (
     *(Certificate, Comparison, FamilyResult, Influence, Result, SampleSize, StoredSweep, WorstCase),
-    *(OutputLaw, Replicated),
+    *(OutputLaw, PrivacyAudit, Replicated),
     *(Bound, Estimate, Quantity, Range, Sentences, Snapshot, Subject, TextTable, Witness),
     *(WorstDistribution, WorstLaw),
     *refits.KINDS,

@@ -7,6 +7,7 @@ from jaxstab.reproductions import (
     consistency,
     gradient,
     network,
+    privacy,
     remedies,
     replicability,
     uniform,
@@ -34,5 +35,6 @@ STUDIES: dict[str, Reproduction] = {
         worst_law.WORST_LAW,
         remedies.BAGGING,
         remedies.REUSABLE_HOLDOUT,
+        privacy.PRIVACY_AUDIT,
     )
 }

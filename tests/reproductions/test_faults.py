@@ -17,6 +17,7 @@ from jaxstab.learners.gradient import sgd
 from jaxstab.learners.gradient.sgd import _Runs
 from jaxstab.learners.gradient.training import Trainer
 from jaxstab.learners.knn import neighbours
+from jaxstab.learners.private import noisy
 from jaxstab.learners.replicable import choice, coin, heavy_hitters, rstat
 from jaxstab.questions.worst.race import Race
 from jaxstab.questions.worst.search import Search
@@ -137,6 +138,11 @@ def model_left_unrounded(patch):
     patch.setattr(Rounded, "_rounded", lambda self, key, model, width: model)
 
 
+def half_the_noise(patch):
+    added = noisy.added
+    patch.setattr(noisy, "added", lambda arrays, scale, *rest: added(arrays, scale / 2, *rest))
+
+
 FAULTS = [  # the study, its fault, the scale, and words of each claim that must fail
     ("replicable-learner", no_rounding, 0.05, ["its replicability is the exact one"]),
     ("knn-stability", ties_ordered_by_the_sample, 0.1, ["With ties"]),
@@ -159,6 +165,7 @@ FAULTS = [  # the study, its fault, the scale, and words of each claim that must
     ("network", rows_in_reverse, 0.02, ["no two runs differ"]),
     ("sgd-bracket", search_of_one_round, 0.05, ["The search finds"]),
     ("worst-law", law_left_as_given, 0.2, ["the sphere with fair labels"]),
+    ("privacy-audit", half_the_noise, 0.05, ["The Laplace mean is cleared"]),
     ("bagging", one_bag, 1, ["With 256 bags"]),
     ("reusable-holdout", plain_answers, 0.1, ["overstates by less than half"]),
 ]

@@ -20,9 +20,9 @@ SIZES, D = (25, 100, 400), 10
     "worst-law",
     "The worst law's gap falls as 1/n, well under the theorem",
     """Logistic SGD with 100 steps of size 0.1 in the ball of radius 2, on rows in the unit ball of
-    10 dimensions. A search over laws with finitely many atoms finds that labels of pure noise, on
-    features that point every way, give the largest mean gap. The bound of Hardt, Recht and Singer
-    has the same rate, and is about seven times as large.""",
+    10 dimensions. A search over laws with finitely many atoms finds a mean gap as large as that of
+    fair labels on the sphere. The bound of Hardt, Recht and Singer, which holds for every law, has
+    the same rate and is about seven times as large.""",
 )
 def WORST_LAW(bench: Bench) -> Iterator[Claim]:
     learner = SGD(Logistic(), 100, 0.1, radius=2)
@@ -34,7 +34,8 @@ def WORST_LAW(bench: Bench) -> Iterator[Claim]:
             Gap(),
             "gap",
             bench.seed,
-            fits=max(LEAST_FITS, bench.trials(20_000)),
+            atoms=800,
+            fits=max(LEAST_FITS, bench.trials(16_000)),
             trials=bench.trials(20_000),
             level=LEVEL,
             progress=bench.progress,

@@ -193,6 +193,7 @@ GROUPED = D.Table(np.eye(18), np.arange(18.0) / 18, groups=np.arange(18) // 2)
         (None, {"quantity": None}, "Say which quantity"),
         (None, {"quantity": "gaps"}, "Did you mean"),
         (None, {"measures": M.Stability(), "quantity": "max_loss_change"}, "Use worst_case"),
+        (None, {"measures": M.Gap(on=D.RandomBits(1))}, "another law"),
         (None, {"measures": M.Replicability(), "quantity": None}, "where it is smallest"),
         (None, {"measures": M.ExcessRisk(best_risk=0), "quantity": "excess_risk"}, "law to law"),
     ],
@@ -201,6 +202,11 @@ def test_bad_input_is_refused(distribution, changes, message):
     experiment = js.Experiment(L.Mean(), distribution or MEAN.distribution, N)
     with pytest.raises(ValueError, match=message):
         js.worst_distribution(experiment, **{"measures": M.Gap(), "quantity": "gap"} | changes)
+
+
+def test_an_excess_risk_that_no_solver_gives_is_refused():
+    with pytest.raises(ValueError, match="solved for on each law"):
+        js.worst_distribution(js.Experiment(L.KNN(1), MEAN.distribution, N), M.ExcessRisk())
 
 
 def failing(condition):

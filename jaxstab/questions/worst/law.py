@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # What a law keeps of its domain. These names are in saved files.
 FACTS = ("features", "feature_norm", "bits", "labels", "whole_labels", "classes")
 _MARKERS = "v^sDoPX"  # the first two both show where they coincide
-_AREA_OF_ALL, _LEAST_AREA, _MOST_AREA = 3000, 3, 600  # in square points
+_AREA_OF_ALL, _LEAST_AREA, _MOST_AREA = 3000, 12, 600  # in square points
 
 
 class WorstLaw(Atoms, archive.Saved):

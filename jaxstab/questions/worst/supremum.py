@@ -13,7 +13,7 @@ from jaxstab.bounds.bound import Bound, tightest
 from jaxstab.core import random
 from jaxstab.core.domain import Domain, Range
 from jaxstab.core.experiment import Experiment
-from jaxstab.core.measure import Measure, Quantity
+from jaxstab.core.measure import Measure, Quantity, as_measures
 from jaxstab.core.trial import Trial
 from jaxstab.distributions.atoms import Atoms
 from jaxstab.engine.errors import on_ctrl_c
@@ -24,7 +24,7 @@ from jaxstab.engine.progress import Progress, reporting
 from jaxstab.engine.ranges import with_ranges
 from jaxstab.engine.run import execute
 from jaxstab.engine.task import Task
-from jaxstab.measures.excess import ExcessRisk
+from jaxstab.measures.excess import ExcessRisk, solver_for
 from jaxstab.notes import FailedTrialsWarning, Note
 from jaxstab.perturbations import ReplaceOne
 from jaxstab.questions.worst.bracket import bracket
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_NUMBERS = 2**25  # in one candidate, of which dozens are held at once
+_USUAL_TRIALS = 2**16
 _INTERCEPT = (
     "The learner has an intercept here, as on your own rows. Give it intercept=True to use this "
     "distribution in another experiment."
@@ -146,7 +147,7 @@ def worst_distribution(
             about 16n, so that a sample seldom needs to hold one twice.
         fits: How many samples the search may fit, at least 4,096. By default from 2¹⁵ to 2¹⁸, by
             what a trial costs, and 2¹³ for a learner on the host.
-        trials: The fresh trials on which the law is scored. By default a quarter of `fits`.
+        trials: The fresh trials on which the law is scored. By default `fits`, up to 2¹⁶.
         level: The confidence level of that score.
         batch_size: Trials computed side by side. By default it suits the device.
         devices: JAX devices, or a platform such as "cpu". By default all local ones.
@@ -190,10 +191,10 @@ def worst_distribution(
         given, shape = _given_rows(experiment, space, size, seed, devices)
         candidates = Candidates(space, given, size, rng)
         x, y = candidates.random()
-        plan = Plan.of(_on(experiment, Atoms(x.reshape(-1, *shape), y, within=domain)), measures)
-        quantity, measure = _chosen(plan, quantity)
-        bounds = bounds_on_mean(plan.experiment, measure, quantity)
-        plan = Plan.of(plan.experiment, measure := _for_every_law(measure, quantity))
+        within = _on(experiment, Atoms(x.reshape(-1, *shape), y, within=domain))
+        quantity, measure = _chosen(within, as_measures(measures), quantity)
+        bounds = bounds_on_mean(within, measure, quantity)
+        plan = Plan.of(within, measure := _solving_for(measure, quantity))
         executor.note([*experiment.notes(), experiment._defaults.learner and _INTERCEPT])
         with reporting(progress, lambda: executor.device) as report:
             race = Race(plan, quantity, fits, seed ^ 2**63, rng, executor, report)
@@ -205,7 +206,7 @@ def worst_distribution(
             )
             executor.note([Note(message, FailedTrialsWarning)])
         notes, fresh = executor.notes, with_ranges(Plan.of(_on(plan.experiment, law), measure))
-        result, _ = execute(executor, fresh, trials or race.fits // 4, seed, level)
+        result, _ = execute(executor, fresh, trials or min(race.fits, _USUAL_TRIALS), seed, level)
     upper = getattr(tightest(bounds), "value", None)
     lower = _lower_end(result[quantity], plan.quantities[quantity], upper)
     where = f"{space}" + ("" if domain.classes else f", with labels in {domain.labels}")
@@ -265,8 +266,14 @@ def _on(experiment: Experiment, law: Atoms) -> Experiment:
     return dataclasses.replace(experiment, distribution=law)
 
 
-def _chosen(plan: Plan, name: str | None) -> tuple[str, Measure]:
+def _chosen(
+    experiment: Experiment, measures: tuple[Measure, ...], name: str | None
+) -> tuple[str, Measure]:
     """The quantity's name, and the one measure that need be computed."""
+    for each in measures:
+        if isinstance(each, ExcessRisk):
+            _require_least_risks(experiment, each)
+    plan = Plan.of(experiment, measures)
     if name is None and len(plan.quantities) != 1:
         raise ValueError(f"Say which quantity. {checks.suggestion('', plan.quantities)}")
     name = checks.one_of("quantity", name or next(iter(plan.quantities)), plan.quantities)
@@ -283,18 +290,27 @@ def _chosen(plan: Plan, name: str | None) -> tuple[str, Measure]:
     return name, measure
 
 
-def _for_every_law(measure: Measure, quantity: str) -> Measure:
-    """Of the two excess risks only one is solved for, and on each law anew."""
+def _require_least_risks(experiment: Experiment, measure: ExcessRisk) -> None:
+    if any(isinstance(each, float) for each in (measure.best_risk, measure.best_train_risk)):
+        raise ValueError(
+            "ExcessRisk was given a number for a least risk, and that differs from law to law. "
+            "Leave it out, to have it solved for."
+        )
+    why = solver_for(experiment, measure.tolerance)
+    if isinstance(why, str) and measure.best_train_risk is None:
+        raise ValueError(
+            f"The least risk must be solved for on each law, and {why}. Give best_train_risk as a "
+            'function of the rows, or search for the worst "risk" or "gap" of Gap().'
+        )
+
+
+def _solving_for(measure: Measure, quantity: str) -> Measure:
+    """Of the two excess risks, the one that is not searched needs no solver."""
     if type(measure) is not ExcessRisk:
         return measure
-    needed = quantity.removeprefix(measure.prefix).replace("excess", "best")
-    if isinstance(getattr(measure, needed), float):
-        raise ValueError(
-            f"{needed} is one number, but the least risk differs from law to law. Leave it out, "
-            'if the models are linear. Otherwise search for the worst "risk" or "gap" of Gap().'
-        )
-    unused: dict[str, Any] = {"best_risk": 0.0, "best_train_risk": 0.0}
-    return dataclasses.replace(measure, **unused | {needed: getattr(measure, needed)})
+    if quantity == f"{measure.prefix}excess_risk":
+        return dataclasses.replace(measure, best_train_risk=0.0)
+    return dataclasses.replace(measure, best_risk=0.0)
 
 
 def _lower_end(fresh: Estimate, quantity: Quantity, upper: float | None) -> Estimate:

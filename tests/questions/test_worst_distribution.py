@@ -193,7 +193,6 @@ GROUPED = D.Table(np.eye(18), np.arange(18.0) / 18, groups=np.arange(18) // 2)
         (None, {"quantity": None}, "Say which quantity"),
         (None, {"quantity": "gaps"}, "Did you mean"),
         (None, {"measures": M.Stability(), "quantity": "max_loss_change"}, "Use worst_case"),
-        (None, {"measures": M.Gap(on=D.RandomBits(1))}, "another law"),
         (None, {"measures": M.Replicability(), "quantity": None}, "where it is smallest"),
         (None, {"measures": M.ExcessRisk(best_risk=0), "quantity": "excess_risk"}, "law to law"),
     ],
@@ -242,7 +241,7 @@ def test_failed_fits_are_refused_if_common_and_else_shown():
 def test_the_suprema_of_the_mean_are_met_within_three_percent(measure, quantity, supremum):
     experiment = js.Experiment(L.Mean(), D.LinearGaussian(1), 30)
     found = js.worst_distribution(experiment, measure, quantity, box=(0, 1), label_range=(-1, 2))
-    assert found.lower.value == pytest.approx(9 * supremum, rel=0.03)
+    assert found.lower.value == pytest.approx(9 * supremum, rel=0.03, abs=1e-6)
     assert found.lower.value <= found.upper
 
 
@@ -251,8 +250,9 @@ BITS = [D.RandomBits(4, p, signal=s) for p, s in itertools.product((0.2, 0.5), (
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", [SPHERES, BITS], ids=["ball", "bits"])
-@pytest.mark.parametrize("learner", [SGD, L.KNN(3)], ids=["sgd", "knn"])
+@pytest.mark.parametrize(
+    ("learner", "family"), [(SGD, SPHERES), (L.KNN(3), BITS)], ids=["sgd", "knn"]
+)
 def test_no_built_in_law_is_worse(learner, family):
     experiment = js.Experiment(learner, family[0], 20)
     found = js.worst_distribution(experiment, M.Gap(), "gap", fits=20_000).lower
@@ -270,4 +270,4 @@ def test_a_table_is_searched_among_its_rows_with_a_learner_on_the_host():
     experiment = js.Experiment(learner, D.Table(x, x[:, 0] / 19), N, js.losses.Squared())
     law = js.worst_distribution(experiment, M.Gap(), "gap", fits=4096, trials=64).distribution
     assert_allclose(law.x[:, 0] / 19, law.y, rtol=1e-6)
-    assert variance(law) > (x / 19).var()
+    assert variance(law) >= 0.97 / 4

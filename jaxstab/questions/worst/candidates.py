@@ -26,6 +26,11 @@ class Rows(NamedTuple):
     x: Float[np.ndarray, "rows d"]
     y: Shaped[np.ndarray, "rows *label"]
 
+    @property
+    def labels(self) -> Shaped[np.ndarray, " rows"]:
+        """Of a vector label, its first entry."""
+        return self.y.reshape(len(self.y), -1)[:, 0]
+
     def take(self, positions: np.ndarray) -> "Rows":
         return Rows(self.x[positions], self.y[positions])
 
@@ -52,17 +57,8 @@ class Candidates:
 
     def usual(self) -> list[Rows]:
         """Laws that are often the worst, from the simplest, and then the experiment's own."""
-        size, laws = self._size, []
-        if self._space.table is None:
-            spread = ("axes", "coin"), ("boundary", "coin"), ("boundary", "pairs")
-            noise = [(size, *each) for each in (*spread, ("inside", "pairs"))]
-            laws = [self._part(size, *each) for each in ((1, "boundary", "coin"), *noise)]
-            # One label at the centre, and another at rows so scattered that each is alone.
-            x, y = self._part(size, size, "boundary", "constant")
-            x[: size // 3] = self._features(x[:1].shape, "centre")
-            y[: size // 3], y[size // 3 :] = self._levels[0], self._levels[-1]
-            laws.append(Rows(x, y))
-        return [*map(_by_label, [*laws, self._part(size, size, "given", "given")])]
+        laws = self._noise() if self._space.table is None else self._extremes()
+        return [*map(_by_label, [*laws, self._part(self._size, self._size, "given", "given")])]
 
     def random(self) -> Rows:
         """A mixture of up to four parts, some of them rare."""
@@ -78,13 +74,32 @@ class Candidates:
         is_same = all(map(np.array_equal, new, law))
         return self.changed(new) if self._rng.random() < (0.9 if is_same else 0.25) else new
 
+    def _noise(self) -> list[Rows]:
+        """Labels that the features say nothing of. Then scattered rows around the other label."""
+        size, spread = self._size, [("axes", "coin"), ("boundary", "coin")]
+        spread += [("boundary", "pairs"), ("inside", "pairs")]
+        x, y = self._part(size, size, "boundary", "constant")
+        x[: size // 3] = self._features(x[:1].shape, "centre")
+        y[: size // 3], y[size // 3 :] = self._levels[0], self._levels[-1]
+        at_one_point = self._part(size, 1, "boundary", "coin")
+        return [at_one_point, *(self._part(size, size, *each) for each in spread), Rows(x, y)]
+
+    def _extremes(self) -> list[Rows]:
+        """The table's rows with the least and the largest label, and a tenth of it at each end."""
+        shuffled = self._rng.permutation(len(self._given.y))
+        order = shuffled[np.argsort(self._given.labels[shuffled], kind="stable")]
+        ends = np.stack([order, order[::-1]], axis=1)
+        counts = 1, -(-len(order) // 10)
+        return [self._given.take(np.resize(ends[:count], self._size)) for count in counts]
+
     def _group(self, law: Rows) -> Mask:
         """All rows, or those that are like one of them."""
         pivot = self._rng.integers(self._size)
         distances = np.square(law.x - law.x[pivot]).sum(1)
         near, here = distances <= np.quantile(distances, self._share()), distances == 0
-        alike = (law.y == law.y[pivot]).reshape(self._size, -1).all(1)
-        return self._choice((np.ones_like(alike), alike, alike, near, here, here & alike))
+        apart = np.abs(law.labels - law.labels[pivot])
+        alike, similar = apart == 0, apart <= np.quantile(apart, self._share() / 2)
+        return self._choice((np.ones_like(alike), alike, similar, near, here, here & alike))
 
     def _reweighted(self, law: Rows, group: Mask) -> Rows:
         """With the odds of the group raised or lowered, so that a rare one changes by few rows."""
@@ -186,4 +201,4 @@ class Candidates:
 
 def _by_label(law: Rows) -> Rows:
     """In this order unrelated laws draw much the same labels, so their difference is less noisy."""
-    return law.take(np.argsort(law.y.reshape(len(law.y), -1)[:, 0], kind="stable"))
+    return law.take(np.argsort(law.labels, kind="stable"))

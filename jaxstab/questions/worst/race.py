@@ -30,7 +30,7 @@ LEAST_FITS = 64 * BLOCK
 JOB = 8 * BLOCK  # trials that size a batch. Each race starts at a multiple, as batches then do
 _KEPT = 4  # one law in so many goes on to the next round of a race
 _MOST_STARTS, _LEADERS, _MOST_STEPS, _CHILDREN = 512, 3, 128, 16
-_NUMBERS_IN_STARTS = 2**26
+_BLOCKS_PER_STEP, _NUMBERS_IN_STARTS = 64, 2**26
 # The work that the default budget buys, in array elements; its limits; and what a host gets.
 _WORK, _FITS, _HOST_FITS = 2**36, (2**15, 2**18), 2**13
 
@@ -122,7 +122,7 @@ class Race:
         others = [candidates.random() for _ in range(max(starts - len(usual), 2))]
         leaders = self._worst([*usual, *others], _LEADERS, quarter)
         self.best = leaders[0]
-        steps = min(max(2, quarter // 32), _MOST_STEPS)
+        steps = min(max(2, 2 * quarter // _BLOCKS_PER_STEP), _MOST_STEPS)
         for step in range(steps):
             if step == steps // 2:
                 leaders = self._worst(leaders, 1, quarter // 4)

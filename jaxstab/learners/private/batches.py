@@ -20,6 +20,7 @@ from jaxstab.core.sizes import Count
 from jaxstab.kernels.fusion import lookup, stored
 from jaxstab.kernels.lanes import any_trial
 from jaxstab.kernels.prng import counters, threefry
+from jaxstab.learners.private.noise import in_vectors
 from jaxstab.tracing import on_accelerator
 
 LEAST_SHARE = 1e-6  # below which float32 cannot tell one gap from the next
@@ -41,7 +42,8 @@ def summed(
     """
     end, most = sizes.value(n), _batch_size(sizes.most(n), share, _NEVER)
     wanted = most if on_accelerator() else _batch_size(sizes.most(n), share, _SELDOM)
-    size = -(-wanted // -(-wanted // (_MOST_ON_ACCELERATOR if on_accelerator() else _MOST_ON_CPU)))
+    usual = -(-wanted // (_MOST_ON_ACCELERATOR if on_accelerator() else _MOST_ON_CPU))
+    size = in_vectors(-(-wanted // usual))
     parts = -(-most // size)
 
     def add(part: Array, state: tuple[PyTree, Array]) -> tuple[PyTree, Array]:

@@ -14,6 +14,7 @@ from jaxstab.tracing import working_float
 
 Noise = Literal["gaussian", "laplace"]
 
+_VECTOR = 16  # floats
 FOR_SIMULATION = Note(
     "The noise is for simulation, and not for releasing data: it follows from the seed, and is "
     "drawn in floating point."
@@ -25,13 +26,18 @@ def added(
 ) -> PyTree:
     """Arrays of floats, each entry with noise of its own."""
     leaves, structure = jax.tree.flatten(arrays)
-    words = threefry(key, counters((sum(leaf.size for leaf in leaves),)), stream)
+    words = threefry(key, counters((in_vectors(sum(leaf.size for leaf in leaves)),)), stream)
     # Stored, so that the two fits of a pair add the very same numbers.
     drawn, start = stored(scale * of_bits(*words, noise)), 0
     for place, leaf in enumerate(leaves):
         own, start = drawn[start : start + leaf.size], start + leaf.size
         leaves[place] = (leaf + own.reshape(leaf.shape)).astype(leaf.dtype)
     return jax.tree.unflatten(structure, leaves)
+
+
+def in_vectors(length: int) -> int:
+    """Filled up to whole vectors, if there is one. A CPU takes the rest a number at a time."""
+    return length if length <= _VECTOR // 2 else length + -length % _VECTOR
 
 
 def of_bits(

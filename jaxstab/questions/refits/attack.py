@@ -17,7 +17,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxstab.questions.refits import sums
 from jaxstab.questions.refits.blocks import Reader
-from jaxstab.questions.refits.record import Setup, has_one_prediction
+from jaxstab.questions.refits.record import Setup, blocks_of, has_one_prediction
 from jaxstab.questions.refits.task import Refitted
 from jaxstab.stats.summary import Summary
 
@@ -64,7 +64,7 @@ class Statistic(eqx.Module):
         xp = said.__array_namespace__()
         if self.field == "scores":
             return said.astype(xp.result_type(said.dtype, xp.float32))
-        if self.field == "logits":
+        if self.field == "logits" and (xp is not np or np.isinf(said).any()):
             said = xp.where(xp.isinf(said), xp.sign(said) * _SURE, said)
         if self.labels is None and self.floor is None:
             return said
@@ -146,8 +146,15 @@ class Attack(eqx.Module):
 
 def levels(block: Refitted, attack: Attack) -> Int[Any, "refits units"]:
     """The level of each score. `LEVELS` is added if the unit was held; a failed refit has twice."""
-    said = attack.statistic(block)
-    xp, said = said.__array_namespace__(), said.take(attack.rows, axis=1)
+    if not isinstance(block.failed, np.ndarray):
+        return _levels(block, attack)
+    step = max(1, sums.IN_CACHE // block.counts.shape[1])
+    return np.concatenate([_levels(part, attack) for part in blocks_of(block, step)])
+
+
+def _levels(block: Refitted, attack: Attack) -> Int[Any, "refits units"]:
+    said = attack.statistic(block).take(attack.rows, axis=1)
+    xp = said.__array_namespace__()
     with np.errstate(all="ignore"):
         lacking, held = ((said - attack.means[side]) * attack.inverses[side] for side in (0, 1))
         odds = xp.log(attack.inverses[1] / attack.inverses[0])
@@ -156,10 +163,11 @@ def levels(block: Refitted, attack: Attack) -> Int[Any, "refits units"]:
             ratios = _sums_by_unit(ratios, attack.starts)
     # The bits of a float rise with it, by 2²³ for each doubling.
     size = (xp.abs(ratios) + _FINEST).view(xp.int32) - _FINEST.view(np.int32)
-    size = xp.clip(size >> 20, 0, LEVELS // 2 - 1).astype(xp.int16)
+    size = xp.minimum(size >> 20, LEVELS // 2 - 1).astype(xp.int16)
     level = LEVELS // 2 + (size ^ -(ratios > 0).astype(xp.int16))
+    failed = 2 * LEVELS * block.failed.astype(xp.int16)
     holds = block.counts.take(attack.rows[attack.starts], axis=1) > 0
-    return xp.where(block.failed[:, None], 2 * LEVELS, level + LEVELS * holds.astype(xp.int16))
+    return xp.maximum(level + LEVELS * holds.astype(xp.int16), failed[:, None])
 
 
 def _sides(block: Refitted, statistic: Statistic) -> tuple:

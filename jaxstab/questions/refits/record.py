@@ -219,8 +219,8 @@ def _recorded(block: Refitted, readers: dict[str, Reader]) -> tuple:
     return (block.failed, block.utility, packed), found
 
 
-def blocks_of(refits: Refitted) -> Iterator[Refitted]:
-    size = _block_size(refits)
+def blocks_of(refits: Refitted, size: int | None = None) -> Iterator[Refitted]:
+    size = size or _block_size(refits)
     for start in range(0, len(refits.failed), size):
         yield jax.tree.map(functools.partial(_rows, start, start + size), refits)
 

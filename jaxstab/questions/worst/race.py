@@ -30,7 +30,8 @@ LEAST_FITS = 64 * BLOCK
 JOB = 8 * BLOCK  # trials that size a batch. Each race starts at a multiple, as batches then do
 _KEPT = 4  # one law in so many goes on to the next round of a race
 _MOST_STARTS, _LEADERS, _MOST_STEPS, _CHILDREN = 512, 3, 128, 16
-_BLOCKS_PER_STEP, _NUMBERS_IN_STARTS = 64, 2**26
+_BLOCKS_PER_STEP = 32  # of a leader's improvement, until there are `_MOST_STEPS`
+_NUMBERS_IN_STARTS = 2**26
 # The work that the default budget buys, in array elements; its limits; and what a host gets.
 _WORK, _FITS, _HOST_FITS = 2**36, (2**15, 2**18), 2**13
 

@@ -29,7 +29,7 @@ BLOCK = 64  # trials
 LEAST_FITS = 64 * BLOCK
 JOB = 8 * BLOCK  # trials that size a batch. Each race starts at a multiple, as batches then do
 _KEPT = 4  # one law in so many goes on to the next round of a race
-_MOST_STARTS, _LEADERS, _MOST_STEPS, _CHILDREN = 512, 3, 128, 16
+_MOST_STARTS, _LEADERS, _MOST_STEPS, _CHILDREN = 512, 3, 64, 16
 _BLOCKS_PER_STEP = 32  # of a leader's improvement, until there are `_MOST_STEPS`
 _NUMBERS_IN_STARTS = 2**26
 # The work that the default budget buys, in array elements; its limits; and what a host gets.
@@ -122,17 +122,17 @@ class Race:
         starts = min(quarter // 4, _MOST_STARTS, _NUMBERS_IN_STARTS // usual[0].x.size)
         others = [candidates.random() for _ in range(max(starts - len(usual), 2))]
         leaders = self._worst([*usual, *others], _LEADERS, quarter)
-        self.best = leaders[0]
-        steps = min(max(2, 2 * quarter // _BLOCKS_PER_STEP), _MOST_STEPS)
+        steps = min(max(1, quarter // _BLOCKS_PER_STEP), _MOST_STEPS)
         for step in range(steps):
-            if step == steps // 2:
-                leaders = self._worst(leaders, 1, quarter // 4)
-            turn = step % len(leaders)
-            leaders[turn] = self._improved(leaders[turn], candidates, 2 * quarter // steps)
-            self.best = leaders[0]
+            self.best, turn = leaders[0], step % len(leaders)
+            leaders[turn] = self._improved(leaders[turn], candidates, quarter // steps)
+        (self.best,) = self._worst(leaders, 1, quarter // 4)
+        steps = max(1, steps // 2)  # later gains are smaller, and take more trials to see
+        for _ in range(steps):
+            self.best = self._improved(self.best, candidates, quarter // steps)
         # Noise may have put a usual law out early. It is simpler too, so it wins a near tie.
         (plain,) = self._worst(usual, 1, quarter // 4)
-        self.best = self._worse(plain, leaders[0], quarter // 2)
+        self.best = self._worse(plain, self.best, quarter // 2)
         self._report(self.done, self.done)
         return self.best
 

@@ -7,7 +7,7 @@ import equinox as eqx
 
 from jaxstab import checks
 
-__all__ = ["Bootstrap", "Coins", "Design", "Halves", "Seeds", "Subsample"]
+__all__ = ["Blocks", "Bootstrap", "Coins", "Design", "Halves", "Seeds", "Subsample"]
 
 
 class Design(eqx.Module):
@@ -44,6 +44,43 @@ class Bootstrap(Design):
 
     def size(self, strata: tuple[int, ...]) -> int:
         return sum(strata)
+
+
+class Blocks(Design):
+    """The bootstrap for rows in time order: runs of consecutive rows, drawn with replacement.
+
+    A refit has as many rows as the table. A run may start at any row, and goes on from the last row
+    to the first, so that all rows are drawn equally often. The refits tell how far predictions and
+    selected features move. They cannot score a row as if it were new, or credit it apart from its
+    neighbours, so the readers that do so refuse them.
+
+    Args:
+        length: The rows in a run. It should be several times the distance over which rows depend
+            on each other.
+
+    Examples:
+        >>> table = np.zeros(20), np.arange(20) < 5
+        >>> rows = js.refit(js.learners.Mean(), table, js.designs.Blocks(5), trials=4).replay(0)
+        >>> (np.diff(rows.sample.ids[:5]) % 20).tolist()
+        [1, 1, 1, 1]
+
+    References:
+        Politis and Romano, "A Circular Block-Resampling Procedure for Stationary Data", 1992.
+    """
+
+    length: int = eqx.field(static=True)
+    replace: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        self.length = checks.whole_number("length", self.length)
+
+    def size(self, strata: tuple[int, ...]) -> int:
+        if 2 * self.length > (rows := sum(strata)):
+            raise ValueError(
+                f"{rows:,} rows do not hold two blocks of {self.length:,}, so all refits would "
+                "have nearly the same rows. Shorten the blocks."
+            )
+        return rows
 
 
 class Subsample(Design):

@@ -27,7 +27,7 @@ from jaxstab.core.loss import Loss
 from jaxstab.core.model import HIDDEN, hides_arrays
 from jaxstab.core.overrides import is_plain
 from jaxstab.core.trial import Neighbour, Trial
-from jaxstab.distributions import GaussianClasses
+from jaxstab.distributions import GaussianClasses, Table
 from jaxstab.hosted.contents import Held
 from jaxstab.learners.query.votes import agreements
 from jaxstab.perturbations import ReplaceOne
@@ -37,6 +37,8 @@ __all__ = ["ContractError", "check_distribution", "check_learner"]
 
 _TRIALS = 3
 _PROBES = 16
+_SAMPLES, _ROWS = 170 * _TRIALS, 64  # in which to look for dependence
+_DEVIATIONS = 7  # standard errors, beyond which none of a million statistics lies by chance
 _MOST_ROWS = 10**6  # all the samples of a check are held at once
 _COMPILE_QUICKLY = {"xla_backend_optimization_level": 0}
 _TOLERANCE = 1e-3  # of an array's largest entry: two compilations round differently
@@ -126,6 +128,7 @@ def check_distribution(distribution: Distribution, n: int = 64, *, seed: int = 0
 
     It must be traceable, give n finite rows within its declared domain, and take all its
     randomness from the key. The parts of a trial must differ, and so must the rows of a sample.
+    Those must be independent and alike, unless it is a table or its domain says that they are not.
 
     Args:
         distribution: The distribution to check.
@@ -161,7 +164,8 @@ def check_distribution(distribution: Distribution, n: int = 64, *, seed: int = 0
             and all(each.shape[:1] == (length,) for each in arrays),
             f"Asked for {n} rows, sample gave x and y of shapes {shapes}, not (n, …) and (n,).",
         )
-        parts = Part(random.Role.SAMPLE, n, 0), Part(random.Role.REPLICA, n, n)
+        other = (random.Role.TEST, n, -n, n, 1) if domain.ordered else (random.Role.REPLICA, n, n)
+        parts = Part(random.Role.SAMPLE, n, 0), Part(*other)
         dealt = [distribution.deal(key, part) for part in parts]
         sample, *dealt = (_in_numbers(rows) for rows in (sample.within(domain), *dealt))
         summaries = [
@@ -193,15 +197,73 @@ def check_distribution(distribution: Distribution, n: int = 64, *, seed: int = 0
     _require_within(norms, Range(0.0, domain.feature_norm), "norms of the rows")
     _require(not domain.bits or np.isin(x, (0, 1)).all(), "The domain says bits, but x has others.")
     _require(domain.labelled == (y is not None), "Rows without labels need Domain(labelled=False).")
-    if y is None:
-        return
-    _require_within(y, domain.labels, "labels")
-    _require(
-        not domain.whole_labels or (y % 1 == 0).all(),
-        "The domain says whole labels, but some are fractions.",
-    )
-    if domain.classes:
+    if y is not None:
+        _require_within(y, domain.labels, "labels")
+        _require(
+            not domain.whole_labels or (y % 1 == 0).all(),
+            "The domain says whole labels, but some are fractions.",
+        )
+    if y is not None and domain.classes:
         _require_within(y, Range(0.0, domain.classes - 1.0), "class labels")
+    declared = domain.ordered or domain.grouped or domain.stratified or domain.padded
+    if not (declared or isinstance(distribution, Table)):
+        found = _dependence(*_many_samples(distribution, seed))
+        _require(
+            not found,
+            f"The rows of a sample are not independent draws of one law: {found}. Draw each row "
+            "by itself, from keys that are used once. For a series, draw it once and give "
+            "Table(x, y, ordered=True).",
+        )
+
+
+def _many_samples(distribution: Distribution, seed: int) -> tuple[np.ndarray, int]:
+    """A few features and then labels, as samples × rows × columns, and how many are features."""
+
+    def draw(key: PRNGKeyArray) -> list[Array]:
+        rows = distribution.sample(key, _ROWS)
+        parts = [as_matrix(each) for each in (rows.x, rows.y) if each is not None]
+        return [
+            each[:, np.unique(np.linspace(0, each.shape[1] - 1, 8, dtype=int))] for each in parts
+        ]
+
+    def draw_many(key: PRNGKeyArray) -> list[Array]:  # in turn, since a row can be large
+        return jax.lax.map(draw, jax.random.split(key, _SAMPLES // _TRIALS))
+
+    parts = jax.device_get(_evaluate(draw_many, _keys(seed)))
+    return np.concatenate(parts, -1).reshape(_SAMPLES, _ROWS, -1), parts[0].shape[-1]
+
+
+def _dependence(values: np.ndarray, features: int) -> str | None:
+    """How the rows depend on each other, if they do by so much that chance is ruled out.
+
+    Each column is cut in two by its sign and by its size, which leaves tails no part. A feature's
+    sign times the label's shows a coefficient that is drawn once for a whole sample.
+    """
+    centred = values - np.median(values, (0, 1))
+    signs = np.where(centred.min((0, 1)) < 0, centred >= 0, centred > 0)
+    sizes = np.abs(centred) > np.median(np.abs(centred), (0, 1))
+    agree = signs[..., :features] == signs[..., -1:]
+    coins = np.concatenate([signs, sizes, agree], -1)
+    shares = coins.mean((0, 1))
+    coins = (coins - shares) / np.sqrt(np.maximum(shares * (1 - shares), 1e-9))
+    usual, even = (coins[..., np.abs(shares - 0.5) <= most] for most in (0.45, 0.25))
+    for lag in range(1, 5):
+        products = (usual[:, lag:] * usual[:, :-lag]).mean((0, 1))
+        if np.abs(products).max(initial=0) > _DEVIATIONS / math.sqrt(_SAMPLES * (_ROWS - lag)):
+            return f"a row depends on the one that lies {lag} before it"
+    rarity = _DEVIATIONS**2 / 3 * np.abs(coins).max((0, 1))  # Bernstein's second term
+    if (np.abs(coins.sum(0)) > _DEVIATIONS * math.sqrt(_SAMPLES) + rarity).any():
+        return "a row's law depends on its position"
+    spread = usual.sum(1).var(0) / _ROWS  # 1 ± 0.07
+    if ((spread < 0.55) | (spread > 1.7)).any():
+        more = spread.max() > 1.7
+        return "they share a draw" if more else "they are balanced, so their mean varies too little"
+    flat, row = even.reshape(_SAMPLES, -1), np.repeat(np.arange(_ROWS), even.shape[-1])
+    links = np.abs(flat.T @ flat) * (row[:, None] < row)
+    if links.max(initial=0) > _DEVIATIONS * math.sqrt(_SAMPLES):
+        one, other = row[[*np.unravel_index(links.argmax(), links.shape)]]
+        return f"row {other} depends on row {one}, as when a key is used twice"
+    return None
 
 
 def _result(experiment: Experiment, key: PRNGKeyArray, sample: Sample, probes: Sample) -> PyTree:

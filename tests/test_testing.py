@@ -139,3 +139,47 @@ def test_a_broken_distribution_is_caught(draw, message):
 
     with pytest.raises(ContractError, match=message):
         check_distribution(Broken())
+
+
+def normal(key, *shape):
+    return jax.random.normal(key, shape)
+
+
+def moving_average(key, n):
+    noise = normal(key, n + 1)
+    return noise[1:] + 0.2 * noise[:-1], None
+
+
+def one_slope_a_sample(key, n):
+    first, second = jax.random.split(key)
+    return (x := normal(first, n, 3)), x @ normal(second, 3)
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [
+        moving_average,
+        one_slope_a_sample,
+        lambda key, n: (jnp.sort(normal(key, n)), None),
+        lambda key, n: (normal(key, n), jnp.arange(n) == 0),
+        lambda key, n: (normal(key, n) + 0.2 * normal(jax.random.fold_in(key, 1)), None),
+        lambda key, n: (jax.random.permutation(key, jnp.arange(n) % 2), None),
+        lambda key, n: (jnp.tile(normal(key, n // 2), 2), None),
+        lambda key, n: (normal(key, n, 3), normal(key, n)),
+    ],
+)
+@pytest.mark.quick_cases(0)
+def test_rows_that_are_not_independent_are_caught(sample):
+    with pytest.raises(ContractError, match="not independent"):
+        check_distribution(js.distributions.from_function(sample))
+
+
+@pytest.mark.slow
+def test_independent_rows_pass_with_heavy_tails_ties_and_a_rare_class():
+    def sample(key, n):
+        u = jax.random.uniform(key, (n, 4))
+        x = jnp.stack([1 / u[:, 0], u[:, 1] < 0.06, jnp.floor(3 * u[:, 2]), 0 * u[:, 0]], 1)
+        return x, u[:, 3] < 0.01
+
+    check_distribution(js.distributions.from_function(sample))
+    check_distribution(js.distributions.Table(np.arange(40.0), np.arange(40.0) / 2, ordered=True))

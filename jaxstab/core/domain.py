@@ -60,8 +60,8 @@ class Domain:
             have weights even if `weights` is None.
         grouped: Whether rows are drawn in whole groups. n then counts those.
         stratified: Whether each sample holds a fixed number of each class.
-        ordered: Whether a sample is a stretch of a series, whose rows may depend on each other.
         originals: For a learner on the host, the table as it was given: see `hosted.originals`.
+        ordered: Whether a sample is a stretch of a series, whose rows may depend on each other.
 
     Examples:
         >>> domain = js.distributions.LogisticSphere(3).domain

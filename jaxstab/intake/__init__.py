@@ -2,6 +2,7 @@
 
 - `rows` makes a `Table` of any form of rows, and gives new rows the training table's form.
 - `columns` matches a frame to the training columns, by name and encoding.
+- `shift` holds the test rows of a measure that has its own.
 - `choices` codes the labels, and picks the loss, the intercept and the precision.
 - `precision` says what float32 would lose.
 - `validation` and `padding` refuse what would give a wrong number, and give the notes.

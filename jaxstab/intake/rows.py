@@ -12,6 +12,7 @@ from jaxstab.core.data import Sample, row_count
 from jaxstab.core.distribution import Distribution
 from jaxstab.core.domain import Domain, Range
 from jaxstab.core.memo import copied
+from jaxstab.distributions.table.reading import Metadata
 from jaxstab.distributions.table.table import Table, with_labels
 from jaxstab.hosted.contents import Contents, Held
 from jaxstab.hosted.originals import Originals, as_rows
@@ -40,7 +41,9 @@ def as_table(given: Any, name: str, *, new: bool = False) -> Table:
         if isinstance(given, Sample):
             return _of_sample(given)
         x, y = given if type(given) is tuple else (given, None)
-        return Table(x, y, groups=False if new and not hasattr(x, "feature_names") else None)
+        if not new:
+            return Table(x, y)
+        return Table(x, y, groups=None if hasattr(x, "feature_names") else False, ordered=False)
     except ValueError as error:
         raise ValueError(f"In {name}: {error}") from None
 
@@ -74,13 +77,58 @@ def with_new_rows(
             other = copied(other, y=None, _metadata=other._metadata.replace(recoded=False))
         else:
             other = _grouped_like(table, other)
-        other = _in_form_of(table, name, _labelled_like(table, name, _matched(table, name, other)))
+        other = _matched(table, name, _as_source(table, name, other))
+        other = _in_form_of(table, name, _labelled_like(table, name, other))
     elif table._metadata.recoded:
         raise ValueError(
             f"The table's labels {list(table._metadata.labels or ())} are coded as classes, and "
             f"those of the {name} cannot be. Give them as a Table."
         )
     return _widened_for(table, name, other, classes), other
+
+
+def with_target(ours: Distribution, other: Table, name: str) -> Table:
+    """With labels that can be matched to the training ones: of a frame, its column of that name."""
+    own = ours._metadata if isinstance(ours, Table) else Metadata()
+    if other.y is None and ours.domain.labelled:
+        if str(own.target) not in (other._metadata.columns or ()):
+            column = f", or a frame with the column {own.target!r}" if own.target else ""
+            raise ValueError(f"The {name} have no labels. Give the pair (x, y){column}.")
+        frame = other._metadata.given(other.x).value  # type: ignore[union-attr]
+        is_target = frame.columns.map(str) == str(own.target)
+        other = Table(frame.loc[:, ~is_target], frame.loc[:, is_target].iloc[:, 0], groups=False)
+    text = [each for each in other._metadata.labels or () if isinstance(each, str | bytes)]
+    if text and not own.labels:
+        raise ValueError(
+            f"The {name} have labels such as {text[0]!r}, and the training labels are numbers. "
+            "Give both alike."
+        )
+    return other
+
+
+def domain_of_both(
+    table: Distribution, name: str, other: Distribution, classes: int | None
+) -> Domain:
+    """The first's domain with ranges that hold both, if the other's rows have the same form."""
+    ours, theirs = _one_row(table), _one_row(other)
+    shapes = [jax.tree.map(lambda a: a.shape[1:], (rows.x, rows.y)) for rows in (theirs, ours)]
+    if shapes[0] != shapes[1]:
+        raise ValueError(
+            f"The {name} have features and labels of shapes {shapes[0]}, but the table's have "
+            f"{shapes[1]}. Give both the same columns."
+        )
+    if classes and not (other.domain.whole_labels and other.domain.labels.high < classes):
+        raise ValueError(
+            f"The table has {classes} classes, but the {name} have labels in "
+            f"{other.domain.labels}. Code both alike, as 0, 1, 2, …."
+        )
+    for own, new in zip(jax.tree.leaves(ours.x), jax.tree.leaves(theirs.x), strict=True):
+        if own.dtype.kind != "f" and not np.can_cast(new.dtype, own.dtype):
+            raise ValueError(
+                f"The {name} have features of type {new.dtype}, where the table keeps "
+                f"{own.dtype}. Give both the same type."
+            )
+    return _spanning(table.domain, other.domain)
 
 
 def _of_sample(sample: Sample) -> Table:
@@ -95,10 +143,26 @@ def _of_sample(sample: Sample) -> Table:
 def _grouped_like(table: Table, other: Table) -> Table:
     """By the identifier that groups the table, if the new rows have that column."""
     column = table._metadata.identifier
-    if other.groups is not None or column not in (other._metadata.columns or ()):
+    if other.groups is not None or other.ordered or column not in (other._metadata.columns or ()):
         return other
     frame = other._metadata.given(other.x).value  # type: ignore[union-attr]
     return dataclasses.replace(other, groups=frame.rename(columns=str)[column])
+
+
+def _as_source(table: Table, name: str, other: Table) -> Table:
+    """Encoded and scaled as the table's own array was, if that is known to be from a file."""
+    if (source := table._metadata.source) is None:
+        return other
+    import pandas as pd
+
+    (data, scaling), theirs, x = source, other._metadata, other.x
+    given = theirs.unencoded or theirs.given(x)
+    x = theirs.source[0].frame if theirs.source else given.value if given else x
+    if hasattr(x, "iloc"):
+        header = pd.DataFrame(columns=data.feature_names)
+        x = columns.matched(x, header, data.frame, name)[0].to_numpy(float)
+    fits = scaling is not None and np.shape(x)[1:] == data.x.shape[1:]
+    return dataclasses.replace(other, x=scaling.apply(x) if scaling and fits else x)
 
 
 def _matched(table: Table, name: str, other: Table) -> Table:
@@ -139,25 +203,7 @@ def _widened_for(table: Table, name: str, other: Distribution, classes: int | No
     if isinstance(other, Table) and isinstance(other.x, Held):
         own = np.arange(row_count(table.x), dtype=np.int32)
         table = copied(table, x=Held(own, other.x.contents))
-    ours, theirs = _one_row(table), _one_row(other)
-    shapes = [jax.tree.map(lambda a: a.shape[1:], (rows.x, rows.y)) for rows in (theirs, ours)]
-    if shapes[0] != shapes[1]:
-        raise ValueError(
-            f"The {name} have features and labels of shapes {shapes[0]}, but the table's have "
-            f"{shapes[1]}. Give both the same columns."
-        )
-    if classes and not (other.domain.whole_labels and other.domain.labels.high < classes):
-        raise ValueError(
-            f"The table has {classes} classes, but the {name} have labels in "
-            f"{other.domain.labels}. Code both alike, as 0, 1, 2, …."
-        )
-    for own, new in zip(jax.tree.leaves(ours.x), jax.tree.leaves(theirs.x), strict=True):
-        if own.dtype.kind != "f" and not np.can_cast(new.dtype, own.dtype):
-            raise ValueError(
-                f"The {name} have features of type {new.dtype}, where the table keeps "
-                f"{own.dtype}. Give both the same type."
-            )
-    domain = _spanning(table.domain, other.domain)
+    domain = domain_of_both(table, name, other, classes)
     if domain.originals is not None and isinstance(other, Table):
         domain = dataclasses.replace(domain, originals=_originals_of_both(table, name, other))
     changes: dict[str, Any] = {
@@ -183,9 +229,10 @@ def _labelled_like(table: Table, name: str, other: Table) -> Table:
     are_numbers = theirs and not any(isinstance(each, str | bytes) for each in theirs)
     other = uncoded(other) if other._metadata.recoded or (are_numbers and not ours) else other
     theirs, codes = other._metadata.labels, other.y
-    if table._metadata.recoded and theirs is None and other.y is not None:
-        values, codes = np.unique(other.y, return_inverse=True)
-        theirs = tuple(values.tolist())
+    if ours and theirs is None and other.y is not None:
+        values, places = np.unique(other.y, return_inverse=True)
+        if table._metadata.recoded or _are_as_written(ours, values.tolist(), name):
+            theirs, codes = tuple(values.tolist()), places
     if ours is None or theirs is None:
         return other
     if unknown := [each for each in theirs if each not in ours]:
@@ -194,6 +241,18 @@ def _labelled_like(table: Table, name: str, other: Table) -> Table:
         )
     y = np.array([ours.index(each) for each in theirs], np.int32)[codes]
     return with_labels(other, y, table.classes, labels=ours)
+
+
+def _are_as_written(labels: tuple, values: list[float], name: str) -> bool:
+    """Whether numbers are a file's own classes, such as 1 and 2, and not their codes 0 and 1."""
+    if not set(values) <= set(labels) or all(labels.index(each) == each for each in values):
+        return False
+    if set(values) <= set(range(len(labels))):
+        raise ValueError(
+            f"The {name} have the labels {values}, which may be among the table's classes "
+            f"{list(labels)} or their codes from 0. Give them as read_table does, or its select."
+        )
+    return True
 
 
 def _joined(table: Table, name: str, other: Table) -> Contents:

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 import jax
 
 from jaxstab.core.experiment import Experiment
-from jaxstab.distributions.table.table import table_of
+from jaxstab.core.learner import Learner
+from jaxstab.distributions.table.table import Table, table_of, unit_count
 from jaxstab.hosted.estimators import picks_by_position
+from jaxstab.identity import source
 from jaxstab.intake import choices
 from jaxstab.intake.padding import learners_in
 from jaxstab.intake.precision import lost_in_float32
@@ -33,13 +35,10 @@ def require_sound(experiment: Experiment) -> None:
             "exceed 2, unlike that of the learner inside it. Give loss=ZeroOne() or Absolute()."
         )
     table = table_of(experiment.distribution)
-    given = [getattr(each, "estimator", None) for each in learners_in(learner)]
-    if table is not None and table._metadata.narrowed and picks_by_position(given):
-        raise ValueError(
-            "An identifier was taken out of the frame, so the columns that the estimator picks by "
-            "number have moved. Pick them by name, or take the identifier out of x yourself and "
-            "give it as groups= if it repeats."
-        )
+    if table is not None and table._metadata.narrowed:
+        _require_no_positions(learner)
+    if table is experiment.distribution:
+        _require_order_settled(experiment.distribution, experiment.n)  # type: ignore[arg-type]
     is_drawn = table is None  # a table's labels are made floats
     if is_drawn and choices.would_overflow(learner, domain, experiment.n):
         rows = jax.eval_shape(lambda: experiment.distribution.sample(jax.random.key(0), 1).dense())
@@ -49,6 +48,33 @@ def require_sound(experiment: Experiment) -> None:
                 "in which their sums and squares wrap around. Draw them as floats, or if they name "
                 "classes, give the distribution classes=."
             )
+
+
+def _require_no_positions(learner: Learner) -> None:
+    """What the user's own code does with a row cannot be seen, so it is taken to count columns."""
+    if picks_by_position([getattr(each, "estimator", None) for each in learners_in(learner)]):
+        picked, fix = "the estimator picks by number", "Pick them by name, or take"
+    elif not source.read(learner, code=False).lasting:
+        picked, fix = "your own code may pick by number, as in x[:, 0],", "Take"
+    else:
+        return
+    raise ValueError(
+        f"An identifier or a date was taken out of the frame, so the columns that {picked} have "
+        f"moved. {fix} it out of x yourself: give an identifier that repeats as groups=, and "
+        "dates as times=."
+    )
+
+
+def _require_order_settled(table: Table, n: int) -> None:
+    dates, draws = table._metadata.dates, table.replace or n < unit_count(table)
+    if table._windows is not None:
+        table._windows.count(n)  # which refuses a window that nothing follows
+    elif draws and dates and dates.dependence:
+        raise ValueError(
+            f"{dates.dependence} A random split would test between the rows that it trains on. If "
+            "they are a series in time, give Table ordered=True, which trains on a window and "
+            "tests on what follows. If they are independent after all, give Table ordered=False."
+        )
 
 
 def require_comparable(experiments: Sequence[Experiment]) -> None:
@@ -69,7 +95,9 @@ def require_comparable(experiments: Sequence[Experiment]) -> None:
 def notes(experiment: Experiment) -> list[Note]:
     """How the rows were read comes first."""
     table = table_of(experiment.distribution)
-    found = [] if table is None else [*table._metadata.notes, _classes_named(experiment)]
+    found = []
+    if table is not None:
+        found = [*on_time(experiment), *table._metadata.notes, _classes_named(experiment)]
     if why := experiment._defaults.why_float64:
         found.append(f"{IN_FLOAT64} {why}")
     elif in_float32(experiment.dtype) and not experiment._defaults.dtype:
@@ -78,6 +106,34 @@ def notes(experiment: Experiment) -> list[Note]:
     return distinct(
         [*found, *experiment.learner.declaration.notes(experiment.domain, experiment.n)]
     )
+
+
+def on_time(experiment: Experiment) -> list[str | None]:
+    """For an experiment on a table. If it is ordered: how it is dealt, and what intervals cover."""
+    table = table_of(experiment.distribution)
+    assert table is not None
+    windows, dates, n = table._windows, table._metadata.dates, experiment.n
+    if windows is None or table is not experiment.distribution or n == unit_count(table):
+        return [dates and dates.dependence]
+    count, horizon = windows.count(n), windows.horizon(n)
+    by = f" by {dates.column!r}" if dates and dates.times is not None else ""
+    how = (
+        f"The rows are in time order{by}. A trial trains on {n:,} in a row, and is tested and "
+        "probed on those that follow. A row is replaced by the next after the window."
+    )
+    if count == 1:
+        return [
+            how,
+            "Only one window fits, so every trial has the same rows, and no interval covers the "
+            "chance in them. Lower n for more windows.",
+        ]
+    apart = 1 + (count - 1) // (n + horizon)
+    return [
+        how,
+        f"Intervals are for the mean over this table's {count:,} windows, which overlap: only "
+        f"{apart:,} would fit side by side with their test rows. For another stretch of time that "
+        f"mean is uncertain by at least one trial's spread over √{apart}, however many trials run.",
+    ]
 
 
 def _classes_named(experiment: Experiment) -> str | None:

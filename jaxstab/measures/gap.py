@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -11,16 +11,22 @@ from jaxtyping import Array, Float
 
 from jaxstab import checks
 from jaxstab.core import sizes
-from jaxstab.core.domain import Range
+from jaxstab.core.data import Sample
+from jaxstab.core.distribution import RiskFormula
+from jaxstab.core.domain import Domain, Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Watch
 from jaxstab.core.measure import Measure, Quantity
+from jaxstab.core.memo import copied
 from jaxstab.core.model import Model
 from jaxstab.core.trial import Trial
+from jaxstab.intake.shift import Shifted, as_distribution
 from jaxstab.measures.probing import uneven_weights
 from jaxstab.measures.steps import kept_steps, stepping
-from jaxstab.notes import Note
+from jaxstab.notes import Note, background
+
+_SHIFT = "overfitting or shift"
 
 
 class TestedMeasure(Measure):
@@ -39,8 +45,69 @@ class TestedMeasure(Measure):
 
     def _spare_test_rows(self, experiment: Experiment) -> int:
         experiment.require_rows(experiment.n + 1, f"Scoring on {experiment.domain.unit}s left out")
-        usual = sizes.larger(math.ceil(1024 * experiment.domain.weight_spread), 4 * experiment.n)
-        return experiment.spare_rows(self.test_size or usual, experiment.n)  # type: ignore[arg-type]
+        n = experiment.n
+        usual = experiment.distribution._horizon(n) or _usual_size(experiment.domain, n)
+        return experiment.spare_rows(usual if self.test_size is None else self.test_size, n)
+
+    def _test_sample(self, trial: Trial) -> Sample:
+        return trial.test_rows(self._spare_test_rows(trial.experiment))
+
+
+class ShiftedMeasure(TestedMeasure):
+    """One whose test rows may come from another distribution or table than its training rows."""
+
+    on: Any = eqx.field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.on is not None:
+            self.on = as_distribution(self.on)
+
+    def notes(self, experiment: Experiment) -> list[Note]:
+        other = self._other(experiment)
+        return super().notes(experiment) if other is None else other.notes_for(experiment)
+
+    def _sized_for(self, experiment: Experiment) -> Measure:
+        other = self._other(experiment)
+        return self if other is self.on else copied(self, on=other)
+
+    def _other(self, experiment: Experiment) -> Shifted | None:
+        is_ready = self.on is None or isinstance(self.on, Shifted)
+        return self.on if is_ready else Shifted.of(experiment, self.on)
+
+    def _as_tested(self, experiment: Experiment) -> Experiment:
+        """With the ranges that hold for the test rows too."""
+        return (
+            experiment if (other := self._other(experiment)) is None else other.beside(experiment)
+        )
+
+    def _spare_test_rows(self, experiment: Experiment) -> int:
+        if (other := self._other(experiment)) is None:
+            return super()._spare_test_rows(experiment)
+        if other.count:
+            return min(self.test_size or other.count, other.count)
+        return self.test_size or _usual_size(other.rows.domain, experiment.n)
+
+    def _test_sample(self, trial: Trial) -> Sample:
+        if (other := self._other(trial.experiment)) is None:
+            return super()._test_sample(trial)
+        return other.test_rows(trial, self._spare_test_rows(trial.experiment))
+
+    def _fitted(self, trial: Trial) -> tuple[Fit, Sample]:
+        """The fit on S, and S to take means over."""
+        other = self._other(trial.experiment)
+        return (trial.fit, trial.scored_sample) if other is None else other.fitted(trial)
+
+    def _in_words(self, experiment: Experiment) -> tuple[str, str, bool]:
+        """The test rows, what a positive gap means, and whether they stand for other rows."""
+        size, other = self._spare_test_rows(experiment), self._other(experiment)
+        if other is not None:
+            whole, kind = size == other.count, "table" if other.count else "distribution"
+            return f"{'the ' * whole}{size:,} rows of the other {kind}", _SHIFT, not whole
+        if (horizon := experiment.distribution._horizon(experiment.n)) is not None:
+            where = f"the next {size:,} rows" + ", or those left" * (size > horizon)
+            return where, "overfitting or drift", False
+        return f"{size:,} {experiment.domain.unit}s not trained on", "overfitting", True
 
 
 class RiskMeasure(TestedMeasure):
@@ -49,7 +116,10 @@ class RiskMeasure(TestedMeasure):
     def _test_rows(self, experiment: Experiment) -> int:
         """How many rows the risk is scored on: 0 if it is exact."""
         experiment.require_loss(f"{type(self).__name__}()")
-        return 0 if experiment.risk_formula else self._spare_test_rows(experiment)
+        return 0 if self._formula(experiment) else self._spare_test_rows(experiment)
+
+    def _formula(self, experiment: Experiment) -> RiskFormula | None:
+        return experiment.risk_formula
 
     def notes(self, experiment: Experiment) -> list[Note]:
         if self.test_size is None or experiment.risk_formula:
@@ -62,13 +132,13 @@ class RiskMeasure(TestedMeasure):
 
     def _risk_in(self, trial: Trial) -> Callable[[Fit], Float[Array, ""]]:
         """The risk of any fit of this trial, always on the same rows."""
-        if (formula := trial.experiment.risk_formula) is not None:
+        if (formula := self._formula(trial.experiment)) is not None:
             return lambda fit: fit.guard(formula(fit))
-        rows = trial.test_rows(self._test_rows(trial.experiment))
+        rows = self._test_sample(trial)
         return lambda fit: fit.risk(rows)
 
 
-class Gap(RiskMeasure):
+class Gap(ShiftedMeasure, RiskMeasure):
     """The generalization gap: how much more a model loses on new rows than on its own.
 
     It yields `train_risk` = Lₙ(A(S)), `risk` = L(A(S)), `gap` = L − Lₙ, and `abs_gap` = |L − Lₙ|.
@@ -79,8 +149,11 @@ class Gap(RiskMeasure):
     Args:
         test_size: The number of test rows where risk is not exact. By default max(1024, 4n), and
             more if weights are uneven. A table drawn without replacement gives the rows left, if
-            fewer.
+            fewer. An ordered one gives the next n, up to a quarter of its rows.
         prefix: Put before each quantity's name, so that one run can hold two such measures.
+        on: Another distribution, or a table in any form, to take the risk on. Its columns and
+            labels are matched by name, and coded as the training table's are. A table is scored
+            whole, unless `test_size` is given. No theorem on the gap applies.
         every: If given, it also yields `step_train_risk[t]`, `step_risk[t]` and `step_gap[t]` for
             the model after t steps: each multiple of this, and the last.
 
@@ -94,7 +167,6 @@ class Gap(RiskMeasure):
     """
 
     every: int | None = eqx.field(default=None, static=True, kw_only=True)
-    _takes_padding: ClassVar = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -103,25 +175,30 @@ class Gap(RiskMeasure):
 
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
         test_rows, losses = self._test_rows(experiment), experiment.loss_range
-        unit = f"{experiment.domain.unit}s"
-        where = f"{test_rows:,} {unit} not trained on" if test_rows else "the population, exact"
+        risks, unit = self._as_tested(experiment).loss_range, f"{experiment.domain.unit}s"
+        where, cause, noisy = "the population, exact", "overfitting", False
+        if test_rows:
+            where, cause, noisy = self._in_words(experiment)
+        elif self.on is not None:
+            where, cause = "the other distribution, exact", _SHIFT
+        gaps = Range(risks.low - losses.high, risks.high - losses.low)
         bias = (
             f"Risk is scored on {test_rows:,} {unit}, whose noise raises {self.prefix}abs_gap by "
             f"up to the loss's standard deviation over √{test_rows}."
         )
         described = {
             "train_risk": Quantity("mean loss on the training rows", range=losses),
-            "risk": Quantity(f"mean loss on {where}", range=losses),
+            "risk": Quantity(f"mean loss on {where}", range=risks),
             "gap": Quantity(
-                "risk − train_risk; positive means overfitting",
-                range=Range(-losses.width, losses.width),
+                f"risk − train_risk; positive means {cause}",
+                range=gaps,
                 worst="size",
             ),
             "abs_gap": Quantity(
                 "mean size of one trial's gap",
-                range=Range(0.0, losses.width),
-                kind="upper bound" if test_rows else "estimate",
-                caveat=bias if test_rows else None,
+                range=Range(0.0, max(map(abs, gaps))),
+                kind="upper bound" if noisy else "estimate",
+                caveat=background(bias) if noisy else None,
             ),
         }
         if self.every is None:
@@ -134,6 +211,14 @@ class Gap(RiskMeasure):
             )
             for name in ("train_risk", "risk", "gap")
         }
+
+    def _formula(self, experiment: Experiment) -> RiskFormula | None:
+        other = self._other(experiment)
+        return experiment.risk_formula if other is None else other.exact_risk(experiment)
+
+    @property
+    def _takes_padding(self) -> bool:
+        return self.on is None or sizes.takes_padding(self.on)
 
     @property
     def _reads_steps(self) -> bool:
@@ -152,7 +237,8 @@ class Gap(RiskMeasure):
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         if self.every is None:
-            return _with_gap(trial.fit.risk(trial.scored_sample), self._risk(trial))
+            fit, sample = self._fitted(trial)
+            return _with_gap(fit.risk(sample), self._risk_in(trial)(fit))
         train_risks, risks = trial.readings(self)
         along = {
             "step_train_risk": train_risks,
@@ -160,6 +246,10 @@ class Gap(RiskMeasure):
             "step_gap": risks - train_risks,
         }
         return _with_gap(train_risks[-1], risks[-1]) | along
+
+
+def _usual_size(tested: Domain, n: int) -> int:
+    return sizes.larger(math.ceil(1024 * tested.weight_spread), 4 * n)  # type: ignore[return-value]
 
 
 def _with_gap(train_risk: Float[Array, ""], risk: Float[Array, ""]) -> dict[str, Array]:

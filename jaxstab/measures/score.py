@@ -1,23 +1,26 @@
 """Metrics of a whole set of rows, such as AUC, which are no mean of a loss."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 
 from jaxstab import checks
+from jaxstab.core import sizes
 from jaxstab.core.data import Sample
-from jaxstab.core.domain import REALS, UNIT, Range
+from jaxstab.core.domain import REALS, UNIT, Domain, Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Fit
 from jaxstab.core.measure import Masked, Quantity
+from jaxstab.core.memo import copied
 from jaxstab.core.trial import Trial
-from jaxstab.measures.gap import TestedMeasure
+from jaxstab.measures.gap import ShiftedMeasure
 from jaxstab.measures.metrics import Metric, metric_of
 
 
-class Score(TestedMeasure):
+class Score(ShiftedMeasure):
     """A metric on the training rows and on new rows: `train_auc`, `auc` and `auc_gap`, or the like.
 
     A positive gap is overfitting: the training rows score better. A trial in which the metric has
@@ -29,8 +32,10 @@ class Score(TestedMeasure):
             the host, and is passed `sample_weight` if the rows have weights.
         prefix: Put before each quantity's name, so that one run can hold two such measures.
         test_size: The number of test rows, by default max(1024, 4n), as for `Gap`.
+        on: Another distribution, or a table in any form, to take the metric on, as for `Gap`.
         name: For a function, what to call its quantities. By default its own name.
-        greater_is_better: For a function, which way is better. It sets the sign of the gap.
+        greater_is_better: For a function, which way is better. It sets the sign of the gap. By
+            default the function is tried on right predictions and on wrong ones.
         decisions: Whether a function is given the class decided on, and not the probabilities.
 
     Examples:
@@ -42,18 +47,20 @@ class Score(TestedMeasure):
     metric: str | Callable[..., Any] = eqx.field(default="auc", static=True)
     test_size: int | None = eqx.field(default=None, static=True, kw_only=True)
     name: str | None = eqx.field(default=None, static=True, kw_only=True)
-    greater_is_better: bool = eqx.field(default=True, static=True, kw_only=True, repr=False)
+    greater_is_better: bool | None = eqx.field(
+        default=None, static=True, kw_only=True, repr=False, metadata={"named": False}
+    )
     decisions: bool = eqx.field(default=False, static=True, kw_only=True, repr=False)
-    _takes_padding: ClassVar = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.greater_is_better = checks.flag("greater_is_better", self.greater_is_better)
+        if self.greater_is_better is not None:
+            self.greater_is_better = checks.flag("greater_is_better", self.greater_is_better)
         self.decisions = checks.flag("decisions", self.decisions)
         known = metric_of(self.metric).name
         if isinstance(self.metric, str):
             self.metric = known
-            if self.name or self.decisions or not self.greater_is_better:
+            if self.name or self.decisions or self.greater_is_better is False:
                 raise ValueError(
                     f"name, greater_is_better and decisions are for a function, and {known!r} is "
                     "built in. Leave them out; prefix= changes its name."
@@ -61,18 +68,30 @@ class Score(TestedMeasure):
 
     @property
     def _metric(self) -> Metric:
-        return metric_of(self.metric, self.name, self.greater_is_better, self.decisions)
+        return metric_of(
+            self.metric, self.name, self.greater_is_better is not False, self.decisions
+        )
+
+    @property
+    def _takes_padding(self) -> bool:
+        return self.on is None or sizes.takes_padding(self.on)
+
+    def _sized_for(self, experiment: Experiment) -> "Score":
+        settled: Any = super()._sized_for(experiment)
+        if self.greater_is_better is not None or isinstance(self.metric, str):
+            return settled
+        return copied(settled, greater_is_better=_rises(self._metric, experiment.domain))
 
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
-        metric, domain = self._metric, experiment.domain
+        metric, domain = self._sized_for(experiment)._metric, experiment.domain
         experiment.require_predictions("Score()")
         metric.check(domain)
         declared = experiment.learner.declaration
         metric.check_outputs(declared.decides, declared.gives_scores)
         values = metric.range(domain)
-        if metric.name == "brier" and not experiment.prediction_range.within(UNIT):
+        if metric.name == "brier" and not self._as_tested(experiment).prediction_range.within(UNIT):
             values = Range(0.0, REALS.high)
-        where = f"{self._spare_test_rows(experiment):,} {domain.unit}s not trained on"
+        where, cause, _ = self._in_words(experiment)
         train, test = f"train_{metric.name}", metric.name
         better, worse = (train, test) if metric.higher else (test, train)
         alike: dict[str, Any] = {
@@ -83,26 +102,52 @@ class Score(TestedMeasure):
             train: Quantity(f"{metric.title} on the training rows", **alike),
             test: Quantity(f"{metric.title} on {where}", **alike),
             f"{test}_gap": Quantity(
-                f"{better} − {worse}; positive means overfitting",
+                f"{better} − {worse}; positive means {cause}",
                 range=Range(-values.width, values.width),
                 worst="size",
             ),
         }
 
     def _further_settings(self) -> dict[str, int]:
-        return {"revision": 1} if self._metric.name == "calibration_slope" else {}
+        settings = {"revision": 1} if self._metric.name == "calibration_slope" else {}
+        return (
+            settings | {"greater_is_better": False} if self.greater_is_better is False else settings
+        )
 
     def __call__(self, trial: Trial) -> dict[str, Masked]:
-        metric, rows = self._metric, trial.test_rows(self._spare_test_rows(trial.experiment))
-        train, test = (
-            scored(metric, trial.experiment, trial.fit, s) for s in (trial.scored_sample, rows)
-        )
+        metric, rows = self._sized_for(trial.experiment)._metric, self._test_sample(trial)
+        fit, sample = self._fitted(trial)
+        train, test = (scored(metric, trial.experiment, fit, each) for each in (sample, rows))
         gap = jnp.subtract(train.value, test.value) * (1 if metric.higher else -1)
         return {
             f"train_{metric.name}": train,
             metric.name: test,
             f"{metric.name}_gap": Masked(gap, jnp.logical_and(train.valid, test.valid)),
         }
+
+
+def _rises(metric: Metric, domain: Domain) -> bool:
+    """Whether a user's function is no lower for right predictions than for wrong ones."""
+    assert metric.on_host is not None
+    y: np.ndarray
+    if classes := domain.classes:
+        y = np.arange(8 * classes) % classes
+        named = [y, *(np.where(np.arange(len(y)) < len(y) / 2, k, y) for k in (0, classes - 1))]
+        said = [0.8 * np.eye(classes)[each] + 0.2 / classes for each in named]
+        said = [each[:, 1] for each in said] if domain.binary else said
+    else:  # wrong both ways, so that a signed error has no direction
+        y = np.linspace(1, 2, 16)
+        said = [y.copy(), 1.25 * y[::-1], 0.8 * y[::-1]]
+    weights = np.ones(len(y)) if domain.weights or domain.stratified else None
+    try:
+        right, *wrong = (np.asarray(metric.on_host(y, each, None, weights)).item() for each in said)
+    except Exception as error:
+        raise ValueError(
+            f"To see which way is better, {metric.name} was tried on made-up predictions, and "
+            f"raised {type(error).__name__}: {str(error).rstrip('.')}. If it is right as it is, "
+            "give Score greater_is_better=True or False."
+        ) from None
+    return not right < max(wrong) or min(wrong) < right
 
 
 def scored(metric: Metric, experiment: Experiment, fit: Fit, rows: Sample) -> Masked:

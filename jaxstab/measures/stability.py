@@ -11,11 +11,13 @@ from jaxtyping import Array, Float
 from jaxstab import checks
 from jaxstab.core import sizes
 from jaxstab.core.data import Sample, average, masses, only, stacked
+from jaxstab.core.distribution import Part
 from jaxstab.core.domain import UNIT, Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Fit
 from jaxstab.core.measure import Measure, Quantity
 from jaxstab.core.perturbation import Perturbation
+from jaxstab.core.random import Role
 from jaxstab.core.trial import Changes, Trial
 from jaxstab.measures import distances, partitions
 from jaxstab.measures.probing import (
@@ -243,6 +245,11 @@ class AverageStability(NeighbourMeasure):
 
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
         experiment.require_loss("AverageStability()")
+        if experiment.domain.ordered:
+            raise ValueError(
+                "AverageStability() equals the gap only for independent rows, and these are in "
+                "time order. Use Gap()."
+            )
         self._check_neighbour(experiment)
         width = experiment.loss_range.width
         unit = experiment.domain.unit
@@ -402,6 +409,7 @@ class SampleChange(_Refit):
     """The change from A(S; r) to A(S₂; r): an independent sample, with the same randomness.
 
     It yields `sample_prediction_change`, `sample_loss_change` and, for classes, `sample_churn`.
+    On a table in time order, S₂ is the window before S, or the next one if none lies before.
 
     Args:
         probes: The number of fresh rows at which the two are compared.
@@ -422,6 +430,9 @@ class SampleChange(_Refit):
     _takes_padding: ClassVar = True
 
     def _other(self, trial: Trial) -> Fit:
+        n = trial.experiment.n
+        if trial.experiment.distribution._horizon(n) is not None:
+            return trial.train(trial._deal(Part(Role.SAMPLE, n, n)), trial.algorithm_key)
         return trial.replica_fit
 
 

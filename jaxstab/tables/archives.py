@@ -14,6 +14,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from jaxstab.notes import background
 from jaxstab.tables import limits
 from jaxstab.tables.raw import listing
 
@@ -66,7 +67,7 @@ def _the_table(files: list[str], path: Path, notes: list[str]) -> str:
             f"{path} is an archive of {len(tables)} files: {listing(tables)}. "
             "Unpack it and name the table's file, or save the table as CSV."
         )
-    notes.append(f"Read {tables[0]!r} from the archive.")
+    notes.append(background(f"Read {tables[0]!r} from the archive."))
     return tables[0]
 
 

@@ -5,10 +5,11 @@ from typing import Literal
 
 import numpy as np
 
-from jaxstab.tables import identifiers
+from jaxstab.notes import background
+from jaxstab.tables import dates, identifiers
 from jaxstab.tables.cells import interpret, without_missing
 from jaxstab.tables.coding import dates_as_days, encode_features, encode_target
-from jaxstab.tables.data import TableData
+from jaxstab.tables.data import Dates, TableData
 from jaxstab.tables.missing import fill, refuse_likely_codes, rows_to_keep, without_codes
 from jaxstab.tables.raw import Column, RawTable, listing
 from jaxstab.tables.screening import (
@@ -28,6 +29,7 @@ def assemble(
     exclude: list[str],
     categorical: list[str],
     group: str | Literal[False] | None,
+    time: str | Literal[False] | None,
     task: str | None,
     missing: str,
     codes: list[tuple[str | None, str]],
@@ -47,7 +49,14 @@ def assemble(
         for at, c in enumerate(raw.columns)
     ]
     group_at = None if group is None or group is False else raw.find(group, "group")
-    positions = _positions(raw, target, group_at, features, included, exclude)
+    time_at = None if time is None or time is False else raw.find(time, "time")
+    if time_at is not None and group_at is not None:
+        raise ValueError(
+            "Rows are split either by time or by group. Give one of the two, and list the other "
+            "column in exclude."
+        )
+    group = group if time_at is None else False
+    positions = _positions(raw, target, group_at, time_at, features, included, exclude)
     target_at = positions[0]
     if task == "regression" and columns[target_at].nominal:
         columns[target_at] = replace(columns[target_at], categorical=False)
@@ -61,7 +70,7 @@ def assemble(
         )
     )
     _check_target(outcome, is_last=target_at == len(columns) - 1)
-    settled = {target_at, group_at, *included}
+    settled = {target_at, group_at, time_at, *included}
     candidates = [column for at, column in enumerate(columns) if at not in settled]
     chosen = {columns[at].name for at in vouched}
     found = identifiers.find(raw, candidates, chosen, outcome if group_at is None else None)
@@ -73,14 +82,21 @@ def assemble(
     refuse_row_of_sums(raw, doubted)
     refuse_likely_codes(raw, doubted)
 
-    unit = identifiers.choose_group(found) if group is None else None
+    unit = _group_among(found) if group is None else None
     unit = unit if group_at is None else columns[group_at]
     needed = [without_missing(unit)] if unit is not None and missing == "drop" else []
-    kept = rows_to_keep(raw, outcome, inputs + needed, missing)
+    when = None if time_at is None else _time(raw, columns[time_at], decimal, missing)
+    kept = rows_to_keep(raw, outcome, inputs + needed + [*filter(None, [when])], missing)
     groups = None if unit is None else identifiers.groups(raw, unit, kept, asked=group is not None)
     y, classes = encode_target(outcome.select(kept), task, raw.notes)
     inputs = [fill(column.select(kept), missing, raw.notes) for column in inputs]
     x, feature_names, frame = encode_features(inputs, missing, raw.notes)
+    dated = None if when is None else Dates(when.name, when.numbers[kept], asked=True)
+    if time is None:
+        read = dates.in_table(raw, [each for at, each in enumerate(columns) if at != target_at])
+        read = {name: [times[kept] for times in each] for name, each in read.items()}
+        dated = dates.found_in(read, x, y, groups)
+        raw.notes += [dated.dependence] if dated and dated.dependence else []
     frame.index = raw.lines[kept] if raw.axes is None else raw.axes[0][kept]
     if raw.axes is not None:
         labels = dict(zip((column.name for column in columns), raw.axes[1], strict=True))
@@ -100,13 +116,43 @@ def assemble(
         repeating_identifiers=tuple(
             each.column.name for each in found if group is not False and each.repeats(kept)
         ),
+        dates=dated,
     )
+
+
+def _group_among(found: list[identifiers.Identifier]) -> Column | None:
+    column, doubt = identifiers.choose_group(found)
+    if column is None or doubt is None:
+        return column
+    if doubt.is_empty:
+        raise ValueError(
+            f"{doubt.reason} If such a row belongs to the one above, fill it in. If the rows are "
+            "independent, pass group=False."
+        )
+    raise ValueError(
+        f'{doubt.reason} If rows that share one are of the same person or unit, pass group="'
+        f'{column.name}" to keep them together. If the rows are independent, pass group=False to '
+        f'leave it out, or include=["{column.name}"] if it is a feature.'
+    )
+
+
+def _time(raw: RawTable, column: Column, decimal: str | None, missing: str) -> Column:
+    """As numbers in the order of its dates."""
+    (interpreted,) = interpret(raw, [replace(column, categorical=False)], decimal)
+    times = Column.of_numbers(column.name, dates.named(raw, column, interpreted))
+    if missing != "drop" and times.is_missing.any():
+        raise ValueError(
+            f"{raw.place(times.is_missing.argmax(), column)}: the time is missing. Fill it in, or "
+            'pass missing="drop" to drop such rows.'
+        )
+    return times
 
 
 def _positions(
     raw: RawTable,
     target: str,
     group_at: int | None,
+    time_at: int | None,
     features: list[str] | None,
     included: set[int],
     exclude: list[str],
@@ -118,17 +164,18 @@ def _positions(
     if target_at in (*named, *excluded):
         option = "features" if target_at in named else "exclude"
         raise ValueError(f"{raw.columns[target_at].name!r} is the target. Take it out of {option}.")
-    if group_at == target_at:
-        raise ValueError(f"{raw.columns[target_at].name!r} is the target. Choose another group.")
+    if target_at in (group_at, time_at):
+        option = "group" if group_at == target_at else "time"
+        raise ValueError(f"{raw.columns[target_at].name!r} is the target. Choose another {option}.")
     if group_at is not None and group_at in (*named, *included):
         option = "features" if group_at in named else "include"
         raise ValueError(f"{raw.columns[group_at].name!r} is the group. Take it out of {option}.")
     candidates = range(len(raw.columns)) if features is None else [*named, *sorted(included)]
-    barred = {*excluded, group_at}
+    barred = {*excluded, group_at, *{time_at} - {*named, *included}}
     positions = dict.fromkeys([target_at, *(at for at in candidates if at not in barred)])
-    used = {*positions, group_at}
+    used = {*positions, group_at, time_at}
     if unused := [column.name for at, column in enumerate(raw.columns) if at not in used]:
-        raw.notes.append(f"Left out as asked: {listing(unused)}.")
+        raw.notes.append(background(f"Left out as asked: {listing(unused)}."))
     return list(positions)
 
 

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from jaxtyping import Bool
 
+from jaxstab.notes import background
 from jaxstab.tables.raw import Column, RawTable, listing
 
 MISSING = [
@@ -39,7 +40,7 @@ def interpret(raw: RawTable, columns: list[Column], decimal: str | None) -> list
     shown = set(marks) - {None}
     shared = next(iter(shown)) if len(shown) == 1 else None
     if shared == "," and not decimal:
-        raw.notes.append("Numbers are written with a decimal comma.")
+        raw.notes.append(background("Numbers are written with a decimal comma."))
     elif len(shown) > 1:
         names = listing(c.name for c, mark in zip(columns, marks, strict=True) if mark == ",")
         raise ValueError(
@@ -109,9 +110,9 @@ def _parse(raw: RawTable, column: Column, text: pa.Array, unit: str, mark: str |
     if mark is None:
         _refuse_ambiguous(raw, column, text)
     if grouped:
-        raw.notes.append(f"Removed thousands separators from {column.name!r}.")
+        raw.notes.append(background(f"Removed thousands separators from {column.name!r}."))
     if unit:
-        raw.notes.append(f"Removed the unit {unit!r} from {column.name!r}.")
+        raw.notes.append(background(f"Removed the unit {unit!r} from {column.name!r}."))
     return replace(column, numbers=numbers, text=words)
 
 

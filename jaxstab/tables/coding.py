@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float64, Int
 
+from jaxstab.notes import background
 from jaxstab.tables import limits
 from jaxstab.tables.raw import Column, RawTable, listing, number_text, tidy, words
 
@@ -45,7 +46,7 @@ def encode_features(
         vectors += [codes == code for code in kept]
         how = f"1 for {values[1]!r}, 0 for {values[0]!r}" if len(values) == 2 else None
         how = how or f"one 0/1 column for each of {listing(values)}"
-        notes.append(f"Encoded {column.name!r} as {how}.")
+        notes.append(background(f"Encoded {column.name!r} as {how}."))
     return np.ascontiguousarray(np.array(vectors, np.float64).T), tuple(names), pd.DataFrame(plain)
 
 
@@ -57,7 +58,7 @@ def encode_target(
         task, reason = _infer_task(column)
         other = "regression" if task == "classification" else "classification"
         fix = "" if is_categorical(column) else f' To change that, pass task="{other}".'
-        notes.append(f"The task is {task}, because {column.name!r} {reason}.{fix}")
+        notes.append(background(f"The task is {task}, because {column.name!r} {reason}.{fix}"))
     if task == "regression":
         if is_categorical(column):
             raise ValueError(
@@ -78,7 +79,7 @@ def encode_target(
             f"The target {column.name!r} has {len(classes):,} different values in {len(codes):,} "
             f"rows ({listing(classes, 3)}), too many to be classes: the limit is {most:,}. {fix}."
         )
-    notes.append(f"The classes are coded from 0, in the order {listing(classes)}.")
+    notes.append(background(f"The classes are coded from 0, in the order {listing(classes)}."))
     if lone := [name for name, rows in zip(classes, np.bincount(codes), strict=True) if rows == 1]:
         notes.append(f"These classes have a single row, so check their spelling: {listing(lone)}.")
     return codes.astype(np.float64), tuple(classes)
@@ -97,7 +98,7 @@ def dates_as_days(raw: RawTable, column: Column) -> Column:
             f"{raw.place(row, column)}: {cell!r} is not a date of the form 2024-01-31. "
             "Write the dates that way, or take the column out of features."
         )
-    raw.notes.append(f"Encoded the dates in {column.name!r} as days since 1970-01-01.")
+    raw.notes.append(background(f"Encoded the dates in {column.name!r} as days since 1970-01-01."))
     return Column.of_numbers(column.name, days)
 
 

@@ -1,13 +1,31 @@
 """What reading a table gives."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from jaxtyping import Float64, Int
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+class Dates(NamedTuple):
+    """A column that says when each row was recorded.
+
+    Attributes:
+        times: Numbers in the order of its dates. None if it may not be what orders the rows.
+        dependence: A sentence, if rows depend on their neighbours in time.
+        asked: Whether the user named it as the time, which makes the table an ordered one.
+    """
+
+    column: str
+    times: Float64[np.ndarray, " rows"] | None
+    dependence: str | None = None
+    asked: bool = False
+
+    def select(self, rows: np.ndarray | slice) -> "Dates":
+        return self if self.times is None else self._replace(times=self.times[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +47,7 @@ class TableData:
         group: The name of the column that gave `groups`, or None.
         repeating_identifiers: The columns that identify a person or another unit and hold a value
             more than once, except one that was given as `group` or in `include`.
+        dates: The column that was given as `time`, or else one of dates that was found; or None.
     """
 
     x: Float64[np.ndarray, "rows features"] = field(repr=False)
@@ -43,6 +62,12 @@ class TableData:
     groups: Int[np.ndarray, " rows"] | None = field(default=None, repr=False)
     group: str | None = None
     repeating_identifiers: tuple[str, ...] = ()
+    dates: Dates | None = field(default=None, repr=False)
+
+    @property
+    def time(self) -> str | None:
+        """The name of the column that was given as `time`, or None."""
+        return self.dates.column if self.dates and self.dates.asked else None
 
     def select(self, rows: np.ndarray) -> "TableData":
         """The table with only these rows, given as indices or as a mask.
@@ -60,6 +85,7 @@ class TableData:
             lines=self.lines[rows],
             frame=None if self.frame is None else self.frame.iloc[rows],
             groups=None if self.groups is None else self.groups[rows],
+            dates=self.dates and self.dates.select(rows),
         )
 
     def duplicates(self) -> list[Int[np.ndarray, " copies"]]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pyarrow.compute as pc
 
+from jaxstab.notes import background
 from jaxstab.tables import limits
 from jaxstab.tables.layout import HEAD_ROWS, split_header, without_blanks
 from jaxstab.tables.raw import RawTable, Row, text_columns
@@ -43,7 +44,11 @@ def load_delimited(
     if separator == _SPACES:
         names[0] = names[0].removeprefix("# ")
     if separator != ",":
-        notes.append(f"Cells are separated by {repr(separator).replace(repr(_SPACES), 'spaces')}.")
+        notes.append(
+            background(
+                f"Cells are separated by {repr(separator).replace(repr(_SPACES), 'spaces')}."
+            )
+        )
     columns, lines = text_columns(names, body)
     raw = RawTable(columns, lines, "line", notes, comma_separated=separator == ",")
     # A separator at the end of each line makes an empty column, which -1 does not mean.

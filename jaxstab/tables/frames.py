@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import feather
 
+from jaxstab.notes import background
 from jaxstab.tables import limits
 from jaxstab.tables.raw import TEXT, Column, RawTable, column_names, listing, number_text
 
@@ -184,13 +185,17 @@ def _array_grid(arrays: dict[str, np.ndarray]) -> RawTable:
     rows = len(next(iter(arrays.values())))
     widths = {name: math.prod(array.shape[1:]) for name, array in arrays.items()}
     limits.check_shape(rows, sum(widths.values()))
-    names, vectors, notes = [], [], []
+    names, vectors, notes = [], [], list[str]()
     for name, array in arrays.items():
         width = widths[name]
         names += [name] if width == 1 else [f"{name}{at}" for at in range(width)]
         vectors += list(array.reshape(rows, width).T)
         if array.ndim > 2:
-            notes.append(f"Flattened each {array.shape[1:]} entry of {name!r} to {width} columns.")
+            notes.append(
+                background(
+                    f"Flattened each {array.shape[1:]} entry of {name!r} to {width} columns."
+                )
+            )
     columns = list(map(_column, column_names(names), vectors))
     return RawTable(columns, np.arange(1, rows + 1), notes=notes)
 

@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -97,30 +97,37 @@ def find(
     return found
 
 
-def choose_group(found: list[Identifier]) -> Column | None:
-    """The identifier whose rows must stay together. Where that is doubtful, the user is asked."""
+class Doubt(NamedTuple):
+    """Why the user must say whether a column groups the rows.
+
+    Attributes:
+        reason: Sentences on the column.
+        is_empty: Whether the doubt is over its empty cells, and not over its repeated values.
+    """
+
+    reason: str
+    is_empty: bool = False
+
+
+def choose_group(found: list[Identifier]) -> tuple[Column | None, Doubt | None]:
+    """The identifier whose rows must stay together, and any doubt that it is one."""
     repeating = [each for each in found if each.repeats()]
     sure = [each for each in repeating if each.unit == "yes"]
     for each in sure:  # a household holds all the rows of its members
         if all(_decides(other.codes, each.codes) for other in sure):
-            return each.column
+            return each.column, None
     if not repeating:
         for each in found:  # as a sheet with merged cells is saved as CSV
             if each.unit == "yes" and each.codes[0] >= 0 and (gaps := each.codes < 0).mean() > 0.25:
-                raise ValueError(
-                    f"{each.column.name!r} {each.reason}, and is empty in {gaps.sum():,} of "
-                    f"{len(gaps):,} rows. If such a row belongs to the one above, fill it in. If "
-                    "the rows are independent, pass group=False."
-                )
-        return None
+                empty = f"is empty in {gaps.sum():,} of {len(gaps):,} rows"
+                return each.column, Doubt(f"{each.column.name!r} {each.reason}, and {empty}.", True)
+        return None, None
     first, *others = sure or repeating
-    name, filled = first.column.name, first.codes[first.codes >= 0]
-    raise ValueError(
-        f"{name!r} {first.reason}, with {filled.max() + 1:,} values in {len(filled):,} rows. "
-        + (f"The same goes for {listing(each.column.name for each in others)}. " if others else "")
-        + f'If rows that share one are of the same person or unit, pass group="{name}" to keep '
-        "them together. If the rows are independent, pass group=False to leave it out, or "
-        f'include=["{name}"] if it is a feature.'
+    filled = first.codes[first.codes >= 0]
+    return first.column, Doubt(
+        f"{first.column.name!r} {first.reason}, with {filled.max() + 1:,} values in "
+        f"{len(filled):,} rows."
+        + (f" The same goes for {listing(each.column.name for each in others)}." if others else "")
     )
 
 

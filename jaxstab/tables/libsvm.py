@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from jaxstab.notes import background
 from jaxstab.tables import limits
 from jaxstab.tables.raw import Column, RawTable
 
@@ -56,7 +57,11 @@ def load_libsvm(content: bytes, target: str, notes: list[str]) -> RawTable:
     if any(queries):
         columns.append(Column.of_objects("qid", queries))
     columns += [Column.of_numbers(f"x{index}", each) for index, each in enumerate(x, first)]
-    notes.append(f"Read as LIBSVM: a label, and x{first} to x{last}, which are 0 where not given.")
+    notes.append(
+        background(
+            f"Read as LIBSVM: a label, and x{first} to x{last}, which are 0 where not given."
+        )
+    )
     # Whoever asks for the last column, as for other files without a header, means the label.
     aliases = {target: 0} if target.lower() in _LABEL_KEYS else {}
     return RawTable(columns, np.array(lines), "line", notes, target_aliases=aliases)

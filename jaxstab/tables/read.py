@@ -26,6 +26,7 @@ def read_table(
     exclude: Iterable[str | int] = (),
     categorical: Iterable[str | int] = (),
     group: str | int | bool | None = None,
+    time: str | int | bool | None = None,
     task: str | None = None,
     missing: str | float | Iterable[Any] = "error",
     sheet: str | None = None,
@@ -53,6 +54,9 @@ def read_table(
         group: The column that says whose row each is, such as a patient's identifier. It is no
             feature, and gives the result's `groups`. By default, an identifier that repeats. False
             says that the rows are independent.
+        time: The column of dates or numbers that puts the rows in order. It is no feature, and a
+            `Table` of the result is `ordered`. False says that their order does not matter. By
+            default, rows that depend on their neighbours by a date must be called one or the other.
         task: "classification" or "regression". By default it is inferred from the target.
         missing: What to do about missing cells: "error" refuses them, "drop" drops their rows,
             "impute" fills in the column's median, and "keep" leaves NaN. A list may add the codes
@@ -103,6 +107,7 @@ def read_table(
         exclude=_column_keys("exclude", exclude),
         categorical=_column_keys("categorical", categorical),
         group=group if group is None or group is False else _column_key("group", group),
+        time=time if time is None or time is False else _column_key("time", time),
         task=task,
         missing=rule,
         codes=codes,

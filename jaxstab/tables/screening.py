@@ -49,7 +49,7 @@ def reason_to_leave_out(column: Column) -> str | None:
         if distinct > min(MAX_CATEGORIES, max(5, (~column.is_missing).sum() / 2)):
             return f"has {distinct:,} different texts, like an identifier or free text"
         return None
-    return "holds dates written as numbers" if _are_coded_dates(name, values) else None
+    return "holds dates written as numbers" if are_coded_dates(name, values) else None
 
 
 def is_scale_with_words(column: Column) -> bool:
@@ -113,7 +113,7 @@ def _may_be_row_names(column: Column) -> bool:
     return bool(differ and 2 * (values != np.floor(values)).sum() <= len(values))
 
 
-def _are_coded_dates(name: str, values: np.ndarray) -> bool:
+def are_coded_dates(name: str, values: np.ndarray) -> bool:
     ranges: tuple[tuple[float, float], ...] = ()
     if _DATE_NAME.search(name):
         ranges = _DAY_RANGES + _UNIX_RANGES

@@ -91,3 +91,14 @@ def test_a_run_on_the_host_allows_for_a_far_out_cell():
     x[5, 0], x[9, 1] = 1000, np.nan
     plan = Plan.of(js.Experiment(L.Sklearn(DummyRegressor()), Table(x, Y), 20), M.Gap())
     assert with_far_out_rows(plan)["risk"].far_out
+
+
+def test_a_users_code_never_meets_columns_that_have_moved():
+    frame = pd.DataFrame({"patient_id": np.arange(200) // 2, "a": X[:, 0], "b": X[:, 1]})
+    second = L.from_functions(lambda key, x, y: y.mean(), lambda model, x: x[:, 1])
+    own = js.learners.SGD(js.losses.Squared(), 3, 0.1, model=js.models.MLP((2,)))
+    for learner in second, L.Bagged(second):
+        with pytest.raises(ValueError, match=r"x\[:, 0\].* have moved.* groups="):
+            js.Experiment(learner, (frame, Y), 20)
+    assert js.Experiment(own, (frame, Y), 20).domain.grouped
+    assert js.Experiment(second, Table(frame[["a", "b"]], Y, groups=frame.patient_id), 20).n == 20

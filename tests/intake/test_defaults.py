@@ -190,7 +190,7 @@ def test_a_frames_identifier_groups_its_rows_as_in_read_table():
     named = frame[["pulse"]].assign(name=[f"Ann {'x' * each}" for each in who])
     with pytest.raises(ValueError, match=r"'name'.*groups= .*groups=False"):
         Table(named, UNIFORM)
-    with pytest.raises(ValueError, match=r"'patient_id'.* is often empty.* out of x"):
+    with pytest.raises(ValueError, match=r"'patient_id'.* is empty in 300 of 400.* out of x"):
         Table(frame.assign(patient_id=frame["patient_id"][::4]), UNIFORM)
 
 

@@ -123,8 +123,10 @@ def test_undefined_trials_are_counted_and_failed_ones_apart():
 @pytest.mark.slow
 def test_a_function_that_wants_classes_says_so():
     experiment = js.Experiment(L.KNN(3), D.GaussianClasses(2), 20)
-    with pytest.warns(RuntimeWarning) as caught:
+    with pytest.raises(ValueError, match="decisions=True"):
         js.run(experiment, M.Score(sk.f1_score, test_size=30), 3)
+    with pytest.warns(RuntimeWarning) as caught:
+        js.run(experiment, M.Score(sk.f1_score, test_size=30, greater_is_better=True), 3)
     assert any("decisions=True" in str(each.message) for each in caught)
     found = js.run(
         experiment,
@@ -141,3 +143,34 @@ def test_a_function_that_wants_classes_says_so():
 def test_a_metric_that_does_not_apply_is_refused(metric, message):
     with pytest.raises(ValueError, match=message):
         js.run(js.Experiment(L.Mean(), D.LinearGaussian(2), 20), M.Score(metric), 2)
+
+
+@pytest.mark.parametrize(
+    ("metric", "classes", "higher"),
+    [
+        (M.Score(sk.mean_squared_error), None, False),
+        (M.Score(sk.mean_poisson_deviance), None, False),
+        (M.Score(lambda y, p: np.abs(y - p).max()), None, False),
+        (M.Score(sk.explained_variance_score), None, True),
+        (M.Score(lambda y, p: (p - y).mean()), None, True),
+        (M.Score(sk.mean_squared_error, greater_is_better=True), None, True),
+        (M.Score(sk.log_loss), 2, False),
+        (M.Score(sk.log_loss), 3, False),
+        (M.Score(sk.roc_auc_score), 2, True),
+        (M.Score(sk.recall_score, decisions=True), 2, True),
+        (M.Score(sk.zero_one_loss, decisions=True), 3, False),
+    ],
+)
+def test_a_function_shows_which_way_is_better(metric, classes, higher):
+    table = D.Table(np.arange(12.0), np.arange(12) % classes if classes else np.arange(12) / 5)
+    table = D.Table(table.x, table.y, classes=classes)
+    _, test, gap = metric.quantities(js.Experiment(L.KNN(1), table, 6)).values()
+    assert (test.worst == "smallest", gap.meaning.startswith("train_")) == (higher, higher)
+
+
+def test_an_error_has_the_gap_of_the_loss():
+    experiment = js.Experiment(
+        L.Mean(), D.Table(np.zeros(9), np.arange(9) / 2), 3, js.losses.Squared()
+    )
+    found = js.run(experiment, [M.Score(sk.mean_squared_error, name="mse"), M.Gap()], 8).samples
+    np.testing.assert_allclose(found["mse_gap"], found["gap"], atol=1e-5)

@@ -10,6 +10,8 @@ from jaxtyping import Float, Int, PyTree
 from jaxstab.distributions.rows import in_own_type, is_tree, leaves_as_arrays, numeric
 from jaxstab.hosted.contents import Contents, Held, is_sparse
 from jaxstab.identity.digests import Digested, digest
+from jaxstab.scaling import Scaling
+from jaxstab.tables.data import Dates, TableData
 
 Names = tuple[Any, ...]
 
@@ -31,7 +33,10 @@ class Metadata(Digested):
         implied: Whether `y` was converted for one experiment, and is put back for another.
         regression: Whether `read_table` took the labels for regression targets.
         identifier: The name of the column by which the rows were found to be grouped.
-        narrowed: Whether identifiers were taken out of the frame that was given.
+        narrowed: Whether identifiers or dates were taken out of the frame that was given.
+        target: The name of the labels' column.
+        dates: Those that came with the rows. They have no `dependence` if the user has denied it.
+        source: If `x` is the plain array of what `read_table` gave, that, and any scaling since.
         notes: What was inferred, encoded or left out as the rows were read.
         first_id: The id of the first row. New rows for a learner on the host follow the table's.
     """
@@ -46,6 +51,9 @@ class Metadata(Digested):
     regression: bool = False
     identifier: str | None = None
     narrowed: bool = False
+    target: str | None = None
+    dates: Dates | None = None
+    source: tuple[TableData, Scaling | None] | None = None
     notes: tuple[str, ...] = ()
     first_id: int = 0
 
@@ -291,16 +299,13 @@ def find_identifiers(
     raw = frames.load_frame(frame.iloc[:, places])
     target = None if y is None or y.ndim > 1 else Column.of_numbers("y", y.astype(float))
     found = identifiers.find(raw, list(raw.columns), set(), None if grouped else target)
-    try:
-        column = None if grouped else identifiers.choose_group(found)
-    except ValueError:
-        first = max(found, key=lambda each: (each.repeats(), each.unit == "yes"))
-        doubt = "its values repeat" if first.repeats() else "is often empty"
+    column, doubt = (None, None) if grouped else identifiers.choose_group(found)
+    if doubt is not None:
         raise ValueError(
-            f"The column {first.column.name!r} {first.reason}, and {doubt}. If several rows are of "
-            "one person or unit, take it out of x and give it, filled in, as groups= to Table. If "
-            "the rows are independent, take it out of x, or give Table groups=False."
-        ) from None
+            f"The column {doubt.reason} If several rows are of one person or unit, take it out of "
+            "x and give it, filled in, as groups= to Table. If the rows are independent, take it "
+            "out of x, or give Table groups=False."
+        )
     groups, notes, dropped = None, [], []
     if column is not None:
         if column in raw.index:
@@ -326,6 +331,43 @@ def find_identifiers(
     if dropped:
         frame = frame.iloc[:, [at for at in range(frame.shape[1]) if at not in dropped]]
     return frame, groups, tuple(notes)
+
+
+def find_dates(frame: Any, y: np.ndarray | None, groups: Any) -> Dates | None:
+    """In a frame's columns or its index."""
+    from jaxstab.tables import dates
+
+    if not (found := dates.in_frame(frame)):
+        return None
+    numeric = [kind.kind in "biuf" and not hasattr(kind, "fill_value") for kind in frame.dtypes]
+    x = frame.loc[:, numeric].to_numpy(float, na_value=np.nan)
+    return dates.found_in(found, x, y, None if groups is None else group_codes(groups, len(x)))
+
+
+def time_ranks(given: Any, dates: Dates | None, rows: int) -> Int[np.ndarray, " rows"] | None:
+    """Each row's time as 0, 1, 2, …, from those given or else found. None if it is its position."""
+    if given is None and dates is not None and (given := dates.times) is None:
+        raise ValueError(
+            f"The rows are not sorted by their dates in {dates.column!r}. If those are their time, "
+            f'say so with read_table\'s time="{dates.column}", or give Table the column as times=. '
+            f"If the rows are in order as they stand, give Table times=range({rows})."
+        )
+    if given is None:
+        return None
+    if np.shape(given) != (rows,):
+        named = " Give the column itself, not its name." if isinstance(given, str) else ""
+        raise ValueError(
+            f"times has shape {np.shape(given)}. Give one for each of the {rows:,} rows.{named}"
+        )
+    if (times := np.asarray(given)).dtype.kind not in "iuf":
+        from jaxstab.tables.dates import given as read
+
+        times = read(given)
+    if np.isnan(times).any():
+        row = np.isnan(times).argmax()
+        raise ValueError(f"times has no value at row {row}, counting from 0. Drop that row.")
+    ranks = np.unique(times, return_inverse=True)[1].astype(np.int32)
+    return None if (ranks == np.arange(rows)).all() else ranks
 
 
 def _may_identify(frame: Any, place: int) -> bool:

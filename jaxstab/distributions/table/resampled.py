@@ -16,9 +16,11 @@ from jaxstab.core.domain import Domain
 from jaxstab.core.memo import copied, memoized
 from jaxstab.core.random import Role
 from jaxstab.core.source_table import source_of, tied
-from jaxstab.designs import Coins, Design, Halves, Seeds
-from jaxstab.distributions.table.table import Table, all_rows, unit_count
+from jaxstab.designs import Blocks, Coins, Design, Halves, Seeds
+from jaxstab.distributions.table.table import Table, all_rows, in_time_order, unit_count
 from jaxstab.kernels.fusion import lookup
+
+_FEWEST_GROUPS = 20  # of which a refit holds enough for ten folds
 
 
 class Resampled(Distribution):
@@ -34,6 +36,10 @@ class Resampled(Distribution):
 
     @classmethod
     def of(cls, table: Table, design: Design) -> "Resampled":
+        if isinstance(design, Blocks):
+            table = in_time_order(table, "Blocks()")
+        elif not isinstance(design, Seeds):
+            _require_independent(table, f"{type(design).__name__}() draws single rows")
         table = _with_replace(table, design.replace)
         uneven = table.domain.padded and not isinstance(design, Seeds)
         return cls(table, design, uneven or isinstance(design, Coins))
@@ -62,6 +68,8 @@ class Resampled(Distribution):
             return all_rows(table)
         if isinstance(design, Coins):
             return only(all_rows(table), self._tossed(key))
+        if isinstance(design, Blocks):
+            return self._blocks(key, n, design.length)
         rows = table.deal(key, Part(Role.SAMPLE, n, 0))
         if isinstance(design, Halves):
             other = table.deal(key, Part(Role.REPLICA, n, n))
@@ -87,6 +95,15 @@ class Resampled(Distribution):
             (unit_count(self.table),) if not sampler or not sampler.strata else sampler.strata.sizes
         )
 
+    def _blocks(self, key: PRNGKeyArray, n: int, length: int) -> Dataset:
+        assert self.table._windows is not None
+        starts = random.integers(random.role_key(key, Role.SAMPLE), (-(-n // length), 1), n)
+        places = (starts + lax.iota(jnp.int32, length)).ravel()[:n] % n
+        rows = self.table._take(lookup(self.table._windows.order, places))
+        # So that copies, and most neighbours, stay in one inner fold.
+        groups = places // min(length, max(1, n // _FEWEST_GROUPS))
+        return tied(dataclasses.replace(rows, groups=groups), source_of(rows))
+
     def _tossed(self, key: PRNGKeyArray) -> Bool[Array, " rows"]:
         """Each unit has 32 tosses. A stratum uses the first in which any of its sampler is kept."""
         words = random.bits(random.role_key(key, Role.SAMPLE), (self.size,))
@@ -98,6 +115,17 @@ class Resampled(Distribution):
             kept = jnp.stack([lax.reduce_or(part, (0,)) for part in parts])
             toss = jnp.repeat(kept & -kept, np.array(self._strata))
         return lookup(words & toss != 0, sampler.groups.owners())
+
+
+def _require_independent(table: Table, what: str) -> None:
+    if table.ordered:
+        raise ValueError(f"{what}, and these are in time order. Refit with designs.Blocks(length).")
+    if (dates := table._metadata.dates) and dates.dependence:
+        raise ValueError(
+            f"{dates.dependence} {what}. If they are a series in time, refit with "
+            "designs.Blocks(length), which keeps the order as Table's ordered=True does. If they "
+            "are independent after all, give Table ordered=False."
+        )
 
 
 def _with_replace(table: Table, replace: bool) -> Table:

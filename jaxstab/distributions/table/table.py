@@ -32,9 +32,10 @@ from jaxstab.distributions.rows import feature_domain, frozen, label_domain
 from jaxstab.distributions.table import precision, reading
 from jaxstab.distributions.table.reading import Metadata
 from jaxstab.distributions.table.sampling import Sampler
+from jaxstab.distributions.table.windows import Windows
 from jaxstab.hosted.contents import Contents, Held
 from jaxstab.kernels.fusion import lookup
-from jaxstab.notes import Note
+from jaxstab.notes import Note, background
 
 _SHUFFLED_WHOLE = 3  # training samples in a table. The parts of a trial then take most of its rows
 
@@ -66,6 +67,11 @@ class Table(Distribution, Memoizing):
         stratify: Whether every training sample holds each class in proportion, and at least once. A
             row is then replaced by one of its own class, and in a risk or a score each class counts
             for its share of the table.
+        ordered: Whether the rows are a series in time. A trial then trains on n consecutive rows
+            from a random start, and tests on those that follow. A column of dates sets the order
+            and is no feature. By default, rows that depend on their neighbours by such a column are
+            refused; False says that they are independent.
+        times: For each row, its date or any number that orders it. It makes the table `ordered`.
 
     Examples:
         >>> table = js.distributions.Table([0.0, 1.0, 2.0, 3.0], ["no", "yes", "yes", "no"])
@@ -82,7 +88,10 @@ class Table(Distribution, Memoizing):
     keep_dtype: bool = eqx.field(default=False, static=True)
     groups: Int[np.ndarray, " rows"] | None = None
     stratify: bool = eqx.field(default=False, static=True)
+    ordered: bool = eqx.field(default=False, static=True)
+    times: Int[np.ndarray, " rows"] | None = eqx.field(default=None, repr=False)
     _sampler: Sampler | None = eqx.field(default=None, repr=False, init=False)
+    _windows: Windows | None = eqx.field(default=None, repr=False, init=False)
     # An argument of the constructor, so that `dataclasses.replace` keeps it.
     _metadata: Metadata = eqx.field(
         default=Metadata(), static=True, repr=False, metadata={"named": False}
@@ -99,38 +108,59 @@ class Table(Distribution, Memoizing):
         keep_dtype: bool = False,
         groups: Any = None,
         stratify: bool = False,
+        ordered: bool | None = None,
+        times: Any = None,
         _metadata: Metadata | None = None,
     ) -> None:
         self.replace = checks.flag("replace", replace)
         self.keep_dtype = checks.flag("keep_dtype", keep_dtype)
         classes = None if classes is None else checks.whole_number("classes", classes, least=2)
         data = x if hasattr(x, "feature_names") and hasattr(x, "lines") else None
-        reading.require_same_order(x, y=y, weights=weights, groups=groups)
-        read: dict[str, Any] = {}
+        reading.require_same_order(x, y=y, weights=weights, groups=groups, times=times)
+        is_copy, dates = _metadata is not None, (data or _metadata or Metadata()).dates
+        if ordered is None:
+            self.ordered = times is not None or bool(dates and dates.asked)
+        elif not checks.flag("ordered", ordered) and times is not None and not is_copy:
+            raise ValueError("times puts the rows in order. Leave it out, or leave out ordered.")
+        else:
+            self.ordered = bool(ordered)
+        read: dict[str, Any] = {"target": getattr(y, "name", None)}
         if data is not None:
-            is_its_own = groups is None or data.groups is None
+            is_its_own = (groups is None and not self.ordered) or data.groups is None
             read["notes"] = data.notes if is_its_own else data.notes[1:]  # the first is on groups
-            read["identifier"] = data.group if groups is None else None
-            read["regression"] = y is None and not data.classes
-            x, groups = _encoded_frame(data), data.groups if groups is None else groups
+            read["identifier"] = data.group if groups is None and is_its_own else None
+            read["regression"], read["target"] = y is None and not data.classes, data.target
+            x, groups = (
+                _encoded_frame(data),
+                data.groups if groups is None and is_its_own else groups,
+            )
             if y is None and data.classes:
                 y, classes = data.y.astype(int), classes or max(2, len(data.classes))
                 _metadata = Metadata(labels=reading.as_written(data.classes))
             y = data.y if y is None else y
         elif _metadata is not None:
-            kept = "notes", "regression", "identifier", "narrowed"
+            kept = "notes", "regression", "identifier", "narrowed", "target", "source"
             read = {key: getattr(_metadata, key) for key in kept}
         self.y, self.classes, coding = _labels(y, classes, _metadata)
         rows = None if y is None else len(self.y)
         x = x.to_pandas() if hasattr(x, "to_pandas") and hasattr(x, "columns") else x
-        is_frame = hasattr(x, "iloc") and x.ndim == 2 and rows in (None, len(x))
-        if is_frame and data is None and groups is not False:
-            width = x.shape[1]
-            x, found, notes = reading.find_identifiers(x, self.y, grouped=groups is not None)
-            read["narrowed"] = x.shape[1] < width
+        given = x if hasattr(x, "iloc") and data is None and rows in (None, len(x)) else None
+        if given is not None and x.ndim == 2 and groups is not False:
+            x, found, notes = reading.find_identifiers(
+                x, self.y, groups is not None or self.ordered
+            )
+            read["narrowed"] = x.shape[1] < given.shape[1]
             read |= {"notes": notes, "identifier": None if found is None else str(found.name)}
             groups = found if groups is None else groups
         groups = None if groups is False else groups
+        if given is not None and not is_copy and times is None:
+            dates = reading.find_dates(given if x.ndim == 2 else x.to_frame(), self.y, groups)
+            if self.ordered and dates and x.ndim == 2:
+                x = _without_dates(x, dates.column)
+                read["narrowed"] = x.shape[1] < given.shape[1]
+        if dates and ordered is not None and not ordered and not is_copy:
+            dates = dates._replace(dependence=None)
+        read["dates"] = dates
         self.x, metadata = reading.read_features(x, rows, self.keep_dtype, _metadata)
         if data is not None and data.frame is not None:
             given = metadata.given(self.x)
@@ -153,13 +183,16 @@ class Table(Distribution, Memoizing):
             padded=self._sampler is not None and self._sampler.groups.uneven,
         )
         self.x, self.y, self.weights = jax.tree.map(frozen, (self.x, self.y, self.weights))
+        self.times = self._windows = None
+        if self.ordered:
+            self.times, self._windows, self._domain = _in_time(self, times, "ordered=True")
 
     def __deepcopy__(self, memo: dict) -> "Table":
         return self
 
     def sample(self, key: PRNGKeyArray, n: int) -> Dataset:
-        if self._sampler is not None:
-            return self._sampler.rows(self._take, self._sampler.draw(key, Part(Role.SAMPLE, n, 0)))
+        if self._sampler is not None or self._windows is not None:
+            return self._parts(key)(Part(Role.SAMPLE, n, 0))
         rows = row_count(self.x)
         if self.replace:
             return self._take(random.integers(key, (n,), rows))
@@ -174,33 +207,40 @@ class Table(Distribution, Memoizing):
                 "its rows through deal, as does one with groups or strata. Override that too, or "
                 "give replace=True."
             )
-        if self._sampler is not None:
-            return self._sampler.rows(self._take, self._sampler.draw(key, part))
-        rows, shuffle_key = row_count(self.x), random.role_key(key, Role.DEAL)
-        return self._take(random.shuffled(shuffle_key, rows, _places(part, rows)))
+        return self._parts(key)(part)
 
     def _dealer(self, key: PRNGKeyArray) -> Callable[[Part], Sample]:
-        if self.replace or self._sampler is not None:
+        if self.replace or not self._takes_padding:
             return super()._dealer(key)
+        deal = self._parts(key, shared=True)
+        return lambda part: padded(deal(part), part.size)
+
+    def _parts(self, key: PRNGKeyArray, shared: bool = False) -> Callable[[Part], Dataset]:
+        """Those of the trial that has this key. If many are dealt, they may share one shuffle."""
+        if (windows := self._windows) is not None:
+            return functools.partial(windows.deal, self._take, key)
+        if (sampler := self._sampler) is not None:
+            return lambda part: sampler.rows(self._take, sampler.draw(key, part))
         rows = row_count(self.x)
         read = random.permutation(random.role_key(key, Role.DEAL), rows)
         whole = functools.cache(lambda: read(lax.iota(jnp.int32, rows)))
 
-        def deal(part: Part) -> Sample:
+        def deal(part: Part) -> Dataset:
             places, n = _places(part, rows), part.n if part.samples else part.size
-            if rows > _SHUFFLED_WHOLE * sizes.most(n):
-                ids = read(places)
-            elif isinstance(part.size, int) and isinstance(part.start, int):
-                ids = whole()[part.start :][: part.size]
-            else:
-                ids = lookup(whole(), places)
-            return padded(self._take(ids), part.size)
+            if not shared or rows > _SHUFFLED_WHOLE * sizes.most(n):
+                return self._take(read(places))
+            if isinstance(part.size, int) and isinstance(part.start, int):
+                return self._take(whole()[part.start :][: part.size])
+            return self._take(lookup(whole(), places))
 
         return deal
 
     @property
     def _takes_padding(self) -> bool:
-        return self._sampler is None
+        return self._sampler is None and self._windows is None
+
+    def _horizon(self, n: int) -> int | None:
+        return None if self._windows is None else self._windows.horizon(n)
 
     @property
     def _shape(self) -> tuple[int, int]:
@@ -259,14 +299,15 @@ class Table(Distribution, Memoizing):
 
     @property
     def notes(self) -> list[Note]:
+        if self.ordered:  # what must be said of windows depends on n
+            return []
         drawn = f"{unit_count(self):,} {self.domain.unit}s"
         text = (
             f"Intervals cover the chance in drawing from these {drawn}. They do not cover how the "
             "table differs from the population that it came from."
         )
-        if self.groups is not None:
-            text = f"n and the probes count whole groups, and a mean is over all their rows. {text}"
-        return [Note(text)]
+        whole = Note("n and the probes count whole groups, and a mean is over all their rows.")
+        return [*[whole] * (self.groups is not None), background(text)]
 
     def smallest_singular_value(self, n: int, centred: bool) -> float | None:
         if (found := self._spectrum(centred)) is None:
@@ -342,6 +383,36 @@ def with_labels(table: Table, y: np.ndarray, classes: int | None, **metadata: An
     )
     described = table._metadata.replace(**metadata)
     return copied(table, y=frozen(y), classes=classes, _domain=domain, _metadata=described)
+
+
+def in_time_order(table: Table, purpose: str) -> Table:
+    """As if it had been built with `ordered=True`."""
+    if table.ordered:
+        return table
+    times, windows, domain = _in_time(copied(table, replace=False), None, purpose)
+    return copied(table, ordered=True, times=times, _windows=windows, _domain=domain)
+
+
+def _in_time(table: Table, given: Any, purpose: str) -> tuple[Any, Windows, Domain]:
+    used = table.groups is not None, table.stratify, table.replace
+    if any(used):
+        option = ("groups", "stratify=True", "replace=True")[used.index(True)]
+        raise ValueError(
+            f"{purpose} takes consecutive rows, which cannot be done with {option}. Give Table "
+            f"ordered=True, and leave {option} out."
+        )
+    rows = row_count(table.x)
+    times = reading.time_ranks(given, table._metadata.dates, rows)
+    times, windows = jax.tree.map(
+        frozen, (times, Windows(np.arange(rows) if times is None else times))
+    )
+    return times, windows, dataclasses.replace(table.domain, ordered=True)
+
+
+def _without_dates(frame: Any, column: str) -> Any:
+    """Dates that are written as numbers, such as years, stay a feature."""
+    kept = [str(name) != column or kind.kind in "iuf" for name, kind in frame.dtypes.items()]
+    return frame.loc[:, kept] if any(kept) else frame
 
 
 def _places(part: Part, rows: int) -> Int[Array, " capacity"]:

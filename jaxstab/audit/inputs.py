@@ -33,4 +33,5 @@ class Inputs:
         """Those rows, with `shift` taken from their labels. The options are `Table`'s."""
         data = dataclasses.replace(self._data.select(rows), groups=None, notes=())
         x = data if self._x is None else self._x[rows]
-        return Table(x, data.y - shift, **self.coding, **options)
+        about = self.coding.get("_metadata", Metadata()).replace(dates=data.dates)
+        return Table(x, data.y - shift, **self.coding | {"_metadata": about}, **options)

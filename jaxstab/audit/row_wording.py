@@ -14,11 +14,13 @@ def _unstable(findings: AuditFindings) -> Section | None:
         return None
     data, frame = findings.data, found.instability
     units = "rows" if data.group is None else "groups"
+    if data.time is not None:
+        units = "runs of consecutive rows"
     chosen = ", which no other beat," if len(findings.comparison) > 1 else ""
     sentences = [
         f"What if the data had been collected again? To imitate that, {found.name}{chosen} was "
         f"trained {found.fits.trials:,} more times, each on {units} drawn from the table with "
-        "replacement (the bootstrap).",
+        f"replacement (the {'block ' * (data.time is not None)}bootstrap).",
         *_scope(found, data),
     ]
     shown = percent if data.classes else number
@@ -53,14 +55,14 @@ def _unstable(findings: AuditFindings) -> Section | None:
 
 
 def _scope(found: BootstrapRefits, data: TableData) -> list[str]:
-    sentences = []
+    sentences, which = [], "random rows" if data.time is None else "of the latest rows"
     if found.trained_on < len(data.y):
         sentences.append(
-            f"To save time, {found.trained_on:,} random rows stood for the table, so a model of "
+            f"To save time, {found.trained_on:,} {which} stood for the table, so a model of "
             f"all {len(data.y):,} would be steadier than this."
         )
     if len(found.instability) < len(data.y):
-        sentences.append(f"Only {len(found.instability):,} random rows were looked at.")
+        sentences.append(f"Only {len(found.instability):,} {which} were looked at.")
     return sentences
 
 
@@ -68,6 +70,8 @@ def _mislabelled(findings: AuditFindings) -> Section | None:
     if (found := findings.refitted) is None:
         return None
     data = findings.data
+    if data.time is not None:  # a model that lacks a row has seen its neighbours
+        return None
     if data.classes:
         rule = (
             "they expect another class, and give the recorded one under a quarter of the "

@@ -7,7 +7,7 @@ import numpy as np
 from jaxstab.audit import row_wording
 from jaxstab.audit.findings import AuditFindings, has_learnt, is_random, unit_count
 from jaxstab.audit.phrases import Section, counted, interval, number, percent
-from jaxstab.intake.validation import IN_FLOAT64
+from jaxstab.intake.validation import IN_FLOAT64, on_time
 from jaxstab.questions.compare import verdict
 from jaxstab.results.result import Result
 from jaxstab.tables.raw import listing
@@ -42,11 +42,20 @@ def overview(findings: AuditFindings) -> list[str]:
         task += f", where a probability is that of {data.classes[1]!r}"
     if data.group is not None:
         size, drawn = f"{size} in {unit_count(data):,} groups by {data.group!r}", "groups, whole,"
-    return [
-        *data.notes[: data.groups is not None],  # that rows stay together
+    opening = (
         f"Predicting {data.target!r} ({task}) from {counted(data.x.shape[1], 'feature')}, with "
         f"{size}. Each of {result.trials:,} trials (seed {result.seed}) trains on "
-        f"{result.experiment.n:,} random {drawn} and tests on others.",
+        f"{result.experiment.n:,}"
+    )
+    if data.time is not None:
+        return [
+            f"{opening} rows that are consecutive by {data.time!r}, from a random start. It tests "
+            f"on {result.meanings['risk'].removeprefix('mean loss on ')}.",
+            f"Brackets hold 95% intervals. {on_time(result.experiment)[-1]}",
+        ]
+    return [
+        *data.notes[: data.groups is not None],  # that rows stay together
+        f"{opening} random {drawn} and tests on others.",
         "Brackets hold 95% intervals. They are conditional on this table: they cover the chance in "
         "splitting its rows, not how it differs from the population that it came from.",
     ]
@@ -83,7 +92,7 @@ def notes(findings: AuditFindings) -> list[str]:
 
 def causes(findings: AuditFindings) -> dict[str, str]:
     """What to call each thing that is changed, by the prefix of its quantities."""
-    return {prefix: text.replace("row", _unit(findings)) for prefix, text in CAUSES.items()}
+    return {prefix: _worded(findings, text) for prefix, text in CAUSES.items()}
 
 
 def sections(findings: AuditFindings) -> list[Section]:
@@ -114,7 +123,7 @@ def _summary(findings: AuditFindings) -> Section:
             new, own = (number(result[side + metric.name].value) for side in ("", "train_"))
             fit = f"has {metric.title} {new} on new rows, and {own} on its training rows. It {fit}"
         luck = f", and the seed alone {seed}" if is_random(result) else "; the seed plays no part"
-        sentences.append(f"{name} {fit}. {moves}, a fresh sample {sample}{luck}.")
+        sentences.append(f"{name} {fit}. {moves}, {causes(findings)['sample_']} {sample}{luck}.")
     if data.classes:
         counts = np.bincount(data.y.astype(int))
         sentences.append(
@@ -123,6 +132,9 @@ def _summary(findings: AuditFindings) -> Section:
         )
     else:
         sentences.append(f"For scale: always answering the mean misses by {number(data.y.std())}.")
+    if data.time is not None:
+        sentences[-1] += " That answer takes hindsight, since it comes from the whole table."
+        return Section("In short", sentences)
     return Section("In short", [*sentences, *_no_better(findings)])
 
 
@@ -137,7 +149,7 @@ def _no_better(findings: AuditFindings) -> list[str]:
 
 def _scores(findings: AuditFindings) -> Section | None:
     sentences = [_METRICS[each.name] for each in findings.metrics]
-    sentences.append("A positive gap is overfitting: the training rows score better.")
+    sentences.append(f"A positive gap is {_gap_means(findings)}: the training rows score better.")
     rows = []
     for metric in findings.metrics:
         quantities = metric.name, f"train_{metric.name}", f"{metric.name}_gap"
@@ -153,7 +165,7 @@ def _risks(findings: AuditFindings) -> Section:
     loss = "the share of wrong decisions" if findings.data.classes else "the mean squared error"
     text = (
         f"Risk is {loss} on rows that were not trained on. The gap is how far that exceeds the "
-        "same on the training rows: a positive gap is overfitting."
+        f"same on the training rows: a positive gap is {_gap_means(findings)}."
     )
     rows = [
         [name, *(interval(result[quantity]) for quantity in ("risk", "train_risk", "gap"))]
@@ -173,6 +185,11 @@ def _changes(findings: AuditFindings) -> Section:
         f"them, or only the seed. The change is how far {unit} then moves at new rows, on "
         "average." + " Churn is the share of decisions that flip." * bool(data.classes)
     ]
+    if data.time is not None:
+        sentences.append(
+            "A row is replaced by the next in time. Another window is the one before, or the next "
+            "if none lies before."
+        )
     rows = [
         [
             name,
@@ -192,7 +209,7 @@ def _changes(findings: AuditFindings) -> Section:
 
 
 def _differences(findings: AuditFindings) -> Section | None:
-    titles = {name: text.replace("row", _unit(findings)) for name, text in _COMPARED.items()}
+    titles = {name: _worded(findings, text) for name, text in _COMPARED.items()}
     titles |= {metric.name: metric.title for metric in findings.metrics}
     higher = [m.title for m in findings.metrics if m.higher and m.name != "calibration_slope"]
     but = f", but for {' and '.join(higher)}" if higher else ""
@@ -243,6 +260,16 @@ def _method(findings: AuditFindings) -> Section:
 
 def _unit(findings: AuditFindings) -> str:
     return "row" if findings.data.group is None else "group"
+
+
+def _worded(findings: AuditFindings, text: str) -> str:
+    if findings.data.time is not None:
+        return text.replace("a fresh sample", "another window")
+    return text.replace("row", _unit(findings))
+
+
+def _gap_means(findings: AuditFindings) -> str:
+    return "overfitting" if findings.data.time is None else "overfitting, or drift over time"
 
 
 def _seed_matters(result: Result) -> bool:

@@ -42,8 +42,13 @@ def audit(
             "COLUMN", "Keep each person's rows together. By default an identifier that repeats."
         ),
     ] = None,
+    time: Annotated[
+        str | None,
+        _option("COLUMN", "Dates or numbers that order the rows. Tests on rows that come later."),
+    ] = None,
     independent: Annotated[
-        bool, typer.Option("--independent", help="Treat the rows as independent, in no groups.")
+        bool,
+        typer.Option("--independent", help="Treat the rows as independent, in no groups or order."),
     ] = False,
     metric: Annotated[
         list[str] | None,
@@ -100,8 +105,13 @@ def audit(
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from jaxstab.results import files
 
-    if independent and group is not None:
-        raise ValueError("Give --group or --independent, not both.")
+    splits = {
+        "--group": group is not None,
+        "--time": time is not None,
+        "--independent": independent,
+    }
+    if len(given := [flag for flag, used in splits.items() if used]) > 1:
+        raise ValueError(f"Give {given[0]} or {given[1]}, not both.")
     data = _read(
         file,
         target,
@@ -116,6 +126,7 @@ def audit(
         header=header,
         encoding=encoding,
         group=False if independent else group,
+        time=False if independent else time,
     )
     out = _checked_destination(out or Path(f"{file.stem}-audit.html"), file)
     files.prepare_folder(out.parent)
@@ -163,6 +174,14 @@ def _read(file: Path, target: str, **options: Any) -> "TableData":
         data = read_table(file, target, **options)
     except ValueError as error:
         raise ValueError(_with_flags(str(error))) from None
+    if options["group"]:  # which says how to split. A note still tells of any dependence
+        data = dataclasses.replace(data, dates=None)
+    if data.dates and data.dates.dependence:
+        raise ValueError(
+            f"{data.dates.dependence} A random split would test between the rows that it trains "
+            f"on. If they are a series in time, pass --time {shlex.quote(data.dates.column)} to "
+            "test on what follows. If they are independent after all, pass --independent."
+        )
     notes = (_with_flags(each).replace(", which are left as NaN", "") for each in data.notes)
     return dataclasses.replace(data, notes=tuple(notes))
 

@@ -255,3 +255,29 @@ def test_a_learner_that_shuffles_has_its_rows_replaced_and_not_removed():
     data = js.read_table(pd.DataFrame({"a": x[:, 0], "b": x[:, 1], "y": x.sum(1)}), target="y")
     candidate = candidates.AuditedLearner("own", learner, "", built_in=False, refits=8)
     assert RowSearch(data, 0).run(candidate, learner, random=True).replaced
+
+
+def write_series():
+    rng = np.random.default_rng(0)
+    days = pd.date_range("2024-01-01", periods=80).strftime("%d/%m/%Y")
+    frame = pd.DataFrame({"sold on": days, "a": rng.normal(size=80), "<b>y": np.arange(80) / 2})
+    frame[::-1].to_csv("table.csv", index=False)
+
+
+def test_a_series_is_not_split_at_random(audit):
+    write_series()
+    status, _, error = audit()
+    assert status != 0
+    assert re.search(r"not independent.*--time 'sold on'.*--independent", " ".join(error.split()))
+
+
+@pytest.mark.slow
+def test_a_series_is_tested_on_what_follows(audit):
+    write_series()
+    status, printed, said = audit("--time=sold on", "--learner=linear", "--trials=20", "--json")
+    risk = next(each["value"] for each in json.loads(printed) if each["quantity"] == "risk")
+    # The next 20 rows lie 10 above the mean of a window of 20, whose variance is (20² − 1)/48.
+    assert (status, risk) == (0, pytest.approx(100 + 399 / 48, rel=0.1))
+    assert "consecutive by 'sold on'" in said
+    with open("table-audit.html", encoding="utf-8") as page:
+        assert "block bootstrap" in page.read()

@@ -163,6 +163,7 @@ def test_a_promise_of_privacy_holds_for_the_fit_that_made_it():
     own = L.from_functions(*functions, privacy=privacy)
     kept = own, L.from_functions(*functions, privacy=privacy, host=True), L.Rounded(own, 0.1)
     assert [*map(promised, kept), promised(Logged(own))] == [0.1] * 4
+    assert not L.from_functions(functions[0], host=True).declaration.predicts
     assert promised(L.Bagged(own, 3)) is promised(L.from_functions(*functions)) is None
     for method, expected in ("predict", 0.1), ("fit", None):
         kind = type(type(own))("Own", (type(own),), {method: lambda self, first, second: 0.0})

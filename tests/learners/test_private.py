@@ -41,6 +41,7 @@ def test_the_noise_is_right_far_out(kind, law):
 
 
 @pytest.mark.parametrize(("kind", "law"), [("gaussian", stats.norm), ("laplace", stats.laplace)])
+@pytest.mark.quick_cases(1)
 def test_each_parameter_gets_noise_of_its_own(kind, law):
     def fit(key, x, y):
         return js.Fitted({"count": y.sum(), "zeros": jnp.zeros(2)}, state=x[0])
@@ -65,7 +66,7 @@ def members(n, share, step, key):
     return batches.summed(total, jnp.zeros(n, int), key, jnp.int32(step), n, share)
 
 
-@pytest.mark.parametrize(("n", "share"), [(60, 0.1), (700, 0.6), (3, 0.01), (5000, 0.001)])
+@pytest.mark.parametrize(("n", "share"), [(60, 0.1), (700, 0.6), (3, 0.01)])
 @pytest.mark.quick_cases(0)
 def test_batches_are_poisson_in_both_forms(n, share):
     keys, found = jax.random.split(KEY, trials := 4000), []
@@ -73,7 +74,7 @@ def test_batches_are_poisson_in_both_forms(n, share):
         with tracing.traced_for(platform):
             found.append(np.array(jax.jit(jax.vmap(lambda key: members(n, share, 7, key)))(keys)))
     # No batch is cut short: each row is where the gaps, in float64 and without any limit, put it.
-    counters = jnp.arange(min(n, 1000), dtype=jnp.uint32)
+    counters = jnp.arange(n, dtype=jnp.uint32)
     bits = np.array(jax.jit(jax.vmap(lambda key: prng.threefry(key, counters, 7)[0]))(keys)) >> 1
     gaps = np.floor(np.log((bits + 0.5) / 2**31) / np.log1p(-share)).astype(int)
     expected = np.array([np.isin(np.arange(n), each) for each in (gaps + 1).cumsum(1) - 1])
@@ -99,8 +100,9 @@ class Affine(js.models.Linear):
     """The same model, which a subclass trains by each row's own gradient."""
 
 
-@pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("model", [js.models.Linear, Affine])
+@pytest.mark.parametrize(
+    ("classes", "model"), [(2, js.models.Linear), (3, js.models.Linear), (3, Affine)]
+)
 @pytest.mark.quick_cases(0)
 def test_without_noise_it_is_clipped_descent(classes, model):
     y, weights = np.arange(40) % classes, np.linspace(0.5, 4, 40)

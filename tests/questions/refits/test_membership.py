@@ -1,5 +1,6 @@
 """`membership`, against exact rates and a plain attack in NumPy."""
 
+import copy
 import dataclasses
 import functools
 import re
@@ -203,7 +204,7 @@ def test_refits_beyond_memory_and_on_workers_give_the_same(monkeypatch, tmp_path
 
 def test_designs_that_leave_no_row_out_by_itself_are_refused():
     for design, message in ("Seeds", "needs refits that lack a row"), ("Blocks", "its neighbours"):
-        fits = leaks().extend(2)
+        fits = copy.copy(leaks())
         fits._setup = dataclasses.replace(fits._setup, design=design)
         with pytest.raises(ValueError, match=message):
             fits.membership()

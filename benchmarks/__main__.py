@@ -20,6 +20,7 @@ from benchmarks import (
     fits,
     floors,
     jobs,
+    membership,
     privacy,
     refits,
     replicable,
@@ -54,6 +55,7 @@ def steps(part: str, options: argparse.Namespace, results: dict[str, list[dict]]
     elif part == "privacy":
         for name in privacy.AUDITS:
             yield part, name, partial(privacy.raced, name, options.starts)
+        yield "membership", "membership", membership.raced
     elif part == "start":
         for name in start.COMMANDS:
             yield part, name, partial(start.measured, name, options.audit)

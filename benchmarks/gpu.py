@@ -13,13 +13,14 @@ import jax
 import numpy as np
 
 import jaxstab as js
-from benchmarks import everyday, gpu_compiler, jobs, privacy, refits, workloads
+from benchmarks import everyday, gpu_compiler, jobs, membership, privacy, refits, workloads
 from jaxstab.engine import hardware, local
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.program import Program
 from jaxstab.engine.task import Task
 from jaxstab.questions.privacy.distinguish import pair_of
-from jaxstab.questions.refits.blocks import Block
+from jaxstab.questions.refits.attack import levels
+from jaxstab.questions.refits.blocks import Block, Reader
 from jaxstab.questions.refits.record import Recorder
 from jaxstab.questions.refits.refit import setup_of, source_of
 from jaxstab.questions.worst import race
@@ -42,6 +43,8 @@ LIMITS = {
     "refit_memorization": {"unknown_loops": 0},
     "refit_memory": {"solver_calls": 0, "sorts": 0},
     "refit_logistic:block": {},
+    "membership": {"solver_calls": 0, "sorts": 0},
+    "membership:block": {},
     "min_norm": {"solver_calls": 0},
     "wide_ridge": {"solver_calls": 0},
     "wide_logistic": {"solver_calls": 0},
@@ -86,6 +89,13 @@ def task_of(name: str, variant: str) -> tuple[Task, int]:
         reader = Recorder(setup_of(source, design, table, 0.95), _LONG_RUN, 0, None).reader
         sizes = {"first": np.uint32(0), "size": _BLOCK, "batch_size": _BLOCK}
         return Block(**vars(source.task), reader=reader, **sizes), _LONG_RUN
+    if name == "membership":
+        fits = js.refit(*membership.call_for(), progress=False)
+        if variant != "block":
+            return fits._source.task, _LONG_RUN
+        reader = Reader(levels, fits._attack(membership.FPR)[0])
+        sizes = {"first": np.uint32(0), "size": _BLOCK, "batch_size": _BLOCK}
+        return Block(**vars(fits._source.task), reader=reader, **sizes), _LONG_RUN
     if audit := privacy.AUDITS.get(name):  # a turn is an eighth of the trials
         return pair_of(audit.learner(js), *audit.tables()).tasks[0], audit.trials // 8
     if job := jobs.JOBS.get(name):

@@ -196,7 +196,7 @@ class Candidates:
         return float(self._size) ** -(self._rng.random() ** 2)
 
     def _choice(self, options: Sequence[Option]) -> Option:
-        return options[self._rng.integers(len(options))]
+        return options[int(self._rng.integers(len(options)))]
 
 
 def _by_label(law: Rows) -> Rows:

@@ -187,18 +187,18 @@ class Race:
                 self._report(self.done, max(self.done, self.fits))
         self._executor.failures.require_all_tried()
         failed = np.isnan(values)
+        unsound = np.asarray(failed.any(1))
         if failed.any() and not self.failed:
             law, trial = np.argwhere(failed)[0].tolist()
             self._first_failure = tasks[law], start + trial
         self.failed += int(failed.sum())
-        if is_first and 2 * (count := failed.any(1).sum()) > len(laws):
+        if is_first and 2 * (count := unsound.sum()) > len(laws):
             raise ValueError(
                 f"Trials failed on {count:,} of the first {len(laws):,} laws that were tried, so a "
                 f"search would see only those that are easy. {self.why_failed()}"
             )
-        values = values.reshape(len(laws), blocks, BLOCK)
-        finished = np.isfinite(values)
-        return values.sum(2, where=finished) / np.maximum(finished.sum(2), 1), failed.any(1)
+        finished = np.isfinite(by_block := values.reshape(len(laws), blocks, BLOCK))
+        return by_block.sum(2, where=finished) / np.maximum(finished.sum(2), 1), unsound
 
     def _tasks(self, laws: Sequence[Rows]) -> list[Balanced]:
         """They differ only in their numbers, so one program serves them all."""

@@ -195,7 +195,7 @@ def worst_distribution(
         quantity, measure = _chosen(within, as_measures(measures), quantity)
         bounds = bounds_on_mean(within, measure, quantity)
         plan = Plan.of(within, measure := _solving_for(measure, quantity))
-        executor.note([*experiment.notes(), experiment._defaults.learner and _INTERCEPT])
+        executor.note([*experiment.notes(), _INTERCEPT if experiment._defaults.learner else None])
         with reporting(progress, lambda: executor.device) as report:
             race = Race(plan, quantity, fits, seed ^ 2**63, rng, executor, report)
             law = law_of(race.run(candidates))

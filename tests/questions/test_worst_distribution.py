@@ -193,6 +193,7 @@ GROUPED = D.Table(np.eye(18), np.arange(18.0) / 18, groups=np.arange(18) // 2)
         (None, {"quantity": None}, "Say which quantity"),
         (None, {"quantity": "gaps"}, "Did you mean"),
         (None, {"measures": M.Stability(), "quantity": "max_loss_change"}, "Use worst_case"),
+        (None, {"measures": M.Gap(on=D.RandomBits(1))}, "another law"),
         (None, {"measures": M.Replicability(), "quantity": None}, "where it is smallest"),
         (None, {"measures": M.ExcessRisk(best_risk=0), "quantity": "excess_risk"}, "law to law"),
     ],

@@ -2,6 +2,7 @@
 
 import math
 
+from jaxstab.bounds.kernels import KernelModels
 from jaxstab.core.declarations import PenalisedMinimum
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.learner import Learner
@@ -18,8 +19,7 @@ def lost_in_float32(experiment: Experiment) -> str | None:
         originals = table.domain.originals  # a learner on the host gets the features' own digits
         if found := rounded_column(table, originals is None or originals.place != "host"):
             return found
-    solvers = () if table is None else learners_in(experiment.learner)
-    reasons = (_ill_conditioned(experiment, each) for each in solvers)
+    reasons = (_ill_conditioned(experiment, each) for each in learners_in(experiment.learner))
     return _beyond_squares(experiment) or next(filter(None, reasons), None)
 
 
@@ -41,9 +41,15 @@ def _beyond_squares(experiment: Experiment) -> str | None:
 def _ill_conditioned(experiment: Experiment, learner: Learner) -> str | None:
     """An exact solver uses every direction of the features, however small, unless l2 damps it."""
     declared = learner.declaration
+    is_kernel = isinstance(declared.hypotheses, KernelModels)
+    if not is_kernel and table_of(experiment.distribution) is None:
+        return None
     solved = declared.dependence(experiment.domain, experiment.n)
     if not isinstance(solved, PenalisedMinimum):
         return None
+    if is_kernel:  # whose coefficients reach a norm of 2/(l2·√n) times the labels, and cancel
+        is_weak = solved.l2 * math.sqrt(experiment.n) < 1e-3
+        return "The penalty is too weak for a kernel's matrix in float32." if is_weak else None
     intercept = getattr(declared.hypotheses, "intercept", False)
     smallest = experiment.distribution.smallest_singular_value(experiment.n, intercept)
     if smallest is None or solved.l2 > 1e4 * smallest**2:

@@ -277,7 +277,8 @@ class AverageStability(NeighbourMeasure):
 class ParameterChange(NeighbourMeasure):
     """`parameter_change`: the distance between the parameters fitted on S and on S′.
 
-    If the learner has a `summary`, it is the distance between the two summaries.
+    If the learner has a `summary`, it is the distance between the two summaries. For `KernelRidge`
+    it is that between the two functions, in the kernel's norm.
 
     Args:
         perturbation: How the sample changes.
@@ -307,13 +308,14 @@ class ParameterChange(NeighbourMeasure):
         declared = experiment.learner.declaration
         distances.require_aligned(self.distance, experiment.learner)
         what = "models" if declared.summary is None else "summaries"
-        if declared.model_is_rows and declared.summary is None:
+        if declared.model_is_rows and not (declared.summary or distances.in_kernel_norm(declared)):
             raise ValueError(
                 f"{type(experiment.learner).__name__} has no parameters to compare: its model is "
                 "its training rows. Use Stability(), which compares predictions, or say what to "
                 "compare, as in Sklearn(estimator, summary=lambda fitted: fitted.coef_)."
             )
         distance = distances.in_words(self.distance)
+        distance += ", in the kernel's norm," if distances.in_kernel_norm(declared) else ""
         meaning = f"{distance} between the two {what} when {self.perturbation}"
         return {
             "parameter_change": Quantity(meaning, range=distances.range_of(self.distance, declared))
@@ -324,8 +326,8 @@ class ParameterChange(NeighbourMeasure):
             trial.neighbour(self.perturbation),
             trial.experiment.learner.declaration,
         )
-        before, after, guard = distances.compared(declared, neighbour.before, neighbour.after)
-        return {"parameter_change": guard(distances.between(self.distance, before, after))}
+        apart = distances.of_fits(self.distance, declared, neighbour.before, neighbour.after)
+        return {"parameter_change": apart}
 
 
 class _Refit(Measure):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from jaxstab import startup
-from jaxstab.cli.app import Json, command, note, say, stop_now
+from jaxstab.cli.app import Json, command, note, say, skip_last_collection, stop_now
 
 if TYPE_CHECKING:
     from jaxstab.tables import TableData
@@ -153,6 +153,8 @@ def audit(
     finally:  # a full disk must not cost the findings
         say(files.to_json(report.to_rows()) if json else report)
     note(f"Wrote {out}")
+    if all(each.built_in for each in found.candidates):
+        skip_last_collection()
     if not found.influential:
         raise ValueError("Every trial of every learner failed. The report says why.")
 
@@ -168,10 +170,11 @@ def _missing(given: list[str]) -> list[Any]:
 
 
 def _read(file: Path, target: str, **options: Any) -> "TableData":
-    from jaxstab.tables import read_table
-
     try:
-        data = read_table(file, target, **options)
+        with startup.importing():
+            from jaxstab.tables import read_table
+
+            data = read_table(file, target, **options)
     except ValueError as error:
         raise ValueError(_with_flags(str(error))) from None
     if options["group"]:  # which says how to split. A note still tells of any dependence

@@ -272,6 +272,12 @@ class Experiment(Memoizing):
                 'fitted.components_, and use ParameterChange(distance="subspace").'
             )
 
+    def require_columns_in_place(self, picker: str) -> None:
+        """Raise `ValueError` if the intake has taken columns out of a frame."""
+        from jaxstab.intake import validation
+
+        validation.require_columns_in_place(self, picker)
+
     def require_loss(self, purpose: str) -> None:
         self.require_predictions(purpose, compared=False)
         if not self.has_loss:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import jax
 
 from jaxstab.core.experiment import Experiment
-from jaxstab.core.learner import Learner
 from jaxstab.distributions.table.table import Table, table_of, unit_count
 from jaxstab.hosted.estimators import picks_by_position
 from jaxstab.identity import source
@@ -36,7 +35,10 @@ def require_sound(experiment: Experiment) -> None:
         )
     table = table_of(experiment.distribution)
     if table is not None and table._metadata.narrowed:
-        _require_no_positions(learner)
+        if picks_by_position([getattr(each, "estimator", None) for each in learners_in(learner)]):
+            require_columns_in_place(experiment, "the estimator picks")
+        if not source.read(learner, code=False).lasting:  # what it does with a row cannot be seen
+            require_columns_in_place(experiment, "your own code may pick")
     if table is experiment.distribution:
         _require_order_settled(experiment.distribution, experiment.n)  # type: ignore[arg-type]
     is_drawn = table is None  # a table's labels are made floats
@@ -50,19 +52,14 @@ def require_sound(experiment: Experiment) -> None:
             )
 
 
-def _require_no_positions(learner: Learner) -> None:
-    """What the user's own code does with a row cannot be seen, so it is taken to count columns."""
-    if picks_by_position([getattr(each, "estimator", None) for each in learners_in(learner)]):
-        picked, fix = "the estimator picks by number", "Pick them by name, or take"
-    elif not source.read(learner, code=False).lasting:
-        picked, fix = "your own code may pick by number, as in x[:, 0],", "Take"
-    else:
-        return
-    raise ValueError(
-        f"An identifier or a date was taken out of the frame, so the columns that {picked} have "
-        f"moved. {fix} it out of x yourself: give an identifier that repeats as groups=, and "
-        "dates as times=."
-    )
+def require_columns_in_place(experiment: Experiment, picker: str) -> None:
+    """For code that may pick the features by their positions in the frame that was given."""
+    if (table := table_of(experiment.distribution)) is not None and table._metadata.narrowed:
+        raise ValueError(
+            "An identifier or a date was taken out of the frame, so the columns that "
+            f"{picker} by number, as x[:, 0] does, have moved. Take it out of x yourself: give an "
+            "identifier that repeats as groups=, and dates as times=."
+        )
 
 
 def _require_order_settled(table: Table, n: int) -> None:

@@ -87,7 +87,9 @@ def assemble(
     needed = [without_missing(unit)] if unit is not None and missing == "drop" else []
     when = None if time_at is None else _time(raw, columns[time_at], decimal, missing)
     kept = rows_to_keep(raw, outcome, inputs + needed + [*filter(None, [when])], missing)
-    groups = None if unit is None else identifiers.groups(raw, unit, kept, asked=group is not None)
+    groups, group_labels = None, None
+    if unit is not None:
+        groups, group_labels = identifiers.groups(raw, unit, kept, asked=group is not None)
     y, classes = encode_target(outcome.select(kept), task, raw.notes)
     inputs = [fill(column.select(kept), missing, raw.notes) for column in inputs]
     x, feature_names, frame = encode_features(inputs, missing, raw.notes)
@@ -116,6 +118,7 @@ def assemble(
         repeating_identifiers=tuple(
             each.column.name for each in found if group is not False and each.repeats(kept)
         ),
+        group_labels=group_labels,
         dates=dated,
     )
 

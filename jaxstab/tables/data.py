@@ -47,6 +47,7 @@ class TableData:
         group: The name of the column that gave `groups`, or None.
         repeating_identifiers: The columns that identify a person or another unit and hold a value
             more than once, except one that was given as `group` or in `include`.
+        group_labels: The value that each code in `groups` stands for, or None.
         dates: The column that was given as `time`, or else one of dates that was found; or None.
     """
 
@@ -62,6 +63,7 @@ class TableData:
     groups: Int[np.ndarray, " rows"] | None = field(default=None, repr=False)
     group: str | None = None
     repeating_identifiers: tuple[str, ...] = ()
+    group_labels: np.ndarray | None = field(default=None, repr=False)
     dates: Dates | None = field(default=None, repr=False)
 
     @property

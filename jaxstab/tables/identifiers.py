@@ -133,9 +133,12 @@ def choose_group(found: list[Identifier]) -> tuple[Column | None, Doubt | None]:
 
 def groups(
     raw: RawTable, column: Column, kept: Bool[np.ndarray, " rows"], *, asked: bool
-) -> Int[np.ndarray, " kept"] | None:
-    """Each kept row's group, from 0 in order of appearance. Unless `asked`, None if all differ."""
-    codes, _ = _as_written(column)
+) -> tuple[Int[np.ndarray, " kept"], np.ndarray] | tuple[None, None]:
+    """Each kept row's group, from 0 in order of appearance, and each group's cell as written.
+
+    Unless `asked`, there are none if all the rows differ.
+    """
+    codes, cells = _as_written(column)
     otherwise = "" if asked else " If the rows are independent, pass group=False."
     if (gaps := kept & (codes < 0)).any():
         raise ValueError(
@@ -144,13 +147,13 @@ def groups(
         )
     codes, distinct = pd.factorize(codes[kept])
     if not asked and len(distinct) == len(codes):
-        return None
+        return None, None
     raw.notes.insert(
         0,
         f"Rows that share a {column.name!r} stay together: {len(codes):,} rows in "
         f"{len(distinct):,} groups, and a sample's size counts groups.{otherwise}",
     )
-    return codes.astype(np.int64)
+    return codes.astype(np.int64), cells.convert_dtypes().to_numpy()[distinct]
 
 
 def never_repeats(column: Column) -> bool:

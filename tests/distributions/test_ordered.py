@@ -118,6 +118,11 @@ FORMS = {
 }
 
 
+def test_dates_are_found_in_the_index_of_the_labels():
+    with pytest.raises(ValueError, match="not independent"):
+        js.Experiment(L.Mean(), (X, FRAME.set_index("day").y), 20)
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_a_series_with_dates_is_never_shuffled_unasked(form):
     frame = FRAME.sample(120, random_state=0)

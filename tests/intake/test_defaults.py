@@ -181,8 +181,11 @@ def test_a_frames_identifier_groups_its_rows_as_in_read_table():
     for x in frame, frame.set_index("patient_id"):
         table = Table(x, UNIFORM)
         assert_array_equal(table.groups, who)
+        assert_array_equal(dataclasses.replace(table)._metadata.group_labels, np.arange(500, 600))
         assert_array_equal(table.x, NORMAL[:, :1])
         assert "'patient_id' stay together" in js.Experiment(L.Mean(), table, 9).notes()[0]
+    last_rows = js.read_table(frame[::-1].assign(y=UNIFORM), "y").select(np.arange(4, 12))
+    assert Table(last_rows)._metadata.group_labels.tolist() == [598, 597]
     assert Table(frame, UNIFORM, groups=False).x.shape == (400, 2)
     by_ward = Table(frame, UNIFORM, groups=who // 10)
     assert_array_equal(by_ward.groups, who // 10)

@@ -33,6 +33,7 @@ class Metadata(Digested):
         implied: Whether `y` was converted for one experiment, and is put back for another.
         regression: Whether `read_table` took the labels for regression targets.
         identifier: The name of the column by which the rows were found to be grouped.
+        group_labels: The user's own label for each group, as an array.
         narrowed: Whether identifiers or dates were taken out of the frame that was given.
         target: The name of the labels' column.
         dates: Those that came with the rows. They have no `dependence` if the user has denied it.
@@ -50,6 +51,7 @@ class Metadata(Digested):
     implied: bool = False
     regression: bool = False
     identifier: str | None = None
+    group_labels: Any = None
     narrowed: bool = False
     target: str | None = None
     dates: Dates | None = None
@@ -260,8 +262,8 @@ def _code_text(y: Any) -> tuple[Any, Names | None]:
     return y, None
 
 
-def group_codes(given: Any, rows: int) -> Int[np.ndarray, " rows"]:
-    """Each row's group as 0, 1, 2, …, in sorted order."""
+def group_codes(given: Any, rows: int) -> tuple[Int[np.ndarray, " rows"], np.ndarray]:
+    """Each row's group as 0, 1, 2, …, in sorted order, and what each was given as."""
     import pandas as pd
 
     values = np.asarray(given, dtype=object if isinstance(given, list | tuple) else None)
@@ -271,13 +273,13 @@ def group_codes(given: Any, rows: int) -> Int[np.ndarray, " rows"]:
         raise ValueError(
             f"groups has shape {values.shape}. Give one for each of the {rows:,} rows.{named}"
         )
-    codes, _ = pd.factorize(values, sort=True)
+    codes, labels = pd.factorize(values, sort=True)
     if codes.min() < 0:
         raise ValueError(
             f"groups has no value at row {codes.argmin()}, counting from 0. Drop that row, or give "
             "it a group of its own."
         )
-    return codes.astype(np.int32)
+    return codes.astype(np.int32), np.asarray(labels)
 
 
 def find_identifiers(
@@ -333,15 +335,18 @@ def find_identifiers(
     return frame, groups, tuple(notes)
 
 
-def find_dates(frame: Any, y: np.ndarray | None, groups: Any) -> Dates | None:
-    """In a frame's columns or its index."""
+def find_dates(given: Any, is_frame: bool, y: np.ndarray | None, groups: Any) -> Dates | None:
+    """In the index of a pandas object, or in its columns if it is the frame of features."""
+    import pandas as pd
+
     from jaxstab.tables import dates
 
+    frame = given if is_frame else pd.DataFrame(index=given.index)
     if not (found := dates.in_frame(frame)):
         return None
     numeric = [kind.kind in "biuf" and not hasattr(kind, "fill_value") for kind in frame.dtypes]
-    x = frame.loc[:, numeric].to_numpy(float, na_value=np.nan)
-    return dates.found_in(found, x, y, None if groups is None else group_codes(groups, len(x)))
+    x = frame.iloc[:, np.flatnonzero(numeric)].to_numpy(float, na_value=np.nan)
+    return dates.found_in(found, x, y, None if groups is None else group_codes(groups, len(x))[0])
 
 
 def time_ranks(given: Any, dates: Dates | None, rows: int) -> Int[np.ndarray, " rows"] | None:

@@ -34,6 +34,7 @@ from jaxstab.distributions.table.reading import Metadata
 from jaxstab.distributions.table.sampling import Sampler
 from jaxstab.distributions.table.windows import Windows
 from jaxstab.hosted.contents import Contents, Held
+from jaxstab.identity.digests import is_frozen
 from jaxstab.kernels.fusion import lookup
 from jaxstab.notes import Note, background
 
@@ -118,22 +119,19 @@ class Table(Distribution, Memoizing):
         data = x if hasattr(x, "feature_names") and hasattr(x, "lines") else None
         reading.require_same_order(x, y=y, weights=weights, groups=groups, times=times)
         is_copy, dates = _metadata is not None, (data or _metadata or Metadata()).dates
-        if ordered is None:
-            self.ordered = times is not None or bool(dates and dates.asked)
-        elif not checks.flag("ordered", ordered) and times is not None and not is_copy:
+        self.ordered = times is not None or bool(dates and dates.asked)
+        self.ordered = self.ordered if ordered is None else checks.flag("ordered", ordered)
+        if times is not None and not (self.ordered or is_copy):
             raise ValueError("times puts the rows in order. Leave it out, or leave out ordered.")
-        else:
-            self.ordered = bool(ordered)
         read: dict[str, Any] = {"target": getattr(y, "name", None)}
+        names = _metadata.group_labels if _metadata and is_frozen(groups) else None
         if data is not None:
             is_its_own = (groups is None and not self.ordered) or data.groups is None
             read["notes"] = data.notes if is_its_own else data.notes[1:]  # the first is on groups
-            read["identifier"] = data.group if groups is None and is_its_own else None
+            if is_its_own and groups is None:
+                groups, names, read["identifier"] = data.groups, data.group_labels, data.group
             read["regression"], read["target"] = y is None and not data.classes, data.target
-            x, groups = (
-                _encoded_frame(data),
-                data.groups if groups is None and is_its_own else groups,
-            )
+            x = _encoded_frame(data)
             if y is None and data.classes:
                 y, classes = data.y.astype(int), classes or max(2, len(data.classes))
                 _metadata = Metadata(labels=reading.as_written(data.classes))
@@ -144,35 +142,40 @@ class Table(Distribution, Memoizing):
         self.y, self.classes, coding = _labels(y, classes, _metadata)
         rows = None if y is None else len(self.y)
         x = x.to_pandas() if hasattr(x, "to_pandas") and hasattr(x, "columns") else x
-        given = x if hasattr(x, "iloc") and data is None and rows in (None, len(x)) else None
-        if given is not None and x.ndim == 2 and groups is not False:
+        indexed = next((each for each in (x, y) if hasattr(each, "iloc")), None)
+        is_read = indexed is not None and data is None and rows in (None, len(indexed))
+        is_frame = is_read and indexed is x and x.ndim == 2
+        if is_frame and groups is not False:
             x, found, notes = reading.find_identifiers(
                 x, self.y, groups is not None or self.ordered
             )
-            read["narrowed"] = x.shape[1] < given.shape[1]
             read |= {"notes": notes, "identifier": None if found is None else str(found.name)}
             groups = found if groups is None else groups
         groups = None if groups is False else groups
-        if given is not None and not is_copy and times is None:
-            dates = reading.find_dates(given if x.ndim == 2 else x.to_frame(), self.y, groups)
-            if self.ordered and dates and x.ndim == 2:
-                x = _without_dates(x, dates.column)
-                read["narrowed"] = x.shape[1] < given.shape[1]
-        if dates and ordered is not None and not ordered and not is_copy:
-            dates = dates._replace(dependence=None)
-        read["dates"] = dates
+        if is_read and not is_copy and times is None:
+            dates = reading.find_dates(indexed, is_frame, self.y, groups)
+            x = _without_dates(x, dates.column) if is_frame and self.ordered and dates else x
+        if is_frame and x.shape[1] < indexed.shape[1]:  # type: ignore[union-attr]
+            read["narrowed"] = True
+        is_denied = ordered is not None and not (self.ordered or is_copy)
+        read["dates"] = dates._replace(dependence=None) if dates and is_denied else dates
         self.x, metadata = reading.read_features(x, rows, self.keep_dtype, _metadata)
         if data is not None and data.frame is not None:
             given = metadata.given(self.x)
             metadata = metadata.replace(contents=given, unencoded=Contents(data.frame.copy()))
-        self._metadata = metadata.replace(**coding, **read)
         size = row_count(self.x)
         if y is not None and size != len(self.y):
             raise ValueError(
                 f"x has {size:,} rows but y has {len(self.y):,}: give one label per row."
             )
         self.weights = None if weights is None else reading.read_weights(weights, size)
-        self.groups = None if groups is None else frozen(reading.group_codes(groups, size))
+        self.groups = read["group_labels"] = None
+        if groups is not None:
+            codes, held = reading.group_codes(groups, size)
+            is_coded = names is not None and held.dtype.kind == "i" and held[-1] < len(names)
+            self.groups = frozen(codes)
+            read["group_labels"] = names[held] if is_coded else held  # type: ignore[index]
+        self._metadata = metadata.replace(**coding, **read)
         self.stratify = checks.flag("stratify", stratify)
         domain = _table_domain(self.x, self.y, self.classes, self.weights)
         self._sampler = _sampler(self)

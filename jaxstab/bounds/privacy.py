@@ -66,7 +66,7 @@ def dp_sgd_epsilon(
     """An ε for DP-SGD with Poisson batches, whose divisor does not depend on the rows.
 
     It does not hold for shuffled batches. With share = 1 it is exact. Otherwise it is the upper
-    bound of the package prv-accountant, which in usual settings is within 0.01 of the least.
+    bound of the package prv-accountant: about 0.01 above the least at 200 steps, 0.04 at 10,000.
 
     Args:
         share: The chance that a step takes any one row.

@@ -30,9 +30,11 @@ class Cost(NamedTuple):
     adds_in_any_order: bool = False  # as a GPU does for a convolution or a scattered sum
     lanes: bool = False  # whether a kernel puts a batch's trials into one machine vector
     equations: int = 0  # with a loop's body counted once, as for compiling
+    products: int = 0  # the part of the work that is in matrix products
 
 
-_TOTALS = [sum if name in ("work", "operations", "equations") else max for name in Cost._fields]
+_BY_TRIP = "work", "operations", "products"
+_TOTALS = [sum if name in (*_BY_TRIP, "equations") else max for name in Cost._fields]
 
 
 def cost_of(jaxpr: Any) -> Cost:
@@ -43,7 +45,7 @@ def cost_of_step(equation: Any) -> Cost:
     if not (inner := [*map(cost_of, core.jaxprs_in_params(equation.params))]):
         return _own_cost(equation)
     each, trips = _total(inner), _trips(equation)
-    repeated = each._replace(work=trips * each.work, operations=trips * each.operations)
+    repeated = each._replace(**{name: trips * getattr(each, name) for name in _BY_TRIP})
     return _total([_own_cost(equation), repeated])
 
 
@@ -55,9 +57,10 @@ def _own_cost(equation: Any) -> Cost:
     name = equation.primitive.name
     arrays = [variable.aval for variable in equation.outvars if hasattr(variable.aval, "shape")]
     scatters_floats = name == "scatter-add" and arrays[0].dtype.kind not in "iub"
+    work = sum(math.prod(array.shape) for array in arrays) * _terms_per_element(equation)
     return Cost(
         max((math.prod(array.shape) * array.dtype.itemsize for array in arrays), default=0),
-        sum(math.prod(array.shape) for array in arrays) * _terms_per_element(equation),
+        work,
         1,
         waits=name == "while" and most_trips(equation) is None,
         calls_host=name in ("host_call", "pure_callback", "io_callback"),
@@ -66,6 +69,7 @@ def _own_cost(equation: Any) -> Cost:
         adds_in_any_order=scatters_floats or name == "conv_general_dilated",
         lanes=name == "custom_vmap_call",
         equations=1,
+        products=work if name == "dot_general" else 0,
     )
 
 

@@ -66,9 +66,9 @@ if jax.__version_info__ < (0, 11):  # later ones drop the emitters that are quic
     # Each of the usual 32 parts would copy the module that those emitters fill.
     _OLD = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 2}
     _BY_EFFORT |= {"none": _OLD | {_LEVEL: 0}, "some": _OLD | {_LEVEL: 1}}
-_WORK_PER_EQUATION = 2**20  # beyond which unoptimised code loses more than it saves in compiling
-_SAVED_IN_ANY = 2**11  # equations: even a short program takes a second to optimise
-_WORTH_FULL_EFFORT = 16  # times that work
+_WORK_PER_EQUATION = 2**19  # beyond which unoptimised code loses more than it saves in compiling
+_SAVED_IN_ANY = 2**10  # equations: even a short program takes a while to optimise
+_WORTH_FULL_EFFORT = 32  # times that work
 
 
 def choose_devices(devices: Devices, prefer_cpu: bool = False) -> list[Device]:
@@ -189,8 +189,9 @@ def deadlocks_side_by_side(device: Device, cost: Cost, batch_size: int) -> bool:
 
 
 def effort_repaid(cost: Cost, trials: int) -> Effort:
-    """For a program that will run only these trials."""
-    ratio = trials * cost.work / (_WORK_PER_EQUATION * (cost.equations + _SAVED_IN_ANY))
+    """For a program that will run only these trials. A library does its matrix products."""
+    work = trials * (cost.work - cost.products)
+    ratio = work / (_WORK_PER_EQUATION * (cost.equations + _SAVED_IN_ANY))
     return "full" if ratio > _WORTH_FULL_EFFORT else "some" if ratio > 1 else "none"
 
 

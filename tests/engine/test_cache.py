@@ -290,6 +290,7 @@ def test_only_little_work_that_is_done_once_is_left_unoptimised(options_tried):
 def test_the_effort_of_compiling_grows_with_the_work():
     cost = Cost(work=10**7, equations=2000)
     assert [hardware.effort_repaid(cost, 10**k) for k in (2, 3, 4)] == ["none", "some", "full"]
+    assert hardware.effort_repaid(cost._replace(products=cost.work), 10**4) == "none"
 
 
 def test_a_compiler_error_drops_no_option(monkeypatch):

@@ -137,6 +137,7 @@ def _plans(
 ) -> dict[str, Plan]:
     loss: Loss = ZeroOne() if data.classes else Squared()
     tested, probes = (_in_units(data, rows) for rows in (_TEST_ROWS, _PROBES))
+    tested = tested if data.time is None else min(tested, n, len(data.y) - n)
     measures: list[Measure] = [
         Gap(tested),
         Stability(probes),
@@ -218,6 +219,9 @@ def _training_size(data: TableData, asked: int | None) -> int:
             f"The table has {count} usable {units}, and an audit needs at least {FEWEST_ROWS}: two "
             f"training samples, and {units} to test on."
         )
+    if data.time is not None:  # a second window must fit on one side of the first or the other
+        usual = min(count // 4, _MOST_TRAINING_ROWS)
+        return usual if asked is None else checks.whole_number("n", asked, least=2, most=count // 3)
     if asked is None:
         return min(2 * count // 5, max(2, _in_units(data, _MOST_TRAINING_ROWS)))
     n, most = checks.whole_number("n", asked, least=2), (count - 1) // 2
@@ -239,7 +243,7 @@ def _usual_metrics(data: TableData) -> list[str]:
 
 def _needs_strata(data: TableData, n: int) -> bool:
     """Whether a sample might lack a class, and the table has enough of each to prevent that."""
-    if not data.classes:
+    if not data.classes or data.time is not None:
         return False
     units = Table(np.zeros(len(data.y)), data.y, groups=data.groups, stratify=True)._sampler
     assert units is not None

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxstab.audit.candidates import AuditedLearner
 from jaxstab.audit.inputs import Inputs
-from jaxstab.designs import Bootstrap
+from jaxstab.designs import Blocks, Bootstrap
 from jaxstab.losses import Squared
 from jaxstab.questions.refits.refit import setup_of, source_of
 from jaxstab.questions.refits.refits import Refits, collected
@@ -77,15 +77,16 @@ def refitted(
     at = None if len(asked) == len(trained) else inputs.table(asked)
     offset = not classes and abs(data.y.mean()) > 1000 * data.y.std()
     dtype = "float64" if offset else None
+    design = Bootstrap() if data.time is None else Blocks(round(len(trained) ** 0.5))
     source, table = source_of(
-        inputs.learner, table, Bootstrap(), at, None if classes else Squared(), dtype
+        inputs.learner, table, design, at, None if classes else Squared(), dtype
     )
     source = dataclasses.replace(source, seed=seed, quiet=True, once=True)
     source.begin(REFITS)
-    fits = collected(setup_of(source, Bootstrap(), table, 0.95), source, REFITS, _MEMORY, None)
+    fits = collected(setup_of(source, design, table, 0.95), source, REFITS, _MEMORY, None)
     frame = fits.instability().set_axis(asked)
     said = _Said.of(fits, np.searchsorted(asked, trained), data.y[asked], classes)
-    suspects = _suspect_labels(said, data.y[asked], classes, asked)
+    suspects = ([], 0) if table.ordered else _suspect_labels(said, data.y[asked], classes, asked)
     unstable, unjudged = _least_stable(frame, said.followed), int((~said.lacking.any(0)).sum())
     return BootstrapRefits(candidate.name, fits, len(trained), frame, unstable, *suspects, unjudged)
 
@@ -134,7 +135,9 @@ def _most_points(classes: int | None) -> int:
 
 
 def _in_random_order(data: TableData, seed: int) -> Int[np.ndarray, " rows"]:
-    """A group's rows stay side by side."""
+    """A group's rows stay side by side. Those of a series come from the latest back."""
+    if data.dates is not None and data.time is not None:
+        return np.argsort(data.dates.times, kind="stable")[::-1]  # type: ignore[arg-type]
     units = np.arange(len(data.y))
     if data.groups is not None:
         units = np.unique(data.groups, return_inverse=True)[1]

@@ -135,6 +135,8 @@ class Plan:
         listed, described, yielded = as_measures(measures), [], []
         for measure in listed:
             checks.instance("Each measure", measure, Measure, "jaxstab.measures.Gap()")
+        if has_users_class(listed):
+            experiment.require_columns_in_place("your measure or perturbation may pick")
         listed = tuple(measure._sized_for(experiment) for measure in listed)
         if experiment.may_widen and (why := _unresolved_by(listed, experiment)):
             experiment = experiment.in_float64(why)

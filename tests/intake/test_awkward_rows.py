@@ -101,4 +101,8 @@ def test_a_users_code_never_meets_columns_that_have_moved():
         with pytest.raises(ValueError, match=r"x\[:, 0\].* have moved.* groups="):
             js.Experiment(learner, (frame, Y), 20)
     assert js.Experiment(own, (frame, Y), 20).domain.grouped
+    with pytest.raises(ValueError, match="your measure"):
+        Plan.of(
+            js.Experiment(own, (frame, Y), 20), type("Own", (M.Gap,), {"__module__": __name__})()
+        )
     assert js.Experiment(second, Table(frame[["a", "b"]], Y, groups=frame.patient_id), 20).n == 20

@@ -23,7 +23,7 @@ from jaxstab.engine.program import Program
 from jaxstab.identity.computation import cache_key, split
 from jaxstab.intake.padding import is_users, learners_in
 from jaxstab.intake.rows import as_table, with_new_rows
-from jaxstab.notes import Note, warn
+from jaxstab.notes import Note, in_front, warn
 from jaxstab.questions.replicable.tasks import (
     Packed,
     Prediction,
@@ -96,7 +96,7 @@ class Trained:
             f"{brief(self.learner)} on {experiment.n:,} {experiment.domain.unit}s, with seed "
             f"{self.seed}. Fingerprint of its {compared}: {self.fingerprint}"
         )
-        return streams.encodable("\n".join([heading, *self.notes]))
+        return streams.encodable("\n".join([heading, *in_front(self.notes)]))
 
 
 def fit(

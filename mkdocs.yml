@@ -50,6 +50,7 @@ nav:
       - Give rows in any form: rows.md
       - Make a learner replicable: replicability.md
       - Get a guarantee: guarantees.md
+      - Far tails and worst distributions: tails.md
       - Audit privacy: privacy.md
       - Apply a remedy: remedies.md
       - Run a sweep: sweeps.md

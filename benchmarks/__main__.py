@@ -27,13 +27,14 @@ from benchmarks import (
     scaling,
     start,
     sweep,
+    tails,
     timing,
 )
 from benchmarks.workloads import EVERYDAY, SHAPES, WORKLOADS, Case
 
 QUICK = ("exact", "jobs", "workloads")
 USUAL = (*QUICK, "everyday", "refits", "fits", "start", "replicable", "shapes", "scaling")
-USUAL += ("privacy", "sweep", "adapter")
+USUAL += ("privacy", "tails", "sweep", "adapter")
 LONG = ("reproduce", "grid")
 TIMING_ONLY = {"sgd_sklearn"}  # it neither projects nor samples with replacement
 
@@ -77,6 +78,8 @@ def steps(part: str, options: argparse.Namespace, results: dict[str, list[dict]]
         for name in grid.learners():
             for rows in "synthetic", "table":
                 yield part, name, lambda *, at=(name, rows): [alone(grid.row, *at, seconds / 4)]
+    elif part == "tails":
+        yield part, part, partial(alone, tails.measured)
     elif part in ("exact", "fits", "adapter", "replicable"):
         whole = {"exact": exact.checked, "fits": fits.measured, "adapter": adapter.measured}
         yield part, part, partial(alone, whole.get(part, partial(replicable.measured, seconds)))

@@ -1,7 +1,8 @@
 """How often each kind of interval holds the exact value, on easy laws and on hard ones.
 
 Prints the table of docs/intervals.md. The learner is `Mean()` on a table that is the population,
-where every truth has a closed form. With --refits it prints that of docs/refits.md.
+where every truth has a closed form. With --refits it prints that of docs/refits.md, and with
+--tails the rows for `tail`.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 import jaxstab as js
+from benchmarks import tails
 
 ROWS, N = 4000, 50
 Found = list[tuple[js.Estimate, float]]  # estimates that hold together, with their truths
@@ -102,6 +104,27 @@ def of_refits(repeats: int) -> None:
         print(f"| {name} | {' | '.join(f'{each:.1%}' for each in shares)} |", flush=True)
 
 
+def of_tails(seeds: range) -> None:
+    """A refusal counts as a miss. A tied quantity's threshold is the nearest that it can take."""
+    print("| `tail` | 10⁻⁶ | 10⁻¹² |\n|---|---|---|")
+    cases = {
+        "tied: the mean of 64 coins": tails.coins(64),
+        "light: the mean of 32 normal labels": tails.normal_mean(32),
+        "heavy: the excess risk of least squares, n = 24, d = 1": tails.least_squares(24, 1),
+    }
+    for name, case in cases.items():
+        cells = []
+        for probability, fits in (1e-6, 100_000), (1e-12, 400_000):
+            threshold, held, refused = case.law.isf(probability), 0, 0
+            for seed in seeds:
+                try:
+                    held += case.exact(threshold) in case.ask(threshold, fits, seed).estimate
+                except ValueError:
+                    refused += 1
+            cells.append(f"{held / len(seeds):.1%}" + f" ({refused} refused)" * bool(refused))
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
 def _read(fits, reader: str):
     found = getattr(fits, reader)()
     return found.stability if reader == "selection" else found
@@ -111,9 +134,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=400)
     parser.add_argument("--refits", action="store_true")
+    parser.add_argument("--tails", action="store_true")
     options = parser.parse_args()
     repeats = options.repeats
     warnings.simplefilter("ignore")
+    if options.tails:
+        return of_tails(range(repeats))
     if options.refits:
         return of_refits(repeats)
     columns = {name: questions(y) for name, y in laws().items()}

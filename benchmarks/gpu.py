@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 import jaxstab as js
-from benchmarks import everyday, gpu_compiler, jobs, membership, privacy, refits, workloads
+from benchmarks import everyday, gpu_compiler, jobs, membership, privacy, refits, tails, workloads
 from jaxstab.engine import hardware, local
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.program import Program
@@ -51,6 +51,7 @@ LIMITS = {
     "wide_softmax": {"unknown_loops": 0},
     "wide_knn": {"sorts": 0},
     "convolution": {"unknown_loops": 0},
+    "tail": {"unknown_loops": 1, "sorts": 0, "solver_calls": 0},  # the loop over its moves
     "worst_law": {"unknown_loops": 0, "sorts": 0, "solver_calls": 0},
     **{name: {"unknown_loops": 0, "sorts": 0, "solver_calls": 0} for name in privacy.AUDITS},
     # The job "tables" has the program of "first_run".
@@ -102,6 +103,8 @@ def task_of(name: str, variant: str) -> tuple[Task, int]:
         (experiment, *_), measures, axes, _ = job.call(js)
         plan = Plan.of(experiment, measures)
         return plan.task(job.trials) if axes else plan.task(), job.trials
+    if name == "tail":
+        return tails.chains()
     if name == "worst_law":  # one candidate of the search for projected SGD's largest gap
         law = js.distributions.Atoms(np.resize(np.eye(10), (1600, 10)), np.arange(1600) % 2)
         sgd = js.learners.SGD(js.losses.Logistic(), 100, 0.1, radius=2)

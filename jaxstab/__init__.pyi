@@ -52,3 +52,4 @@ from .sweeps.sweep import sweep as sweep
 from .tables import read_table as read_table
 
 __version__: str
+from .questions.tail.tail import tail as tail

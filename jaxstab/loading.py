@@ -17,6 +17,7 @@ from jaxstab.questions.refits import refits
 from jaxstab.questions.replicable.law import OutputLaw
 from jaxstab.questions.replicable.make import Replicated
 from jaxstab.questions.sample_size import SampleSize
+from jaxstab.questions.tail.report import Tail
 from jaxstab.questions.worst.bracket import WorstCase
 from jaxstab.questions.worst.law import WorstLaw
 from jaxstab.questions.worst.supremum import WorstDistribution
@@ -36,6 +37,7 @@ _KINDS = (
     *(Bound, Estimate, Quantity, Range, Sentences, Snapshot, Subject, TextTable, Witness),
     *(WorstDistribution, WorstLaw),
     *refits.KINDS,
+    Tail,
 )
 _BUILDERS = {kind.__name__: archive.builder(kind) for kind in _KINDS}
 _BUILDERS |= {"Summary": Summary.known, "Moments": Summary.of_sums}  # the second is of format 1

@@ -19,6 +19,7 @@ RESULTS = """
     questions.certify.Certificate questions.sample_size.SampleSize questions.worst.bracket.WorstCase
     questions.replicable.replicated.Replicated questions.replicable.law.OutputLaw
     questions.worst.supremum.WorstDistribution questions.worst.law.WorstLaw
+    questions.tail.report.Tail
     questions.privacy.report.PrivacyAudit
     sweeps.store.stored.StoredSweep tables.data.TableData
 """

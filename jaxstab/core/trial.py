@@ -233,14 +233,7 @@ class Trial:
 
     @scoped
     def _perturb(self, perturbation: Perturbation, watchers: Sequence[Watcher]) -> "Neighbour":
-        size, n = perturbation.fresh_rows, self.experiment.n
-        sample, edits = self.experiment.distribution.perturbed(
-            self._key,
-            perturbation,
-            self.sample,
-            n,
-            lambda: self._deal(Part(Role.REPLACEMENTS, size, -size, n, 1)).dense(),
-        )
+        sample, edits = self._edited(perturbation)
         if watches := self._watches(watchers, perturbation):
             pair = self._watched(sample, edits, watches)
         else:
@@ -249,6 +242,16 @@ class Trial:
             )
             pair = self.experiment.learner.fit_pair(self.algorithm_key, *given)
         return Neighbour(self.experiment, sample, edits, pair)
+
+    def _edited(self, perturbation: Perturbation) -> tuple[Sample, Edits]:
+        size, n = perturbation.fresh_rows, self.experiment.n
+        return self.experiment.distribution.perturbed(
+            self._key,
+            perturbation,
+            self.sample,
+            n,
+            lambda: self._deal(Part(Role.REPLACEMENTS, size, -size, n, 1)).dense(),
+        )
 
     @scoped
     def _removes_last(self, perturbation: Perturbation) -> bool:

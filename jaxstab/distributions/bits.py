@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxstab import checks
 from jaxstab.core import random
-from jaxstab.core.data import Sample
+from jaxstab.core.data import Dataset, Sample
 from jaxstab.core.declarations import LinearModels
 from jaxstab.core.distribution import Distribution, Part, Population, RiskFormula, Shortcut
 from jaxstab.core.domain import BINARY_LABELS, UNIT, Domain
@@ -23,6 +23,7 @@ from jaxstab.core.trees import as_float
 from jaxstab.distributions.counted import CountsFirst
 from jaxstab.distributions.quadrature import binomial_masses
 from jaxstab.kernels.binomial import binomial
+from jaxstab.learners.query.bits import bernoulli_bits
 from jaxstab.learners.query.promising import FeatureGroup, PromisingFirst
 from jaxstab.learners.query.samples import BitColumns, Buffers, PackedBits, ScoredBits
 from jaxstab.learners.query.votes import Votes
@@ -133,6 +134,21 @@ class RandomBits(Distribution):
             )
             return Shortcut("promising features first", first)
         return None
+
+    def _row(self, key: PRNGKeyArray) -> Dataset:
+        """One row, with the law of `sample(key, 1)`, which would draw a whole word for each bit."""
+        y = random.coins(key, (1,))
+
+        def features(count: int, chance: float | Array, stream: int) -> Array:
+            words = bernoulli_bits(key, (-(-count // 32), 1), chance, stream)
+            return (words >> jnp.arange(32, dtype=jnp.uint32) & 1).ravel()[:count]
+
+        x = features(self.d, self.p, 1)
+        if self._planted:
+            chances = self.p + self.signal, jnp.maximum(self.p - self.signal, 0)
+            if_one, if_zero = (features(self._planted, chance, 2) for chance in chances)
+            x = x.at[: self._planted].set(jnp.where(y == 1, if_one, if_zero))
+        return Dataset(as_float(x[None]), y)
 
     def _columns(self, key: PRNGKeyArray, n: int) -> BitColumns:
         return BitColumns.of(key, n, self.p, self.signal, self.d, self._planted)

@@ -1,12 +1,15 @@
 """Yes-or-no questions, answered as soon as the answer is known."""
 
+import bisect
 import dataclasses
+import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from jaxstab import checks
+from jaxstab.core import random
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
 from jaxstab.engine import stopping
@@ -20,7 +23,10 @@ from jaxstab.results.estimates import ASSUMED, WITHHELD, at_any_time, row_of, wa
 from jaxstab.results.report import Report
 from jaxstab.results.result import Result
 from jaxstab.stats.estimate import Estimate
-from jaxstab.stats.summary import Accumulator
+from jaxstab.stats.summary import Accumulator, Summary
+
+# Beyond them, float64 does not resolve a confidence sequence.
+_ROUND_NUMBERS = [digits * 10**power for power in range(13) for digits in range(10, 100)]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -33,6 +39,8 @@ class Certificate(Report):
         estimate: Its left side, with the confidence sequence that decided it.
         result: All quantities of the trials that ran.
         caveat: Why more trials would not decide. It is the first of `notes`.
+        needed: If the trials ran out, about how many would decide, should the estimate stay where
+            it is. Otherwise None, as it is if no number would.
     """
 
     answer: Answer
@@ -40,7 +48,8 @@ class Certificate(Report):
     estimate: Estimate
     result: Result
     caveat: str | None = None
-    _saved = ("answer", "question", "estimate", "result", "caveat")
+    needed: int | None = None
+    _saved = ("answer", "question", "estimate", "result", "caveat", "needed")
 
     def to_rows(self) -> list[dict[str, Any]]:
         """One result row, whose `quantity` is the question, with a further column `answer`.
@@ -52,6 +61,10 @@ class Certificate(Report):
 
     def __bool__(self) -> bool:
         return self.answer == "yes"
+
+    @classmethod
+    def _restored(cls, state: dict[str, Any]) -> Self:
+        return super()._restored({"needed": None} | state)  # which earlier files lack
 
     def _blocks(self) -> list[display.Block]:
         verdict = (
@@ -89,7 +102,8 @@ def certify(
         at_most: The limit, from above. Give this or `at_least`.
         at_least: The limit, from below.
         above: Ask about P[quantity > above] in one trial, and not about the quantity's mean.
-        trials: The most trials to run. Near the limit, the answer is then "undecided".
+        trials: The most trials to run. Near the limit, the answer is then "undecided", and says
+            how many would decide.
         seed: From 0 to 2⁶⁴ − 1. It fixes every draw.
         level: The least chance that the answer is not wrong.
         ranges: The values that a quantity can take, by its name, as for `run`.
@@ -116,9 +130,13 @@ def certify(
     target = Target.of(plan, quantity, above, at_most, at_least)
     stopping.require_bounded(target.name, target.quantity)
 
-    def estimate(collected: Accumulator) -> Estimate:
+    def samples(collected: Accumulator) -> np.ndarray:
         raw = collected.samples(target.name)
         assert raw is not None
+        return raw
+
+    def estimate(collected: Accumulator) -> Estimate:
+        raw = samples(collected)
         found = at_any_time(target.name, target.quantity, target.values(raw), level)
         return dataclasses.replace(found, failed=int(np.isnan(raw).sum()))
 
@@ -141,5 +159,29 @@ def certify(
             "declare. Give it a prediction_range, or give ranges=."
         )
         answer = "undecided"
-    found = Certificate(answer, str(target), final, result, reason)
-    return found.with_notes([reason, *result.notes])
+    needed = forecast = None
+    if measured == "undecided" and final.method != WITHHELD and not math.isnan(final.value):
+        needed, forecast = _forecast(target, Summary(target.values(samples(collected))), level)
+    found = Certificate(answer, str(target), final, result, reason, needed)
+    return found.with_notes([reason, forecast, *result.notes])
+
+
+def _forecast(target: Target, seen: Summary, level: float) -> tuple[int | None, str]:
+    """How many trials like these would decide, to two digits, and a sentence that says so."""
+
+    def answer(trials: int) -> Answer:
+        counts = {"finished": trials, "ones": seen.ones * trials / seen.finished}
+        more = Summary.known(**seen._asdict() | counts | {"zeros": None, "failed": 0})
+        return target.as_measured(at_any_time(target.name, target.quantity, more, level))
+
+    counts = [each for each in _ROUND_NUMBERS if each > seen.trials]
+    place = bisect.bisect(counts, False, key=lambda each: answer(each) != "undecided")
+    if place == len(counts):
+        return None, "If the estimate stays where it is, no number of trials would decide."
+    needed = counts[place]
+    if why := target.obstacle(answer(needed)):
+        return None, f"More trials are unlikely to decide. {why}"
+    text = f"If the estimate stays where it is, about {needed:,} trials would decide."
+    if needed > random.MOST_TRIALS and target.event is not None:
+        text += " No run has so many. `tail` estimates such a probability, but certifies nothing."
+    return needed, text

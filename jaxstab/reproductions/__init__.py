@@ -10,6 +10,7 @@ from jaxstab.reproductions import (
     privacy,
     remedies,
     replicability,
+    tails,
     uniform,
     worst_law,
 )
@@ -27,6 +28,7 @@ STUDIES: dict[str, Reproduction] = {
         algorithms.ROUNDED_LOGISTIC,
         uniform.KNN_STABILITY,
         uniform.CONCENTRATION,
+        tails.TRUE_TAILS,
         consistency.AVERAGE_STABILITY,
         consistency.CONSISTENCY,
         gradient.GRADIENT_DESCENT,

@@ -28,14 +28,8 @@ class Event(NamedTuple):
     def happened(
         self, samples: Float[np.ndarray, " trials"], width: float = math.inf
     ) -> Float[np.ndarray, " trials"]:
-        """1 or 0 for each trial. A failed one is above every threshold: it is never stable.
-
-        A change such as 1/k is a difference of numbers as large as the `width` of its range, and
-        carries their rounding.
-        """
-        size = abs(self.threshold)
-        inherited = min(_ROUNDING / 2 * width, 1e-3 * size) if width < math.inf else 0
-        slack = max(_ROUNDING * size, inherited)
+        """1 or 0 for each trial. A failed one is above every threshold: it is never stable."""
+        slack = rounding_at(self.threshold, width)
         if self.relation in ("above", "at_most"):
             under = samples <= self.threshold + slack
         else:
@@ -45,3 +39,14 @@ class Event(NamedTuple):
 
     def __str__(self) -> str:
         return f"{_SIGNS[self.relation]} {self.threshold:g}"
+
+
+def rounding_at(threshold: float, width: float) -> float:
+    """How far a value may lie from a threshold, and count as equal to it.
+
+    A change such as 1/k is a difference of numbers as large as the `width` of its range, and
+    carries their rounding.
+    """
+    size = abs(threshold)
+    inherited = min(_ROUNDING / 2 * width, 1e-3 * size) if width < math.inf else 0
+    return max(_ROUNDING * size, inherited)

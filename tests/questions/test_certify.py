@@ -112,3 +112,18 @@ def test_an_unbounded_mean_needs_a_range_that_holds():
 def test_an_unclear_question_is_refused(question, message):
     with pytest.raises(ValueError, match=message):
         js.certify(MEAN, M.Stability(1), **question)
+
+
+@pytest.mark.parametrize("question", [{"above": 0.2, "at_most": 1e-3}, {"at_most": 0.052}])
+def test_an_undecided_certificate_says_how_many_trials_would_decide(question):
+    def ask(trials):
+        return js.certify(MEAN, M.Stability(1), "prediction_change", trials=trials, **question)
+
+    early = ask(2000)
+    assert early.answer == "undecided"
+    assert f"about {early.needed:,} trials would decide" in str(early)
+    decided = ask(10**6)
+    assert (decided.answer, decided.needed) == ("yes", None)
+    # An event that never happens is forecast up to the checkpoints; a mean's estimate moves.
+    factor = 1.25 if "above" in question else 4
+    assert 1 / factor < decided.estimate.trials / early.needed < factor

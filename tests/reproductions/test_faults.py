@@ -108,6 +108,10 @@ def search_of_one_round(patch):
     patch.setattr(Search, "run", lambda self, key, rounds: run(self, key, 1))
 
 
+def mean_of_half_the_rows(patch):
+    patch.setattr(js.learners.Mean, "fit", lambda self, key, sample: sample.y[::2].mean())
+
+
 def law_left_as_given(patch):
     patch.setattr(Race, "run", lambda self, candidates: candidates.usual()[-1])
 
@@ -164,6 +168,7 @@ FAULTS = [  # the study, its fault, the scale, and words of each claim that must
     ("gradient-descent", pair_with_two_seeds, 0.05, ["the mean distance between the runs"]),
     ("network", rows_in_reverse, 0.02, ["no two runs differ"]),
     ("sgd-bracket", search_of_one_round, 0.05, ["The search finds"]),
+    ("true-tails", mean_of_half_the_rows, 1, ["is the exact one"]),
     ("worst-law", law_left_as_given, 0.2, ["the sphere with fair labels"]),
     ("privacy-audit", half_the_noise, 0.05, ["The Laplace mean is cleared"]),
     ("bagging", one_bag, 1, ["With 256 bags"]),

@@ -1,0 +1,1 @@
+"""`tail`: probabilities too small for plain trials, by multilevel splitting."""

@@ -1,0 +1,142 @@
+"""The tasks of splitting. One trial of the engine is one Markov chain, for one level."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend import core
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+
+from jaxstab.core import host_calls, random
+from jaxstab.core.trees import choose
+from jaxstab.engine import hoisting
+from jaxstab.engine.plan import Recipe
+from jaxstab.kernels import passes
+from jaxstab.notes import Note
+from jaxstab.questions.tail.draws import Draws, Layout
+from jaxstab.stats.summary import UNDEFINED
+
+MOST_RECORDS = 256  # of a chain's values. A longer one records every few
+# Folded into a trial's key. No role is so large, so chains are independent of the plain trials.
+_MASKS, _FIRST_STAGE = 2**16, 2**17
+
+
+def scores(values: Any, sign: Any, numpy: Any = np) -> Any:
+    """Values, turned so that the event is a high score. A failure is in every event."""
+    defined = numpy.where(values == UNDEFINED, -np.inf, sign * values)
+    return numpy.where(numpy.isnan(values), np.inf, defined)
+
+
+class Walked(NamedTuple):
+    """What a chain gives.
+
+    Attributes:
+        draws: One of its recorded states that reach the following level, all with equal chance.
+        score: That state's.
+        records: The scores of all its recorded states.
+        counts: Its moves, those that were accepted, that drew the learner's seed again, and both.
+    """
+
+    draws: Draws
+    score: Float[Any, "*chains"]
+    records: Float[Any, "*chains records"]
+    counts: Int[Any, "*chains 4"]
+
+
+class _Stage(Recipe):
+    number: UInt32[np.ndarray, ""]
+
+    def notes(self) -> list[Note]:
+        """Those of the plain trials hold."""
+        return []
+
+    def _key(self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> PRNGKeyArray:
+        return random.fold(random.trial_key(seed, index), _FIRST_STAGE + self.number)
+
+
+class Start(_Stage):
+    """Independent draws."""
+
+    def values(self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> Draws:  # type: ignore[override]
+        return Layout(self).drawn(self._key(seed, index))
+
+
+class Walk(_Stage):
+    """Each chain makes its moves, and refuses those that would take it below the level.
+
+    All that differs between levels and seeds is an argument, so one program serves them all.
+
+    Attributes:
+        draws: Where each chain starts, with its `scores`.
+        masks: 0, or a number that fixes which units all of a chain's moves draw again. Such a chain
+            stays where it is, and records the best score that any move has given. With the
+            number's negative, they draw all the other units.
+        levels: This one, and the following.
+        share: Of the units, that a move draws again.
+        lengths: The number of moves, and of those from one record to the next.
+    """
+
+    column: int = eqx.field(static=True)
+    sign: float
+    draws: Draws
+    scores: Float[np.ndarray, " chains"]
+    masks: Int[np.ndarray, " chains"]
+    levels: Float[np.ndarray, "2"]
+    share: Float[np.ndarray, ""]
+    lengths: Int[np.ndarray, "2"]
+
+    def values(self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> Walked:  # type: ignore[override]
+        layout, key = Layout(self), self._key(seed, index)
+        draws, score, mask = jax.tree.map(lambda a: a[index], (self.draws, self.scores, self.masks))
+        held = random.fold(random.trial_key(seed, jnp.abs(mask).astype(jnp.uint32)), _MASKS)
+        moves, stride = self.lengths
+
+        def scored(draws: Draws) -> Float[Array, ""]:
+            return scores(layout.values(draws)[self.column], self.sign, jnp).astype(score.dtype)
+
+        evaluate = _prepared(passes.passed_on(scored), draws)
+
+        def step(move: Array, state: tuple) -> tuple:
+            now, found, hits, valid = state
+            own = random.fold(key, move)
+            which = lax.select(mask == 0, own, held)
+            tried, reseeded = layout.moved(which, own, now[0], self.share, mask < 0)
+            score, is_valid = evaluate(tried)
+            accepted = (score >= self.levels[0]) & (mask == 0)
+            stayed = now[0], jnp.maximum(now[1], score)  # which is higher only under a mask
+            now = choose(accepted, (tried, score), stayed)
+            hit = (now[1] >= self.levels[1]) & ((move + 1) % stride == 0)
+            hits += hit
+            is_kept = hit & (random.uniform(own, (), stream=4) * hits < 1)  # reservoir sampling
+            found = Walked(
+                *choose(is_kept, now, (found.draws, found.score)),
+                found.records.at[move // stride].set(now[1]),
+                found.counts + jnp.stack([True, accepted, reseeded, accepted & reseeded]),
+            )
+            return now, found, hits, valid if is_valid is None else valid & is_valid
+
+        found = Walked(draws, score, jnp.zeros(MOST_RECORDS, score.dtype), jnp.zeros(4, jnp.int32))
+        state = (draws, score), found, jnp.int32(0), jnp.bool_(True)
+        _, found, _, valid = lax.fori_loop(jnp.int32(0), moves, step, state)
+        if passes.in_first_pass():  # a chain with one invalid fit is made again by the exact way
+            passes.require(valid)
+        return found
+
+
+def _prepared(function: Callable[[Draws], Any], like: Draws) -> Callable[[Draws], Any]:
+    """`function`, with all its work that reads no draws done now.
+
+    The engine takes such work out of a trial, but not out of a loop within one.
+    """
+    unread = [np.uint32(0)] * (hoisting.PER_TRIAL - len(like))  # it looks for so many inputs
+    traced = jax.make_jaxpr(lambda _, draws: function(draws), return_shape=True)
+    jaxpr, output = traced(unread, like)
+    invariant, rest = hoisting.hoisted(host_calls.gathered(jaxpr))
+    shared = core.jaxpr_as_fun(invariant)() if invariant else []
+    return lambda draws: jax.tree.unflatten(
+        jax.tree.structure(output), core.jaxpr_as_fun(rest)(*shared, *unread, *draws)
+    )

@@ -82,6 +82,8 @@ def neighbour(
     if row is None:
         row = most_like if relation == "remove" else least_like
     row = checks.whole_number("row", row, least=0, most=n - 1)
+    if relation == "add" and not isinstance(table.x, Held):
+        usual_canary = copied(usual_canary, x=jax.tree.map(_inward, usual_canary.x, table.x))
     tables = [table]
     if relation != "remove":
         tables.append(usual_canary if canary is None else _as_canary(table, canary))
@@ -276,6 +278,12 @@ def _usual_canary(table: Table) -> tuple[Table, int, int]:
     most, least = (int(np.lexsort((outlying, sign * unlike))[-1]) for sign in (-1, 1))
     canary = _joined([table], "", [least])
     return copied(canary, y=np.full_like(canary.y, label)), most, least
+
+
+def _inward(row: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """An exact copy would tie with its original. Columns of whole numbers stay as they are."""
+    moved = row + (rows.mean(0) - row) / 1000
+    return np.where((rows % 1).any(0), moved, row).astype(row.dtype)
 
 
 def _as_canary(table: Table, given: Any) -> Table:

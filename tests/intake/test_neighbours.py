@@ -48,6 +48,9 @@ def test_the_usual_canary_is_an_outlier_with_the_rarest_class():
     x = np.array([0.0, 1.0, -9.0, 2.0, 20.0])
     second = js.neighbour((x, [0, 0, 0, 0, 1]))
     assert (second.x[-1, 0], second.y[-1]) == (-9, 1)
+    assert (
+        -4.5 < js.neighbour((x / 2, [0, 0, 0, 0, 1])).x[-1, 0] < -4.49
+    )  # so that it ties with none
     assert js.neighbour((x, [0.5, 0.5, 0.2, 0.4, 3.0]), "replace").y.tolist()[2] == 3
 
 

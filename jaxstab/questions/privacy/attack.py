@@ -19,7 +19,6 @@ from jaxstab.stats.estimate import Estimate
 Counts = Int[np.ndarray, "2 bins"]  # of the fits on each table
 Parts = dict[str, Float[np.ndarray, "fits _"]]  # what is seen of some models, by its name
 
-_MOST_HELD, _FEWEST_HELD, _NUMBERS_HELD = 2**16, 32, 2**22  # of one table's pilot fits
 # A float32 draw has 2²³ values, and so a short tail. No rate is trusted beyond one of those steps.
 _RESOLUTION = 2.0**-23
 # The pilot's best thresholds, if its rates are off by so many standard errors. The boldest is
@@ -71,11 +70,15 @@ def first_fits(fits: Fits, pilot: int) -> list[Parts]:
             for chunk in chunks:
                 parts.append({name: each.copy() for name, each in chunk.items()})
                 count, k = side_by_side(chunk).shape
-                most = min(_MOST_HELD, max(_FEWEST_HELD, _NUMBERS_HELD // k))
-                if (held := held + count) >= most:
+                if (held := held + count) >= (most := _most_held(k)):
                     break
         found.append({name: np.concatenate([p[name] for p in parts])[:most] for name in parts[0]})
     return found
+
+
+def _most_held(k: int) -> int:
+    """Fits of k numbers. A large model may take more memory, since a few fits choose badly."""
+    return min(2**16, max(2**22 // k, min(256, 2**25 // k), 32))
 
 
 def side_by_side(parts: dict[str, Any]) -> Any:

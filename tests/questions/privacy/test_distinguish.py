@@ -116,6 +116,7 @@ def test_a_score_or_points_limit_what_the_attack_sees():
     assert all(0.35 < each["tv"].low < 0.393469 for each in limited)
 
 
+@pytest.mark.slow
 def test_an_effect_that_float32_would_round_is_found_in_float64():
     learner = L.from_functions(lambda key, x, y: 2e7 + y.sum() + jax.random.laplace(key))
     found = js.distinguish(learner, FIRST, SECOND, 10_000)

@@ -148,7 +148,7 @@ def difference(both: Table, first: Table, second: Table) -> Difference:
 def _names(table: Table) -> list[set[str]]:
     """Those of its columns, and then those before their text was encoded, as far as it has any."""
     metadata = table._metadata
-    frames = [metadata.header, metadata.unencoded and metadata.unencoded.value]
+    frames = [metadata.header, metadata.unencoded.value if metadata.unencoded else None]
     return [set(map(str, each.columns)) for each in frames if each is not None]
 
 

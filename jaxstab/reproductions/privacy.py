@@ -66,7 +66,7 @@ def PRIVACY_AUDIT(bench: Bench) -> Iterator[Claim]:
         return distinguish(learner, *tables, bench.trials(400_000), bench.seed, delta, **options)
 
     signs, rows, bits = (np.zeros(10), [-1.0, 1.0] * 5), (np.ones(10), np.full(10, 0.5)), np.eye(2)
-    cases = {
+    cases: dict[tuple[str, str], Any] = {
         ("The Laplace mean", "noise for the wrong relation"): (
             [Noisy(Mean(), reach / 10, "laplace") for reach in (2, 1)],
             (signs, neighbour(signs, "replace", (0.0, 1.0), row=0)),

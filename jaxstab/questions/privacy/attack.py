@@ -51,7 +51,7 @@ class Attack(NamedTuple):
     ranks: Int[np.ndarray, " bins"]
     thresholds: dict[str, Int[np.ndarray, " tests"]]
 
-    def count(self, fits: Fits, side: int, start: int, stop: int, counts: Counts) -> None:
+    def tally(self, fits: Fits, side: int, start: int, stop: int, counts: Counts) -> None:
         """Add these fits to `counts`, as they come."""
         with contextlib.closing(fits.scores(side, start, stop, self.score)) as chunks:
             for scores in chunks:
@@ -104,7 +104,7 @@ def chosen(fits: Fits, held: list[Parts], pilot: int, trials: int, delta: float)
     attack, _, counts = best = _strongest(tried, delta)
     if size < pilot:  # a threshold far out in a tail takes more fits than were kept
         for side in range(2):
-            attack.count(fits, side, pilot, 2 * pilot, counts)
+            attack.tally(fits, side, pilot, 2 * pilot, counts)
         attack = _strongest([each for each in tried if each[2] is best[2]], delta)[0]
     if (counts[0] == counts[1]).all():  # as when the two tables are the same
         attack = attack._replace(ranks=np.zeros_like(attack.ranks))

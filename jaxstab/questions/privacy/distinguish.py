@@ -157,7 +157,7 @@ def distinguish(
         for start, stop in itertools.pairwise(trials * turn // turns for turn in range(turns + 1)):
             for side in range(2):
                 offset = 2 * pilot + side * trials
-                attack.count(fits, side, offset + start, offset + stop, counts)
+                attack.tally(fits, side, offset + start, offset + stop, counts)
     audit = so_far()
     assert audit is not None
     executor.note(audit.notes)
@@ -192,7 +192,7 @@ def pair_of(
         checks.function("score", score, "score(model)")
         if isinstance(learner, HostLearner) and at is None:  # the model cannot leave the host
             learner = copied(learner, summary=score)
-    learner, both, usual = choices.choose(learner, both, max(sizes), loss)
+    learner, both, usual = choices.choose(learner, both, max(sizes), loss)  # type: ignore[assignment]
     whole = Experiment(learner, both, max(sizes), usual, dtype=dtype)
     if at is None:
         points = _usual_points(both, difference, sizes[0])

@@ -30,7 +30,7 @@ def audited(law, trials, seed=0, delta=0.0):
     counts = np.zeros((2, len(attack.ranks)), int)
     for side in range(2):
         start = 2 * pilot + side * trials
-        attack.count(fits, side, start, start + trials, counts)
+        attack.tally(fits, side, start, start + trials, counts)
     return attacks.estimates(attack, counts, delta, 0.95)
 
 

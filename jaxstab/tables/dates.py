@@ -25,7 +25,7 @@ _HEAD = 50  # cells that show whether a column holds dates
 _CLOCK = r"^(?P<day>.*?)(?:(?:^|[,t ]+)(?P<clock>\d\d?:\d\d.*))?$"
 # With months cut to three letters, and a space between the parts.
 _CERTAIN = ("%Y %m %d", "%Y %m", "%m %Y", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y", "%b %Y")
-_DAY_FIRST, _MONTH_FIRST = ("%d %m %Y", "%d %m %y", "%b %y"), ("%m %d %Y", "%m %d %y", "%b %d")
+_DAY_FIRST, _MONTH_FIRST = ("%d %m %Y", "%d %m %y", "%b %y"), ("%m %d %Y", "%m %d %y")
 _YEAR_FIRST = ("%y %m %d",)
 _PARTS = ("year", "month", "day", "hour")
 _MAY_BE_CODED = re.compile(rf"date|time|created|updated| (at|on)$|^({'|'.join(_PARTS)})$")
@@ -179,10 +179,11 @@ def _readings(column: Column, clock_alone: bool = True) -> list[Times]:
         (r"\W+", " "),
     ):
         days = days.str.replace(pattern, usual, regex=True).str.strip()
+    with_year = days.str.replace(r"^([a-z]+ \d\d?)$", r"\1 2000", regex=True)  # Jan 24 may be a day
     day_first, month_first, year_first = (
-        np.append(np.fmin.reduce([_seconds(days, f) for f in (*_CERTAIN, *forms)]), np.nan)[codes]
+        np.append(np.fmin.reduce([_seconds(each, f) for f in (*_CERTAIN, *forms)]), np.nan)[codes]
         + clock
-        for forms in (_DAY_FIRST, _MONTH_FIRST, _YEAR_FIRST)
+        for each, forms in ((days, _DAY_FIRST), (with_year, _MONTH_FIRST), (days, _YEAR_FIRST))
     )
     fewest = min(np.isnan(each).sum() for each in (day_first, month_first, year_first))
     found = [each for each in (day_first, month_first) if np.isnan(each).sum() == fewest]

@@ -185,8 +185,8 @@ def _marker(number: int) -> Look:
 
 
 def _entry(**look: Any) -> Line2D:
-    look = {"color": style.THEORY, "markersize": 5} | look
-    return Line2D([], [], **look)
+    usual: Look = {"color": style.THEORY, "markersize": 5}
+    return Line2D([], [], **usual | look)
 
 
 def _bounds(curve: Curve) -> dict[str, np.ndarray]:

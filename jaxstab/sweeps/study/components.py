@@ -24,10 +24,10 @@ from jaxstab import (
     schedules,
 )
 from jaxstab.core.user_code import imported
-from jaxstab.distributions.table.reading import as_written
+from jaxstab.distributions.table.reading import Metadata, as_written
 from jaxstab.distributions.table.table import with_labels
 from jaxstab.notes import Note
-from jaxstab.scaling import standardized
+from jaxstab.scaling import Scaling
 from jaxstab.tables import read_table
 
 # The key under which a component stands, and the module that holds its types.
@@ -96,6 +96,8 @@ class Builder:
             raise ValueError(f"In {where} ({name}): {error}") from None
 
     def argument(self, key: str, value: Any, where: str) -> Any:
+        if key == "on":
+            return self.build("distribution", value, where)
         if key == "optimizer" and not _is_import(value):
             return getattr(optax, checks.one_of(where, value, _OPTIMIZERS))
         if key == "candidates" and isinstance(value, list):
@@ -153,6 +155,8 @@ class Builder:
         header: bool | None = None,
         group: str | int | bool | None = None,
         stratify: bool = False,
+        time: str | int | bool | None = None,
+        ordered: bool | None = None,
     ) -> distributions.Table:
         if not isinstance(path, str):
             raise ValueError(f"path must be text in quotes, not {path!r}.")
@@ -171,20 +175,33 @@ class Builder:
                 encoding=encoding,
                 header=header,
                 group=group,
+                time=False if ordered is False else time,
             )
         except ValueError as error:
             raise ValueError(_in_toml(str(error))) from None
-        x = data.x
-        notes: list[str] = [Note(each).reworded(_in_toml(each)) for each in data.notes]
-        if checks.flag("standardize", standardize):
-            x = standardized(x)
-            notes.append("Features were standardized on the whole table, not in each trial.")
-        self.notes += [note for note in notes if note not in self.notes]
+        scaling = Scaling.of(data.x) if checks.flag("standardize", standardize) else None
         classes = len(data.classes) if data.classes else None
         # Built from arrays, whose hashes name stored cells, and then told what the file said.
         table = distributions.Table(
-            x, data.y, replace, classes=classes, groups=data.groups, stratify=stratify
+            data.x if scaling is None else scaling.apply(data.x),
+            data.y,
+            replace,
+            classes=classes,
+            groups=None if ordered else data.groups,
+            stratify=stratify,
+            ordered=ordered,
+            _metadata=Metadata(dates=data.dates, source=(data, scaling)),
         )
+        if scaling is not None and table.ordered:
+            raise ValueError(
+                "standardize would use later rows to scale earlier ones. Leave it out, and scale "
+                "inside the learner."
+            )
+        is_ungrouped = table.groups is None and data.groups is not None  # the first note is on them
+        notes: list[str] = [Note(n).reworded(_in_toml(n)) for n in data.notes[is_ungrouped:]]
+        if scaling is not None:
+            notes.append("Features were standardized on the whole table, not in each trial.")
+        self.notes += [note for note in notes if note not in self.notes]
         labels = data.classes and as_written(data.classes)
         labels = None if labels == tuple(range(classes or 0)) else labels
         said = {"labels": labels, "regression": not classes, "notes": tuple(notes)}
@@ -237,7 +254,9 @@ def check_keys(given: Mapping[str, Any], function: Callable[..., Any], where: st
 
 def _in_toml(message: str) -> str:
     """The reader's advice, which is in Python, as a study file spells it."""
-    message = re.sub(r"\b(header|group)=(True|False)\b", lambda found: found[0].lower(), message)
+    message = re.sub(
+        r"\b(header|group|time|ordered)=(True|False)\b", lambda found: found[0].lower(), message
+    )
     return re.sub(r'(?<=missing=\[)("drop", \{".*?"): ', r"\1 = ", message)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
 from jaxstab.core.data import Dataset, Sample, as_matrix
@@ -19,15 +20,16 @@ from jaxstab.kernels.fusion import lookup, stored
 from jaxstab.kernels.inverse import WIDEST_IN_LANES
 from jaxstab.kernels.lanes import one_by_one
 from jaxstab.learners.knn.distances import by_feature, in_blocks, is_wide, summed
-from jaxstab.learners.linear.design_matrix import first_twins
 from jaxstab.tracing import on_accelerator
+
+Table = Float[Array, "table table"]
 
 # Each is exp(−scale·Σ term(aⱼ − bⱼ)/term(bandwidth)).
 KERNELS = {"rbf": (jnp.square, 0.5), "laplacian": (jnp.abs, 1.0)}
 
 _MOST_BYTES = 2**28  # of a table's matrix
 _MOST_ROWS_EACH = 64  # of the table, for each row of the sample
-_PRODUCTS_PER_LOOKUP = 64  # that take as long, where a batch shares the matrix
+_ROWS_AT_ONCE = 4
 _FURTHEST = 4  # bandwidths from the centre, within which products of rows lose at most a digit
 
 _dot = functools.partial(jnp.matmul, precision="highest")
@@ -48,11 +50,12 @@ class Kernel:
     def __hash__(self) -> int:
         return hash(self.name)
 
-    def matrix(self, rows: Sample) -> Float[Array, "n n"]:
+    def matrix(self, rows: Sample) -> Partial:
+        """A function that gives it, so that a solver can make it just before it is read."""
         if source := _listed(rows, rows):
-            return _looked_up(source.once(_of_table, self), rows.ids, rows.ids)
+            return Partial(one_by_one(_part_of), source.once(_of_table, self), rows.ids)
         x = as_matrix(rows.x)
-        return self._from(x)(by_feature(x))
+        return Partial(jnp.asarray, self._from(x)(by_feature(x)))
 
     def sums(
         self, rows: Sample, coefficients: Float[Array, "n outputs"], at: Sample
@@ -61,12 +64,8 @@ class Kernel:
         if not (source := _listed(rows, at)):
             values, flipped = self._from(as_matrix(rows.x)), stored(coefficients.T)
             return in_blocks(lambda x: _dot(flipped, values(x)).T, as_matrix(at.x), len(rows))
-        table = source.once(_of_table, self)
-        if table.size > _PRODUCTS_PER_LOOKUP * len(rows) * len(at):
-            return _dot(stored(coefficients.T), _looked_up(table, rows.ids, at.ids)).T
-        places = lookup(source.once(first_twins), rows.ids)  # type: ignore[arg-type]
-        spread = jax.ops.segment_sum(coefficients, places, len(table))
-        return lookup(_dot(spread.T, table).T, at.ids)  # type: ignore[arg-type]
+        sums = one_by_one(_sums_over)(source.once(_of_table, self), rows.ids, coefficients)
+        return lookup(stored(sums).T, at.ids)  # type: ignore[arg-type]
 
     def _from(self, x: Float[Array, "n d"]) -> Callable[[Array], Float[Array, "n m"]]:
         """The values at probes that are laid out `by_feature`."""
@@ -108,19 +107,33 @@ def _listed(rows: Sample, at: Sample) -> SourceTable | None:
     return source if fits and len(source) <= _MOST_ROWS_EACH * len(x) else None
 
 
-def _of_table(table: Dataset, kernel: Kernel) -> Float[Array, "table table"]:
+def _of_table(table: Dataset, kernel: Kernel) -> Table:
     x = as_matrix(table.x)
     columns = by_feature(x)
     return in_blocks(lambda block: kernel._by_differences(block, columns), x, len(x))
 
 
-def _looked_up(
-    table: Float[Array, "table table"], *ids: Int[Array, " _"] | None
-) -> Float[Array, "n m"]:
-    def part(table: Array, rows: Int[Array, " n"], columns: Int[Array, " m"]) -> Array:
-        if on_accelerator():
-            return table.at[rows[:, None], columns].get(mode="promise_in_bounds")
-        # A copy of the whole row is read in order, and so comes from memory far sooner.
-        return lax.map(lambda row: lookup(stored(lookup(table, row)), columns), rows)
+def _part_of(table: Table, ids: Int[Array, " n"]) -> Float[Array, "n n"]:
+    def of_some(rows: Int[Array, " few"]) -> Float[Array, "few n"]:
+        # Copies of whole rows are read in order, and so come from memory far sooner.
+        copies = stored(jnp.stack([lookup(table, row) for row in rows]))
+        return jax.vmap(lookup, (0, None))(copies, ids)
 
-    return stored(one_by_one(part)(table, *ids))
+    if on_accelerator():
+        return stored(table.at[ids[:, None], ids].get(mode="promise_in_bounds"))
+    groups = jnp.pad(ids, (0, -len(ids) % _ROWS_AT_ONCE)).reshape(-1, _ROWS_AT_ONCE)
+    return lax.collapse(lax.map(of_some, groups), 0, 2)[: len(ids)]
+
+
+def _sums_over(
+    table: Table, ids: Int[Array, " n"], coefficients: Float[Array, "n outputs"]
+) -> Float[Array, "outputs table"]:
+    def add(total: Array, term: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + term[0][:, None] * lookup(table, term[1]), None
+
+    if on_accelerator():
+        return _dot(coefficients.T, lookup(table, ids))
+    zeros = jnp.zeros((coefficients.shape[1], len(table)), table.dtype)
+    return lax.scan(add, zeros, (coefficients, ids), unroll=2 * _ROWS_AT_ONCE)[
+        0
+    ]  # no row is copied

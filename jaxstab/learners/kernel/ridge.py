@@ -7,12 +7,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxstab import checks
 from jaxstab.bounds.kernels import KernelModels
 from jaxstab.core import sizes
-from jaxstab.core.data import Dataset, Features, Sample, flatten_rows, masses
+from jaxstab.core.data import Dataset, Features, Sample, as_matrix, flatten_rows, masses
 from jaxstab.core.declarations import Declaration, PenalisedMinimum
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Outputs
@@ -73,9 +74,11 @@ class KernelRidge(Learner):
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Expansion:
         rows, targets = sample.dense(), sample.targets()
-        gram = self._kernel.matrix(rows)
-        numbers = flatten_rows(targets).T, masses(rows), self.l2 / 2
-        found = _coefficients(gram, *(jnp.asarray(each, gram.dtype) for each in numbers))
+        numbers, dtype = (
+            (flatten_rows(targets).T, masses(rows), self.l2 / 2),
+            as_matrix(rows.x).dtype,
+        )
+        found = _coefficients(self._kernel.matrix(rows), *(jnp.asarray(a, dtype) for a in numbers))
         return Expansion(rows, found.T.reshape(targets.shape))
 
     def predict(self, model: Expansion, x: Features) -> Float[Array, "m *output"]:
@@ -120,7 +123,7 @@ class KernelRidge(Learner):
 
 
 def _coefficients(
-    gram: Float[Array, "n n"], y: Vectors, mass: Float[Array, " n"], penalty: Float[Array, ""]
+    gram: Partial, y: Vectors, mass: Float[Array, " n"], penalty: Float[Array, ""]
 ) -> Vectors:
     """R·z, where (R·gram·R + penalty)·z = R·y and R holds the roots of the masses."""
     roots, y = jnp.sqrt(mass), jnp.where(mass > 0, y, 0)
@@ -130,18 +133,19 @@ def _coefficients(
         z, valid = _refined(gram, roots, penalty, b)
         passes.require(valid)
     else:
-        factor = jax.scipy.linalg.cho_factor(_matrix(gram, roots, penalty))
+        factor = jax.scipy.linalg.cho_factor(_matrix(gram(), roots, penalty))
         z = jax.scipy.linalg.cho_solve(factor, b.T).T
     is_resolved = _rounding(b, roots * z) <= _MOST_ROUNDING * _norms(b)
     return jnp.where(is_resolved, unit * roots * z, jnp.nan)
 
 
-@jax.jit
-def _refined(*arrays: Array) -> tuple[Vectors, Bool[Array, ""]]:
+def _refined(matrix: Partial, *arrays: Array) -> tuple[Vectors, Bool[Array, ""]]:
     """z, and whether it is exact for labels that differ from these by a prediction's rounding."""
     is_small = len(arrays[0]) <= WIDEST_IN_LANES  # and so inverted at once, for many trials
 
-    def solve(gram: Array, roots: Array, penalty: Array, b: Vectors) -> tuple[Vectors, Array]:
+    def solve(matrix: Partial, roots: Array, penalty: Array, b: Vectors) -> tuple[Vectors, Array]:
+        gram = matrix()
+
         def times(z: Vectors) -> Vectors:
             return roots * jnp.matmul(stored(roots * z), gram, precision="highest") + penalty * z
 
@@ -153,7 +157,7 @@ def _refined(*arrays: Array) -> tuple[Vectors, Bool[Array, ""]]:
             step, _, preconditioner = conjugate_gradients.solve(
                 times,
                 residual,
-                lambda step, left: is_within(0.5, z + step, left),
+                lambda step, left: is_within(1, z + step, left),
                 preconditioner.renewed(functools.partial(_matrix, gram, roots, penalty)),
             )
             return taken + 1, z + step, b - times(z + step), preconditioner
@@ -166,7 +170,7 @@ def _refined(*arrays: Array) -> tuple[Vectors, Bool[Array, ""]]:
         )
         return z, is_within(8, z, residual)
 
-    return (solve if is_small else one_by_one(solve))(*arrays)
+    return (solve if is_small else one_by_one(solve))(matrix, *arrays)
 
 
 def _matrix(gram: Array, roots: Array, penalty: Array) -> Float[Array, "n n"]:

@@ -34,3 +34,10 @@ def test_a_late_image_moves_nothing_until_it_is_seen(run):
 @pytest.mark.slow
 def test_the_apparent_auc_is_too_good(run):
     assert run("tabular")["fits"].optimism("auc").optimism.low > 0
+
+
+@pytest.mark.slow
+def test_the_kernel_head_errs_least_on_the_digits(run):
+    found = run("heads")["found"]
+    for other in "logistic", "cosine k-NN":
+        assert found.difference("kernel ridge", other, "risk").high < 0

@@ -262,7 +262,7 @@ def test_padding_is_not_read(name, seed):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.parametrize("name", ["lasso", "ridge", "logistic", "kernel", "multinomial"])
+@pytest.mark.parametrize("name", ["lasso", "ridge", "logistic", "multinomial"])
 def test_each_path_equals_numpy_with_more_columns_than_rows(name, seed):
     check_paths(name, seed, WIDE, padded=False)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special
-from sklearn import datasets, linear_model
+from sklearn import datasets, linear_model, metrics
 
 import jaxstab as js
 from jaxstab import tracing
@@ -102,3 +102,24 @@ def test_wide_rows_match_scikit_learn(d, intercept, form, dtype):
         w, _ = fitter(intercept, form, dtype)(1e-4, x, y)
         expected = reference(1e-4, x, y, intercept=intercept).coef_
         assert_allclose(w.T, expected, atol=1e-4 * np.abs(expected).max())
+
+
+def test_labels_are_read_as_classes_and_two_stay_two():
+    for labels, classes in ([0, 1, 2], 3), ([3, 5, 9], 3), ([0, 2, 2], 2), (["a", "b", "c"], 3):
+        experiment = js.Experiment(L.LogisticRegression(0.1), (WINE, np.take(labels, CULTIVAR)), 9)
+        assert (experiment.domain.classes, experiment.loss) == (classes, js.losses.Logistic())
+
+
+@pytest.mark.slow
+def test_a_run_scores_what_scikit_learn_does():
+    experiment = js.Experiment(L.LogisticRegression(0.01), (SCALED, CULTIVAR), 60)
+    result = js.run(experiment, [M.Gap(), M.ParameterChange(P.RemoveOne())], 4)
+    trial = result.replay(3)
+    sample, test = jax.device_get((trial.sample, trial.test_rows(1024)))
+    (row,) = trial.neighbour(P.RemoveOne()).edits.rows
+    before = reference(0.01, sample.x, sample.y)
+    after = reference(0.01, np.delete(sample.x, row, 0), np.delete(sample.y, row))
+    risk = metrics.log_loss(test.y, before.predict_proba(test.x))
+    moves = [*(before.coef_ - after.coef_).flat, *(before.intercept_ - after.intercept_)]
+    assert result.samples["risk"][3] == pytest.approx(risk, rel=1e-4)
+    assert result.samples["parameter_change"][3] == pytest.approx(np.linalg.norm(moves), rel=1e-2)

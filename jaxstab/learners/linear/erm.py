@@ -207,6 +207,10 @@ class LogisticRegression(_LinearMinimiser):
         >>> fitted = js.fit(js.learners.LogisticRegression(l2=1e-4, intercept=False), rows, seed=0)
         >>> round(float(fitted.predict([[1.0]])[0]), 3)
         0.75
+        >>> rows = [0.0, 0.0, 0.0, 0.0], ["a", "b", "c", "c"]
+        >>> fitted = js.fit(js.learners.LogisticRegression(l2=0.1), rows, seed=0)
+        >>> [round(float(chance), 3) for chance in fitted.predict([[0.0]])[0]]
+        [0.25, 0.25, 0.5]
     """
 
     l2: float

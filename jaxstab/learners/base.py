@@ -19,22 +19,31 @@ class ScoringLearner(Learner):
     """Its models give scores, which its training loss turns into predictions."""
 
     def _declare(self, loss: Loss) -> Declaration:
-        def check(domain: Domain, n: int) -> None:
-            if domain.multiclass and isinstance(self._loss, Logistic):
-                raise ValueError(
-                    f"To train on, Logistic() takes the labels 0 and 1, but these labels have "
-                    f"{domain.classes} classes. Use CrossEntropy(), or for numbers Squared()."
-                )
-
         predictions = UNIT if loss.reads_scores else REALS
         return Declaration(
             needs_labels=loss.needs_labels,
             reads_weights=True,
             training_loss=loss,
-            check=check,
             gives_scores=loss.reads_scores,
             prediction_range=lambda domain: predictions,
         )
+
+    @property
+    def declaration(self) -> Declaration:
+        """With a check that no subclass's own replaces: `Logistic` scores many classes, but its
+        link would not make their probabilities."""
+        declared = super().declaration
+
+        def check(domain: Domain, n: int) -> None:
+            if domain.multiclass and isinstance(self._loss, Logistic):
+                raise ValueError(
+                    "To train on, Logistic() takes the labels 0 and 1, but these labels have "
+                    f"{domain.classes} classes. Use CrossEntropy(), or for numbers Squared()."
+                )
+            declared.check(domain, n)
+
+        is_logistic = isinstance(declared.training_loss, Logistic)
+        return declared.replace(check=check) if is_logistic else declared
 
     @property
     def _loss(self) -> Loss:

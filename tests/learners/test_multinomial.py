@@ -110,6 +110,12 @@ def test_labels_are_read_as_classes_and_two_stay_two():
         assert (experiment.domain.classes, experiment.loss) == (classes, js.losses.Logistic())
 
 
+@pytest.mark.parametrize("kind", [L.GD, L.SGD, L.DPSGD])
+def test_gradient_steps_on_the_logistic_loss_still_take_two_classes(kind):
+    with pytest.raises(ValueError, match=r"3 classes\. Use CrossEntropy"):
+        js.Experiment(kind(js.losses.Logistic(), 5, 0.1), (WINE, CULTIVAR), 20)
+
+
 @pytest.mark.slow
 def test_a_run_scores_what_scikit_learn_does():
     experiment = js.Experiment(L.LogisticRegression(0.01), (SCALED, CULTIVAR), 60)

@@ -9,6 +9,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import jaxstab as js
 from jaxstab.kernels import passes
+from jaxstab.sweeps.study.file import load_study
 from tests.engine.test_sizes import assert_padding_changes_nothing
 from tests.kernels.passes import first_passes
 
@@ -152,3 +153,30 @@ def test_a_row_that_is_replaced_by_its_twin_changes_nothing():
 def test_padded_trials_are_those_of_the_exact_size():
     experiment = js.Experiment(L.KernelRidge(0.01), D.Table(WIDE, LABELS), 37)
     assert_padding_changes_nothing(experiment, M.Gap())
+
+
+def test_a_study_file_names_each_head(tmp_path):
+    path = tmp_path / "heads.toml"
+    path.write_text(
+        'n = 20\nmeasures = "gap"\ndistribution = { type = "gaussian-classes", d = 2 }\n[sweep]\n'
+        'learner = [{ type = "kernel-ridge", l2 = 0.1, kernel = "laplacian", bandwidth = 2 }, '
+        '{ type = "knn", k = 3, metric = "cosine" }]\n',
+        "utf-8",
+    )
+    study = load_study(path)
+    built = [study.setup(values).experiment.learner for values, _ in study.grid]
+    assert built == [L.KernelRidge(0.1, "laplacian", 2), L.KNN(3, "cosine")]
+
+
+def test_a_weak_penalty_is_fitted_in_float64():
+    dtypes = [
+        js.Experiment(L.KernelRidge(l2), D.GaussianClasses(2), 100).dtype for l2 in (1e-3, 1e-5)
+    ]
+    assert dtypes == ["float32", "float64"]
+
+
+@pytest.mark.slow
+def test_parameter_change_is_the_distance_of_the_two_functions():
+    alike = js.Experiment(L.KernelRidge(2), D.Table(np.zeros((20, 1)), np.arange(20) % 2), 10)
+    found = js.run(alike, M.ParameterChange(P.FlipLabel()), 4).samples["parameter_change"]
+    assert_allclose(found, 1 / 20, rtol=1e-5)  # f is half of the mean label, times k(0, ·)

@@ -19,6 +19,7 @@ from benchmarks import (
     exact,
     fits,
     floors,
+    heads,
     jobs,
     membership,
     privacy,
@@ -34,7 +35,7 @@ from benchmarks.workloads import EVERYDAY, SHAPES, WORKLOADS, Case
 
 QUICK = ("exact", "jobs", "workloads")
 USUAL = (*QUICK, "everyday", "refits", "fits", "start", "replicable", "shapes", "scaling")
-USUAL += ("privacy", "tails", "sweep", "adapter")
+USUAL += ("heads", "privacy", "tails", "sweep", "adapter")
 LONG = ("reproduce", "grid")
 TIMING_ONLY = {"sgd_sklearn"}  # it neither projects nor samples with replacement
 
@@ -66,6 +67,10 @@ def steps(part: str, options: argparse.Namespace, results: dict[str, list[dict]]
         yield from ((part, f"refit_{name}", partial(refits.raced, name)) for name in refits.RACES)
         for name in refits.LONG_RUNS:
             yield "long refits", f"refit_{name}", partial(alone, refits.long_run, name)
+    elif part == "heads":
+        yield from (
+            (part, name, partial(alone, heads.measured, name, seconds)) for name in heads.CASES
+        )
     elif part == "scaling":
         yield from (
             (part, name, partial(alone, scaling.of, name, seconds)) for name in scaling.GROWN

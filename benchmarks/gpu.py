@@ -13,7 +13,17 @@ import jax
 import numpy as np
 
 import jaxstab as js
-from benchmarks import everyday, gpu_compiler, jobs, membership, privacy, refits, tails, workloads
+from benchmarks import (
+    everyday,
+    gpu_compiler,
+    heads,
+    jobs,
+    membership,
+    privacy,
+    refits,
+    tails,
+    workloads,
+)
 from jaxstab.engine import hardware, local
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.program import Program
@@ -50,6 +60,9 @@ LIMITS = {
     "wide_logistic": {"solver_calls": 0},
     "wide_softmax": {"unknown_loops": 0},
     "wide_knn": {"sorts": 0},
+    "multinomial": {"solver_calls": 0, "sorts": 0},
+    "cosine_knn": {"sorts": 0},
+    "kernel_ridge": {"solver_calls": 0, "sorts": 0},
     "convolution": {"unknown_loops": 0},
     "tail": {"unknown_loops": 1, "sorts": 0, "solver_calls": 0},  # the loop over its moves
     "worst_law": {"unknown_loops": 0, "sorts": 0, "solver_calls": 0},
@@ -112,8 +125,8 @@ def task_of(name: str, variant: str) -> tuple[Task, int]:
         return race.Balanced.of(plan, "gap"), race.JOB
     if name == "convolution":
         experiment, measure = _convolution()
-    elif name in everyday.CASES:
-        experiment, measure, *_ = everyday.CASES[name]()
+    elif case := (everyday.CASES | heads.CASES).get(name):
+        experiment, measure, *_ = case()
     else:
         experiment, measure, _ = workloads.call_for(workloads.Case(name))
     if variant == "float64":

@@ -104,8 +104,10 @@ def unit_of(setup: Setup) -> str:
 def _names(setup: Setup, attack: Attack) -> "Index":
     import pandas as pd
 
-    firsts, groups = attack.rows[attack.starts], setup.rows.groups
-    return setup.rows.index[firsts] if groups is None else pd.Index(groups[firsts], name="group")
+    firsts, groups, labels = attack.rows[attack.starts], setup.rows.groups, setup.rows.group_labels
+    if groups is None:
+        return setup.rows.index[firsts]
+    return pd.Index(groups[firsts] if labels is None else labels[groups[firsts]], name="group")
 
 
 def _found(counts: Counts, rank: Int[np.ndarray, " units"]) -> Float[np.ndarray, " units"]:

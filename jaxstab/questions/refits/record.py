@@ -25,6 +25,7 @@ class Places:
     y: Shaped[np.ndarray, "rows *label"] | None
     weights: Float[np.ndarray, " rows"] | None
     groups: np.ndarray | None
+    group_labels: np.ndarray | None = None  # which format 1 lacks
 
     def __len__(self) -> int:
         return len(self.index)

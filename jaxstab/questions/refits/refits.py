@@ -240,8 +240,8 @@ class Refits(Report):
 
         Returns:
             A frame with the true-positive rate `tpr`, its `low` and `high`, and the attack's `auc`.
-            They are NaN, for unknown, where a row was hardly ever left out or held. Groups are
-            numbered in the sorted order of their labels, and have their `rows` and `first_row`.
+            They are NaN, for unknown, where a row was hardly ever left out or held. A group also
+            has its number of `rows`, and its `first_row`.
 
         Raises:
             ValueError: If too few refits lack a row to show that rate. It says how many are needed.

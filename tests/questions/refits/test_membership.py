@@ -63,11 +63,12 @@ def test_gaussian_leaks_have_their_exact_rates(design):
 
 
 @pytest.mark.slow
-def test_a_person_is_found_by_all_their_rows():
-    table = D.Table(*MARKED, groups=np.tile(np.arange(20), 12) + 20 * (np.arange(ROWS) // 80))
-    frame = js.refit(LEAKY, table, Z.Halves(), 4000).membership(0.05)
+def test_a_person_is_found_by_all_their_rows(tmp_path):
+    table = D.Table(*MARKED, groups=[f"p{i % 20 + 20 * (i // 80):02}" for i in range(ROWS)])
+    js.refit(LEAKY, table, Z.Halves(), 4000).save(tmp_path / "fits")
+    frame = js.load(tmp_path / "fits").membership(0.05)
     assert (len(frame), frame.index.name, set(frame.rows)) == (60, "group", {4})
-    assert frame.first_row[20] == 80
+    assert frame.first_row["p20"] == 80
     assert_near(frame.tpr[:20], 0.05)
     assert_near(frame.tpr[20:40], gaussian(4**0.5, 0.05))
 

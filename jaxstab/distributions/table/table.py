@@ -144,7 +144,7 @@ class Table(Distribution, Memoizing):
         x = x.to_pandas() if hasattr(x, "to_pandas") and hasattr(x, "columns") else x
         indexed = next((each for each in (x, y) if hasattr(each, "iloc")), None)
         is_read = indexed is not None and data is None and rows in (None, len(indexed))
-        is_frame = is_read and indexed is x and np.ndim(x) == 2
+        is_frame = is_read and hasattr(x, "iloc") and x.ndim == 2
         if is_frame and groups is not False:
             x, found, notes = reading.find_identifiers(
                 x, self.y, groups is not None or self.ordered

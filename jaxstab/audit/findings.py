@@ -111,9 +111,12 @@ def audit(
             announce(f"Compiling {len(plans)} learners")
         # The last built-in takes longest, so the others can run while it compiles.
         executor.compile_together([each.task() for each in reversed(plans.values())], trials)
-        rows = {each.name: functools.partial(influential, each) for each in reversed(chosen)}
+        rows: dict[str, Callable[[], Influential]] = {
+            each.name: functools.partial(influential, each) for each in reversed(chosen)
+        }
         if all(each.built_in for each in chosen):
-            rows = dict(zip(rows, stack.enter_context(together.begun(rows.values())), strict=True))
+            answers = stack.enter_context(together.begun(rows.values()))
+            rows = dict(zip(rows, answers, strict=True))
         results = side_by_side(plans, run, trials, executor)
         no_better = any(each["risk"].value >= _constant_risk(data) for each in results.values())
         if data.classes and no_better and ranks and "auc" not in names:  # it may still rank well

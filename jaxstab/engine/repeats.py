@@ -23,7 +23,7 @@ def without_repeats(closed: core.ClosedJaxpr) -> core.ClosedJaxpr:
     """With equal steps taken once, and one loop for each function's independent shared calls."""
     if sum(map(is_shared_call, closed.jaxpr.eqns)) < 2:
         return closed
-    jaxpr, names, steps = closed.jaxpr, _Names(), []
+    jaxpr, names, steps = closed.jaxpr, _Names(), list[Any]()
     constants = dict(zip(jaxpr.constvars, closed.consts, strict=True))
     for others, calls in _stages(_distinct(jaxpr.eqns, names)):
         steps += map(names.applied, others)

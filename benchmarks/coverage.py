@@ -114,7 +114,7 @@ def of_tails(seeds: range) -> None:
     }
     for name, case in cases.items():
         cells = []
-        for probability, fits in (1e-6, 100_000), (1e-12, 400_000):
+        for probability, fits in (1e-6, 100_000), (1e-12, 500_000):
             threshold, held, refused = case.law.isf(probability), 0, 0
             for seed in seeds:
                 try:

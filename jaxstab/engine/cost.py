@@ -34,7 +34,7 @@ class Cost(NamedTuple):
 
 
 _BY_TRIP = "work", "operations", "products"
-_TOTALS = [sum if name in (*_BY_TRIP, "equations") else max for name in Cost._fields]
+_TOTALS: list[Any] = [sum if name in (*_BY_TRIP, "equations") else max for name in Cost._fields]
 
 
 def cost_of(jaxpr: Any) -> Cost:

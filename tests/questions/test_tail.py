@@ -153,7 +153,7 @@ def test_every_part_of_a_trial_keeps_its_law(source):
     if source == "sampler":
         law = D.from_function(lambda key, n: (jax.random.bernoulli(key, 0.5, (n,)), jnp.zeros(n)))
     exact = stats.hypergeom(120, 60, 46) if source == "table" else stats.binom(46, 0.5)
-    found = js.tail(js.Experiment(L.Mean(), law, 20), Read(everything), above=38, fits=100_000)
+    found = js.tail(js.Experiment(L.Mean(), law, 20), Read(everything), above=38, fits=300_000)
     assert_meets(found, exact.sf(37))
 
 

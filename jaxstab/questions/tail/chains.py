@@ -93,7 +93,7 @@ class Walk(_Stage):
         layout, key = Layout(self), self._key(seed, index)
         draws, score, mask = jax.tree.map(lambda a: a[index], (self.draws, self.scores, self.masks))
         held = random.fold(random.trial_key(seed, jnp.abs(mask).astype(jnp.uint32)), _MASKS)
-        moves, stride = self.lengths
+        (moves, stride), share = self.lengths, jnp.asarray(self.share)
 
         def scored(draws: Draws) -> Float[Array, ""]:
             return scores(layout.values(draws)[self.column], self.sign, jnp).astype(score.dtype)
@@ -104,7 +104,7 @@ class Walk(_Stage):
             now, found, hits, valid = state
             own = random.fold(key, move)
             which = lax.select(mask == 0, own, held)
-            tried, reseeded = layout.moved(which, own, now[0], self.share, mask < 0)
+            tried, reseeded = layout.moved(which, own, now[0], share, mask < 0)
             score, is_valid = evaluate(tried)
             accepted = (score >= self.levels[0]) & (mask == 0)
             stayed = now[0], jnp.maximum(now[1], score)  # which is higher only under a mask
@@ -112,8 +112,10 @@ class Walk(_Stage):
             hit = (now[1] >= self.levels[1]) & ((move + 1) % stride == 0)
             hits += hit
             is_kept = hit & (random.uniform(own, (), stream=4) * hits < 1)  # reservoir sampling
+            kept = choose(is_kept, now, (found.draws, found.score))
             found = Walked(
-                *choose(is_kept, now, (found.draws, found.score)),
+                kept[0],
+                kept[1],
                 found.records.at[move // stride].set(now[1]),
                 found.counts + jnp.stack([True, accepted, reseeded, accepted & reseeded]),
             )

@@ -143,7 +143,7 @@ class Layout:
         table, strata = self._table, self._strata
         assert table is not None
         if table._sampler is None:
-            return table.deal(key, part).ids - table._metadata.first_id  # type: ignore[operator]
+            return jnp.asarray(table.deal(key, part).ids) - table._metadata.first_id
         if part.role != _SPARES or strata is None:
             return table._sampler.draw(key, part)
         firsts = np.cumsum([0, *strata.sizes[:-1]], dtype=np.int32)

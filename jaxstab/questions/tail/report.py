@@ -100,12 +100,13 @@ class Tail(Report):
             The axes.
         """
         ax, curve = plots.axes_to_draw_on(ax), self.curve
-        plots.band(ax, *(curve[key] for key in ("threshold", "value", "low", "high")), label)
+        plots.band(ax, curve["threshold"], curve["value"], curve["low"], curve["high"], label)
         ax.plot(self.threshold, self.probability, "o", color=ax.lines[-1].get_color())
         names = dict.fromkeys(each.name for each in self.theory)
         for name, colour in zip(names, (THEORY, *COLOURS[1:]), strict=False):
-            points = [(each.value, each.failure) for each in self.theory if each.name == name]
-            plots.dashed(ax, *zip(*points, strict=True), name.partition(",")[0], colour)  # type: ignore[call-arg]
+            own = [each for each in self.theory if each.name == name]
+            values, deltas = np.array([(each.value, each.failure) for each in own]).T
+            plots.dashed(ax, values, deltas, name.partition(",")[0], colour)
         furthest = max((each.value or 0 for each in self.theory), default=0)
         if 0 < _FAR * self.threshold < furthest:
             ax.set(xscale="log", xlim=(self.threshold / 30, 1.3 * furthest))

@@ -88,11 +88,11 @@ def find(
         elif not _MEASURE_NAME.search(name) and not _KIND_NAME.search(name):
             others.append((column, *read))
     if target is not None and not any(each.repeats() for each in found):
-        outcome, rows = _as_numbers(target), functools.cache(lambda: _row_codes(raw))
+        outcome, cells = _as_numbers(target), functools.cache(lambda: _cell_codes(raw))
         found += [
             Identifier(column, codes, reason, "perhaps")
             for column, codes, values in others
-            if (reason := _by_rows(codes, values, outcome, rows))
+            if (reason := _by_rows(codes, values, outcome, cells))
         ]
     return found
 
@@ -234,7 +234,7 @@ def _by_rows(
     codes: Int[np.ndarray, " rows"],
     values: pd.Series,
     outcome: Float64[np.ndarray, " rows"],
-    rows: Callable[[], Int[np.ndarray, " rows"]],
+    cells: Callable[[], Int[np.ndarray, "rows columns"]],
 ) -> str | None:
     """How rows that share a value behave like those of one person, if they do."""
     known = (codes >= 0) & ~np.isnan(outcome)
@@ -245,17 +245,33 @@ def _by_rows(
         return None
     if numeric and values[0] % 100 <= 1 and (np.diff(values) == 1).all() and _are_in_runs(codes):
         return "numbers runs of rows one after another"
+
+    @functools.cache
+    def agreements() -> int:
+        """Copies of a row agree as a matter of course."""
+        rows = np.column_stack([cells(), outcome])[known]
+        return len(np.unique(rows, axis=0)) - len(np.unique(codes[known]))
+
+    def is_telling(other: np.ndarray) -> bool:
+        """Rows also agree by chance, if one value is common."""
+        shares = np.unique(other[known], return_counts=True)[1] / known.sum()
+        return agreements() * (1 - shares @ shares) >= _MANY / 2
+
+    if _are_in_runs(codes):
+        for other in cells().T:
+            # What follows from a sorted measurement does not come back to its earlier values.
+            returns = np.count_nonzero(np.diff(other)) - len(np.unique(other)) >= _MANY / 4
+            if returns and _decides(codes, other) and is_telling(other):
+                return "marks runs of rows that agree in another column, as a person's would"
     if not (numeric or values.str.match(r"[^\W\d]").all()) or not _decides(codes, outcome):
         return None
     if numeric:  # a target may well rise or fall with a measurement, but not zigzag
         moves = np.diff(outcome[known][np.argsort(values.to_numpy()[codes[known]])])
         if np.count_nonzero(np.diff(np.sign(moves[moves != 0]))) < 5:
             return None
-    # Copies of a row agree on the target as a matter of course, and so do rows of a common class.
-    agreements = len(np.unique(rows()[known])) - len(np.unique(codes[known]))
-    shares = np.unique(outcome[known], return_counts=True)[1] / known.sum()
-    is_telling = agreements * (1 - shares @ shares) >= _MANY / 2
-    return "has one target for each of its values, as a person would" if is_telling else None
+    return (
+        "has one target for each of its values, as a person would" if is_telling(outcome) else None
+    )
 
 
 def _whole_numbers_or_text(column: Column) -> tuple[Int[np.ndarray, " rows"], pd.Series] | None:
@@ -287,10 +303,8 @@ def _as_written(column: Column) -> tuple[Int[np.ndarray, " rows"], pd.Series]:
     return codes, pd.Series([*cells, *numbers] if len(cells) else numbers)
 
 
-def _row_codes(raw: RawTable) -> Int[np.ndarray, " rows"]:
-    """One code for all the copies of a row."""
-    cells = np.column_stack([_as_written(column)[0] for column in raw.columns])
-    return np.unique(cells, axis=0, return_inverse=True)[1].ravel()
+def _cell_codes(raw: RawTable) -> Int[np.ndarray, "rows columns"]:
+    return np.column_stack([_as_written(column)[0] for column in raw.columns])
 
 
 def _as_numbers(target: Column) -> Float64[np.ndarray, " rows"]:

@@ -13,7 +13,8 @@ from jaxstab.tables.coding import is_categorical
 from jaxstab.tables.raw import TEXT, Column, RawTable, line_listing, listing, number_text
 
 # Such as 9, 99, -999, 99.9, 998, -88 and 777.
-_USUAL_CODE = re.compile(r"-?(9|9+[789]|88+|77+|99+\.9+)|-[78]")
+_USUAL_CODE = re.compile(r"-?(9|9+[6789]|88+|77+|66+|99+\.9+)|-[78]")
+_COMMON = 10  # rows at the top of a scale. A count that tails off has fewer before a gap
 
 
 def without_codes(column: Column, codes: list[str]) -> Column:
@@ -55,6 +56,8 @@ def _likely_codes(column: Column) -> list[float]:
     values, counts = np.unique(column.numbers[column.is_number], return_counts=True)
     if len(values) < 3:
         return []
+    if codes := _codes_of_scale(values, counts):
+        return codes
     # Codes lie at either end. The lowest number may be any whole one, such as -200, if it recurs.
     suspect = np.zeros(len(values), bool)
     for end in (range(len(values)), reversed(range(len(values)))):
@@ -65,6 +68,11 @@ def _likely_codes(column: Column) -> list[float]:
             if not ((usual and (recurs or abs(values[at]) > 9)) or (lowest and recurs)):
                 break
             suspect[at] = True
+    # The reasons for a gap may count down from -1, as in -1, -2 and -9. If one is a code, all are.
+    negative = values[values < 0]
+    together = -1 in negative and np.isin(negative, range(-9, 0)).all() and counts[0] >= 3
+    together = together and len(negative) <= 5 <= len(values) - len(negative)
+    suspect[: len(negative)] |= together
     rest = values[~suspect]
     if not suspect.any() or len(rest) < 2 or counts[~suspect].sum() < 5:
         return []
@@ -73,7 +81,19 @@ def _likely_codes(column: Column) -> list[float]:
     far = distance > np.ptp(rest) * np.where((counts >= 3) & (abs(values) > 9), 1, 3)
     if rest[0] >= 0 and len(rest) >= 5:  # however wide its range, it has no other negative number
         far |= (values < 0) & ((values <= -9) | (distance > 10 * np.median(np.diff(rest))))
+    if together and far[0]:
+        far |= values < 0
     return values[far].tolist()
+
+
+def _codes_of_scale(values: np.ndarray, counts: np.ndarray) -> list[float]:
+    """Surveys put 7, 8 and 9 beside the answers 1 to 5 or fewer, where they are not far out."""
+    is_code = np.isin(values, (7, 8, 9))
+    scale = values[~is_code]
+    if len(scale) < 2 or scale[0] not in (0, 1) or scale[-1] > 5 or (np.diff(scale) != 1).any():
+        return []
+    is_gap = counts[~is_code][-1] >= _COMMON and counts[is_code].sum() >= 3
+    return values[is_code].tolist() if is_gap else []
 
 
 def rows_to_keep(

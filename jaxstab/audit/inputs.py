@@ -10,7 +10,7 @@ from jaxstab.audit.preprocessing import Preprocessed, mark_gaps
 from jaxstab.core.learner import Learner
 from jaxstab.distributions import Table
 from jaxstab.distributions.table.reading import Metadata, as_written
-from jaxstab.scaling import standardized
+from jaxstab.scaling import Scaling
 from jaxstab.tables import TableData
 
 
@@ -24,8 +24,7 @@ class Inputs:
             self.coding["_metadata"] = Metadata(labels=as_written(data.classes))
         self.learner: Learner = candidate.learner
         if not candidate.as_read:
-            # This only guards float32's digits: each fit standardizes again, so nothing leaks.
-            x = standardized(data.x).astype(np.float32) if candidate.built_in else data.x
+            x = _in_float32(data.x) if candidate.built_in else data.x
             self._x, incomplete = mark_gaps(x)
             self.learner = Preprocessed(candidate.learner, incomplete, candidate.built_in)
 
@@ -35,3 +34,11 @@ class Inputs:
         x = data if self._x is None else self._x[rows]
         about = self.coding.get("_metadata", Metadata()).replace(dates=data.dates)
         return Table(x, data.y - shift, **self.coding | {"_metadata": about}, **options)
+
+
+def _in_float32(x: np.ndarray) -> np.ndarray:
+    """This only guards the digits: each fit standardizes again, so nothing leaks.
+
+    One far-out cell would draw a mean away from the others, which would then round together.
+    """
+    return Scaling.of(x)._replace(centre=np.nanmedian(x, 0)).apply(x).astype(np.float32)

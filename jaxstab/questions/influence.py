@@ -69,7 +69,8 @@ def influence(
     Args:
         learner: The algorithm under study.
         table: The training rows: a `Table`, what `read_table` returns, or the pair (x, y). If it
-            has groups, each is changed in turn, and is known by its place in their sorted list.
+            has groups, each is changed in turn, and is known by its place in their sorted list,
+            or in the `group_labels` of what `read_table` returns.
         perturbation: `RemoveOne()`, the default; `ReplaceOne()`; or `FlipLabel()`.
         probes: Where the two fits are compared, such as a test set. By default, at all the table's
             other rows.

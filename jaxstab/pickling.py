@@ -1,9 +1,11 @@
 """Pickles that hold the code of the user's own modules, so that workers need not have the files."""
 
 import dataclasses
+import importlib
 import io
 import sys
 import threading
+import types
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -52,6 +54,10 @@ class _Pickler(cloudpickle.Pickler):
             if is_plain and not any(isinstance(state, tuple) for state in usual[2:3]):  # no slots
                 # Equinox would keep what its own `__new__` makes alive for ever, with its table.
                 return object.__new__, *usual[1:]
+        # Cloudpickle knows only plain modules, and `torch.backends.cudnn` is of a subclass.
+        is_special = isinstance(thing, types.ModuleType) and type(thing) is not types.ModuleType
+        if is_special and sys.modules.get(thing.__name__) is thing and not is_users(thing.__name__):
+            return importlib.import_module, (thing.__name__,)
         # Cloudpickle makes a class empty and fills it in later. Equinox would miss its fields then.
         reduced = super().reducer_override(thing)
         is_module_class = isinstance(thing, type(eqx.Module))

@@ -60,7 +60,7 @@ class EstimatorFitter:
                         fitted = self._fit(form.x.copy() if may_retry else form.x, form, coding)
                         found = self._outputs(fitted, form, coding) if inputs.size else None
                         notes = folds.notes(estimators.parts(self.estimator), inputs.groups)
-                        mistake = _reads_batch(getattr(fitted, self.method, None), form)
+                        mistake = reads_batch(getattr(fitted, self.method, None), form)
                         return fitted, FitResult(found, notes=notes, mistake=mistake)
                     except Exception as error:
                         errors.append(error)
@@ -174,7 +174,7 @@ class FunctionFitter:
         if not inputs.size:
             return model, FitResult()
         output = np.asarray(self.predict(model, inputs.probes), np.float64)
-        mistake = _reads_batch(functools.partial(self.predict, model), inputs)
+        mistake = reads_batch(functools.partial(self.predict, model), inputs)
         if inputs.classes is not None:
             mistake = mistake or (
                 self._gives_scores(model, output, inputs) if inputs.checked else None
@@ -240,7 +240,7 @@ def _logits(fitted: Any, predict: Callable[[str], np.ndarray]) -> Float64[np.nda
     return scores if np.allclose(one, other, atol=0.01) else logarithms
 
 
-def _reads_batch(predict: Any, inputs: FitInputs) -> str | None:
+def reads_batch(predict: Any, inputs: FitInputs) -> str | None:
     """Whether a row's prediction depends on the rows that are predicted with it."""
     if not inputs.checked or inputs.size < 4 or not hasattr(inputs.probes, "shape"):
         return None

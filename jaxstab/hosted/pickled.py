@@ -27,6 +27,10 @@ _ROUNDING = 1e-5  # of the largest number, by which threads that add in any orde
 _CRASHES = 2  # before a fit has failed; the second is in a new process, so it is the fit's own
 _KILLS = 5  # before a fit is given up for now
 _CRASH_SIGNALS = ("SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV", "SIGTRAP")
+_ADVICE = (
+    "Draw only from `rng` or `random_state`, and seed any other generator from that. For PyTorch, "
+    "use Torch(build, train)."
+)
 # Each core has a worker of its own, and one that uses JAX must not claim most of a GPU.
 _DEFAULTS = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _DEFAULTS |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PYTHONUNBUFFERED": "1"}
@@ -80,7 +84,7 @@ class PickledEstimator:
         results = self._results([*batch, *again], cancelled)
         for first, second in zip(results, results[len(batch) :], strict=False):
             if first.error is None and second.error is None:
-                _require_sound(first, second)
+                _require_sound(first, second, getattr(self.fitter, "advice", _ADVICE))
             self._unchecked -= first.error is None
         return results[: len(batch)]
 
@@ -163,15 +167,14 @@ def checked_time_limit(seconds: Any, processes: bool) -> float | None:
     return checks.real_number("time_limit", seconds, above=0)
 
 
-def _require_sound(first: FitResult, second: FitResult) -> None:
+def _require_sound(first: FitResult, second: FitResult, advice: str) -> None:
     if second.mistake is not None:
         raise ValueError(second.mistake)
     one, other = (jax.tree.leaves((each.outputs, each.summary)) for each in (first, second))
     if len(one) != len(other) or not all(map(_alike, one, other)):
         raise ValueError(
             "Two fits on the same rows with the same seed differ, and that noise would be reported "
-            "as an effect of the rows. Draw only from `rng` or `random_state`, and seed any other "
-            "generator from that, as in torch.manual_seed(int(rng.integers(2**31)))."
+            f"as an effect of the rows. {advice}"
         )
 
 

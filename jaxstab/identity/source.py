@@ -25,6 +25,7 @@ _Import = tuple[str, tuple[str, ...]]  # a module, and the names that are taken 
 
 _PLAIN = (bool, int, float, complex, str, type(None), type(...), range, slice)
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _BY_COMPUTED_NAME = frozenset({"getattr", "hasattr", "vars", "dir", "__dict__", "attrgetter"})
 
 
@@ -131,9 +132,17 @@ class _Reader:
             )
         if isinstance(thing, bytes | bytearray):
             return hashlib.sha256(thing).hexdigest()
+        if f"{type(thing).__module__}.{type(thing).__name__}" == "torch.storage.TypedStorage":
+            return self._storage(thing)
         if isinstance(thing, _LOCKS):
             return "lock"
         return digest([self.describe(type(thing)), self._state(thing)])
+
+    def _storage(self, storage: Any) -> Any:
+        """A tensor's numbers. Their pickle holds their address, which no other process shares."""
+        torch, untyped = sys.modules["torch"], storage._untyped_storage  # `untyped()` warns
+        numbers = torch.empty(0, dtype=torch.uint8, device="cpu").set_(untyped.cpu()).numpy()
+        return [str(storage.dtype), str(untyped.device), hashlib.sha256(numbers).hexdigest()]
 
     def _structure(self, structure: Any) -> Any:
         return [self.describe(structure.node_data()), *map(self._structure, structure.children())]
@@ -207,7 +216,7 @@ class _Reader:
         used = {name: scope[name] for name in sorted(uses.globals) if name in scope}
         imported = [self._import(*each, scope) for each in uses.imports]
         self._names |= uses.names
-        for name in sorted(uses.names):
+        for name in sorted(uses.suspects):
             if libraries.reads_outside(name):
                 self.complete, self.outside = False, name
         if "random" in uses.names and any(each is np for each in (*used.values(), *imported)):
@@ -258,6 +267,7 @@ class _Reader:
 
 class _Uses(NamedTuple):
     names: frozenset[str]
+    suspects: frozenset[str]  # those by which it might read files or settings
     globals: frozenset[str]
     imports: tuple[_Import, ...]
 
@@ -265,21 +275,30 @@ class _Uses(NamedTuple):
 @functools.lru_cache(maxsize=4096)
 def _uses(code: types.CodeType) -> _Uses:
     names, scoped, imports = set(code.co_names), set(), list[_Import]()
+    suspects = set[str]()
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for place, step in enumerate(steps):
+        if step.opcode in dis.hasname and not _is_harmless(step, steps[place + 1]):
+            suspects.add(step.argval)
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
             scoped.add(step.argval)
         elif step.opname == "IMPORT_NAME":
             level, members = (each.argval for each in steps[place - 2 : place])
             imports.append(("." * level + step.argval, members or ()))
-            names.update(step.argval.split("."))
+            for each in names, suspects:
+                each.update(step.argval.split("."))
     for inner in (_uses(each) for each in code.co_consts if isinstance(each, types.CodeType)):
-        names, scoped, imports = (
-            names | inner.names,
-            scoped | inner.globals,
-            [*imports, *inner.imports],
-        )
-    return _Uses(frozenset(names), frozenset(scoped), tuple(imports))
+        names |= inner.names
+        suspects |= inner.suspects
+        scoped |= inner.globals
+        imports += inner.imports
+    return _Uses(frozenset(names), frozenset(suspects), frozenset(scoped), tuple(imports))
+
+
+def _is_harmless(step: dis.Instruction, following: dis.Instruction) -> bool:
+    """PyTorch's `module.eval()` and `module.modules()` are not Python's `eval` or `sys.modules`."""
+    is_bare_call = following.opname in ("PRECALL", "CALL") and following.arg == 0
+    return step.argval in ("eval", "modules") and step.opname in _ATTRIBUTES and is_bare_call
 
 
 def _is_behaviour(name: str, member: Any) -> bool:

@@ -18,7 +18,7 @@ from jaxstab.models.flax_modules import from_flax, is_flax_module
 from jaxstab.models.linear import Linear
 from jaxstab.models.modes import mode_flags
 from jaxstab.models.paths import Frozen
-from jaxstab.models.signatures import parameter_names
+from jaxstab.models.signatures import parameter_names, refuse_torch_module
 from jaxstab.notes import Note
 
 
@@ -80,6 +80,7 @@ def as_architecture(model: Any) -> Architecture:
         return Linear()
     if isinstance(model, Architecture):
         return model
+    refuse_torch_module(model)
     if isinstance(model, type) and issubclass(model, Architecture):
         checks.instance("model", model, Architecture, "MLP()")
     if isinstance(model, tuple | list) and len(model) == 2:

@@ -11,6 +11,8 @@ from jaxstab.core import trees
 from jaxstab.core.user_code import call_traced
 from jaxstab.notes import Note
 
+_USE_TORCH = "For PyTorch, use learners.Torch(build, train), with your own training loop."
+
 
 def parameter_names(function: Callable) -> list[str]:
     """Its named parameters, in order; none if Python cannot tell."""
@@ -25,6 +27,17 @@ def parameter_names(function: Callable) -> list[str]:
     return [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
+def is_torch_module(thing: Any) -> bool:
+    """Whether it is an `nn.Module` or such a class, without importing PyTorch."""
+    kinds = (thing if isinstance(thing, type) else type(thing)).__mro__
+    return any(each.__module__ == "torch.nn.modules.module" for each in kinds)
+
+
+def refuse_torch_module(thing: Any) -> None:
+    if is_torch_module(thing):
+        raise ValueError(f"A PyTorch module cannot be trained in JAX. {_USE_TORCH}")
+
+
 def call_model(module: Any, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     """Call `module` or one of its methods. An error names the module's class."""
     call = functools.partial(method, **options)
@@ -36,12 +49,15 @@ def call_builder(build: Callable[..., Any], name: str, randomness: Any) -> Any:
     """`build(randomness)`, by keyword if it has `name`: the libraries' own layers require that."""
     if isinstance(build, type) and any("flax.linen" in each.__module__ for each in build.__mro__):
         raise ValueError(f"Give a linen module that is built: {build.__name__}(), not its class.")
+    if inspect.isfunction(build) and not inspect.signature(build).parameters:
+        raise ValueError(f"Your model-building function must take `{name}`. {_USE_TORCH}")
 
     @functools.wraps(build, updated=())
     def call(given: Any) -> Any:
         return build(**{name: given}) if name in parameter_names(build) else build(given)
 
-    return call_traced("model-building", call, randomness)
+    refuse_torch_module(built := call_traced("model-building", call, randomness))
+    return built
 
 
 def frozen_draws(first: PyTree, second: PyTree) -> tuple[Note, ...]:

@@ -1,1 +1,1 @@
-"""Learners that fit outside JAX: scikit-learn estimators, and NumPy functions."""
+"""Learners that fit outside JAX: scikit-learn estimators, PyTorch modules, and NumPy functions."""

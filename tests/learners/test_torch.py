@@ -1,0 +1,418 @@
+"""`Torch` against plain PyTorch loops. They run in `scripts/matrix`, which installs PyTorch."""
+
+import copy
+import functools
+import os
+import random
+import time
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse, special
+
+import jaxstab as js
+from jaxstab.engine.cluster.connection import local_cluster
+from jaxstab.identity import source
+
+torch = pytest.importorskip("torch")
+nn, F = torch.nn, torch.nn.functional
+D, L, M = js.distributions, js.learners, js.measures
+
+_rng = np.random.default_rng(0)
+X = _rng.normal(size=(40, 3))
+REAL = X @ [1.0, -2.0, 0.5] + _rng.normal(size=40)
+BINARY, THREE = (REAL > 0).astype(int), np.digitize(REAL, [-1, 1])
+
+
+def here(build, train, **options):
+    return L.Torch(build, train, processes=False, **options)
+
+
+def fixed(width, *after, scale=0.3):
+    """A module that draws nothing that matters, so that a plain loop can repeat the fit."""
+    layer = nn.Linear(3, width)
+    with torch.no_grad():
+        layer.weight.copy_(scale * torch.arange(3.0 * width).reshape(width, 3).cos())
+        layer.bias.zero_()
+    return nn.Sequential(layer, *after)
+
+
+def descent(loss, steps=5):
+    def train(module, x, y):
+        optimizer = torch.optim.SGD(module.parameters(), 0.1)
+        for _ in range(steps):
+            optimizer.zero_grad()
+            loss(module(x), y).backward()
+            optimizer.step()
+
+    return train
+
+
+def network():
+    layers = nn.LazyLinear(8), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(0.3), nn.Linear(8, 2)
+    return nn.Sequential(*layers)
+
+
+def everyday(module, x, y):
+    """It draws from all three global generators."""
+    torch.backends.cudnn.benchmark = False
+    rows = torch.utils.data.TensorDataset(x, y)
+    optimizer = torch.optim.Adam(module.parameters(), 0.02)
+    for batch, labels in torch.utils.data.DataLoader(rows, 10, shuffle=True):
+        noise = 0.1 * random.random() + 0.1 * np.random.rand()  # noqa: NPY002
+        optimizer.zero_grad()
+        F.cross_entropy(module(batch + noise), labels).backward()
+        optimizer.step()
+    module.load_state_dict(copy.deepcopy(module.eval().state_dict()))
+    module.train()
+
+
+def predicted(learner, table, x=X):
+    return np.asarray(js.fit(learner, table, seed=0).predict(x))
+
+
+def outputs(learner, y, **options):
+    """Of one fit on all the rows, at those rows."""
+    experiment = js.Experiment(learner, D.Table(X, y, **options), 20)
+    rows = js.Dataset(X.astype(np.float32), experiment.distribution.y).within(experiment.domain)
+    return learner.outputs(learner.fit(jax.random.key(0), rows), rows)
+
+
+def plain(build, train, y, x=X):
+    module = build()
+    x = torch.tensor(x, dtype=next(module.parameters()).dtype)
+    train(module, x, y)
+    return module.eval()(x).detach().double().numpy()
+
+
+class Handwritten(nn.Module):
+    def forward(self, z):
+        return 1 / (1 + torch.exp(-z))
+
+
+def softmax(z):
+    return special.softmax(z, 1)
+
+
+def margin(z, y):
+    return F.relu(1 - y * z[:, 0]).mean()
+
+
+LONG, FLOAT, COLUMN = torch.tensor, torch.Tensor, lambda y: torch.Tensor(y[:, None])
+BCE, CE = F.binary_cross_entropy_with_logits, F.cross_entropy
+CASES = {
+    "one logit": ((1,), BCE, BINARY, COLUMN, special.expit),
+    "squeezed": ((1,), lambda z, y: BCE(z.squeeze(), y), BINARY, FLOAT, special.expit),
+    "two logits": ((2,), CE, BINARY, LONG, lambda z: softmax(z)[:, 1]),
+    "three logits": ((3,), CE, THREE, LONG, softmax),
+    "sigmoid": ((1, nn.Sigmoid()), F.binary_cross_entropy, BINARY, COLUMN, np.asarray),
+    "handwritten": ((1, Handwritten()), F.mse_loss, BINARY, COLUMN, np.asarray),
+    "log-sigmoid": ((1, nn.LogSigmoid()), lambda z, y: -(z * y).mean(), BINARY, COLUMN, np.exp),
+    "softmax": ((3, nn.Softmax(1)), lambda p, y: F.nll_loss(p.log(), y), THREE, LONG, np.asarray),
+    "log-softmax": ((3, nn.LogSoftmax(1)), F.nll_loss, THREE, LONG, np.exp),
+    "regression": ((1,), F.mse_loss, REAL, COLUMN, np.asarray),
+    "by hand": ((1,), lambda z, y: ((y - z) ** 2).mean(), REAL, COLUMN, np.asarray),
+    "unsqueezed": ((1,), lambda z, y: F.l1_loss(z, y.unsqueeze(1)), REAL, FLOAT, np.asarray),
+    "vectors": ((3,), F.mse_loss, X[::-1].copy(), FLOAT, np.asarray),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_predictions_are_those_of_a_plain_loop(name):
+    layers, loss, y, tensor, link = CASES[name]
+    build, train = functools.partial(fixed, *layers), descent(loss)
+    expected = link(plain(build, train, tensor(y))).squeeze()
+    np.testing.assert_allclose(outputs(here(build, train), y).prediction, expected, atol=2e-6)
+
+
+def test_logits_that_lie_between_0_and_1_are_not_taken_for_probabilities():
+    def build():
+        module = fixed(1, scale=0.01)
+        nn.init.constant_(module[0].bias, 0.5)
+        return module
+
+    train = descent(BCE, steps=1)
+    logits = plain(build, train, COLUMN(BINARY))[:, 0]
+    assert 0 < logits.min() < logits.max() < 1
+    np.testing.assert_allclose(outputs(here(build, train), BINARY).score, logits, atol=1e-6)
+
+
+@pytest.mark.parametrize(("width", "link"), [(1, nn.Sigmoid()), (3, nn.Softmax(1))])
+def test_scores_are_kept_where_probabilities_have_rounded(width, link):
+    def idle(module, x, y):
+        pass
+
+    logits = plain(lambda: fixed(width, scale=100), idle, None).squeeze()
+    learner = here(lambda: fixed(width, link, scale=100), idle)
+    assert np.abs(logits).max() > 110
+    np.testing.assert_allclose(outputs(learner, THREE if width == 3 else BINARY).score, logits)
+
+
+def test_labels_of_minus_1_and_1_reach_a_margin_loss_but_not_a_log_loss():
+    build, signs = functools.partial(fixed, 1), 2 * BINARY - 1
+    for loss, y in (margin, FLOAT(signs)), (BCE, COLUMN(BINARY)):
+        found = outputs(here(build, descent(loss)), signs, classes=2).score
+        np.testing.assert_allclose(found, plain(build, descent(loss), y)[:, 0], atol=1e-6)
+
+
+def test_an_output_for_each_value_makes_whole_labels_classes():
+    learner = here(lambda: fixed(3), descent(CE))
+    expected = softmax(plain(learner.build, learner.train, LONG(THREE)))
+    np.testing.assert_allclose(predicted(learner, (X, THREE + 1)), expected, atol=1e-6)
+    counting = here(lambda: fixed(1), descent(F.mse_loss))
+    assert js.Experiment(counting, D.Table(X, THREE), 20).domain.classes is None
+
+
+def test_a_regression_on_classes_is_refused_or_measured_as_it_is():
+    build, train = functools.partial(fixed, 1), descent(F.mse_loss)
+    with pytest.raises(ValueError, match="logits=False"):
+        predicted(here(build, train), (X, BINARY))
+    found = predicted(here(build, train, logits=False), (X, BINARY))
+    np.testing.assert_allclose(found, plain(build, train, COLUMN(BINARY))[:, 0], atol=1e-6)
+
+
+def test_a_loop_that_calls_forward_does_not_broadcast_either():
+    def train(module, x, y):
+        descent(F.mse_loss)(
+            type("Bare", (), {"parameters": module.parameters, "__call__": module.forward})(), x, y
+        )
+
+    expected = plain(lambda: fixed(1), descent(F.mse_loss), COLUMN(REAL))[:, 0]
+    found = outputs(here(lambda: fixed(1), train), REAL).prediction
+    np.testing.assert_allclose(found, expected, atol=2e-6)
+
+
+def test_a_functional_loop_and_a_returned_copy():
+    def train(module, x, y):
+        def loss(parameters, row, label):
+            return CE(torch.func.functional_call(module, parameters, row[None]), label[None])
+
+        best, own = copy.deepcopy(module), dict(module.named_parameters())
+        gradients = torch.func.vmap(torch.func.grad(loss), (None, 0, 0))(own, x, y)
+        for name, each in best.named_parameters():
+            each.data -= 0.1 * gradients[name].mean(0).detach()
+        return best
+
+    expected = softmax(plain(lambda: fixed(3), descent(CE, steps=1), LONG(THREE)))
+    found = outputs(here(lambda: fixed(3), train), THREE).prediction
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, sparse.csr_matrix, np.float32])
+def test_rows_are_cast_to_the_dtype_of_the_module(form):
+    learner = here(lambda: fixed(1).double(), descent(F.mse_loss))
+    expected = plain(learner.build, learner.train, torch.tensor(REAL[:, None]))[:, 0]
+    np.testing.assert_allclose(predicted(learner, (form(X), REAL), form(X)), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("classes_second", [False, True])
+def test_tokens_stay_integers_and_classes_are_found_on_either_axis(classes_second):
+    class Tagger(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = nn.Embedding.from_pretrained(torch.arange(15.0).reshape(5, 3).cos(), False)
+
+        def forward(self, x):
+            return self.table(x).transpose(1, 2) if classes_second else self.table(x)
+
+    tokens = np.random.default_rng(0).integers(5, size=(40, 3))
+    train = descent(CE if classes_second else lambda z, y: CE(z.transpose(1, 2), y))
+    train(module := Tagger(), LONG(tokens), LONG(tokens % 3))
+    expected = module.table(LONG(tokens)).softmax(-1).detach()
+    found = predicted(here(Tagger, train), D.Table(tokens, tokens % 3, classes=3), tokens)
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_weights_are_used_or_refused():
+    weights = np.linspace(0.5, 1.5, 40)
+
+    def weighted(module, x, y, weights):
+        descent(lambda z, y: (weights * (z - y) ** 2).mean())(module, x, y)
+
+    build, table = functools.partial(fixed, 1), D.Table(X, REAL, weights=weights)
+    for rows, given in (table, weights), ((X, REAL), np.ones(40)):
+        expected = plain(build, functools.partial(weighted, weights=COLUMN(given)), COLUMN(REAL))
+        np.testing.assert_allclose(
+            predicted(here(build, weighted), rows), expected[:, 0], atol=2e-6
+        )
+    with pytest.raises(ValueError, match="weights"):
+        predicted(here(build, descent(F.mse_loss)), table)
+
+
+def test_a_pair_shares_every_draw():
+    """The loop reads no label, so a flipped one can change the fit only through its draws."""
+
+    def blind(module, x, y):
+        everyday(module, x, (x[:, 0] > 0).long())
+
+    flip = js.perturbations.FlipLabel()
+    measures = M.Stability(8, perturbation=flip), M.ParameterChange(flip), M.Gap(8)
+    experiment = js.Experiment(L.Torch(network, blind), D.GaussianClasses(3), 40)
+    samples = js.run(experiment, measures, 6).samples
+    assert not samples["prediction_change"].any()
+    assert not samples["parameter_change"].any()
+    again = js.run(js.Experiment(here(network, blind), D.GaussianClasses(3), 40), measures, 6)
+    for name, values in samples.items():
+        np.testing.assert_allclose(again.samples[name], values, atol=1e-5)
+
+
+def test_each_global_generator_follows_the_seed():
+    def drawing(module, x, y):
+        module.draws = [torch.rand(()), random.random(), np.random.rand()]  # noqa: NPY002
+
+    def build():
+        return fixed(1)
+
+    def predicting(place):
+        def train(module, x, y):
+            drawing(module, x, y)
+            nn.init.constant_(module[0].bias, float(module.draws[place]))
+
+        return [js.fit(here(build, train), (X, REAL), seed=s).predict(X[:1])[0] for s in (0, 0, 1)]
+
+    for place in range(3):
+        first, again, other = predicting(place)
+        assert first == again != other
+
+
+def test_parameters_are_compared_apart_from_buffers():
+    def build():
+        module = fixed(1)
+        module.register_buffer("mean", torch.zeros(()))
+        module.register_buffer("mask", torch.tensor([0, -torch.inf]))
+        module.register_buffer("places", torch.arange(4))
+        return module
+
+    def train(module, x, y, moves):
+        module.mean.copy_(y.mean())
+        nn.init.constant_(module[0].bias, moves * float(y.mean()))
+
+    measures = M.ParameterChange(js.perturbations.FlipLabel()), M.Replicability()
+    for moves in 0, 1:
+        learner = here(build, functools.partial(train, moves=moves))
+        result = js.run(js.Experiment(learner, D.GaussianClasses(3), 64), measures, 8)
+        assert result.samples["parameter_change"].tolist() == [moves / 64] * 8
+        assert result["replicability"].value < 1
+
+
+def test_the_users_process_is_left_as_it_was():
+    def train(module, x, y):
+        torch.set_num_threads(3)
+        everyday(module, x, y)
+
+    def state():
+        generators = torch.get_rng_state().tolist(), np.random.get_state()[1:3]  # noqa: NPY002
+        return repr((generators[0], [*generators[1][0]], generators[1][1], random.getstate()))
+
+    before, threads = state(), torch.get_num_threads()
+    with torch.no_grad():
+        predicted(here(network, train), (X, BINARY))
+        js.Experiment(here(lambda: nn.Linear(3, 3), train), D.Table(X, THREE), 20)
+    assert (state(), torch.get_num_threads()) == (before, threads)
+
+
+def test_workers_take_the_default_dtype():
+    def train(module, x, y):
+        assert x.dtype == y.dtype == torch.float64
+
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert np.isfinite(predicted(L.Torch(lambda: fixed(1), train), (X, REAL))).all()
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_state_that_outlives_a_fit_is_refused():
+    module, generator = fixed(2), torch.Generator()
+
+    def shuffling(module, x, y):
+        rows = torch.randperm(len(x), generator=generator)[:5]
+        descent(CE)(module, x[rows], y[rows])
+
+    with pytest.raises(ValueError, match="one module twice"):
+        predicted(here(lambda: module, descent(CE)), (X, BINARY))
+    with pytest.raises(ValueError, match="any generator inside train"):
+        predicted(here(lambda: fixed(2), shuffling), (X, BINARY))
+
+
+def test_a_seed_of_the_users_own_is_noted():
+    def build():
+        torch.manual_seed(0)
+        return nn.Linear(3, 2)
+
+    experiment = js.Experiment(here(build, descent(CE)), D.GaussianClasses(3), 20)
+    with pytest.warns(UserWarning, match="sets PyTorch's seed"):
+        js.run(experiment, M.Gap(8), 2)
+
+
+def test_bad_input_names_the_fix():
+    train = descent(CE)
+    for model in nn.Linear(3, 1), nn.Linear, lambda: fixed(1), lambda key: fixed(1):
+        with pytest.raises(ValueError, match=r"Torch\(build, train\)"):
+            L.SGD(js.losses.Squared(), 5, 0.1, model=model)
+    with pytest.raises(ValueError, match=r"copy\.deepcopy\(module\)"):
+        L.Torch(nn.Linear(3, 1), train)
+    with pytest.raises(ValueError, match=r"called as train\(module, x, y\)"):
+        L.Torch(network, lambda module, loader: None)
+    with pytest.raises(ValueError, match="one for each class"):
+        predicted(here(lambda: fixed(5), train), (X, BINARY))
+    with pytest.raises(ValueError, match="classes="):
+        predicted(here(lambda: fixed(1), descent(BCE)), (X, special.expit(REAL)))
+
+
+def test_a_tensor_is_known_by_its_numbers():
+    def reading(module):
+        return source.read(lambda: copy.deepcopy(module))
+
+    one, same, other = fixed(2), fixed(2), fixed(2, scale=0.4)
+    assert reading(one).digest == reading(same).digest != reading(other).digest
+    assert reading(one).outside is source.read(everyday).outside is None
+    assert source.read(lambda: torch.load("weights.pt")).outside == "load"
+
+
+def test_a_stored_sweep_resumes_until_the_loop_changes(tmp_path):
+    def swept(steps):
+        def experiment(n):
+            return js.Experiment(
+                here(lambda: fixed(2), descent(CE, steps)), D.GaussianClasses(3), n
+            )
+
+        frame = js.sweep(experiment, M.Gap(8), {"n": [20]}, 4, out=tmp_path)
+        return frame["value"].tolist(), sorted(tmp_path.rglob("*.parquet"))
+
+    first = swept(1)
+    assert swept(1) == first
+    assert swept(2)[0] != first[0]
+
+
+def test_refits_and_distinguish():
+    learner = here(network, everyday)
+    assert js.refit(learner, (X, BINARY), trials=6).optimism("auc").expected.value > 0
+    flipped = np.r_[1 - BINARY[:1], BINARY[1:]]
+    fixed_start = here(lambda: fixed(2), descent(CE, steps=1))
+    assert js.distinguish(fixed_start, (X, BINARY), (X, flipped), trials=200)["auc"].value == 1
+
+
+@pytest.mark.slow
+def test_crashes_and_hangs_are_failed_trials():
+    def train(module, x, y):
+        torch.optim.SGD(module.parameters())
+        if x[0, 0] > 1.5:
+            time.sleep(60) if x[0, 1] > 0 else os._exit(3)
+
+    learner = L.Torch(lambda: fixed(2), train, time_limit=0.5)
+    table = D.Table(np.array([[0, 0, 0], [2, 1, 0], [2, -1, 0]] + [[0, 1, 0]] * 5), [0, 1] * 4)
+    with pytest.warns(RuntimeWarning, match="crashed|time_limit"):
+        samples = js.run(js.Experiment(learner, table, 4), M.Gap(), 8).samples
+    assert 0 < np.isnan(samples["gap"]).sum() < 8
+
+
+@pytest.mark.slow
+def test_dask_gives_the_same_trials():
+    distributed = pytest.importorskip("distributed")
+    learner, rows = L.Torch(network, everyday), (X, BINARY)
+    with local_cluster(1) as workers, distributed.Client(workers, set_as_default=False) as client:
+        remote = js.refit(learner, rows, trials=4, client=client)
+    np.testing.assert_array_equal(remote.predictions, js.refit(learner, rows, trials=4).predictions)

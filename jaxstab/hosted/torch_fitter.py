@@ -197,15 +197,17 @@ def _outputs(module: torch.nn.Module, seed: int, x: Any) -> Float64[np.ndarray, 
 
 
 def _rows(module: torch.nn.Module, x: Any) -> Any:
-    """Copies, in the module's dtype. Integers stay integers for an embedding, as do masks."""
+    """Copies, in the module's dtype. Tokens are integers, and masks stay masks."""
     x, (dtype, device) = _in_arrays(x), _place(module)
     kinds = torch.nn.Embedding, torch.nn.EmbeddingBag
-    embeds = any(isinstance(each, kinds) for each in module.modules())
+    embeds = [isinstance(m, kinds) for m in module.modules() if [*m.parameters(recurse=False)]]
 
     def cast(array: np.ndarray) -> torch.Tensor:
         if array.dtype.kind == "b" and array is not x:
             return torch.tensor(array, device=device)
-        is_index = embeds and array.dtype.kind in "iu"
+        is_index = any(embeds) and array.dtype.kind in "iu"
+        # A table holds whole numbers as floats, so the first layer must say that they are tokens.
+        is_index |= any(embeds[:1]) and array.dtype.kind == "f" and bool((array % 1 == 0).all())
         return torch.tensor(array, dtype=torch.long if is_index else dtype, device=device)
 
     return _mapped(cast, x)

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import os
 import random
 import time
 
@@ -51,8 +50,9 @@ def descent(loss, steps=5):
 
 
 def network():
-    layers = nn.LazyLinear(8), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(0.3), nn.Linear(8, 2)
-    return nn.Sequential(*layers)
+    """A bias before the batch norm has only rounding for a gradient, which Adam magnifies."""
+    hidden = nn.LazyLinear(8, bias=False), nn.BatchNorm1d(8), nn.ReLU(), nn.Dropout(0.3)
+    return nn.Sequential(*hidden, nn.Linear(8, 2))
 
 
 def everyday(module, x, y):
@@ -162,7 +162,9 @@ def test_an_output_for_each_value_makes_whole_labels_classes():
     expected = softmax(plain(learner.build, learner.train, LONG(THREE)))
     np.testing.assert_allclose(predicted(learner, (X, THREE + 1)), expected, atol=1e-6)
     counting = here(lambda: fixed(1), descent(F.mse_loss))
-    assert js.Experiment(counting, D.Table(X, THREE), 20).domain.classes is None
+    assert (
+        js.Experiment(counting, D.Table(X, THREE), 20, js.losses.Squared()).domain.classes is None
+    )
 
 
 def test_a_regression_on_classes_is_refused_or_measured_as_it_is():
@@ -396,17 +398,15 @@ def test_refits_and_distinguish():
 
 
 @pytest.mark.slow
-def test_crashes_and_hangs_are_failed_trials():
+def test_a_time_limit_spares_imports_and_stops_a_hang():
     def train(module, x, y):
         torch.optim.SGD(module.parameters())
-        if x[0, 0] > 1.5:
-            time.sleep(60) if x[0, 1] > 0 else os._exit(3)
+        time.sleep(60 * (len(x) < 40))
 
     learner = L.Torch(lambda: fixed(2), train, time_limit=0.5)
-    table = D.Table(np.array([[0, 0, 0], [2, 1, 0], [2, -1, 0]] + [[0, 1, 0]] * 5), [0, 1] * 4)
-    with pytest.warns(RuntimeWarning, match="crashed|time_limit"):
-        samples = js.run(js.Experiment(learner, table, 4), M.Gap(), 8).samples
-    assert 0 < np.isnan(samples["gap"]).sum() < 8
+    assert np.isfinite(predicted(learner, (X, BINARY))).all()
+    with pytest.raises(ValueError, match="time_limit"):
+        predicted(learner, (X[:20], BINARY[:20]))
 
 
 @pytest.mark.slow

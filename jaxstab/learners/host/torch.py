@@ -35,7 +35,7 @@ class Torch(HostLearner):
     Args:
         build: `build()` gives a new `nn.Module`.
         train: `train(module, x, y)` trains it in place. `x` has the module's dtype and device, but
-            integers stay so for a module with an embedding. Classes are 0, 1, 2, …, and `y` has the
+            tokens for an embedding are integers. Classes are 0, 1, 2, …, and `y` has the
             dtype and shape that the loop's loss takes: a loop whose first step fails is started
             again with the next. If it has a parameter `weights`, that is given the rows' weights.
         summary: `summary(module)` gives what to compare, in place of the parameters.

@@ -39,6 +39,8 @@ SLOW = pytest.mark.slow
     "module", [name if name in QUICK else pytest.param(name, marks=SLOW) for name in MODULES]
 )
 def test_examples_run(module, tmp_path, monkeypatch):
+    if module.endswith(".torch"):
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     known = {"js": js, "np": np, "jnp": jax.numpy, "jax": jax}
     outcome = doctest.testmod(importlib.import_module(module), globs=known, verbose=False)

@@ -68,6 +68,10 @@ def test_every_built_in_learner_keeps_the_contract(name):
     kind, rows = getattr(js.learners, name), js.distributions.RandomBits(4)
     if name in ("CorrelatedSampling", "HeavyHitters"):
         rows = build(js.distributions.Categorical)
+    if name == "Torch":
+        nn = pytest.importorskip("torch.nn")
+        check_learner(kind(lambda: nn.LazyLinear(1), lambda module, x, y: module(x)), rows)
+        return
     wraps = name in ("Noisy", "Rounded")
     check_learner(kind(js.learners.Ridge(0.1), 0.1) if wraps else build(kind), rows)
 

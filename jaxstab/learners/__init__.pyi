@@ -6,6 +6,7 @@ from .functions import from_functions as from_functions
 from .gradient.gd import GD as GD
 from .gradient.sgd import SGD as SGD
 from .host.sklearn import Sklearn as Sklearn
+from .host.torch import Torch as Torch
 from .kernel.ridge import KernelRidge as KernelRidge
 from .knn.learner import KNN as KNN
 from .linear.erm import LogisticRegression as LogisticRegression

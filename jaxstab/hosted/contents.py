@@ -1,5 +1,6 @@
 """Features that JAX cannot hold as they were given: a frame, sparse rows, text, or NaN."""
 
+import contextlib
 import functools
 import hashlib
 import io
@@ -19,10 +20,14 @@ class Contents(Digested):
     Attributes:
         value: A pandas frame, a CSR matrix or a NumPy array.
         obstacle: What keeps it from a JAX learner, and the way around that, if anything does.
+        head: The first rows as they were given, if those that follow have widened a column's type.
+            An estimator may pick columns by type, and its fit must not depend on the later rows.
     """
 
-    def __init__(self, value: Any, obstacle: str | None = None) -> None:
-        self.value, self.obstacle = value, obstacle
+    def __init__(
+        self, value: Any, obstacle: str | None = None, head: "Contents | None" = None
+    ) -> None:
+        self.value, self.obstacle, self.head = value, obstacle, head
 
     def __len__(self) -> int:
         return self.value.shape[0]
@@ -52,9 +57,12 @@ class Contents(Digested):
             parts = [value.columns, value.index, *columns]
         else:
             parts = [value]
-        return digest([type(value).__name__, value.shape, *map(_hashed, parts)])
+        head = [] if self.head is None else [self.head.digest]
+        return digest([type(value).__name__, value.shape, *map(_hashed, parts), *head])
 
     def take(self, rows: Int[np.ndarray, " m"]) -> Any:
+        if self.head is not None and np.max(rows, initial=0) < len(self.head):
+            return self.head.take(rows)
         return self.value.take(rows) if self.is_frame else self.value[rows]
 
     def followed_by(self, other: "Contents") -> "Contents":
@@ -68,7 +76,8 @@ class Contents(Digested):
             value = type(self.value)(sparse.vstack([*map(type(self.value), both)]))
         else:
             value = _one_frame(*both) if self.is_frame else np.concatenate(both)
-        return Contents(value, self.obstacle or other.obstacle)
+        widened = self.is_frame and [*map(str, value.dtypes)] != [*map(str, self.value.dtypes)]
+        return Contents(value, self.obstacle or other.obstacle, self if widened else self.head)
 
 
 class Held(eqx.Module):
@@ -103,6 +112,10 @@ def _one_frame(first: Any, second: Any) -> Any:
             new = [each for each in theirs.dropna().unique() if each not in kind.categories]
             first.isetitem(place, ours := ours.cat.add_categories(new))
             second.isetitem(place, theirs.astype(ours.dtype))
+        elif kind != (theirs := second.iloc[:, place]).dtype:
+            with contextlib.suppress(TypeError, ValueError):
+                if (cast := theirs.astype(kind)).tolist() == theirs.tolist():
+                    second.isetitem(place, cast)
     return pd.concat([first, second])
 
 

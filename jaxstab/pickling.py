@@ -56,8 +56,8 @@ class _Pickler(cloudpickle.Pickler):
                 return object.__new__, *usual[1:]
         # Cloudpickle knows only plain modules, and `torch.backends.cudnn` is of a subclass.
         is_special = isinstance(thing, types.ModuleType) and type(thing) is not types.ModuleType
-        if is_special and sys.modules.get(thing.__name__) is thing and not is_users(thing.__name__):
-            return importlib.import_module, (thing.__name__,)
+        if is_special and not is_users(name := thing.__name__) and sys.modules.get(name) is thing:
+            return importlib.import_module, (name,)
         # Cloudpickle makes a class empty and fills it in later. Equinox would miss its fields then.
         reduced = super().reducer_override(thing)
         is_module_class = isinstance(thing, type(eqx.Module))

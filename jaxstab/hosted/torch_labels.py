@@ -25,7 +25,7 @@ class Form(NamedTuple):
     weights: np.ndarray | None
 
     def __str__(self) -> str:
-        return f"{'integers' if self.whole else 'floats'} of shape {np.shape(self.y)}"
+        return f"{'integers' if self.whole else 'floats'} of shape {getattr(self.y, 'shape', ())}"
 
     def tensors(self, dtype: torch.dtype, device: Any) -> tuple[Any, dict[str, torch.Tensor]]:
         """The labels, and the keywords of `train`."""

@@ -114,6 +114,25 @@ def test_without_noise_it_is_clipped_descent(classes, model):
     np.testing.assert_allclose(np.r_[w, b[None]].reshape(4, -1), expected, atol=2e-6)
 
 
+@pytest.mark.parametrize(
+    ("loss", "y"),
+    [
+        (js.losses.Squared(), 3e38),
+        (js.losses.from_function(lambda p, y: jnp.exp(y) * p), 100),
+        (js.losses.from_function(lambda p, y: (p - y + y.mean()) ** 2), 1000),
+    ],
+    ids=["overflows", "overflows in a function", "reads the batch"],
+)
+def test_no_row_moves_a_step_by_more_than_the_clip(loss, y):
+    learner = L.DPSGD(loss, 1, 1.0, clip=1, noise=0, share=1, rows=1)
+    rows = js.Dataset(jnp.ones((10, 1)), jnp.zeros(10))
+    before, after = (
+        jax.jit(learner.fit)(KEY, each)
+        for each in (rows, js.Dataset(jnp.ones((11, 1)), jnp.zeros(11).at[10].set(y)))
+    )
+    assert abs(after - before) <= 1 + 1e-6
+
+
 def test_the_steps_add_up_to_the_stated_law():
     """Each row has a feature of its own and a gradient that is always clipped. One has none."""
     rows = js.Dataset(jnp.eye(10, 11), jnp.full(10, 1e6))
@@ -149,6 +168,7 @@ def test_public_rows_reach_a_wrapped_learner_and_allow_the_promise():
     learner = with_public_rows(L.Rounded(private, 0.1), 30)
     assert learner.learner.rows == 30
     assert with_public_rows(learner, 31) is learner
+    assert with_public_rows(L.Bagged(private, 2), 30).learner.rows is None  # a bag has fewer
     experiment = js.Experiment(learner, D.GaussianClasses(2), 30)
     assert js.bounds.promised_epsilon(experiment, "add or remove", 1e-5) == pytest.approx(4.377178)
     assert any("not for releasing data" in note for note in experiment.notes())

@@ -19,6 +19,7 @@ from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Learner, Pair, Watch
 from jaxstab.core.loss import Loss
 from jaxstab.core.memo import copied
+from jaxstab.core.overrides import has_users_class
 from jaxstab.core.sizes import Capacities, Count
 from jaxstab.kernels.fusion import lookup, stored
 from jaxstab.learners.gradient.descent import Descent, tier
@@ -26,8 +27,10 @@ from jaxstab.learners.gradient.linear_steps import LinearSteps, as_parameters
 from jaxstab.learners.gradient.optimizer_states import State, evaluation_point
 from jaxstab.learners.gradient.scans import watched_scan
 from jaxstab.learners.gradient.training import Keys, Trainer
+from jaxstab.learners.postprocessed import Postprocessed
 from jaxstab.learners.private import batches
 from jaxstab.learners.private.noise import FOR_SIMULATION, added
+from jaxstab.losses import FunctionLoss
 
 _IDLE_STEP, _VISIT = 1e-3, 15  # nanoseconds
 _VECTOR = 8  # floats. Products are twice as quick with rows that fill whole ones
@@ -49,14 +52,16 @@ class DPSGD(Descent, _Leading):
 
     A step takes each row with chance `share`. It shortens each of their gradients to at most
     `clip`, adds noise of deviation noise·clip to their sum, and divides by the expected batch size.
+    A gradient whose squared norm is not finite counts as 0, as a failure would give its row away.
     Its ε is `bounds.dp_sgd_epsilon`. The noise is for simulation, and not for releasing data.
 
     A sample and its neighbour get the same batches and noise, so `Stability` does not show what
     the noise hides. `distinguish` does.
 
     Args:
-        loss: The training loss. A row's weight, over the mean weight, multiplies it before the
-            clipping. That mean reads all the rows, so with weights no ε is promised.
+        loss: The training loss, which sees one row at a time. A row's weight, over the mean weight,
+            multiplies it before the clipping. That mean reads all the rows, so with weights no ε is
+            promised.
         steps: The number of updates.
         learning_rate: A number, or a schedule that maps the steps taken so far to one.
         clip: The largest Euclidean norm of one row's gradient.
@@ -183,7 +188,9 @@ class _Side:
         if rows.weights is not None:
             weights = trees.as_float(rows.weights)
             self._weights = weights * (count / jnp.where(weights.any(), weights.sum(), 1))
-        self._rule: LinearSteps | None = learner._linear_steps(rows)
+        # The rule gives the loss a whole batch, in which a user's own could let rows act on others.
+        is_users = isinstance(learner.loss, FunctionLoss) or has_users_class(learner.loss)
+        self._rule: LinearSteps | None = None if is_users else learner._linear_steps(rows)
         if self._rule is not None:
             x, self._intercept = as_matrix(rows.x), learner.model.intercept
             x = jnp.pad(x, ((0, 0), (0, int(self._intercept))), constant_values=1)
@@ -213,7 +220,7 @@ class _Side:
             jnp.square(flatten_rows(trees.as_float(g))).sum(1) for g in jax.tree.leaves(each)
         )
         factors = self._factors(squares, weights)
-        return jax.tree.map(lambda g: jnp.tensordot(factors, g, 1).astype(g.dtype), each)
+        return jax.tree.map(lambda g: _clipped(g, factors, 0).sum(0).astype(g.dtype), each)
 
     def _linear_sum(
         self, rule: LinearSteps, params: PyTree, rows: Int[Array, " m"], weights: Float[Array, " m"]
@@ -224,24 +231,27 @@ class _Side:
         w = stored(jnp.pad(w, [(0, x.shape[1] - d)] + [(0, 0)] * len(rule.classes)))
         slopes = stored(rule.slopes(stored(x @ w).T, stored(lookup(self._rows.y, rows))))
         squares = jnp.square(slopes).reshape(-1, len(rows)).sum(0) * lookup(self._squares, rows)
-        total = stored(slopes * self._factors(squares, weights)).astype(w.dtype) @ x
+        clipped = _clipped(slopes, self._factors(squares, weights), slopes.ndim - 1)
+        total = stored(clipped).astype(w.dtype) @ x
         return as_parameters(stored(total).T[:d], self._intercept)
 
     def _factors(self, squares: Any, weights: Float[Array, " m"]) -> Float[Array, " m"]:
         """What weighs and clips gradients of these squared norms."""
-        return weights * lax.rsqrt(jnp.maximum(squares * (weights / self._clip) ** 2, 1))
+        factors = weights * lax.rsqrt(jnp.maximum(squares * (weights / self._clip) ** 2, 1))
+        return jnp.where(squares < jnp.inf, factors, 0)
+
+
+def _clipped(gradients: Array, factors: Float[Array, " m"], axis: int) -> Array:
+    """A factor of 0 leaves nothing, even of infinity or NaN."""
+    factors = jnp.expand_dims(factors, [each for each in range(gradients.ndim) if each != axis])
+    return jnp.where(factors == 0, 0, gradients * factors)
 
 
 def with_public_rows(learner: Learner, rows: int) -> Learner:
-    """With these `rows` in each `DPSGD` that has none, however deep it lies."""
-
-    def is_open(part: Any) -> bool:
-        return isinstance(part, DPSGD) and part.rows is None
-
-    if not any(map(is_open, jax.tree.leaves(learner, is_open))):
+    """With these `rows` in a `DPSGD` that has none, if it is known to train on the whole sample."""
+    if isinstance(learner, DPSGD) and learner.rows is None:
+        return copied(learner, rows=float(rows))
+    if not isinstance(learner, Postprocessed):
         return learner
-    return jax.tree.map(
-        lambda part: copied(part, rows=float(rows)) if is_open(part) else part,
-        learner,
-        is_leaf=is_open,
-    )
+    inner = with_public_rows(learner.learner, rows)
+    return learner if inner is learner.learner else copied(learner, learner=inner)

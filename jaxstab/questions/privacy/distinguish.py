@@ -12,6 +12,7 @@ from jaxstab import checks
 from jaxstab.bounds.promises import promised_epsilon
 from jaxstab.core import random
 from jaxstab.core.data import row_count
+from jaxstab.core.declarations import AddedNoise, Declaration
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss, NoLoss
@@ -24,6 +25,7 @@ from jaxstab.engine.errors import on_ctrl_c
 from jaxstab.engine.executor import Executor
 from jaxstab.engine.progress import Progress
 from jaxstab.hosted.estimators import is_pairwise
+from jaxstab.identity.computation import cache_key
 from jaxstab.intake import choices, neighbours
 from jaxstab.intake.padding import learners_in
 from jaxstab.intake.rows import as_table, with_new_rows
@@ -145,6 +147,7 @@ def distinguish(
         executor.compile_together(pair.tasks, pilot)  # since an accountant can take seconds
         if promised is None:
             promised = _promise(pair, delta)
+            executor.note([None if promised is None else _limit_of_promise(pair.whole)])
         elif pair.difference.relation == "several":
             executor.note([f"The promise of ε = {promised:g} is for neighbours, and is left out."])
             promised = None
@@ -234,6 +237,11 @@ def _pilot(fits: Streams, pilot: int, trials: int) -> tuple[Streams, list[attack
     if all(np.isnan(each).any(1).all() for each in (first, second)):
         cause = executor.failures.text() or "Its model, predictions or score hold NaN or infinity"
         raise ValueError(f"Every pilot fit fails, on both tables. {cause}.")
+    never_varies = all((each == each[0]).all() for each in (first, second))
+    if never_varies and not np.array_equal(first[0], second[0]):
+        learner = experiment.learner
+        if not isinstance(learner, HostLearner) and cache_key(learner, code=False).has_user_code:
+            fits.require_noise_from_key()
     if in_float32(experiment.dtype) and (why := _unresolved(first, second)):
         if experiment.may_widen:
             return _pilot(
@@ -247,10 +255,14 @@ def _pilot(fits: Streams, pilot: int, trials: int) -> tuple[Streams, list[attack
 def _unresolved(first: np.ndarray, second: np.ndarray) -> str | None:
     if first.shape != second.shape:
         return None
-    both = np.vstack([first, second], dtype=float)
-    both = both[~np.isnan(both).any(1)]
-    spread = (both - both[0]).std(0)
-    if not spread.any() or (spread > _RESOLVED * np.abs(both).mean(0)).any():
+    both = np.stack([first, second], dtype=float)
+    both = both[:, ~np.isnan(both).any((0, 2))]
+    if not both.size or not (spread := (both - both[0, 0]).std((0, 1))).any():
+        return None
+    resolved = spread > _RESOLVED * np.abs(both).mean((0, 1))
+    # Numbers that are resolved make up for the others only if they show nearly as much.
+    shown = np.abs((both[1] - both[0]).mean(0)) / np.where(spread, spread, 1)
+    if resolved.any() and 2 * shown[resolved].max() >= shown.max():
         return None
     return "The fits differ by too little for float32, whose rounding would blur or part them."
 
@@ -260,7 +272,20 @@ def _promise(pair: Pair, delta: float) -> float | None:
     removed, added = len(pair.difference.removed), len(pair.difference.added)
     if removed == added:
         return promised_epsilon(pair.whole, "replace", delta, added) if added else None
+    if removed + added > pair.whole.n:
+        return None
     return promised_epsilon(pair.whole, "add or remove", delta, removed + added)
+
+
+def _limit_of_promise(whole: Experiment) -> str | None:
+    declared = whole.learner.declaration
+    is_noisy = isinstance(declared.dependence(whole.domain, whole.n), AddedNoise)
+    if not is_noisy or declared.privacy is not Declaration.privacy:
+        return None
+    return (
+        "The promise rests on ranges that were read from these two tables. It does not cover a row "
+        "beyond them, so it is a guarantee only if your rows are clipped to such ranges."
+    )
 
 
 def _in_words(difference: neighbours.Difference, unit: str) -> str:

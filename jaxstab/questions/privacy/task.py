@@ -8,6 +8,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PyTree, UInt32
 
 from jaxstab.core import random, trees
@@ -100,6 +101,13 @@ class Observed(Task):
         return all_rows(table).within(self.experiment.domain)
 
 
+class Retraced(Observed):
+    """Trial i gives what is seen of two fits with seed i, each from a call of its own to `fit`."""
+
+    def values(self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> PyTree:
+        return [side_by_side(Observed.values(self, seed, index)) for _ in range(2)]
+
+
 @dataclasses.dataclass
 class Streams:
     """The `Fits` of two tasks.
@@ -121,6 +129,18 @@ class Streams:
         if self.on_device:
             return self._chunks(dataclasses.replace(task, score=score), start, stop, lambda s: s)
         return self._chunks(task, start, stop, lambda parts: score(side_by_side(parts)))
+
+    def require_noise_from_key(self) -> None:
+        """NumPy's noise is drawn once, in the trace. It would part the tables, and hide nothing."""
+        task = self.tasks[0]
+        twice = Retraced(task.experiment, task.points, task.black_box, task.function)
+        one, other = self.executor.gather(twice, self.seed, 0, 1, few=True)
+        if not np.allclose(one, other, 2**-16, 2**-20 * np.abs(one).max(), equal_nan=True):
+            raise ValueError(
+                "Two fits on the same rows with the same key differ. Noise that does not come from "
+                "the key is drawn only once, so all trials would share it. Draw it by jax.random, "
+                "or from `rng` with from_functions(fit, host=True)."
+            )
 
     def _chunks(self, task: Task, start: int, stop: int, read: Callable[[Any], Any]) -> Generator:
         with contextlib.closing(self.executor.stream(task, self.seed, start, stop)) as chunks:

@@ -40,6 +40,7 @@ def test_the_exact_values_lie_just_above_the_bounds(noise, delta, tv, epsilon):
     assert found.promised == pytest.approx(epsilon[1], rel=1e-4)
     assert (found.relation, found.broken) == ("replace", False)
     assert "certifies nothing" in str(found)
+    assert "ranges that were read from these two tables" in str(found)
 
 
 def test_the_same_table_twice_gives_exactly_0():
@@ -83,6 +84,20 @@ def test_more_than_one_row_is_reported_and_breaks_no_promise():
     assert found["epsilon"].low > 1
 
 
+def test_tables_of_two_sizes_may_share_no_row():
+    with pytest.warns(UserWarning, match="lacks 10 of its rows, and has 9 others"):
+        found = js.distinguish(COUNT, FIRST, (np.ones(9), np.ones(9, bool)), 1000)
+    assert (found.relation, found.promised) == ("several", None)
+
+
+def test_noise_that_every_trial_would_share_is_refused():
+    frozen = L.from_functions(lambda key, x, y: y.sum() + np.random.default_rng().laplace())
+    with pytest.raises(ValueError, match="Noise that does not come from the key"):
+        js.distinguish(frozen, FIRST, SECOND, 100, promised=1)
+    exact = L.from_functions(lambda key, x, y: y.sum())
+    assert js.distinguish(exact, FIRST, SECOND, 100)["tv"].value == 1
+
+
 def test_failed_fits_are_an_outcome_and_are_counted():
     def fit(key, x, y):
         return jnp.where(jax.random.uniform(key) < 0.3 * (y.sum() - 4), jnp.nan, 1.0)
@@ -117,9 +132,12 @@ def test_a_score_or_points_limit_what_the_attack_sees():
 
 
 @pytest.mark.slow
-def test_an_effect_that_float32_would_round_is_found_in_float64():
-    learner = L.from_functions(lambda key, x, y: 2e7 + y.sum() + jax.random.laplace(key))
-    found = js.distinguish(learner, FIRST, SECOND, 10_000)
+@pytest.mark.parametrize("centres", [[2e7], [1e6, 0]], ids=["alone", "beside a resolved number"])
+def test_an_effect_that_float32_would_round_is_found_in_float64(centres):
+    def fit(key, x, y):
+        return jnp.array(centres).at[0].add(y.sum()) + jax.random.laplace(key, (len(centres),))
+
+    found = js.distinguish(L.from_functions(fit), FIRST, SECOND, 10_000)
     assert 0.36 < found["tv"].low < 0.393469
     assert "computed in float64" in found.notes[0]
 

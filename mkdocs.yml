@@ -42,31 +42,25 @@ nav:
   - Home: index.md
   - Tutorial: tutorial.md
   - How to:
-      - Audit a table: audit.md
-      - Rows, people and features: refits.md
-      - Compare and explain: questions.md
+      - Use your own data: data.md
       - Use your own model: own-models.md
-      - Study a network: networks.md
-      - Give rows in any form: rows.md
+      - Study a network in JAX: networks.md
+      - Find unreliable predictions, rows and features: refits.md
+      - Compare learners: compare.md
       - Make a learner replicable: replicability.md
-      - Get a guarantee: guarantees.md
-      - Far tails and worst distributions: tails.md
+      - Reuse a holdout: holdout.md
       - Audit privacy: privacy.md
-      - Apply a remedy: remedies.md
+      - Certify a result: intervals.md
+      - Search for worst cases and far tails: worst-cases.md
       - Run a sweep: sweeps.md
       - Use a cluster: clusters.md
-      - Reproduce the theory: reproduce.md
   - Reference:
       - Names and commands: api.md
       - Running experiments: guide.md
       - Quantities: quantities.md
-      - Bounds: bounds.md
-      - Tables: tables.md
-      - Study files: study-files.md
-      - Optimizers: optimizers.md
-      - The store: store.md
+      - Theorems: theorems.md
+      - Stored results: store.md
       - Python API: []  # filled by the hook
   - How it works:
-      - Intervals: intervals.md
       - Performance: performance.md
       - Architecture: extending.md

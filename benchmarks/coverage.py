@@ -1,8 +1,8 @@
 """How often each kind of interval holds the exact value, on easy laws and on hard ones.
 
-Prints the table of docs/intervals.md. The learner is `Mean()` on a table that is the population,
-where every truth has a closed form. With --refits it prints that of docs/refits.md, and with
---tails the rows for `tail`.
+Prints the tables of docs/intervals.md. The learner is `Mean()` on a table that is the population,
+where every truth has a closed form. With --refits it prints the table for refits, and with --tails
+that for `tail`.
 """
 
 import argparse

@@ -1,6 +1,7 @@
 """The pages of the manual, and how their examples are run. `scripts/pictures` runs this file."""
 
 import contextlib
+import importlib.util
 import re
 import shlex
 import shutil
@@ -23,6 +24,8 @@ def run_examples(page):
         if named := re.match(r"# (\S+\.(?:toml|py))\n", code):
             Path(named[1]).write_text(code, encoding="utf-8")
         elif language == "python":
+            if "import torch" in code and importlib.util.find_spec("torch") is None:
+                continue  # the page's other examples do without it
             if "import nnx" in code:
                 flax_nnx()
             exec(compile(code, page.name, "exec"), namespace)

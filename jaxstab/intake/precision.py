@@ -11,6 +11,7 @@ from jaxstab.distributions.table.precision import coarse_column
 from jaxstab.distributions.table.table import Table, table_of
 from jaxstab.hosted.contents import Held
 from jaxstab.intake.padding import learners_in
+from jaxstab.losses import Logistic
 
 
 def lost_in_float32(experiment: Experiment) -> str | None:
@@ -42,7 +43,8 @@ def _ill_conditioned(experiment: Experiment, learner: Learner) -> str | None:
     """An exact solver uses every direction of the features, however small, unless l2 damps it."""
     declared = learner.declaration
     is_kernel = isinstance(declared.hypotheses, KernelModels)
-    if not is_kernel and table_of(experiment.distribution) is None:
+    is_multinomial = experiment.domain.multiclass and isinstance(declared.training_loss, Logistic)
+    if not (is_kernel or is_multinomial) and table_of(experiment.distribution) is None:
         return None
     solved = declared.dependence(experiment.domain, experiment.n)
     if not isinstance(solved, PenalisedMinimum):
@@ -50,6 +52,12 @@ def _ill_conditioned(experiment: Experiment, learner: Learner) -> str | None:
     if is_kernel:  # whose coefficients reach a norm of 2/(l2·√n) times the labels, and cancel
         is_weak = solved.l2 * math.sqrt(experiment.n) < 1e-3
         return "The penalty is too weak for a kernel's matrix in float32." if is_weak else None
+    # Only the penalty holds a class that stands apart, against the rounding of those that overlap.
+    norm = experiment.domain.feature_norm
+    if is_multinomial and solved.l2 < 1e-7 * (norm**2 if norm < math.inf else 1):
+        return "The penalty is too weak beside the features' size for many classes in float32."
+    if table_of(experiment.distribution) is None:
+        return None
     intercept = getattr(declared.hypotheses, "intercept", False)
     smallest = experiment.distribution.smallest_singular_value(experiment.n, intercept)
     if smallest is None or solved.l2 > 1e4 * smallest**2:

@@ -129,3 +129,22 @@ def test_a_run_scores_what_scikit_learn_does():
     moves = [*(before.coef_ - after.coef_).flat, *(before.intercept_ - after.intercept_)]
     assert result.samples["risk"][3] == pytest.approx(risk, rel=1e-4)
     assert result.samples["parameter_change"][3] == pytest.approx(np.linalg.norm(moves), rel=1e-2)
+
+
+@pytest.mark.slow
+def test_a_class_that_stands_apart_is_fitted_on_features_of_any_size():
+    """In units 10⁴ times as small, the same model has a penalty 10⁸ times as large."""
+    rng, y = np.random.default_rng(0), np.arange(42) % 3
+    x = rng.normal(size=(42, 4)) + np.outer(y > 0, [8, 0, 0, 0])
+    at = np.linspace(x[0], x[1], 50)
+    fitted = js.fit(L.LogisticRegression(1e-2), D.Table(1e4 * x, y, classes=3), seed=0)
+    options = {"solver": "newton-cholesky", "tol": 1e-15, "max_iter": 500}
+    expected = linear_model.LogisticRegression(C=1e10 / 42, **options).fit(x, y).predict_proba(at)
+    assert_allclose(fitted.predict(1e4 * at), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(("scale", "classes", "wide"), [(1, 3, 0), (1e3, 3, 1), (1e3, 2, 0)])
+def test_a_weak_penalty_on_many_classes_takes_float64(scale, classes, wide):
+    table = D.Table(scale * SCALED, CULTIVAR % classes, classes=classes)
+    experiment = js.Experiment(L.LogisticRegression(1e-2), table, 50)
+    assert (experiment.dtype == "float64") == wide

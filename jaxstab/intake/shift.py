@@ -150,16 +150,40 @@ def _shared(table: Distribution, other: Distribution) -> tuple[Any, Any]:
     """`units` and `twins`, as when the other rows are one hospital's among all the table's."""
     if not (isinstance(table, Table) and isinstance(other, Table)) or table.replace:
         return None, None
-    ours, theirs = _keys(table), _keys(other)
-    keys, first, counts = np.unique(ours, return_index=True, return_counts=True)
-    nearest = np.searchsorted(keys, theirs).clip(max=len(keys) - 1)
-    found = keys[nearest] == theirs
-    # A new row repeats one of the table's about as often as those repeat each other (Good–Turing).
-    if found.mean() <= 2 * counts[counts > 1].sum() / len(ours):
+    features = _keys(table), _keys(other)
+    found = _matches(*features)
+    if table.y is not None and other.y is not None:  # which tell apart rows with equal features
+        whole = _matches(*map(_with_labels, features, (table.y, other.y)))
+        found = np.where(whole < 0, found, whole)
+    if (found < 0).all():
         return None, None
-    units = np.arange(len(ours)) if table.groups is None else table.groups
-    twins = np.where(found, units[first[nearest]], len(ours))
+    units = np.arange(len(features[0])) if table.groups is None else table.groups
+    twins = np.where(found < 0, len(units), units[found])
     return units.astype(np.int32), twins.astype(np.int32)
+
+
+def _matches(ours: np.ndarray, theirs: np.ndarray) -> Int[np.ndarray, " theirs"]:
+    """For each of their keys a place among ours, or −1. All are −1 if chance explains the rest."""
+    import pandas as pd
+
+    order, counts = np.argsort(ours, kind="stable"), np.unique(ours, return_counts=True)[1]
+    first = np.searchsorted(ours[order], theirs)
+    copies = np.searchsorted(ours[order], theirs, "right") - first
+    once, twice = (np.count_nonzero(counts == each) for each in (1, 2))
+    # By Good–Turing a new row is unseen with chance once/N, and seen once with chance 2·twice/N.
+    are_many = np.mean(copies > 0) > 2 * (1 - once / len(ours))
+    unseen_expected = np.count_nonzero(copies == 1) * once / (2 * twice + 2)
+    if not (are_many or (copies.all() and unseen_expected > 7)):
+        return np.full(len(theirs), -1)
+    turn = pd.Series(theirs).groupby(theirs).cumcount().to_numpy()  # each copy has its own twin
+    return np.where(copies, order[(first + turn % copies.clip(1)) % len(ours)], -1)
+
+
+def _with_labels(keys: np.ndarray, y: np.ndarray) -> np.ndarray:
+    import pandas as pd
+
+    labels = pd.DataFrame(y.reshape(len(y), -1).astype(np.float32), index=keys)
+    return pd.util.hash_pandas_object(labels).to_numpy()
 
 
 def _keys(table: Table) -> np.ndarray:

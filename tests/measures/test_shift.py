@@ -112,6 +112,23 @@ def test_rows_that_were_trained_on_are_not_tested_on(grouped):
     assert_allclose(result.samples["risk"][2], np.mean((y[new] - y[ids].mean()) ** 2), 1e-5)
 
 
+@pytest.mark.parametrize("classes", [None, 2])
+def test_shared_rows_are_told_from_new_ones_where_features_repeat(classes):
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 8, (3000, 3)).astype(float)
+    y = rng.integers(0, 2, 3000) if classes else rng.normal(size=3000)
+    experiment = js.Experiment(L.KNN(1), (x[:1500], y[:1500]), 400)
+
+    def twins(rows):
+        return Plan.of(experiment, M.Gap(on=(x[rows], y[rows]))).recipe.measures[0].on.twins
+
+    found = twins(slice(700, 1500))
+    assert len(set(found)) == 800
+    assert_allclose(np.c_[x, y][found], np.c_[x, y][700:1500])
+    assert twins(slice(1500, None)) is None
+    assert twins(slice(1500, 1503)) is None
+
+
 def test_labels_are_matched_by_name():
     def coded(training, other):
         experiment = js.Experiment(L.KNN(1), training, 4)

@@ -112,8 +112,15 @@ def test_text_stays_text_in_latex():
 @pytest.mark.parametrize("kind", KINDS.split())
 def test_every_kind_of_result_gives_latex(kind):
     latex = js.load(SAVED / f"{kind}.jaxstab").to_latex()
-    assert (r"\begin{tabular}" in latex) == (kind != "refits-bootstrap")
+    assert r"\begin{tabular}" in latex
     assert "<b>" not in re.sub(r"(?<!\\)%.*", "", latex)
+
+
+def test_refits_give_their_readers_numbers_as_latex():
+    fits = js.load(SAVED / "refits-bootstrap.jaxstab")
+    latex, mape = fits.to_latex(), fits.instability().mape
+    assert "optimism & " + escaped(fits.optimism().optimism.rounded()[0]) in latex
+    assert f"mape & {mape.mean():.3g} & {mape.median():.3g} & {mape.max():.3g}" in latex
 
 
 @pytest.mark.slow

@@ -371,6 +371,21 @@ class Refits(Report):
         )
         return [display.Sentences([*lines, f"Read: {readers}."])]
 
+    def _tables(self) -> list[display.Block]:
+        """What the readers say of all the rows at once, as far as these refits allow them."""
+        tables: list[display.Block] = []
+        for reader in self.optimism, self.seed_variance:
+            with contextlib.suppress(ValueError):
+                tables += reader()._shown()
+        with contextlib.suppress(ValueError):
+            moves = self.instability().filter(["mape", "cii"]).dropna(axis=1, how="all")
+            summary = moves.agg(["mean", "median", "max"])
+            rows = [[name, *(f"{each:.3g}" for each in summary[name])] for name in summary]
+            heading = [] if tables else self._blocks()[0].prose[:-1]
+            header = ["instability, over the points", *summary.index]
+            tables.append(display.TextTable(heading, header, rows))
+        return tables or self._blocks()
+
     @functools.cached_property
     def _no_information(self) -> float | None:
         """It needs the loss, which is code, and so it is saved."""

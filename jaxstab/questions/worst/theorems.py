@@ -39,8 +39,12 @@ def _on_abs_gap(experiment: Experiment) -> Iterator[Bound]:
         if epsilon is None or math.isinf(width):
             yield _withheld(change, "the loss is unbounded")
             continue
-        # With gᵢ = L − ℓ(zᵢ), swapping zᵢ for a fresh row gives E gᵢgⱼ ≤ 2Wε and
-        # E gᵢ² ≤ W²/4 + 4Wε. That needs ε only on average over the seed.
+        # This sharpens W²/2n + 3Wε (Bousquet and Elisseeff 2002, Lemma 9). Shift the loss so that
+        # |ℓ| ≤ W/2. The gap is the mean of g(zᵢ), where g = L − ℓ and |g| ≤ W. Let ℓ′ and g′ be
+        # those after a fresh row z replaces zᵢ: on average over the seed they differ by at most ε
+        # and 2ε. As z and zᵢ are exchangeable,
+        #   E g(zᵢ)g(zⱼ) = E[ℓ(z)g(zⱼ) − ℓ′(z)g′(zⱼ)] ≤ ε·W + W/2·2ε, for j ≠ i, and
+        #   E g(zᵢ)² = E g′(z)² ≤ E g(z)² + 2W·2ε ≤ W²/4 + 4Wε.
         square = width**2 / (4 * n) + 2 * width * epsilon * (1 + 1 / n)
         yield _derived(change, "the gap's second moment", math.sqrt(square))
         if change.always:  # a row moves the gap by c = 2ε + W/n, so its variance is at most nc²/4

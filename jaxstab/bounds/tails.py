@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from jaxstab.bounds.bound import Bound
 from jaxstab.bounds.finder import _is_built_in, applicable
@@ -46,8 +46,9 @@ def tail_bounds(
         return [[] for _ in deltas]
     if not (stable and name in _SENSITIVITIES):
         speaks = any(bound.quantity == name and bound.failure for bound in proved)
-        found = (applicable(experiment, [measure], delta=each) if speaks else [] for each in deltas)
-        return [[b for b in each if b.quantity == quantity and b.failure] for each in found]
+        return [
+            [*_stated(experiment, measure, quantity, each)] if speaks else [] for each in deltas
+        ]
     theorem = dataclasses.replace(stable[0], quantity=quantity, trivial=most)
     about_mean = dataclasses.replace(theorem, name=_MCDIARMID[0], source=_MCDIARMID[1])
     if not (widths := [bound.trivial for bound in stable if bound.applies]):
@@ -67,3 +68,12 @@ def tail_bounds(
     forms = [(theorem, epsilon, _SIDES[name])] if name in _SIDES else []
     forms += [(about_mean, mean, 1)] if math.isfinite(mean) else []
     return [[at(*form, delta) for form in forms] for delta in deltas]
+
+
+def _stated(experiment: Experiment, measure: Measure, name: str, delta: float) -> Iterator[Bound]:
+    """A theorem that fails more often than δ, as replicability's does, says nothing at δ."""
+    for bound in applicable(experiment, [measure], delta=delta):
+        if bound.quantity == name and bound.failure:
+            reason = bound.reason or f"it may fail with probability {min(bound.failure, 1):.2g}"
+            holds = bound.failure <= delta
+            yield bound if holds else dataclasses.replace(bound, value=None, reason=reason)

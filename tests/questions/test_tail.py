@@ -128,6 +128,13 @@ def test_the_theorems_have_their_stated_constants():
     assert hoeffding.value == pytest.approx(math.sqrt(math.log(6e9) / 100))
 
 
+def test_a_theorem_that_fails_more_often_than_the_event_is_withheld():
+    experiment = js.Experiment(L.ReplicableQueryLearner(0.1, 0.1, 0.01), D.RandomBits(2), 10**6)
+    ((bound,),) = tail_bounds(experiment, M.Gap(), "gap", [1e-9], 0, 1)
+    assert bound.value is None
+    assert "may fail with probability" in bound.reason
+
+
 def test_a_row_of_bits_by_itself_has_their_law():
     bits, rows = D.RandomBits(35, p=0.3, signal=0.2, informative=2), 20_000
     drawn = jax.jit(jax.vmap(bits._row))(jax.random.split(jax.random.key(0), rows))
@@ -258,6 +265,38 @@ def test_a_quantity_that_is_0_or_1_is_only_counted():
     assert ask(0.01).estimate.method == "plain trials"
     with pytest.raises(ValueError, match="0 or 1"):
         ask(1000.0)
+
+
+@pytest.mark.slow
+def test_a_series_is_only_counted():
+    x = np.random.default_rng(0).normal(size=500)
+    experiment = js.Experiment(L.Mean(), D.Table(x, x, ordered=True), 30)
+    with pytest.raises(ValueError, match="in order of time"):
+        js.tail(experiment, M.Gap(), "gap", above=5, fits=20_000)
+    found = js.tail(experiment, M.Gap(), "gap", above=0.5, fits=20_000)
+    assert (found.estimate.method, "noise" in str(found)) == ("plain trials", False)
+    assert (np.diff(found.sample.ids) == 1).all()
+
+
+@pytest.mark.slow
+def test_a_tail_that_rests_on_the_rows_of_another_law_is_refused():
+    """Its probability is 1e-9. Unchecked, these chains give an interval that ends at 6e-10."""
+    table = D.Table(np.zeros(64), np.resize([-2.2, 2.2], 64), replace=True)
+    other = D.from_function(lambda key, n: (jnp.zeros(n), jax.random.normal(key, (n,))))
+    asked = js.Experiment(L.Mean(), table, 40), M.Gap(16, on=other), "risk"
+    with pytest.raises(ValueError, match=r"do not mix.*raise test_size"):
+        js.tail(*asked, above=7.6245718, fits=200_000, seed=5)
+    assert "16 test rows, whose noise" in str(js.tail(*asked, above=2, fits=1000))
+
+
+@pytest.mark.slow
+def test_the_choice_of_a_row_to_replace_is_no_rare_draw():
+    y = np.random.default_rng(0).normal(size=200)
+    experiment = js.Experiment(L.Mean(), D.Table(y, y), 40)
+    changes = np.sort(np.abs(y - y[:, None]).ravel()) / 40  # each ordered pair is as likely
+    found = js.tail(experiment, M.Stability(4), "prediction_change", probability=1e-4, fits=40_000)
+    exact = changes[-math.ceil(1e-4 * 200 * 199)]
+    assert found.estimate.low - 1e-6 <= exact <= found.estimate.high + 1e-6
 
 
 def failing(trial):

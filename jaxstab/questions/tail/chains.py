@@ -38,13 +38,13 @@ class Walked(NamedTuple):
         draws: One of its recorded states that reach the following level, all with equal chance.
         score: That state's.
         records: The scores of all its recorded states.
-        counts: Its moves, those that were accepted, that drew the learner's seed again, and both.
+        counts: Its moves, and for each seed those that drew it again. Then the accepted ones.
     """
 
     draws: Draws
     score: Float[Any, "*chains"]
     records: Float[Any, "*chains records"]
-    counts: Int[Any, "*chains 4"]
+    counts: Int[Any, "*chains 2 1+seeds"]
 
 
 class _Stage(Recipe):
@@ -113,15 +113,17 @@ class Walk(_Stage):
             hits += hit
             is_kept = hit & (random.uniform(own, (), stream=4) * hits < 1)  # reservoir sampling
             kept = choose(is_kept, now, (found.draws, found.score))
+            made = jnp.append(True, reseeded)
             found = Walked(
                 kept[0],
                 kept[1],
                 found.records.at[move // stride].set(now[1]),
-                found.counts + jnp.stack([True, accepted, reseeded, accepted & reseeded]),
+                found.counts + jnp.stack([made, made & accepted]),
             )
             return now, found, hits, valid if is_valid is None else valid & is_valid
 
-        found = Walked(draws, score, jnp.zeros(MOST_RECORDS, score.dtype), jnp.zeros(4, jnp.int32))
+        counts = jnp.zeros((2, 1 + len(draws.seeds)), jnp.int32)
+        found = Walked(draws, score, jnp.zeros(MOST_RECORDS, score.dtype), counts)
         state = (draws, score), found, jnp.int32(0), jnp.bool_(True)
         _, found, _, valid = lax.fori_loop(jnp.int32(0), moves, step, state)
         if passes.in_first_pass():  # a chain with one invalid fit is made again by the exact way

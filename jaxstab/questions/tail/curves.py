@@ -31,7 +31,7 @@ class Stage(NamedTuple):
         chances: Each repeat's estimate of P[score ≥ level].
         records: The scores.
         accepted: The share of the moves that was accepted.
-        reseeded: The same, among those that drew the learner's seed again.
+        reseeded: The same, among those that drew each seed again. The learner's comes first.
     """
 
     level: float
@@ -39,7 +39,7 @@ class Stage(NamedTuple):
     chances: Float[np.ndarray, " repeats"]
     records: Float[np.ndarray, "repeats chains records"]
     accepted: float
-    reseeded: float
+    reseeded: Float[np.ndarray, " seeds"]
 
     @property
     def weights(self) -> Float[np.ndarray, "repeats chains"]:

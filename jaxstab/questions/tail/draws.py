@@ -95,8 +95,8 @@ class Layout:
 
     def moved(
         self, which: PRNGKeyArray, key: PRNGKeyArray, draws: Draws, share: Array, rest: Array
-    ) -> tuple[Draws, Bool[Array, ""]]:
-        """With about this share drawn again, and whether the learner's seed is among that.
+    ) -> tuple[Draws, Bool[Array, " seeds"]]:
+        """With about this share drawn again, and which of the seeds are among that.
 
         One unit always is. It is most often of S, but a small part is not left to its share alone.
         `which` decides what is drawn again, and `key` what comes. They may be one key. With
@@ -114,7 +114,7 @@ class Layout:
         fresh = random.bits(key, draws.seeds.shape, stream=2)
         seeds = jnp.where(reseeded[:, None], fresh, draws.seeds)
         moved, chosen = self._proposed(which, key, draws.units, share, one)
-        return Draws(seeds, jnp.where(chosen ^ rest, moved, draws.units)), reseeded[0]
+        return Draws(seeds, jnp.where(chosen ^ rest, moved, draws.units)), reseeded
 
     def _proposed(
         self, which: PRNGKeyArray, key: PRNGKeyArray, units: Units, share: Array, one: Array

@@ -118,7 +118,7 @@ class Splitting:
         while self._left - chains * moves >= (1 - _PILOT_SHARE) * self._fits:
             stage, ends = self._stage(states, chance, (level, following), share, moves)
             # A new seed then reaches the level about as often as a whole new trial does.
-            if chance[0] > 1e-3 and _rests_on_seed(stage) and stage.reseeded < 3 * chance[0]:
+            if chance[0] > 1e-3 and _rests_on_seed(stage) and stage.reseeded[0] < 3 * chance[0]:
                 raise Unsupported(_SEED)
             share, weights = self._retuned(share, stage), stage.weights
             if np.count_nonzero(weights) < 4:
@@ -160,10 +160,10 @@ class Splitting:
             raise _unmixed(stage, "independent repeats differ too widely")
         # A count of rare rows falls far with each, though no rarer row counts for more.
         steps_up = np.diff(np.unique(stage.records)) > self._goal.rounding(at)
-        if (all_rows_seen or 0 < steps_up.sum() < _FEW_VALUES) and not _rests_on_seed(stage):
+        if (all_rows_seen or 0 < steps_up.sum() < _FEW_VALUES) and not _rare_seeds(stage).any():
             return Split(self.stages, level)
         if (fall := self._fall(states, Split(self.stages, level), tries)) > _MOST_FALL:
-            raise _unmixed(stage, "the event rests on a row so rare that it is seldom drawn again")
+            raise _unmixed(stage, "the event rests on a draw so rare that it seldom comes again")
         return Split(self.stages, level, allowance=math.exp(0.6 * max(0, fall - _HARMLESS_FALL)))
 
     def _fall(self, states: States, curve: Split, tries: tuple[int, int]) -> float:
@@ -205,8 +205,11 @@ class Splitting:
     ) -> tuple[Stage, States]:
         walked = self._walked(states, levels, share, moves)
         records = walked.records.reshape(len(chances), -1, walked.records.shape[-1])
-        moved, accepted, reseeded, both = walked.counts.sum(0, dtype=float)
-        stage = Stage(*levels, chances, records, accepted / moved, both / max(reseeded, 1))
+        made, accepted = walked.counts.sum(0, dtype=float)
+        shares = accepted / np.maximum(made, 1)
+        if self._recipe.changes_rows:  # the last seed then picks a row, and each is picked often
+            shares[-1] = 1
+        stage = Stage(*levels, chances, records, shares[0], shares[1:])
         if stage.level == -math.inf:
             self._require_same_law(walked.records)
         return stage, (walked.draws, walked.score)
@@ -295,14 +298,21 @@ class Splitting:
         )
 
 
-def _rests_on_seed(stage: Stage) -> bool:
+def _rare_seeds(stage: Stage) -> np.ndarray:
+    """Which are hard to replace. The last one draws all that has no units, such as rows of on=."""
     return stage.reseeded < stage.accepted / 10
+
+
+def _rests_on_seed(stage: Stage) -> bool:
+    return bool(_rare_seeds(stage)[0])
 
 
 def _unmixed(stage: Stage, evidence: str) -> Unsupported:
     if _rests_on_seed(stage):
         return Unsupported(_SEED)
     advice = "Raise fits, or ask about a commoner event."
+    if _rare_seeds(stage)[-1]:
+        advice += " Test rows of on= can only be drawn again all at once: if any, raise test_size."
     return Unsupported(f"The moves do not mix: {evidence}. {advice}")
 
 

@@ -27,6 +27,8 @@ from jaxstab.engine.progress import Progress, Reporter, reporting
 from jaxstab.engine.ranges import with_ranges
 from jaxstab.engine.task import Task, Values, joined
 from jaxstab.identity.computation import cache_key
+from jaxstab.measures.excess import ExcessRisk
+from jaxstab.measures.gap import Gap
 from jaxstab.notes import FailedTrialsWarning, Note
 from jaxstab.questions.tail.chains import scores
 from jaxstab.questions.tail.curves import Counted, Curve, Scores, Split
@@ -305,7 +307,7 @@ class _Question:
             estimate,
             self._level,
             runs.done,
-            {"threshold": sign * np.append(marks, score), **chances._asdict()},
+            {"threshold": sign * np.array([*marks.tolist(), score]), **chances._asdict()},
             theory[-1],
             [bound for each in theory for bound in each if bound.applies],
             self._example(curve, self._cut(score), runs.seed),
@@ -331,6 +333,22 @@ class _Question:
             yield f"Where {self._name} has no value, the event counts as not having happened."
         if getattr(curve, "allowance", 1) > 1.2:
             yield "The event rests partly on rare rows, so the interval has more room above."
+        if rows := self._noisy_test_rows():
+            yield (
+                f"Risk is scored on {rows:,} test rows, whose noise is part of this tail and can "
+                "make a far event many times as likely. To see how much it does, raise test_size."
+            )
+
+    def _noisy_test_rows(self) -> int:
+        """How many rows stand for the population in the quantity, if any do."""
+        experiment, measure = self._plan.experiment, _owner(self._plan, self._name)
+        if not isinstance(measure, Gap | ExcessRisk) or "train_risk" in self._name:
+            return 0
+        rows = measure._test_rows(experiment)
+        if rows and isinstance(measure, Gap):
+            *_, is_noisy = measure._in_words(experiment)
+            return rows * is_noisy
+        return rows
 
     def _example(self, curve: Curve, cut: float, seed: int) -> Callable[[], Trial]:
         """The first trial or state in the event, but not one that failed if there are others."""

@@ -67,7 +67,8 @@ def _plain_spelling(column: Column) -> tuple[pa.Array, str]:
     if _cast(text, ".") is not None or _cast(text, ",") is not None:
         return text, ""
     text = pc.replace_substring_regex(text, r"(\d)([⁰¹²³⁴-⁹])", r"\1^\2")  # or 10³ would be 103
-    text = pc.utf8_normalize(_blank(text, MISSING_AMONG_NUMBERS), "NFKC")
+    gaps = [each for each in MISSING_AMONG_NUMBERS if each not in column.order]  # or it is a level
+    text = pc.utf8_normalize(_blank(text, gaps), "NFKC")
     for pattern, plain in ((r"[−–]", "-"), (r"^\((.*\d.*)\)$|^(.*\d)-$", r"-\1\2")):
         text = pc.replace_substring_regex(text, pattern, plain)
     parts = pc.extract_regex(text, _WITH_UNIT)

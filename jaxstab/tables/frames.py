@@ -22,6 +22,7 @@ from jaxstab.tables import limits
 from jaxstab.tables.raw import TEXT, Column, RawTable, column_names, listing, number_text
 
 _LZ4_AND_ZSTD = (0x184D2204, 0xFD2FB528)  # how their frames begin
+_OR_ENCODING = 'Save it again, or name its text\'s encoding="cp1252".'
 
 
 def load_frame(frame: pd.DataFrame) -> RawTable:
@@ -83,9 +84,13 @@ def load_json_lines(content: bytes, path: Path) -> RawTable:
 
 
 def load_stata(content: bytes, path: Path, encoding: str | None) -> RawTable:
-    with _reading(path, "Stata"):
-        frame = pd.read_stata(io.BytesIO(content))
-    return _with_value_labels(frame)
+    """pandas reads its dates, but refuses a label that stands for two codes."""
+    import pyreadstat
+
+    with _reading(path, "Stata", _OR_ENCODING):
+        _, about = pyreadstat.read_dta(io.BytesIO(content), metadataonly=True, encoding=encoding)
+        frame = pd.read_stata(io.BytesIO(content), convert_categoricals=False)
+    return _with_value_labels(frame, about.variable_value_labels)
 
 
 def load_spss_or_sas(reader: str, content: bytes, path: Path, encoding: str | None) -> RawTable:
@@ -93,15 +98,11 @@ def load_spss_or_sas(reader: str, content: bytes, path: Path, encoding: str | No
     import pyreadstat
 
     read: Callable[..., Any] = getattr(pyreadstat, reader)
-    with _reading(path, "SPSS or SAS", 'Save it again, or name its text\'s encoding="cp1252".'):
+    with _reading(path, "SPSS or SAS", _OR_ENCODING):
         _, about = read(io.BytesIO(content), metadataonly=True, encoding=encoding)
         limits.check_bytes((about.number_rows or 0) * sum(about.variable_storage_width.values()))
         frame, about = read(io.BytesIO(content), encoding=encoding)
-    for name, labels in about.variable_value_labels.items():
-        named = {code: labels.get(code, code) for code in sorted(frame[name].dropna().unique())}
-        order = list(dict.fromkeys(named.values()))
-        frame[name] = pd.Categorical(frame[name].map(named), order, ordered=True)
-    return _with_value_labels(frame)
+    return _with_value_labels(frame, about.variable_value_labels)
 
 
 def load_npy(content: bytes, path: Path, encoding: str | None) -> RawTable:
@@ -148,15 +149,28 @@ def _reading(path: Path, kind: str, fix: str = "Save it again.") -> Iterator[Non
 
 def _as_frame(table: pa.Table) -> pd.DataFrame:
     limits.check_shape(*table.shape)
+    limits.check_bytes(sum(_viewed_size(each) for column in table for each in column.chunks))
     return table.to_pandas(integer_object_nulls=True)  # as floats, long integers lose digits
+
+
+def _viewed_size(cells: pa.Array) -> int:
+    """Views, as polars has them, may all show one text. Each is four words, first its length."""
+    if not str(cells.type).endswith("_view") or not len(cells):
+        return 0
+    words = np.frombuffer(cells.buffers()[1], "<i4", 4 * len(cells), 16 * cells.offset)
+    return int(words[::4].sum(dtype=np.int64))
 
 
 def _without_axes(frame: pd.DataFrame) -> RawTable:
     return replace(load_frame(frame), axes=None)
 
 
-def _with_value_labels(frame: pd.DataFrame) -> RawTable:
+def _with_value_labels(frame: pd.DataFrame, by_column: dict[str, dict]) -> RawTable:
     """A column holds no categories if its labels, such as "refused" for 99, are of no row."""
+    for name, labels in by_column.items():
+        named = {code: labels.get(code, code) for code in sorted(frame[name].dropna().unique())}
+        order = list(dict.fromkeys(named.values()))
+        frame[name] = pd.Categorical(frame[name].map(named), order, ordered=True)
     labelled = frame.select_dtypes("category").items()
     plain = [name for name, values in labelled if values.cat.categories.dtype.kind in "iuf"]
     return _without_axes(frame.astype(dict.fromkeys(plain, np.float64)))

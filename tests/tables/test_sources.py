@@ -96,6 +96,28 @@ def test_a_label_that_no_row_has_leaves_numbers_as_numbers(tmp_path, name):
     assert (table.x.tolist(), table.y.tolist()) == ([[30], [35], [41], [52]], [12, 30, 17, 25])
 
 
+@pytest.mark.parametrize("name", ["t.dta", "t.sav"])
+def test_a_level_called_none_is_not_missing_and_two_codes_may_share_a_label(tmp_path, name):
+    frame = pd.DataFrame({"dose": [0, 1, 2, 1, 0, 2], "falls": [0, 1, 2, 0, 1, 2]}, dtype="int32")
+    labels = {"dose": {0: "low", 1: "low", 2: "high"}, "falls": {0: "None", 1: "1", 2: "2"}}
+    write = pyreadstat.write_dta if name == "t.dta" else pyreadstat.write_sav
+    write(frame, tmp_path / name, variable_value_labels=labels)
+    with pytest.raises(ValueError, match="'None' is not a number"):
+        read_table(tmp_path / name, "falls", missing="keep")
+    table = read_table(tmp_path / name, "falls", categorical=["falls"])
+    assert (table.classes, table.y.tolist()) == (("None", "1", "2"), frame.falls.tolist())
+    assert (table.feature_names, table.x[:, 0].tolist()) == (("dose=low",), [1, 1, 0, 1, 1, 0])
+
+
+def test_views_of_one_text_are_measured_before_they_are_copied(tmp_path, monkeypatch):
+    frame = pl.select(t=pl.repeat("x" * 1000, 2000), x=pl.int_range(2000) / 7, y=pl.lit(0.5))
+    frame.write_ipc(tmp_path / "t", compat_level=pl.CompatLevel.newest())
+    monkeypatch.setattr(limits, "MAX_BYTES", 1_000_000)
+    monkeypatch.delattr("jaxstab.tables.frames.load_frame")
+    with pytest.raises(ValueError, match=r"^The table holds 2,000,000 bytes"):
+        read_table(tmp_path / "t", "y")
+
+
 @pytest.mark.filterwarnings("error")
 def test_json_lines_keep_their_keys_and_long_integers(write):
     users = ["null", 2**60, 2**60 + 1, 2**60, 2**60 + 2]

@@ -69,8 +69,8 @@ def influence(
     Args:
         learner: The algorithm under study.
         table: The training rows: a `Table`, what `read_table` returns, or the pair (x, y). If it
-            has groups, each is changed in turn, and is known by its place in their sorted list,
-            or in the `group_labels` of what `read_table` returns.
+            has groups, each is changed in turn, and is shown by your own label. Its position is
+            its place in their sorted list, or in the order in which `read_table` met them.
         perturbation: `RemoveOne()`, the default; `ReplaceOne()`; or `FlipLabel()`.
         probes: Where the two fits are compared, such as a test set. By default, at all the table's
             other rows.
@@ -147,6 +147,7 @@ def measure_rows(
         plan = _plan(experiment, perturbation, positions, probes, replacements)
     quantities = {name: each for name, each in plan.quantities.items() if name != FINGERPRINT}
     chunks, exact = list[np.ndarray](), False
+    labels = experiment.distribution._metadata.group_labels  # type: ignore[attr-defined]
 
     def finished() -> Influence | None:
         if not chunks:
@@ -170,6 +171,7 @@ def measure_rows(
             level,
             guaranteed,
             executor.failures.text(),
+            None if labels is None else labels[done],
         ).with_notes(executor.notes)
 
     executor = Executor(**options)

@@ -31,6 +31,7 @@ class Influence(Report):
 
     Attributes:
         rows: The positions that were asked about, ascending. All arrays follow this order.
+        groups: If those are of groups, your own label for each. Otherwise None.
         samples: For each quantity, its value for each row in each trial. NaN marks a failure.
         meanings: What each quantity is, in a phrase.
         exact: Whether nothing was random, so that the values have no Monte Carlo error.
@@ -41,7 +42,7 @@ class Influence(Report):
     """
 
     _saved = (
-        *("rows", "samples", "meanings", "exact", "trials", "level", "failures"),
+        *("rows", "samples", "meanings", "exact", "trials", "level", "failures", "groups"),
         *("_subject", "_change", "_quantities", "_guaranteed", "_unit"),
     )
 
@@ -56,7 +57,11 @@ class Influence(Report):
         level: float,
         guaranteed: bool = False,
         reported: str = "",
+        groups: np.ndarray | None = None,
     ) -> None:
+        self.groups = (
+            groups if groups is None or groups.dtype.kind in "biuf" else groups.astype(str)
+        )
         self._subject, self._change = Subject.of(experiment), str(perturbation)
         self._unit = experiment.domain.unit
         self._change = self._change.replace("row", self._unit)
@@ -74,7 +79,7 @@ class Influence(Report):
             )
             self.failures = Note(
                 f"{failed.sum():,} of {failed.size:,} refits failed, first for {self._unit} "
-                f"{rows[failed.any(1).argmax()]}, and {treated}: "
+                f"{self._name(rows[failed.any(1).argmax()])}, and {treated}: "
                 f"{reported or 'a model, prediction or loss was NaN or blew up'}.",
                 FailedTrialsWarning,
             )
@@ -82,9 +87,10 @@ class Influence(Report):
 
     @classmethod
     def _restored(cls, state: dict[str, Any]) -> Self:
-        found = super()._restored({"unit": "row"} | state)
+        found = super()._restored({"unit": "row", "groups": None} | state)
         shape = len(found.rows), found.trials
         archive.require(all(each.shape == shape for each in found.samples.values()))
+        archive.require(found.groups is None or len(found.groups) == len(found.rows))
         return found
 
     def __getitem__(self, quantity: str) -> Float[np.ndarray, " rows"]:
@@ -133,6 +139,8 @@ class Influence(Report):
     def to_rows(self, by: str = "prediction_change", top: int | None = None) -> list[dict]:
         """A result row for each quantity of each table row, ranked, with `rank` and `row`.
 
+        For a group, `row` is its position, and `group` your own label.
+
         Args:
             by: The quantity to rank by.
             top: How many of the table's rows to give. By default all.
@@ -142,7 +150,9 @@ class Influence(Report):
         """
         top = None if top is None else checks.whole_number("top", top)
         return [
-            {"rank": rank, "row": row} | row_of(quantity, self.estimate(row, quantity))
+            {"rank": rank, "row": row}
+            | ({} if self.groups is None else {"group": self._name(row)})
+            | row_of(quantity, self.estimate(row, quantity))
             for rank, row in enumerate(self.ranking(by)[:top].tolist(), 1)
             for quantity in self.samples
         ]
@@ -161,6 +171,9 @@ class Influence(Report):
         """
         return super().to_pandas(by, top)
 
+    def _name(self, row: int) -> Any:
+        return row if self.groups is None else self.groups[np.searchsorted(self.rows, row)].item()
+
     def _blocks(self) -> list[display.Block]:
         subject, ranked = self._subject, self.ranking()[:_ROWS_SHOWN].tolist()
         unit = self._unit
@@ -177,13 +190,13 @@ class Influence(Report):
             f"The top {len(ranked)} of {len(self.rows):,} {unit}s. {precision}",
         ]
         cells = [
-            [str(row), *(cell(e) for _, e in found)]
+            [str(self._name(row)), *(cell(e) for _, e in found)]
             for row, found in zip(ranked, shown, strict=True)
         ]
         notes = [f"{name}: {meaning}." for name, meaning in self.meanings.items()]
         notes += display.interval_notes(itertools.chain(*shown))
         notes += display.other_intervals(
-            ([f"{unit} {row}", name], each)
+            ([f"{unit} {self._name(row)}", name], each)
             for row, found in zip(ranked, shown, strict=True)
             for name, each in found
         )

@@ -242,3 +242,17 @@ def test_influence_removes_each_group_in_turn(groups):
         assert found["prediction_change"][group] == pytest.approx(moved[rest].mean(), abs=1e-5)
         assert found["own_loss_change"][group] == pytest.approx(rise[~rest].mean(), abs=1e-5)
     assert "on 24 groups when one group is removed" in str(found)
+
+
+@pytest.mark.parametrize("read", [False, True])
+def test_influence_shows_a_group_by_its_own_label(tmp_path, read):
+    people = np.repeat([30, 2, 1, 17], 2)
+    frame = pd.DataFrame({"patient": people, "x": np.linspace(0, 1, 8), "y": 9.5 * (people == 2)})
+    table = D.Table(frame[["x"]], frame.y, groups=[f"p{each}" for each in people])
+    table = js.read_table(frame, "y", group="patient", task="regression") if read else table
+    js.influence(L.Mean(), table, rows=[1, 2, 3]).save(tmp_path / "found")
+    found, label = js.load(tmp_path / "found"), 2 if read else "p2"
+    assert found.groups.tolist() == ([2, 1, 17] if read else ["p17", "p2", "p30"])
+    top = found.to_rows()[0]
+    assert (top["group"], top["value"]) == (label, pytest.approx(9.5 / 4))
+    assert [str(label), "2.38"] in [line.split()[:2] for line in str(found).splitlines()]

@@ -33,7 +33,8 @@ class Metadata(Digested):
         implied: Whether `y` was converted for one experiment, and is put back for another.
         regression: Whether `read_table` took the labels for regression targets.
         identifier: The name of the column by which the rows were found to be grouped.
-        group_labels: The user's own label for each group, as an array.
+        group_labels: The user's own label for each group, as an array that a file can hold.
+        independent: Whether the user has said that no column is an identifier.
         narrowed: Whether identifiers or dates were taken out of the frame that was given.
         target: The name of the labels' column.
         dates: Those that came with the rows. They have no `dependence` if the user has denied it.
@@ -52,6 +53,7 @@ class Metadata(Digested):
     regression: bool = False
     identifier: str | None = None
     group_labels: Any = None
+    independent: bool = False
     narrowed: bool = False
     target: str | None = None
     dates: Dates | None = None
@@ -280,6 +282,14 @@ def group_codes(given: Any, rows: int) -> tuple[Int[np.ndarray, " rows"], np.nda
             "it a group of its own."
         )
     return codes.astype(np.int32), np.asarray(labels)
+
+
+def storable(labels: np.ndarray) -> np.ndarray:
+    """Without Python objects: those that are no numbers become text."""
+    import pandas as pd
+
+    labels = np.asarray(pd.Index(labels, tupleize_cols=False).infer_objects())
+    return np.array([*map(str, labels)]) if labels.dtype == object else labels
 
 
 def find_identifiers(

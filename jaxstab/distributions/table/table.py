@@ -124,6 +124,7 @@ class Table(Distribution, Memoizing):
         if times is not None and not (self.ordered or is_copy):
             raise ValueError("times puts the rows in order. Leave it out, or leave out ordered.")
         read: dict[str, Any] = {"target": getattr(y, "name", None)}
+        groups = False if groups is None and _metadata and _metadata.independent else groups
         names = _metadata.group_labels if _metadata and is_frozen(groups) else None
         if data is not None:
             is_its_own = (groups is None and not self.ordered) or data.groups is None
@@ -151,7 +152,7 @@ class Table(Distribution, Memoizing):
             )
             read |= {"notes": notes, "identifier": None if found is None else str(found.name)}
             groups = found if groups is None else groups
-        groups = None if groups is False else groups
+        read["independent"], groups = groups is False, None if groups is False else groups
         if is_read and not is_copy and times is None:
             dates = reading.find_dates(indexed, is_frame, self.y, groups)
             x = _without_dates(x, dates.column) if is_frame and self.ordered and dates else x
@@ -174,7 +175,7 @@ class Table(Distribution, Memoizing):
             codes, held = reading.group_codes(groups, size)
             is_coded = names is not None and held.dtype.kind == "i" and held[-1] < len(names)
             self.groups = frozen(codes)
-            read["group_labels"] = names[held] if is_coded else held  # type: ignore[index]
+            read["group_labels"] = reading.storable(names[held] if is_coded else held)  # type: ignore[index]
         self._metadata = metadata.replace(**coding, **read)
         self.stratify = checks.flag("stratify", stratify)
         domain = _table_domain(self.x, self.y, self.classes, self.weights)
@@ -386,6 +387,17 @@ def with_labels(table: Table, y: np.ndarray, classes: int | None, **metadata: An
     )
     described = table._metadata.replace(**metadata)
     return copied(table, y=frozen(y), classes=classes, _domain=domain, _metadata=described)
+
+
+def open_to(table: Table, y: Any) -> Table:
+    """To be copied with the labels `y`: without the classes that only its own labels have."""
+    about = table._metadata
+    if len(about.labels or ()) != table.classes:  # the user's own number
+        return table
+    if not about.implied and len(set(np.ravel(y).tolist())) == table.classes:
+        return table
+    uncoded = about.replace(labels=None, recoded=False, implied=False)
+    return copied(table, classes=None, _metadata=uncoded)
 
 
 def in_time_order(table: Table, purpose: str) -> Table:

@@ -195,9 +195,7 @@ def _places(table: Table, labelled: bool = True) -> Places:
 
     index = table._metadata.index
     index = pd.RangeIndex(row_count(table.x)) if index is None else index
-    if (names := table._metadata.group_labels) is not None:  # a file holds numbers or text
-        names = np.asarray(pd.Index(names).infer_objects())
-        names = names.astype(str) if names.dtype == object else names
+    names = table._metadata.group_labels
     return Places(index, table.y if labelled else None, table.weights, table.groups, names)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from jaxstab import checks
 from jaxstab.core.experiment import Experiment
+from jaxstab.distributions.table.table import Table, open_to
 
 
 @dataclasses.dataclass
@@ -55,6 +56,8 @@ def varied(thing: Any, changes: Assignments, where: str) -> Any:
         return clone(thing).set_params(**copy.deepcopy(new))
     if isinstance(thing, Experiment):
         return type(thing)(**given | new)
+    if isinstance(thing, Table) and "y" in new:
+        thing = open_to(thing, new["y"])
     return dataclasses.replace(thing, **new)
 
 

@@ -1,0 +1,48 @@
+"""A cell has the experiment that the user would have built from the same rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxstab as js
+from jaxstab.sweeps.grid.cells import CellSetup
+
+L, Table, GAP = js.learners, js.distributions.Table, js.measures.Gap()
+X = np.random.default_rng(0).normal(size=(60, 2))
+TWO, THREE, WORDS = np.arange(60) % 2, np.arange(60) % 3, np.array(["a", "b", "c"])
+
+
+def table_at(table, point):
+    experiment = js.Experiment(L.LogisticRegression(0.1), table, 10)
+    return CellSetup(experiment, (GAP,), 0).at(point).experiment.distribution
+
+
+@pytest.mark.parametrize("first", [WORDS[THREE], THREE + 1])
+@pytest.mark.parametrize("y", [TWO, TWO + 1, WORDS[1:][TWO], WORDS[THREE[::-1]]])
+def test_another_target_has_its_own_classes(first, y):
+    swept, built = table_at(Table(X, first), {"distribution.y": y}), table_at(Table(X, y), {})
+    assert swept.domain.classes == len(set(y))
+    assert (swept.y.tolist(), swept._metadata.labels) == (built.y.tolist(), built._metadata.labels)
+
+
+def test_a_number_of_classes_that_was_given_stays():
+    assert table_at(Table(X, THREE, classes=3), {"distribution.y": TWO}).domain.classes == 3
+
+
+def test_rows_that_were_called_independent_stay_so_with_other_features():
+    frame = pd.DataFrame(X, columns=["a", "b"]).assign(patient_id=1000 + np.arange(60) // 3)
+    swept = table_at(Table(frame, TWO, groups=False), {"distribution.x": frame.drop(columns="b")})
+    assert swept.groups is None
+    assert swept.x.shape == (60, 2)
+
+
+def test_a_sweep_says_that_its_cells_have_different_losses(monkeypatch):
+    monkeypatch.setattr("jaxstab.sweeps.driver._compute", lambda *_: None)  # notes need no trial
+
+    def notes(loss):
+        experiment = js.Experiment(L.Mean(), js.distributions.RandomBits(1), 8, loss)
+        frame = js.sweep(experiment, GAP, {"learner": [L.Mean(), L.KNN(1)]}, trials=4)
+        return " ".join(frame.attrs["notes"])
+
+    assert "own losses (Absolute, Squared)" in notes(None)
+    assert "own losses" not in notes(js.losses.Squared())

@@ -129,6 +129,11 @@ class PrivacyAudit(Report):
         )
         return [Note(text, UserWarning)] * self.broken
 
+    def _tables(self) -> list[display.Block]:
+        """A paper's table has no heading and no meanings, and ε says nothing without them."""
+        said = [f"ε is at δ = {self.delta:g}. {self.heading}"]
+        return [each.followed_by(said) for each in self._blocks()]
+
     def _blocks(self) -> list[display.Block]:
         meanings = {
             "tv": "total variation between the two laws of the model",

@@ -71,6 +71,8 @@ def test_a_broken_promise_is_said_loudly_and_is_saved(tmp_path):
     assert loaded.broken
     assert str(loaded).startswith("PROMISE BROKEN")
     assert (loaded.estimates, loaded.to_html()) == (found.estimates, found.to_html())
+    typeset = [line for line in loaded.to_latex().splitlines() if not line.startswith("%")]
+    assert any(r"\delta" in line for line in typeset)
     assert loaded.to_pandas().promised.tolist()[1] == 0.5
     a, b = loaded.plot().lines[0].get_data()
     assert (1 - a - b).max() == pytest.approx(0.393469, abs=0.02)

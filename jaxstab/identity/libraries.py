@@ -21,7 +21,7 @@ _OUTSIDE_PACKAGES = frozenset(
 )
 _OUTSIDE_NAMES = re.compile(
     r"open|input|eval|exec|globals|modules|__import__|__globals__|environ|getenv|argv|stdin|FLAGS"
-    r"|(load|read)(_(?!state_dict$).*|txt|mat|lines?)?|fetch_.*|fromfile|genfromtxt|memmap"
+    r"|(load|read)(_.*|txt|mat|lines?)?|fetch_.*|fromfile|genfromtxt|memmap"
     r"|listdir|scandir|iterdir|r?glob|exists|is_?file"
 )
 

@@ -71,6 +71,7 @@ class _Reader:
         self.words: set[str] = set()
         self._arrays, self._reads_code = arrays, code
         self._seen: dict[int, tuple[Any, Any]] = {}  # with each object, so that no id is reused
+        self._storages: list[int] = []  # the address of each, which `_seen` keeps alive
         self._names: set[str] = set()  # that any of the user's code mentions
         self._modules: dict[str, types.ModuleType] = {}  # the user's own
 
@@ -142,7 +143,9 @@ class _Reader:
         """A tensor's numbers. Their pickle holds their address, which no other process shares."""
         torch, untyped = sys.modules["torch"], storage._untyped_storage  # `untyped()` warns
         numbers = torch.empty(0, dtype=torch.uint8, device="cpu").set_(untyped.cpu()).numpy()
-        return [str(storage.dtype), str(untyped.device), hashlib.sha256(numbers).hexdigest()]
+        self._storages.append(untyped._cdata)
+        first = self._storages.index(untyped._cdata)  # tied weights train unlike equal ones
+        return [str(storage.dtype), str(untyped.device), first, hashlib.sha256(numbers).hexdigest()]
 
     def _structure(self, structure: Any) -> Any:
         return [self.describe(structure.node_data()), *map(self._structure, structure.children())]
@@ -296,9 +299,11 @@ def _uses(code: types.CodeType) -> _Uses:
 
 
 def _is_harmless(step: dis.Instruction, following: dis.Instruction) -> bool:
-    """PyTorch's `module.eval()` and `module.modules()` are not Python's `eval` or `sys.modules`."""
+    """These methods of a PyTorch module read nothing, unlike functions of the same names."""
     is_bare_call = following.opname in ("PRECALL", "CALL") and following.arg == 0
-    return step.argval in ("eval", "modules") and step.opname in _ATTRIBUTES and is_bare_call
+    return step.opname in _ATTRIBUTES and (
+        step.argval == "load_state_dict" or (step.argval in ("eval", "modules") and is_bare_call)
+    )
 
 
 def _is_behaviour(name: str, member: Any) -> bool:

@@ -185,6 +185,8 @@ def _set_up(parent_alive: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     streams.make_safe()
     os.close(streams.reserve_stdout())
+    # With loky's own start method, a fit could start no process, as PyTorch's `DataLoader` does.
+    multiprocessing.set_start_method(None, force=True)
     # loky would replace a worker that has grown by 300 MB, which importing PyTorch does.
     loky.process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
     threading.Thread(target=_end_with_parent, args=(parent_alive,), daemon=True).start()

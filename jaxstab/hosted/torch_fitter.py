@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import random
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar
 
@@ -13,7 +14,7 @@ from jaxtyping import Float64
 from jaxstab.hosted import fits, torch_logits
 from jaxstab.hosted.fits import FitInputs, FitResult
 from jaxstab.hosted.fitters import reads_batch
-from jaxstab.hosted.torch_labels import FirstStep, Form, forms
+from jaxstab.hosted.torch_labels import AllChecked, FirstSteps, Form, WrongFormError, forms
 from jaxstab.notes import Note
 
 _ROWS_AT_ONCE = 1024  # of a prediction, which bounds the memory of its activations
@@ -63,13 +64,16 @@ class TorchFitter:
             module, step = self._trained(inputs, seeds[0])
             result = FitResult(notes=(_OWN_SEED,) * (torch.initial_seed() != seeds[0]))
             drew = is_watched and _drew_since(seeds[0])
+            if inputs.checked and not step.taken:
+                step, mistake = self._checked_in_full(inputs, step, seeds[0])
+                result = result._replace(mistake=mistake)
             if inputs.size:
                 # However long the training was, both fits of a pair then draw alike.
                 predict = functools.partial(_outputs, module.eval(), seeds[1])
                 output = predict(inputs.probes)
                 drew = drew or (is_watched and _drew_since(seeds[1]))
                 output, mistake = self._as_read(module, step, output, predict, inputs)
-                mistake = mistake or reads_batch(predict, inputs)
+                mistake = result.mistake or mistake or reads_batch(predict, inputs)
                 result = result._replace(outputs={"prediction": output}, mistake=mistake)
             if inputs.checked and self.build() is module:
                 result = result._replace(mistake=f"build() gives one module twice. {self.advice}")
@@ -119,23 +123,25 @@ class TorchFitter:
             raise ValueError(f"build() must return an nn.Module, not a {type(module).__name__}.")
         return module
 
-    def _trained(self, inputs: FitInputs, seed: int) -> tuple[torch.nn.Module, FirstStep]:
-        """With the labels in the first form that the loop's first step takes."""
+    def _trained(self, inputs: FitInputs, seed: int) -> tuple[torch.nn.Module, FirstSteps]:
+        """With the labels in the first form that the loop's first steps take."""
         if self.needs_weights and inputs.weights is None:
             inputs = inputs._replace(weights=np.ones(len(inputs.positions)))
         errors: dict[str, tuple[Form, Exception]] = {}
+        of_numpy, of_random = np.random.get_state(legacy=False), random.getstate()  # noqa: NPY002
         torch.manual_seed(seed)
         module = self._built()
-        for form in forms(inputs, _width(module)):
-            if errors:
+        for form in forms(inputs, _width(module), recoded=self.logits):
+            if errors:  # where a wrong form fails may depend on the rows, and the draws must not
+                np.random.set_state(of_numpy)  # noqa: NPY002
+                random.setstate(of_random)
                 torch.manual_seed(seed)
                 module = self._built()
-            x, (y, options) = _rows(module, inputs.x), form.tensors(*_place(module))
+            step = FirstSteps(module, form, bool(inputs.classes))
             try:
-                with FirstStep(module) as step:
-                    returned = self.train(module, x, y, **options)
+                returned = self._train(module, inputs, step)
                 return returned if isinstance(returned, torch.nn.Module) else module, step
-            except (RuntimeError, ValueError, IndexError) as error:
+            except (RuntimeError, ValueError, IndexError, AssertionError, TypeError) as error:
                 if step.taken:
                     raise
                 errors.setdefault(str(error), (form, error))
@@ -144,10 +150,34 @@ class TorchFitter:
         tried = (f"With {form}: {text.rstrip('.')}." for text, (form, _) in errors.items())
         raise ValueError(f"train fails on every form of the labels. {' '.join(tried)}")
 
+    def _train(self, module: torch.nn.Module, inputs: FitInputs, step: FirstSteps) -> Any:
+        x, (y, options) = _rows(module, inputs.x), step.form.tensors(*_place(module))
+        with step:
+            return self.train(module, x, y, **options)
+
+    def _checked_in_full(
+        self, inputs: FitInputs, unseen: FirstSteps, seed: int
+    ) -> tuple[FirstSteps, str | None]:
+        """Runs a loop again whose steps could not be followed, and gives any mistake in them."""
+        with fits.generators_restored(), torch.compiler.set_stance("force_eager"):
+            torch.manual_seed(seed)
+            step = FirstSteps(module := self._built(), unseen.form, bool(inputs.classes))
+            try:
+                with AllChecked():
+                    self._train(module, inputs, step)
+            except WrongFormError as error:
+                return unseen, (
+                    f"{error} This loop is given its labels as {step.form}, since its steps cannot "
+                    "be followed. Convert them in train, as with y.view_as(output)."
+                )
+            except RuntimeError:  # under `vmap` a check can read no value
+                return unseen, None
+        return step, None
+
     def _as_read(
         self,
         module: torch.nn.Module,
-        step: FirstStep,
+        step: FirstSteps,
         output: np.ndarray,
         predict: Callable[[Any], np.ndarray],
         inputs: FitInputs,
@@ -163,8 +193,10 @@ class TorchFitter:
         output = arrange(output)
         if not self.logits:
             return output if inputs.classes > 2 else output[..., -1], None
-        some = _mapped(lambda each: each[_SOME_ROWS], _in_arrays(inputs.probes))
-        link = torch_logits.last_function(module, output, lambda: predict(some))
+        some = _mapped(lambda each: each[_SOME_ROWS], _in_arrays(inputs.x))
+        link: torch_logits.Link | None = "probability"
+        if not (step.reads_probabilities and torch_logits.may_be_chances(output)):
+            link = torch_logits.last_function(module, output, lambda: predict(some))
         if link is not None:
             output = torch_logits.undone(link, output, lambda: predict(inputs.probes), arrange)
         mistake = (

@@ -13,6 +13,7 @@ Link = Literal["probability", "log-probability"]
 _ByClass = Float64[np.ndarray, "m *label outputs"]  # one output, or one for each class
 
 _LEAST_CHANCE = 2.0**-52  # as in the log loss
+_MOST_CHANCE = 1 + 1e-2  # with rounding, or the ε that a module adds for a logarithm
 _SHOVE = 100.0  # of a parameter, which takes any output that has no bounds out of [0, 1]
 
 
@@ -31,6 +32,10 @@ def by_class(inputs: FitInputs, classes_second: bool, output: np.ndarray) -> _By
     )
 
 
+def may_be_chances(output: _ByClass) -> bool:
+    return not ((output < 0) | (output > _MOST_CHANCE)).any()
+
+
 def last_function(
     module: torch.nn.Module, output: _ByClass, some_outputs: Callable[[], np.ndarray]
 ) -> Link | None:
@@ -39,14 +44,14 @@ def last_function(
     Logits too may all lie in [0, 1]. Only probabilities stay there when any parameter is moved far.
     A log-softmax needs no telling, since its outputs are logits.
     """
-    if not (output < 0).any() and not (output > 1).any():
-        link, low, high = "probability", 0.0, 1 + 1e-2
+    if may_be_chances(output):
+        link, low, high = "probability", 0.0, _MOST_CHANCE
     elif output.shape[-1] == 1 and not (output > 0).any():
         link, low, high = "log-probability", -np.inf, 0.0
     else:
         return None
     generator = torch.Generator().manual_seed(0)
-    for parameter in [*module.parameters()][::-1]:
+    for parameter in ([*module.parameters()] or [*module.buffers()])[::-1]:
         if torch.nn.parameter.is_lazy(parameter) or not parameter.is_floating_point():
             continue
         own = parameter.data

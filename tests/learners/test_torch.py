@@ -16,7 +16,7 @@ from jaxstab.engine.cluster.connection import local_cluster
 from jaxstab.identity import source
 
 torch = pytest.importorskip("torch")
-nn, F = torch.nn, torch.nn.functional
+nn, F, Normal = torch.nn, torch.nn.functional, torch.distributions.Normal
 D, L, M = js.distributions, js.learners, js.measures
 
 _rng = np.random.default_rng(0)
@@ -92,6 +92,26 @@ class Handwritten(nn.Module):
         return 1 / (1 + torch.exp(-z))
 
 
+class Scaled(nn.Module):
+    """Probabilities that a parameter could take out of [0, 1]."""
+
+    def __init__(self):
+        super().__init__()
+        self.most = nn.Parameter(torch.tensor(0.9), requires_grad=False)
+
+    def forward(self, z):
+        return self.most * z.sigmoid()
+
+
+def asserting(z, y):
+    assert z.shape == y.shape
+    return F.mse_loss(z, y)
+
+
+def idle(module, x, y):
+    pass
+
+
 def softmax(z):
     return special.softmax(z, 1)
 
@@ -115,6 +135,12 @@ CASES = {
     "regression": ((1,), F.mse_loss, REAL, COLUMN, np.asarray),
     "by hand": ((1,), lambda z, y: ((y - z) ** 2).mean(), REAL, COLUMN, np.asarray),
     "unsqueezed": ((1,), lambda z, y: F.l1_loss(z, y.unsqueeze(1)), REAL, FLOAT, np.asarray),
+    "normal": ((1,), lambda z, y: -Normal(z, 1).log_prob(y).mean(), REAL, COLUMN, np.asarray),
+    "where": ((1,), lambda z, y: torch.where(y > 0, -z, z).mean(), BINARY, COLUMN, special.expit),
+    "distance": ((1,), torch.dist, REAL, COLUMN, np.asarray),
+    "chunk": ((1,), lambda z, y: F.mse_loss(z.chunk(1, 1)[0], y), REAL, COLUMN, np.asarray),
+    "asserted": ((1,), asserting, REAL, COLUMN, np.asarray),
+    "learnt scale": ((1, Scaled()), F.binary_cross_entropy, BINARY, COLUMN, np.asarray),
     "vectors": ((3,), F.mse_loss, X[::-1].copy(), FLOAT, np.asarray),
 }
 
@@ -141,9 +167,6 @@ def test_logits_that_lie_between_0_and_1_are_not_taken_for_probabilities():
 
 @pytest.mark.parametrize(("width", "link"), [(1, nn.Sigmoid()), (3, nn.Softmax(1))])
 def test_scores_are_kept_where_probabilities_have_rounded(width, link):
-    def idle(module, x, y):
-        pass
-
     logits = plain(lambda: fixed(width, scale=100), idle, None).squeeze()
     learner = here(lambda: fixed(width, link, scale=100), idle)
     assert np.abs(logits).max() > 110
@@ -155,6 +178,113 @@ def test_labels_of_minus_1_and_1_reach_a_margin_loss_but_not_a_log_loss():
     for loss, y in (margin, FLOAT(signs)), (BCE, COLUMN(BINARY)):
         found = outputs(here(build, descent(loss)), signs, classes=2).score
         np.testing.assert_allclose(found, plain(build, descent(loss), y)[:, 0], atol=1e-6)
+
+
+def by_rows(loss):
+    """The second class comes first, so the first step sees no other. It draws from `random`."""
+
+    def train(module, x, y):
+        for row in y.flatten().argsort(descending=True, stable=True).split(1):
+            descent(loss, steps=1)(module, x[row], y[row])
+            module.drawn = random.random()
+
+    return train
+
+
+@pytest.mark.parametrize(
+    ("width", "loss", "y", "given"),
+    [
+        (1, BCE, 2 * BINARY - 1, COLUMN(BINARY)),
+        (2, CE, 2 * BINARY - 1, LONG(BINARY)),
+        (1, lambda z, y: BCE(z, y - 1), BINARY + 1, COLUMN(BINARY + 1)),
+    ],
+)
+def test_the_coding_of_labels_does_not_depend_on_the_first_batch(width, loss, y, given):
+    build = functools.partial(fixed, width)
+    logits = plain(build, by_rows(loss), given)
+    found = outputs(here(build, by_rows(loss)), y, classes=2).score
+    np.testing.assert_allclose(found, (np.diff(logits) if width == 2 else logits)[:, 0], atol=1e-5)
+
+
+def test_a_loop_that_is_started_again_draws_as_at_first():
+    def drawn(y):
+        learner = here(lambda: fixed(1), by_rows(BCE), summary=lambda module: module.drawn)
+        experiment = js.Experiment(learner, D.Table(X, y, classes=2), 20)
+        rows = js.Dataset(X.astype(np.float32), experiment.distribution.y).within(experiment.domain)
+        model = learner.fit(jax.random.key(0), rows)
+        return learner.declaration.summary(model).parameters
+
+    assert drawn(BINARY) == drawn(2 * BINARY - 1)
+
+
+def test_outputs_that_are_taken_as_they_are_are_fitted_to_0_and_1():
+    learner = here(lambda: fixed(1), descent(F.mse_loss), logits=False)
+    expected = plain(learner.build, learner.train, COLUMN(BINARY))[:, 0]
+    found = outputs(learner, 2 * BINARY - 1, classes=2).prediction
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("loss", "y"), [(F.mse_loss, REAL), (BCE, BINARY)])
+def test_labels_may_first_be_used_after_pretraining(loss, y):
+    def train(module, x, y):
+        descent(lambda z, _: F.mse_loss(z.expand(-1, 3), x))(module, x, y)
+        descent(loss)(module, x, y)
+
+    found = outputs(here(lambda: fixed(1), train), y)
+    expected = plain(lambda: fixed(1), train, COLUMN(y))[:, 0]
+    np.testing.assert_allclose(found.score if loss is BCE else found[0], expected, atol=2e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["compiled", "functional"])
+def test_a_loop_that_cannot_be_followed_is_refused_if_it_broadcasts(kind):
+    def train(module, x, y, shaped):
+        def loss(z, y):
+            return ((shaped(z) - y) ** 2).mean()
+
+        if kind == "compiled":
+            descent(loss)(torch.compile(module, backend="eager"), x, y)
+            return
+        own = dict(module.named_parameters())
+        grads = torch.func.grad(lambda p: loss(torch.func.functional_call(module, p, x), y))(own)
+        for name, each in own.items():
+            each.data -= 0.1 * grads[name].detach()
+
+    build, squeezing = functools.partial(fixed, 1), functools.partial(train, shaped=torch.squeeze)
+    expected = plain(build, squeezing, FLOAT(REAL))[:, 0]
+    np.testing.assert_allclose(predicted(here(build, squeezing), (X, REAL)), expected, atol=2e-6)
+    with pytest.raises(ValueError, match="view_as"):
+        predicted(here(build, functools.partial(train, shaped=torch.clone)), (X, REAL))
+
+
+@pytest.mark.filterwarnings("ignore:Using a target size")
+def test_no_form_of_the_labels_hides_a_wrong_number_of_outputs():
+    for loss in CE, lambda z, y: CE(z.squeeze(), y):
+        with pytest.raises(ValueError, match="an output for each class"):
+            predicted(here(lambda: fixed(1), descent(loss)), (X, BINARY))
+    with pytest.raises(ValueError, match="would broadcast"):
+        predicted(here(lambda: fixed(2), descent(F.mse_loss)), (X, BINARY))
+
+
+def test_what_outputs_are_does_not_depend_on_the_rows_to_predict():
+    class Padded(nn.Module):
+        def forward(self, z):
+            return z.sigmoid() + 1e-6
+
+    class Stored(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("slopes", torch.ones(3))
+
+        def forward(self, x):
+            return x @ self.slopes
+
+    rows = np.array([[100.0, 0, 0], [-100, 0, 0]])
+    found = predicted(here(lambda: fixed(1, Padded()), idle), (X, BINARY), rows)
+    np.testing.assert_allclose(found, [1, 0], atol=1e-5)
+    for build, row in (lambda: nn.Linear(3, 1, bias=False), 0.0), (Stored, 0.1), (Stored, -0.1):
+        found = predicted(here(build, idle), (X, BINARY), np.full((1, 3), row))
+        np.testing.assert_allclose(found, special.expit(3 * row), atol=1e-6)
 
 
 def test_an_output_for_each_value_makes_whole_labels_classes():
@@ -374,6 +504,13 @@ def test_a_tensor_is_known_by_its_numbers():
     assert source.read(lambda: torch.load("weights.pt")).outside == "load"
 
 
+def test_tied_layers_are_not_taken_for_equal_ones():
+    layer = fixed(3)
+    tied, apart = nn.Sequential(layer, layer), nn.Sequential(layer, copy.deepcopy(layer))
+    assert source.read(tied).digest != source.read(apart).digest
+    assert source.read(tied).digest == source.read(copy.deepcopy(tied)).digest
+
+
 def test_a_stored_sweep_resumes_until_the_loop_changes(tmp_path):
     def swept(steps):
         def experiment(n):
@@ -407,6 +544,18 @@ def test_a_time_limit_spares_imports_and_stops_a_hang():
     assert np.isfinite(predicted(learner, (X, BINARY))).all()
     with pytest.raises(ValueError, match="time_limit"):
         predicted(learner, (X[:20], BINARY[:20]))
+
+
+@pytest.mark.slow
+def test_a_data_loader_may_have_workers_of_its_own():
+    def train(module, x, y, count=1):
+        rows = torch.utils.data.TensorDataset(x, y)
+        for batch in torch.utils.data.DataLoader(rows, 10, num_workers=count):
+            descent(CE, steps=1)(module, *batch)
+
+    expected = softmax(plain(lambda: fixed(3), functools.partial(train, count=0), LONG(THREE)))
+    found = predicted(L.Torch(lambda: fixed(3), train), (X, THREE))
+    np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
 @pytest.mark.slow

@@ -35,12 +35,13 @@ class Torch(HostLearner):
     Args:
         build: `build()` gives a new `nn.Module`.
         train: `train(module, x, y)` trains it in place. `x` has the module's dtype and device, but
-            tokens for an embedding are integers. Classes are 0, 1, 2, …, and `y` has the
-            dtype and shape that the loop's loss takes: a loop whose first step fails is started
-            again with the next. If it has a parameter `weights`, that is given the rows' weights.
+            tokens for an embedding are integers. Classes are 0, 1, 2, …, but labels of ±1 stay so
+            unless the loss refuses them. `y` has the dtype and shape that the loss takes: a loop
+            whose first steps fail is started again with the next. If it has a parameter
+            `weights`, that is given the rows' weights.
         summary: `summary(module)` gives what to compare, in place of the parameters.
         logits: False for a module that is fitted to class labels as numbers, as by the squared
-            error. Its outputs are then the predictions, as they are.
+            error. Classes are then always 0, 1, 2, …, and its outputs are the predictions.
         processes: Whether to fit in worker processes, as `Sklearn` does, each with one thread.
         time_limit: The seconds that one fit may take, as for `Sklearn`.
 

@@ -1,5 +1,6 @@
 import math
 import pickle
+import re
 
 import jax
 import jax.numpy as jnp
@@ -287,6 +288,23 @@ def test_a_tail_that_rests_on_the_rows_of_another_law_is_refused():
     with pytest.raises(ValueError, match=r"do not mix.*raise test_size"):
         js.tail(*asked, above=7.6245718, fits=200_000, seed=5)
     assert "16 test rows, whose noise" in str(js.tail(*asked, above=2, fits=1000))
+
+
+@pytest.mark.slow
+def test_the_noise_of_test_rows_does_not_pass_for_the_learners_tail():
+    """Under this loss the gap is the test rows' mean minus the sample's."""
+
+    class Label(js.losses.Loss):
+        def __call__(self, prediction, y):
+            return y
+
+    law = D.from_function(lambda key, n: (jnp.zeros(n), jax.random.normal(key, (n,))))
+    experiment = js.Experiment(L.Mean(), law, 100, Label())
+    with pytest.raises(ValueError, match="noise of 1,024 test rows") as refusal:
+        js.tail(experiment, M.Gap(), "gap", probability=1e-6, fits=50_000)
+    factor = float(re.search(r"about (\S+) times", str(refusal.value))[1])
+    share = 100 / (100 + 1024)  # a ratio of two variances, each from 1,000 trials
+    assert math.log(factor) / math.log(1e6) == pytest.approx(share, rel=4 * math.sqrt(4 / 1000))
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ from jaxstab.bounds.tails import tail_bounds
 from jaxstab.core import random
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
+from jaxstab.core.memo import copied
 from jaxstab.core.overrides import has_users_class
 from jaxstab.core.trial import Trial
 from jaxstab.distributions.table.table import Table, unit_count
@@ -29,6 +31,7 @@ from jaxstab.engine.task import Task, Values, joined
 from jaxstab.identity.computation import cache_key
 from jaxstab.measures.excess import ExcessRisk
 from jaxstab.measures.gap import Gap
+from jaxstab.measures.score import Score
 from jaxstab.notes import FailedTrialsWarning, Note
 from jaxstab.questions.tail.chains import scores
 from jaxstab.questions.tail.curves import Counted, Curve, Scores, Split
@@ -43,6 +46,7 @@ from jaxstab.tracing import Scope
 _COMMON = 1 / 300  # no splitting is worth trying for a likelier event
 _FEWEST_HITS = 5  # on which plain trials may answer
 _DRAWS_OF_A_ROW = 50  # fits for each row of a table, from which none is too rare to be drawn
+_MOST_INFLATION = 1.5  # of a chance, by the noise of test rows
 _POINTS = 100  # of a curve
 
 
@@ -87,7 +91,8 @@ def tail(
 
     Raises:
         ValueError: If no number can be supported, with the cause: the moves do not mix, the event
-            is not reached, the quantity is 0 or 1, or the tail comes from the learner's seed.
+            is not reached, the quantity is 0 or 1, or the tail comes from the learner's seed or
+            from too few test rows.
         Interrupted: On Ctrl-C, with the `Tail` as far as it had come.
 
     Examples:
@@ -242,6 +247,7 @@ class _Question:
 
     def _split(self, goal: Goal, first: Scores, runs: _Runs) -> Split | None:
         """None if plain trials would do about as well."""
+        noise = self._test_noise(first, runs)
         experiment, left = self._plan.experiment, runs.fits - runs.done
         law, column = experiment.distribution, self._plan.columns.index(self._name)
         if not left:
@@ -259,8 +265,35 @@ class _Question:
         chance = max(chance, goal.probability)
         if 1 / chance < min(of_splitting, left / (1.5 * _FEWEST_HITS)):
             return None
+        # In a normal tail, the logarithm of a chance is in inverse proportion to the variance.
+        if (excess := -math.log(chance) * noise) > math.log(_MOST_INFLATION):
+            rows = self._noisy_test_rows()
+            enough = 1000 * math.ceil(rows * excess / math.log(_MOST_INFLATION) / 1000)
+            raise ValueError(
+                f"The noise of {rows:,} test rows would make this event about "
+                f"{math.exp(min(excess, 50)):.2g} times as likely as on the population. Give the "
+                f"measure test_size={enough}, or test_size={rows} to count that noise in."
+            )
         is_small = isinstance(law, Table) and unit_count(law) * _DRAWS_OF_A_ROW <= runs.fits
         return self._splitting.estimate(steps, self._level, all_rows_seen=is_small)
+
+    def _test_noise(self, first: Scores, runs: _Runs) -> float:
+        """The share of the quantity's variance that a default number of test rows adds.
+
+        Leaving out half of those rows changes a trial by just as much as that noise.
+        """
+        experiment, trials = self._plan.experiment, min(len(first), (runs.fits - runs.done) // 10)
+        measure: Any = _owner(self._plan, self._name)
+        if (rows := self._noisy_test_rows()) < 2 or measure.test_size or not trials:
+            return 0.0
+        population = copied(measure, test_size=2**30)._spare_test_rows(experiment)
+        halved = Plan.of(experiment, copied(measure, test_size=rows // 2))
+        values = runs(halved.task(), trials, 1)[:, halved.columns.index(self._name)]
+        pairs = np.array([first[:trials], scores(values, self._sign)], float)
+        changes = np.subtract(*pairs[:, np.isfinite(pairs).all(0)])
+        if not (len(changes) and self._spread):
+            return 0.0
+        return (1 - rows / population) * float(changes.var()) / self._spread**2
 
     @property
     def _recipe(self) -> Recipe:
@@ -334,18 +367,16 @@ class _Question:
         if getattr(curve, "allowance", 1) > 1.2:
             yield "The event rests partly on rare rows, so the interval has more room above."
         if rows := self._noisy_test_rows():
-            yield (
-                f"Risk is scored on {rows:,} test rows, whose noise is part of this tail and can "
-                "make a far event many times as likely. To see how much it does, raise test_size."
-            )
+            yield f"It is scored on {rows:,} test rows, whose noise is part of this tail."
 
     def _noisy_test_rows(self) -> int:
         """How many rows stand for the population in the quantity, if any do."""
         experiment, measure = self._plan.experiment, _owner(self._plan, self._name)
-        if not isinstance(measure, Gap | ExcessRisk) or "train_risk" in self._name:
+        if not isinstance(measure, Gap | ExcessRisk | Score) or "train_" in self._name:
             return 0
-        rows = measure._test_rows(experiment)
-        if rows and isinstance(measure, Gap):
+        is_score = isinstance(measure, Score)
+        rows = (measure._spare_test_rows if is_score else measure._test_rows)(experiment)  # type: ignore[union-attr]
+        if rows and isinstance(measure, Gap | Score):
             *_, is_noisy = measure._in_words(experiment)
             return rows * is_noisy
         return rows

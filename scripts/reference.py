@@ -17,7 +17,7 @@ RESULTS = """
     results.result.Result stats.estimate.Estimate core.trial.Trial questions.refits.refits.Refits
     questions.refits.selection.Selection questions.compare.Comparison questions.ranking.Influence
     questions.certify.Certificate questions.sample_size.SampleSize questions.worst.bracket.WorstCase
-    questions.replicable.replicated.Replicated questions.replicable.law.OutputLaw
+    questions.replicable.make.Replicated questions.replicable.law.OutputLaw
     questions.worst.supremum.WorstDistribution questions.worst.law.WorstLaw
     questions.tail.report.Tail
     questions.privacy.report.PrivacyAudit

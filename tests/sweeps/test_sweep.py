@@ -167,3 +167,13 @@ def test_progress_in_a_log_is_a_line_or_two(capsys):
 def test_bad_arguments_are_refused(options, cause):
     with pytest.raises(ValueError, match=cause):
         js.sweep(descent(), CHANGE, {"n": [20]}, **options)
+
+
+def test_a_meaning_that_differs_between_cells_is_given_for_each(tmp_path):
+    table = js.distributions.Table(np.arange(30.0), np.arange(30) % 2)
+    experiment = js.Experiment(js.learners.Mean(), table, n=10)
+    js.sweep(experiment, js.measures.Gap(), {"n": [10, 12]}, trials=4, out=tmp_path)
+    lines = js.load_sweep(tmp_path).to_latex().splitlines()
+    assert "% risk, at n = 10: mean loss on 20 rows not trained on" in lines
+    assert "% risk, at n = 12: mean loss on 18 rows not trained on" in lines
+    assert "% train_risk: mean loss on the training rows" in lines

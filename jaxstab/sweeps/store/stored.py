@@ -343,11 +343,10 @@ class StoredSweep(Report):
         return sources
 
     def _table(self, most_rows: int | None = 60) -> display.TextTable:
-        outcomes, meanings = self._outcomes, {}
+        outcomes = self._outcomes
         listed = [(o, name, e) for o in outcomes for name, e in o.estimates.items()]
         interval, named = f"{100 * self._manifest.level:g}% interval", []
         for outcome, name, estimate in listed[:most_rows]:
-            meanings[name] = outcome.cell.quantities[name].meaning
             trials = [f"{estimate.trials:,}"] * (not self.finished)
             named.append(
                 ([*map(display.shown, outcome.cell.point.values()), name, *trials], estimate)
@@ -357,7 +356,7 @@ class StoredSweep(Report):
         cells = f"{len(outcomes):,} cell{'s' * (len(outcomes) != 1)}"
         heading = [f"{cells} of {self.trials:,} trials" + f", on {devices}" * bool(devices)]
         notes = [f"… and {len(listed) - len(rows):,} more rows."] * (len(rows) < len(listed))
-        notes += [background(f"{name}: {meaning}") for name, meaning in meanings.items()]
+        notes += _meanings([(outcome.cell, name) for outcome, name, _ in listed[:most_rows]])
         notes += display.other_intervals(named)
         header = [*self.axes, "quantity", *["trials"] * (not self.finished), *header]
         return display.TextTable(heading, header, rows, [*notes, *self.notes])
@@ -447,3 +446,16 @@ def merge(sources: Sequence[Path], folder: Path) -> StoredSweep:
 
 def _first_line(error: str) -> str:
     return error.partition("\n")[0]
+
+
+def _meanings(listed: Sequence[tuple[StoredCell, str]]) -> list[Note]:
+    """What each quantity is, and in which cells if they differ in that, as in their test rows."""
+    cells: dict[str, dict[str, list[StoredCell]]] = collections.defaultdict(dict)
+    for cell, name in listed:
+        cells[name].setdefault(cell.quantities[name].meaning, []).append(cell)
+    notes = []
+    for name, by_meaning in cells.items():
+        for meaning, (first, *others) in by_meaning.items():
+            where = f", at {place(first.point)}" + f" and {len(others):,} more" * bool(others)
+            notes.append(background(f"{name}{where * (len(by_meaning) > 1)}: {meaning}"))
+    return notes

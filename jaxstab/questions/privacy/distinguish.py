@@ -147,7 +147,9 @@ def distinguish(
         executor.compile_together(pair.tasks, pilot)  # since an accountant can take seconds
         if promised is None:
             promised = _promise(pair, delta)
-            executor.note([None if promised is None else _limit_of_promise(pair.whole)])
+            executor.note(
+                [_needs_delta(pair, delta) if promised is None else _limit_of_promise(pair.whole)]
+            )
         elif pair.difference.relation == "several":
             executor.note([f"The promise of ε = {promised:g} is for neighbours, and is left out."])
             promised = None
@@ -275,6 +277,13 @@ def _promise(pair: Pair, delta: float) -> float | None:
     if removed + added > pair.whole.n:
         return None
     return promised_epsilon(pair.whole, "add or remove", delta, removed + added)
+
+
+def _needs_delta(pair: Pair, delta: float) -> str | None:
+    """Gaussian noise has no finite ε at the default δ."""
+    if delta or _promise(pair, 1e-5) is None:
+        return None
+    return "The learner promises no ε at δ = 0. To test its promise, give a δ, as in delta=1e-5."
 
 
 def _limit_of_promise(whole: Experiment) -> str | None:

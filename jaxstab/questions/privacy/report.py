@@ -79,7 +79,8 @@ class PrivacyAudit(Report):
         Args:
             ax: Where to draw. By default pyplot makes the axes.
             log: Whether to draw true against false positives on logarithmic axes, which shows the
-                rare errors that decide ε.
+                rare errors that decide ε. Those may be of either kind, so a second curve takes the
+                first table for the positive one.
 
         Returns:
             The axes.
@@ -105,6 +106,8 @@ class PrivacyAudit(Report):
         line(rates, 1 - rates, "guessing", color="0.6", ls=":", lw=1)
         ax.set(xlabel="false-positive rate", ylabel="false-negative rate")
         if log:
+            a, b = self.curve()
+            line(b[::-1], a[::-1], "the attack, tables swapped", color=COLOURS[0], ls="-.", lw=1)
             ax.set(xscale="log", yscale="log", ylabel="true-positive rate")
         ax.legend(frameon=False, fontsize="small", title=f"δ = {self.delta:g}")
         return ax

@@ -271,3 +271,20 @@ def test_a_cluster_gives_the_same_counts():
 def test_mistakes_are_refused_by_name(options, message):
     with pytest.raises(ValueError, match=message):
         js.distinguish(COUNT, **{"first": FIRST, "second": SECOND, "trials": 100} | options)
+
+
+def test_a_promise_that_needs_a_delta_is_pointed_out():
+    gaussian = L.Noisy(L.Mean(), 0.1)
+    found = js.distinguish(gaussian, FIRST, SECOND, 1000)
+    assert found.promised is None
+    assert "promises no ε at δ = 0" in str(found)
+    assert "promises no ε" not in str(js.distinguish(COUNT, FIRST, SECOND, 1000))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_logarithmic_plot_shows_a_leak_in_either_direction(sign):
+    """With one-sided noise, a share 1 − 1/e of one table's fits cannot come from the other."""
+    count = L.from_functions(lambda key, x, y: y.sum() + sign * jax.random.exponential(key))
+    lines = js.distinguish(count, FIRST, SECOND, 5000).plot(log=True).lines
+    rarest = [each.get_ydata()[0] for each in lines if each.get_label().startswith("the attack")]
+    assert sorted(rarest) == pytest.approx([0, 1 - 1 / math.e], abs=0.03)

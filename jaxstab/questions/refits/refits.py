@@ -406,12 +406,19 @@ class Refits(Report):
         if (lacking := int(len(tested) // parts * share)) < wanted:
             scored = parts * membership.scored_needed(wanted, share)
             unit = membership.unit_of(setup)
+            aside = "fit the attack" + " or choose among the rows" * (parts > 1)
             advice = (
                 f"a false-positive rate of {100 * fpr:g}% takes {fewest:,} refits that lack the "
                 f"{unit}, and a lower limit above 0 takes {wanted:,}. These give about "
-                f"{lacking:,}. Refit with trials={membership.trials_needed(scored):,}"
+                f"{lacking:,}, besides those that {aside}. "
+                f"Refit with trials={membership.trials_needed(scored):,}"
                 f"{'' if trials == self.trials else ' and resume='}, or raise fpr."
             )
+            if parts > 1:
+                advice += (
+                    " Loaded refits cannot make fresh ones, and so need twice as many. To avoid "
+                    "that, repeat the call of refit with resume= set to them."
+                )
             self._require(lacking >= fewest, f"Showing {advice}")
             notes.append(f"Most intervals start at 0: showing {advice}")
         statistic = Statistic.of(setup, has_logits=head.logits is not None)

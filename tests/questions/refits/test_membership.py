@@ -209,3 +209,11 @@ def test_designs_that_leave_no_row_out_by_itself_are_refused():
         fits._setup = dataclasses.replace(fits._setup, design=design)
         with pytest.raises(ValueError, match=message):
             fits.membership()
+
+
+def test_loaded_refits_that_are_too_few_to_halve_say_how_to_go_on(tmp_path):
+    leaks().save(tmp_path / "fits")
+    loaded = js.load(tmp_path / "fits")
+    with pytest.raises(ValueError, match=r"choose among the rows.* resume= set to them"):
+        loaded.most_exposed(0.0025)
+    assert len(js.refit(LEAKY, MARKED, Z.Halves(), 4000, resume=loaded).most_exposed(0.0025)) == 10

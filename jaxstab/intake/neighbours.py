@@ -57,8 +57,8 @@ def neighbour(
         table: A `Table`, what `read_table` returns, the pair (x, y), or features alone.
         relation: "add", "remove" or "replace".
         canary: The row that comes in: (x, y), or x if there are no labels. Its x may be a dict or a
-            Series, by the columns' names. If the table has groups, it is a group of its own, and
-            may have several rows.
+            Series, by the columns' names, and needs no y if it holds the target's column. If the
+            table has groups, it is a group of its own, and may have several rows.
         row: The position of the row that leaves, from 0. If the table has groups, all of its group
             leaves. By default it is the row least like the default canary, or for "remove" the
             most like it.
@@ -288,20 +288,26 @@ def _inward(row: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 def _as_canary(table: Table, given: Any) -> Table:
     x, y = given if type(given) is tuple and len(given) == 2 else (given, None)
-    if (y is None) != (table.y is None):
-        form = "its features alone" if table.y is None else "the pair (x, y)"
-        raise ValueError(f"canary must be {form}, as the table's rows are.")
     if table._metadata.columns and (isinstance(x, Mapping) or hasattr(x, "to_frame")):
         import pandas as pd
 
         x = pd.DataFrame([dict(x)])
-    elif not (hasattr(x, "columns") or is_sparse(x)):
+    target = table._metadata.target
+    if y is None and target is not None and target in getattr(x, "columns", ()):
+        x, y = x.drop(columns=target), x[target]
+    if (y is None) != (table.y is None):
+        form = "its features alone" if table.y is None else "the pair (x, y)"
+        raise ValueError(f"canary must be {form}, as the table's rows are.")
+    if not (hasattr(x, "columns") or is_sparse(x)):
         like = table.x.contents.value if isinstance(table.x, Held) else table.x
         x = jax.tree.map(_with_rows, like, x)
     if y is not None:
         y, names = _with_rows(table.y, y), table._metadata.labels
-        if names and not table._metadata.recoded and set(y.flat) <= set(names):
-            y = np.vectorize(names.index)(y)
+        if names and not table._metadata.recoded:
+            # A file's classes are named by their text, unless they are whole numbers.
+            named = [each if each in names else str(each) for each in y.flat]
+            if set(named) <= set(names):
+                y = np.reshape([*map(names.index, named)], y.shape)
     canary = Table(x, y, keep_dtype=table.keep_dtype, groups=False)
     return _matched(table, "canary's features", canary)
 

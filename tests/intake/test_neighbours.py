@@ -123,3 +123,15 @@ def test_more_rows_and_another_order_are_seen():
 def test_a_neighbour_that_cannot_be_made_is_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         js.neighbour((X, Y), *arguments)
+
+
+@pytest.mark.parametrize("labels", [(1, 2), ("bad", "good"), (0.5, 2.5)])
+def test_a_canary_may_be_a_row_that_holds_the_targets_column(labels):
+    frame = pd.DataFrame({"age": [30.5, 41, 52, 63], "job": [*"abab"], "risk": labels * 2})
+    data, row = js.read_table(frame, "risk"), {"risk": labels[1], "job": "a", "age": 99.0}
+    for canary in row, pd.Series(row), pd.DataFrame([row]):
+        second = js.neighbour(data, canary=canary)
+        assert second.x[-1].tolist() == [99, 0]
+        assert second.y[-1] == second.y[1] != second.y[0]
+    with pytest.raises(ValueError, match="must be the pair"):
+        js.neighbour(data, canary={"job": "a", "age": 99.0})

@@ -369,7 +369,7 @@ def _is_hopeless(cost: Cost, size: int, free: int) -> bool:
 def _too_large(size: int, needed: int, free: int, device: Device) -> ValueError:
     what, fix = "One trial", SHRINK
     if size > 1:
-        what, fix = f"batch_size={size:,}", "Lower it, or leave it to be chosen"
+        what, fix = f"batch_size={size}", "Lower it, or leave it to be chosen"
     return ValueError(
         f"{what} is too large for memory: it needs about {needed / 1e9:,.1f} GB, and the "
         f"{device.platform.upper()} has {free / 1e9:,.1f} GB to spare. {fix}."

@@ -155,12 +155,12 @@ def _names(table: Table) -> list[set[str]]:
 def _joined(tables: Sequence[Table], name: str, rows: Any = None, groups: Any = False) -> Table:
     """Their rows in turn, or those of them at `rows`. `name` is the last one's, for messages."""
     first, last, known = tables[0], tables[-1], [each._metadata for each in tables]
-    shapes = [_row_shape(each) for each in (first, last)]
-    if shapes[0] != shapes[1]:
-        raise ValueError(
-            f"A row of {name} has features and labels of shapes {shapes[1]}, and not {shapes[0]}. "
-            "Give both the same columns."
-        )
+    for part, wanted, given in zip(("x", "y"), _row_shape(first), _row_shape(last), strict=True):
+        if given != wanted:
+            raise ValueError(
+                f"In a row of {name}, {part} has the shape {given}, where the table's has "
+                f"{wanted}. Give both the same columns."
+            )
 
     def stacked(*parts: Any) -> Any:
         if not isinstance(parts[0], Contents):

@@ -30,7 +30,7 @@ def test_it_prints_a_table_with_meanings(tmp_path):
     result = js.run(descent(), js.measures.ParameterChange(), 300)
     assert done.status == 0
     assert result["parameter_change"].rounded()[0] in done.out
-    assert result.meanings["parameter_change"][:30] in done.out
+    assert result.meanings["parameter_change"][:20] in done.out  # the rest is wrapped
 
 
 def test_json_and_csv_hold_the_same_rows_as_python(tmp_path):

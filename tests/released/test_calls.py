@@ -16,7 +16,7 @@ from tests.sweeps.helpers import command
 
 RELEASED = json.loads((Path(__file__).parent / "0.2.0" / "signatures.json").read_text("utf-8"))
 # Each has its upgrade step in CHANGELOG.md.
-CHANGED_DEFAULTS = {"intercept", "dtype"}
+CHANGED_DEFAULTS = {"intercept", "dtype", "greater_is_better"}
 
 
 def found(name):

@@ -411,7 +411,7 @@ class Refits(Report):
                 f"a false-positive rate of {100 * fpr:g}% takes {fewest:,} refits that lack the "
                 f"{unit}, and a lower limit above 0 takes {wanted:,}. These give about "
                 f"{lacking:,}, besides those that {aside}. "
-                f"Refit with trials={membership.trials_needed(scored):,}"
+                f"Refit with trials={membership.trials_needed(scored)}"
                 f"{'' if trials == self.trials else ' and resume='}, or raise fpr."
             )
             if parts > 1:

@@ -151,7 +151,7 @@ def test_an_estimator_without_probabilities_is_attacked_by_its_margins():
 def test_too_few_refits_are_refused_with_the_number_that_will_do():
     with pytest.raises(ValueError, match=r"0\.1% takes 2,995 refits that lack the row") as refusal:
         leaks().membership(0.001)
-    trials = int(re.search(r"trials=([\d,]+\d)", str(refusal.value))[1].replace(",", ""))
+    trials = int(re.search(r"trials=(\d+)", str(refusal.value))[1])
     assert trials < 10_000
     frame = leaks().extend(trials - 4000).membership(0.001)
     assert (frame.low[SHIFTS == 2.5] > 0).all()

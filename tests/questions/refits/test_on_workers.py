@@ -82,7 +82,9 @@ def test_refits_beyond_memory_are_summed_and_resumed(processes):
     first = js.refit(*arguments, trials=333, memory=5000)
     fits = js.refit(*arguments, trials=5000, memory=5000, resume=first, client=address)
     alone = js.refit(*arguments, trials=5000, memory=5000)
-    pd.testing.assert_frame_equal(fits.memorization(), alone.memorization(), rtol=1e-5)
+    # Each is a difference of two means of losses, which the two sum in other blocks, in float32.
+    rounding = 4 * np.finfo(np.float32).eps * np.ptp(TABLE[1]) ** 2
+    pd.testing.assert_frame_equal(fits.memorization(), alone.memorization(), rtol=0, atol=rounding)
 
 
 @pytest.mark.slow

@@ -143,6 +143,7 @@ def trajectory(
         >>> js.plots.trajectory(result, steps_per_epoch=8).lines[0].get_xdata().tolist()
         [0.125, 0.25, 0.375, 0.5]
     """
+    _require_result(result)
     curves = {label or literal(quantity): result.series(quantity)}
     return _along_training(result, curves, quantity, ax, steps_per_epoch, style)
 
@@ -174,6 +175,7 @@ def layers(
         >>> [line.get_label() for line in js.plots.layers(result).lines]
         ['layer_0', 'layer_1']
     """
+    _require_result(result)
     curves = result.layers(quantity)
     still = [name for name, curve in curves.items() if all(e.value == 0 for e in curve.values())]
     ax = axes_to_draw_on(ax)
@@ -212,6 +214,7 @@ def risks(
         >>> [line.get_label() for line in js.plots.risks(result).lines]
         ['training risk', 'risk', 'gap']
     """
+    _require_result(result)
     names = {"training risk": "step_train_risk", "risk": "step_risk", "gap": "step_gap"}
     curves = {label: result.series(prefix + name) for label, name in names.items()}
     return _along_training(result, curves, "mean loss", ax, steps_per_epoch, style)
@@ -333,6 +336,7 @@ def estimates(
         >>> [label.get_text() for label in js.plots.estimates(result).get_yticklabels()]
         ['train_risk', 'risk', 'gap', 'abs_gap']
     """
+    _require_result(result)
     names, ax = list(quantities or result), axes_to_draw_on(ax)
     for row, name in enumerate(names):
         estimate, bound = result[name], result.bound(name)
@@ -439,7 +443,12 @@ def _positions(results: list[Result], x: Any) -> np.ndarray:
     return positions
 
 
+def _require_result(result: Result) -> None:
+    checks.instance("result", result, Result, "what run returns, or one learner's from compare")
+
+
 def _finished(result: Result, quantity: str) -> np.ndarray:
+    _require_result(result)
     if result[quantity].failed == result.trials:
         raise ValueError(f"Every trial failed for {quantity!r}, so there is nothing to plot.")
     return result.samples[quantity][~np.isnan(result.samples[quantity])]

@@ -56,8 +56,8 @@ def split_header(
     if not named:
         if header is None:
             notes.append(
-                f"Assumed that there is no header, as {place} looks like data, and named the "
-                "columns x0, x1, …. If it holds names, pass header=True."
+                f"Assumed that there is no header, as {place} looks like data. "
+                "If it holds names, pass header=True."
             )
         if at:
             notes.append(f"Skipped {skipped}, above the table.")

@@ -100,3 +100,10 @@ def test_a_sheet_may_lack_a_header(tmp_path):
     rows = np.array([[1.5, 7, 0], [2.5, 3, 1], [0.5, 4, 1]])
     pd.DataFrame(rows).to_excel(tmp_path / "t.xlsx", header=False, index=False)
     assert read_table(tmp_path / "t.xlsx", -1).x.tolist() == rows[:, :2].tolist()
+
+
+def test_no_note_speaks_of_names_that_were_replaced(tmp_path):
+    (path := tmp_path / "cars.data").write_text("1.5 2 0\n2.5 3 1\n0.5 7 1\n")
+    table = read_table(path, "y", names=["a", "b", "y"])
+    assert "no header" in table.notes[0]
+    assert "x0" not in " ".join(table.notes)

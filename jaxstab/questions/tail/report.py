@@ -16,7 +16,7 @@ from jaxstab.core.trial import Trial
 from jaxstab.results import display, plots
 from jaxstab.results.estimates import row_of
 from jaxstab.results.report import Report
-from jaxstab.results.style import COLOURS, THEORY, literal
+from jaxstab.results.style import COLOURS, THEORY, legend, literal
 from jaxstab.stats.estimate import Estimate
 
 if TYPE_CHECKING:
@@ -115,9 +115,7 @@ class Tail(Report):
             ax.axvspan(most, end, color="0.93", zorder=0, label="impossible")
             ax.set_xlim(right=end)
         ax.set(yscale="log", xlabel="t", ylabel=literal(f"P[{self.quantity} {self.relation} t]"))
-        ax.legend(
-            frameon=False, fontsize="small", loc="lower left" if self.relation == "≥" else "best"
-        )
+        legend(ax)
         return ax
 
     @functools.cached_property
@@ -149,9 +147,19 @@ class Tail(Report):
             f"{self.estimate.method}.",
         ]
         if 2 * self.fits < self.plain_trials < math.inf:
-            lines[-1] += f" Plain trials would take {self.plain_trials:.1e}."
+            lines[-1] += f" As close an answer takes {self.plain_trials:.1e} plain trials."
         for bound in self.bounds:
             said = f"{self.quantity} ≤ {bound.value or 0:.4g}{' (vacuous)' * bound.vacuous}"
             lines += [f"At this probability, by {bound.name}: {said}." if bound.applies else ""]
             lines[-1] = lines[-1] or f"{bound}."
         return [display.Sentences(lines)]
+
+    def _tables(self) -> list[display.Block]:
+        """Each theorem is a line of the table, below what was measured."""
+        _, method, *_ = self._blocks()[0].prose
+        rows = [[self._question, *display.cells(self.estimate)]]
+        for bound in filter(lambda each: each.applies, self.bounds):
+            name = f"t at probability {self.probability:.3g}, by {bound.name}"
+            rows += [[name, f"{bound.value:.4g}", f"upper bound{', vacuous' * bound.vacuous}"]]
+        reasons = [f"{bound}." for bound in self.bounds if not bound.applies]
+        return [display.TextTable([], ["quantity", "value", "interval"], rows, [method, *reasons])]

@@ -92,7 +92,7 @@ class SweepPlan:
         shortcuts = checks.flag("shortcuts", shortcuts)
         cells = make_cells(grid, setup_at, shortcuts, version, trials=trials, builder=builder)
         require_comparable([cell.plan.experiment for cell in cells])
-        found = _on_losses(cells)
+        found = []
         if kept and (unseen := next((cell.unseen for cell in cells if cell.unseen), None)):
             message = (
                 f"Code that runs on the host reads something unseen, through {unseen!r}. So no "
@@ -203,17 +203,6 @@ class SweepPlan:
                 read = functools.partial(first_values, cell)
                 found[cell] = unresolved(cell.plan, cell.seed, executor, read)
         return {cell: why for cell, why in found.items() if why}
-
-
-def _on_losses(cells: list[Cell]) -> list[Note]:
-    """Where no loss was chosen, each learner brings its own, and no axis need show that."""
-    experiments = [cell.plan.experiment for cell in cells]
-    names = sorted({type(each.loss).__name__ for each in experiments if each._defaults.loss})
-    text = (
-        f"The cells are scored by their learners' own losses ({', '.join(names)}), so their risks "
-        "and gaps cannot be compared. To score them alike, give the experiment a loss."
-    )
-    return [Note(text)] * (len(names) > 1)
 
 
 def _noting_rounding(sweep: StoredSweep, store: Store, rounded: dict[Cell, str]) -> StoredSweep:

@@ -79,7 +79,8 @@ def sweep(
 
     Returns:
         A row per quantity of each cell: the axes, then quantity, value, low, high, stderr, trials,
-        failed and kind. If a cell raised, there is a warning and a last column, error. Its
+        failed and kind. If the cells have different losses that no axis shows, scored_by follows
+        the axes and names each. If a cell raised, there is a warning and a last column, error. Its
         `attrs["devices"]` lists the devices that computed the trials. They lie in
         `attrs["folder"]`, which without `out` lasts as long as the frame and its copies do.
 

@@ -93,7 +93,7 @@ def test_a_stored_cell_is_reused_only_if_it_still_yields_the_same(name, tmp_path
     arguments = (*cases.FAMILIES[FAMILY[name]][name], {"seed": [cases.SEED]}, trials, cases.SEED)
     (cell,) = (each for each in cells_in(folder) if each["point"]["cell"] == name)
     stored = js.load_sweep(folder).samples({"cell": name}).dropna(axis=1, how="all")
-    stored = stored.drop(columns=["cell", "measures"])
+    stored = stored.drop(columns=["cell", "measures", "scored_by"], errors="ignore")
 
     fresh, _ = swept(*arguments, tmp_path / "fresh")
     if name not in CORRECTED:

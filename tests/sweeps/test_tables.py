@@ -34,15 +34,3 @@ def test_rows_that_were_called_independent_stay_so_with_other_features():
     swept = table_at(Table(frame, TWO, groups=False), {"distribution.x": frame.drop(columns="b")})
     assert swept.groups is None
     assert swept.x.shape == (60, 2)
-
-
-def test_a_sweep_says_that_its_cells_have_different_losses(monkeypatch):
-    monkeypatch.setattr("jaxstab.sweeps.driver._compute", lambda *_: None)  # notes need no trial
-
-    def notes(loss):
-        experiment = js.Experiment(L.Mean(), js.distributions.RandomBits(1), 8, loss)
-        frame = js.sweep(experiment, GAP, {"learner": [L.Mean(), L.KNN(1)]}, trials=4)
-        return " ".join(frame.attrs["notes"])
-
-    assert "own losses (Absolute, Squared)" in notes(None)
-    assert "own losses" not in notes(js.losses.Squared())

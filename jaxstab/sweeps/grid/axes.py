@@ -18,6 +18,8 @@ from jaxstab.results.estimates import COLUMNS
 Axes = Mapping[Any, Iterable[Any]]
 Label = str | int | float | bool | None
 
+SCORED_BY = "scored_by"  # the column beside the axes that names a cell's loss
+
 _MOST_CELLS = 10**6
 _LEAST_BYTES_PER_CELL = 5000
 
@@ -95,7 +97,7 @@ class Grid:
         for name, count in collections.Counter(itertools.chain(*grid.names)).items():
             if count > 1:
                 raise ValueError(f"The axis {name!r} is given twice.")
-            if name in (*COLUMNS, "error", "trial"):
+            if name in (*COLUMNS, "error", "trial", SCORED_BY):
                 raise ValueError(f"{name!r} cannot be an axis: it is a column of the results.")
         return grid
 
@@ -181,7 +183,7 @@ def _labels(values: Iterable[Any], without: Sequence[str]) -> list[Label]:
     alike: dict[Label, list[Any]] = collections.defaultdict(list)
     labels: list[Label] = []
     for value in values:
-        label = _label(value, without)
+        label = label_of(value, without)
         if isinstance(label, str) and not isinstance(value, str | float | Labelled):
             if not any(_is_same(value, other) for other in alike[label]):
                 alike[label].append(value)
@@ -192,10 +194,12 @@ def _labels(values: Iterable[Any], without: Sequence[str]) -> list[Label]:
 
 
 def _is_same(first: Any, second: Any) -> bool:
-    return first is second or (isinstance(first, dict | list) and _label(first) == _label(second))
+    return first is second or (
+        isinstance(first, dict | list) and label_of(first) == label_of(second)
+    )
 
 
-def _label(value: Any, without: Sequence[str] = ()) -> Label:
+def label_of(value: Any, without: Sequence[str] = ()) -> Label:
     value = _plain(value.label if isinstance(value, Labelled) else value)
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)  # JSON has no such number
@@ -203,11 +207,11 @@ def _label(value: Any, without: Sequence[str] = ()) -> Label:
         return value
     if isinstance(value, Mapping):
         kept = (key for key in value if key not in ("type", *without))
-        fields = ", ".join(f"{key}={_label(value[key], within(key, without))}" for key in kept)
+        fields = ", ".join(f"{key}={label_of(value[key], within(key, without))}" for key in kept)
         kind = "" if "type" in without else value.get("type", "")
         return f"{kind}({fields})" if fields else str(kind or "{}")
     if isinstance(value, list):
-        return f"[{', '.join(str(_label(each, without)) for each in value)}]"
+        return f"[{', '.join(str(label_of(each, without)) for each in value)}]"
     return brief(value, without)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from jaxstab import checks
 from jaxstab.results.display import any_of, shown
 from jaxstab.stats.estimate import Estimate
-from jaxstab.sweeps.grid.axes import Label
+from jaxstab.sweeps.grid.axes import SCORED_BY, Label
 from jaxstab.sweeps.store.manifest import StoredBound
 
 Step = tuple[Label, ...]
@@ -111,15 +111,16 @@ def selected(points: Sequence[Labels], where: Mapping[str, Any] | None) -> list[
 def dimensions(
     cells: Sequence[CellEstimate], x: Any, col: str | None = None
 ) -> tuple[Dimension, list[Dimension]]:
-    """That of `x`, and those that tell the lines of one panel apart."""
+    """That of `x`, and those that tell the lines of one panel apart. A line has one loss."""
     points = [cell.point for cell in cells]
 
     def count(*axes: str) -> int:
         return len({tuple(point[axis] for axis in axes) for point in points})
 
-    varied = [axis for axis in points[0] if count(axis) > 1 and axis != col]
-    if isinstance(x, str) and x == "n" and x not in points[0] and len(varied or points[0]) == 1:
-        (x,) = varied or points[0]
+    varied = [axis for axis in points[0] if count(axis) > 1 and axis not in (col, SCORED_BY)]
+    choices = varied or [axis for axis in points[0] if axis != SCORED_BY]
+    if isinstance(x, str) and x == "n" and x not in points[0] and len(choices) == 1:
+        (x,) = choices
     taken = [checks.one_of("axis", each, points[0]) for each in [x, *[col] * (col is not None)]]
     if x == col:
         raise ValueError(f"{x!r} cannot be both x and col. Give col another axis.")
@@ -133,7 +134,14 @@ def dimensions(
                 groups.append([axis])
     if count(*points[0]) < len(points):
         raise ValueError("Some rows are at the same point. Keep the column of every axis.")
-    return Dimension.of([x], points), [Dimension.of(group, points) for group in groups]
+    others = [Dimension.of(group, points) for group in groups]
+    return Dimension.of([x], points), others + ([] if SCORED_BY in taken else losses(points))
+
+
+def losses(points: Sequence[Labels]) -> list[Dimension]:
+    """The dimension of their losses, if they name several."""
+    is_mixed = len({point.get(SCORED_BY) for point in points}) > 1
+    return [Dimension.of([SCORED_BY], points)] if is_mixed else []
 
 
 def curves(

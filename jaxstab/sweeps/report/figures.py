@@ -14,6 +14,7 @@ from matplotlib.lines import Line2D
 from jaxstab.results import style
 from jaxstab.results.display import shown
 from jaxstab.results.plots import estimate_band
+from jaxstab.sweeps.grid.axes import SCORED_BY
 from jaxstab.sweeps.report.curves import CellEstimate, Curve, Dimension, Step
 
 T = TypeVar("T")
@@ -70,7 +71,7 @@ def draw(
                 x += 0.5 * ([*lines].index(curve.steps) - (len(lines) - 1) / 2) / len(lines)
                 look = look | {"linestyle": "none"}
             look = look | cbook.normalize_kwargs(given, Line2D)
-            estimate_band(ax, x, curve.estimates, _name(curve, label, quantity), **look)
+            estimate_band(ax, x, curve.estimates, _name(curve, label, quantity, others), **look)
             colour, values = ax.lines[-1].get_color(), np.array(ax.lines[-1].get_ydata())
             if failing := [at for at, each in enumerate(curve.estimates) if each.failed]:
                 ax.plot(x[failing], values[failing], "x", color="black", markersize=8)
@@ -135,11 +136,17 @@ def wrapped(text: str) -> str:
     return textwrap.fill(text, 34, max_lines=6, placeholder="…")
 
 
-def _name(curve: Curve, label: Any, quantity: str) -> str:
+def _name(curve: Curve, label: Any, quantity: str, others: Sequence[Dimension]) -> str:
+    point = curve.cells[0].point
     if callable(label):
-        return label(curve.cells[0].point)
-    parts = [label and style.written(label), style.literal(wrapped(curve.label))]
-    return ", ".join(filter(None, parts)) or style.literal(quantity)
+        name = label(point)
+    else:
+        parts = [label and style.written(label), style.literal(wrapped(curve.label))]
+        name = ", ".join(filter(None, parts)) or style.literal(quantity)
+    if name and any(each.axes == (SCORED_BY,) for each in others):
+        loss = style.literal(str(point[SCORED_BY]))  # a function, or a long name, may leave it out
+        return name if loss in " ".join(str(name).split()) else f"{name} ({loss})"
+    return name
 
 
 def _looks(

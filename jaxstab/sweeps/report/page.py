@@ -17,8 +17,9 @@ from matplotlib.figure import Figure
 from jaxstab.results import files
 from jaxstab.results.display import shown
 from jaxstab.results.page import embedded, render
+from jaxstab.sweeps.grid.axes import SCORED_BY
 from jaxstab.sweeps.report import figures
-from jaxstab.sweeps.report.curves import CellEstimate, Curve, Dimension, curves, slope
+from jaxstab.sweeps.report.curves import CellEstimate, Curve, Dimension, curves, losses, slope
 from jaxstab.sweeps.store.stored import StoredSweep
 
 _MOST_ROWS = 1000
@@ -49,9 +50,10 @@ class _Page:
 
     def __post_init__(self) -> None:
         self.manifest, self.outcomes = self.sweep._manifest, self.sweep._outcomes
-        points = [cell.point for cell in self.manifest.cells]
+        points = [each.cell.point for each in self.outcomes]
         self.dimensions = [Dimension.of(axes, points) for axes in self.manifest.axes]
         self.varied = [each for each in self.dimensions if len(each.steps) > 1]
+        self.losses = losses(points)
 
     def context(self) -> dict[str, Any]:
         described = {k: v for o in self.outcomes for k, v in o.cell.quantities.items()}
@@ -82,7 +84,7 @@ class _Page:
     def _lines(self, quantity: str) -> Iterator[_Picture]:
         cells = self._cells(quantity)
         for along in self.varied:
-            others = [each for each in self.varied if each is not along]
+            others = [each for each in self.varied if each is not along] + self.losses
             found = [each for each in curves(cells, along, others) if each.has_values]
             chosen = figures.spread(found, _MOST_CURVES)
             if chosen:
@@ -98,11 +100,17 @@ class _Page:
             held = [each for each in self.varied if each is not across and each is not up]
             every = self._cells(quantity)
             cells = [c for c in every if all(d.step(c.point) == d.steps[0] for d in held)]
-            if figure := figures.heat_map(quantity, across, up, cells):
-                at = "".join(f", at {each.name(each.steps[0])}" for each in held)
-                caption = f"{quantity} by {across.title} and {up.title}{at}."
-                source = self._save(figure, quantity, "by", across.axes[0], "and", up.axes[0])
-                yield _Picture(source, caption, [])
+            at = "".join(f", at {each.name(each.steps[0])}" for each in held)
+            for loss in dict.fromkeys(cell.point.get(SCORED_BY) for cell in cells):
+                alike = [cell for cell in cells if cell.point.get(SCORED_BY) == loss]
+                what = quantity if loss is None else f"{quantity} ({loss})"
+                x, y = across, up
+                if loss is not None:  # a scale of colours serves one loss
+                    x, y = (Dimension.of(d.axes, (c.point for c in alike)) for d in (across, up))
+                is_grid = len(x.steps) > 1 and len(y.steps) > 1
+                if is_grid and (figure := figures.heat_map(what, x, y, alike)):
+                    source = self._save(figure, what, "by", x.axes[0], "and", y.axes[0])
+                    yield _Picture(source, f"{what} by {x.title} and {y.title}{at}.", [])
 
     def _cells(self, quantity: str) -> list[CellEstimate]:
         is_begun = any(quantity in outcome.estimates for outcome in self.outcomes)

@@ -27,10 +27,11 @@ from jaxstab.results.report import Report
 from jaxstab.results.samples import with_nan
 from jaxstab.stats.estimate import Estimate
 from jaxstab.stats.summary import Accumulator
-from jaxstab.sweeps.grid.axes import place
+from jaxstab.sweeps.grid.axes import SCORED_BY, place
 from jaxstab.sweeps.report import curves
 from jaxstab.sweeps.store import parts
 from jaxstab.sweeps.store.folder import RESULTS, Store, SweepWarning
+from jaxstab.sweeps.store.losses import with_their_losses
 from jaxstab.sweeps.store.manifest import Manifest, StoredCell, with_their_cells
 
 if TYPE_CHECKING:
@@ -75,7 +76,8 @@ class StoredSweep(Report):
         self.axes, self.trials = [*itertools.chain(*manifest.axes)], manifest.trials
         errors = store.errors()
         # In the order of the files, so that each is read about once.
-        cells, found = manifest.cells, dict[int, CellResult]()
+        cells, found = with_their_losses(manifest.cells), dict[int, CellResult]()
+        self._keys = [*cells[0].point]  # the axes, and maybe the loss
         for position in sorted(range(len(cells)), key=lambda i: store.parts_of(cells[i].id)):
             found[position] = self._outcome(cells[position], errors.get(cells[position].id))
         self._outcomes = [found[position] for position in range(len(cells))]
@@ -84,7 +86,8 @@ class StoredSweep(Report):
     @property
     def errors(self) -> dict[str, str]:
         """The error of each cell that failed, by its point on the axes."""
-        return {place(each.cell.point): each.error for each in self._outcomes if each.error}
+        pairs = zip(self._manifest.cells, self._outcomes, strict=True)
+        return {place(cell.point): each.error for cell, each in pairs if each.error}
 
     def to_rows(self) -> list[dict[str, Any]]:
         """A dictionary per quantity of each cell that has trials or an error.
@@ -188,7 +191,8 @@ class StoredSweep(Report):
             for each in self._outcomes
         ]
         computed = with_their_cells(said)[:_NOTES_SHOWN]
-        found = [*self._problems(), *self._events(), *self._manifest.notes, *computed]
+        found = [*self._problems(), self._on_losses(), *self._events()]
+        found += [*self._manifest.notes, *computed]
         named = (pair for outcome in self._outcomes for pair in outcome.estimates.items())
         return tuple(distinct([*found, *display.interval_notes(named)]))
 
@@ -216,7 +220,7 @@ class StoredSweep(Report):
         return found
 
     def _selected(self, where: Mapping[str, Any] | None) -> list[CellResult]:
-        points = [cell.point for cell in self._manifest.cells]
+        points = [each.cell.point for each in self._outcomes]
         return [self._outcomes[at] for at in curves.selected(points, where)]
 
     def _trials_of(self, source: str, columns: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -233,6 +237,14 @@ class StoredSweep(Report):
         """The notes on what went wrong or is missing. `sweep` issues those with a category."""
         failures = self._failed_cells(), self._unfinished(), self._failed_trials()
         return distinct([*self._diagnostics(), *failures, self._undefined_trials()])
+
+    def _on_losses(self) -> str | None:
+        if self._keys == self.axes:
+            return None
+        return (
+            f"The cells have different losses, which {SCORED_BY} names. Compare risks and gaps "
+            "only under the same one. To score them alike, give the experiment a loss."
+        )
 
     def _undefined_trials(self) -> str | None:
         names = [name for o in self._outcomes for name, e in o.estimates.items() if e.undefined]
@@ -358,7 +370,7 @@ class StoredSweep(Report):
         notes = [f"… and {len(listed) - len(rows):,} more rows."] * (len(rows) < len(listed))
         notes += _meanings([(outcome.cell, name) for outcome, name, _ in listed[:most_rows]])
         notes += display.other_intervals(named)
-        header = [*self.axes, "quantity", *["trials"] * (not self.finished), *header]
+        header = [*self._keys, "quantity", *["trials"] * (not self.finished), *header]
         return display.TextTable(heading, header, rows, [*notes, *self.notes])
 
     def _blocks(self) -> list[display.Block]:
@@ -368,7 +380,7 @@ class StoredSweep(Report):
         return [self._table(None)]
 
     def _columns(self) -> list[str]:
-        return [*self.axes, *COLUMNS]
+        return [*self._keys, *COLUMNS]
 
     def _state(self) -> dict[str, Any]:
         """The files of its folder."""
@@ -416,7 +428,7 @@ def publish(store: Store, manifest: Manifest) -> StoredSweep:
     store.refresh()
     while True:
         sweep = StoredSweep(store, manifest)
-        header = ",".join([*sweep.axes, *COLUMNS]) + "\n"
+        header = ",".join(sweep._columns()) + "\n"
         rows = sweep.to_rows()
         files.write_atomically(store.folder / RESULTS, files.to_csv(rows) if rows else header)
         # Another process may have written a fuller table just before. Its parts then show here.

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 
 def matched(frame: Any, header: Any, unencoded: Any, name: str) -> tuple[Any, Any]:
     """The frame with the columns of `header`, and the same before its text is encoded, if known.
@@ -17,7 +19,8 @@ def matched(frame: Any, header: Any, unencoded: Any, name: str) -> tuple[Any, An
     """
     if unencoded is not None and not _lacking(frame, unencoded):
         plain = _as_categories(_picked(frame, unencoded), unencoded, name)
-        return _encoded(plain, tuple(map(str, header.columns)), name), plain
+        codes = unencoded.attrs.get("missing", ())
+        return _encoded(plain, tuple(map(str, header.columns)), codes, name), plain
     if [*map(str, frame.columns)] == [*map(str, header.columns)]:
         return frame, None
     if not _lacking(frame, header):
@@ -78,13 +81,34 @@ def _as_categories(frame: Any, plain: Any, name: str) -> Any:
     return frame
 
 
-def _encoded(frame: Any, names: tuple[str, ...], name: str) -> Any:
+def _as_numbers(cells: Any, codes: Any, name: str) -> Any:
+    """`codes` are those that the table declared missing, each after its column or None."""
+    import pandas as pd
+
+    advice = "Read them with read_table and the same options."
+    try:
+        numbers = cells.astype(float)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"The {name} have more than plain numbers in the column {cells.name!r}. {advice}"
+        ) from None
+    for code in (code for column, code in codes if column in (None, str(cells.name))):
+        value = pd.to_numeric(code, errors="coerce")
+        if numbers.isin([value, np.float32(value)]).any() and not np.isnan(value):
+            raise ValueError(
+                f"The {name} have {code} in the column {cells.name!r}, which the table declared "
+                f"missing. {advice}"
+            )
+    return numbers
+
+
+def _encoded(frame: Any, names: tuple[str, ...], codes: Any, name: str) -> Any:
     import pandas as pd
 
     columns = {}
     for column, cells in frame.items():
         if not hasattr(cells.dtype, "categories"):
-            columns[str(column)] = cells.astype(float)
+            columns[str(column)] = _as_numbers(cells, codes, name)
             continue
         values = [*dict.fromkeys([*cells.dtype.categories, "(missing)"])]
         if cells.isna().any() and f"{column}=(missing)" not in names:

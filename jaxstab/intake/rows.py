@@ -1,6 +1,7 @@
 """Makes a table of any form of rows, and gives new rows the form of the training table."""
 
 import dataclasses
+import math
 from typing import Any
 
 import jax
@@ -97,13 +98,7 @@ def with_target(ours: Distribution, other: Table, name: str) -> Table:
         frame = other._metadata.given(other.x).value  # type: ignore[union-attr]
         is_target = frame.columns.map(str) == str(own.target)
         other = Table(frame.loc[:, ~is_target], frame.loc[:, is_target].iloc[:, 0], groups=False)
-    text = [each for each in other._metadata.labels or () if isinstance(each, str | bytes)]
-    if text and not own.labels:
-        raise ValueError(
-            f"The {name} have labels such as {text[0]!r}, and the training labels are numbers. "
-            "Give both alike."
-        )
-    return other
+    return other if own.labels else _numbered(other, name)
 
 
 def domain_of_both(
@@ -226,14 +221,22 @@ def _one_row(distribution: Distribution) -> Any:
 def _labelled_like(table: Table, name: str, other: Table) -> Table:
     ours, theirs = table._metadata.labels, other._metadata.labels
     # A file's classes are coded among those that it holds, which may be only some.
-    are_numbers = theirs and not any(isinstance(each, str | bytes) for each in theirs)
-    other = uncoded(other) if other._metadata.recoded or (are_numbers and not ours) else other
+    other = uncoded(other) if other._metadata.recoded else other
+    if not ours:
+        # The training labels may be the codes that `read_table` gave for these very classes.
+        are_all = other._metadata.unencoded and len(theirs or ()) == _code_count(table)
+        return other if are_all and _numbers_in(theirs) is None else _numbered(other, name)
     theirs, codes = other._metadata.labels, other.y
-    if ours and theirs is None and other.y is not None:
+    if theirs is None and other.y is not None:
+        if isinstance(ours[0], str | bytes) and table._metadata.unencoded is None:
+            raise ValueError(
+                f"The {name} have numbers as labels, and the training labels are such as "
+                f"{ours[0]!r}. Give both alike."
+            )
         values, places = np.unique(other.y, return_inverse=True)
         if table._metadata.recoded or _are_as_written(ours, values.tolist(), name):
             theirs, codes = tuple(values.tolist()), places
-    if ours is None or theirs is None:
+    if theirs is None:
         return other
     if unknown := [each for each in theirs if each not in ours]:
         raise ValueError(
@@ -241,6 +244,31 @@ def _labelled_like(table: Table, name: str, other: Table) -> Table:
         )
     y = np.array([ours.index(each) for each in theirs], np.int32)[codes]
     return with_labels(other, y, table.classes, labels=ours)
+
+
+def _code_count(table: Table) -> float:
+    return table.domain.labels.high + 1 if table.domain.whole_labels else math.nan
+
+
+def _numbers_in(labels: tuple | None) -> tuple | None:
+    try:
+        return tuple(
+            float(each) if isinstance(each, str | bytes) else each for each in labels or ()
+        )
+    except ValueError:
+        return None
+
+
+def _numbered(other: Table, name: str) -> Table:
+    """With the numbers that its classes stand for, beside training labels that are numbers."""
+    if not (labels := other._metadata.labels):
+        return other
+    if (numbers := _numbers_in(labels)) is None:
+        raise ValueError(
+            f"The {name} have labels such as {labels[-1]!r}, and the training labels are numbers. "
+            "Give both alike."
+        )
+    return uncoded(copied(other, _metadata=other._metadata.replace(labels=numbers)))
 
 
 def _are_as_written(labels: tuple, values: list[float], name: str) -> bool:

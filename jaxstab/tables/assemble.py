@@ -103,6 +103,13 @@ def assemble(
     if raw.axes is not None:
         labels = dict(zip((column.name for column in columns), raw.axes[1], strict=True))
         frame.columns = [labels[name] for name in frame.columns]
+    if placed:  # so that new rows, which are matched to this frame, can be checked for them
+        named = dict(zip((each.name for each in inputs), map(str, frame.columns), strict=True))
+        frame.attrs["missing"] = [
+            (None if at is None else named[columns[at].name], code)
+            for at, code in placed
+            if at is None or columns[at].name in named
+        ]
     return TableData(
         x=x,
         y=y,

@@ -1,0 +1,60 @@
+"""A label or a cell of new rows means what it means in the training rows, or is refused."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxstab as js
+from jaxstab.intake.rows import as_table, with_new_rows
+
+X = np.random.default_rng(0).normal(size=(12, 2))
+ILL = np.arange(12) % 2
+WORDS = np.where(ILL, "ill", "well")
+FRAME = pd.DataFrame(X, columns=["u", "v"])
+
+
+def beside(ours, theirs):
+    table = as_table(ours, "table")
+    return with_new_rows(table, as_table(theirs, "at", new=True), "points", table.domain.classes)[1]
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(ILL, WORDS), (WORDS, ILL), (WORDS, ILL > 0)])
+def test_text_and_numbers_are_not_paired_by_the_alphabet(ours, theirs):
+    with pytest.raises(ValueError, match="Give both alike"):
+        beside((X, ours), (X, theirs))
+
+
+def test_the_codes_that_read_table_gave_still_stand_for_its_classes():
+    data = js.read_table(FRAME.assign(y=WORDS), "y")
+    assert beside(data, (data.x, data.y)).y.tolist() == data.y.tolist()
+    assert beside((data.x, data.y), data).y.tolist() == data.y.tolist()
+    with pytest.raises(ValueError, match="Give both alike"):  # its codes lack a class
+        beside((X, np.arange(12) % 3), data)
+
+
+def test_a_file_with_two_values_of_a_regression_target_keeps_them():
+    doses = np.where(ILL, 2.5, 7.5)
+    ours, theirs = (js.read_table(FRAME.assign(y=y), "y") for y in (X[:, 0] + 5, doses))
+    assert beside(ours, theirs).y.tolist() == doses.tolist()
+
+
+@pytest.mark.parametrize("codes", [-999, {"u": [-999]}])
+@pytest.mark.parametrize("rule", ["drop", "impute"])
+def test_a_code_that_was_declared_missing_is_no_value_in_new_rows(rule, codes):
+    coded = FRAME.assign(y=X[:, 1], u=np.r_[-999, X[1:, 0]])
+    data = js.read_table(coded, "y", missing=[rule, codes])
+    with pytest.raises(ValueError, match="-999 in the column 'u', which the table declared"):
+        beside(data, (coded, coded.y))
+    np.testing.assert_array_equal(beside(data, (coded[1:], coded.y[1:])).x, X[1:])
+    np.testing.assert_array_equal(beside(data, data).x, data.x)
+
+
+def test_a_code_holds_only_for_the_column_that_it_was_declared_in():
+    data = js.read_table(FRAME.assign(y=ILL), "y", missing=["drop", {"u": [99]}])
+    assert (beside(data, (FRAME.assign(v=99), ILL)).x[:, 1] == 99).all()
+
+
+def test_dates_that_the_table_read_as_days_are_refused_by_name():
+    frame = FRAME.assign(y=ILL, day=pd.date_range("2020-01-01", periods=12))
+    with pytest.raises(ValueError, match="plain numbers in the column 'day'"):
+        beside(js.read_table(frame, "y", include=["day"], time=False), (frame, ILL))

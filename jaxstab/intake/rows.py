@@ -13,7 +13,7 @@ from jaxstab.core.data import Sample, row_count
 from jaxstab.core.distribution import Distribution
 from jaxstab.core.domain import Domain, Range
 from jaxstab.core.memo import copied
-from jaxstab.distributions.table.reading import Metadata
+from jaxstab.distributions.table.reading import Metadata, as_written
 from jaxstab.distributions.table.table import Table, with_labels
 from jaxstab.hosted.contents import Contents, Held
 from jaxstab.hosted.originals import Originals, as_rows
@@ -218,7 +218,17 @@ def _one_row(distribution: Distribution) -> Any:
     return jax.eval_shape(lambda: distribution.sample(key, 1).dense())
 
 
+def _with_classes_of_file(table: Table) -> Table:
+    """A table of a file's plain arrays holds only the codes of its classes."""
+    about = table._metadata
+    if about.labels or not about.source or not (classes := about.source[0].classes):
+        return table
+    return with_labels(table, table.y.astype(np.int32), len(classes), labels=as_written(classes))
+
+
 def _labelled_like(table: Table, name: str, other: Table) -> Table:
+    if other._metadata.source:
+        table, other = map(_with_classes_of_file, (table, other))
     ours, theirs = table._metadata.labels, other._metadata.labels
     # A file's classes are coded among those that it holds, which may be only some.
     other = uncoded(other) if other._metadata.recoded else other

@@ -104,12 +104,10 @@ def assemble(
         labels = dict(zip((column.name for column in columns), raw.axes[1], strict=True))
         frame.columns = [labels[name] for name in frame.columns]
     if placed:  # so that new rows, which are matched to this frame, can be checked for them
-        named = dict(zip((each.name for each in inputs), map(str, frame.columns), strict=True))
-        frame.attrs["missing"] = [
-            (None if at is None else named[columns[at].name], code)
-            for at, code in placed
-            if at is None or columns[at].name in named
-        ]
+        own = dict(zip((each.name for each in inputs), map(str, frame.columns), strict=True))
+        named: dict[object, str | None] = {None: None}
+        named |= {at: own[each.name] for at, each in enumerate(columns) if each.name in own}
+        frame.attrs["missing"] = [(named[at], code) for at, code in placed if at in named]
     return TableData(
         x=x,
         y=y,

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import jaxstab as js
+from jaxstab.distributions.table.reading import Metadata
 from jaxstab.intake.rows import as_table, with_new_rows
 
 X = np.random.default_rng(0).normal(size=(12, 2))
@@ -58,3 +59,15 @@ def test_dates_that_the_table_read_as_days_are_refused_by_name():
     frame = FRAME.assign(y=ILL, day=pd.date_range("2020-01-01", periods=12))
     with pytest.raises(ValueError, match="plain numbers in the column 'day'"):
         beside(js.read_table(frame, "y", include=["day"], time=False), (frame, ILL))
+
+
+def test_the_classes_of_a_studys_two_files_are_matched_by_name():
+    def of_study(y):
+        data = js.read_table(FRAME.assign(y=y), "y")
+        about = Metadata(source=(data, None))
+        return js.distributions.Table(data.x, data.y, classes=len(data.classes), _metadata=about)
+
+    ours = of_study(["cat", "dog", "owl"] * 4)
+    assert beside(ours, of_study(["cat", "owl"] * 6)).y.tolist() == [0, 2] * 6
+    with pytest.raises(ValueError, match="'emu'"):
+        beside(ours, of_study(["cat", "emu"] * 6))

@@ -57,7 +57,7 @@ def curve(
     Args:
         results: One result per point; or a sweep, as the frame that `sweep` gives, as what
             `load_sweep` gives, or as its folder. A sweep gets a line for each combination of its
-            other axes. A frame holds no bounds.
+            other axes. A frame holds no bounds. Results with different losses get a line for each.
         quantity: What to plot.
         x: A field of the experiment such as "n" or "learner.k", a function of a result, or the
             positions themselves. For a sweep it is an axis, and may be left out if there is one.

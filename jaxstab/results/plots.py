@@ -5,8 +5,10 @@ mathematics. Text from data, such as the name of a column, is drawn as it is.
 """
 
 import dataclasses
+import itertools
 import math
 import operator
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +21,7 @@ from jaxstab.results.diagnostics import listed
 from jaxstab.results.result import Result
 from jaxstab.results.style import (
     COLOURS,
+    MARKERS,
     THEORY,
     for_print,
     growing,
@@ -99,14 +102,33 @@ def curve(
     order = np.argsort(positions)
     results, positions, ax = [results[i] for i in order], positions[order], axes_to_draw_on(ax)
     is_mean, what = summary == "mean", summarised(quantity, summary)
-    points = [each[quantity] if is_mean else each.quantile(quantity, 0.5) for each in results]
-    estimate_band(ax, positions, points, label or literal(what), **style)
-    tightest = [result.bound(quantity) for result in results] if bounds and is_mean else []
-    if useful := [bound for bound in tightest if _is_useful(bound)]:
-        values = [bound.value if bound and _is_useful(bound) else np.nan for bound in tightest]
-        names = " / ".join(dict.fromkeys(bound.name for bound in useful if bound))
-        dashed(ax, positions, values, f"bound: {names}")
+    lines = _by_loss(results, positions, x)
+    for (loss, places), marker in zip(lines.items(), itertools.cycle(MARKERS)):
+        own, at = [results[i] for i in places], positions[places]
+        scoring = f" ({loss})" if loss else ""
+        look = {"marker": marker} | style if len(lines) > 1 else style
+        points = [each[quantity] if is_mean else each.quantile(quantity, 0.5) for each in own]
+        estimate_band(ax, at, points, (label or literal(what)) + literal(scoring), **look)
+        tightest = [result.bound(quantity) for result in own] if bounds and is_mean else []
+        if useful := [bound for bound in tightest if _is_useful(bound)]:
+            values = [bound.value if bound and _is_useful(bound) else np.nan for bound in tightest]
+            names = " / ".join(dict.fromkeys(bound.name for bound in useful if bound))
+            dashed(ax, at, values, f"bound: {names}{scoring}")
     return _labelled(ax, x if isinstance(x, str) else "", what, results)
+
+
+def _by_loss(results: list[Result], positions: np.ndarray, x: Any) -> dict[str, list[int]]:
+    """The results of each line, by the name of its loss if the line must show that.
+
+    Losses that differ only in a number make one line, if `x` may be that number.
+    """
+    losses = [result._subject.loss or "" for result in results]
+    kinds = {re.sub(r"\w+=[-+.\de]+(?=[,)])|, ", "", loss) for loss in losses}
+    follows = len({*zip(positions, losses, strict=True)}) == len({*positions})
+    is_size = isinstance(x, str) and x == "n"
+    if len({*losses}) == 1 or (len(kinds) == 1 and follows and not is_size):
+        return {"": [*range(len(results))]}
+    return {loss: [at for at, each in enumerate(losses) if each == loss] for loss in losses}
 
 
 def summarised(quantity: str, summary: str) -> str:
@@ -406,7 +428,8 @@ def estimate_band(
 
 
 def dashed(ax: "Axes", x: ArrayLike, values: Any, label: str, colour: Any = None) -> None:
-    marker = "_" if np.isnan(values).any() else None  # a point between two gaps draws no line
+    # A point alone, or between two gaps, draws no line.
+    marker = "_" if np.isnan(values).any() or len(values) == 1 else None
     ax.plot(
         x, values, "--", color=colour or THEORY, linewidth=1.2, marker=marker, label=literal(label)
     )

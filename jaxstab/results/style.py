@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = "os^DvP<X"
 THEORY = "#444444"
 _MOST_INSIDE, _MOST_ENTRIES = 10, 48  # of a legend
 _SPARE_WIDTH = "_jaxstab_legend_inches"  # on a figure of ours: what was added for its legend

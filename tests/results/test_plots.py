@@ -1,3 +1,4 @@
+import copy
 import io
 
 import numpy as np
@@ -27,6 +28,26 @@ def test_a_curve_has_its_band_and_the_bound_where_it_applies(results):
     np.testing.assert_allclose(bound.get_ydata(), [0.1, 0.2, np.nan])
     edges = ax.collections[0].get_paths()[0].vertices[:, 1]
     assert {end for each in expected for end in (each.low, each.high)} == set(edges)
+
+
+@pytest.mark.parametrize(
+    ("losses", "x", "lines"),
+    [
+        (["Squared()", "Absolute()", "Squared()"], "n", {"Squared()": [0, 2], "Absolute()": [1]}),
+        (["F(function=f)", "F(function=g)"], [1, 2], {"F(function=f)": [0], "F(function=g)": [1]}),
+        (["Huber()", "Huber(delta=0.5)"], "n", {"Huber()": [0], "Huber(delta=0.5)": [1]}),
+        (["Huber()", "Huber(delta=0.5)", "Huber(delta=2e-05)"], [1, 2, 3], {"": [0, 1, 2]}),
+    ],
+)
+def test_a_line_has_one_loss_unless_it_runs_along_that(results, losses, x, lines):
+    renamed = [copy.copy(each) for each in results[: len(losses)]]
+    for each, loss in zip(renamed, losses, strict=True):
+        each._subject = each._subject._replace(loss=loss)
+    ax = js.plots.curve(renamed, "loss_change", x, label="mine", bounds=False)
+    assert {line.get_label(): sorted(line.get_ydata()) for line in ax.lines} == {
+        f"mine ({loss})" if loss else "mine": sorted(results[i]["loss_change"].value for i in at)
+        for loss, at in lines.items()
+    }
 
 
 def test_a_sampled_maximum_is_labelled(results):

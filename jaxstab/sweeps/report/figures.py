@@ -21,7 +21,6 @@ T = TypeVar("T")
 Look = dict[str, Any]  # keywords of matplotlib's `plot`
 
 _DASHES = ("--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)))  # are kept for bounds
-_MARKERS = "os^DvP<X"
 _MOST_TICKS = 10
 _MOST_UNDER_A_LEGEND = 4  # lines
 
@@ -187,8 +186,8 @@ def _looks(
 
 
 def _marker(number: int) -> Look:
-    turn, shape = divmod(number, len(_MARKERS))
-    return {"marker": _MARKERS[shape], "fillstyle": ("full", "none", "left", "top")[turn % 4]}
+    turn, shape = divmod(number, len(style.MARKERS))
+    return {"marker": style.MARKERS[shape], "fillstyle": ("full", "none", "left", "top")[turn % 4]}
 
 
 def _entry(**look: Any) -> Line2D:

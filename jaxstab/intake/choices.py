@@ -195,16 +195,17 @@ def _in_arrays(table: Table) -> Table:
 
 def _require_no_class_codes(table: Table, learner: Learner, n: int) -> None:
     """A few whole numbers may be classes or counts, and nothing here says which."""
-    domain = table.domain
-    if domain.classes or not domain.whole_labels or table._metadata.regression:
+    domain, about = table.domain, table._metadata
+    if domain.classes or about.regression:
         return
-    if not domain.labels.low <= 1 < domain.labels.high < _MOST_CLASSES:
+    are_small = domain.whole_labels and domain.labels.low <= 1 < domain.labels.high < _MOST_CLASSES
+    if not (are_small or (about.categorical and not (table.y % 1).any())):
         return
     declared = learner.declaration
     if declared.training_loss or not declared.predicts or declared.clusters or declared.transforms:
         return
     count = memoized(table, "distinct labels", lambda: len(np.unique(table.y)))
-    classes = int(domain.labels.high) + 1 if count <= domain.labels.width else count
+    classes = int(domain.labels.high) + 1 if are_small and count <= domain.labels.width else count
     as_classes = dataclasses.replace(domain, classes=classes)
     if 2 < count <= table.y.size / 2 and _accepts(learner, as_classes, n):
         raise ValueError(

@@ -80,7 +80,7 @@ def assemble(
     as_they_are = {columns[at].name for at in included}
     doubted = [each for each in (outcome, *inputs) if each.name not in as_they_are]
     refuse_row_of_sums(raw, doubted)
-    refuse_likely_codes(raw, doubted)
+    refuse_likely_codes(raw, doubted, outcome)
 
     unit = _group_among(found) if group is None else None
     unit = unit if group_at is None else columns[group_at]

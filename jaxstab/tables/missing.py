@@ -31,9 +31,9 @@ def without_codes(column: Column, codes: list[str]) -> Column:
     )
 
 
-def refuse_likely_codes(raw: RawTable, columns: list[Column]) -> None:
+def refuse_likely_codes(raw: RawTable, columns: list[Column], target: Column) -> None:
     """Ask about a number such as -999 that lies far from the rest of its column."""
-    found = [(column, codes) for column in columns if (codes := _likely_codes(column))]
+    found = [(each, codes) for each in columns if (codes := _likely_codes(each, each is target))]
     if not found:
         return
     column, codes = found[0]
@@ -50,13 +50,13 @@ def refuse_likely_codes(raw: RawTable, columns: list[Column]) -> None:
     )
 
 
-def _likely_codes(column: Column) -> list[float]:
+def _likely_codes(column: Column, is_target: bool) -> list[float]:
     if is_categorical(column):
         return []
     values, counts = np.unique(column.numbers[column.is_number], return_counts=True)
     if len(values) < 3:
         return []
-    if codes := _codes_of_scale(values, counts):
+    if codes := _codes_of_scale(values, counts, is_target):
         return codes
     # Codes lie at either end. The lowest number may be any whole one, such as -200, if it recurs.
     suspect = np.zeros(len(values), bool)
@@ -86,13 +86,18 @@ def _likely_codes(column: Column) -> list[float]:
     return values[far].tolist()
 
 
-def _codes_of_scale(values: np.ndarray, counts: np.ndarray) -> list[float]:
-    """Surveys put 7, 8 and 9 beside the answers 1 to 5 or fewer, where they are not far out."""
+def _codes_of_scale(values: np.ndarray, counts: np.ndarray, is_target: bool) -> list[float]:
+    """Surveys put 7, 8 and 9 beside the answers 1 to 5 or fewer, where they are not far out.
+
+    In the target one such row is enough, since it would make numbers of the classes.
+    """
     is_code = np.isin(values, (7, 8, 9))
+    if is_target:
+        is_code |= np.isin(values, (-9, -8, -7)) | ((values == -1) & (counts < 3))
     scale = values[~is_code]
     if len(scale) < 2 or scale[0] not in (0, 1) or scale[-1] > 5 or (np.diff(scale) != 1).any():
         return []
-    is_gap = counts[~is_code][-1] >= _COMMON and counts[is_code].sum() >= 3
+    is_gap = counts[~is_code][-1] >= _COMMON and (is_target or counts[is_code].sum() >= 3)
     return values[is_code].tolist() if is_gap else []
 
 

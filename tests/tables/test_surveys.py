@@ -60,3 +60,14 @@ def test_a_sorted_measurement_is_no_identifier():
     frame = with_column(range(140, 200)).sort_values("answer")
     frame["band"] = frame.answer // 10
     assert js.read_table(frame, "y").feature_names == ("answer", "band")
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("code", [9, 8, -9, -1])
+def test_one_code_does_not_make_numbers_of_the_targets_classes(first, code):
+    frame = with_column([first, first + 1])
+    frame.loc[5, "answer"] = code
+    with pytest.raises(ValueError, match=f": {code} looks like a code"):
+        js.read_table(frame, "answer")
+    assert len(js.read_table(frame, "answer", missing=["drop", code]).classes) == 2
+    assert js.read_table(frame, "answer", include=["answer"]).y[5] == code

@@ -32,6 +32,7 @@ class Metadata(Digested):
         recoded: Whether `y` was given as numbers, and those are now in `labels`.
         implied: Whether `y` was converted for one experiment, and is put back for another.
         regression: Whether `read_table` took the labels for regression targets.
+        categorical: Whether `y` was given as a pandas categorical.
         identifier: The name of the column by which the rows were found to be grouped.
         group_labels: The user's own label for each group, as an array that a file can hold.
         independent: Whether the user has said that no column is an identifier.
@@ -51,6 +52,7 @@ class Metadata(Digested):
     recoded: bool = False
     implied: bool = False
     regression: bool = False
+    categorical: bool = False
     identifier: str | None = None
     group_labels: Any = None
     independent: bool = False
@@ -224,6 +226,12 @@ def read_labels(given: Any) -> tuple[np.ndarray, Names | None]:
     y = y[:, 0] if y.shape[1:] == (1,) else y
     small_integers = y.dtype.kind in "biu" and np.abs(y, dtype=float).max() < 2**24
     return y.astype(np.int32 if small_integers else np.float64), names
+
+
+def is_categorical(y: Any) -> bool:
+    """Of a series, or of the first column of a frame."""
+    is_frame = hasattr(y, "iloc") and y.ndim == 2 and y.shape[1] > 0
+    return hasattr(getattr(y.iloc[:, 0] if is_frame else y, "dtype", None), "categories")
 
 
 def as_codes(y: np.ndarray, most: int) -> tuple[np.ndarray, Names] | None:

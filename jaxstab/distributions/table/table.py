@@ -124,6 +124,7 @@ class Table(Distribution, Memoizing):
         if times is not None and not (self.ordered or is_copy):
             raise ValueError("times puts the rows in order. Leave it out, or leave out ordered.")
         read: dict[str, Any] = {"target": getattr(y, "name", None)}
+        read["categorical"] = reading.is_categorical(y)
         groups = False if groups is None and _metadata and _metadata.independent else groups
         names = _metadata.group_labels if _metadata and is_frozen(groups) else None
         if data is not None:
@@ -139,7 +140,7 @@ class Table(Distribution, Memoizing):
             y = data.y if y is None else y
         elif _metadata is not None:
             kept = "notes", "regression", "identifier", "narrowed", "target", "source"
-            read = {key: getattr(_metadata, key) for key in kept}
+            read = {key: getattr(_metadata, key) for key in (*kept, "categorical")}
         self.y, self.classes, coding = _labels(y, classes, _metadata)
         rows = None if y is None else len(self.y)
         x = x.to_pandas() if hasattr(x, "to_pandas") and hasattr(x, "columns") else x
@@ -390,12 +391,18 @@ def with_labels(table: Table, y: np.ndarray, classes: int | None, **metadata: An
 
 
 def open_to(table: Table, y: Any) -> Table:
-    """To be copied with the labels `y`: without the classes that only its own labels have."""
-    about = table._metadata
-    if len(about.labels or ()) != table.classes:  # the user's own number
-        return table
-    if not about.implied and len(set(np.ravel(y).tolist())) == table.classes:
-        return table
+    """To be copied with the labels `y`: without what is known of its own labels alone."""
+    about, values = table._metadata, set(np.ravel(y).tolist())
+    is_alike = values in (set(np.ravel(table.y).tolist()), set(about.labels or ()))
+    about = about.replace(
+        regression=about.regression and is_alike,
+        target=getattr(y, "name", about.target if is_alike else None),
+        categorical=reading.is_categorical(y),
+    )
+    is_given = len(about.labels or ()) != table.classes  # the user's own number, or none
+    is_as_many = about.recoded and len(values) == table.classes
+    if is_given or (not about.implied and (is_alike or is_as_many)):
+        return copied(table, _metadata=about)
     uncoded = about.replace(labels=None, recoded=False, implied=False)
     return copied(table, classes=None, _metadata=uncoded)
 

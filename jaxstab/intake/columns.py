@@ -18,6 +18,7 @@ def matched(frame: Any, header: Any, unencoded: Any, name: str) -> tuple[Any, An
         name: What to call the new rows in a message.
     """
     if unencoded is not None and not _lacking(frame, unencoded):
+        _require_read_alike(frame, unencoded, name)
         plain = _as_categories(_picked(frame, unencoded), unencoded, name)
         codes = unencoded.attrs.get("missing", ())
         return _encoded(plain, tuple(map(str, header.columns)), codes, name), plain
@@ -44,6 +45,27 @@ def as_fitted(frame: Any, originals: Any, given: Any) -> Any:
     plain = originals.unencoded and originals.unencoded.value
     encoded, unencoded = matched(frame, originals.contents.value, plain, "new rows")
     return unencoded if unencoded is not None and given is originals.unencoded else encoded
+
+
+def _require_read_alike(frame: Any, unencoded: Any, name: str) -> None:
+    """Each file that is read by itself loses its own units, and is filled with its own medians."""
+    ours, theirs = unencoded.attrs, frame.attrs
+    for column, unit in theirs.get("units", {}).items():
+        if (wanted := ours.get("units", {}).get(column, unit)).casefold() != unit.casefold():
+            raise ValueError(
+                f"The {name} give {column!r} in {unit!r}, and the table in {wanted!r}. Convert "
+                "them, and write the unit alike."
+            )
+    for column, cells in unencoded.items():
+        filled = theirs.get("imputed", {}).get(str(column))
+        if filled is None or hasattr(cells.dtype, "categories"):
+            continue
+        if filled != (median := ours.get("imputed", {}).get(str(column), cells.median())):
+            raise ValueError(
+                f"The {name} have gaps in {column!r} that were filled with their own median, "
+                f"{filled:g}, where the table's is {median:g}. Fill that in, or read both as one "
+                "table and part them with its select."
+            )
 
 
 def _is_numbered(frame: Any) -> bool:

@@ -103,8 +103,13 @@ def assemble(
     if raw.axes is not None:
         labels = dict(zip((column.name for column in columns), raw.axes[1], strict=True))
         frame.columns = [labels[name] for name in frame.columns]
-    if placed:  # so that new rows, which are matched to this frame, can be checked for them
-        own = dict(zip((each.name for each in inputs), map(str, frame.columns), strict=True))
+    # What was done to the cells, so that new rows, which are matched to this frame, can be checked.
+    own = dict(zip((each.name for each in inputs), map(str, frame.columns), strict=True))
+    if units := {own.get(c.name, c.name): c.unit for c in (outcome, *inputs) if c.unit}:
+        frame.attrs["units"] = units
+    if imputed := {own[c.name]: float(c.imputed) for c in inputs if c.imputed is not None}:
+        frame.attrs["imputed"] = imputed
+    if placed:
         named: dict[object, str | None] = {None: None}
         named |= {at: own[each.name] for at, each in enumerate(columns) if each.name in own}
         frame.attrs["missing"] = [(named[at], code) for at, code in placed if at in named]

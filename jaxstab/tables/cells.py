@@ -114,7 +114,7 @@ def _parse(raw: RawTable, column: Column, text: pa.Array, unit: str, mark: str |
         raw.notes.append(background(f"Removed thousands separators from {column.name!r}."))
     if unit:
         raw.notes.append(background(f"Removed the unit {unit!r} from {column.name!r}."))
-    return replace(column, numbers=numbers, text=words)
+    return replace(column, numbers=numbers, text=words, unit=unit)
 
 
 def _refuse_ambiguous(raw: RawTable, column: Column, text: pa.Array) -> None:

@@ -44,6 +44,7 @@ class TableData:
         frame: The features before text is encoded: floats and categoricals, under their own
             names. Its index is that of a source frame, or else `lines`. Any codes that were
             declared missing are in its `attrs["missing"]`, each after its column or None.
+            `attrs["units"]` and `attrs["imputed"]` have any units taken off and medians filled in.
         groups: Each row's group, as a code from 0, or None if the rows are independent.
         group: The name of the column that gave `groups`, or None.
         repeating_identifiers: The columns that identify a person or another unit and hold a value

@@ -153,5 +153,5 @@ def fill(column: Column, rule: str, notes: list[str]) -> Column:
             f"{count}, which were given its median, {median:g}. The median is of the whole table "
             "and is not refitted in each trial."
         )
-        return replace(column, numbers=np.where(gaps, median, column.numbers))
+        return replace(column, numbers=np.where(gaps, median, column.numbers), imputed=median)
     return column

@@ -48,6 +48,8 @@ class Column:
     # Categorical on the file's word, not the user's, so it may still be an identifier or a date.
     nominal: bool = False
     order: tuple[str, ...] = ()  # of the categories, if the source gives them one
+    unit: str = ""  # that was taken off its numbers
+    imputed: float | None = None  # what its missing numbers were given
 
     @classmethod
     def of_numbers(cls, name: str, numbers: np.ndarray) -> "Column":

@@ -71,3 +71,26 @@ def test_the_classes_of_a_studys_two_files_are_matched_by_name():
     assert beside(ours, of_study(["cat", "owl"] * 6)).y.tolist() == [0, 2] * 6
     with pytest.raises(ValueError, match="'emu'"):
         beside(ours, of_study(["cat", "emu"] * 6))
+
+
+def test_new_rows_in_another_unit_are_refused():
+    def read(unit):
+        weights = [f"{60 + 1.5 * each} {unit}" for each in range(20)]
+        return js.read_table(pd.DataFrame({"weight": weights, "y": np.arange(20) / 3}), "y")
+
+    trained = js.fit(js.learners.Ridge(1e-6), read("kg"), seed=0)
+    np.testing.assert_allclose(trained.predict(read("KG")), np.arange(20) / 3, atol=1e-3)
+    with pytest.raises(ValueError, match="'weight' in 'lb', and the table in 'kg'"):
+        trained.predict(read("lb"))
+
+
+def test_new_rows_are_not_filled_with_their_own_median():
+    frame = pd.DataFrame({"u": np.arange(40) * 1.5, "y": np.arange(40) / 3})
+    frame.loc[35, "u"] = np.nan
+    first, second, both = (
+        js.read_table(each, "y", missing="impute") for each in (frame[:20], frame[20:], frame)
+    )
+    with pytest.raises(ValueError, match=r"own median, 43.5, where the table's is 14.25"):
+        js.fit(js.learners.Ridge(1e-6), first, seed=0).predict(second)
+    trained = js.fit(js.learners.Ridge(1e-6), both.select(np.arange(20)), seed=0)
+    np.testing.assert_allclose(trained.predict(both.select(np.array([35]))), [19 / 3], atol=1e-3)

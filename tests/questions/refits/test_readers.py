@@ -327,14 +327,15 @@ def test_streamed_extended_and_loaded_refits_read_alike(design, tmp_path):
     loaded = js.load(tmp_path / "fits")
     pd.testing.assert_frame_equal(loaded.memorization(), streamed.memorization())
     grown = refit(20).extend(280), refit(300, resume=loaded), refit(300, resume=refit(20), memory=0)
+    rounding = 4 * np.finfo(np.float32).eps  # of means in [0, 1], which are summed in other blocks
     for other in grown:
-        pd.testing.assert_frame_equal(other.memorization(), whole.memorization())
+        pd.testing.assert_frame_equal(other.memorization(), whole.memorization(), atol=rounding)
         for cut in None, 0.2:
             pd.testing.assert_frame_equal(
                 *(f.instability(cut)[["mape", "cii"]] for f in (other, whole))
             )
         if isinstance(design, Z.Coins):
-            pd.testing.assert_frame_equal(other.banzhaf(), whole.banzhaf())
+            pd.testing.assert_frame_equal(other.banzhaf(), whole.banzhaf(), atol=rounding)
     assert (grown[0].counts == whole.counts).all()
     with pytest.raises(ValueError, match="Raise memory"):
         _ = streamed.counts

@@ -187,21 +187,10 @@ def by_plain_jax(name: str) -> None:
 
 
 def raced(name: str, rounds: int) -> list[dict]:
-    """The median of each start. Every first start has an empty cache."""
     from benchmarks import start
 
-    def timed(function, cache):
-        code = f"from benchmarks import jobs; jobs.{function.__name__}({name!r})"
-        seconds, printed = start.timed(["-c", code], cache)
-        return seconds, np.array(json.loads(printed))
-
-    times = []
-    for _ in range(rounds):
-        with start.empty_cache() as cache:
-            runs = [timed(each, cache) for each in (by_jaxstab, by_plain_jax, by_jaxstab)]
-        seconds, (ours, theirs, again) = zip(*runs, strict=True)
-        times.append(seconds)
-    first, plain, second = np.median(times, axis=0).tolist()
+    (first, plain, second), answers = start.raced("jobs", name, rounds)
+    ours, theirs, again = map(np.array, answers)
     apart = float(np.abs(ours / theirs - 1).mean())
     row = {"job": name, "first start, s": first, "second start, s": second, "plain JAX, s": plain}
     row |= {"plain ÷ first": plain / first, "plain ÷ second": plain / second}

@@ -117,21 +117,9 @@ def by_plain_jax(name: str) -> None:
 
 
 def raced(name: str, rounds: int) -> list[dict]:
-    """The median of each start. Every first start has an empty cache."""
     from benchmarks import start
 
-    def timed(function, cache):
-        code = f"from benchmarks import privacy; privacy.{function.__name__}({name!r})"
-        seconds, printed = start.timed(["-c", code], cache)
-        return seconds, json.loads(printed)
-
-    times = []
-    for _ in range(rounds):
-        with start.empty_cache() as cache:
-            runs = [timed(each, cache) for each in (by_jaxstab, by_plain_jax, by_jaxstab)]
-        seconds, (ours, theirs, again) = zip(*runs, strict=True)
-        times.append(seconds)
-    first, plain, second = np.median(times, axis=0).tolist()
+    (first, plain, second), (ours, theirs, again) = start.raced("privacy", name, rounds)
     row = {"audit": name, "first start, s": first, "second start, s": second, "plain JAX, s": plain}
     row |= {"plain ÷ first": plain / first, "ε ≥": ours[1], "plain JAX, ε ≥": theirs[1]}
     # An AUC's standard error is about 0.4/√trials. A better score may only raise it.

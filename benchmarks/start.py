@@ -1,5 +1,6 @@
 """From a new process to its end: with an empty cache, and then through what that start stored."""
 
+import json
 import os
 import subprocess
 import sys
@@ -34,6 +35,17 @@ def timed(arguments: list[str], cache: str) -> tuple[float, str]:
         last_line = (ended.stderr.strip() or ended.stdout.strip()).rpartition("\n")[2]
         raise RuntimeError(f"It ended with status {ended.returncode}: {last_line}")
     return time.perf_counter() - began, ended.stdout
+
+
+def raced(module: str, name: str, rounds: int) -> tuple[list[float], list]:
+    """The median seconds and the answers of a first start, of plain JAX, and of a second start."""
+    contenders, times = ("by_jaxstab", "by_plain_jax", "by_jaxstab"), []
+    codes = [f"from benchmarks import {module}; {module}.{each}({name!r})" for each in contenders]
+    for _ in range(rounds):
+        with empty_cache() as cache:
+            seconds, printed = zip(*(timed(["-c", code], cache) for code in codes), strict=True)
+        times.append(seconds)
+    return np.median(times, axis=0).tolist(), [*map(json.loads, printed)]
 
 
 def measured(name: str, table: tuple[str, str] | None = None, starts: int = 2) -> list[dict]:

@@ -134,7 +134,7 @@ def test_ctrl_c_gives_the_rows_so_far():
 def test_a_dry_run_lists_what_is_left_and_writes_nothing(tmp_path):
     js.sweep(descent(), CHANGE, {"n": [20], "seed": [0]}, 40, out=tmp_path)
     before = sorted(tmp_path.rglob("*"))
-    axes = {"n": [20, 21], "seed": [0, 1]}
+    axes = {"n": [20, 2000], "seed": [0, 1]}
     frame, computed = counted(descent(), CHANGE, axes, 100, out=tmp_path, dry_run=True)
     assert frame.compilation.tolist() == [1, 1, 2, 2]
     assert frame.trials.tolist() == [60, 100, 100, 100]

@@ -81,7 +81,8 @@ def test_panels_of_medians_are_those_of_the_trials(stored):
 
 def test_a_frame_has_its_trials_for_as_long_as_it_lives(stored):
     frame = js.sweep(descent(), js.measures.ParameterChange(), AXES, 301)
-    part, folder = frame[frame.seed == 2].drop(columns="seed"), Path(frame.attrs["folder"])
+    part = frame[frame.seed == 2].drop(columns="seed")
+    folder = Path(str(frame.attrs["folder"]))  # from Python 3.12, a path keeps what it was made of
     pickled = pickle.dumps(part)
     del frame
     gc.collect()

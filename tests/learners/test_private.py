@@ -215,7 +215,8 @@ def test_measures_follow_the_steps_and_the_gap_keeps_to_its_bound():
     removal = M.ParameterChange(perturbation=js.perturbations.RemoveOne())
     result = js.run(experiment, [M.Gap(50), removal, M.Trajectory()], 2000)
     assert 0 < result["gap"].low < result["gap"].high < result.bound("gap").value < 0.2
-    unchanged = (result.samples["parameter_change"] == 0).mean()
+    # Samples of two lengths round otherwise, by up to a float32's precision in each of 8 steps.
+    unchanged = (result.samples["parameter_change"] <= 8 * np.finfo(np.float32).eps).mean()
     assert unchanged > 0.75**8 - 4 * (0.09 / 2000) ** 0.5  # at least where no batch took the row
     assert "not for releasing data" in str(result)
 

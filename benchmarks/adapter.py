@@ -5,6 +5,7 @@ all cores. Each is warmed up, and then the two take turns; the best of the round
 """
 
 import time
+from collections.abc import Callable
 
 import joblib
 import numpy as np
@@ -74,18 +75,23 @@ def race(name, estimator, quantity, trials) -> dict:
         jobs = (joblib.delayed(trial)(estimator, seed) for seed in range(trials))
         return np.array(joblib.Parallel(n_jobs=-1)(jobs))
 
-    adapter(trials)  # whose batch depends on the trials
+    row = {"estimator": name, "quantity": quantity, "trials": trials}
+    return row | beside_loop("adapter", adapter, loop, trials)
+
+
+def beside_loop(name: str, ours: Callable, loop: Callable, trials: int) -> dict:
+    """The best speed of each, in turns, and whether their means agree."""
+    ours(trials)  # whose batch depends on the trials
     loop(8)
-    best, values = dict.fromkeys((adapter, loop), 0.0), {}
-    for function in [adapter, loop] * _ROUNDS:
+    best, values = dict.fromkeys((ours, loop), 0.0), {}
+    for function in [ours, loop] * _ROUNDS:
         began = time.perf_counter()
         values[function] = function(trials)
         best[function] = max(best[function], trials / (time.perf_counter() - began))
-    apart = values[adapter] - values[loop]
-    row = {"estimator": name, "quantity": quantity, "trials": trials}
-    row |= {"adapter, trials/s": best[adapter], "joblib, trials/s": best[loop]}
+    apart = values[ours] - values[loop]
+    row = {f"{name}, trials/s": best[ours], "joblib, trials/s": best[loop]}
     right = bool(abs(apart.mean()) <= 5 * apart.std() / np.sqrt(trials))
-    return row | {"adapter ÷ joblib": best[adapter] / best[loop], "right": right}
+    return row | {f"{name} ÷ joblib": best[ours] / best[loop], "right": right}
 
 
 def measured() -> list[dict]:

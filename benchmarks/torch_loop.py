@@ -5,7 +5,6 @@ the two take turns; the best of the rounds is shown.
 """
 
 import sys
-import time
 
 import joblib
 import numpy as np
@@ -13,9 +12,9 @@ import torch
 from torch import nn
 
 import jaxstab as js
-from benchmarks.adapter import PROBES, D, N, draw
+from benchmarks.adapter import PROBES, D, N, beside_loop, draw
 
-_EPOCHS, _ROUNDS = 10, 2
+_EPOCHS = 10
 
 
 def build():
@@ -57,17 +56,7 @@ def race(trials: int = 96) -> dict:
     def loop(trials):
         return np.array(joblib.Parallel(n_jobs=-1)(map(joblib.delayed(stability), range(trials))))
 
-    ours(trials)  # whose batch depends on the trials
-    loop(8)
-    best, values = dict.fromkeys((ours, loop), 0.0), {}
-    for function in [ours, loop] * _ROUNDS:
-        began = time.perf_counter()
-        values[function] = function(trials)
-        best[function] = max(best[function], trials / (time.perf_counter() - began))
-    apart = values[ours] - values[loop]
-    row = {"trials": trials, "Torch, trials/s": best[ours], "joblib, trials/s": best[loop]}
-    right = bool(abs(apart.mean()) <= 5 * apart.std() / np.sqrt(trials))
-    return row | {"Torch ÷ joblib": best[ours] / best[loop], "right": right}
+    return {"trials": trials} | beside_loop("Torch", ours, loop, trials)
 
 
 if __name__ == "__main__":

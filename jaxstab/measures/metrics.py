@@ -176,11 +176,23 @@ def _by_host(
         kept = counted if kept is None else (counted.T & kept).T
         weights = None if weights is None else (jnp.ones(y.shape).T * weights).T
     call = functools.partial(_call, function, of_classes)
-    only_margins = outputs.margin is not None and outputs.score is not None
-    said = outputs.margin if ranks and only_margins else outputs.prediction
+    said, first = (outputs.prediction, None) if of_classes else _most_exact(outputs, rows, ranks)
     return functions.evaluate(
-        call, y, said, outputs.decision if of_classes else None, weights, kept
+        call, y, said, outputs.decision if of_classes else None, weights, kept, first
     ), jnp.bool_(True)
+
+
+def _most_exact(outputs: Outputs, rows: Sample, ranks: bool) -> tuple[Array, Array | None]:
+    """What a user's function is given, and with two classes any chance of the first."""
+    said, both = outputs.prediction, outputs.chances
+    if ranks and both is None:
+        if outputs.margin is not None:
+            return outputs.margin, None
+        if outputs.score is not None and outputs.score.ndim == rows.y.ndim:
+            return outputs.score, None
+    if rows.domain.binary and said.ndim > rows.y.ndim:
+        return said[..., 1], said[..., 0]
+    return said, None if both is None else both[:, 0]
 
 
 def _call(
@@ -191,9 +203,12 @@ def _call(
     decision: Any,
     weights: Any,
     kept: Any = None,
+    first: Any = None,
 ) -> float:
     if np.isnan(said).any():
         return np.nan
+    if first is not None:  # near 1, float32 has lost what the other class's chance still holds
+        said = np.where((first < 0.25) & np.isclose(said, 1 - first), 1 - first, said)
     if of_classes and decision is not None:
         said = decision
     elif of_classes:

@@ -83,7 +83,8 @@ class Score(ShiftedMeasure):
         return copied(settled, greater_is_better=_rises(self._metric, experiment.domain))
 
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
-        metric, domain = self._sized_for(experiment)._metric, experiment.domain
+        settled, domain = self._sized_for(experiment), experiment.domain
+        metric = settled._metric
         experiment.require_predictions("Score()")
         metric.check(domain)
         declared = experiment.learner.declaration
@@ -94,6 +95,7 @@ class Score(ShiftedMeasure):
         where, cause, _ = self._in_words(experiment)
         train, test = f"train_{metric.name}", metric.name
         better, worse = (train, test) if metric.higher else (test, train)
+        has_direction = isinstance(self.metric, str) or settled.greater_is_better is not None
         alike: dict[str, Any] = {
             "range": values,
             "worst": "smallest" if metric.higher else "largest",
@@ -102,14 +104,15 @@ class Score(ShiftedMeasure):
             train: Quantity(f"{metric.title} on the training rows", **alike),
             test: Quantity(f"{metric.title} on {where}", **alike),
             f"{test}_gap": Quantity(
-                f"{better} − {worse}; positive means {cause}",
+                f"{better} − {worse}" + f"; positive means {cause}" * has_direction,
                 range=Range(-values.width, values.width),
                 worst="size",
             ),
         }
 
     def _further_settings(self) -> dict[str, int]:
-        settings = {"revision": 1} if self._metric.name == "calibration_slope" else {}
+        revised = callable(self.metric) or self.metric == "calibration_slope"
+        settings = {"revision": 1} if revised else {}
         return (
             settings | {"greater_is_better": False} if self.greater_is_better is False else settings
         )
@@ -126,8 +129,8 @@ class Score(ShiftedMeasure):
         }
 
 
-def _rises(metric: Metric, domain: Domain) -> bool:
-    """Whether a user's function is no lower for right predictions than for wrong ones."""
+def _rises(metric: Metric, domain: Domain) -> bool | None:
+    """Whether a user's function is higher for right predictions. None if it goes neither way."""
     assert metric.on_host is not None
     y: np.ndarray
     if classes := domain.classes:
@@ -135,9 +138,9 @@ def _rises(metric: Metric, domain: Domain) -> bool:
         named = [y, *(np.where(np.arange(len(y)) < len(y) / 2, k, y) for k in (0, classes - 1))]
         said = [0.8 * np.eye(classes)[each] + 0.2 / classes for each in named]
         said = [each[:, 1] for each in said] if domain.binary else said
-    else:  # wrong both ways, so that a signed error has no direction
+    else:  # wrong both ways, so that a signed error has no direction, and beyond any tolerance
         y = np.linspace(1, 2, 16)
-        said = [y.copy(), 1.25 * y[::-1], 0.8 * y[::-1]]
+        said = [y.copy(), 1.25 * y[::-1], 0.8 * y[::-1], 1e9 * y[::-1]]
     weights = np.ones(len(y)) if domain.weights or domain.stratified else None
     try:
         right, *wrong = (np.asarray(metric.on_host(y, each, None, weights)).item() for each in said)
@@ -147,7 +150,8 @@ def _rises(metric: Metric, domain: Domain) -> bool:
             f"raised {type(error).__name__}: {str(error).rstrip('.')}. If it is right as it is, "
             "give Score greater_is_better=True or False."
         ) from None
-    return not right < max(wrong) or min(wrong) < right
+    rises, falls = any(each < right for each in wrong), any(each > right for each in wrong)
+    return None if rises == falls else rises
 
 
 def scored(metric: Metric, experiment: Experiment, fit: Fit, rows: Sample) -> Masked:

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from scipy.special import expit
 from sklearn import metrics as sk
 from sklearn.linear_model import LogisticRegression
 
@@ -152,7 +153,9 @@ def test_a_metric_that_does_not_apply_is_refused(metric, message):
         (M.Score(sk.mean_poisson_deviance), None, False),
         (M.Score(lambda y, p: np.abs(y - p).max()), None, False),
         (M.Score(sk.explained_variance_score), None, True),
-        (M.Score(lambda y, p: (p - y).mean()), None, True),
+        (M.Score(lambda y, p: (np.abs(y - p) > 50).mean()), None, False),
+        (M.Score(lambda y, p: (np.abs(y - p) < 50).mean()), None, True),
+        (M.Score(lambda y, p: np.corrcoef(y, p)[0, 1]), None, True),
         (M.Score(sk.mean_squared_error, greater_is_better=True), None, True),
         (M.Score(sk.log_loss), 2, False),
         (M.Score(sk.log_loss), 3, False),
@@ -174,3 +177,30 @@ def test_an_error_has_the_gap_of_the_loss():
     )
     found = js.run(experiment, [M.Score(sk.mean_squared_error, name="mse"), M.Gap()], 8).samples
     np.testing.assert_allclose(found["mse_gap"], found["gap"], atol=1e-5)
+
+
+@pytest.mark.parametrize("function", [lambda y, p: (p - y).mean(), lambda y, p: y.mean()])
+def test_a_function_with_no_better_way_claims_no_overfitting(function):
+    experiment = js.Experiment(L.KNN(1), D.LinearGaussian(1), 6)
+    assert M.Score(function).quantities(experiment)["score_gap"].meaning == "train_score − score"
+
+
+SCORES, LABELS = np.float32([-2, 3, 19, 20, 21, 25]), np.array([0, 1, 0, 1, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("function", "outputs", "exact"),
+    [
+        (sk.roc_auc_score, js.losses.Hinge().outputs, 6 / 9),
+        (sk.roc_auc_score, js.losses.Logistic().outputs, 6 / 9),
+        (
+            sk.log_loss,
+            js.losses.Logistic().outputs,
+            np.logaddexp(0, (1 - 2 * LABELS) * SCORES).mean(),
+        ),
+        (sk.roc_auc_score, lambda s: Outputs(np.float32(expit(np.outer(s, [-1, 1])))), 6 / 9),
+    ],
+)
+def test_a_function_gets_no_ties_from_clipping_or_rounding(function, outputs, exact):
+    rows = js.Dataset(LABELS, LABELS, domain=js.Domain(classes=2))
+    assert metric_of(function)(rows, outputs(SCORES)).value == pytest.approx(exact, rel=1e-5)

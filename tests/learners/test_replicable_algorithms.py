@@ -5,8 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.model_selection import FixedThresholdClassifier
 
 import jaxstab as js
+from jaxstab.learners.replicable.choice import Choice
+from jaxstab.measures.metrics import metric_of
 
 D, L, M = js.distributions, js.learners, js.measures
 MASSES = [0.4, 0.2, 0.1, 0.1, 0.1, 0.1]
@@ -258,3 +263,29 @@ def test_a_candidate_that_takes_no_weights_is_not_trained_on_a_bootstrap_samples
     rows = np.zeros(10), np.arange(10) / 3
     with pytest.raises(ValueError, match=r"copies of a row.*parameter `weights`"):
         js.refit(js.learners.ReplicableChoice([own], alpha=0.1), rows, trials=4)
+
+
+@pytest.mark.parametrize(
+    ("estimators", "metric"),
+    [
+        ([FixedThresholdClassifier(LogisticRegression(), threshold=0.0)], "f1"),
+        ([DummyClassifier(), RidgeClassifier()], "auc"),
+    ],
+)
+def test_a_choice_decides_and_ranks_as_the_chosen_estimator_does(estimators, metric):
+    x, y = np.arange(12.0), np.arange(12) >= 10
+    rows = js.Dataset(jnp.array(x[:, None]), jnp.array(y, int), domain=js.Domain(classes=2))
+    candidates = [L.Sklearn(each, processes=False) for each in estimators]
+
+    @jax.jit
+    def found(key):
+        model = Choice(jnp.int32(len(candidates) - 1), [c.fit(key, rows) for c in candidates])
+        return metric_of(metric)(rows, L.ReplicableChoice(candidates, 0.1).outputs(model, rows))
+
+    assert found(jax.random.key(0)).value == pytest.approx({"f1": 4 / 14, "auc": 1}[metric])
+
+
+def test_a_choice_among_clusterings_is_refused():
+    clustering = js.learners.from_functions(lambda *_: 0, lambda _, x: x[:, 0], clusters=True)
+    with pytest.raises(ValueError, match="clusters or components"):
+        js.learners.ReplicableChoice([clustering], alpha=0.1)

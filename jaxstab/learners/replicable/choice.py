@@ -20,10 +20,11 @@ from jaxstab.core.domain import UNIT, Domain, Range
 from jaxstab.core.experiment import require_skipping
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner
-from jaxstab.core.loss import Absolute, Loss, Outputs
+from jaxstab.core.loss import Absolute, Loss, Outputs, decisions
 from jaxstab.core.model import Model
 from jaxstab.core.trees import as_float
 from jaxstab.core.user_code import call_traced, one_array
+from jaxstab.learners.host.learner import HostLearner
 from jaxstab.learners.replicable.algorithm import at_most, chance_below, threshold
 from jaxstab.tracing import current
 
@@ -131,9 +132,24 @@ class ReplicableChoice(Learner):
 
     def outputs(self, model: Choice, rows: Sample) -> Outputs:
         each = [c.outputs(own, rows) for c, own in zip(self.candidates, model.models, strict=True)]
-        if not self._gives_scores:
-            return Outputs(_selected(model.chosen, [own.prediction for own in each]))
-        return jax.tree.map(lambda *parts: _selected(model.chosen, parts), *each)
+
+        def chosen(name: str, implied: Callable[[Array], Array] | None = None) -> Any:
+            """None if a candidate lacks it, unless others have it and a prediction implies it."""
+            parts = [getattr(own, name) for own in each]
+            if implied and any(part is not None for part in parts):
+                pairs = zip(each, parts, strict=True)
+                parts = [implied(own.prediction) if part is None else part for own, part in pairs]
+            return None if any(part is None for part in parts) else _selected(model.chosen, parts)
+
+        named = chosen("decision", lambda said: decisions(said, jnp.zeros(len(said))))
+        return Outputs(
+            chosen("prediction"),
+            chosen("score") if self._gives_scores else None,
+            chosen("chances"),
+            chosen("margin", lambda said: 2 * said - 1),
+            None if named is None else named.astype(jnp.int32),
+            chosen("logit"),
+        )
 
     def agreement(self, key: PRNGKeyArray, first: Sample, second: Sample) -> Float[Array, ""]:
         one, other = (
@@ -163,6 +179,11 @@ class ReplicableChoice(Learner):
             lows, highs = zip(*(each.prediction_range(domain) for each in inner), strict=True)
             return Range(min(lows), max(highs))
 
+        def further_revision(domain: Domain, loss: Loss, removes: bool) -> int:
+            on_host = any(isinstance(each, HostLearner) for each in self.candidates)
+            own = on_host and bool(domain.classes)
+            return own + sum(each.further_revision(domain, loss, removes) for each in inner)
+
         # With the least error taken on the rows, the best candidate is always accepted.
         events = {} if self.least is None else {_NONE: "no candidate was under the threshold"}
         return Declaration(
@@ -171,6 +192,7 @@ class ReplicableChoice(Learner):
             skips_padding=True,  # `check` names the candidate that does not
             training_loss=self.loss or inner[0].training_loss,
             gives_scores=self._gives_scores,
+            decides=all(each.decides for each in inner),
             check=self._check,
             prediction_range=prediction_range,
             events=events,
@@ -179,7 +201,7 @@ class ReplicableChoice(Learner):
             dependence=self._promise,
             summary=_chosen if self._trains else None,
             revision=sum(each.revision for each in inner) + (not self._trains),
-            further_revision=lambda *given: sum(each.further_revision(*given) for each in inner),
+            further_revision=further_revision,
         )
 
     @property
@@ -294,7 +316,13 @@ def _checked(candidates: Any) -> tuple[Learner, ...]:
         if isinstance(each, Learner | type) or not callable(each):
             checks.instance("Each of candidates", each, Learner, "KNN(5), or a function of x")
         listed.append(each if isinstance(each, Learner) else Rule(each))
-        if not listed[-1].declaration.predicts:
+        declared = listed[-1].declaration
+        if declared.clusters or declared.components:
+            raise ValueError(
+                "ReplicableChoice scores predictions, but each fit puts its clusters or components "
+                "in an order of its own. Measure each such candidate by itself."
+            )
+        if not declared.predicts:
             raise ValueError(
                 f"Each of candidates must predict, and {type(each).__name__} does not."
             )

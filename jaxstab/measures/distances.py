@@ -36,6 +36,7 @@ _ARBITRARY_ORDER = (
     "summary, give a function as the distance."
 )
 _WEIGHTS = {"coef_", "feature_importances_"}
+_UNSIGNED = {"abs", "absolute", "fabs", "square", "sign", "T"}
 _PLACING = {"inverse_transform", "get_support", "support_", "get_feature_names_out"}
 
 
@@ -81,12 +82,25 @@ def require_aligned(distance: Distance | None, learner: Learner) -> None:
             "Two kernel models have coefficients for different rows, which cannot be set side by "
             'side. Give distance="euclidean", for their distance in the kernel\'s norm.'
         )
+    if distance in (None, "euclidean") and _has_signed_components(learner):
+        raise ValueError(
+            "The summary holds components, whose signs and order are arbitrary: two fits can find "
+            'the same ones and seem to differ. Give distance="subspace", or a function.'
+        )
     if not callable(distance) and follows_selector(learner):
         raise ValueError(
             "The summary has a weight for each feature that the selector kept, and two fits may "
             "keep different ones. Put each in its column's place, as with summary=lambda fitted: "
             "fitted[-2].inverse_transform(fitted[-1].coef_.reshape(1, -1))."
         )
+
+
+def _has_signed_components(learner: Learner) -> bool:
+    summary = getattr(learner, "summary", None)
+    if summary is None or not learner.declaration.components:
+        return False
+    words = source.read(summary).words
+    return "components_" in words and not words & _UNSIGNED
 
 
 def follows_selector(learner: Learner) -> bool:

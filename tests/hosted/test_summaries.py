@@ -192,6 +192,18 @@ def test_components_are_not_compared_by_their_coordinates():
         js.run(js.Experiment(Sklearn(PCA(2)), Table(X), 30), js.measures.SampleChange())
 
 
+@pytest.mark.parametrize("measure", [js.measures.ParameterChange(), js.measures.Replicability(0.1)])
+def test_components_are_not_compared_with_their_signs(measure):
+    def described(summary):
+        return measure.quantities(js.Experiment(Sklearn(PCA(2), summary=summary), Table(X), 10))
+
+    with pytest.raises(ValueError, match=r"signs and order are arbitrary.*subspace"):
+        described(lambda fitted: fitted.components_)
+    assert described(lambda fitted: np.abs(fitted.components_))
+    assert described(lambda fitted: fitted.components_.T @ fitted.components_)
+    assert described(lambda fitted: fitted.explained_variance_)
+
+
 @pytest.mark.slow
 def test_a_transformer_predicts_its_output():
     experiment = js.Experiment(Sklearn(PCA(2)), Table(X), 30)

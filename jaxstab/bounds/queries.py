@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import scipy
+from jaxtyping import Float, Int
 
 from jaxstab import checks
 
@@ -200,9 +201,7 @@ def rstat_replicability(n: int, width: float, p: float = 0.5, d: int = 1) -> flo
     n, d = checks.whole_number("n", n, most=MOST_SUMMED), checks.whole_number("d", d)
     width = checks.real_number("width", width, above=0)
     p = checks.real_number("p", p, least=0, most=1)
-    reach = 4 * math.isqrt(n) + 4  # under 10⁻¹³ of the mass lies further from the mean
-    counts = np.arange(max(0, round(n * p) - reach), min(n, round(n * p) + reach))
-    masses = np.diff(scipy.special.betaincc(counts + 1, n - counts, p), prepend=0, append=1)
+    masses = np.diff(binomial_cdf(n, p)[1], prepend=0, append=1)
     spectrum = np.fft.rfft(masses, 2 * len(masses))
     at_distance = np.fft.irfft(np.abs(spectrum) ** 2)[: len(masses)]
     parted = np.minimum(1, np.arange(len(masses)) / (n * width))
@@ -232,6 +231,13 @@ def replicable_overfitting_probability(n: int, tau: float, rho: float) -> float:
     """
     tau = checks.real_number("tau", tau, least=0)
     return math.exp(-2 * tau**2 * checks.whole_number("n", n)) + checks.proven("rho", rho)
+
+
+def binomial_cdf(n: int, p: float) -> tuple[Int[np.ndarray, " m"], Float[np.ndarray, " m"]]:
+    """The counts near the mean, and the chance of at most each."""
+    reach = 4 * math.isqrt(n) + 4  # under 10⁻¹³ of the mass lies further from the mean
+    counts = np.arange(max(0, round(n * p) - reach), min(n, round(n * p) + reach))
+    return counts, scipy.special.betaincc(counts + 1, n - counts, p)
 
 
 def _log_term(d: int, delta: float) -> float:

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 from numpy.typing import ArrayLike
 
 from jaxstab import checks
-from jaxstab.bounds.queries import MOST_SUMMED, statistical_query_error
+from jaxstab.bounds.queries import MOST_SUMMED, binomial_cdf, statistical_query_error
 
 
 class ReplicabilityBound(NamedTuple):
@@ -68,10 +67,7 @@ def coin_replicability(n: int, tau: float, p: float = 0.5) -> float:
     """
     n, tau = checks.whole_number("n", n, most=MOST_SUMMED), checked_bias(tau)
     p = checks.real_number("p", p, least=0, most=1)
-    reach = 4 * math.isqrt(n) + 4  # under 10⁻¹³ of the mass lies further from the mean
-    counts = np.arange(max(0, round(n * p) - reach), min(n, round(n * p) + reach))
-    # While the threshold is in [count, count + 1).
-    tails = scipy.special.betaincc(counts + 1, n - counts, p)
+    counts, tails = binomial_cdf(n, p)  # while the threshold is in [count, count + 1)
     ends = np.clip(np.append(counts, counts[-1] + 1) / n, (1 - tau) / 2, (1 + tau) / 2)
     return float(1 - 2 * (tails * (1 - tails)) @ np.diff(ends) / tau)
 

@@ -15,9 +15,12 @@ def numbers(tree: PyTree) -> list[Array]:
     return [
         jnp.asarray(leaf)
         for leaf in jax.tree.leaves(tree)
-        if eqx.is_array_like(leaf)
-        and not jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)
+        if eqx.is_array_like(leaf) and not is_key(leaf)
     ]
+
+
+def is_key(leaf: object) -> bool:
+    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def as_float(array: ArrayLike) -> Float[Array, "..."]:
@@ -45,7 +48,8 @@ def distance(first: PyTree, second: PyTree) -> Float[Array, ""]:
 
 def agree(first: PyTree, second: PyTree, tolerance: float | Array) -> Bool[Array, ""]:
     """Whether no entry differs by more than `tolerance`, and no random key at all."""
-    keys = [a == b for a, b in zip(_keys(first), _keys(second), strict=True)]
+    both = (filter(is_key, jax.tree.leaves(each)) for each in (first, second))
+    keys = [a == b for a, b in zip(*both, strict=True)]
     return _all([*keys, *(_within(a, b, tolerance) for a, b in paired(first, second))])
 
 
@@ -65,11 +69,6 @@ def _within(a: Array, b: Array, tolerance: float | Array) -> Bool[Array, "..."]:
         return _difference(a, b) <= tolerance
     rounding = 4 * jnp.finfo(a.dtype).eps * jnp.maximum(jnp.abs(a), jnp.abs(b))
     return _difference(a, b) <= tolerance + jnp.minimum(rounding, tolerance / 100)
-
-
-def _keys(tree: PyTree) -> list[Array]:
-    arrays = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array))
-    return [leaf for leaf in arrays if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)]
 
 
 def _is_float(leaf: object) -> bool:

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import errors
 
 from jaxstab import checks
+from jaxstab.core.trees import is_key
 
 _AS_FLOATS = "One array of features is read as floats. For tokens, give its table keep_dtype=True."
 _TRACING_ADVICE = {
@@ -123,6 +124,6 @@ def _describe(argument: Any) -> str:
         return "None"
     if not isinstance(argument, jax.Array):
         return repr(argument) if isinstance(argument, int) else f"a {type(argument).__name__}"
-    if jax.dtypes.issubdtype(argument.dtype, jax.dtypes.prng_key):
+    if is_key(argument):
         return "a key"
     return f"{argument.dtype}{list(argument.shape)}"

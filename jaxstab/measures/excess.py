@@ -130,7 +130,7 @@ class ExcessRisk(RiskMeasure):
         sample, values = trial.sample, {}
         optima = self._optima(trial.experiment)
         if callable(best_risk := optima["excess_risk"]):
-            values["excess_risk"] = self._risk(trial) - best_risk(sample)
+            values["excess_risk"] = self._risk_in(trial)(trial.fit) - best_risk(sample)
         if callable(best_train_risk := optima["excess_train_risk"]):
             train_risk = trial.fit.risk(sample)
             values["excess_train_risk"] = train_risk - best_train_risk(sample)

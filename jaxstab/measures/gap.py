@@ -126,10 +126,6 @@ class RiskMeasure(TestedMeasure):
             return []
         return uneven_weights(experiment, self.test_size, "test_size")
 
-    def _risk(self, trial: Trial) -> Float[Array, ""]:
-        fit = trial.fit
-        return self._risk_in(trial)(fit)
-
     def _risk_in(self, trial: Trial) -> Callable[[Fit], Float[Array, ""]]:
         """The risk of any fit of this trial, always on the same rows."""
         if (formula := self._formula(trial.experiment)) is not None:

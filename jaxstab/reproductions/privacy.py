@@ -9,12 +9,11 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxstab import bounds
-from jaxstab.core.data import Features, Sample
-from jaxstab.core.declarations import Declaration
+from jaxstab.core.data import Sample
 from jaxstab.core.learner import Learner
 from jaxstab.engine import hardware
 from jaxstab.intake.neighbours import neighbour
-from jaxstab.learners import DPSGD, Mean, Noisy
+from jaxstab.learners import DPSGD, Algorithm, Mean, Noisy
 from jaxstab.learners.private.noise import added
 from jaxstab.losses import Squared
 from jaxstab.questions.privacy.distinguish import distinguish
@@ -25,15 +24,7 @@ from jaxstab.reproductions.study import LEVEL, Bench, finish, study, theory_line
 _DELTA, _NOISE = 1e-5, 2.0
 
 
-class _Mechanism(Learner):
-    def predict(self, model: Array, x: Features) -> Array:
-        raise NotImplementedError
-
-    def declare(self) -> Declaration:
-        return Declaration(predicts=False)
-
-
-class _ClippedAfterTheSum(_Mechanism):
+class _ClippedAfterTheSum(Algorithm):
     """The first gradient of least squares. One row can turn it from 1 to −1, and not just by 1."""
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Float[Array, " d"]:
@@ -41,7 +32,7 @@ class _ClippedAfterTheSum(_Mechanism):
         return added(total / jnp.maximum(jnp.linalg.norm(total), 1), _NOISE, "gaussian", key, 0)
 
 
-class _SparseVector(_Mechanism):
+class _SparseVector(Algorithm):
     """The first column whose sum passes a noisy threshold. It is 1-private with query noise 4."""
 
     query_noise: float

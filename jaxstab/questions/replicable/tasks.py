@@ -17,6 +17,7 @@ from jaxstab.core.domain import Domain
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner
 from jaxstab.core.model import Model, contents, require_comparable
+from jaxstab.core.trees import is_key
 from jaxstab.distributions.table.table import Table, all_rows
 from jaxstab.engine.task import Task
 from jaxstab.identity import source
@@ -57,7 +58,7 @@ class Packed(eqx.Module):
     def of(cls, model: Model) -> "Packed":
         leaves, structure = jax.tree.flatten(model)
         others = {at: leaf for at, leaf in enumerate(leaves) if not isinstance(leaf, jax.Array)}
-        keys = {at: jax.random.key_impl(leaf) for at, leaf in enumerate(leaves) if _is_key(leaf)}
+        keys = {at: jax.random.key_impl(leaf) for at, leaf in enumerate(leaves) if is_key(leaf)}
         arrays = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
         return cls([*map(_plain, arrays)], _Form(structure, others, keys))
 
@@ -143,7 +144,7 @@ def output_of(fitted: Fit, learner: Learner) -> tuple[list[Array], Array]:
     """The arrays by which two results are the same or not, and whether the fit is sound."""
     summary = learner.declaration.summary
     output: PyTree = contents(fitted.model if summary is None else summary(fitted.model))
-    keys = [jax.random.key_data(leaf) for leaf in jax.tree.leaves(output) if _is_key(leaf)]
+    keys = [jax.random.key_data(leaf) for leaf in jax.tree.leaves(output) if is_key(leaf)]
     return [*trees.numbers(output), *keys], fitted.sound & trees.bounded(output, jnp.inf)
 
 
@@ -191,8 +192,4 @@ def _rounded_as_written(function: Callable[[], PyTree]) -> PyTree:
 
 
 def _plain(array: Array) -> Array:
-    return jax.random.key_data(array) if _is_key(array) else array
-
-
-def _is_key(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return jax.random.key_data(array) if is_key(array) else array

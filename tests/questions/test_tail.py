@@ -74,6 +74,7 @@ def test_a_common_event_is_counted_in_the_trials_of_a_run():
 def test_a_seed_fixes_the_answer_and_a_file_keeps_it(tmp_path):
     first, again, other = (js.tail(*COINS, above=0.85, fits=40_000, seed=s) for s in (1, 1, 2))
     assert first.estimate == again.estimate != other.estimate
+    assert str(first).startswith("Mean() on RandomBits(d=1), n = 40")
     first.save(tmp_path / "tail.jaxstab")
     for copy in js.load(tmp_path / "tail.jaxstab"), pickle.loads(pickle.dumps(again)):
         assert (copy.estimate, str(copy)) == (first.estimate, str(first))

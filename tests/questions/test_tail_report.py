@@ -9,6 +9,7 @@ from scipy import stats
 
 import jaxstab as js
 from jaxstab.bounds import Bound
+from jaxstab.questions.tail.curves import Split, Stage
 from jaxstab.questions.tail.report import Tail
 from jaxstab.stats.estimate import Estimate
 
@@ -24,7 +25,8 @@ def found():
     ]
     bounds = [theory[-1], Bound("gap", "McDiarmid", "", None, "the loss has no range")]
     estimate = Estimate(0.2465, 0.2448, 0.2487, 0.001, 16, 0, "estimate", "splitting")
-    return Tail("gap", "≥", 0.2465, 1e-8, "threshold", estimate, 0.95, 1000, curve, bounds, theory)
+    answer = "gap", "≥", 0.2465, 1e-8, "threshold", estimate
+    return Tail("Ridge() on a sphere", *answer, 0.95, 1000, curve, bounds, theory)
 
 
 def test_the_table_has_the_threshold_once_and_then_the_theorems(found):
@@ -33,6 +35,15 @@ def test_the_table_has_the_threshold_once_and_then_the_theorems(found):
     assert r"Bousquet–Elisseeff & 180.3 & upper bound, vacuous \\" in table
     assert r"$1.0{\times}10^{10}$ plain trials" in notes
     assert "the loss has no range" in notes
+    assert "Ridge() on a sphere" in table
+
+
+def test_the_standard_error_widens_with_the_interval():
+    """Sixteen equal repeats reach the level in a quarter of their states."""
+    stage = Stage(-math.inf, 3.0, np.ones(16), np.tile(np.arange(4.0), (16, 1, 1)), 1.0, np.ones(3))
+    value, _, high, stderr = Split([stage], 0.95, allowance=2.0).at(np.array([3.0]))
+    assert (value, high) == pytest.approx((0.25, 0.5))
+    assert stderr == pytest.approx(0.25 * math.log(2) / 2 / stats.t.isf(0.025, 15))
 
 
 def test_the_legend_is_off_the_measured_curve(found):

@@ -143,7 +143,7 @@ class Split(Curve):
 
         A repeat is a product of many factors, and so is near lognormal. Repeats that happen to lie
         low also lie close together. So the upper end takes Cox's error for such a law where that is
-        larger, and Cornish and Fisher's term for the skew.
+        larger, and Cornish and Fisher's term for the skew. The standard error follows the width.
         """
         each = self._by_repeat(cuts)
         value, repeats = each.mean(0), len(each)
@@ -152,7 +152,8 @@ class Split(Curve):
         logs = np.log(np.maximum(ratios, _LEAST_RATIO)).var(0, ddof=1)
         wider = np.maximum(error, np.sqrt(logs / repeats + logs**2 / (2 * repeats - 2)))
         t = scipy.special.stdtrit(repeats - 1, 1 - self._tail)
-        high = value * np.exp(t * wider + (t**2 + 1) / 2 * wider**2)
         last = min(self.stages[-1].following_chances.mean(), 0.5)
-        high *= self.allowance ** (np.log(np.maximum(value, last)) / math.log(last))
-        return Chances(value, value * np.exp(-t * error), np.minimum(high, 1), value * error)
+        below, above = t * error, t * wider + (t**2 + 1) / 2 * wider**2
+        above += math.log(self.allowance) * np.log(np.maximum(value, last)) / math.log(last)
+        low, high = value * np.exp(-below), np.minimum(value * np.exp(above), 1)
+        return Chances(value, low, high, value * (below + above) / (2 * t))

@@ -31,6 +31,7 @@ class Tail(Report):
     """A far point of a quantity's tail, and the curve that leads there.
 
     Attributes:
+        heading: The experiment, in words.
         quantity: Its name.
         relation: "≥", or "≤" for the lower tail.
         threshold: As it was given, or as it was found.
@@ -44,6 +45,7 @@ class Tail(Report):
         theory: The same at several probabilities, for the plot.
     """
 
+    heading: str
     quantity: str
     relation: str
     threshold: float
@@ -56,8 +58,8 @@ class Tail(Report):
     bounds: list[Bound]
     theory: list[Bound]
     _replay: Callable[[], Trial] | None = None
-    _saved = ("quantity", "relation", "threshold", "probability", "asked", "estimate", "level")
-    _saved += ("fits", "curve", "bounds", "theory", "_rows")  # type: ignore[assignment]
+    _saved = ("heading", "quantity", "relation", "threshold", "probability", "asked", "estimate")
+    _saved += ("level", "fits", "curve", "bounds", "theory", "_rows")  # type: ignore[assignment]
 
     @property
     def plain_trials(self) -> float:
@@ -142,6 +144,7 @@ class Tail(Report):
     def _blocks(self) -> list[display.Block]:
         spec = ".3g" if self.asked == "probability" else ""
         lines = [
+            self.heading,
             f"{self._question}: {self.estimate:{spec}}",
             f"The {100 * self.level:g}% interval is approximate. It is from {self.fits:,} fits, by "
             f"{self.estimate.method}.",
@@ -156,10 +159,11 @@ class Tail(Report):
 
     def _tables(self) -> list[display.Block]:
         """Each theorem is a line of the table, below what was measured."""
-        _, method, *_ = self._blocks()[0].prose
+        _, _, method, *_ = self._blocks()[0].prose
         rows = [[self._question, *display.cells(self.estimate)]]
         for bound in filter(lambda each: each.applies, self.bounds):
             name = f"t at probability {self.probability:.3g}, by {bound.name}"
             rows += [[name, f"{bound.value:.4g}", f"upper bound{', vacuous' * bound.vacuous}"]]
         reasons = [f"{bound}." for bound in self.bounds if not bound.applies]
-        return [display.TextTable([], ["quantity", "value", "interval"], rows, [method, *reasons])]
+        header = ["quantity", "value", "interval"]
+        return [display.TextTable([self.heading], header, rows, [method, *reasons])]

@@ -39,6 +39,7 @@ from jaxstab.questions.tail.draws import Draws, Layout, obstacle
 from jaxstab.questions.tail.report import Tail
 from jaxstab.questions.tail.splitting import NO_LEVELS, Goal, Splitting, Unsupported, capacity_for
 from jaxstab.results.estimates import chance_of
+from jaxstab.results.result import Subject
 from jaxstab.stats.estimate import Estimate
 from jaxstab.stats.events import Event, rounding_at
 from jaxstab.tracing import Scope
@@ -331,7 +332,9 @@ class _Question:
         mean = float(plain[np.isfinite(plain)].mean(dtype=float)) if not failed else math.nan
         about = self._plan.experiment, _owner(self._plan, self._name), self._name
         theory = tail_bounds(*about, deltas, mean, self._limit) if sign > 0 else [[]]
+        subject = Subject.of(self._plan.experiment)
         return Tail(
+            f"{subject.learner} on {subject.distribution}, n = {subject.n:,}{subject.scoring}",
             self._name,
             "≥" if sign > 0 else "≤",
             sign * score,

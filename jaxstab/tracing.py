@@ -44,11 +44,13 @@ class Scope:
         code: Stands for the state of the user's code. JAX keeps the trace of a function that is
             passed to `jit` or `scan`, with the globals that it read then. A new value drops it.
         platform: Which form of the kernels is traced: see `on_accelerator`.
+        released: Whether an attacker sees the models. None outside of any experiment.
     """
 
     dtype: str = "float32"
     code: Hashable = None
     platform: str | None = None
+    released: bool | None = None
     record: TraceRecord = dataclasses.field(default_factory=TraceRecord, compare=False)
 
     @contextlib.contextmanager
@@ -58,7 +60,8 @@ class Scope:
         # Accelerators multiply with fewer digits by default, which swamps the effect of one row.
         precision = jax.config.jax_default_matmul_precision or "highest"  # type: ignore[attr-defined]
         exactly = jax.default_matmul_precision(precision)
-        with _changed(dtype=self.dtype, code=self.code), wide, exactly, usual_rules():
+        own = _changed(dtype=self.dtype, code=self.code, released=bool(current().released))
+        with own, wide, exactly, usual_rules():
             yield
 
 
@@ -92,6 +95,15 @@ def on_accelerator() -> bool:
     cache and can branch for free. An accelerator pays for each kernel and each byte written.
     """
     return (current().platform or jax.default_backend()) != "cpu"
+
+
+def releasing() -> contextlib.AbstractContextManager:
+    return _changed(released=True)
+
+
+def counts_failures() -> bool:
+    """Whether a fit is a trial that only its owner sees, so that a private one may fail openly."""
+    return current().released is False
 
 
 @contextlib.contextmanager

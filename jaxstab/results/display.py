@@ -253,9 +253,10 @@ def brief(setting: Any, without: Sequence[str] = ()) -> str:
             return "…"
         return getattr(setting, "__name__", None) or textwrap.shorten(repr(setting), 60)
     fields = {
-        field.name: value
+        field.name: getattr(setting, field.name)
         for field in dataclasses.fields(setting)
-        if field.repr and not _is_default(field, value := getattr(setting, field.name))
+        if field.metadata.get("shown")
+        or (field.repr and not _is_default(field, getattr(setting, field.name)))
     }
     return f"{type(setting).__name__}({_fields(fields, without)})"
 

@@ -133,6 +133,14 @@ def test_no_row_moves_a_step_by_more_than_the_clip(loss, y):
     assert abs(after - before) <= 1 + 1e-6
 
 
+def test_a_gradient_that_is_not_finite_fails_the_trials_whose_batch_takes_it():
+    root = js.losses.from_function(lambda p, y: jnp.sqrt(jnp.square(p - y)))  # NaN at p = y
+    experiment = js.Experiment(L.DPSGD(root, 1, 0.1, share=0.3), (np.ones(10), np.arange(10.0)), 5)
+    with pytest.warns(js.FailedTrialsWarning, match="gradient"):
+        failed = js.run(experiment, M.Gap(), 2000)["gap"].failed
+    assert stats.binomtest(failed, 2000, 0.5 * 0.3).pvalue > 1e-3
+
+
 def test_the_steps_add_up_to_the_stated_law():
     """Each row has a feature of its own and a gradient that is always clipped. One has none."""
     rows = js.Dataset(jnp.eye(10, 11), jnp.full(10, 1e6))

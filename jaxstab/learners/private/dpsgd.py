@@ -31,6 +31,7 @@ from jaxstab.learners.postprocessed import Postprocessed
 from jaxstab.learners.private import batches
 from jaxstab.learners.private.noise import FOR_SIMULATION, added
 from jaxstab.losses import FunctionLoss
+from jaxstab.tracing import counts_failures
 
 _IDLE_STEP, _VISIT = 1e-3, 15  # nanoseconds
 _VECTOR = 8  # floats. Products are twice as quick with rows that fill whole ones
@@ -42,9 +43,10 @@ class _Leading(eqx.Module):
     loss: Loss
     steps: int | None
     learning_rate: float | Callable[[Array], Array] | None
-    clip: float = 1.0
-    noise: float = 1.0
-    share: float = eqx.field(default=0.05, static=True)
+    # They set ε, so a heading shows even their defaults.
+    clip: float = eqx.field(default=1.0, metadata={"shown": True})
+    noise: float = eqx.field(default=1.0, metadata={"shown": True})
+    share: float = eqx.field(default=0.05, static=True, metadata={"shown": True})
 
 
 class DPSGD(Descent, _Leading):
@@ -52,8 +54,10 @@ class DPSGD(Descent, _Leading):
 
     A step takes each row with chance `share`. It shortens each of their gradients to at most
     `clip`, adds noise of deviation noise·clip to their sum, and divides by the expected batch size.
-    A gradient whose squared norm is not finite counts as 0, as a failure would give its row away.
     Its ε is `bounds.dp_sgd_epsilon`. The noise is for simulation, and not for releasing data.
+
+    A gradient whose squared norm is not finite counts as 0, as a failure would give its row away.
+    That is what `distinguish` audits. `run`, `refit` and the others count a failed trial instead.
 
     A sample and its neighbour get the same batches and noise, so `Stability` does not show what
     the noise hides. `distinguish` does.
@@ -121,6 +125,7 @@ class DPSGD(Descent, _Leading):
             dependence=Declaration.dependence,
             notes=lambda domain, n: [*declared.notes(domain, n), FOR_SIMULATION],
             privacy=self._epsilon,
+            failure_advice="Check that each row's gradient is finite, or lower the learning rate.",
         )
 
     def _epsilon(self, domain: Domain, n: int, relation: Relation, delta: float) -> float | None:
@@ -238,7 +243,8 @@ class _Side:
     def _factors(self, squares: Any, weights: Float[Array, " m"]) -> Float[Array, " m"]:
         """What weighs and clips gradients of these squared norms."""
         factors = weights * lax.rsqrt(jnp.maximum(squares * (weights / self._clip) ** 2, 1))
-        return jnp.where(squares < jnp.inf, factors, 0)
+        otherwise = jnp.where(weights > 0, jnp.nan, 0) if counts_failures() else 0
+        return jnp.where(squares < jnp.inf, factors, otherwise)
 
 
 def _clipped(gradients: Array, factors: Float[Array, " m"], axis: int) -> Array:

@@ -25,7 +25,6 @@ from jaxstab.engine.errors import on_ctrl_c
 from jaxstab.engine.executor import Executor
 from jaxstab.engine.progress import Progress
 from jaxstab.hosted.estimators import is_pairwise
-from jaxstab.identity.computation import cache_key
 from jaxstab.intake import choices, neighbours
 from jaxstab.intake.padding import learners_in
 from jaxstab.intake.rows import as_table, with_new_rows
@@ -145,6 +144,7 @@ def distinguish(
     with on_ctrl_c(lambda: (so_far(), f"{counts.sum():,} fresh fits had finished.")), executor:
         executor.note(pair.notes)
         executor.compile_together(pair.tasks, pilot)  # since an accountant can take seconds
+        pair.tasks[0].require_noise_from_key()
         if promised is None:
             promised = _promise(pair, delta)
             executor.note(
@@ -239,11 +239,6 @@ def _pilot(fits: Streams, pilot: int, trials: int) -> tuple[Streams, list[attack
     if all(np.isnan(each).any(1).all() for each in (first, second)):
         cause = executor.failures.text() or "Its model, predictions or score hold NaN or infinity"
         raise ValueError(f"Every pilot fit fails, on both tables. {cause}.")
-    never_varies = all((each == each[0]).all() for each in (first, second))
-    if never_varies and not np.array_equal(first[0], second[0]):
-        learner = experiment.learner
-        if not isinstance(learner, HostLearner) and cache_key(learner, code=False).has_user_code:
-            fits.require_noise_from_key()
     if in_float32(experiment.dtype) and (why := _unresolved(first, second)):
         if experiment.may_widen:
             return _pilot(

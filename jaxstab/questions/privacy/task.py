@@ -20,9 +20,12 @@ from jaxstab.distributions.table.table import Table, all_rows
 from jaxstab.engine.executor import Executor
 from jaxstab.engine.task import Task
 from jaxstab.hosted.summaries import Listed
+from jaxstab.identity.computation import cache_key
+from jaxstab.identity.trace import read_trace
 from jaxstab.learners.host.learner import HostLearner
 from jaxstab.questions.privacy.attack import Parts, side_by_side
 from jaxstab.questions.privacy.scores import Score
+from jaxstab.tracing import Scope, releasing
 
 _ITEMS_SEEN = 256  # of a list of names or indices, whose capacity depends on the table's size
 _LARGEST = 1e30  # for an infinite score of the user's
@@ -50,7 +53,8 @@ class Observed(Task):
 
     def values(self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> PyTree:
         rows = self._rows(self.experiment.distribution.table)  # type: ignore[attr-defined]
-        model = self.experiment.learner.fit(random.trial_key(seed, index), rows)
+        with releasing():
+            model = self.experiment.learner.fit(random.trial_key(seed, index), rows)
         seen = {name: each for name, each in self._seen(model).items() if each.size}
         if not seen:
             raise ValueError(
@@ -58,6 +62,21 @@ class Observed(Task):
             )
         seen = {name: jnp.where(jnp.isfinite(seen[name]), seen[name], jnp.nan) for name in seen}
         return seen if self.score is None else self.score(side_by_side(dict(sorted(seen.items()))))
+
+    def require_noise_from_key(self) -> None:
+        """NumPy's noise is drawn once, in the trace. It would part the tables, and hide nothing."""
+
+        def traced() -> str:
+            with Scope(self.experiment.dtype, code=object()).entered():
+                jaxpr = jax.make_jaxpr(self.values)(np.zeros(2, np.uint32), np.uint32(0))
+            return read_trace(jaxpr).digest
+
+        if cache_key(self, code=False).has_user_code and traced() != traced():
+            raise ValueError(
+                "Two fits on the same rows with the same key differ. Noise that does not come from "
+                "the key is drawn only once, so all trials would share it. Draw it by jax.random, "
+                "or from `rng` with from_functions(fit, host=True)."
+            )
 
     def _seen(self, model: Model) -> dict[str, Float[Array, " _"]]:
         learner, points = self.experiment.learner, self._rows(self.points)
@@ -101,13 +120,6 @@ class Observed(Task):
         return all_rows(table).within(self.experiment.domain)
 
 
-class Retraced(Observed):
-    """Trial i gives what is seen of two fits with seed i, each from a call of its own to `fit`."""
-
-    def values(self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> PyTree:
-        return [side_by_side(Observed.values(self, seed, index)) for _ in range(2)]
-
-
 @dataclasses.dataclass
 class Streams:
     """The `Fits` of two tasks.
@@ -129,18 +141,6 @@ class Streams:
         if self.on_device:
             return self._chunks(dataclasses.replace(task, score=score), start, stop, lambda s: s)
         return self._chunks(task, start, stop, lambda parts: score(side_by_side(parts)))
-
-    def require_noise_from_key(self) -> None:
-        """NumPy's noise is drawn once, in the trace. It would part the tables, and hide nothing."""
-        task = self.tasks[0]
-        twice = Retraced(task.experiment, task.points, task.black_box, task.function)
-        one, other = self.executor.gather(twice, self.seed, 0, 1, few=True)
-        if not np.allclose(one, other, 2**-16, 2**-20 * np.abs(one).max(), equal_nan=True):
-            raise ValueError(
-                "Two fits on the same rows with the same key differ. Noise that does not come from "
-                "the key is drawn only once, so all trials would share it. Draw it by jax.random, "
-                "or from `rng` with from_functions(fit, host=True)."
-            )
 
     def _chunks(self, task: Task, start: int, stop: int, read: Callable[[Any], Any]) -> Generator:
         with contextlib.closing(self.executor.stream(task, self.seed, start, stop)) as chunks:

@@ -92,11 +92,26 @@ def test_tables_of_two_sizes_may_share_no_row():
     assert (found.relation, found.promised) == ("several", None)
 
 
-def test_noise_that_every_trial_would_share_is_refused():
-    frozen = L.from_functions(lambda key, x, y: y.sum() + np.random.default_rng().laplace())
+def numpy_count(key, x, y):
+    return y.sum() + np.random.default_rng().laplace()
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        L.from_functions(numpy_count),
+        L.from_functions(lambda key, x, y: numpy_count(key, x, y) + jax.random.normal(key) / 100),
+        L.Noisy(L.from_functions(jax.jit(numpy_count)), 0.01),
+    ],
+    ids=["alone", "beside the key's", "jitted and wrapped"],
+)
+def test_noise_that_every_trial_would_share_is_refused(learner):
     with pytest.raises(ValueError, match="Noise that does not come from the key"):
-        js.distinguish(frozen, FIRST, SECOND, 100, promised=1)
-    exact = L.from_functions(lambda key, x, y: y.sum())
+        js.distinguish(learner, FIRST, SECOND, 100, promised=1)
+
+
+def test_a_constant_from_a_seeded_generator_is_no_noise():
+    exact = L.from_functions(lambda key, x, y: y.sum() + np.random.default_rng(0).laplace())
     assert js.distinguish(exact, FIRST, SECOND, 100)["tv"].value == 1
 
 
@@ -108,6 +123,15 @@ def test_failed_fits_are_an_outcome_and_are_counted():
         found = js.distinguish(L.from_functions(fit), FIRST, SECOND, 10_000)
     assert 0.28 < found["tv"].low < 0.3
     assert found["tv"].failed == pytest.approx(3000, abs=200)
+
+
+def test_dp_sgd_hides_a_gradient_that_is_not_finite_and_shows_its_defaults():
+    root = js.losses.from_function(lambda p, y: jnp.sqrt(jnp.square(p - y)))  # NaN at p = y
+    table = np.ones(10), np.linspace(1, 2, 10)
+    second = js.neighbour(table, canary=(1.0, 0.0))
+    found = js.distinguish(L.DPSGD(root, 1, 0.1), table, second, 2000, promised=1)
+    assert (found["tv"].low, found["tv"].failed) == (0, 0)
+    assert "clip=1.0, noise=1.0, share=0.05" in found.heading
 
 
 def test_ctrl_c_keeps_the_fresh_fits_of_both_tables():

@@ -134,6 +134,5 @@ def _sums_over(
     if on_accelerator():
         return _dot(coefficients.T, lookup(table, ids))
     zeros = jnp.zeros((coefficients.shape[1], len(table)), table.dtype)
-    return lax.scan(add, zeros, (coefficients, ids), unroll=2 * _ROWS_AT_ONCE)[
-        0
-    ]  # no row is copied
+    # In a loop no row is copied.
+    return lax.scan(add, zeros, (coefficients, ids), unroll=2 * _ROWS_AT_ONCE)[0]

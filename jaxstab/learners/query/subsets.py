@@ -53,10 +53,20 @@ def members(
     rows: Int[Array, " r"],
 ) -> Bool[Array, "r m"]:
     """Whether each of a few rows is in each of the sets that `of_sizes` gives."""
-    every, blocks = lax.iota(jnp.int32, -(-n // BLOCK)), rows // BLOCK
-    for_size = stored_on_cpu(_random_bits(key, names, first_stream + every)[0])
+    blocks, whole = rows // BLOCK, (n - 1) // BLOCK
+
+    def next_block(block: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        before, shares = state
+        bits = stored_on_cpu(_random_bits(key, names, first_stream + block[None])[0][0])
+        share = stored_on_cpu(_hypergeometric(before, n - BLOCK * block, bits))
+        return before - share, jnp.where((blocks == block)[:, None], share, shares)
+
+    # A core stops at the last block that is asked for. An accelerator wants a fixed length.
+    stop = whole if on_accelerator() else jnp.minimum(blocks.max(initial=-1) + 1, whole)
+    start = sizes, jnp.zeros((len(rows), len(names)), jnp.int32)
+    left, shares = lax.fori_loop(np.int32(0), np.int32(0) + stop, next_block, start)
+    shares = stored_on_cpu(jnp.where((blocks == whole)[:, None], left, shares))
     for_pattern = stored_on_cpu(_random_bits(key, names, first_stream + blocks)[1])
-    shares = stored_on_cpu(lookup(_shares(for_size, sizes, n), blocks))
     patterns = _patterns_of(shares, blocks, n, for_pattern)
     return patterns >> (rows % BLOCK).astype(jnp.uint32)[:, None] & 1 == 1
 

@@ -1,6 +1,7 @@
 """Facts that are worked out once for one module, and anew for a copy, which may have changed."""
 
 import copy
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -51,3 +52,17 @@ def memoized(owner: Memoizing, key: Hashable, compute: Callable[[], Value]) -> V
     if key not in memo:
         memo[key] = compute()
     return memo[key]
+
+
+def cached_if_hashable(function: Callable[..., Value]) -> Callable[..., Value]:
+    """`lru_cache`, for arguments that may be a user's own objects, or hold arrays."""
+    cached = functools.lru_cache(maxsize=32)(function)
+
+    def call(*arguments: Any) -> Value:
+        try:
+            hash(arguments)
+        except TypeError:
+            return function(*arguments)
+        return cached(*arguments)
+
+    return call

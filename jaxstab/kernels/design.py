@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxstab.kernels.fusion import lookup, stored
+from jaxstab.kernels.fusion import dot, lookup, stored
 
 _MOST_PRODUCTS = 2**21  # which stay near the cache
 
@@ -37,7 +37,7 @@ class Regressors(NamedTuple):
         return jnp.einsum("md,nd->mn", weights, self.x, precision="highest")
 
     def pulled(self, values: Float[Array, "m n"]) -> Float[Array, "m d"]:
-        return jnp.matmul(stored(values), self.x, precision="highest")
+        return dot(stored(values), self.x)
 
     def gram(self, weights: Float[Array, " n"] | None) -> Float[Array, "d d"]:
         """Σ weightsᵢ·xᵢxᵢᵀ."""
@@ -55,7 +55,7 @@ class Regressors(NamedTuple):
             return self.gram(weights).ravel(), np.arange(d * d, dtype=np.int32).reshape(d, d)
         places = np.zeros((d, d), np.int32)
         places[np.triu_indices(d)] = np.arange(self.products.shape[1])
-        sums = jnp.matmul(stored(weights), self.products, precision="highest")
+        sums = dot(stored(weights), self.products)
         return sums, np.maximum(places, places.T)
 
 

@@ -1,4 +1,4 @@
-"""What XLA must be told to make fast code. These change speed and never a value.
+"""What XLA must be told to make fast code, and to keep every digit.
 
 Left alone, XLA computes a cheap-looking array again inside every operation that reads it, and
 turns a transposition into strided reads.
@@ -17,6 +17,11 @@ from jaxstab.tracing import on_accelerator
 Arrays = TypeVar("Arrays")
 
 _LONGEST_FUSED = 32
+
+
+def dot(a: ArrayLike, b: ArrayLike) -> Array:
+    """`a @ b`. By default an accelerator would first round float32 factors to about 3 digits."""
+    return jnp.matmul(a, b, precision="highest")
 
 
 def lookup(table: ArrayLike, positions: Array | np.ndarray) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxstab.kernels.fusion import lookup, short_sum, stored
+from jaxstab.kernels.fusion import dot, lookup, short_sum, stored
 from jaxstab.kernels.lanes import in_lanes
 
 WIDEST_IN_LANES = 96
@@ -49,7 +49,7 @@ class Inverse(NamedTuple):
         vectors = stored(self.scales * vectors)
         if len(self.scales) <= WIDEST_IN_LANES:
             return self.scales * short_sum(self.scaled * vectors[:, None], 2)
-        return self.scales * jnp.matmul(vectors, self.scaled, precision="highest")
+        return self.scales * dot(vectors, self.scaled)
 
 
 class Solved(NamedTuple):
@@ -115,18 +115,17 @@ def _swept_in_blocks(
     matrix: Float[Array, "d d"], diagonal: Float[Array, " d"]
 ) -> Float[Array, "d d"]:
     """The same updates, put off until a block of them is known."""
-    product = functools.partial(jnp.matmul, precision="highest")
 
     def sweep_block(block: Array, matrix: Array) -> Array:
         def sweep(place: Array, edges: Array) -> Array:
             pivot = block * _BLOCK + place
-            row = _at(matrix, pivot) - product(_at(edges, pivot, 1), edges)
+            row = _at(matrix, pivot) - dot(_at(edges, pivot, 1), edges)
             edge = stored(_edge(row, pivot, diagonal))
             return lax.dynamic_update_index_in_dim(edges, edge, place, 0)
 
         pivots = jnp.minimum(_BLOCK, len(matrix) - block * _BLOCK)
         edges = lax.fori_loop(0, pivots, sweep, jnp.zeros_like(matrix[:_BLOCK]))
-        return matrix - product(stored(edges.T), edges)
+        return matrix - dot(stored(edges.T), edges)
 
     return lax.fori_loop(0, -(-len(matrix) // _BLOCK), sweep_block, matrix)
 

@@ -5,6 +5,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxstab.kernels.fusion import dot
+
 Matrix = Float[Array, "n d"]
 Labels = Float[Array, "n m"]
 Weights = Float[Array, "d m"]
@@ -57,7 +59,7 @@ def _by_svd(x: Matrix, y: Array, penalty: Array | float) -> tuple[Array, Array]:
     """The solution, and the singular values."""
     u, sizes, vt = jnp.linalg.svd(x, full_matrices=False)
     gains = jnp.where(_above_rounding(sizes), sizes / (sizes**2 + penalty), 0)
-    return _dot(vt.T * gains, _dot(u.T, y)), sizes
+    return dot(vt.T * gains, dot(u.T, y)), sizes
 
 
 def _on_even_scales(x: Matrix, y: Labels, penalty: Array) -> Weights:
@@ -67,23 +69,23 @@ def _on_even_scales(x: Matrix, y: Labels, penalty: Array) -> Weights:
     real = _above_rounding(sizes)
     basis = vt.T * real
     # What changes no prediction. Rounding in it is cleared, since the scales would magnify that.
-    idle = jnp.eye(len(scales), dtype=x.dtype) - _dot(basis, basis.T)
+    idle = jnp.eye(len(scales), dtype=x.dtype) - dot(basis, basis.T)
     idle = jnp.where(jnp.abs(idle) > 64 * jnp.finfo(x.dtype).eps, idle, 0) / scales[:, None]
     idle /= _divisor(_norms(idle))
     directions = basis / scales[:, None]
-    directions -= _dot(idle, _cleared_solution(idle, directions))
+    directions -= dot(idle, _cleared_solution(idle, directions))
     stacked = jnp.concatenate([jnp.diag(jnp.where(real, sizes, 1)), jnp.sqrt(penalty) * directions])
-    aims = jnp.pad(_dot((u * real).T, y), ((0, len(scales)), (0, 0)))
-    return _dot(directions, _plain(stacked, aims))
+    aims = jnp.pad(dot((u * real).T, y), ((0, len(scales)), (0, 0)))
+    return dot(directions, _plain(stacked, aims))
 
 
 def _cleared_solution(x: Matrix, y: Array) -> Array:
     """Least squares for columns that repeat one another to far fewer digits than they have."""
     u, sizes, vt = jnp.linalg.svd(x, full_matrices=False)
     real = sizes > jnp.sqrt(jnp.finfo(x.dtype).eps) * sizes[0]
-    inverse = _dot(vt.T * jnp.where(real, 1 / sizes, 0), u.T)
+    inverse = dot(vt.T * jnp.where(real, 1 / sizes, 0), u.T)
     noise = 64 * jnp.finfo(x.dtype).eps * jnp.abs(inverse).max()
-    return _dot(jnp.where(jnp.abs(inverse) > noise, inverse, 0), y)
+    return dot(jnp.where(jnp.abs(inverse) > noise, inverse, 0), y)
 
 
 def _norms(x: Matrix) -> Float[Array, " d"]:
@@ -98,7 +100,3 @@ def _divisor(norms: Array) -> Array:
 
 def _above_rounding(sizes: Array) -> Array:
     return sizes > 4 * jnp.finfo(sizes.dtype).eps * sizes[0]
-
-
-def _dot(a: Array, b: Array) -> Array:
-    return jnp.matmul(a, b, precision="highest")

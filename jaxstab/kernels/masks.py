@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Int, UInt32
+from jaxtyping import Array, Bool, Int, Integer, UInt32
 
 from jaxstab.kernels import passes
 from jaxstab.kernels.fusion import lookup, short_sum, stored, stored_on_cpu
@@ -36,7 +36,7 @@ def fold_marked(
     def take(ranks: Array, state: State) -> State:
         word = _first_above(ends, ranks)
         rank_in_word = stored_on_cpu(ranks - lookup(ends - counts, word)).astype(jnp.uint32)
-        bit = _place_of_one(stored_on_cpu(lookup(words, word)), rank_in_word)
+        bit = place_of_one(stored_on_cpu(lookup(words, word)), rank_in_word)
         positions = jnp.minimum(len(words) * bit.astype(jnp.int32) + word, len(marked) - 1)
         return step(state, stored(positions), ranks < ends[-1])
 
@@ -92,10 +92,12 @@ def _first_above(ends: Int[Array, " words"], ranks: Int[Array, " m"]) -> Int[Arr
     return place
 
 
-def _place_of_one(word: UInt32[Array, " m"], rank: UInt32[Array, " m"]) -> UInt32[Array, " m"]:
+def place_of_one(
+    word: Integer[Array, "*shape"], rank: Integer[Array, "*shape"], bits: int = 32
+) -> Integer[Array, "*shape"]:
     """The bit that is 1 and has `rank` ones below it, by bisection."""
     place = jnp.zeros_like(word)
-    for width in (16, 8, 4, 2, 1):
-        below = lax.population_count(word & ((jnp.uint32(1) << (place + width)) - 1))
+    for width in (bits >> halvings for halvings in range(1, bits.bit_length())):
+        below = lax.population_count(word & ((1 << (place + width)) - 1))
         place = jnp.where(below <= rank, place + width, place)
     return place

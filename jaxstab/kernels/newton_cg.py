@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxstab.kernels import conjugate_gradients, normal_equations, passes
 from jaxstab.kernels.conjugate_gradients import Preconditioner, Vectors
-from jaxstab.kernels.fusion import stored
+from jaxstab.kernels.fusion import dot, stored
 from jaxstab.kernels.inverse import MOST_ROUNDING
 from jaxstab.kernels.lanes import one_by_one
 
@@ -66,11 +66,11 @@ class _Hessian(NamedTuple):
         return self._backward(self._forward(vectors)) + self.l2 * vectors
 
     def matrix(self) -> Float[Array, "size size"]:
-        rows = self.x - _dot(self._shares(), self.x) if self.has_intercept else self.x
+        rows = self.x - dot(self._shares(), self.x) if self.has_intercept else self.x
         rows = stored(self.roots[:, None] * rows)
         if not _is_dual(self.x):
-            return _dot(rows.T, rows) + self.l2 * jnp.eye(rows.shape[1], dtype=rows.dtype)
-        products = _dot(rows, rows.T)
+            return dot(rows.T, rows) + self.l2 * jnp.eye(rows.shape[1], dtype=rows.dtype)
+        products = dot(rows, rows.T)
         return normal_equations.dual_matrix(products, self.l2, self.roots, self.has_intercept)
 
     def right_side(self, point: _Point, pulls: Scores) -> Vectors:
@@ -80,14 +80,14 @@ class _Hessian(NamedTuple):
             return self._centred(jnp.where(self.roots > 0, scaled, 0))
         if self.has_intercept:
             pulls -= pulls.sum(1, keepdims=True) * self._shares()
-        return _dot(stored(pulls), self.x) + self.l2 * point.weights
+        return dot(stored(pulls), self.x) + self.l2 * point.weights
 
     def step(self, solution: Vectors, pulls: Scores) -> tuple[_Point, Scores]:
         """The step that a solution stands for, and how far it moves each score."""
         step = _Point.zero(self.x, pulls)._replace(weights=solution)
         if _is_dual(self.x):
             duals = stored(self.roots * self._centred(solution))
-            step = step._replace(weights=_dot(duals, self.x), duals=duals)
+            step = step._replace(weights=dot(duals, self.x), duals=duals)
         moves = _scores(self.x, step.weights)
         if self.has_intercept:
             rest = pulls / jnp.square(self.roots).sum() - self._shares() * moves
@@ -98,7 +98,7 @@ class _Hessian(NamedTuple):
         return self._centred(self.roots * _scores(self.x, weights))
 
     def _backward(self, values: Scores) -> Weights:
-        return _dot(stored(self.roots * self._centred(values)), self.x)
+        return dot(stored(self.roots * self._centred(values)), self.x)
 
     def _centred(self, values: Scores) -> Scores:
         if not self.has_intercept:
@@ -132,11 +132,11 @@ def _fit(
     minimise: Callable[..., tuple[_Point, Array]], intercept: bool, *arrays: Array
 ) -> tuple[Model, Bool[Array, ""]]:
     def fit(x: Matrix, y: Scores, mass: PerRow, *numbers: Scalar) -> tuple[Model, Array]:
-        centre = _dot(mass, x) if intercept else jnp.zeros_like(x[0])
+        centre = dot(mass, x) if intercept else jnp.zeros_like(x[0])
         point, valid = minimise(
             stored(x - centre) if intercept else x, y, mass, intercept, *numbers
         )
-        return (point.weights, point.intercepts[:, 0] - _dot(point.weights, centre)), valid
+        return (point.weights, point.intercepts[:, 0] - dot(point.weights, centre)), valid
 
     return one_by_one(fit)(*arrays)
 
@@ -154,7 +154,7 @@ def _least_squares(
     unit = jnp.maximum(jnp.abs(y).max(1, keepdims=True), jnp.finfo(y.dtype).tiny)
     y, hessian = y / unit, _Hessian(x, jnp.sqrt(mass), l2, intercept)
     rounding = jnp.finfo(x.dtype).eps * jnp.sqrt((mass * y**2).sum(1, keepdims=True))
-    norms = 1 if _is_dual(x) else jnp.sqrt(_dot(mass, jnp.square(x)))
+    norms = 1 if _is_dual(x) else jnp.sqrt(dot(mass, jnp.square(x)))
     needs_inverse = not _is_dual(x) and l2 < 3 * jnp.finfo(x.dtype).eps ** 0.5 * jnp.max(norms) ** 2
 
     def advance(point: _Point, preconditioner: Preconditioner) -> tuple[Any, ...]:
@@ -228,13 +228,13 @@ def _logistic(
         gap = normal_equations.gap_after(energy, reach, error_of(residual))
         shares = jnp.asarray(SHARES, x.dtype)
         wrongs = jax.nn.sigmoid(signs * (now - shares[:, None] * moves))
-        falls = _dot(wrongs, (mass * signs * moves)[0]) + inner - shares * square
+        falls = dot(wrongs, (mass * signs * moves)[0]) + inner - shares * square
         share = jnp.where(energy * MOST_ROUNDING**2 <= aim, 1, first_root(shares, falls))
         share = jnp.where(preconditioner.is_due & _is_dual(x), 0, share)  # it may be far off
         point, is_last = point.less(step, jnp.where(gap <= aim, 1, share)), ~(gap > aim)
         return point, preconditioner, is_last, gap <= aim
 
-    scales = jnp.ones_like(mass) if _is_dual(x) else 1 / (_dot(mass, jnp.square(x)) / 4 + l2)
+    scales = jnp.ones_like(mass) if _is_dual(x) else 1 / (dot(mass, jnp.square(x)) / 4 + l2)
     first = Preconditioner.diagonal(scales, is_due=False)
     return _iterate(advance, normal_equations.MOST_STEPS, x, y, first)
 
@@ -260,7 +260,7 @@ def _iterate(
     )
     if _is_dual(x):  # large duals leave rounding in the weights where no row would show it
         stray, whole = (
-            jnp.linalg.norm(point.weights - each, axis=1) for each in (_dot(point.duals, x), 0)
+            jnp.linalg.norm(point.weights - each, axis=1) for each in (dot(point.duals, x), 0)
         )
         valid &= (4 * stray <= jnp.sqrt(jnp.finfo(x.dtype).eps) * whole).all()
     return point, valid
@@ -272,7 +272,3 @@ def _is_dual(x: Matrix) -> bool:
 
 def _scores(x: Matrix, weights: Weights) -> Scores:
     return jnp.einsum("md,nd->mn", weights, x, precision="highest")
-
-
-def _dot(a: Array, b: Array) -> Array:
-    return jnp.matmul(a, b, precision="highest")

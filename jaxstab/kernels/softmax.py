@@ -19,7 +19,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxstab.kernels import conjugate_gradients, passes
 from jaxstab.kernels.conjugate_gradients import Preconditioner
-from jaxstab.kernels.fusion import fused_reduce, fused_sum, short_sum, stored, transposed
+from jaxstab.kernels.fusion import dot, fused_reduce, fused_sum, short_sum, stored, transposed
 from jaxstab.kernels.inverse import MOST_ROUNDING, WIDEST_IN_LANES
 from jaxstab.kernels.lanes import one_by_one
 from jaxstab.kernels.newton_cg import LOOSEST, SHARES, first_root
@@ -36,8 +36,6 @@ Model = tuple[Weights, Float[Array, " classes"]]
 _ABSENT = math.log(2.0**-52)  # the intercept of a class that has no rows
 _MOST_INVERTED = 1024  # columns, unless the rows are more
 _MOST_PATIENCE = 128
-
-_dot = functools.partial(jnp.matmul, precision="highest")
 
 
 def minimiser(
@@ -76,7 +74,7 @@ def _fit(intercept: bool, most: int, *arrays: Array) -> tuple[Model, Scalar]:
         penalties = jnp.where(jnp.arange(x.shape[1]) < d, l2, 0)
         columns = x.T if on_accelerator() else transposed(x)  # a CPU would turn x in each product
         w, gap = _newton(_Problem(x, columns, y, mass, penalties, kept), start, goal, most)
-        b = jnp.where(kept[:, 0], w[:, d:].sum(1) - _dot(w[:, :d], centre), _ABSENT)
+        b = jnp.where(kept[:, 0], w[:, d:].sum(1) - dot(w[:, :d], centre), _ABSENT)
         return (w[:, :d], b), gap
 
     return one_by_one(fit)(*arrays)
@@ -84,9 +82,9 @@ def _fit(intercept: bool, most: int, *arrays: Array) -> tuple[Model, Scalar]:
 
 def _centre(x: Matrix, mass: PerRow) -> Float[Array, " d"]:
     """The mean without far-out rows, whose share of it would take the digits of all the others."""
-    away = jnp.linalg.norm(x - _dot(mass, x), axis=1)
-    near = jnp.where(away <= 2 * _dot(mass, away), mass, 0)
-    return _dot(near, x) / near.sum()
+    away = jnp.linalg.norm(x - dot(mass, x), axis=1)
+    near = jnp.where(away <= 2 * dot(mass, away), mass, 0)
+    return dot(near, x) / near.sum()
 
 
 class _Problem(NamedTuple):
@@ -100,7 +98,7 @@ class _Problem(NamedTuple):
     kept: Bool[Array, "classes 1"]
 
     def scores(self, weights: Weights) -> Scores:
-        return stored(_dot(weights, self.columns))
+        return stored(dot(weights, self.columns))
 
     def squares(self, shares: PerRow) -> Float[Array, " d"]:
         return fused_sum(shares[:, None] * jnp.square(self.x))
@@ -132,7 +130,7 @@ class _Quadratic(NamedTuple):
         logs = stored(jax.nn.log_softmax(jnp.where(kept, problem.scores(w), -jnp.inf), 0))
         chances = stored(jnp.exp(logs))
         wrong = short_sum(jnp.where(y, 0, chances), 0)
-        gradient = _dot(stored(mass * jnp.where(y, -wrong, chances)), x) + penalties * w
+        gradient = dot(stored(mass * jnp.where(y, -wrong, chances)), x) + penalties * w
         spread = short_sum(chances * jnp.where(y, wrong, 1 - chances), 0)
         bends = stored(mass * spread / jnp.maximum(kept.astype(x.dtype).sum() - 1, 1))
         damping = jnp.finfo(x.dtype).eps * bends.sum() + 1e-25
@@ -149,12 +147,12 @@ class _Quadratic(NamedTuple):
         # To move all scores alike changes no loss. With a curvature, rounding leads no step there.
         alike = jnp.where(kept, self.bends * short_sum(moves, 0) / len(moves), 0)
         pulls = mass * self.chances * self.centred(moves) + alike
-        return _dot(stored(pulls), x) + self.ridge * vectors
+        return dot(stored(pulls), x) + self.ridge * vectors
 
     def matrix(self) -> Float[Array, "d d"]:
         """With a diagonal so large that columns which repeat one another leave it an inverse."""
         x, columns = self.problem[:2]
-        gram = _dot(stored(self.bends * columns), x)
+        gram = dot(stored(self.bends * columns), x)
         return gram + jnp.diag(self.ridge + 256 * jnp.finfo(x.dtype).eps * jnp.diag(gram))
 
     def error_of(self, residual: Weights) -> Scalar:
@@ -177,7 +175,7 @@ class _Quadratic(NamedTuple):
         odds = stored(jnp.exp(scores - stored(top)))
         slopes = stored(fused_sum(odds * moves[:, None]) / fused_sum(odds))
         square, inner = ((self.problem.penalties * step * each).sum() for each in (step, w))
-        return first_root(shares, _dot(slopes, self.problem.mass) + inner - shares * square)
+        return first_root(shares, dot(slopes, self.problem.mass) + inner - shares * square)
 
 
 class _State(NamedTuple):

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxstab.kernels.fusion import dot
+
 Matrix = Float[Array, "n d"]
 Vector = Float[Array, " d"]
 Scalar = Float[Array, ""]
@@ -42,17 +44,17 @@ def logistic_newton(x: Matrix, y: PerRow, mass: PerRow, l2: Vector, goal: float)
     x = jnp.where(mass[:, None] > 0, x, 0)  # a far-out row that does not count must limit no step
 
     def examine(w: Vector) -> tuple[Solution, Vector]:
-        margins = signs * _dot(x, w)
+        margins = signs * dot(x, w)
         wrong = jax.nn.sigmoid(margins)
-        value = _dot(mass, jax.nn.softplus(margins)) + _dot(l2, w**2) / 2
-        gradient = _dot(mass * signs * wrong, x) + l2 * w
-        hessian = _dot(x.T * (mass * wrong * jax.nn.sigmoid(-margins)), x) + jnp.diag(l2)
+        value = dot(mass, jax.nn.softplus(margins)) + dot(l2, w**2) / 2
+        gradient = dot(mass * signs * wrong, x) + l2 * w
+        hessian = dot(x.T * (mass * wrong * jax.nn.sigmoid(-margins)), x) + jnp.diag(l2)
         factor = jax.scipy.linalg.cho_factor(hessian)
         solved = jax.scipy.linalg.cho_solve(factor, jnp.column_stack([gradient, x.T]))
         step, leverage = solved[:, 0], (x.T * solved[:, 1:]).sum(0).max()
-        decrement = _dot(gradient, step)
+        decrement = dot(gradient, step)
         gap = jnp.where(leverage * decrement <= 1, decrement, value)  # no loss is below 0
-        reach = jnp.maximum(jnp.abs(_dot(x, step)).max(), 1e-6)
+        reach = jnp.maximum(jnp.abs(dot(x, step)).max(), 1e-6)
         return Solution(w, value, gap), step * jnp.log1p(reach) / reach
 
     def unfinished(state: tuple[Array, Solution, Vector]) -> Array:
@@ -82,8 +84,8 @@ def projected_descent(
     the set lies below the tangent plane, whose lowest point certifies the gap. With `quadratic`
     losses, whose curvature is `smoothness`, the Gram matrix first stands in for the rows.
     """
-    objective = jax.value_and_grad(lambda w: _dot(mass, losses(_dot(x, w))))
-    hessian, start = smoothness * _dot(x.T * mass, x), jnp.zeros(x.shape[1], x.dtype)
+    objective = jax.value_and_grad(lambda w: dot(mass, losses(dot(x, w))))
+    hessian, start = smoothness * dot(x.T * mass, x), jnp.zeros(x.shape[1], x.dtype)
     rate = 1 / jnp.maximum(_top_eigenvalue(hessian), 1e-30)
     if quadratic:
         value, slope = objective(start)
@@ -104,9 +106,9 @@ def _accelerated(
         taken, last, ahead, streak = state
         w = within(ahead - rate * objective(ahead)[1])
         value, gradient = objective(w)
-        streak = jnp.where(_dot(ahead - w, w - last.weights) > 0, 0, streak + 1)
+        streak = jnp.where(dot(ahead - w, w - last.weights) > 0, 0, streak + 1)
         ahead = w + streak / (streak + 3) * (w - last.weights)
-        gap = _dot(gradient, w) + within.support(-gradient)
+        gap = dot(gradient, w) + within.support(-gradient)
         return taken + 1, Solution(w, value, gap), ahead, streak
 
     far = jnp.array(jnp.inf, start.dtype)
@@ -122,9 +124,5 @@ def _top_eigenvalue(gram: Float[Array, "d d"]) -> Scalar:
     bound = jnp.ones((), gram.dtype)
     for squarings in range(6):
         trace = jnp.maximum(jnp.trace(gram), jnp.finfo(gram.dtype).tiny)
-        bound, gram = bound * trace**0.5**squarings, _dot(gram / trace, gram / trace)
+        bound, gram = bound * trace**0.5**squarings, dot(gram / trace, gram / trace)
     return bound
-
-
-def _dot(a: Array, b: Array) -> Array:
-    return jnp.matmul(a, b, precision="highest")

@@ -1,7 +1,6 @@
 """Calls the user's `augment` on a batch, and catches one that was written for a single row."""
 
 import contextlib
-import functools
 from collections.abc import Callable
 
 import jax
@@ -11,6 +10,7 @@ from jaxtyping import Array, Bool, PRNGKeyArray
 
 from jaxstab import tracing
 from jaxstab.core.data import Features
+from jaxstab.core.memo import cached_if_hashable
 from jaxstab.core.user_code import call_traced
 from jaxstab.notes import Note
 
@@ -44,8 +44,7 @@ def check_augment(augment: Augment, x: Features, batch_size: int) -> None:
     mixes = alike = False
     # No verdict if it holds traced numbers. If it fails on real rows too, the step says why.
     with contextlib.suppress(Exception):
-        probe = _probe if _is_hashable(augment) else _probe.__wrapped__
-        mixes, alike = probe(augment, structure, shapes)
+        mixes, alike = _probe(augment, structure, shapes)
     if mixes:
         raise ValueError(
             f"augment lets one row change another, while each keeps its own label. {_PER_BATCH}"
@@ -54,7 +53,7 @@ def check_augment(augment: Augment, x: Features, batch_size: int) -> None:
         tracing.note(Note(f"augment makes one draw for all the rows. {_PER_BATCH}", UserWarning))
 
 
-@functools.lru_cache(maxsize=32)  # a trial has several fits, and each asks
+@cached_if_hashable  # a trial has several fits, and each asks
 def _probe(
     augment: Augment, structure: jax.tree_util.PyTreeDef, shapes: tuple
 ) -> tuple[bool, bool]:
@@ -85,11 +84,3 @@ def _probe(
 
 def _differ(pairs: list[tuple[Array, Array]]) -> Bool[Array, ""]:
     return jnp.stack([(jnp.abs(a - b) > 1e-5 * (1 + jnp.abs(a))).any() for a, b in pairs]).any()
-
-
-def _is_hashable(augment: Augment) -> bool:
-    try:
-        hash(augment)
-    except TypeError:
-        return False
-    return True

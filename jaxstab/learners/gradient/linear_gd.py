@@ -17,7 +17,7 @@ from jaxstab.core.data import Dataset, Sample, as_matrix, masses
 from jaxstab.core.sizes import Count
 from jaxstab.core.source_table import SourceTable, source_of
 from jaxstab.kernels import passes
-from jaxstab.kernels.fusion import lookup, stored, stored_on_cpu, transposed
+from jaxstab.kernels.fusion import dot, lookup, stored, stored_on_cpu, transposed
 from jaxstab.learners.gradient.linear_steps import LinearSteps
 from jaxstab.learners.linear.design_matrix import first_twins, small_source
 from jaxstab.tracing import on_accelerator
@@ -57,10 +57,10 @@ class Gradient:
     def __call__(self, params: PyTree) -> PyTree:
         w, b = params if isinstance(params, tuple) else (params, None)
         # Without the barriers, XLA would swap the factors in place of transposing w.
-        scores = _product(stored_on_cpu(w.T), self._columns)
+        scores = dot(stored_on_cpu(w.T), self._columns)
         slopes = self._rule.slopes(scores if b is None else scores + b[..., None], self._y)
         slopes = stored((self._shares * slopes).astype(w.dtype))
-        along_w = stored_on_cpu(_product(slopes, self._x))[..., : len(w)].T + self._rule.l2 * w
+        along_w = stored_on_cpu(dot(slopes, self._x))[..., : len(w)].T + self._rule.l2 * w
         return along_w if b is None else (along_w, slopes.sum(-1) + self._rule.l2 * b)
 
 
@@ -91,21 +91,21 @@ class DualRun:
         rule, rate = self._rule, self._rule.rate(taken)
         moves = rate * self._shares * rule.slopes(state.scores, self._y)
         moved = stored(((1 - rate * rule.l2) * state.coefficients - moves).astype(self._x.dtype))
-        state = _Dual(moved, _product(moved, self._gram))
+        state = _Dual(moved, dot(moved, self._gram))
         if rule.ball is None:
             return state
         shrink = rule.shrink(state.squared_norm())
         return _Dual(shrink * state.coefficients, shrink * state.scores)
 
     def model(self, state: _Dual) -> PyTree:
-        w = stored(_product(state.coefficients, self._x)).T
+        w = stored(dot(state.coefficients, self._x)).T
         return (w, state.coefficients.sum(-1)) if self._intercept else w
 
     def checked(self, state: _Dual) -> PyTree:
         """`model`, if it has these scores. Coefficients can grow while their sum cancels."""
         model = self.model(state)
         w, b = model if self._intercept else (model, jnp.zeros(()))
-        scores = _product(w.T, self._x.T) + b[..., None]
+        scores = dot(w.T, self._x.T) + b[..., None]
         slack = _MOST_ROUNDINGS * jnp.finfo(scores.dtype).eps
         passes.require(jnp.abs(scores - state.scores) <= slack * jnp.abs(scores).max())
         if self._rule.ball is not None:
@@ -124,7 +124,7 @@ def _gram(
     sample: Sample, x: Float[Array, "n d"], source: SourceTable | None
 ) -> Float[Array, "n n"]:
     if source is None:
-        return _product(x, x.T)
+        return dot(x, x.T)
     # Equal rows are read at one place, so that equal samples round alike.
     ids = _aligned(lookup(source.once(first_twins), sample.ids))  # type: ignore[arg-type]
     return lookup(source.once(_table_gram), ids[:, None] * len(source) + ids)
@@ -139,11 +139,7 @@ def gram_source(samples: Sequence[Sample]) -> SourceTable | None:
 
 def _table_gram(table: Dataset) -> Float[Array, " rows*rows"]:
     x = as_matrix(table.x)
-    return _product(x, x.T).ravel()
-
-
-def _product(a: Float[Array, "*classes k"], b: Float[Array, "k m"]) -> Float[Array, "*classes m"]:
-    return jnp.matmul(a, b, precision="highest")
+    return dot(x, x.T).ravel()
 
 
 def _width(sample: Sample) -> int:

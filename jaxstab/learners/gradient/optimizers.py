@@ -20,6 +20,7 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxstab import checks, startup
+from jaxstab.core.memo import cached_if_hashable
 from jaxstab.learners.gradient import optimizer_states as states
 from jaxstab.learners.gradient.optimizer_states import (
     Built,
@@ -71,7 +72,7 @@ class Stepper(NamedTuple):
         self._check_parts(outline)
         if self.learning_rate is None or self._name.startswith("scale_by"):
             settings = self._replace(options=tuple(self.options.items()))  # type: ignore[arg-type]
-            if _ascends(settings) if _hashable(settings) else _ascends.__wrapped__(settings):
+            if _ascends(settings):
                 raise ValueError(
                     f"{self._title} steps up the gradient: nothing in it multiplies by minus a "
                     "learning rate. Give it a learning rate, or if it is only a part of an "
@@ -262,7 +263,7 @@ def _call_with_what_it_asks(
         given |= {name: offers[name]() for name in asked}
 
 
-@functools.lru_cache(maxsize=32)  # a sweep builds the same optimizer's learner many times
+@cached_if_hashable  # a sweep builds the same optimizer's learner many times
 def _ascends(settings: Stepper) -> bool:
     """Whether the first move is uphill. Comparing two opposite slopes cancels noise and decay."""
     startup.require_unforked()
@@ -323,11 +324,3 @@ def _unwrapped(factory: Any) -> Any:
 
 def _shapes(tree: PyTree) -> list[tuple[int, ...]]:
     return [jnp.shape(leaf) for leaf in jax.tree.leaves(tree)]
-
-
-def _hashable(thing: Any) -> bool:
-    try:
-        hash(thing)
-    except TypeError:
-        return False
-    return True

@@ -4,7 +4,6 @@ On a table of wide rows they are computed once for all trials, and looked up.
 """
 
 import dataclasses
-import functools
 from collections.abc import Callable
 
 import jax
@@ -16,7 +15,7 @@ from jaxtyping import Array, Float, Int
 from jaxstab.core.data import Dataset, Sample, as_matrix
 from jaxstab.core.source_table import SourceTable, source_of
 from jaxstab.kernels import passes
-from jaxstab.kernels.fusion import lookup, stored
+from jaxstab.kernels.fusion import dot, lookup, stored
 from jaxstab.kernels.inverse import WIDEST_IN_LANES
 from jaxstab.kernels.lanes import one_by_one
 from jaxstab.learners.knn.distances import by_feature, in_blocks, is_wide, summed
@@ -31,8 +30,6 @@ _MOST_BYTES = 2**28  # of a table's matrix
 _MOST_ROWS_EACH = 64  # of the table, for each row of the sample
 _ROWS_AT_ONCE = 4
 _FURTHEST = 4  # bandwidths from the centre, within which products of rows lose at most a digit
-
-_dot = functools.partial(jnp.matmul, precision="highest")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -63,7 +60,7 @@ class Kernel:
         """Σ coefficientsᵢ·k(rowsᵢ, x) at each x."""
         if not (source := _listed(rows, at)):
             values, flipped = self._from(as_matrix(rows.x)), stored(coefficients.T)
-            return in_blocks(lambda x: _dot(flipped, values(x)).T, as_matrix(at.x), len(rows))
+            return in_blocks(lambda x: dot(flipped, values(x)).T, as_matrix(at.x), len(rows))
         sums = one_by_one(_sums_over)(source.once(_of_table, self), rows.ids, coefficients)
         return lookup(stored(sums).T, at.ids)  # type: ignore[arg-type]
 
@@ -80,7 +77,7 @@ class Kernel:
 
         def by_products(probes: Float[Array, "d m"]) -> Float[Array, "n m"]:
             probes = stored(probes - centre[:, None])
-            return self._of(jnp.abs(norms + jnp.square(probes).sum(0) - 2 * _dot(x, probes)))
+            return self._of(jnp.abs(norms + jnp.square(probes).sum(0) - 2 * dot(x, probes)))
 
         return by_products
 
@@ -132,7 +129,7 @@ def _sums_over(
         return total + term[0][:, None] * lookup(table, term[1]), None
 
     if on_accelerator():
-        return _dot(coefficients.T, lookup(table, ids))
+        return dot(coefficients.T, lookup(table, ids))
     zeros = jnp.zeros((coefficients.shape[1], len(table)), table.dtype)
     # In a loop no row is copied.
     return lax.scan(add, zeros, (coefficients, ids), unroll=2 * _ROWS_AT_ONCE)[0]

@@ -19,7 +19,7 @@ from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Outputs
 from jaxstab.kernels import conjugate_gradients, passes
 from jaxstab.kernels.conjugate_gradients import Preconditioner, Vectors
-from jaxstab.kernels.fusion import stored
+from jaxstab.kernels.fusion import dot, stored
 from jaxstab.kernels.inverse import WIDEST_IN_LANES
 from jaxstab.kernels.lanes import one_by_one
 from jaxstab.learners.kernel.matrices import KERNELS, Kernel
@@ -147,7 +147,7 @@ def _refined(matrix: Partial, *arrays: Array) -> tuple[Vectors, Bool[Array, ""]]
         gram = matrix()
 
         def times(z: Vectors) -> Vectors:
-            return roots * jnp.matmul(stored(roots * z), gram, precision="highest") + penalty * z
+            return roots * dot(stored(roots * z), gram) + penalty * z
 
         def is_within(roundings: float, z: Vectors, residual: Vectors) -> Array:
             return (_norms(residual) <= roundings * _rounding(b, roots * z)).all()

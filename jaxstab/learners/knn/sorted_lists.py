@@ -23,6 +23,7 @@ from jaxstab.core.source_table import SourceTable, source_of
 from jaxstab.kernels import passes
 from jaxstab.kernels.fusion import fused_reduce, fused_sum, lookup, stored
 from jaxstab.kernels.lanes import in_lanes
+from jaxstab.kernels.masks import place_of_one
 from jaxstab.learners.knn import selection
 from jaxstab.learners.knn.distances import as_points, pair_time
 from jaxstab.learners.knn.selection import LAST
@@ -304,7 +305,7 @@ def _walk_block(
         first, tally = state
         held = stored(fused_sum(jnp.where(read(first)[1] == LAST, 0, 1 << step[:, None, None])))
         after = tally + lax.population_count(held)
-        after = jnp.where(after < 0, after, first + _place_of_one(held, -tally))
+        after = jnp.where(after < 0, after, first + place_of_one(held, -1 - tally, _PIECE))
         return first + _PIECE, jnp.where(tally < 0, after, tally)
 
     end, kth = lax.while_loop(
@@ -367,15 +368,6 @@ def _total(
 ) -> Float[Array, "m values lanes"]:
     own = stored(lookup(values, rows))[..., None]
     return fused_sum(jnp.where(counted[:, :, None], own, 0))
-
-
-def _place_of_one(word: Int[Array, "*shape"], count: Int[Array, "*shape"]) -> Int[Array, "*shape"]:
-    """The lowest bit by which a piece's word has had `count` ones, by bisection."""
-    place = jnp.zeros_like(word)
-    for width in (8, 4, 2, 1):
-        below = lax.population_count(word & ((1 << (place + width)) - 1))
-        place = jnp.where(below < count, place + width, place)
-    return place
 
 
 def _largest(array: Int[Array, "m lanes"]) -> Int[Array, ""]:

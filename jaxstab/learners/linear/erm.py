@@ -24,6 +24,7 @@ from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Loss, with_exact_ties
 from jaxstab.core.trees import as_float, choose
 from jaxstab.kernels import least_squares, newton_cg, normal_equations, passes, softmax, solvers
+from jaxstab.kernels.fusion import dot
 from jaxstab.kernels.inverse import WIDEST_IN_LANES
 from jaxstab.learners.base import ScoringLearner
 from jaxstab.learners.linear.design_matrix import DesignMatrix
@@ -179,7 +180,7 @@ class Ridge(_LinearMinimiser):
             w = normal_equations.shortest_least_squares(*problem)
         else:
             w = least_squares.solve(x, y, penalty).T
-        return w, means[1] - jnp.matmul(w, means[0], precision="highest")
+        return w, means[1] - dot(w, means[0])
 
     def declare(self) -> Declaration:
         return self._declare(Squared())

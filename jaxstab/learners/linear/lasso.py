@@ -23,7 +23,7 @@ from jaxstab.core.declarations import Declaration, LinearModels
 from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Learner
 from jaxstab.kernels import passes
-from jaxstab.kernels.fusion import fused_reduce, fused_sum, stored
+from jaxstab.kernels.fusion import dot, fused_reduce, fused_sum, stored
 from jaxstab.kernels.lanes import in_lanes
 from jaxstab.learners.linear.design_matrix import small_source, tallied
 from jaxstab.learners.linear.erm import WithIntercept
@@ -88,7 +88,7 @@ class Lasso(WithIntercept):
             passes.require(jnp.isfinite(w))
         if not self.intercept:
             return w
-        mean = centre + stored(jnp.matmul(mass, columns.x, precision="highest"))
+        mean = centre + stored(dot(mass, columns.x))
         return w, level - (mean * w).sum()
 
     def declare(self) -> Declaration:
@@ -165,20 +165,19 @@ def _solve(
 
 def _solve_in_lanes(centred: bool, shared: tuple[Array, ...], y: PerRow, mass: PerRow) -> PerColumn:
     x, columns, squares, (l1, l2) = shared
-    product = functools.partial(jnp.matmul, precision="highest")
 
     def centre(values: PerRow) -> PerRow:
         return stored(values - fused_sum(mass * values)) if centred else values
 
-    moments = product(squares, mass)
-    spreads = stored(moments - product(columns, mass) ** 2 if centred else moments)
+    moments = dot(squares, mass)
+    spreads = stored(moments - dot(columns, mass) ** 2 if centred else moments)
     varies = spreads > _LEAST_SPREAD * moments
     scales = stored(jnp.where(varies, 1 / (spreads + l2), 0))
     y = centre(y)
     tolerance, level = _TOLERANCES[x.dtype.name] ** 2, fused_sum(mass * y**2)
 
     def examined(w: PerColumn, residual: PerRow, last: _State | None = None) -> _State:
-        pull = stored(product(columns, stored(mass * residual))) + l2 * w
+        pull = stored(dot(columns, stored(mass * residual))) + l2 * w
         slope = stored(pull + jnp.where(w == 0, -jnp.clip(pull, -l1, l1), l1 * jnp.sign(w)))
         steepness, direction = fused_sum(scales * slope**2), -scales * slope
         if last is not None:  # Polak and Ribière's rule
@@ -193,7 +192,7 @@ def _solve_in_lanes(centred: bool, shared: tuple[Array, ...], y: PerRow, mass: P
     def step(state: _State) -> _State:
         w, tried = state.w, state.length * state.direction
         move = stored(jnp.where((w + tried) * w < 0, -w, tried))
-        shift = centre(product(x, move))
+        shift = centre(dot(x, move))
         bend = fused_sum(mass * shift**2) + l2 * fused_sum(move**2)
         best = stored(-fused_sum(state.slope * move) / bend)
         # The share of the move at which each weight arrives at 0. It is 1 for those that were cut.
@@ -214,13 +213,13 @@ def _solve_in_lanes(centred: bool, shared: tuple[Array, ...], y: PerRow, mass: P
     def advanced(state: _State) -> _State:
         """A lane that has ended stays as it is, whatever the others of its batch still need."""
         w = _while_unsolved(step, _STEPS, state).w
-        new = examined(w, centre(product(x, w) - y))
+        new = examined(w, centre(dot(x, w) - y))
         return new._replace(unsolved=new.unsolved & state.unsolved)
 
     end = _while_unsolved(advanced, _ROUNDS, examined(0 * scales, -y))
     failed = end.unsolved | ~jnp.isfinite(end.steepness)
     if centred:
-        pull = jnp.abs(product(columns, stored(mass * end.residual)))
+        pull = jnp.abs(dot(columns, stored(mass * end.residual)))
         rounding = 8 * jnp.finfo(x.dtype).eps * jnp.sqrt(moments) * jnp.sqrt(level)
         failed |= ~(varies | (pull + rounding <= l1)).all(0)
     return jnp.where(failed, jnp.nan, end.w)

@@ -167,3 +167,12 @@ def test_a_subclass_of_the_linear_model_has_no_exact_risk():
         experiment = js.Experiment(learner, js.distributions.LinearGaussian(2), N)
         assert (experiment.risk_formula is not None) == is_exact
         assert learner.declaration.revision == (not is_exact)
+
+
+def test_two_labels_a_row_get_a_score_each():
+    x = np.random.default_rng(0).normal(size=(20, 3))
+    y, w = (x[:, :2] > 0).astype(int), np.zeros((3, 2))
+    for _ in range(5):
+        w -= 0.5 * x.T @ (1 / (1 + np.exp(-x @ w)) - y) / y.size
+    fitted = js.fit(js.learners.GD(js.losses.Logistic(), 5, 0.5), (x, y), seed=0)
+    np.testing.assert_allclose(fitted.predict(x), 1 / (1 + np.exp(-x @ w)), rtol=1e-5)

@@ -30,6 +30,7 @@ from jaxstab.losses import CrossEntropy
 from jaxstab.models.adapters import as_architecture
 from jaxstab.models.equinox_modules import EquinoxModel
 from jaxstab.models.linear import Linear
+from jaxstab.models.mlp import MLP
 from jaxstab.models.nnx_model import NnxModel
 from jaxstab.models.paths import layer_of
 from jaxstab.models.trainable import as_filter
@@ -199,7 +200,8 @@ class Descent(ScoringLearner, SteppingLearner):
             raise ValueError(
                 f"The model gives scores of shape {scores} for one row, but these labels need "
                 f"{(1, *output)}: one score per class if there are more than two, else one per "
-                "label. With a label per token, CrossEntropy() always takes one per class."
+                "label. With a label per token, CrossEntropy() always takes one per class. Two "
+                "scores from a model of your own are read as those of two classes."
             )
         return params
 
@@ -209,7 +211,8 @@ class Descent(ScoringLearner, SteppingLearner):
     def _as_scored(self, scores: Array) -> Array:
         if scores.shape[1:] == (1,):
             return scores[:, 0]
-        if scores.shape[1:] == (2,) and self.loss.reads_scores:
+        per_label = type(self.model) in (Linear, MLP)  # which give two scores only for two labels
+        if scores.shape[1:] == (2,) and self.loss.reads_scores and not per_label:
             return scores[:, 1] - scores[:, 0]  # the same classifier, as one score
         return scores
 

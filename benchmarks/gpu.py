@@ -107,7 +107,7 @@ def task_of(name: str, variant: str) -> tuple[Task, int]:
         fits = js.refit(*membership.call_for(), progress=False)
         if variant != "block":
             return fits._source.task, _LONG_RUN
-        reader = Reader(levels, fits._attack(membership.FPR)[0])
+        reader = Reader(levels, fits._inference(membership.FPR).attack)
         sizes = {"first": np.uint32(0), "size": _BLOCK, "batch_size": _BLOCK}
         return Block(**vars(fits._source.task), reader=reader, **sizes), _LONG_RUN
     if audit := privacy.AUDITS.get(name):  # a turn is an eighth of the trials

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxstab import checks
-from jaxstab.core.measure import Quantity
+from jaxstab.core.measure import Measure, Quantity
 from jaxstab.engine.plan import Plan
 from jaxstab.results.estimates import chance_of
 from jaxstab.stats.estimate import Estimate
@@ -15,6 +15,18 @@ from jaxstab.stats.events import Event
 from jaxstab.stats.summary import is_provisional
 
 Answer = Literal["yes", "no", "undecided"]
+
+
+def quantity_named(plan: Plan, name: str | None) -> str:
+    """The name may be left out if there is only one."""
+    if name is None and len(plan.quantities) != 1:
+        raise ValueError(f"Say which quantity. {checks.suggestion('', plan.quantities)}")
+    return checks.one_of("quantity", name or next(iter(plan.quantities)), plan.quantities)
+
+
+def measure_of(plan: Plan, column: str) -> Measure:
+    yielded = zip(plan.recipe.measures, plan.names, strict=True)
+    return next(m for m, names in yielded for n in names if column in plan.arrays.get(n, [n]))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,9 +49,7 @@ class Target:
         at_most: float | None,
         at_least: float | None,
     ) -> "Target":
-        if name is None and len(plan.quantities) != 1:
-            raise ValueError(f"Say which quantity. {checks.suggestion('', plan.quantities)}")
-        name = checks.one_of("quantity", name or next(iter(plan.quantities)), plan.quantities)
+        name = quantity_named(plan, name)
         relation, limit = Event.of(at_most=at_most, at_least=at_least)
         quantity, event = plan.quantities[name], None if above is None else Event.of(above=above)
         if event is not None:

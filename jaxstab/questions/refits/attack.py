@@ -5,8 +5,6 @@ say. The attack scores a refit by the logarithm of the ratio of the two densitie
 group's rows, and rounded into one of `LEVELS`. So any number of refits takes the same memory.
 """
 
-import functools
-import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -109,10 +107,7 @@ class Attack(eqx.Module):
 
     @classmethod
     def fitted(cls, setup: Setup, statistic: Statistic, read: Read) -> "Attack":
-        sides = functools.reduce(operator.add, map(sums.total, read(Reader(_sides, statistic))))
-        units = np.arange(len(setup.rows)) if setup.rows.groups is None else setup.rows.groups
-        rows = np.argsort(units, kind="stable").astype(np.int32)
-        starts = np.flatnonzero(np.diff(units[rows], prepend=-1)).astype(np.int32)
+        sides, (rows, starts) = sums.over(read(Reader(_sides, statistic))), setup.rows.by_unit()
         known = np.minimum(sides.lacking.finished, sides.held.finished) > 0
         dtype = np.result_type(setup.whole.predictions, np.float32)
         means, deviations = (each[:, rows] for each in _normals(sides.lacking, sides.held))

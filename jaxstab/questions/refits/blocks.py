@@ -9,11 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend import core
 from jaxtyping import Array, PyTree, UInt32
 
-from jaxstab.engine.hoisting import hoisted
 from jaxstab.kernels import passes
+from jaxstab.questions.loops import prepared
 from jaxstab.questions.refits.task import Refit, Refitted
 
 
@@ -45,10 +44,11 @@ class Block(Refit):
         refit = functools.partial(Refit.values, self, seed)
         numbers = self.first + index * np.uint32(self.size) + lax.iota(jnp.uint32, self.size)
         batch_size = min(self.batch_size, self.size) if self.batch_size > 1 else None
-        found, valid = lax.map(_for_a_loop(passes.passed_on(refit)), numbers, batch_size=batch_size)
+        quick = prepared(passes.passed_on(refit), np.uint32(0))
+        found, valid = lax.map(quick, numbers, batch_size=batch_size)
         if valid is None:
             return self.reader(found)
-        exact = _for_a_loop(refit)
+        exact = prepared(refit, np.uint32(0))
 
         # The engine's second pass would compute the whole block again for one doubtful refit.
         def corrected(state: tuple[Refitted, Array]) -> tuple[Refitted, Array]:
@@ -57,15 +57,3 @@ class Block(Refit):
             return jax.tree.map(lambda all_, one: all_.at[place].set(one), state, right)
 
         return self.reader(lax.while_loop(lambda at: ~at[1].all(), corrected, (found, valid))[0])
-
-
-def _for_a_loop(function: Callable[[Array], PyTree]) -> Callable[[Array], PyTree]:
-    """A function of a refit's number, with the work that all refits share done here and once."""
-    unused = np.uint32(0), np.uint32(0)  # a trace is split by its last three inputs
-    closed, shapes = jax.make_jaxpr(lambda *words: function(words[-1]), return_shape=True)(
-        *unused, np.uint32(0)
-    )
-    invariant, trial = hoisted(closed)
-    shared = core.jaxpr_as_fun(invariant)() if invariant else []
-    one = functools.partial(core.jaxpr_as_fun(trial), *shared, *unused)
-    return lambda number: jax.tree.unflatten(jax.tree.structure(shapes), one(number))

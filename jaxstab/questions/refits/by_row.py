@@ -1,7 +1,5 @@
 """What the refits say of each row of the table."""
 
-import functools
-import operator
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
@@ -36,7 +34,7 @@ def strongest(
     rows, points, screened = _largest(setup, choosing, top)
     places = setup.at_points.start + points
     reader = Reader(sums.scores_in_pairs, rows, places, setup.per_draw == 2)
-    sides = functools.reduce(operator.add, map(sums.total, read_fresh(reader)))
+    sides = sums.over(read_fresh(reader))
     found = _difference(setup, sides, 1 - (1 - setup.level) / max(1, len(rows)))
     frame = _frame(found, sides, None).assign(screened=screened)
     frame.insert(0, "point", [*setup.points.index[points]])
@@ -77,7 +75,7 @@ def _largest(
     usable = ~refits.failed
     scores = refits.scores[:, setup.at_points][usable].astype(np.float32)  # type: ignore[index]
     scores -= scores.sum(0) / max(1, len(scores))
-    units = np.arange(len(setup.rows)) if setup.rows.groups is None else setup.rows.groups
+    units = setup.rows.units
     asked = np.sort(np.unique(units, return_index=True)[1])  # a group's rows come and go together
     found, step = [], max(1, _CELLS // max(scores.shape))
     for rows in np.split(asked, range(step, len(asked), step)):

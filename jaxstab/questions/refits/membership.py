@@ -3,27 +3,134 @@
 import bisect
 import functools
 import math
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy
 from jaxtyping import Float, Int
 
-from jaxstab.questions.refits.attack import Attack, Counts
-from jaxstab.questions.refits.record import Setup
+from jaxstab import checks
+from jaxstab.questions.refits.attack import Attack, Counts, Read, Statistic
+from jaxstab.questions.refits.record import Record, Setup
 from jaxstab.results import style
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame, Index
 
-CAVEAT = "A low rate certifies nothing: another attack may find what this one misses."
+_CAVEAT = "A low rate certifies nothing: another attack may find what this one misses."
 _FEWEST_FITTING, _STEPS = 32, 40
 
+Fresh = Callable[[int], Read] | None  # reads so many new refits, if any can be made
 
-def fitting(trials: int) -> int:
-    """How many of the first refits fit the attack. It is even, so that no split is parted."""
-    return max(_FEWEST_FITTING, trials // 16 * 2)
+
+class Inference:
+    """The attack, fitted on the first refits. The others test it.
+
+    Args:
+        read: As in `Refits`. It can give the first `trials`.
+        lacking: For each row, how many of all the refits succeed and lack it.
+        parts: Into how many the testing refits will be divided.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        found: Record,
+        read: Callable[..., Iterable],
+        trials: int,
+        lacking: Float[np.ndarray, " rows"],
+        fpr: float,
+        parts: int,
+    ) -> None:
+        self._fpr = fpr = checks.real_number("fpr", fpr, above=0, below=1)
+        self._setup, self._read, self._total = setup, read, len(found)
+        self._share = float(np.median(lacking)) / len(found)
+        if not self._share:
+            raise ValueError("Most rows are in every refit that succeeded. Refit more.")
+        self._tested = range(max(_FEWEST_FITTING, trials // 16 * 2), trials)  # parts no split
+        self.quantity, self.notes = f"true-positive rate at {fpr:g} false positives", [_CAVEAT]
+        if trials < len(found):
+            self.notes.append(f"Only the {trials:,} refits that the file holds whole are read.")
+        self._check_enough(parts)
+        statistic = Statistic.of(setup, has_logits=found.head.logits is not None)
+        self.attack = Attack.fitted(setup, statistic, self._among(range(self._tested.start)))
+
+    def of_all(self) -> "DataFrame":
+        counts = self.attack.counts(self._among(self._tested))
+        return _frame(self._setup, self.attack, counts, self._fpr, self._setup.level)
+
+    def most_exposed(self, top: int, fresh: Fresh, trials: int | None) -> "DataFrame":
+        every, chosen, confirmed = self._exposed(top, fresh, trials)
+        frame = _frame(self._setup, self.attack.on(chosen), confirmed, self._fpr, self._level(top))
+        frame = frame.assign(screened=self._screened(every)[chosen])
+        return frame.sort_values("tpr", ascending=False, kind="stable")
+
+    def figure(self, top: int, fresh: Fresh) -> "Figure":
+        every, chosen, confirmed = self._exposed(top, fresh, None)
+        page, (axes,) = style.new_figure(size=(5.6, 4.2))
+        unit, least = _unit(self._setup), 1 / (np.median(every.lacking[:, -1]) + 1)
+        alarms = np.geomspace(least, 1, _STEPS)
+        curves = np.array([rates(confirmed, each) for each in alarms]).T
+        for name, curve in zip(_names(self._setup, self.attack.on(chosen)), curves, strict=True):
+            axes.plot(alarms, curve, linewidth=1.2, label=style.literal(f"{unit} {name}"))
+        mean = [np.nanmean(rates(every, each)[self.attack.known]) for each in alarms]
+        axes.plot(alarms, mean, color="black", linewidth=2, label=f"mean over all {unit}s")
+        axes.plot(alarms, alarms, color=style.THEORY, linestyle="--", linewidth=1, label="guessing")
+        axes.axvline(self._fpr, color=style.THEORY, linestyle=":", linewidth=1)
+        axes.set(xscale="log", yscale="log", xlim=(least, 1), ylim=(least, 1.15))
+        axes.set(xlabel="false-positive rate", ylabel="true-positive rate")
+        axes.set_title(f"How well an attack finds the most exposed {unit}s")
+        axes.legend(frameon=False, loc="lower right")
+        return page
+
+    def _exposed(
+        self, top: int, fresh: Fresh, trials: int | None
+    ) -> tuple[Counts, Int[np.ndarray, " top"], Counts]:
+        """The counts of all units, those that they choose, and their counts on other refits."""
+        top, tested = checks.whole_number("top", top), self._tested
+        if fresh is None:
+            middle = len(tested) // 4 * 2
+            tested, others = tested[:middle], self._among(tested[middle:])
+        else:
+            wanted = lacking_needed(self._fpr, (1 - self._level(top)) / 2)
+            usual = max(self._total, scored_needed(wanted, self._share))
+            others = fresh(usual if trials is None else trials)
+        every = self.attack.counts(self._among(tested))
+        chosen = np.argsort(-self._screened(every), kind="stable")[:top]
+        return every, chosen, self.attack.on(chosen).counts(others)
+
+    def _screened(self, every: Counts) -> Float[np.ndarray, " units"]:
+        return np.where(self.attack.known, rates(every, self._fpr), np.nan)
+
+    def _level(self, top: int) -> float:
+        return 1 - (1 - self._setup.level) / min(top, len(self.attack.starts))
+
+    def _among(self, numbers: range) -> Read:
+        return functools.partial(self._read, numbers=numbers)
+
+    def _check_enough(self, parts: int) -> None:
+        """Refuse too few refits for the rate, and note too few for an interval's lower end."""
+        fewest, wanted = (lacking_needed(self._fpr, (1 - self._setup.level) / k) for k in (1, 2))
+        if (lacking := int(len(self._tested) // parts * self._share)) >= wanted:
+            return
+        aside = "fit the attack" + " or choose among the rows" * (parts > 1)
+        advice = (
+            f"a false-positive rate of {100 * self._fpr:g}% takes {fewest:,} refits that lack the "
+            f"{_unit(self._setup)}, and a lower limit above 0 takes {wanted:,}. These give about "
+            f"{lacking:,}, besides those that {aside}. "
+            f"Refit with trials={trials_needed(parts * scored_needed(wanted, self._share))}"
+            f"{' and resume=' * (self._tested.stop < self._total)}, or raise fpr."
+        )
+        if parts > 1:
+            advice += (
+                " Loaded refits cannot make fresh ones, and so need twice as many. To avoid "
+                "that, repeat the call of refit with resume= set to them."
+            )
+        if lacking < fewest:
+            raise ValueError(f"Showing {advice}")
+        self.notes.append(f"Most intervals start at 0: showing {advice}")
 
 
 def lacking_needed(fpr: float, chance: float) -> int:
@@ -43,7 +150,7 @@ def trials_needed(scored: int) -> int:
     return -(-trials // unit) * unit
 
 
-def frame(setup: Setup, attack: Attack, counts: Counts, fpr: float, level: float) -> "DataFrame":
+def _frame(setup: Setup, attack: Attack, counts: Counts, fpr: float, level: float) -> "DataFrame":
     """Each end of an interval allows both for the threshold's chance and for the count's."""
     import pandas as pd
 
@@ -77,27 +184,7 @@ def rates(counts: Counts, fpr: float) -> Float[np.ndarray, " units"]:
         return (first + (rank - whole) * (second - first)) / counts.held[:, -1]
 
 
-def figure(
-    setup: Setup, every: Counts, exposed: Attack, confirmed: Counts, known: np.ndarray, fpr: float
-) -> "Figure":
-    page, (axes,) = style.new_figure(size=(5.6, 4.2))
-    unit, least = unit_of(setup), 1 / (np.median(every.lacking[:, -1]) + 1)
-    alarms = np.geomspace(least, 1, _STEPS)
-    curves = np.array([rates(confirmed, each) for each in alarms]).T
-    for name, curve in zip(_names(setup, exposed), curves, strict=True):
-        axes.plot(alarms, curve, linewidth=1.2, label=style.literal(f"{unit} {name}"))
-    mean = [np.nanmean(rates(every, each)[known]) for each in alarms]
-    axes.plot(alarms, mean, color="black", linewidth=2, label=f"mean over all {unit}s")
-    axes.plot(alarms, alarms, color=style.THEORY, linestyle="--", linewidth=1, label="guessing")
-    axes.axvline(fpr, color=style.THEORY, linestyle=":", linewidth=1)
-    axes.set(xscale="log", yscale="log", xlim=(least, 1), ylim=(least, 1.15))
-    axes.set(xlabel="false-positive rate", ylabel="true-positive rate")
-    axes.set_title(f"How well an attack finds the most exposed {unit}s")
-    axes.legend(frameon=False, loc="lower right")
-    return page
-
-
-def unit_of(setup: Setup) -> str:
+def _unit(setup: Setup) -> str:
     return "row" if setup.rows.groups is None else "group"
 
 

@@ -48,12 +48,12 @@ def of(
     scorer: Callable[[Refitted], tuple[Values, Any]]
     if given is None:
         title = "share of right decisions" if setup.loss is None else f"loss {setup.loss}"
-        scorer = Reader(_mean_scores, _weights(setup), 1 if setup.loss is None else -1)
+        scorer = Reader(_mean_scores, setup.rows.masses, 1 if setup.loss is None else -1)
     else:
         metric = Score(given, **options)._metric
         metric.check(Domain(classes=setup.classes, labelled=setup.rows.y is not None))
         title = metric.title
-        rows = setup.rows.y, _weights(setup)
+        rows = setup.rows.y, setup.rows.masses
         scorer = Reader(_built_in, metric, setup.classes, setup.decides, *rows)
         if not isinstance(given, str):
             scorer = functools.partial(_on_host, setup, metric, errors)
@@ -104,7 +104,7 @@ def no_information(setup: Setup, experiment: Experiment) -> float | None:
     with Scope(experiment.dtype).entered():
         outputs = jax.tree.map(np.concatenate, said._replace(score=scores))
         losses = _losses(experiment.loss, outputs, np.concatenate([setup.rows.y] * copies))
-    loss = np.average(np.reshape(losses, (copies, -1)).mean(0), weights=_weights(setup))
+    loss = np.average(np.reshape(losses, (copies, -1)).mean(0), weights=setup.rows.masses)
     return float(1 - loss if setup.loss is None else loss)
 
 
@@ -115,7 +115,7 @@ def _losses(loss: Loss, outputs: Outputs, y: Any) -> Float[Array, " rows"]:
 
 def _shuffled(setup: Setup) -> Refitted:
     """Copies of the whole table's fit, in each of which its predictions go to rows at random."""
-    rows, mass = len(setup.rows), np.cumsum(_weights(setup))
+    rows, mass = len(setup.rows), np.cumsum(setup.rows.masses)
     by_weight = np.searchsorted(mass, (np.arange(rows) + 0.5) / rows * mass[-1])
     copies = min(max(2, _SHUFFLED_ROWS // rows), 200)
     orders = np.random.default_rng(0).permuted(np.tile(by_weight, (copies, 1)), axis=1)
@@ -231,7 +231,3 @@ def _on_host(
     refits = enumerate(block.counts)
     values = [[scored(at, each) for each in _three_sets(own)] for at, own in refits]
     return np.array(values), block.failed
-
-
-def _weights(setup: Setup) -> Float[np.ndarray, " rows"]:
-    return np.ones(len(setup.rows)) if setup.rows.weights is None else setup.rows.weights

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 from jaxstab.questions.refits import sums
 from jaxstab.questions.refits.blocks import Reader
@@ -29,6 +29,20 @@ class Places:
 
     def __len__(self) -> int:
         return len(self.index)
+
+    @property
+    def masses(self) -> Float[np.ndarray, " rows"]:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def units(self) -> Int[np.ndarray, " rows"]:
+        """Each row's group, or else its position."""
+        return np.arange(len(self)) if self.groups is None else self.groups
+
+    def by_unit(self) -> tuple[Int[np.ndarray, " rows"], Int[np.ndarray, " units"]]:
+        """The rows, unit after unit, and where each unit begins among those."""
+        rows = np.argsort(self.units, kind="stable").astype(np.int32)
+        return rows, np.flatnonzero(np.diff(self.units[rows], prepend=-1)).astype(np.int32)
 
 
 @dataclasses.dataclass(frozen=True)

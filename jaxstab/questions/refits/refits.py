@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,9 +14,10 @@ from jaxstab import checks
 from jaxstab.core.trial import Trial
 from jaxstab.engine.errors import on_ctrl_c
 from jaxstab.notes import FailedTrialsWarning, Note
-from jaxstab.questions.refits import by_point, by_row, membership, optimism, record, seeds, sums
-from jaxstab.questions.refits.attack import Attack, Counts, Statistic
+from jaxstab.questions.refits import by_point, by_row, optimism, record, seeds, sums
+from jaxstab.questions.refits.attack import Read
 from jaxstab.questions.refits.findings import Findings
+from jaxstab.questions.refits.membership import Inference
 from jaxstab.questions.refits.record import Places, Record, Recorder, Setup
 from jaxstab.questions.refits.selection import Selection
 from jaxstab.questions.refits.source import FRESH, Source
@@ -221,8 +221,7 @@ class Refits(Report):
             head, rest = by_row.halves(head)
             fresh: Any = functools.partial(_read_kept, rest)
         else:
-            count = checked_trials(self.trials if trials is None else trials, self._setup.per_draw)
-            fresh = functools.partial(self._source.read, range(FRESH, FRESH + count), head)
+            fresh = self._fresh(self.trials if trials is None else trials)
         return self._labelled(by_row.strongest(self._setup, head, fresh, top), "influence")
 
     def membership(self, fpr: float = 0.01) -> "DataFrame":
@@ -249,10 +248,8 @@ class Refits(Report):
         References:
             Carlini and others, "Membership Inference Attacks From First Principles", 2022.
         """
-        attack, tested, notes = self._attack(fpr)
-        counts = attack.counts(functools.partial(self._read, numbers=tested))
-        frame = membership.frame(self._setup, attack, counts, fpr, self._setup.level)
-        return self._labelled(frame, f"true-positive rate at {fpr:g} false positives", *notes)
+        found = self._inference(fpr)
+        return self._labelled(found.of_all(), found.quantity, *found.notes)
 
     def most_exposed(
         self, fpr: float = 0.01, top: int = 10, trials: int | None = None
@@ -271,7 +268,9 @@ class Refits(Report):
         Returns:
             A frame like that of `membership`. `screened` is the rate by which a row was chosen.
         """
-        return self._exposed(fpr, top, trials)[0]
+        found = self._inference(fpr, parts=1 if self._source else 2)
+        frame = found.most_exposed(top, self._source and self._fresh, trials)
+        return self._labelled(frame, found.quantity, *found.notes)
 
     def plot_membership(self, fpr: float = 0.01, top: int = 3) -> "Figure":
         """The attack's true-positive rate against its false-positive rate, on logarithmic axes.
@@ -285,7 +284,8 @@ class Refits(Report):
         Returns:
             The matplotlib figure.
         """
-        return membership.figure(self._setup, *self._exposed(fpr, top, None)[1:], fpr)
+        found = self._inference(fpr, parts=1 if self._source else 2)
+        return found.figure(top, self._source and self._fresh)
 
     def selection(self) -> Selection:
         """How often each feature is selected: its weight, or its entry of a summary, is not 0.
@@ -325,7 +325,7 @@ class Refits(Report):
         self._require_design("seed_variance", "Seeds")
         self._require(self._setup.at is not None, "seed_variance needs test rows: give at=(x, y).")
         self._require_scores("seed_variance", at_points=True)
-        return seeds.of(self._setup, self._blocks_of_all).with_notes(self.notes)
+        return seeds.of(self._setup, self._read).with_notes(self.notes)
 
     def extend(self, trials: int) -> "Refits":
         """These refits and `trials` more, as one call for all of them would have given.
@@ -391,74 +391,17 @@ class Refits(Report):
         """It needs the loss, which is code, and so it is saved."""
         return optimism.no_information(self._setup, self._live("This").task.experiment)
 
-    def _attack(self, fpr: float, parts: int = 1) -> tuple[Attack, range, list[str]]:
-        """The fitted attack, the refits left to test it in so many parts, and notes."""
+    def _inference(self, fpr: float, parts: int = 1) -> Inference:
         self._require_rows_left_out("membership")
         self._require_scores("membership")
-        setup, head, notes = self._setup, self._record.head, [membership.CAVEAT]
-        self._require(not setup.whole.failed[0], "The fit on the whole table failed.")
-        fpr = checks.real_number("fpr", fpr, above=0, below=1)
-        trials = self.trials if self._source else len(head.failed)
-        if trials < self.trials:
-            notes.append(f"Only the {trials:,} refits that the file holds whole are read.")
-        tested, share = range(membership.fitting(trials), trials), self._share_lacking
-        fewest, wanted = (membership.lacking_needed(fpr, (1 - setup.level) / k) for k in (1, 2))
-        if (lacking := int(len(tested) // parts * share)) < wanted:
-            scored = parts * membership.scored_needed(wanted, share)
-            unit = membership.unit_of(setup)
-            aside = "fit the attack" + " or choose among the rows" * (parts > 1)
-            advice = (
-                f"a false-positive rate of {100 * fpr:g}% takes {fewest:,} refits that lack the "
-                f"{unit}, and a lower limit above 0 takes {wanted:,}. These give about "
-                f"{lacking:,}, besides those that {aside}. "
-                f"Refit with trials={membership.trials_needed(scored)}"
-                f"{'' if trials == self.trials else ' and resume='}, or raise fpr."
-            )
-            if parts > 1:
-                advice += (
-                    " Loaded refits cannot make fresh ones, and so need twice as many. To avoid "
-                    "that, repeat the call of refit with resume= set to them."
-                )
-            self._require(lacking >= fewest, f"Showing {advice}")
-            notes.append(f"Most intervals start at 0: showing {advice}")
-        statistic = Statistic.of(setup, has_logits=head.logits is not None)
-        fitting = functools.partial(self._read, numbers=range(tested.start))
-        return Attack.fitted(setup, statistic, fitting), tested, notes
+        self._require(not self._setup.whole.failed[0], "The fit on the whole table failed.")
+        readable = self.trials if self._source else len(self._record.head.failed)
+        lacking = self._summed("own_scores").lacking.finished
+        return Inference(self._setup, self._record, self._read, readable, lacking, fpr, parts)
 
-    def _exposed(
-        self, fpr: float, top: int, trials: int | None
-    ) -> tuple["DataFrame", Counts, Attack, Counts, Bool[np.ndarray, " units"]]:
-        """The frame of `most_exposed`, and the first arguments of `membership.figure`."""
-        setup, top = self._setup, checks.whole_number("top", top)
-        attack, tested, notes = self._attack(fpr, parts=1 if self._source else 2)
-        level = 1 - (1 - setup.level) / min(top, len(attack.starts))
-        if self._source is None:
-            middle = len(tested) // 4 * 2
-            tested, fresh = tested[:middle], functools.partial(self._read, numbers=tested[middle:])
-        else:
-            wanted = membership.lacking_needed(fpr, (1 - level) / 2)
-            usual = max(self.trials, membership.scored_needed(wanted, self._share_lacking))
-            count = checked_trials(usual if trials is None else trials, setup.per_draw)
-            fresh = functools.partial(
-                self._source.read, range(FRESH, FRESH + count), self._record.head
-            )
-        every = attack.counts(functools.partial(self._read, numbers=tested))
-        screened = np.where(attack.known, membership.rates(every, fpr), np.nan)
-        chosen = np.argsort(-screened, kind="stable")[:top]
-        confirmed = attack.on(chosen).counts(fresh)
-        frame = membership.frame(setup, attack.on(chosen), confirmed, fpr, level)
-        frame = frame.assign(screened=screened[chosen]).sort_values(
-            "tpr", ascending=False, kind="stable"
-        )
-        frame = self._labelled(frame, f"true-positive rate at {fpr:g} false positives", *notes)
-        return frame, every, attack.on(chosen), confirmed, attack.known
-
-    @functools.cached_property
-    def _share_lacking(self) -> float:
-        """Of all refits, those that succeed and lack the median row."""
-        lacking = float(np.median(self._summed("own_scores").lacking.finished))
-        self._require(lacking > 0, "Most rows are in every refit that succeeded. Refit more.")
-        return lacking / self.trials
+    def _fresh(self, trials: int) -> Read:
+        numbers = range(FRESH, FRESH + checked_trials(trials, self._setup.per_draw))
+        return functools.partial(self._live("This").read, numbers, self._record.head)
 
     def _own_scores(self, reader: str) -> Sides:
         self._require_rows_left_out(reader)
@@ -469,8 +412,7 @@ class Refits(Report):
         is_usual = threshold in (None, record.usual_threshold(self._setup))
         if self._record.sums is not None and is_usual:
             return self._record.sums[name]
-        parts = self._read(record.sum_readers(self._setup, threshold)[name])
-        return functools.reduce(operator.add, map(sums.total, parts))
+        return sums.over(self._read(record.sum_readers(self._setup, threshold)[name]))
 
     def _read(
         self, reader: Callable[[Refitted], Any], numbers: range | None = None
@@ -482,9 +424,6 @@ class Refits(Report):
         yield from _read_kept(jax.tree.map(lambda a: a[numbers.start : numbers.stop], head), reader)
         if source is not None:
             yield from source.read(others, head, reader)
-
-    def _blocks_of_all(self) -> Iterator[Refitted]:
-        return self._read(lambda block: block)
 
     def _matrices(self) -> Refitted:
         head = self._record.head

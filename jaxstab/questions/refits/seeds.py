@@ -15,17 +15,14 @@ from jaxstab.stats import intervals
 from jaxstab.stats.estimate import Estimate
 
 
-def of(setup: Setup, blocks: Callable[[], Iterable[Refitted]]) -> Findings:
+def of(setup: Setup, read: Callable[..., Iterable[Refitted]]) -> Findings:
     """It is the mean covariance over seeds of the errors at two different test rows, or groups."""
     points, level = setup.points, setup.level
-    weights = np.ones(len(points)) if points.weights is None else points.weights
-    units = np.arange(len(points)) if points.groups is None else points.groups
-    order = np.argsort(units, kind="stable")
-    starts = np.flatnonzero(np.diff(units[order], prepend=-1))
+    weights, (order, starts) = points.masses, points.by_unit()
     shares = np.add.reduceat(weights[order], starts) / weights.sum()
 
     def errors() -> Iterator[Float[np.ndarray, "seeds units"]]:
-        for block in blocks():
+        for block in read(lambda block: block):
             scores = block.scores[~block.failed, setup.at_points].astype(float)  # type: ignore[index]
             weighted = ((setup.loss is None) - scores) * (weights / weights.sum())
             yield np.add.reduceat(weighted[:, order], starts, axis=1)

@@ -1,6 +1,9 @@
 """Sums over refits, taken of one block on the host or a device, and totalled in float64."""
 
 import dataclasses
+import functools
+import operator
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -36,6 +39,11 @@ def total(sums: Any) -> Any:
         return sums.sum(1, dtype=float)
     widened = jax.tree.map(lambda each: each.astype(float), sums)
     return Sides(*(each and Summary.of_sums(*each) for each in widened))
+
+
+def over(blocks: Iterable[Any]) -> Any:
+    """The `total` of all these blocks."""
+    return functools.reduce(operator.add, map(total, blocks))
 
 
 def own_scores(block: Refitted, paired: bool) -> tuple:

@@ -1,6 +1,5 @@
 """The tasks of splitting. One trial of the engine is one Markov chain, for one level."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -8,15 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend import core
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
-from jaxstab.core import host_calls, random
+from jaxstab.core import random
 from jaxstab.core.trees import choose
-from jaxstab.engine import hoisting
 from jaxstab.engine.plan import Recipe
 from jaxstab.kernels import passes
 from jaxstab.notes import Note
+from jaxstab.questions.loops import prepared
 from jaxstab.questions.tail.draws import Draws, Layout
 from jaxstab.stats.summary import UNDEFINED
 
@@ -98,7 +96,7 @@ class Walk(_Stage):
         def scored(draws: Draws) -> Float[Array, ""]:
             return scores(layout.values(draws)[self.column], self.sign, jnp).astype(score.dtype)
 
-        evaluate = _prepared(passes.passed_on(scored), draws)
+        evaluate = prepared(passes.passed_on(scored), draws)
 
         def step(move: Array, state: tuple) -> tuple:
             now, found, hits, valid = state
@@ -129,18 +127,3 @@ class Walk(_Stage):
         if passes.in_first_pass():  # a chain with one invalid fit is made again by the exact way
             passes.require(valid)
         return found
-
-
-def _prepared(function: Callable[[Draws], Any], like: Draws) -> Callable[[Draws], Any]:
-    """`function`, with all its work that reads no draws done now.
-
-    The engine takes such work out of a trial, but not out of a loop within one.
-    """
-    unread = [np.uint32(0)] * (hoisting.PER_TRIAL - len(like))  # it looks for so many inputs
-    traced = jax.make_jaxpr(lambda _, draws: function(draws), return_shape=True)
-    jaxpr, output = traced(unread, like)
-    invariant, rest = hoisting.hoisted(host_calls.gathered(jaxpr))
-    shared = core.jaxpr_as_fun(invariant)() if invariant else []
-    return lambda draws: jax.tree.unflatten(
-        jax.tree.structure(output), core.jaxpr_as_fun(rest)(*shared, *unread, *draws)
-    )

@@ -38,6 +38,7 @@ from jaxstab.questions.tail.curves import Counted, Curve, Scores, Split
 from jaxstab.questions.tail.draws import Draws, Layout, obstacle
 from jaxstab.questions.tail.report import Tail
 from jaxstab.questions.tail.splitting import NO_LEVELS, Goal, Splitting, Unsupported, capacity_for
+from jaxstab.questions.targets import measure_of, quantity_named
 from jaxstab.results.estimates import chance_of
 from jaxstab.results.result import Subject
 from jaxstab.stats.estimate import Estimate
@@ -131,17 +132,10 @@ def _plan_for(
 ) -> tuple[Plan, str]:
     """Of the quantity's own measure alone, unless that may read another's perturbation."""
     plan = Plan.of(experiment, measures)
-    if name is None and len(plan.quantities) != 1:
-        raise ValueError(f"Say which quantity. {checks.suggestion('', plan.quantities)}")
-    name = checks.one_of("quantity", name or next(iter(plan.quantities)), plan.quantities)
-    if len(plan.names) > 1 and not has_users_class(owner := _owner(plan, name)):
+    name = quantity_named(plan, name)
+    if len(plan.names) > 1 and not has_users_class(owner := measure_of(plan, name)):
         plan = Plan.of(experiment, owner)
     return with_ranges(plan), name
-
-
-def _owner(plan: Plan, column: str) -> Measure:
-    yielded = zip(plan.recipe.measures, plan.names, strict=True)
-    return next(m for m, names in yielded for n in names if column in plan.arrays.get(n, [n]))
 
 
 @dataclasses.dataclass
@@ -284,7 +278,7 @@ class _Question:
         Leaving out half of those rows changes a trial by just as much as that noise.
         """
         experiment, trials = self._plan.experiment, min(len(first), (runs.fits - runs.done) // 10)
-        measure: Any = _owner(self._plan, self._name)
+        measure: Any = measure_of(self._plan, self._name)
         if (rows := self._noisy_test_rows()) < 2 or measure.test_size or not trials:
             return 0.0
         population = copied(measure, test_size=2**30)._spare_test_rows(experiment)
@@ -330,7 +324,7 @@ class _Question:
         runs.executor.note(self._notes(curve, estimate))
         deltas = probability ** (np.linspace(0, 1, 17)[1:] ** 2)  # at evenly spaced bounds
         mean = float(plain[np.isfinite(plain)].mean(dtype=float)) if not failed else math.nan
-        about = self._plan.experiment, _owner(self._plan, self._name), self._name
+        about = self._plan.experiment, measure_of(self._plan, self._name), self._name
         theory = tail_bounds(*about, deltas, mean, self._limit) if sign > 0 else [[]]
         subject = Subject.of(self._plan.experiment)
         return Tail(
@@ -374,7 +368,7 @@ class _Question:
 
     def _noisy_test_rows(self) -> int:
         """How many rows stand for the population in the quantity, if any do."""
-        experiment, measure = self._plan.experiment, _owner(self._plan, self._name)
+        experiment, measure = self._plan.experiment, measure_of(self._plan, self._name)
         if not isinstance(measure, Gap | ExcessRisk | Score) or "train_" in self._name:
             return 0
         is_score = isinstance(measure, Score)

@@ -27,6 +27,7 @@ from jaxstab.engine.task import Task
 from jaxstab.measures.excess import ExcessRisk, solver_for
 from jaxstab.notes import FailedTrialsWarning, Note
 from jaxstab.perturbations import ReplaceOne
+from jaxstab.questions.targets import measure_of, quantity_named
 from jaxstab.questions.worst.bracket import bracket
 from jaxstab.questions.worst.candidates import Candidates, Rows
 from jaxstab.questions.worst.law import FACTS, WorstLaw
@@ -274,11 +275,8 @@ def _chosen(
         if isinstance(each, ExcessRisk):
             _require_least_risks(experiment, each)
     plan = Plan.of(experiment, measures)
-    if name is None and len(plan.quantities) != 1:
-        raise ValueError(f"Say which quantity. {checks.suggestion('', plan.quantities)}")
-    name = checks.one_of("quantity", name or next(iter(plan.quantities)), plan.quantities)
-    owners, quantity = zip(plan.recipe.measures, plan.names, strict=True), plan.quantities[name]
-    measure = next(each for each, names in owners if {name, name.partition("[")[0]} & {*names})
+    name = quantity_named(plan, name)
+    measure, quantity = measure_of(plan, name), plan.quantities[name]
     for is_unfit, why in (
         (quantity.summary == "maximum", "is a maximum, and no mean. Use worst_case"),
         (quantity.worst == "smallest", "is worst where it is smallest. Use worst_over"),

@@ -263,14 +263,14 @@ def _slope(said: Predicted) -> Found:
     """A probability of 0 or 1 has an infinite logit, as may one that was rounded to those.
 
     Where its label agrees, such a row adds nothing to the likelihood at any positive slope. Where
-    it does not, the slope cannot be known, and the trial fails. To call it undefined would drop the
-    most overfitted fits from the mean in silence.
+    it does not, or a prediction has no logit, the slope cannot be known, and the trial fails. To
+    call it undefined would drop the most overfitted fits from the mean in silence.
     """
     if not said.domain.classes:
         return said.macro(metrics.linear_slope, said.score)
     (y,), (logit,) = said.y.T, said.score.T
     certain = jnp.isinf(logit) & (said.weights > 0)
-    refuted = (certain & (y != (logit > 0))).any()
+    refuted = (certain & (y != (logit > 0)) | jnp.isnan(logit) & (said.weights > 0)).any()
     slope, defined = metrics.logistic_slope(y, logit, jnp.where(certain, 0, said.weights))
     return jnp.where(refuted, jnp.nan, jnp.where(defined, slope, 0)), defined | refuted
 

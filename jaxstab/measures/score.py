@@ -16,6 +16,7 @@ from jaxstab.core.fit import Fit
 from jaxstab.core.measure import Masked, Quantity
 from jaxstab.core.memo import copied
 from jaxstab.core.trial import Trial
+from jaxstab.losses import Hinge
 from jaxstab.measures.gap import ShiftedMeasure
 from jaxstab.measures.metrics import Metric, metric_of
 
@@ -89,6 +90,8 @@ class Score(ShiftedMeasure):
         metric.check(domain)
         declared = experiment.learner.declaration
         metric.check_outputs(declared.decides, declared.gives_scores)
+        if self.metric == "calibration_slope" and domain.classes:
+            _require_probabilities(experiment)
         values = metric.range(domain)
         if metric.name == "brier" and not self._as_tested(experiment).prediction_range.within(UNIT):
             values = Range(0.0, REALS.high)
@@ -127,6 +130,15 @@ class Score(ShiftedMeasure):
             metric.name: test,
             f"{metric.name}_gap": Masked(gap, jnp.logical_and(train.valid, test.valid)),
         }
+
+
+def _require_probabilities(experiment: Experiment) -> None:
+    loss = experiment.learner.declaration.training_loss
+    if isinstance(loss, Hinge) or not experiment.prediction_range.within(UNIT):
+        raise ValueError(
+            f"calibration_slope needs probabilities, and {type(experiment.learner).__name__} gives "
+            'other numbers here. Train on Logistic(), as LogisticRegression does, or use "auc".'
+        )
 
 
 def _rises(metric: Metric, domain: Domain) -> bool | None:

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from jaxstab import checks
 from jaxstab.core import sizes
 from jaxstab.core.data import Sample, average, masses, only, stacked
+from jaxstab.core.declarations import Bags
 from jaxstab.core.distribution import Part
 from jaxstab.core.domain import UNIT, Range
 from jaxstab.core.experiment import Experiment
@@ -308,6 +309,8 @@ class ParameterChange(NeighbourMeasure):
         declared = experiment.learner.declaration
         distances.require_aligned(self.distance, experiment.learner)
         what = "models" if declared.summary is None else "summaries"
+        if isinstance(bags := declared.dependence(experiment.domain, experiment.n), Bags):
+            what = f"lists of all {bags.number:,} bags' models, and not their means,"
         if declared.model_is_rows and not (declared.summary or distances.in_kernel_norm(declared)):
             raise ValueError(
                 f"{type(experiment.learner).__name__} has no parameters to compare: its model is "

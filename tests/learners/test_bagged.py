@@ -155,3 +155,9 @@ def test_lowers_for_cuda_and_tpu_with_full_precision():
     assert exported.platforms == ("cuda", "tpu")
     products = re.findall(r"stablehlo\.dot_general.*", exported.mlir_module())
     assert all("HIGHEST" in product for product in products)
+
+
+def test_a_distance_between_all_the_bags_says_so():
+    experiment = js.Experiment(L.Bagged(L.Ridge(), 32), js.distributions.LinearGaussian(1), 8)
+    (quantity,) = js.measures.ParameterChange().quantities(experiment).values()
+    assert "two lists of all 32 bags' models" in quantity.meaning

@@ -204,3 +204,15 @@ SCORES, LABELS = np.float32([-2, 3, 19, 20, 21, 25]), np.array([0, 1, 0, 1, 0, 1
 def test_a_function_gets_no_ties_from_clipping_or_rounding(function, outputs, exact):
     rows = js.Dataset(LABELS, LABELS, domain=js.Domain(classes=2))
     assert metric_of(function)(rows, outputs(SCORES)).value == pytest.approx(exact, rel=1e-5)
+
+
+@pytest.mark.parametrize("learner", [L.Ridge(), L.SGD(js.losses.Hinge(), 4, 0.1)])
+def test_a_slope_on_the_logit_needs_probabilities(learner):
+    experiment = js.Experiment(learner, D.GaussianClasses(1), 6)
+    with pytest.raises(ValueError, match="calibration_slope needs probabilities"):
+        M.Score("calibration_slope").quantities(experiment)
+
+
+def test_a_prediction_without_a_logit_fails_the_slope():
+    found = computed("calibration_slope", np.array([0, 1, 0, 1]), [0.2, 0.3, 0.6, 1.1], 2)
+    assert (bool(found.valid), bool(np.isnan(found.value))) == (True, True)

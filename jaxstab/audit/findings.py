@@ -39,7 +39,12 @@ _TEST_ROWS, _PROBES = 2000, 256
 _RARE = 0.4  # of an even share: 20% of the rows, with two classes
 _SURELY_DRAWN = 7  # expected rows of a class, which then is absent from one sample in a thousand
 _LEVEL = 0.95
-_COMPARED = ("risk", "gap", "prediction_change", "sample_prediction_change")
+COMPARED = {
+    "risk": "risk",
+    "gap": "gap",
+    "prediction_change": "change from one row",
+    "sample_prediction_change": "change from a fresh sample",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,7 +128,7 @@ def audit(
             names = dict.fromkeys(["auc", *names])
             plans = _plans(data, chosen, n, stratified, names)
             results = side_by_side(plans, run, trials, executor)
-        comparison = Comparison(results, comparable(plans, [*names, *_COMPARED]))
+        comparison = Comparison(results, comparable(plans, [*names, *COMPARED]))
         leading = [*map(metric_of, names)]
         found = AuditFindings(data, _leaks(data), chosen, comparison, {}, leading, stratified)
         if not (fitted := [each for each in chosen if results[each.name]["risk"].failed < trials]):

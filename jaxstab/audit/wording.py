@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from jaxstab.audit import row_wording
-from jaxstab.audit.findings import AuditFindings, has_learnt, is_random, unit_count
+from jaxstab.audit.findings import COMPARED, AuditFindings, has_learnt, is_random, unit_count
 from jaxstab.audit.phrases import Section, counted, interval, number, percent
 from jaxstab.intake.validation import IN_FLOAT64, on_time
 from jaxstab.questions.compare import verdict
@@ -13,12 +13,6 @@ from jaxstab.results.result import Result
 from jaxstab.tables.raw import listing
 
 CAUSES = {"": "one row replaced", "sample_": "a fresh sample", "seed_": "the seed alone"}
-_COMPARED = {
-    "risk": "risk",
-    "gap": "gap",
-    "prediction_change": "change from one row",
-    "sample_prediction_change": "change from a fresh sample",
-}
 _METRICS = {
     "auc": "AUC is the chance that a row of a class is ranked above a row outside it: 0.5 is "
     "guessing, and 1 is perfect.",
@@ -209,7 +203,7 @@ def _changes(findings: AuditFindings) -> Section:
 
 
 def _differences(findings: AuditFindings) -> Section | None:
-    titles = {name: _worded(findings, text) for name, text in _COMPARED.items()}
+    titles = {name: _worded(findings, text) for name, text in COMPARED.items()}
     titles |= {metric.name: metric.title for metric in findings.metrics}
     higher = [m.title for m in findings.metrics if m.higher and m.name != "calibration_slope"]
     but = f", but for {' and '.join(higher)}" if higher else ""

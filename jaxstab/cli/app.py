@@ -29,6 +29,10 @@ app = typer.Typer(
 Json = Annotated[bool, typer.Option("--json", help="Print the result rows as one JSON array.")]
 
 
+def option(metavar: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
+
+
 class _Results:
     """Where results go. `own` is False if a program that calls `main` has redirected stdout."""
 

@@ -10,17 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from jaxstab import startup
-from jaxstab.cli.app import Json, command, note, say, skip_last_collection, stop_now
+from jaxstab.cli.app import Json, command, note, option, say, skip_last_collection, stop_now
 
 if TYPE_CHECKING:
     from jaxstab.tables import TableData
 
 _MISSING_RULES = {"impute": "keep", "drop": "drop", "error": "error"}  # to those of `read_table`
 _FLAGS = {"features": "--feature"}  # the others are named as in Python
-
-
-def _option(metavar: str, help: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
 
 
 @command
@@ -30,21 +26,21 @@ def audit(
         typer.Argument(metavar="FILE", help="A table: CSV, xlsx, Parquet, Stata, SPSS, SAS, …."),
     ],
     target: Annotated[
-        str, _option("COLUMN", "The column to predict: its name, or -1 for the last.")
+        str, option("COLUMN", "The column to predict: its name, or -1 for the last.")
     ],
     learner: Annotated[
         list[str] | None,
-        _option("NAME", "knn, linear, mlp, or module:object. Repeatable. By default the three."),
+        option("NAME", "knn, linear, mlp, or module:object. Repeatable. By default the three."),
     ] = None,
     group: Annotated[
         str | None,
-        _option(
+        option(
             "COLUMN", "Keep each person's rows together. By default an identifier that repeats."
         ),
     ] = None,
     time: Annotated[
         str | None,
-        _option("COLUMN", "Dates or numbers that order the rows. Tests on rows that come later."),
+        option("COLUMN", "Dates or numbers that order the rows. Tests on rows that come later."),
     ] = None,
     independent: Annotated[
         bool,
@@ -52,32 +48,32 @@ def audit(
     ] = False,
     metric: Annotated[
         list[str] | None,
-        _option("NAME", "auc, average_precision, brier, f1, calibration_slope, …. Repeatable."),
+        option("NAME", "auc, average_precision, brier, f1, calibration_slope, …. Repeatable."),
     ] = None,
-    trials: Annotated[int, _option("N", "How many splits to draw. By default 200.")] = 200,
-    seed: Annotated[int, _option("N", "Fixes the splits and the learners' randomness.")] = 0,
+    trials: Annotated[int, option("N", "How many splits to draw. By default 200.")] = 200,
+    seed: Annotated[int, option("N", "Fixes the splits and the learners' randomness.")] = 0,
     n: Annotated[
-        int | None, _option("N", "Training rows. By default 40% of the table, up to 2,000.", "--n")
+        int | None, option("N", "Training rows. By default 40% of the table, up to 2,000.", "--n")
     ] = None,
     out: Annotated[
-        Path | None, _option("REPORT.html", "The page. By default NAME-audit.html, here.")
+        Path | None, option("REPORT.html", "The page. By default NAME-audit.html, here.")
     ] = None,
     json: Json = False,
     task: Annotated[
-        str | None, _option("KIND", "classification or regression. By default inferred.")
+        str | None, option("KIND", "classification or regression. By default inferred.")
     ] = None,
-    feature: Annotated[list[str] | None, _option("COLUMN", "Use only these. Repeatable.")] = None,
+    feature: Annotated[list[str] | None, option("COLUMN", "Use only these. Repeatable.")] = None,
     include: Annotated[
         list[str] | None,
-        _option("COLUMN", "Use it as it is, though it looks like an identifier. Repeatable."),
+        option("COLUMN", "Use it as it is, though it looks like an identifier. Repeatable."),
     ] = None,
-    exclude: Annotated[list[str] | None, _option("COLUMN", "Leave it out. Repeatable.")] = None,
+    exclude: Annotated[list[str] | None, option("COLUMN", "Leave it out. Repeatable.")] = None,
     categorical: Annotated[
-        list[str] | None, _option("COLUMN", "Read it as categories. Repeatable.")
+        list[str] | None, option("COLUMN", "Read it as categories. Repeatable.")
     ] = None,
     missing: Annotated[
         list[str] | None,
-        _option(
+        option(
             "RULE|CODE",
             "impute (inside each trial; the default), drop or error. Or a code that stands for a "
             "missing value, such as -999 or age=99. Repeatable.",
@@ -94,10 +90,10 @@ def audit(
             show_default=False,
         ),
     ] = None,
-    sheet: Annotated[str | None, _option("NAME", "The sheet of a workbook.")] = None,
-    decimal: Annotated[str | None, _option("MARK", "The decimal mark, . or ,")] = None,
+    sheet: Annotated[str | None, option("NAME", "The sheet of a workbook.")] = None,
+    decimal: Annotated[str | None, option("MARK", "The decimal mark, . or ,")] = None,
     encoding: Annotated[
-        str | None, _option("NAME", "That of the text. By default UTF-8, UTF-16 or Windows-1252.")
+        str | None, option("NAME", "That of the text. By default UTF-8, UTF-16 or Windows-1252.")
     ] = None,
 ) -> None:
     """Find how much the results on a table depend on its rows."""

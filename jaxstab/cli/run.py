@@ -1,12 +1,22 @@
 """`jaxstab run`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from jaxstab import checks, startup
-from jaxstab.cli.app import FAILED, INTERRUPTED, TERMINATED, Json, command, note, say, stop_now
+from jaxstab.cli.app import (
+    FAILED,
+    INTERRUPTED,
+    TERMINATED,
+    Json,
+    command,
+    note,
+    option,
+    say,
+    stop_now,
+)
 
 if TYPE_CHECKING:
     from jaxstab.questions.certify import Certificate
@@ -17,26 +27,22 @@ if TYPE_CHECKING:
 _ROWS_SHOWN = 200  # when results.csv has them all
 
 
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
-
-
 @command
 def run(
     study: Annotated[Path, typer.Argument(metavar="STUDY.toml", help="The study file.")],
     out: Annotated[
-        Path | None, _option("DIR", "Write DIR/results.csv. A sweep saves there, and resumes.")
+        Path | None, option("DIR", "Write DIR/results.csv. A sweep saves there, and resumes.")
     ] = None,
     json: Json = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="List the cells, with their time and memory.")
     ] = False,
     workers: Annotated[
-        int | None, _option("N", "Compute on N local Dask workers, one per GPU if there are any.")
+        int | None, option("N", "Compute on N local Dask workers, one per GPU if there are any.")
     ] = None,
-    scheduler: Annotated[str | None, _option("ADDRESS", "Compute on this Dask cluster.")] = None,
+    scheduler: Annotated[str | None, option("ADDRESS", "Compute on this Dask cluster.")] = None,
     shard: Annotated[
-        str | None, _option("I/N", "Compute only the I-th of N parts, or with 'host' this host's.")
+        str | None, option("I/N", "Compute only the I-th of N parts, or with 'host' this host's.")
     ] = None,
 ) -> None:
     """Run the experiment or the sweep that a study file describes."""

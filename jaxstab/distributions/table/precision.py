@@ -58,7 +58,7 @@ def coarse_column(x: PyTree, y: np.ndarray | None) -> str | None:
 
 
 def spectrum(x: PyTree, centred: bool) -> Spectrum | None:
-    """From some of the rows. None for a table too wide to examine quickly."""
+    """From some of the rows. None if no column varies."""
     rows = np.hstack([_some(a).reshape(len(_some(a)), -1) for a in jax.tree.leaves(x)], dtype=float)
     rounding = rows.astype(np.float32) - rows
     rows = rows - rows[0] if centred else rows  # so that a constant column becomes exactly 0

@@ -16,7 +16,7 @@ _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 def numeric(name: str, values: Any) -> Shaped[np.ndarray, "rows *rest"]:
     """A copy of `values` as an array of finite numbers, with at least one row."""
     try:
-        array = np.array(values, order="C")
+        array = np.array(unmasked(values), order="C")
         if array.dtype.kind not in "biuf":
             array = array.astype(object).astype(np.float64)
     except (TypeError, ValueError) as error:
@@ -35,6 +35,12 @@ def numeric(name: str, values: Any) -> Shaped[np.ndarray, "rows *rest"]:
             f"{name} holds {what} at {where}, counting from 0. Drop that row or fill the value in."
         )
     return array
+
+
+def unmasked(values: Any) -> Any:
+    """With NaN in a masked array's gaps, where NumPy would read the fill values."""
+    has_gaps = isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values)
+    return values.astype(float).filled(np.nan) if has_gaps else values
 
 
 def is_tree(x: Any, rows: int | None) -> bool:

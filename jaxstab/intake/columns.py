@@ -4,6 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxstab.tables.data import Treatment
+
+_READ_ALIKE = "Read them with read_table and the same options."
+
 
 def matched(frame: Any, header: Any, unencoded: Any, name: str) -> tuple[Any, Any]:
     """The frame with the columns of `header`, and the same before its text is encoded, if known.
@@ -18,10 +22,11 @@ def matched(frame: Any, header: Any, unencoded: Any, name: str) -> tuple[Any, An
         name: What to call the new rows in a message.
     """
     if unencoded is not None and not _lacking(frame, unencoded):
-        _require_read_alike(frame, unencoded, name)
         plain = _as_categories(_picked(frame, unencoded), unencoded, name)
-        codes = unencoded.attrs.get("missing", ())
-        return _encoded(plain, tuple(map(str, header.columns)), codes, name), plain
+        encoded = _encoded(plain, tuple(map(str, header.columns)), name)
+        for column, cells in plain.select_dtypes(exclude="category").items():
+            require_treated_alike(str(column), cells, unencoded, frame, name)
+        return encoded, plain
     if [*map(str, frame.columns)] == [*map(str, header.columns)]:
         return frame, None
     if not _lacking(frame, header):
@@ -47,24 +52,42 @@ def as_fitted(frame: Any, originals: Any, given: Any) -> Any:
     return unencoded if unencoded is not None and given is originals.unencoded else encoded
 
 
-def _require_read_alike(frame: Any, unencoded: Any, name: str) -> None:
-    """Each file that is read by itself loses its own units, and is filled with its own medians."""
-    ours, theirs = unencoded.attrs, frame.attrs
-    for column, unit in theirs.get("units", {}).items():
-        if (wanted := ours.get("units", {}).get(column, unit)).casefold() != unit.casefold():
+def require_treated_alike(column: str, cells: Any, table: Any, frame: Any, name: str) -> None:
+    """Each file that is read by itself loses its own units and codes, and has its own medians.
+
+    Args:
+        column: The name of a feature or of the target.
+        cells: Its numbers in the new rows.
+        table: The `frame` that `read_table` gave for the training rows.
+        frame: That of the new rows, or whatever they were given as.
+        name: What to call the new rows in a message.
+    """
+    import pandas as pd
+
+    ours: Treatment
+    theirs: Treatment
+    ours, theirs = (
+        getattr(e, "attrs", {}).get("treated", {}).get(column, {}) for e in (table, frame)
+    )
+    if "unit" in ours and theirs.get("unit", ours["unit"]).casefold() != ours["unit"].casefold():
+        raise ValueError(
+            f"The {name} give {column!r} in {theirs['unit']!r}, and the table in "
+            f"{ours['unit']!r}. Convert them, and write the unit alike."
+        )
+    for code in ours.get("missing", ()):
+        value = float(pd.to_numeric(code, errors="coerce"))
+        if np.isin(np.asarray(cells, float), [value, float(np.float32(value))]).any():
             raise ValueError(
-                f"The {name} give {column!r} in {unit!r}, and the table in {wanted!r}. Convert "
-                "them, and write the unit alike."
+                f"The {name} have {code} in the column {column!r}, which the table declared "
+                f"missing. {_READ_ALIKE}"
             )
-    for column, cells in unencoded.items():
-        filled = theirs.get("imputed", {}).get(str(column))
-        if filled is None or hasattr(cells.dtype, "categories"):
-            continue
-        if filled != (median := ours.get("imputed", {}).get(str(column), cells.median())):
+    if "imputed" in theirs:
+        median = ours.get("imputed", table.rename(columns=str)[column].median())
+        if theirs["imputed"] != median:
             raise ValueError(
                 f"The {name} have gaps in {column!r} that were filled with their own median, "
-                f"{filled:g}, where the table's is {median:g}. Fill that in, or read both as one "
-                "table and part them with its select."
+                f"{theirs['imputed']:g}, where the table's is {median:g}. Fill that in, or read "
+                "both as one table and part them with its select."
             )
 
 
@@ -93,44 +116,42 @@ def _as_categories(frame: Any, plain: Any, name: str) -> Any:
     frame = frame.copy()
     for column, kind in plain.dtypes.items():
         if hasattr(kind, "categories"):
-            text = frame[column].astype("string")
+            cells = frame[column].astype("category")
+            spelt = {each: _spelling(each, kind.categories) for each in cells.cat.categories}
+            text = cells.astype(object).map(spelt)
             if unknown := sorted(set(text.dropna()) - set(kind.categories)):
                 raise ValueError(
                     f"The {name} have {unknown[0]!r} in the column {column!r}, where the table has "
                     f"only {list(kind.categories)}."
                 )
-            frame[column] = text.astype(object).astype(kind)
+            frame[column] = text.astype(kind)
     return frame
 
 
-def _as_numbers(cells: Any, codes: Any, name: str) -> Any:
-    """`codes` are those that the table declared missing, each after its column or None."""
-    import pandas as pd
+def _spelling(value: Any, categories: Any) -> str:
+    """As the reader names a category: 2.0 is "2", and stray spaces do not count."""
+    from jaxstab.tables.raw import number_text, tidy
 
-    advice = "Read them with read_table and the same options."
+    text = number_text(value) if isinstance(value, float) else str(value).strip()
+    return text if text in categories else tidy(text)
+
+
+def _as_numbers(cells: Any, name: str) -> Any:
     try:
-        numbers = cells.astype(float)
+        return cells.astype(float)
     except (TypeError, ValueError):
         raise ValueError(
-            f"The {name} have more than plain numbers in the column {cells.name!r}. {advice}"
+            f"The {name} have more than plain numbers in the column {cells.name!r}. {_READ_ALIKE}"
         ) from None
-    for code in (code for column, code in codes if column in (None, str(cells.name))):
-        value = pd.to_numeric(code, errors="coerce")
-        if numbers.isin([value, np.float32(value)]).any() and not np.isnan(value):
-            raise ValueError(
-                f"The {name} have {code} in the column {cells.name!r}, which the table declared "
-                f"missing. {advice}"
-            )
-    return numbers
 
 
-def _encoded(frame: Any, names: tuple[str, ...], codes: Any, name: str) -> Any:
+def _encoded(frame: Any, names: tuple[str, ...], name: str) -> Any:
     import pandas as pd
 
     columns = {}
     for column, cells in frame.items():
         if not hasattr(cells.dtype, "categories"):
-            columns[str(column)] = _as_numbers(cells, codes, name)
+            columns[str(column)] = _as_numbers(cells, name)
             continue
         values = [*dict.fromkeys([*cells.dtype.categories, "(missing)"])]
         if cells.isna().any() and f"{column}=(missing)" not in names:

@@ -17,7 +17,7 @@ from jaxstab.distributions.table.reading import Metadata
 from jaxstab.distributions.table.table import Table
 from jaxstab.hosted.contents import Contents, Held, is_sparse
 from jaxstab.hosted.originals import as_rows
-from jaxstab.intake.rows import _matched, as_table
+from jaxstab.intake.rows import as_table, row_keys, with_columns_of
 from jaxstab.notes import distinct
 
 Positions = Int[np.ndarray, " m"]
@@ -112,8 +112,8 @@ def both_of(first: Table, second: Table) -> Table:
         raise ValueError("One of first and second has groups. Give groups= to both, or to neither.")
     # A file's text is encoded by the values that it holds, and one of the two may hold more.
     if ours and theirs and (len(theirs), len(theirs[0])) > (len(ours), len(ours[0])):
-        return _joined([_matched(second, "rows of first", first), second], "second")
-    return _joined([first, _matched(first, "rows of second", second)], "second")
+        return _joined([with_columns_of(second, "rows of first", first), second], "second")
+    return _joined([first, with_columns_of(first, "rows of second", second)], "second")
 
 
 def part_of(both: Table, rows: Positions, own: Table | None = None) -> Table:
@@ -133,7 +133,7 @@ def part_of(both: Table, rows: Positions, own: Table | None = None) -> Table:
 
 def difference(both: Table, first: Table, second: Table) -> Difference:
     """By what the rows hold, since neither their positions nor their groups' codes need agree."""
-    keys, n = _row_keys(both), row_count(first.x)
+    keys, n = row_keys(both, both.y, both.weights).tolist(), row_count(first.x)
     ours, theirs = keys[:n], keys[n:]
     removed, added = _surplus(ours, theirs), _surplus(theirs, ours)
     units = len(removed), len(added)
@@ -226,24 +226,6 @@ def _coded_alike(tables: Sequence[Table], name: str) -> tuple[list[Any], tuple[A
     return [*map(code, given)], tuple(names)
 
 
-def _row_keys(table: Table) -> list[int]:
-    """A hash of each row's features, label and weight."""
-    columns = [table.y, table.weights]
-    if not isinstance(table.x, Held):
-        columns.append(table.x)
-    elif is_sparse(x := table.x.contents.value):
-        ends = zip(x.indptr, x.indptr[1:], strict=False)
-        entries = (x.indices[a:b].tobytes() + x.data[a:b].tobytes() for a, b in ends)
-        columns.append(np.fromiter(map(hash, entries), np.int64))
-    else:
-        import pandas as pd
-
-        frame = pd.DataFrame(x if table.x.contents.is_frame else x.reshape(len(x), -1))
-        columns.append(pd.util.hash_pandas_object(frame, index=False).to_numpy())
-    flat = [each.reshape(len(each), -1) + 0 for each in jax.tree.leaves(columns)]  # −0.0 is 0.0
-    return [hash(b"".join(map(np.ndarray.tobytes, row))) for row in zip(*flat, strict=True)]
-
-
 def _group_keys(keys: list[int], groups: Int[np.ndarray, " rows"]) -> list[tuple[int, ...]]:
     members = collections.defaultdict(list)
     for group, key in zip(groups.tolist(), keys, strict=True):
@@ -309,7 +291,7 @@ def _as_canary(table: Table, given: Any) -> Table:
             if set(named) <= set(names):
                 y = np.reshape([*map(names.index, named)], y.shape)
     canary = Table(x, y, keep_dtype=table.keep_dtype, groups=False)
-    return _matched(table, "canary's features", canary)
+    return with_columns_of(table, "canary's features", canary)
 
 
 def _with_rows(like: Any, given: Any) -> np.ndarray:

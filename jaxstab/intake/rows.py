@@ -15,7 +15,7 @@ from jaxstab.core.domain import Domain, Range
 from jaxstab.core.memo import copied
 from jaxstab.distributions.table.reading import Metadata, as_written
 from jaxstab.distributions.table.table import Table, with_labels
-from jaxstab.hosted.contents import Contents, Held
+from jaxstab.hosted.contents import Contents, Held, is_sparse
 from jaxstab.hosted.originals import Originals, as_rows
 from jaxstab.intake import columns
 from jaxstab.intake.choices import in_place, uncoded
@@ -77,8 +77,9 @@ def with_new_rows(
         elif not scored:
             other = copied(other, y=None, _metadata=other._metadata.replace(recoded=False))
         else:
+            _require_labels_treated_alike(table, name, other)
             other = _grouped_like(table, other)
-        other = _matched(table, name, _as_source(table, name, other))
+        other = with_columns_of(table, name, _as_source(table, name, other))
         other = _in_form_of(table, name, _labelled_like(table, name, other))
     elif table._metadata.recoded:
         raise ValueError(
@@ -126,6 +127,24 @@ def domain_of_both(
     return _spanning(table.domain, other.domain)
 
 
+def row_keys(table: Table, *more: np.ndarray | None, dtype: Any = np.float64) -> np.ndarray:
+    """A hash of each row's features, and of its entries in `more`. Numbers count as `dtype`."""
+    import pandas as pd
+
+    x, parts = table.x, []
+    if isinstance(x, Held):
+        rows, x = x.contents.take(np.asarray(x.positions)), None
+        if is_sparse(rows):
+            spans = map(slice, rows.indptr, rows.indptr[1:])
+            entries = (rows.indices[each].tobytes() + rows.data[each].tobytes() for each in spans)
+            rows = np.fromiter(map(hash, entries), np.int64)
+        parts.append(rows if hasattr(rows, "iloc") else pd.DataFrame(rows.reshape(len(rows), -1)))
+    if numbers := jax.tree.leaves((x, more)):
+        parts.append(pd.DataFrame(as_rows(numbers).astype(dtype) + 0))  # −0.0 is 0.0
+    frame = pd.concat([each.reset_index(drop=True) for each in parts], axis=1)
+    return pd.util.hash_pandas_object(frame, index=False).to_numpy()
+
+
 def _of_sample(sample: Sample) -> Table:
     rows = jax.tree.map(np.asarray, sample.dense())
     kept = slice(None) if rows.present is None else rows.present
@@ -133,6 +152,13 @@ def _of_sample(sample: Sample) -> Table:
     parts = rows.x, rows.y, rows.weights if weighted else None, rows.groups
     x, y, weights, groups = jax.tree.map(lambda each: each[kept], parts)
     return Table(x, y, weights=weights, groups=groups, classes=rows.domain.classes)
+
+
+def _require_labels_treated_alike(table: Table, name: str, other: Table) -> None:
+    about, ours, theirs = table._metadata, table._metadata.as_read, other._metadata.as_read
+    if ours is not None and not about.labels and other.y is not None:
+        y = _numbered(other, name).y if _numbers_in(other._metadata.labels) else other.y
+        columns.require_treated_alike(str(about.target), y, ours, theirs, name)
 
 
 def _grouped_like(table: Table, other: Table) -> Table:
@@ -150,9 +176,9 @@ def _as_source(table: Table, name: str, other: Table) -> Table:
         return other
     import pandas as pd
 
-    (data, scaling), theirs, x = source, other._metadata, other.x
-    given = theirs.unencoded or theirs.given(x)
-    x = theirs.source[0].frame if theirs.source else given.value if given else x
+    (data, scaling), x = source, other._metadata.as_read
+    if x is None:
+        x = given.value if (given := other._metadata.given(other.x)) else other.x
     if hasattr(x, "iloc"):
         header = pd.DataFrame(columns=data.feature_names)
         x = columns.matched(x, header, data.frame, name)[0].to_numpy(float)
@@ -160,7 +186,7 @@ def _as_source(table: Table, name: str, other: Table) -> Table:
     return dataclasses.replace(other, x=scaling.apply(x) if scaling and fits else x)
 
 
-def _matched(table: Table, name: str, other: Table) -> Table:
+def with_columns_of(table: Table, name: str, other: Table) -> Table:
     ours, theirs = table._metadata, other._metadata
     if not ours.columns or not theirs.columns:
         return other

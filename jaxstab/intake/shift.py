@@ -19,8 +19,7 @@ from jaxstab.core.memo import copied
 from jaxstab.core.random import Role
 from jaxstab.core.trial import Trial
 from jaxstab.distributions.table.table import Table, all_rows
-from jaxstab.hosted.contents import Held, is_sparse
-from jaxstab.hosted.originals import as_rows
+from jaxstab.hosted.contents import Held
 from jaxstab.intake import rows as intake
 from jaxstab.intake.choices import in_place
 from jaxstab.intake.precision import rounded_column
@@ -150,10 +149,10 @@ def _shared(table: Distribution, other: Distribution) -> tuple[Any, Any]:
     """`units` and `twins`, as when the other rows are one hospital's among all the table's."""
     if not (isinstance(table, Table) and isinstance(other, Table)) or table.replace:
         return None, None
-    features = _keys(table), _keys(other)
+    features = [intake.row_keys(each, dtype=np.float32) for each in (table, other)]
     found = _matches(*features)
     if table.y is not None and other.y is not None:  # which tell apart rows with equal features
-        whole = _matches(*map(_with_labels, features, (table.y, other.y)))
+        whole = _matches(*(intake.row_keys(e, e.y, dtype=np.float32) for e in (table, other)))
         found = np.where(whole < 0, found, whole)
     if (found < 0).all():
         return None, None
@@ -177,24 +176,3 @@ def _matches(ours: np.ndarray, theirs: np.ndarray) -> Int[np.ndarray, " theirs"]
         return np.full(len(theirs), -1)
     turn = pd.Series(theirs).groupby(theirs).cumcount().to_numpy()  # each copy has its own twin
     return np.where(copies, order[(first + turn % copies.clip(1)) % len(ours)], -1)
-
-
-def _with_labels(keys: np.ndarray, y: np.ndarray) -> np.ndarray:
-    import pandas as pd
-
-    labels = pd.DataFrame(y.reshape(len(y), -1).astype(np.float32), index=keys)
-    return pd.util.hash_pandas_object(labels).to_numpy()
-
-
-def _keys(table: Table) -> np.ndarray:
-    """A hash of each row's features."""
-    import pandas as pd
-
-    if isinstance(x := table.x, Held):
-        rows = x.contents.take(np.asarray(x.positions))
-        if is_sparse(rows):
-            rows = rows @ np.random.default_rng(0).normal(size=(rows.shape[1], 2))
-    else:
-        rows = as_rows(x).astype(np.float32)
-    frame = rows if hasattr(rows, "iloc") else pd.DataFrame(rows.reshape(len(rows), -1))
-    return pd.util.hash_pandas_object(frame, index=False).to_numpy()

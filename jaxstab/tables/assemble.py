@@ -48,9 +48,11 @@ def assemble(
         )
         for at, c in enumerate(raw.columns)
     ]
-    group_at = None if group is None or group is False else raw.find(group, "group")
+    unit, group_at = next((each for each in raw.index if each.name == group), None), None
+    if unit is None and isinstance(group, str):
+        unit = columns[group_at := raw.find(group, "group")]
     time_at = None if time is None or time is False else raw.find(time, "time")
-    if time_at is not None and group_at is not None:
+    if time_at is not None and unit is not None:
         raise ValueError(
             "Rows are split either by time or by group. Give one of the two, and list the other "
             "column in exclude."
@@ -71,9 +73,11 @@ def assemble(
     )
     _check_target(outcome, is_last=target_at == len(columns) - 1)
     settled = {target_at, group_at, time_at, *included}
+    raw.index = [each for each in raw.index if each is not unit]
     candidates = [column for at, column in enumerate(columns) if at not in settled]
     chosen = {columns[at].name for at in vouched}
-    found = identifiers.find(raw, candidates, chosen, outcome if group_at is None else None)
+    is_open = unit is None and time_at is None
+    found = identifiers.find(raw, candidates, chosen, outcome if is_open else None)
     inputs = _screen(raw, inputs, chosen, found)
     for column in (outcome, *inputs):
         _check_numbers(raw, column, can_exclude=column is not outcome)
@@ -82,8 +86,7 @@ def assemble(
     refuse_row_of_sums(raw, doubted)
     refuse_likely_codes(raw, doubted, outcome)
 
-    unit = _group_among(found) if group is None else None
-    unit = unit if group_at is None else columns[group_at]
+    unit = _group_among(raw, found) if group is None else unit
     needed = [without_missing(unit)] if unit is not None and missing == "drop" else []
     when = None if time_at is None else _time(raw, columns[time_at], decimal, missing)
     kept = rows_to_keep(raw, outcome, inputs + needed + [*filter(None, [when])], missing)
@@ -103,16 +106,11 @@ def assemble(
     if raw.axes is not None:
         labels = dict(zip((column.name for column in columns), raw.axes[1], strict=True))
         frame.columns = [labels[name] for name in frame.columns]
-    # What was done to the cells, so that new rows, which are matched to this frame, can be checked.
-    own = dict(zip((each.name for each in inputs), map(str, frame.columns), strict=True))
-    if units := {own.get(c.name, c.name): c.unit for c in (outcome, *inputs) if c.unit}:
-        frame.attrs["units"] = units
-    if imputed := {own[c.name]: float(c.imputed) for c in inputs if c.imputed is not None}:
-        frame.attrs["imputed"] = imputed
-    if placed:
-        named: dict[object, str | None] = {None: None}
-        named |= {at: own[each.name] for at, each in enumerate(columns) if each.name in own}
-        frame.attrs["missing"] = [(named[at], code) for at, code in placed if at in named]
+    names = outcome.name, *map(str, frame.columns)
+    if treated := {
+        n: c.treated for n, c in zip(names, (outcome, *inputs), strict=True) if c.treated
+    }:
+        frame.attrs["treated"] = treated  # so that new rows can be checked against it
     return TableData(
         x=x,
         y=y,
@@ -133,7 +131,7 @@ def assemble(
     )
 
 
-def _group_among(found: list[identifiers.Identifier]) -> Column | None:
+def _group_among(raw: RawTable, found: list[identifiers.Identifier]) -> Column | None:
     column, doubt = identifiers.choose_group(found)
     if column is None or doubt is None:
         return column
@@ -142,10 +140,11 @@ def _group_among(found: list[identifiers.Identifier]) -> Column | None:
             f"{doubt.reason} If such a row belongs to the one above, fill it in. If the rows are "
             "independent, pass group=False."
         )
+    otherwise = f' to leave it out, or include=["{column.name}"] if it is a feature'
     raise ValueError(
         f'{doubt.reason} If rows that share one are of the same person or unit, pass group="'
-        f'{column.name}" to keep them together. If the rows are independent, pass group=False to '
-        f'leave it out, or include=["{column.name}"] if it is a feature.'
+        f'{column.name}" to keep them together. If the rows are independent, pass group=False'
+        f"{otherwise * (column not in raw.index)}."
     )
 
 

@@ -114,7 +114,8 @@ def _parse(raw: RawTable, column: Column, text: pa.Array, unit: str, mark: str |
         raw.notes.append(background(f"Removed thousands separators from {column.name!r}."))
     if unit:
         raw.notes.append(background(f"Removed the unit {unit!r} from {column.name!r}."))
-    return replace(column, numbers=numbers, text=words, unit=unit)
+        column = replace(column, treated=column.treated | {"unit": unit})
+    return replace(column, numbers=numbers, text=words)
 
 
 def _refuse_ambiguous(raw: RawTable, column: Column, text: pa.Array) -> None:

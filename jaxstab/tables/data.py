@@ -1,13 +1,27 @@
 """What reading a table gives."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
 import numpy as np
 from jaxtyping import Float64, Int
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+class Treatment(TypedDict, total=False):
+    """What the reader did to a column's cells. A dict, since Parquet keeps `attrs` as JSON.
+
+    Attributes:
+        unit: What was taken off its numbers.
+        missing: The codes that were declared missing.
+        imputed: The median that its gaps were given.
+    """
+
+    unit: str
+    missing: list[str]
+    imputed: float
 
 
 class Dates(NamedTuple):
@@ -42,9 +56,8 @@ class TableData:
         lines: Each row's line in the file or row in the sheet; otherwise its number, from 1.
         notes: All that was inferred, encoded, left out or dropped, as sentences.
         frame: The features before text is encoded: floats and categoricals, under their own
-            names. Its index is that of a source frame, or else `lines`. Any codes that were
-            declared missing are in its `attrs["missing"]`, each after its column or None.
-            `attrs["units"]` and `attrs["imputed"]` have any units taken off and medians filled in.
+            names. Its index is that of a source frame, or else `lines`. `attrs["treated"]`
+            has, by column, any `unit` taken off, codes declared `missing` and median `imputed`.
         groups: Each row's group, as a code from 0, or None if the rows are independent.
         group: The name of the column that gave `groups`, or None.
         repeating_identifiers: The columns that identify a person or another unit and hold a value

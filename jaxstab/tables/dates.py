@@ -21,6 +21,7 @@ from jaxstab.tables.screening import are_coded_dates, holds_dates
 Times = Float64[np.ndarray, " rows"]  # only their order counts. NaN where a row has none
 Readings = dict[str, list[Times]]  # by column, each way in which its cells can be read
 
+_CENTURY = 36525.0 * 86400  # seconds
 _HEAD = 50  # cells that show whether a column holds dates
 _CLOCK = r"^(?P<day>.*?)(?:(?:^|[,t ]+)(?P<clock>\d\d?:\d\d.*))?$"
 # With months cut to three letters, and a space between the parts.
@@ -196,6 +197,10 @@ def _seconds(text: pd.Series, form: str) -> Times:
     codes, cells = pd.factorize(text)
     stamps = pd.to_datetime(cells, format=form, utc=True, errors="coerce")
     seconds = (stamps - pd.Timestamp(0, tz="UTC").as_unit("s")) / pd.Timedelta("1s")
+    if "%y" in form and len(years := np.unique(stamps.year.dropna())):
+        # 59 is read as 2059 and 69 as 1969. The series ends before the longest gap in a century.
+        last = years[np.diff(years, append=years[0] + 100).argmax()]
+        seconds = seconds - (stamps.year > last) * _CENTURY
     return np.append(seconds, np.nan)[codes]
 
 

@@ -217,6 +217,8 @@ def _array_grid(arrays: dict[str, np.ndarray]) -> RawTable:
 def _column(name: str, values: Any) -> Column:
     if values.dtype.kind == "c":
         raise ValueError(f"Column {name!r} holds complex numbers. Split it into two real columns.")
+    if values.dtype.kind == "m":
+        values = pd.Series(values) / pd.Timedelta(days=1)
     if values.dtype.kind in "iuf":
         is_series = isinstance(values, pd.Series)
         numbers = values.to_numpy(np.float64, na_value=np.nan) if is_series else values

@@ -2,7 +2,6 @@
 
 import functools
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -17,6 +16,7 @@ from jaxstab.tables.screening import holds_dates
 
 # Among fewer values, the patterns below arise by chance or by design.
 _MANY = 20
+MOST_COMPARED = 50  # columns, in which the rows of one person are sought to be alike
 
 _PERSON = "patient|subject|subj|participant|respondent|individual|user|speaker|writer|donor"
 # These may as well name a count or a kind: a household of 4, an animal that is a cat.
@@ -41,6 +41,7 @@ _MEASURE_NAME = re.compile(
     r"|depth|size|count|rank|score|price|wavelength)s?\b|^[tn]$"
 )
 _DECIMAL = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*([eE]-?\d+)?")
+_AMOUNT = r"\W*[\d.,]+ ?(\W*|[^\W\d]+|(-|–|to) ?[\d.,]+\D*)"
 _SERIAL = r"([A-Za-z]+[-_ ]?)(\d{1,18})"
 _OPAQUE = r"(?i)[0-9a-f]{8}(-?[0-9a-f]{4}){2,}[0-9a-f-]*|\S+@\S+\.\S+"  # UUIDs, hashes, e-mail
 
@@ -62,8 +63,7 @@ class Identifier:
         return bool(np.bincount(self.codes[self.codes >= 0]).max(initial=0) <= 1)
 
     def repeats(self, rows: Bool[np.ndarray, " rows"] | slice = slice(None)) -> bool:
-        codes = self.codes[rows]
-        return self.unit != "no" and np.bincount(codes[codes >= 0]).max(initial=0) > 1
+        return self.unit != "no" and not replace(self, codes=self.codes[rows]).is_distinct
 
 
 def find(
@@ -71,30 +71,63 @@ def find(
 ) -> list[Identifier]:
     """The identifiers among `columns` and in a frame's index.
 
-    Of the `features` that the user chose and of the index, only a sure one counts.
+    Of the `features` that the user chose, only a sure one counts.
     If nothing else says whose row each is, and `target` is given, weaker signs count too.
     """
-    found, others = [], []
+    found, others, coded = [], [], []
     for column in (*columns, *raw.index):
         if (read := _whole_numbers_or_text(column)) is None:
             continue
         name = words(column.name)
+        coded.append(read[0])
         judged = _by_name(name, *read) or _by_values(name, *read)
-        needs_proof = column.name in features or column in raw.index
-        if needs_proof and not (judged and judged[1] == "yes"):
+        if column.name in features and not (judged and judged[1] == "yes"):
             continue
         if judged:
             found.append(Identifier(column, read[0], *judged))
         elif not _MEASURE_NAME.search(name) and not _KIND_NAME.search(name):
             others.append((column, *read))
-    if target is not None and not any(each.repeats() for each in found):
-        outcome, cells = _as_numbers(target), functools.cache(lambda: _cell_codes(raw))
-        found += [
-            Identifier(column, codes, reason, "perhaps")
-            for column, codes, values in others
-            if (reason := _by_rows(codes, values, outcome, cells))
-        ]
+    if target is None or not others or any(each.repeats() for each in found):
+        return found
+    no_features = {target.name, *(each.column.name for each in found)}
+    compared = [at for at, each in enumerate(raw.columns) if each.name not in no_features]
+    rows = _Rows(
+        raw, _as_numbers(target), np.stack(coded[:MOST_COMPARED]), compared[:MOST_COMPARED]
+    )
+    # What a person keeps at every visit, such as an income, shows the same signs, but is a feature.
+    for column, codes, values in sorted(others, key=lambda each: -len(each[2])):
+        if reason := _by_rows(codes, values, rows):
+            return [*found, Identifier(column, codes, reason, "perhaps")]
     return found
+
+
+@dataclass(eq=False)
+class _Rows:
+    """What a column is compared with.
+
+    Attributes:
+        coded: The codes of the first columns of whole numbers or text.
+        features: The positions of the first features.
+    """
+
+    raw: RawTable
+    outcome: Float64[np.ndarray, " rows"]
+    coded: Int[np.ndarray, "columns rows"]
+    features: list[int]
+
+    @functools.cached_property
+    def ties(self) -> Float64[np.ndarray, " columns"]:
+        return np.array([*map(_chance_of_tie, self.coded)])
+
+    @functools.cached_property
+    def cells(self) -> Int[np.ndarray, "rows columns"]:
+        return np.column_stack([_ranks(each) for each in (*self.raw.columns, *self.raw.index)])
+
+    @functools.cached_property
+    def distinct(self) -> Bool[np.ndarray, " rows"]:
+        """Those with a target that copy no earlier one. Copies agree as a matter of course."""
+        copies = pd.DataFrame(np.column_stack([self.cells, self.outcome])).duplicated()
+        return ~copies.to_numpy() & ~np.isnan(self.outcome)
 
 
 class Doubt(NamedTuple):
@@ -197,7 +230,7 @@ def _by_values(
     if len(values) <= 2 or _KIND_NAME.search(name):
         return None
     if values.dtype.kind != "f":
-        return _by_text(values)
+        return None if _MEASURE_NAME.search(name) else _by_text(values)
     numbers, repeats = values.to_numpy(), int((codes >= 0).sum()) - len(values)
     if len(numbers) < _MANY:
         return None
@@ -230,13 +263,9 @@ def _by_text(values: pd.Series) -> tuple[str, Unit] | None:
     return reason, "yes" if padded or digits.astype(int).min() <= 1 else "perhaps"
 
 
-def _by_rows(
-    codes: Int[np.ndarray, " rows"],
-    values: pd.Series,
-    outcome: Float64[np.ndarray, " rows"],
-    cells: Callable[[], Int[np.ndarray, "rows columns"]],
-) -> str | None:
+def _by_rows(codes: Int[np.ndarray, " rows"], values: pd.Series, rows: _Rows) -> str | None:
     """How rows that share a value behave like those of one person, if they do."""
+    outcome = rows.outcome
     known = (codes >= 0) & ~np.isnan(outcome)
     if len(values) < _MANY or known.sum() < len(values) + _MANY:
         return None
@@ -246,24 +275,27 @@ def _by_rows(
     if numeric and values[0] % 100 <= 1 and (np.diff(values) == 1).all() and _are_in_runs(codes):
         return "numbers runs of rows one after another"
 
-    @functools.cache
-    def agreements() -> int:
-        """Copies of a row agree as a matter of course."""
-        rows = np.column_stack([cells(), outcome])[known]
-        return len(np.unique(rows, axis=0)) - len(np.unique(codes[known]))
-
     def is_telling(other: np.ndarray) -> bool:
         """Rows also agree by chance, if one value is common."""
-        shares = np.unique(other[known], return_counts=True)[1] / known.sum()
-        return agreements() * (1 - shares @ shares) >= _MANY / 2
+        agreements = (known & rows.distinct).sum() - len(np.unique(codes[known]))
+        return agreements * (1 - _chance_of_tie(other[known])) >= _MANY / 2
 
     if _are_in_runs(codes):
-        for other in cells().T:
+        for other in rows.cells.T:
             # What follows from a sorted measurement does not come back to its earlier values.
             returns = np.count_nonzero(np.diff(other)) - len(np.unique(other)) >= _MANY / 4
             if returns and _decides(codes, other) and is_telling(other):
                 return "marks runs of rows that agree in another column, as a person's would"
-    if not (numeric or values.str.match(r"[^\W\d]").all()) or not _decides(codes, outcome):
+    # A category may decide another column too, as a town does its region, but is drawn afresh.
+    if not _may_be_drawn(codes, known, rows) and not _may_be_drawn(codes, rows.distinct, rows):
+        kept = known & rows.distinct
+        for other in rows.cells.T[rows.features]:
+            is_same = _decides(other, codes) and _decides(codes, other)
+            if not is_same and _are_alike(codes[kept], other[kept], values) and is_telling(other):
+                return "marks rows that are alike in another column, as a person's would be"
+    # Ranges and sizes such as 10-19 and 32GB are measurements that were written as text.
+    is_name = numeric or not values.str.fullmatch(_AMOUNT).any()
+    if not is_name or not _decides(codes, outcome):
         return None
     if numeric:  # a target may well rise or fall with a measurement, but not zigzag
         moves = np.diff(outcome[known][np.argsort(values.to_numpy()[codes[known]])])
@@ -272,6 +304,50 @@ def _by_rows(
     return (
         "has one target for each of its values, as a person would" if is_telling(outcome) else None
     )
+
+
+def _may_be_drawn(
+    codes: Int[np.ndarray, " rows"], among: Bool[np.ndarray, " rows"], rows: _Rows
+) -> bool:
+    """Whether independent rows could have these values.
+
+    They could not if each value has about as many rows as any other, or if its rows all differ in
+    a column with few values, as a person's do in the number of the visit.
+    """
+    if not (among := among & (codes >= 0)).any():
+        return True
+    counts = np.bincount(own := codes[among])
+    largest, counts = own == counts.argmax(), counts[counts > 0]
+    # If all values are equally likely, the variance is at least the mean less 1.
+    if counts.var() < (counts.mean() - 1) * np.exp(-6 * np.sqrt(2 / len(counts))):
+        return False
+    if counts.max() > len(own) / 10:
+        return True
+    pairs, places = counts @ (counts - 1) / 2, np.flatnonzero(among)[largest]
+    all_differ = np.diff(np.sort(rows.coded[:, places])).all(1)  # a quick look, at one value
+    for at in np.flatnonzero(all_differ & (pairs * rows.ties > _MANY)):
+        other = rows.coded[at, among]
+        if pd.Index(own.astype(np.int64) * (other.max() + 2) + other).is_unique:
+            return False
+    return True
+
+
+def _are_alike(
+    codes: Int[np.ndarray, " rows"], other: Int[np.ndarray, " rows"], values: pd.Series
+) -> bool:
+    """Whether the codes explain half the variance of `other`, and follow no trend in it."""
+    held, codes = np.unique(codes, return_inverse=True)
+    means = np.bincount(codes, other) / np.bincount(codes)
+    within = np.square(other - means[codes]).sum() / max(1, len(codes) - len(means))
+    # Von Neumann's ratio is 2 if neighbours, in the file or by size, have nothing in common.
+    orders = [means, means[np.argsort(values.to_numpy()[held])]][: 1 + (values.dtype.kind == "f")]
+    is_erratic = all(np.square(np.diff(each)).mean() > means.var() for each in orders)
+    return bool(within < other.var() / 2 and is_erratic)
+
+
+def _chance_of_tie(values: np.ndarray) -> float:
+    counts = np.unique(values, return_counts=True)[1]
+    return float(counts @ (counts - 1)) / max(1, len(values) * (len(values) - 1))
 
 
 def _whole_numbers_or_text(column: Column) -> tuple[Int[np.ndarray, " rows"], pd.Series] | None:
@@ -303,8 +379,12 @@ def _as_written(column: Column) -> tuple[Int[np.ndarray, " rows"], pd.Series]:
     return codes, pd.Series([*cells, *numbers] if len(cells) else numbers)
 
 
-def _cell_codes(raw: RawTable) -> Int[np.ndarray, "rows columns"]:
-    return np.column_stack([_as_written(column)[0] for column in raw.columns])
+def _ranks(column: Column) -> Int[np.ndarray, " rows"]:
+    """Each row's code, or -1 if it is missing. Those of numbers are in their order."""
+    codes, cells = _as_written(column)
+    if cells.dtype.kind != "f":
+        cells = pd.to_numeric(cells.astype(str).str.replace(",", "."), errors="coerce")
+    return np.append(np.argsort(np.argsort(cells.to_numpy(float), kind="stable")), -1)[codes]
 
 
 def _as_numbers(target: Column) -> Float64[np.ndarray, " rows"]:

@@ -12,8 +12,8 @@ from jaxtyping import Bool
 from jaxstab.tables.coding import is_categorical
 from jaxstab.tables.raw import TEXT, Column, RawTable, line_listing, listing, number_text
 
-# Such as 9, 99, -999, 99.9, 998, -88 and 777.
-_USUAL_CODE = re.compile(r"-?(9|9+[6789]|88+|77+|66+|99+\.9+)|-[78]")
+# Such as 9, 99, -999, 99.9, 998, -88 and 777, and the -999.25 of well logs.
+_USUAL_CODE = re.compile(r"-?(9|9+[6789]|88+|77+|66+|99+\.9+)|-[78]|-999\.25")
 _COMMON = 10  # rows at the top of a scale. A count that tails off has fewer before a gap
 
 
@@ -28,6 +28,7 @@ def without_codes(column: Column, codes: list[str]) -> Column:
         column,
         numbers=np.where(np.isin(column.numbers, numbers), np.nan, column.numbers),
         text=pc.if_else(is_code, None, column.text),
+        treated=column.treated | {"missing": codes},
     )
 
 
@@ -70,9 +71,10 @@ def _likely_codes(column: Column, is_target: bool) -> list[float]:
             suspect[at] = True
     # The reasons for a gap may count down from -1, as in -1, -2 and -9. If one is a code, all are.
     negative = values[values < 0]
-    together = -1 in negative and np.isin(negative, range(-9, 0)).all() and counts[0] >= 3
-    together = together and len(negative) <= 5 <= len(values) - len(negative)
-    suspect[: len(negative)] |= together
+    are_reasons = 0 < len(negative) <= 5 and np.isin(negative, range(-9, 0)).all()
+    apart = are_reasons and _lie_apart(values, counts)
+    together = are_reasons and -1 in negative and counts[0] >= 3 and len(values[values >= 0]) >= 5
+    suspect[: len(negative)] |= together or apart
     rest = values[~suspect]
     if not suspect.any() or len(rest) < 2 or counts[~suspect].sum() < 5:
         return []
@@ -81,9 +83,21 @@ def _likely_codes(column: Column, is_target: bool) -> list[float]:
     far = distance > np.ptp(rest) * np.where((counts >= 3) & (abs(values) > 9), 1, 3)
     if rest[0] >= 0 and len(rest) >= 5:  # however wide its range, it has no other negative number
         far |= (values < 0) & ((values <= -9) | (distance > 10 * np.median(np.diff(rest))))
-    if together and far[0]:
+    if apart or (together and far[0]):
         far |= values < 0
     return values[far].tolist()
+
+
+def _lie_apart(values: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether the negative numbers are too common for the steps that are empty above them."""
+    negative, rest = values[values < 0], values[values >= 0]
+    counts = counts[values < 0]
+    if len(rest) < (5 if (rest % 1).any() else 2) or counts.max() < 3:
+        return False
+    if set(-negative) == set(rest):  # a scale without a 0
+        return False
+    empty = (rest[0] - negative[-1]) / np.median(np.diff(rest)) - 1
+    return bool(empty >= 1 and empty * counts.mean() >= _COMMON)
 
 
 def _codes_of_scale(values: np.ndarray, counts: np.ndarray, is_target: bool) -> list[float]:
@@ -153,5 +167,6 @@ def fill(column: Column, rule: str, notes: list[str]) -> Column:
             f"{count}, which were given its median, {median:g}. The median is of the whole table "
             "and is not refitted in each trial."
         )
-        return replace(column, numbers=np.where(gaps, median, column.numbers), imputed=median)
+        treated = column.treated | {"imputed": float(median)}
+        return replace(column, numbers=np.where(gaps, median, column.numbers), treated=treated)
     return column

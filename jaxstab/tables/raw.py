@@ -13,6 +13,7 @@ import pyarrow as pa
 from jaxtyping import Bool, Float64, Int
 
 from jaxstab.checks import suggestion
+from jaxstab.tables.data import Treatment
 
 TEXT = pa.large_string()
 
@@ -48,8 +49,7 @@ class Column:
     # Categorical on the file's word, not the user's, so it may still be an identifier or a date.
     nominal: bool = False
     order: tuple[str, ...] = ()  # of the categories, if the source gives them one
-    unit: str = ""  # that was taken off its numbers
-    imputed: float | None = None  # what its missing numbers were given
+    treated: Treatment = field(default_factory=Treatment)
 
     @classmethod
     def of_numbers(cls, name: str, numbers: np.ndarray) -> "Column":

@@ -106,3 +106,20 @@ def test_a_users_code_never_meets_columns_that_have_moved():
             js.Experiment(own, (frame, Y), 20), type("Own", (M.Gap,), {"__module__": __name__})()
         )
     assert js.Experiment(second, Table(frame[["a", "b"]], Y, groups=frame.patient_id), 20).n == 20
+
+
+def test_a_masked_cell_is_missing_and_not_its_fill_value():
+    masked = np.ma.masked_equal(np.r_[[[-9999, 1]], X[1:]], -9999)
+    with pytest.raises(ValueError, match="x holds NaN at row 0, column 0"):
+        js.Experiment(L.Ridge(), Table(masked, Y), n=50)
+    with pytest.raises(ValueError, match="y holds NaN at row 0"):
+        Table(X, masked[:, 0])
+    np.testing.assert_array_equal(Table(masked[1:], Y[1:]).x, X[1:])
+
+
+def test_any_two_parts_with_one_index_in_two_orders_are_refused():
+    y, groups = pd.Series(Y), pd.Series(np.arange(200) % 50).sort_values()
+    with pytest.raises(ValueError, match="y and groups have the same index in another order"):
+        Table(X, y, groups=groups)
+    with pytest.raises(ValueError, match="x and groups have the same index in another order"):
+        Table(js.read_table(pd.DataFrame({"a": X[:, 0], "y": y}), "y"), groups=groups)

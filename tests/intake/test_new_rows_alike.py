@@ -94,3 +94,19 @@ def test_new_rows_are_not_filled_with_their_own_median():
         js.fit(js.learners.Ridge(1e-6), first, seed=0).predict(second)
     trained = js.fit(js.learners.Ridge(1e-6), both.select(np.arange(20)), seed=0)
     np.testing.assert_allclose(trained.predict(both.select(np.array([35]))), [19 / 3], atol=1e-3)
+
+
+@pytest.mark.parametrize("codes", [-999, {"y": [-999]}])
+def test_a_code_that_was_declared_missing_is_no_label_in_new_rows(codes):
+    coded = FRAME.assign(y=np.r_[-999, X[1:, 1]])
+    data = js.read_table(coded, "y", missing=["drop", codes])
+    with pytest.raises(ValueError, match="-999 in the column 'y', which the table declared"):
+        beside(data, (coded, coded.y))
+    np.testing.assert_array_equal(beside(data, (coded[1:], coded.y[1:])).y, X[1:, 1])
+
+
+@pytest.mark.parametrize("values", [ILL + 1.0, np.where(ILL, " M", " F")])
+def test_the_frame_that_was_read_has_the_tables_categories(values):
+    frame = FRAME.assign(kind=values, y=X[:, 1])
+    data = js.read_table(frame, "y", categorical="kind")
+    np.testing.assert_array_equal(beside(data, (frame, frame.y)).x, np.c_[X, ILL])

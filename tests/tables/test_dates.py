@@ -100,3 +100,16 @@ def test_false_alarms_are_rare():
         for y in x.a * rng.standard_cauchy(rows), rng.permutation(rows) < rows / 10:
             alarms += depends(x.assign(y=y).sort_values("y"))
     assert alarms <= 1  # of 240, at a chance of at most 0.001 each
+
+
+@pytest.mark.parametrize("form", ["%b-%y", "%m/%d/%y"])
+def test_years_of_two_digits_may_begin_before_1969(form):
+    years = pd.date_range("1959-01-01", periods=60, freq="12MS").strftime(form)
+    data = read_table(table(years, WALK[:60]), "y", time="date")
+    assert_array_equal(np.argsort(data.dates.times), np.arange(60))
+
+
+def test_a_duration_is_a_number_of_days():
+    stays = pd.to_timedelta(np.arange(90) % 20 * 36, "h")
+    assert_array_equal(read_table(table(stays, name="stay"), "y").x[:, 0], np.arange(90) % 20 * 1.5)
+    assert read_table(table(stays, name="stay"), "stay").task == "regression"

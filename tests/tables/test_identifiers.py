@@ -191,3 +191,8 @@ def test_the_frame_keeps_the_labels_of_a_source_frame_and_follows_a_selection():
     assert table.frame.to_dict() == {" a ": {"p": 1, "r": 3}}
     last = table.select(np.array([1]))
     assert (last.frame.index[0], last.groups[0], last.lines[0], last.x[0, 0]) == ("r", 1, 3, 3)
+
+
+def test_weeks_that_are_numbered_like_people_are_a_feature():
+    table = read_table(with_column("week", [f"W{n + 1}" for n in PEOPLE]), "y")
+    assert (list(table.frame), table.groups) == (["x", "week"], None)

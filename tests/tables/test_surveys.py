@@ -25,6 +25,11 @@ def with_column(values, codes=()):
         (range(1, 6), [66, 77, 88, 99]),
         (range(18, 90), [-9, -8, -2, -1]),
         (range(18, 90), [-3, -1]),
+        (range(30), [-9, -8, -7]),
+        (range(30), [-5, -4]),
+        (range(4), [-8, -7]),
+        (range(1, 6), [-2, -1]),
+        (range(300), [-999.25]),
     ],
 )
 def test_codes_do_not_hide_one_another(values, codes):
@@ -36,7 +41,10 @@ def test_codes_do_not_hide_one_another(values, codes):
 
 @pytest.mark.parametrize(
     "values",
-    [range(1, 10), range(-5, 6), range(-9, 30), range(-3, 40), [3, 4, 5, 6, 8], [1, 2, 4, 8]],
+    [
+        *(range(1, 10), range(-5, 6), range(-9, 30), range(-3, 40), [3, 4, 5, 6, 8], [1, 2, 4, 8]),
+        *([-3, -2, -1, 1, 2, 3], range(-8, 40, 4), [-7, 0, 7, 14, 28], [-3, -1, 1, 3]),
+    ],
 )
 def test_a_scale_is_not_taken_for_codes(values):
     frame = with_column(values)
@@ -71,3 +79,78 @@ def test_one_code_does_not_make_numbers_of_the_targets_classes(first, code):
         js.read_table(frame, "answer")
     assert len(js.read_table(frame, "answer", missing=["drop", code]).classes) == 2
     assert js.read_table(frame, "answer", include=["answer"]).y[5] == code
+
+
+def test_a_rare_code_does_not_hide_a_common_one():
+    frame = with_column(range(18, 90), [-1])
+    frame.loc[50, "answer"] = -8
+    with pytest.raises(ValueError, match=": -8, -1 looks like a code"):
+        js.read_table(frame, "y")
+
+
+def shuffled_visits(shared, even=True):
+    rng = np.random.default_rng(0)
+    counts = np.full(150, 4) if even else rng.geometric(0.25, 150)
+    who = np.repeat(np.arange(150), counts)
+    frame = pd.DataFrame({"RID": rng.choice(5000, 150, replace=False)[who]})
+    frame["y"] = rng.normal(size=len(who))
+    if not even:
+        frame["wave"] = frame.groupby("RID").cumcount()
+    frame["sex"] = rng.integers(0, 2, 150)[who] if shared == "sex" else rng.integers(0, 2, len(who))
+    frame["pitch"] = rng.normal(size=150)[who] * (shared == "pitch") + rng.random(len(who))
+    return frame.sample(frac=1, random_state=0)
+
+
+@pytest.mark.parametrize("spelling", [int, "002_S_{}".format])
+@pytest.mark.parametrize("even", [True, False])
+@pytest.mark.parametrize("shared", ["sex", "pitch"])
+def test_visits_are_known_in_shuffled_rows(shared, even, spelling, write):
+    frame = shuffled_visits(shared, even)
+    frame["RID"] = frame.RID.map(spelling)
+    for source in frame, write(frame.to_csv(index=False)), frame.set_index("RID"):
+        with pytest.raises(ValueError, match='group="RID"'):
+            js.read_table(source, "y")
+        groups = js.read_table(source, "y", group="RID").groups
+        np.testing.assert_array_equal(groups, pd.factorize(frame.RID)[0])
+    for x in frame.drop(columns="y"), frame.drop(columns="y").set_index("RID"):
+        with pytest.raises(ValueError, match="'RID' marks rows that are alike"):
+            js.distributions.Table(x, frame.y.to_numpy())
+
+
+def test_what_a_person_keeps_at_each_visit_stays_a_feature():
+    frame = shuffled_visits("sex")
+    frame["income"] = frame.RID * 7919 % 400
+    assert "income" in js.read_table(frame, "y", group=False).feature_names
+    timed = frame.assign(t=np.arange(ROWS))
+    assert "RID" in js.read_table(timed, "y", time="t").feature_names
+
+
+@pytest.mark.parametrize("spelling", [int, "town {}x".format])
+@pytest.mark.parametrize("kinds", [20, 50, 100, 300])
+def test_a_category_that_decides_another_is_no_identifier(kinds, spelling):
+    rng = np.random.default_rng(0)
+    town = rng.integers(kinds, size=ROWS)
+    frame = pd.DataFrame({"town": [*map(spelling, town)], "coast": rng.integers(2, size=300)[town]})
+    frame = frame.assign(rooms=rng.integers(5, size=ROWS), u=rng.random(ROWS), y=rng.random(ROWS))
+    for rows in frame, pd.concat([frame, frame]):
+        assert js.read_table(rows, "y").groups is None
+
+
+def test_the_levels_of_a_designed_experiment_are_no_identifier():
+    rng = np.random.default_rng(0)
+    level, block = np.divmod(rng.permutation(ROWS), 20)
+    frame = pd.DataFrame({"volts": level**2, "block": block, "y": level + rng.normal(size=ROWS)})
+    frame["current"] = np.sin(level / 5) + 0.1 * rng.normal(size=ROWS)
+    assert js.read_table(frame, "y").feature_names == ("volts", "block", "current")
+    named = frame.assign(volts=[f"kind {each}x" for each in level], current=rng.random(ROWS))
+    for rows in named, named.sort_values("volts").assign(clock=np.arange(ROWS) / 7):
+        assert js.read_table(rows, "y").groups is None
+
+
+@pytest.mark.parametrize("spelling", [int, "002_S_{}".format])
+def test_rows_that_differ_only_in_fractions_are_no_copies(spelling):
+    rng = np.random.default_rng(0)
+    who = rng.integers(100, size=ROWS)
+    x = pd.DataFrame({"v": [*map(spelling, who * 7919 % 1500)], "u": rng.random(ROWS)})
+    with pytest.raises(ValueError, match="'v' has one target for each of its values"):
+        js.distributions.Table(x, rng.integers(2, size=100)[who])

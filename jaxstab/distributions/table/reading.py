@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int, PyTree
 
-from jaxstab.distributions.rows import in_own_type, is_tree, leaves_as_arrays, numeric
+from jaxstab.distributions.rows import in_own_type, is_tree, leaves_as_arrays, numeric, unmasked
 from jaxstab.hosted.contents import Contents, Held, is_sparse
 from jaxstab.identity.digests import Digested, digest
 from jaxstab.scaling import Scaling
@@ -16,6 +17,7 @@ from jaxstab.tables.data import Dates, TableData
 Names = tuple[Any, ...]
 
 _MOST_DENSE = 2**25  # entries of sparse rows that a JAX learner is given as an array
+_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 _ON_HOST = "or use a learner that fits on the host, such as Sklearn"
 
 
@@ -71,6 +73,11 @@ class Metadata(Digested):
     def columns(self) -> tuple[str, ...] | None:
         return None if self.header is None else tuple(map(str, self.header.columns))
 
+    @property
+    def as_read(self) -> Any:
+        """The `frame` of `read_table`, if the rows came from that."""
+        return self.source[0].frame if self.source else self.unencoded and self.unencoded.value
+
     def replace(self, **changes: Any) -> "Metadata":
         return dataclasses.replace(self, **changes)
 
@@ -100,7 +107,7 @@ def read_features(
     if hasattr(x, "iloc") and x.ndim == 2:
         return _frame(x, keep_dtype)
     metadata = Metadata(index=x.index if hasattr(x, "iloc") else None)
-    if (held := _not_numbers(x)) is not None:
+    if (held := _not_numbers(unmasked(x))) is not None:
         return Held.of(held), metadata.replace(contents=held)
     array = as_array(x, keep_dtype)
     return array, before if before is not None and _describes(before, array) else metadata
@@ -317,8 +324,13 @@ def find_identifiers(
     if not places and not named_index:
         return frame, None, ()
     raw = frames.load_frame(frame.iloc[:, places])
-    target = None if y is None or y.ndim > 1 else Column.of_numbers("y", y.astype(float))
-    found = identifiers.find(raw, list(raw.columns), set(), None if grouped else target)
+    target = None if y is None or y.ndim > 1 else Column.of_numbers("", y.astype(float))
+    candidates = list(raw.columns)
+    # Measurements name nobody, but show whether rows are alike, and whether they are mere copies.
+    floats = np.setdiff1d(np.flatnonzero(frame.dtypes.isin(_FLOATS)), places)
+    floats = floats[: identifiers.MOST_COMPARED]
+    raw.columns += [Column.of_numbers("measured", frame.iloc[:, at]) for at in floats]
+    found = identifiers.find(raw, candidates, set(), None if grouped else target)
     column, doubt = (None, None) if grouped else identifiers.choose_group(found)
     if doubt is not None:
         raise ValueError(
@@ -406,14 +418,14 @@ def _may_identify(frame: Any, place: int) -> bool:
     return column.nunique() > 1
 
 
-def require_same_order(x: Any, **others: Any) -> None:
+def require_same_order(**parts: Any) -> None:
     """pandas pairs rows by their index, and arrays by position. Here the two would differ."""
-    for name, other in others.items():
-        differ = hasattr(x, "iloc") and hasattr(other, "iloc") and not x.index.equals(other.index)
-        if differ and len(x) == len(other) and set(x.index) == set(other.index):
+    indexed = [(name, part.index) for name, part in parts.items() if hasattr(part, "iloc")]
+    for (first, ours), (name, theirs) in itertools.combinations(indexed, 2):
+        if not ours.equals(theirs) and len(ours) == len(theirs) and set(ours) == set(theirs):
             raise ValueError(
-                f"x and {name} have the same index in another order. To pair them by index, give "
-                f"{name}.loc[x.index]; to pair them by position, give {name}.to_numpy()."
+                f"{first} and {name} have the same index in another order. To pair them by index, "
+                f"give {name}.loc[{first}.index]; to pair them by position, give {name}.to_numpy()."
             )
 
 

@@ -117,7 +117,8 @@ class Table(Distribution, Memoizing):
         self.keep_dtype = checks.flag("keep_dtype", keep_dtype)
         classes = None if classes is None else checks.whole_number("classes", classes, least=2)
         data = x if hasattr(x, "feature_names") and hasattr(x, "lines") else None
-        reading.require_same_order(x, y=y, weights=weights, groups=groups, times=times)
+        features = x if data is None else data.frame
+        reading.require_same_order(x=features, y=y, weights=weights, groups=groups, times=times)
         is_copy, dates = _metadata is not None, (data or _metadata or Metadata()).dates
         self.ordered = times is not None or bool(dates and dates.asked)
         self.ordered = self.ordered if ordered is None else checks.flag("ordered", ordered)
@@ -315,7 +316,8 @@ class Table(Distribution, Memoizing):
         return [*[whole] * (self.groups is not None), background(text)]
 
     def smallest_singular_value(self, n: int, centred: bool) -> float | None:
-        if (found := self._spectrum(centred)) is None:
+        found = memoized(self, ("spectrum", centred), lambda: precision.spectrum(self.x, centred))
+        if found is None:
             return None
         # With too few rows the shortest solution decides, and it weighs the scales together.
         return found.smallest if found.uneven and found.columns >= n else found.faint
@@ -337,9 +339,6 @@ class Table(Distribution, Memoizing):
         if not cells.size:
             return []
         return [np.where(np.isfinite(cells), cells, np.nanmedian(cells, 0))]
-
-    def _spectrum(self, centred: bool) -> precision.Spectrum | None:
-        return memoized(self, ("spectrum", centred), lambda: precision.spectrum(self.x, centred))
 
     def risk_formula(self, learner: Learner, loss: Loss) -> RiskFormula | None:
         def whole_table(fit: Fit) -> Float[Array, ""]:

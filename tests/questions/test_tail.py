@@ -325,6 +325,6 @@ def failing(trial):
 @pytest.mark.slow
 def test_failed_fits_are_counted_and_belong_to_the_event():
     with pytest.warns(js.FailedTrialsWarning, match="part of the event"):
-        found = js.tail(NORMAL, Read(failing), above=1.5, fits=100_000)
+        found = js.tail(NORMAL, Read(failing), above=1.5, fits=200_000)
     assert found.estimate.failed > 0
     assert_meets(found, stats.norm.sf(np.array([1.3, 1.5]) * math.sqrt(12)).sum())

@@ -269,7 +269,7 @@ class Refits(Report):
             A frame like that of `membership`. `screened` is the rate by which a row was chosen.
         """
         found = self._inference(fpr, parts=1 if self._source else 2)
-        frame = found.most_exposed(top, self._source and self._fresh, trials)
+        frame = found.most_exposed(top, self._fresh if self._source else None, trials)
         return self._labelled(frame, found.quantity, *found.notes)
 
     def plot_membership(self, fpr: float = 0.01, top: int = 3) -> "Figure":
@@ -285,7 +285,7 @@ class Refits(Report):
             The matplotlib figure.
         """
         found = self._inference(fpr, parts=1 if self._source else 2)
-        return found.figure(top, self._source and self._fresh)
+        return found.figure(top, self._fresh if self._source else None)
 
     def selection(self) -> Selection:
         """How often each feature is selected: its weight, or its entry of a summary, is not 0.

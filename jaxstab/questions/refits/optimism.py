@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from scipy import special
 
 from jaxstab.core.data import Dataset
 from jaxstab.core.domain import Domain
@@ -214,7 +215,11 @@ def _on_host(
     y, weights, every = setup.rows.y, setup.rows.weights, np.arange(len(setup.rows))
     assert y is not None
     metric.check_outputs(setup.decides, block.logits is not None)
-    said = block.logits if metric.graded and setup.decides else block.predictions
+    has_scores = block.logits is not None and (setup.decides or setup.gives_scores)
+    said = block.logits if metric.graded and has_scores else block.predictions
+    # As in `Score`: the first class's chance holds what a probability near 1 has lost.
+    logits = None if has_scores else block.logits
+    first = None if logits is None else special.expit(-logits.astype(float))
     y, predictions = y.astype(int if setup.classes else float), np.asarray(said)
 
     def scored(refit: int, counts: np.ndarray) -> float:
@@ -223,7 +228,8 @@ def _on_host(
         given = None if weights is None else weights[rows]
         try:
             named = None if block.decisions is None else block.decisions[refit, rows].astype(int)
-            return function(y[rows], predictions[refit, rows].astype(float), named, given)
+            rest = named, given, None, None if first is None else first[refit, rows]
+            return function(y[rows], predictions[refit, rows].astype(float), *rest)
         except Exception as error:
             errors[:1] = errors[:1] or [error]
             return math.nan

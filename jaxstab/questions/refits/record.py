@@ -62,6 +62,7 @@ class Setup:
         whole: The fit on the whole table.
         name: Is equal for refits that can be put together.
         keeps_logits: Whether new refits have logits, if the whole table's fit has.
+        gives_scores: Whether those are the learner's own scores.
     """
 
     heading: str
@@ -80,6 +81,7 @@ class Setup:
     whole: Refitted
     name: str
     keeps_logits: bool = False
+    gives_scores: bool = False
 
     @property
     def points(self) -> Places:

@@ -171,6 +171,7 @@ def setup_of(source: Source, design: Design, table: Table, level: float) -> Setu
         whole=whole,
         name=_names(source)[0],
         keeps_logits=source.task.keeps_logits,
+        gives_scores=experiment.learner.declaration.gives_scores,
     )
 
 

@@ -56,6 +56,14 @@ def test_the_readers_follow_from_the_matrices(fits):
     assert [*bag.iloc[3, :3]] == pytest.approx([outside[3], *exact])
 
 
+def test_a_metric_of_ranks_is_given_the_scores_that_a_hinge_clips():
+    found = js.refit(L.GD(js.losses.Hinge(), 1, 20.0), (FRAME, LABELS), trials=8)
+    scores = FRAME.to_numpy() @ (FRAME.to_numpy().T @ (2.0 * LABELS - 1))  # of one step from 0
+    own, built_in = found.optimism(metrics.roc_auc_score), found.optimism("auc")
+    assert own.apparent.value == pytest.approx(metrics.roc_auc_score(LABELS, scores))
+    assert own.expected.value == pytest.approx(built_in.expected.value, abs=1e-6)
+
+
 def test_optimism_is_that_of_a_plain_loop(fits):
     gaps = [
         metrics.roc_auc_score(LABELS, said, sample_weight=counts)

@@ -7,7 +7,8 @@ They are the same if they have the same numbers, and do the same with them. What
 - for code that runs on the host, its state and all that it refers to (`source`).
 
 A cache key stands in for the trace only where reading the code proves that the trace is unchanged.
-Where that cannot be known, the code is traced again.
+Where that cannot be known, the code is traced again. Code that runs on the host is not traced, so
+it may call any library.
 """
 
 import contextlib
@@ -20,7 +21,7 @@ import jax
 
 from jaxstab.identity import source
 from jaxstab.identity.digests import Arrays, digest, is_frozen
-from jaxstab.identity.libraries import sklearn_config
+from jaxstab.identity.libraries import sklearn_config, torch_dtype
 
 Tree = TypeVar("Tree")
 
@@ -57,11 +58,18 @@ class CacheKey(NamedTuple):
 
 def cache_key(tree: Any, arrays: Arrays | None = None, *, code: bool = True) -> CacheKey:
     """With `code=False` the key holds only while the user's code is alive, and stays as it is."""
-    leaves, structure = jax.tree.flatten(tree)
-    fixed = tuple(_type_of(leaf) if _is_number(leaf) else (leaf,) for leaf in leaves)
+    leaves, structure = jax.tree.flatten(tree, _is_on_host)
+    fixed = tuple(
+        _type_of(leaf) if _is_number(leaf) else "host" if _is_on_host(leaf) else (leaf,)
+        for leaf in leaves
+    )
     reading = source.read((structure, fixed, jax_settings()), arrays, code=code)
     lasting = reading.complete and reading.lasting
-    return CacheKey(reading.digest, reading.has_user_code, reading.complete, lasting)
+    if not (hosted := [*filter(_is_on_host, leaves)]):
+        return CacheKey(reading.digest, reading.has_user_code, reading.complete, lasting)
+    host = source.read((hosted, torch_dtype()), arrays, code=code)
+    proves_trace = reading.complete and host.outside is None
+    return CacheKey(digest([reading.digest, host.digest]), True, proves_trace, False)
 
 
 def split(tree: Tree) -> tuple[list[Any], Callable[[list[Any]], Tree]]:
@@ -102,6 +110,11 @@ def with_settings(settings: dict[str, Any]) -> Iterator[None]:
             else:
                 stack.enter_context(getattr(jax, name)(value))
         yield
+
+
+def _is_on_host(part: Any) -> bool:
+    """A learner of ours whose code runs there. A user's subclass may trace code of its own."""
+    return getattr(type(part), "_on_host", False) and type(part).__module__.startswith("jaxstab.")
 
 
 def _is_number(leaf: Any) -> bool:

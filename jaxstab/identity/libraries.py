@@ -67,6 +67,12 @@ def sklearn_config() -> dict[str, Any]:
     }
 
 
+def torch_dtype() -> str | None:
+    """PyTorch's default, which a fit takes from the process that traces it, if not float32."""
+    default = getattr(sys.modules.get("torch"), "get_default_dtype", None)
+    return None if default is None or str(default()) == "torch.float32" else str(default())
+
+
 @functools.cache
 def version_of(package: str) -> str:
     """A library's version, with a hash of its code if the version may not stand for that."""

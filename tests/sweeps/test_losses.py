@@ -77,3 +77,16 @@ def test_the_column_is_there_only_if_no_axis_shows_the_loss(monkeypatch):
     assert not has_it(lambda d: js.Experiment(L.Mean(), BITS, 8, huber(d)), d=[0.5, 2.0])
     assert has_it(mean, loss=[None, huber()], learner=LEARNERS)
     assert has_it(mean, learner={f"{d}": L.GD(huber(d), 2, 0.1) for d in (0.5, 2.0)})
+
+
+def test_losses_of_the_user_that_print_alike_are_told_apart(tmp_path):
+    def experiment(case, n):
+        def power(exponent):
+            return js.losses.from_function(lambda said, y: abs(said - y) ** exponent)
+
+        return js.Experiment(L.Mean(), BITS, n, power({"a": 1, "b": 2, "c": 1}[case]))
+
+    frame = js.sweep(experiment, GAP, {"case": [*"abc"], "n": [1]}, trials=4, out=tmp_path)
+    for each in frame, js.load_sweep(tmp_path).to_pandas():
+        names = dict(zip(each.case, each.scored_by, strict=True))
+        assert names == {"a": "<lambda>", "b": "<lambda> #2", "c": "<lambda>"}

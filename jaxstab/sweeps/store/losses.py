@@ -1,7 +1,9 @@
 """Names each cell's loss, where a sweep has several and its axes do not show them."""
 
+import collections
 import json
 from collections.abc import Sequence
+from typing import Any
 
 from jaxstab.sweeps.grid.axes import SCORED_BY, label_of
 from jaxstab.sweeps.store.manifest import StoredCell
@@ -22,10 +24,21 @@ def with_their_losses(cells: Sequence[StoredCell]) -> Sequence[StoredCell]:
         or (is_one_kind and all(type(cell.point[axis]) in (int, float) for cell in cells))
     ]
     shown = [tuple(cell.point[axis] for axis in showing) for cell in cells]
-    if len({*zip(shown, map(json.dumps, losses), strict=True)}) == len({*shown}):
+    keys = [(json.dumps(loss), cell.loss_code) for loss, cell in zip(losses, cells, strict=True)]
+    if len({*zip(shown, keys, strict=True)}) == len({*shown}):
         return cells
-    names = (str(label_of(loss)).replace("(numbers=[])", "") for loss in losses)
+    names, alike = {}, collections.Counter[str]()
+    for key, loss in dict(zip(keys, losses, strict=True)).items():
+        alike[name := _name(loss)] += 1
+        names[key] = name if alike[name] == 1 else f"{name} #{alike[name]}"
     return [
-        cell._replace(point=cell.point | {SCORED_BY: name})
-        for cell, name in zip(cells, names, strict=True)
+        cell._replace(point=cell.point | {SCORED_BY: names[key]})
+        for cell, key in zip(cells, keys, strict=True)
     ]
+
+
+def _name(loss: dict[str, Any]) -> str:
+    """A function goes by its own name, without those of the functions around it."""
+    loss = loss["function"] if loss["type"] == "FunctionLoss" else loss
+    named = loss | {"type": loss["type"].rpartition("<locals>.")[2]}
+    return str(label_of(named)).replace("(numbers=[])", "")

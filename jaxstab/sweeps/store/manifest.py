@@ -12,6 +12,8 @@ from jaxstab.core.domain import REALS, Range
 from jaxstab.core.measure import Quantity
 from jaxstab.engine.ranges import proven_ranges, with_far_out_rows
 from jaxstab.engine.software import environment
+from jaxstab.identity import source
+from jaxstab.identity.settings import Settings
 from jaxstab.notes import Note, background
 from jaxstab.sweeps.grid.axes import Label, place
 from jaxstab.sweeps.grid.cells import Cell
@@ -52,6 +54,7 @@ class StoredCell(NamedTuple):
     proven: dict[str, Range] | None  # where it is not the quantity's range; None if not stored
     replaces: str | None = None  # the id of the same cell in float32
     earlier: Sequence[tuple[str, Sequence[str]]] = ()  # with fewer measures: each id and columns
+    loss_code: str | None = None  # a hash of a loss of the user's, which `settings` only name
 
     @classmethod
     def of(cls, cell: Cell, known: dict[str, "StoredCell"]) -> "StoredCell":
@@ -69,7 +72,11 @@ class StoredCell(NamedTuple):
             ]
         described = with_far_out_rows(plan), plan.events
         replaces = cell.replaces.id if cell.replaces else None
-        return cls(cell.id, cell.labels, cell.settings, *described, holding, proven, replaces)
+        (named := Settings())(loss := plan.experiment.loss)
+        code = None if named.named_fully else source.read(loss).digest
+        return cls(
+            cell.id, cell.labels, cell.settings, *described, holding, proven, replaces, (), code
+        )
 
     @property
     def columns(self) -> list[str]:
@@ -147,8 +154,9 @@ class Manifest:
             held = [[theorems.setdefault(b[:5], len(theorems)), *b[5:]] for b in cell.bounds]
             proven = None if cell.proven is None else _ranges_to_json(cell.proven)
             entries = cell._asdict() | numbered | {"bounds": held, "proven": proven}
-            if not cell.earlier:
-                del entries["earlier"]
+            for optional in "earlier", "loss_code":
+                if not entries[optional]:
+                    del entries[optional]
             return json.dumps(entries, allow_nan=False)
 
         lines = ",\n    ".join(map(line, self.cells))
@@ -183,6 +191,7 @@ class Manifest:
                     (ends := cell.get("proven")) and {name: _range(*ends[name]) for name in ends},
                     cell.get("replaces"),
                     [(name, columns) for name, columns in cell.get("earlier", ())] or (),
+                    cell.get("loss_code"),
                 )
                 for cell in stored["cells"]
             ]

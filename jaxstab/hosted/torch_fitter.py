@@ -10,8 +10,9 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from jaxtyping import Float64
+from torch.nn.parameter import is_lazy
 
-from jaxstab.hosted import fits, torch_logits
+from jaxstab.hosted import fits, torch_checks, torch_logits
 from jaxstab.hosted.fits import FitInputs, FitResult
 from jaxstab.hosted.fitters import reads_batch
 from jaxstab.hosted.torch_labels import AllChecked, FirstSteps, Form, WrongFormError, forms
@@ -24,6 +25,10 @@ _OWN_SEED = Note(
     "and the results leave out their chance. Remove the call: each trial sets the seed itself.",
     UserWarning,
 )
+
+
+class _StoppedError(Exception):
+    """Ends a loop of which a check has seen enough."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +72,11 @@ class TorchFitter:
             if inputs.checked and not step.taken:
                 step, mistake = self._checked_in_full(inputs, step, seeds[0])
                 result = result._replace(mistake=mistake)
+            # A loop that returns other layers than it was given may have added its scaling.
+            if inputs.checked and not result.mistake and repr(module) == repr(step.module):
+                start = functools.partial(self._again, inputs, seeds[0])
+                mistake = torch_checks.mistake(start, _in_arrays(inputs.x), inputs, step)
+                result = result._replace(mistake=mistake)
             if inputs.size:
                 # However long the training was, both fits of a pair then draw alike.
                 predict = functools.partial(_outputs, module.eval(), seeds[1])
@@ -86,10 +96,10 @@ class TorchFitter:
         module, seed = fitted
         if self.summary is not None:
             with self._own_settings():
-                torch.manual_seed(seed)
+                _seed(seed)
                 return _mapped(_in_numpy, self.summary(module))
         parameters, buffers = (
-            {name: _in_numpy(each).astype(float) for name, each in named if not _is_lazy(each)}
+            {name: _in_numpy(each).astype(float) for name, each in named if not is_lazy(each)}
             for named in (module.named_parameters(), module.named_buffers())
         )
         # An attention mask holds −∞, which is no failure.
@@ -129,13 +139,13 @@ class TorchFitter:
             inputs = inputs._replace(weights=np.ones(len(inputs.positions)))
         errors: dict[str, tuple[Form, Exception]] = {}
         of_numpy, of_random = np.random.get_state(legacy=False), random.getstate()  # noqa: NPY002
-        torch.manual_seed(seed)
+        _seed(seed)
         module = self._built()
         for form in forms(inputs, _width(module), recoded=self.logits):
             if errors:  # where a wrong form fails may depend on the rows, and the draws must not
                 np.random.set_state(of_numpy)  # noqa: NPY002
                 random.setstate(of_random)
-                torch.manual_seed(seed)
+                _seed(seed)
                 module = self._built()
             step = FirstSteps(module, form, bool(inputs.classes))
             try:
@@ -159,20 +169,35 @@ class TorchFitter:
         self, inputs: FitInputs, unseen: FirstSteps, seed: int
     ) -> tuple[FirstSteps, str | None]:
         """Runs a loop again whose steps could not be followed, and gives any mistake in them."""
+        try:
+            with AllChecked():
+                return self._again(inputs, seed, inputs.x, unseen.form), None
+        except WrongFormError as error:
+            return unseen, (
+                f"{error} This loop is given its labels as {unseen.form}, since its steps cannot "
+                "be followed. Convert them in train, as with y.view_as(output)."
+            )
+        except RuntimeError:  # under `vmap` a check can read no value
+            return unseen, None
+
+    def _again(
+        self, inputs: FitInputs, seed: int, x: Any, form: Form, calls: float = np.inf
+    ) -> FirstSteps:
+        """Runs the loop once more, with nothing compiled, for so many calls of the module."""
+
+        def keep(module: Any, arguments: Any) -> None:
+            if len(step.rows) == calls:
+                raise _StoppedError
+            step.rows.append(np.array(_in_numpy(arguments[0])))
+
         with fits.generators_restored(), torch.compiler.set_stance("force_eager"):
-            torch.manual_seed(seed)
-            step = FirstSteps(module := self._built(), unseen.form, bool(inputs.classes))
-            try:
-                with AllChecked():
-                    self._train(module, inputs, step)
-            except WrongFormError as error:
-                return unseen, (
-                    f"{error} This loop is given its labels as {step.form}, since its steps cannot "
-                    "be followed. Convert them in train, as with y.view_as(output)."
-                )
-            except RuntimeError:  # under `vmap` a check can read no value
-                return unseen, None
-        return step, None
+            _seed(seed)
+            step = FirstSteps(module := self._built(), form, bool(inputs.classes))
+            with contextlib.ExitStack() as stack, contextlib.suppress(_StoppedError):
+                if calls < np.inf:
+                    stack.enter_context(torch.nn.Module.register_forward_pre_hook(module, keep))
+                self._train(module, inputs._replace(x=x), step)
+        return step
 
     def _as_read(
         self,
@@ -210,7 +235,7 @@ class TorchFitter:
 def _outputs(module: torch.nn.Module, seed: int, x: Any) -> Float64[np.ndarray, "m *output"]:
     rows, sizes, parts = _rows(module, x), list[int](), []
     _mapped(lambda each: sizes.append(len(each)), rows)
-    torch.manual_seed(seed)
+    _seed(seed)
     with torch.no_grad():
         for start in range(0, sizes[0], _ROWS_AT_ONCE):
             part = module(_mapped(lambda each, at=start: each[at : at + _ROWS_AT_ONCE], rows))
@@ -271,15 +296,15 @@ def _width(module: torch.nn.Module) -> int | None:
     )
 
 
+def _seed(seed: int) -> None:
+    """For each kind of device that is absent, `manual_seed` would format the whole stack."""
+    (torch if torch.accelerator.is_available() else torch.default_generator).manual_seed(seed)
+
+
 def _drew_since(seed: int) -> bool:
     """It may have, on a GPU."""
     seeded = torch.Generator().manual_seed(seed).get_state()
     return torch.cuda.is_initialized() or not torch.equal(torch.get_rng_state(), seeded)
-
-
-def _is_lazy(tensor: torch.Tensor) -> bool:
-    """Whether it is of a lazy layer that was never called, and so has no numbers."""
-    return torch.nn.parameter.is_lazy(tensor)
 
 
 def _in_numpy(value: Any) -> Any:

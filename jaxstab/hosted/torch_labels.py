@@ -81,12 +81,15 @@ class FirstSteps:
         reads_logits: Whether they were given to a loss that takes logits.
         reads_probabilities: Whether they were given to one that takes a probability for each row.
         classes_second: Whether the loss found the classes along their second axis.
+        targets: The values to which a loss of PyTorch's set the outputs themselves, one a row.
+        rows: What the module was called with, if a check keeps that.
     """
 
     def __init__(self, module: torch.nn.Module, form: Form, has_classes: bool) -> None:
         self.taken = self.regresses = self.classes_second = False
         self.reads_logits = self.reads_probabilities = False
         self.form, self._has_classes, self._output = form, has_classes, torch.empty(0)
+        self.module, self.targets, self.rows = module, set[float](), list[np.ndarray]()
         self._values = dict[str, set[float]]()  # by operation, of operands with a number a row
         # The layers too, for a loop that calls `forward` or a method of its own.
         self._modules, self._hooks = [*_layers(module), module], list[Any]()
@@ -95,14 +98,19 @@ class FirstSteps:
         def hook(module: Any, arguments: Any, output: Any) -> Any:  # which a deep copy leaves as is
             return self._followed(output)
 
-        hookable = (each for each in self._modules if not isinstance(each, torch.jit.ScriptModule))
-        self._hooks = [each.register_forward_hook(hook) for each in hookable]
+        # TorchScript's own method refuses, although a call from Python runs the hooks.
+        self._hooks = [torch.nn.Module.register_forward_hook(each, hook) for each in self._modules]
         return self
 
     def __exit__(self, *_: Any) -> None:
         self._output = torch.empty(0)
         while self._hooks:
             self._hooks.pop().remove()
+
+    def met(self, classes: int) -> tuple[int, bool]:
+        """How many classes the loss told apart, and whether as 0, 1, 2, … or as ±1."""
+        seen, usual = self._values.values(), ({*range(classes)}, {-1, 1})
+        return min(classes, len(next(iter(seen), ()))), any(each in usual for each in seen)
 
     def _followed(self, output: Any) -> Any:
         if torch.compiler.is_compiling() or not self._hooks:
@@ -130,11 +138,15 @@ class FirstSteps:
 
     def see(self, name: str, own: torch.Tensor, other: torch.Tensor) -> None:
         """An operation on a tensor that comes of the outputs, and on one that does not."""
+        if name == "cross_entropy" and other.ndim == 2 and other.shape == own.shape:
+            other = other.argmax(1)  # of one-hot labels
         is_by_row = other.numel() == (self._output.shape or (1,))[0]
         if is_by_row or (name in _OF_CLASSES and not other.is_floating_point()):
             self._values.setdefault(name, set()).update(other.unique().tolist())
         if own.data_ptr() != self._output.data_ptr():
             return
+        if is_by_row and (name in _REGRESSIONS or name in _OF_CLASSES or "binary_cross" in name):
+            self.targets.update(other.unique().tolist())
         if name == "cross_entropy" and self._output.shape[1:] == (1,) and self._has_classes:
             raise WrongFormError("cross_entropy needs an output for each class, and is given one.")
         if name in _REGRESSIONS and self._has_classes and own.numel() > other.numel():

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import os
 import random
 import time
 
@@ -14,6 +15,7 @@ from scipy import sparse, special
 import jaxstab as js
 from jaxstab.engine.cluster.connection import local_cluster
 from jaxstab.identity import source
+from jaxstab.identity.computation import cache_key
 
 torch = pytest.importorskip("torch")
 nn, F, Normal = torch.nn, torch.nn.functional, torch.distributions.Normal
@@ -206,6 +208,81 @@ def test_the_coding_of_labels_does_not_depend_on_the_first_batch(width, loss, y,
     np.testing.assert_allclose(found, (np.diff(logits) if width == 2 else logits)[:, 0], atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("width", "loss", "y", "options"),
+    [
+        (1, lambda z, y: BCE(z, (y == 8).float()), 3 + 5 * BINARY, {}),
+        (2, lambda z, y: CE(z, (y > 1).long()), 1 + BINARY, {}),
+        (1, lambda z, y: BCE(z, 0.1 + 0.8 * (y == 4)), 2 + 2 * BINARY, {}),
+        (2, lambda z, y: CE(z, F.one_hot((y == 8).long(), 2).float()), 3 + 5 * BINARY, {}),
+        (1, lambda z, y: margin(z, 2 * y - 3), 1 + BINARY, {}),
+        (1, lambda z, y: F.mse_loss(z, y - 1), 1 + BINARY, {"logits": False}),
+        (3, lambda z, y: CE(z, (y > 3).long() + (y > 5)), np.array([3, 5, 8])[THREE], {}),
+    ],
+)
+def test_a_loop_that_codes_the_labels_itself_is_refused(width, loss, y, options):
+    table = D.Table(X, y, classes=max(width, 2))
+    with pytest.raises(ValueError, match="codes the labels itself"):
+        predicted(here(lambda: fixed(width), descent(loss), **options), table)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda z, y: BCE(z, 0.1 + 0.8 * y),
+        lambda z, y: margin(z, 2 * y[:, 0] - 1),
+        lambda z, y: BCE(z[:1], y[:1]),
+    ],
+)
+def test_a_loop_for_classes_0_and_1_takes_any_labels(loss):
+    expected = plain(lambda: fixed(1), descent(loss), COLUMN(BINARY))[:, 0]
+    found = outputs(here(lambda: fixed(1), descent(loss)), 1 + BINARY, classes=2).score
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("coded", "y"), [(lambda y: 2 - y, 1 + BINARY), (lambda y: (y == -1).float(), 2 * BINARY - 1)]
+)
+def test_a_loop_that_swaps_the_classes_is_refused(coded, y):
+    learner = here(lambda: fixed(1), descent(lambda z, y: BCE(z, coded(y))))
+    with pytest.raises(ValueError, match="that of the second class"):
+        predicted(learner, D.Table(X, y, classes=2))
+
+
+def preparing(change):
+    def train(module, x, y):
+        for _ in range(20):
+            descent(F.mse_loss, steps=1)(module, *change(x, y))
+
+    return train
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("x", lambda x, y: ((x - x.mean(0)) / x.std(0), y)),
+        ("x", lambda x, y: (x / 255, y)),
+        ("y", lambda x, y: (x, (y - y.mean()) / y.std())),
+    ],
+)
+def test_a_loop_that_rescales_its_rows_is_refused(name, change):
+    with pytest.raises(ValueError, match=f"train rescales {name}"):
+        predicted(here(lambda: fixed(1), preparing(change)), (X, REAL))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x, y: (x + 0.1 * torch.randn(()), y + 0.1 * torch.randn(())),
+        lambda x, y: (x.flip(1) if torch.rand(()) < 0.5 else x, y),
+        lambda x, y: (x, x[:, :1]),
+        lambda x, y: (x.bfloat16().float(), y.bfloat16().float()),
+    ],
+)
+def test_a_loop_may_augment_its_rows(change):
+    assert np.isfinite(predicted(here(lambda: fixed(1), preparing(change)), (X, REAL))).all()
+
+
 def test_a_loop_that_is_started_again_draws_as_at_first():
     def drawn(y):
         learner = here(lambda: fixed(1), by_rows(BCE), summary=lambda module: module.drawn)
@@ -297,8 +374,15 @@ def test_an_output_for_each_value_makes_whole_labels_classes():
     )
 
 
-def test_a_regression_on_classes_is_refused_or_measured_as_it_is():
-    build, train = functools.partial(fixed, 1), descent(F.mse_loss)
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("kind", ["eager", "scripted", "traced"])
+def test_a_regression_on_classes_is_refused_or_measured_as_it_is(kind):
+    def build():
+        if kind == "traced":
+            return torch.jit.trace(fixed(1), torch.ones(2, 3))
+        return torch.jit.script(fixed(1)) if kind == "scripted" else fixed(1)
+
+    train = descent(F.mse_loss)
     with pytest.raises(ValueError, match="logits=False"):
         predicted(here(build, train), (X, BINARY))
     found = predicted(here(build, train, logits=False), (X, BINARY))
@@ -456,6 +540,19 @@ def test_workers_take_the_default_dtype():
         torch.set_default_dtype(torch.float32)
 
 
+def test_a_second_run_is_not_traced_again_unless_the_default_dtype_has_changed():
+    learner = here(network, everyday)
+    key = cache_key(learner)
+    assert key.proves_trace
+    assert key == cache_key(here(network, everyday)) != cache_key(here(network, idle))
+    assert not cache_key((learner, everyday)).proves_trace
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert cache_key(learner) != key
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def test_state_that_outlives_a_fit_is_refused():
     module, generator = fixed(2), torch.Generator()
 
@@ -544,6 +641,30 @@ def test_a_time_limit_spares_imports_and_stops_a_hang():
     assert np.isfinite(predicted(learner, (X, BINARY))).all()
     with pytest.raises(ValueError, match="time_limit"):
         predicted(learner, (X[:20], BINARY[:20]))
+
+
+@pytest.mark.slow
+def test_a_crash_fails_its_trial_alone_and_is_shown():
+    def run(fails):
+        def train(module, x, y):
+            if y[:2].all():
+                fails()
+            descent(CE)(module, x, y)
+
+        experiment = js.Experiment(L.Torch(lambda: fixed(2), train), D.GaussianClasses(3), 20)
+        return js.run(experiment, M.Gap(8), 6)
+
+    whole = run(lambda: None)
+    crashes = np.array([bool(whole.replay(each).sample.y[:2].all()) for each in range(6)])
+    assert 0 < crashes.sum() < 6
+    with pytest.warns(Warning, match="crashed"):
+        result = run(lambda: os._exit(3))
+    expected = np.where(crashes, np.nan, whole.samples["risk"])
+    np.testing.assert_array_equal(result.samples["risk"], expected)
+    assert result["risk"].failed == crashes.sum()
+    assert result["risk"].value == pytest.approx(np.nanmean(expected))
+    assert f"{crashes.sum()} of 6 trials failed" in str(result)
+    assert "status 3" in " ".join(str(result).split())
 
 
 @pytest.mark.slow

@@ -1,0 +1,100 @@
+"""Finds a PyTorch loop that changes its rows or labels, so that the module is fitted to others.
+
+Each check starts the loop on rows of its own, and watches what reaches the module and the loss.
+"""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxstab.hosted.fits import FitInputs
+from jaxstab.hosted.torch_labels import FirstSteps, Form
+
+# Runs the loop on these features and labels, for at most so many calls of the module.
+Start = Callable[[Any, Form, float], FirstSteps]
+
+_CALLS = 16  # among which a random augmentation does not always give the same rows
+
+
+def mistake(start: Start, x: Any, inputs: FitInputs, step: FirstSteps) -> str | None:
+    """`step` is that of the fit itself. A loop that fails on a check's rows has passed it."""
+    for check in _codes_labels, _swaps_classes, _prepares_rows:
+        with contextlib.suppress(Exception):
+            if found := check(start, x, inputs, step):
+                return found
+    return None
+
+
+def _codes_labels(start: Start, x: Any, inputs: FitInputs, step: FirstSteps) -> str | None:
+    """As `y == 8` does. Its own coding is not given instead, since `y == 3` swaps the classes."""
+    labels = inputs.labels
+    if labels is None or isinstance(labels[0], str | bytes):
+        return None
+    if step.met(classes := len(labels)) == (classes, True):
+        return None
+    given, other = _codings(inputs, step.form)
+    ours, theirs = (
+        start(x, _tiled(step.form, each, classes), np.inf).met(classes) for each in (given, other)
+    )
+    if theirs <= ours:
+        return None
+    return (
+        f"train codes the labels itself: it expects {other}, and is given the classes as {given}. "
+        "Let it use y as it comes."
+    )
+
+
+def _swaps_classes(start: Start, x: Any, inputs: FitInputs, step: FirstSteps) -> str | None:
+    if inputs.classes != 2:
+        return None
+    given = _codings(inputs, step.form)[0]
+    first, second = (start(x, _tiled(step.form, [each], 1), 2).targets for each in given)
+    if not (first and second and min(first) > max(second)):
+        return None
+    return (
+        f"train fits the module to give the chance of the label {given[0]}, but it is read as "
+        f"that of the second class, {given[1]}. Let it use y as it comes."
+    )
+
+
+def _prepares_rows(start: Start, x: Any, inputs: FitInputs, step: FirstSteps) -> str | None:
+    """Given two rows and three labels over and over, a fixed change gives as many others."""
+    if not isinstance(x, np.ndarray):
+        return None
+    regresses = inputs.y is not None and inputs.classes is None
+    labels = np.unique(inputs.y)[[0, 1, -1]] if regresses else np.zeros(0)  # type: ignore[arg-type]
+    form = _tiled(step.form, labels, 4) if regresses else step.form  # followed to the end
+    seen = start(np.resize(x[:2], x.shape), form, _CALLS)
+    targets = np.array([*seen.targets])[:, None]
+    if regresses and len(targets) == 3 and not _shares_any(targets, labels[:, None]):
+        return (
+            "train rescales y, so the module's outputs do not predict y itself. Transform y "
+            "beforehand, or let the module undo that while it is not training."
+        )
+    if len(seen.rows) < _CALLS:
+        return None
+    rows = np.concatenate([each.reshape(len(each), -1) for each in seen.rows])
+    rows, own = np.unique(np.nan_to_num(rows), axis=0), x[:2].reshape(2, -1)
+    if len(rows) > 2 or rows.shape[1] != own.shape[1] or _shares_any(rows, np.nan_to_num(own)):
+        return None
+    return (
+        "train rescales x before the module gets it, and new rows would reach the module as they "
+        "are. Do that in the module's forward, with any means in buffers that train sets."
+    )
+
+
+def _codings(inputs: FitInputs, form: Form) -> tuple[list[Any], list[Any]]:
+    """The label under which the loop is given each class, and the other that it might expect."""
+    codes, own = [*range(inputs.classes or 0)], [*(inputs.labels or ())]
+    return (codes, own) if np.array_equal(np.ravel(form.y), np.ravel(inputs.y)) else (own, codes)  # type: ignore[arg-type]
+
+
+def _tiled(form: Form, labels: Any, values: int) -> Form:
+    return form._replace(y=np.resize(labels, np.shape(form.y)), values=values)  # type: ignore[arg-type]
+
+
+def _shares_any(rows: np.ndarray, others: np.ndarray) -> bool:
+    """Up to the rounding of half precision."""
+    return bool(np.isclose(rows[:, None], others, 1e-2).all(-1).any())

@@ -75,14 +75,14 @@ class LinenModel(Architecture):
         key: PRNGKeyArray | None,
         infers: Callable[[str], bool] | None,
     ) -> tuple[Array, PyTree]:
-        module, training = self.module, key is not None
+        training = key is not None
+        module = self.module.clone(**mode_attributes(self.module, training))
         options: dict[str, Any] = self._flags(training)
         options["rngs"] = {"dropout": key} if training else None
         with _in_inference(infers):
             if not isinstance(model, Fitted):
                 scores = call_model(module, module.apply, {"params": model}, x, **options)
                 return one_array("model", scores), None
-            module = module.clone(**mode_attributes(module, training))
             variables = {"params": model.parameters, **model.state}
             options["mutable"] = list(model.state)
             scores, state = call_model(module, module.apply, variables, x, **options)

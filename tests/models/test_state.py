@@ -241,6 +241,21 @@ def test_linen_switches_a_flag_that_the_module_holds(model):
     assert_allclose(found, expected, atol=1e-5)
 
 
+class DropoutAsField(linen.Module):
+    train: bool
+
+    @linen.compact
+    def __call__(self, x):
+        return linen.Dropout(0.5, deterministic=not self.train)(x)
+
+
+@pytest.mark.parametrize("built_for_training", [False, True])
+def test_linen_switches_a_held_flag_without_any_state(built_for_training):
+    model, ones = as_architecture(DropoutAsField(built_for_training)), jnp.ones((8, 3))
+    assert_array_equal(np.unique(model.apply({}, ones, KEY)), [0, 2])
+    assert_array_equal(model.apply({}, ones, None), ones)
+
+
 class Centring(linen.Module):
     @linen.compact
     def __call__(self, x):

@@ -46,8 +46,8 @@ from .questions.worst.supremum import worst_distribution as worst_distribution
 from .questions.worst.witness import Witness as Witness
 from .results.result import Result as Result
 from .stats.estimate import Estimate as Estimate
+from .sweeps.grid.axes import log_range as log_range
 from .sweeps.store.stored import load_sweep as load_sweep
-from .sweeps.sweep import log_range as log_range
 from .sweeps.sweep import sweep as sweep
 from .tables import read_table as read_table
 

@@ -47,10 +47,10 @@ class TextTable:
         last: str = MEANING,
     ) -> "TextTable":
         """`last` names the column of `meanings`, if they are part of the finding."""
-        named = {(name,): each for name, each in estimates.items()}
+        named = [((name,), each) for name, each in estimates.items()]
         header, rows = columns(named, f"{100 * level:g}% interval")
         rows = [[*row, meanings[row[0]]] for row in rows]
-        notes = [*notes, *interval_notes(estimates.items()), *other_intervals(named.items())]
+        notes = [*notes, *interval_notes(estimates.items()), *other_intervals(named)]
         return cls(heading, ["quantity", *header, last], rows, notes)
 
     def with_bounds(self, bounds: Sequence[Bound]) -> "TextTable":

@@ -59,12 +59,10 @@ def at_any_time(
 ) -> Estimate:
     """The estimate with a confidence sequence, wherever the quantity allows one."""
     seen, (low, high) = Summary.of(samples), quantity.range
-    if seen.provisional and quantity.summary != "maximum":
-        return intervals.nothing(seen, quantity.kind, WITHHELD)
+    if seen.provisional or quantity.summary == "maximum":
+        return summarise(quantity, seen, level)
     if quantity.summary == "probability":
         return sequences.probability(seen, level, quantity.kind)
-    if quantity.summary == "maximum":
-        return _maximum(quantity, seen)
     if quantity.proven and (held := intervals.kept_limits(seen, quantity.proven)):
         return _allowing_for_bias(sequences.mean(seen, level, held, quantity.kind), quantity)
     if math.isinf(high - low):

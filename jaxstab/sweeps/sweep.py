@@ -18,15 +18,13 @@ from jaxstab.engine.progress import Progress
 from jaxstab.notes import warn
 from jaxstab.sweeps.driver import SweepPlan, Terminated
 from jaxstab.sweeps.forecast import forecast
-from jaxstab.sweeps.grid.axes import Axes, Grid, log_range
+from jaxstab.sweeps.grid.axes import Axes, Grid
 from jaxstab.sweeps.grid.cells import CellSetup
 from jaxstab.sweeps.store.folder import Store
 from jaxstab.sweeps.work import Shard
 
 if TYPE_CHECKING:
     import pandas
-
-__all__ = ["log_range", "sweep"]
 
 
 def sweep(

@@ -51,6 +51,7 @@ def test_a_line_has_one_loss_and_names_it(folder, options):
     names = [name for ax in axes for name in ax.get_legend_handles_labels()[1]]
     assert all(("Squared" in name) != ("Absolute" in name) for name in names)
     assert {"Squared" in name for name in names} == {True, False}
+    assert options or names[0] == "learner = mean (Squared)"
 
 
 def test_a_page_keeps_the_losses_apart(folder, tmp_path, monkeypatch):

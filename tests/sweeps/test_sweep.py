@@ -177,3 +177,13 @@ def test_a_meaning_that_differs_between_cells_is_given_for_each(tmp_path):
     assert "% risk, at n = 10: mean loss on 20 rows not trained on" in lines
     assert "% risk, at n = 12: mean loss on 18 rows not trained on" in lines
     assert "% train_risk: mean loss on the training rows" in lines
+
+
+def test_an_axis_with_the_name_of_a_quantity_stays_in_the_samples(tmp_path):
+    def experiment(gap):
+        return js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), gap)
+
+    js.sweep(experiment, GAP, {"gap": [4]}, trials=3, out=tmp_path)
+    samples = load_sweep(tmp_path).samples()
+    assert samples["axis.gap"].tolist() == [4] * 3
+    np.testing.assert_allclose(samples.gap, samples.risk - samples.train_risk, atol=1e-7)

@@ -157,8 +157,16 @@ def curves(
         group.sort(key=lambda cell: ranks[along.step(cell.point)])
         places = (along.step(cell.point) for cell in group)
         x = [float(step[0]) if along.numeric else ranks[step] for step in places]  # type: ignore[arg-type]
-        found.append(Curve(", ".join(map(Dimension.name, others, steps)), steps, x, group))
+        found.append(Curve(_label(others, steps), steps, x, group))
     return found
+
+
+def _label(others: Sequence[Dimension], steps: Sequence[Step]) -> str:
+    """A loss, which is the last dimension, goes by its name alone."""
+    if others and others[-1].axes == (SCORED_BY,):
+        rest, (loss,) = _label(others[:-1], steps[:-1]), steps[-1]
+        return f"{rest} ({loss})" if rest else str(loss)
+    return ", ".join(map(Dimension.name, others, steps))
 
 
 def slope(x: Sequence[float], estimates: Sequence[Estimate]) -> Slope:

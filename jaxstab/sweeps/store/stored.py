@@ -112,11 +112,11 @@ class StoredSweep(Report):
                 stands for any of its values.
 
         Returns:
-            A pandas frame.
+            A pandas frame. An axis that has the name of a quantity is the column `axis.NAME`.
         """
         import pandas
 
-        frames = []
+        frames, taken = [], {name for cell in self._manifest.cells for name in cell.columns}
         for outcome in self._selected(where):
             pieces = []
             for source, columns in outcome.sources.items():
@@ -125,7 +125,8 @@ class StoredSweep(Report):
             whole = pandas.concat(pieces, axis=1, sort=True)
             named = {name: whole[name].to_numpy() for name in outcome.cell.columns}
             trial = {"trial": whole.index.to_numpy(int)}
-            frames.append(pandas.DataFrame(outcome.cell.point | trial | named))
+            point = {"axis." * (k in taken) + k: v for k, v in outcome.cell.point.items()}
+            frames.append(pandas.DataFrame(point | trial | named))
         return pandas.concat(frames, ignore_index=True)
 
     def slope(

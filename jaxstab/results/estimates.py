@@ -97,8 +97,13 @@ def quantile_of(quantity: Quantity, values: Samples, q: float, level: float) -> 
     kind = kind_per_trial(quantity)
     if (seen := Summary(values)).provisional:
         return intervals.nothing(seen, kind, WITHHELD)
-    found = intervals.quantile(values, q, level, quantity.range)
+    found = intervals.quantile(values, q, level, quantity.range, value_of_failure(quantity))
     return dataclasses.replace(found, kind=kind) if found.kind == "estimate" else found
+
+
+def value_of_failure(quantity: Quantity) -> float:
+    """For tails and quantiles, where a failed trial is worse than any other."""
+    return -math.inf if quantity.worst == "smallest" else math.inf
 
 
 def kind_per_trial(quantity: Quantity) -> Kind:

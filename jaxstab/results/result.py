@@ -26,6 +26,7 @@ from jaxstab.results.estimates import (
     row_of,
     summarise,
     treatment_of_failures,
+    value_of_failure,
 )
 from jaxstab.results.report import Report
 from jaxstab.results.samples import ByName, Values, with_nan
@@ -262,7 +263,7 @@ class Result(Report, Mapping[str, Estimate]):
         """The probability that one trial's value lies beyond a threshold; give exactly one.
 
         A value within float32 rounding of the threshold counts as equal to it, and a failed trial
-        as above every threshold.
+        as above every threshold, or below it where higher is better, as for AUC.
 
         Args:
             name: The quantity.
@@ -277,13 +278,15 @@ class Result(Report, Mapping[str, Estimate]):
         event = Event.of(above=above, at_least=at_least, below=below, at_most=at_most)
         failed = self[name].failed
         values = self._values[name]
-        happened = event.happened(values, self._ranges[name].width)
+        # NaN is above every threshold, whereas infinity would mark the trial as undefined.
+        is_lowest = np.isnan(values) & (value_of_failure(self._quantity(name)) < 0)
+        happened = event.happened(np.where(is_lowest, -np.inf, values), self._ranges[name].width)
         happened = np.where(is_provisional(values), values, happened)
         chance = self._summarise(name, chance_of(event, self._quantity(name)), happened)
         return dataclasses.replace(chance, failed=failed)
 
     def quantile(self, name: str, q: float) -> Estimate:
-        """The value that a share q of trials stay at or below. A failed trial lies above all.
+        """The value that a share q of trials stay at or below. A failed trial is the worst.
 
         Args:
             name: The quantity.

@@ -133,14 +133,16 @@ def maximum(samples: Samples | Summary, limits: Limits = UNLIMITED) -> Estimate:
     return _estimate(seen, (most, most, ceiling, math.nan), "lower bound", "largest value seen")
 
 
-def quantile(samples: Samples, q: float, level: float, limits: Limits = UNLIMITED) -> Estimate:
-    """The q-quantile, between two order statistics. A failed trial counts as above all others."""
+def quantile(
+    samples: Samples, q: float, level: float, limits: Limits = UNLIMITED, failed: float = math.inf
+) -> Estimate:
+    """The q-quantile, between two order statistics. A failed trial has the value `failed`."""
     seen, samples = Summary(samples), samples[~np.isinf(samples)]
     n, tail = seen.trials, (1 - level) / 2
     if seen.finished == 0:
         return nothing(seen, "estimate")
     floor, ceiling = _holding(limits, seen.least, seen.most)
-    ranked = np.concatenate([[floor], np.sort(np.nan_to_num(samples, nan=math.inf)), [ceiling]])
+    ranked = np.concatenate([[floor], np.sort(np.nan_to_num(samples, nan=failed)), [ceiling]])
 
     def rank(chance: float) -> int:
         """The least k with P[Bin(n, q) ≤ k] ≥ chance."""
@@ -150,7 +152,7 @@ def quantile(samples: Samples, q: float, level: float, limits: Limits = UNLIMITE
 
     middle = max(1, math.ceil(n * q - 1e-9))
     value, low, high = ranked[[middle, min(middle, rank(tail)), max(middle, rank(1 - tail) + 1)]]
-    high = max(value, high)
+    low, high = min(value, low), max(value, high)
     numbers = float(value), float(low), float(high), math.nan
     kind: Kind = "estimate"
     if n * min(q, 1 - q) < 1 - 1e-9 and q != 0.5:  # less than one trial is expected beyond it

@@ -115,7 +115,10 @@ class Program:
         program = _recent(name) if name else None
         if program is None:
             program = cls(task, key)
-            program = _recent(program.name) or program
+            if known := _recent(program.name):
+                program = known
+            elif not key.proves_trace:
+                program._require_repeatable()
             if key.has_user_code:  # tracing may have filled a cache or a log of the user's
                 key = cache_key(task, arrays)
             _remember(program, [program.name, *[key.digest] * key.proves_trace])
@@ -257,6 +260,16 @@ class Program:
     def is_intact(self) -> bool:
         """Whether the arrays and host code that its trace points to are as they were."""
         return not self._has_user_code or _FIRST not in self._made or self.reading.still_holds()
+
+    def _require_repeatable(self) -> None:
+        """Noise from NumPy is drawn once, in the trace, and would pass for a constant."""
+        traces = self._jaxpr_for("cpu", False), self._traced("cpu", False)
+        if len({read_trace(each[0], code=False).digest for each in traces}) > 1:
+            raise ValueError(
+                "Your code gives two results for the same rows and key. Noise that does not come "
+                "from the key is drawn only once, so all trials would share it. Draw it by "
+                "jax.random, or in a fit from `rng` with from_functions(fit, host=True)."
+            )
 
     def _named(self, key: CacheKey) -> str:
         name = self.trace_digest if key.has_user_code else key.digest

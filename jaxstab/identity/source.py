@@ -222,7 +222,8 @@ class _Reader:
         for name in sorted(uses.suspects):
             if libraries.reads_outside(name):
                 self.complete, self.outside = False, name
-        if "random" in uses.names and any(each is np for each in (*used.values(), *imported)):
+        has_numpy = any(each is np for each in (*used.values(), *imported))
+        if ("random" in uses.names and has_numpy) or "rvs" in uses.names:  # or SciPy's draws
             self.complete = False
         parts = function.__code__, defaults, captured, used, imported, vars(function)
         return digest(self.describe(parts))

@@ -38,13 +38,15 @@ class TraceReading(NamedTuple):
         return same_arrays and all(source.read(thing).digest == then for thing, then in self.code)
 
 
-def read_trace(jaxpr: Any) -> TraceReading:
-    reader = _TraceReader()
+def read_trace(jaxpr: Any, *, code: bool = True) -> TraceReading:
+    """With `code=False`, all code on the host counts as the same."""
+    reader = _TraceReader(code)
     return TraceReading(reader.trace(jaxpr), reader.outside, reader.arrays, [*reader.code.values()])
 
 
 class _TraceReader:
-    def __init__(self) -> None:
+    def __init__(self, code: bool) -> None:
+        self._reads_code = code
         self.outside: str | None = None
         self.arrays: list[tuple[Any, bytes]] = []
         self.code: dict[int, tuple[Any, str]] = {}
@@ -99,6 +101,8 @@ class _TraceReader:
             return [*map(self._parameter, value)]
         if type(value).__module__.startswith(("jax.", "jaxlib")) and not callable(value):
             return repr(value)
+        if not self._reads_code:
+            return None
         if id(value) not in self.code:
             reading = source.read(value, self._arrays)
             self.outside, self.code[id(value)] = (

@@ -144,7 +144,6 @@ def distinguish(
     with on_ctrl_c(lambda: (so_far(), f"{counts.sum():,} fresh fits had finished.")), executor:
         executor.note(pair.notes)
         executor.compile_together(pair.tasks, pilot)  # since an accountant can take seconds
-        pair.tasks[0].require_noise_from_key()
         if promised is None:
             promised = _promise(pair, delta)
             executor.note(

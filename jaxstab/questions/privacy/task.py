@@ -8,7 +8,6 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, PyTree, UInt32
 
 from jaxstab.core import random, trees
@@ -20,12 +19,10 @@ from jaxstab.distributions.table.table import Table, all_rows
 from jaxstab.engine.executor import Executor
 from jaxstab.engine.task import Task
 from jaxstab.hosted.summaries import Listed
-from jaxstab.identity.computation import cache_key
-from jaxstab.identity.trace import read_trace
 from jaxstab.learners.host.learner import HostLearner
 from jaxstab.questions.privacy.attack import Parts, side_by_side
 from jaxstab.questions.privacy.scores import Score
-from jaxstab.tracing import Scope, releasing
+from jaxstab.tracing import releasing
 
 _ITEMS_SEEN = 256  # of a list of names or indices, whose capacity depends on the table's size
 _LARGEST = 1e30  # for an infinite score of the user's
@@ -62,21 +59,6 @@ class Observed(Task):
             )
         seen = {name: jnp.where(jnp.isfinite(seen[name]), seen[name], jnp.nan) for name in seen}
         return seen if self.score is None else self.score(side_by_side(dict(sorted(seen.items()))))
-
-    def require_noise_from_key(self) -> None:
-        """NumPy's noise is drawn once, in the trace. It would part the tables, and hide nothing."""
-
-        def traced() -> str:
-            with Scope(self.experiment.dtype, code=object()).entered():
-                jaxpr = jax.make_jaxpr(self.values)(np.zeros(2, np.uint32), np.uint32(0))
-            return read_trace(jaxpr).digest
-
-        if cache_key(self, code=False).has_user_code and traced() != traced():
-            raise ValueError(
-                "Two fits on the same rows with the same key differ. Noise that does not come from "
-                "the key is drawn only once, so all trials would share it. Draw it by jax.random, "
-                "or from `rng` with from_functions(fit, host=True)."
-            )
 
     def _seen(self, model: Model) -> dict[str, Float[Array, " _"]]:
         learner, points = self.experiment.learner, self._rows(self.points)

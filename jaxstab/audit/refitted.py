@@ -116,7 +116,7 @@ class _Said(NamedTuple):
     ) -> "_Said":
         parts, total, every = [], 0.0, np.arange(len(y))
         whole = fits._setup.whole.predictions[0, fits._setup.at_points]  # type: ignore[index]
-        for block in fits._blocks_of_all():
+        for block in fits._read(lambda block: block):
             said = block.predictions[~block.failed][:, fits._setup.at_points]  # type: ignore[index]
             lacking = np.ones(said.shape[:2], bool)
             lacking[:, trained] = block.counts[~block.failed] == 0

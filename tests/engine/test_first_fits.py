@@ -1,9 +1,12 @@
-"""A user's classifier in JAX must give probabilities."""
+"""A user's code in JAX must give probabilities, and draw from its key."""
+
+import random
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
 import jaxstab as js
 from jaxstab import learners, losses, measures
@@ -48,3 +51,33 @@ def test_probabilities_a_regression_and_a_loss_on_logits_are_accepted():
     assert risk(chances, THREE, losses.ZeroOne()) == 0
     assert risk(line, TWO, losses.ZeroOne()) == 0
     assert risk(LOGITS, THREE, wrong) == 0
+
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: np.random.default_rng().normal(),
+        lambda: RNG.normal(),
+        lambda: random.random(),
+        lambda: stats.norm.rvs(),
+    ],
+    ids=["unseeded", "a global generator", "random", "scipy"],
+)
+def test_noise_that_all_trials_would_share_is_refused_in_every_question(draw):
+    def predict(model, x):
+        return jnp.full(len(x), model)
+
+    noisy = learners.from_functions(lambda key, x, y: y.mean() + draw(), predict)
+    sampler = js.distributions.from_function(
+        lambda key, n: (jnp.zeros((n, 1)), jax.random.normal(key, (n,)) + draw())
+    )
+    for ask in (
+        lambda: js.run(js.Experiment(noisy, (X, X[:, 0]), 9), measures.SeedChange(), 4),
+        lambda: js.refit(noisy, (X, X[:, 0]), trials=4),
+        lambda: js.run(js.Experiment(learners.Mean(), sampler, 9), measures.Gap(), 4),
+    ):
+        with pytest.raises(ValueError, match="Noise that does not come from the key"):
+            ask()

@@ -134,7 +134,8 @@ class Score(ShiftedMeasure):
 
 def _require_probabilities(experiment: Experiment) -> None:
     loss = experiment.learner.declaration.training_loss
-    if isinstance(loss, Hinge) or not experiment.prediction_range.within(UNIT):
+    has_logits = loss is not None and loss.reads_scores  # a subclass declares no range
+    if isinstance(loss, Hinge) or not (has_logits or experiment.prediction_range.within(UNIT)):
         raise ValueError(
             f"calibration_slope needs probabilities, and {type(experiment.learner).__name__} gives "
             'other numbers here. Train on Logistic(), as LogisticRegression does, or use "auc".'

@@ -216,3 +216,12 @@ def test_a_slope_on_the_logit_needs_probabilities(learner):
 def test_a_prediction_without_a_logit_fails_the_slope():
     found = computed("calibration_slope", np.array([0, 1, 0, 1]), [0.2, 0.3, 0.6, 1.1], 2)
     assert (bool(found.valid), bool(np.isnan(found.value))) == (True, True)
+
+
+def test_a_subclass_that_trains_on_the_logistic_loss_has_a_slope():
+    class Own(L.LogisticRegression):
+        def fit(self, key, sample):
+            return super().fit(key, sample)
+
+    experiment = js.Experiment(Own(0.1), D.GaussianClasses(1), 6)
+    assert "calibration_slope" in M.Score("calibration_slope").quantities(experiment)

@@ -4,6 +4,7 @@ Each check starts the loop on rows of its own, and watches what reaches the modu
 """
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,13 +15,16 @@ from jaxstab.hosted.torch_labels import FirstSteps, Form
 
 # Runs the loop on these features and labels, for at most so many calls of the module.
 Start = Callable[[Any, Form, float], FirstSteps]
+Predict = Callable[[Any, Any], np.ndarray]  # a module's outputs for these features
 
 _CALLS = 16  # among which a random augmentation does not always give the same rows
 
 
-def mistake(start: Start, x: Any, inputs: FitInputs, step: FirstSteps) -> str | None:
+def mistake(
+    start: Start, predict: Predict, x: Any, inputs: FitInputs, step: FirstSteps
+) -> str | None:
     """`step` is that of the fit itself. A loop that fails on a check's rows has passed it."""
-    for check in _codes_labels, _swaps_classes, _prepares_rows:
+    for check in _codes_labels, _swaps_classes, functools.partial(_prepares_rows, predict):
         with contextlib.suppress(Exception):
             if found := check(start, x, inputs, step):
                 return found
@@ -50,7 +54,7 @@ def _swaps_classes(start: Start, x: Any, inputs: FitInputs, step: FirstSteps) ->
     if inputs.classes != 2:
         return None
     given = _codings(inputs, step.form)[0]
-    first, second = (start(x, _tiled(step.form, [each], 1), 2).targets for each in given)
+    first, second = (start(x, _tiled(step.form, [each], 2), _CALLS).targets for each in given)
     if not (first and second and min(first) > max(second)):
         return None
     return (
@@ -59,7 +63,9 @@ def _swaps_classes(start: Start, x: Any, inputs: FitInputs, step: FirstSteps) ->
     )
 
 
-def _prepares_rows(start: Start, x: Any, inputs: FitInputs, step: FirstSteps) -> str | None:
+def _prepares_rows(
+    predict: Predict, start: Start, x: Any, inputs: FitInputs, step: FirstSteps
+) -> str | None:
     """Given two rows and three labels over and over, a fixed change gives as many others."""
     if not isinstance(x, np.ndarray):
         return None
@@ -68,7 +74,8 @@ def _prepares_rows(start: Start, x: Any, inputs: FitInputs, step: FirstSteps) ->
     form = _tiled(step.form, labels, 4) if regresses else step.form  # followed to the end
     seen = start(np.resize(x[:2], x.shape), form, _CALLS)
     targets = np.array([*seen.targets])[:, None]
-    if regresses and len(targets) == 3 and not _shares_any(targets, labels[:, None]):
+    rescales = regresses and len(targets) == 3 and not _shares_any(targets, labels[:, None])
+    if rescales and not _undoes_scaling(predict, start, x, step.form):
         return (
             "train rescales y, so the module's outputs do not predict y itself. Transform y "
             "beforehand, or let the module undo that while it is not training."
@@ -83,6 +90,14 @@ def _prepares_rows(start: Start, x: Any, inputs: FitInputs, step: FirstSteps) ->
         "train rescales x before the module gets it, and new rows would reach the module as they "
         "are. Do that in the module's forward, with any means in buffers that train sets."
     )
+
+
+def _undoes_scaling(predict: Predict, start: Start, x: Any, form: Form) -> bool:
+    """Trained on labels far from the mean, it predicts nearer to those than to their targets."""
+    labels = np.unique(form.y)[-3:]  # type: ignore[arg-type]
+    seen = start(x, _tiled(form, labels, 4), np.inf)
+    said = predict(seen.module.eval(), x).mean()
+    return bool(abs(said - labels.mean()) < abs(said - np.mean([*seen.targets])))
 
 
 def _codings(inputs: FitInputs, form: Form) -> tuple[list[Any], list[Any]]:

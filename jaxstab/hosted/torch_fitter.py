@@ -75,7 +75,9 @@ class TorchFitter:
             # A loop that returns other layers than it was given may have added its scaling.
             if inputs.checked and not result.mistake and repr(module) == repr(step.module):
                 start = functools.partial(self._again, inputs, seeds[0])
-                mistake = torch_checks.mistake(start, _in_arrays(inputs.x), inputs, step)
+                mistake = torch_checks.mistake(
+                    start, lambda m, x: _outputs(m, seeds[1], x), _in_arrays(inputs.x), inputs, step
+                )
                 result = result._replace(mistake=mistake)
             if inputs.size:
                 # However long the training was, both fits of a pair then draw alike.

@@ -283,6 +283,53 @@ def test_a_loop_may_augment_its_rows(change):
     assert np.isfinite(predicted(here(lambda: fixed(1), preparing(change)), (X, REAL))).all()
 
 
+class Unscaling(nn.Sequential):
+    mean, deviation = 0.0, 1.0
+
+    def forward(self, x):
+        z = super().forward(x)
+        return z if self.training else self.mean + self.deviation * z
+
+
+def test_a_module_may_undo_the_scaling_of_its_labels():
+    def train(module, x, y):
+        module.mean, module.deviation = y.mean(), y.std()
+        descent(F.mse_loss)(module, x, (y - module.mean) / module.deviation)
+
+    def build():
+        return Unscaling(*fixed(1))
+
+    expected = plain(build, train, COLUMN(50 + REAL))[:, 0]
+    np.testing.assert_allclose(predicted(here(build, train), (X, 50 + REAL)), expected, 1e-5)
+
+
+def test_a_label_that_is_flipped_at_random_swaps_no_classes():
+    def train(module, x, y):
+        flips = np.random.default_rng(3).random(len(y)) < 0.1  # the first is one
+        for row, flip in enumerate(flips):
+            label = 1 - y[row, None] if flip else y[row, None]
+            descent(BCE, steps=1)(module, x[row, None], label)
+
+    expected = special.expit(plain(lambda: fixed(1), train, COLUMN(BINARY))[:, 0])
+    found = predicted(here(lambda: fixed(1), train), (X, BINARY))
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_a_loop_with_mixup_smoothing_and_a_validation_split_is_sound():
+    def train(module, x, y):
+        for _ in range(20):
+            share, other = torch.rand(()), torch.randperm(30)
+            z = module(share * x[:30] + (1 - share) * x[other])
+            losses = (CE(z, each, label_smoothing=0.1) for each in (y[:30], y[other]))
+            (share * next(losses) + (1 - share) * next(losses)).backward()
+            with torch.no_grad():
+                CE(module(x[30:]), y[30:])
+
+    table = D.Table(X, 1 + BINARY, classes=2)
+    expected = softmax(plain(lambda: fixed(2), idle, None))[:, 1]
+    np.testing.assert_allclose(predicted(here(lambda: fixed(2), train), table), expected, 1e-5)
+
+
 def test_a_loop_that_is_started_again_draws_as_at_first():
     def drawn(y):
         learner = here(lambda: fixed(1), by_rows(BCE), summary=lambda module: module.drawn)

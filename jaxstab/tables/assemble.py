@@ -111,6 +111,10 @@ def assemble(
         n: c.treated for n, c in zip(names, (outcome, *inputs), strict=True) if c.treated
     }:
         frame.attrs["treated"] = treated  # so that new rows can be checked against it
+    if split := when or (unit if groups is not None else None):
+        frame.attrs["split_by"] = (
+            split.name
+        )  # so that `Table` does not take the rows as independent
     return TableData(
         x=x,
         y=y,

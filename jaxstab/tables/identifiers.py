@@ -35,10 +35,11 @@ _KIND_NAME = re.compile(
     r"\b(zip|zipcode|postcode|postal|type|category|class|status|source|disposition|gender|sex"
     r"|country|state|region|label|icd\d*|diagnosis)( id| code)?$"
 )
-# These are often laid out in steps, one value after another.
+# These are often laid out in steps, one value after another, or as the levels of a design.
 _MEASURE_NAME = re.compile(
     r"\b(age|year|month|week|day|hour|minute|second|time|period|step|epoch|dose|temp|temperature"
     r"|depth|size|count|rank|score|price|wavelength)s?\b|^[tn]$"
+    r"|\b(hr|wk|doy|treatment|trt|condition|variety|cultivar)$"
 )
 _DECIMAL = re.compile(r"[-+]?\d*[.,]\d*[1-9]\d*([eE]-?\d+)?")
 _AMOUNT = r"\W*[\d.,]+ ?(\W*|[^\W\d]+|(-|–|to) ?[\d.,]+\D*)"

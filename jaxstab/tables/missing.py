@@ -15,6 +15,7 @@ from jaxstab.tables.raw import TEXT, Column, RawTable, line_listing, listing, nu
 # Such as 9, 99, -999, 99.9, 998, -88 and 777, and the -999.25 of well logs.
 _USUAL_CODE = re.compile(r"-?(9|9+[6789]|88+|77+|66+|99+\.9+)|-[78]|-999\.25")
 _COMMON = 10  # rows at the top of a scale. A count that tails off has fewer before a gap
+_FILL = 9e19  # grids fill their gaps with 1e20 or more, such as netCDF's 9.96921e36
 
 
 def without_codes(column: Column, codes: list[str]) -> Column:
@@ -24,9 +25,12 @@ def without_codes(column: Column, codes: list[str]) -> Column:
     numbers = pd.to_numeric(codes, errors="coerce").astype(np.float64)
     numbers = np.append(numbers, numbers[numbers % 1 > 0].astype(np.float32))  # as files round it
     is_code = pc.is_in(pc.utf8_trim_whitespace(column.text), pa.array(codes, TEXT))
+    is_gap = np.isin(column.numbers, numbers)
+    for fill_value in numbers[abs(numbers) > _FILL]:  # which is quoted to 6 digits
+        is_gap |= abs(column.numbers / fill_value - 1) < 1e-5
     return replace(
         column,
-        numbers=np.where(np.isin(column.numbers, numbers), np.nan, column.numbers),
+        numbers=np.where(is_gap, np.nan, column.numbers),
         text=pc.if_else(is_code, None, column.text),
         treated=column.treated | {"missing": codes},
     )
@@ -40,7 +44,7 @@ def refuse_likely_codes(raw: RawTable, columns: list[Column], target: Column) ->
     column, codes = found[0]
     is_code = np.isin(column.numbers, codes)
     rest = column.numbers[column.is_number & ~is_code]
-    spelt = ", ".join(f"{code:.15g}" if code % 1 == 0 else f"{code:g}" for code in codes)
+    spelt = ", ".join(f"{c:.15g}" if c % 1 == 0 and abs(c) < _FILL else f"{c:g}" for c in codes)
     alike = listing(other.name for other, _ in found[1:])
     raise ValueError(
         f"{raw.place(is_code.argmax(), column)}: {spelt} looks like a code for a missing value. "
@@ -57,6 +61,9 @@ def _likely_codes(column: Column, is_target: bool) -> list[float]:
     values, counts = np.unique(column.numbers[column.is_number], return_counts=True)
     if len(values) < 3:
         return []
+    is_huge = abs(values) > _FILL
+    if 0 < is_huge.sum() <= 2 and 0 < abs(values[~is_huge]).max() < _FILL / 1e6:
+        return values[is_huge].tolist()
     if codes := _codes_of_scale(values, counts, is_target):
         return codes
     # Codes lie at either end. The lowest number may be any whole one, such as -200, if it recurs.
@@ -91,12 +98,16 @@ def _likely_codes(column: Column, is_target: bool) -> list[float]:
 def _lie_apart(values: np.ndarray, counts: np.ndarray) -> bool:
     """Whether the negative numbers are too common for the steps that are empty above them."""
     negative, rest = values[values < 0], values[values >= 0]
-    counts = counts[values < 0]
+    counts, mirrored = counts[values < 0], counts[np.isin(values, -negative)][::-1]
     if len(rest) < (5 if (rest % 1).any() else 2) or counts.max() < 3:
         return False
     if set(-negative) == set(rest):  # a scale without a 0
         return False
     empty = (rest[0] - negative[-1]) / np.median(np.diff(rest)) - 1
+    # A longer one may be lopsided, as days from −3 to 5 are. But −1 alone is the usual code.
+    is_mirrored = empty == 1 and negative[0] < -1 and set(-negative) == set(rest[: len(negative)])
+    if is_mirrored and (abs(np.log2(counts / mirrored)) < 1).all():
+        return False
     return bool(empty >= 1 and empty * counts.mean() >= _COMMON)
 
 

@@ -1,5 +1,7 @@
 """Tables as surveys and cohort studies publish them."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -44,6 +46,12 @@ def test_codes_do_not_hide_one_another(values, codes):
     [
         *(range(1, 10), range(-5, 6), range(-9, 30), range(-3, 40), [3, 4, 5, 6, 8], [1, 2, 4, 8]),
         *([-3, -2, -1, 1, 2, 3], range(-8, 40, 4), [-7, 0, 7, 14, 28], [-3, -1, 1, 3]),
+        *(
+            [-3, -2, -1, 1, 2, 3, 4, 5],
+            [-5, 5, 10, 15, 20],
+            [1e17, 1e18, 1e19, 1e20],
+            [0, 1e20, 2e20],
+        ),
     ],
 )
 def test_a_scale_is_not_taken_for_codes(values):
@@ -154,3 +162,36 @@ def test_rows_that_differ_only_in_fractions_are_no_copies(spelling):
     x = pd.DataFrame({"v": [*map(spelling, who * 7919 % 1500)], "u": rng.random(ROWS)})
     with pytest.raises(ValueError, match="'v' has one target for each of its values"):
         js.distributions.Table(x, rng.integers(2, size=100)[who])
+
+
+@pytest.mark.parametrize("name", ["treatment", "seed_variety", "hr", "wk"])
+@pytest.mark.parametrize("spelling", [int, "T{}".format])
+def test_a_factor_with_many_levels_is_known_by_its_name(name, spelling):
+    rng = np.random.default_rng(0)
+    level = rng.permutation(ROWS) % 24
+    frame = pd.DataFrame({name: [*map(spelling, level)], "watered": level % 2})
+    data = js.read_table(frame.assign(y=rng.normal(size=ROWS)), "y")
+    assert (list(data.frame), data.groups) == ([name, "watered"], None)
+
+
+@pytest.mark.parametrize(
+    "fill", [1e20, -1e30, np.float32(9.96921e36), np.finfo("f4").min, np.finfo("f8").max]
+)
+def test_a_fill_value_is_asked_about_and_can_be_declared_as_it_is_spelt(fill):
+    frame = with_column(np.arange(50) / 7)
+    frame.loc[0, "answer"] = float(fill)
+    with pytest.raises(ValueError, match=re.escape(f'{{"answer": [{fill:g}]}}')):
+        js.read_table(frame, "y")
+    data = js.read_table(frame, "y", missing=["drop", {"answer": [float(f"{fill:g}")]}])
+    np.testing.assert_array_equal(data.x[:, 0], frame.answer[1:])
+
+
+@pytest.mark.parametrize(("option", "given"), [("group", "groups"), ("time", "times")])
+def test_the_frame_alone_does_not_lose_the_groups_or_the_time(option, given):
+    frame = with_column(np.arange(50) / 7).assign(when=np.arange(ROWS) // 3)
+    data = js.read_table(frame, "y", **{option: "when"})
+    with pytest.raises(ValueError, match="split by 'when', which the frame alone"):
+        js.distributions.Table(data.frame, data.y)
+    table = js.distributions.Table(data.frame, data.y, **{given: frame.when})
+    np.testing.assert_array_equal(getattr(table, given), frame.when)
+    assert js.distributions.Table(data.frame, data.y, groups=False).groups is None

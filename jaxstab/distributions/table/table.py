@@ -154,6 +154,13 @@ class Table(Distribution, Memoizing):
             )
             read |= {"notes": notes, "identifier": None if found is None else str(found.name)}
             groups = found if groups is None else groups
+            is_open = groups is None and times is None and ordered is None and not is_copy
+            if is_open and (split := x.attrs.get("split_by")):
+                raise ValueError(
+                    f"These rows are to be split by {split!r}, which the frame alone does not say. "
+                    "Give all that read_table returned, or give Table groups= or times=. If the "
+                    "rows are independent, give groups=False."
+                )
         read["independent"], groups = groups is False, None if groups is False else groups
         if is_read and not is_copy and times is None:
             dates = reading.find_dates(indexed, is_frame, self.y, groups)

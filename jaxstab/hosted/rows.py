@@ -71,7 +71,10 @@ class RowFormat:
         if self.given is None:
             return self._shaped(values)
         if self.given is table.unencoded:
-            raise ValueError("Changed rows have no text columns. Give Table(data.frame, data.y).")
+            raise ValueError(
+                "Changed rows have no text columns. Give Table(data.frame, data.y), with any "
+                "groups=data.groups."
+            )
         if self.given.is_sparse:
             return type(self.given.value)(values)
         return _like_frame(values, self.given.value)

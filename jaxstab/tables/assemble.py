@@ -112,9 +112,7 @@ def assemble(
     }:
         frame.attrs["treated"] = treated  # so that new rows can be checked against it
     if split := when or (unit if groups is not None else None):
-        frame.attrs["split_by"] = (
-            split.name
-        )  # so that `Table` does not take the rows as independent
+        frame.attrs["split_by"] = split.name  # lest `Table` take the rows as independent
     return TableData(
         x=x,
         y=y,

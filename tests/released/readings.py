@@ -71,6 +71,8 @@ def assert_holds(now, released, place="", tolerance=1e-5):
     """All that was released is still there. There may be further keys."""
     if isinstance(released, dict) and "at least" in released:
         assert set(released["at least"]) - set(now["at least"]) == set(), place
+    elif isinstance(released, dict) and {"row", "point", "screened"} <= released.keys():
+        _assert_same_ranking(now, released, place)
     elif isinstance(released, dict):
         assert released.keys() - now.keys() == set(), place
         for key, value in released.items():
@@ -83,3 +85,17 @@ def assert_holds(now, released, place="", tolerance=1e-5):
         assert now == pytest.approx(released, tolerance, tolerance / 10, nan_ok=True), place
     else:
         assert now == released, place
+
+
+def _assert_same_ranking(now, released, place):
+    """Of the pairs that tied for the last place, a release took any that its processor did."""
+    sizes = [sorted(map(abs, each["screened"])) for each in (now, released)]
+    assert_holds(*sizes, place)
+    ours, theirs = (
+        {str((pair.pop("row"), pair.pop("point"))): pair for pair in records}
+        for records in (pd.DataFrame(each).to_dict("records") for each in (now, released))
+    )
+    lost = {
+        key for key in theirs.keys() - ours.keys() if abs(theirs[key]["screened"]) == sizes[1][0]
+    }
+    assert_holds(ours, {key: theirs[key] for key in theirs.keys() - lost}, place)

@@ -87,3 +87,11 @@ def test_sums_of_the_old_rule_for_ties_are_not_added_to(monkeypatch):
     monkeypatch.setattr(refit, "_revision", lambda source: 0)
     with pytest.warns(UserWarning, match="count a tied vote for the other class"):
         js.refit(*arguments, trials=12, memory=0, resume=saved)
+
+
+def test_of_equal_influences_the_first_are_taken_on_any_processor():
+    loaded = js.load(RELEASE / "results/refits-halves.jaxstab")
+    tied = [int(row.removeprefix("<b>")) for row in loaded.influence(5).row]
+    assert loaded.influence(5).screened.abs().nunique() == 1
+    for top in range(1, 5):
+        assert {*loaded.influence(top).row} == {f"<b>{row}" for row in sorted(tied)[:top]}

@@ -88,7 +88,10 @@ def _largest(
         values = (holds * scale).astype(np.float32).T @ scores
         if setup.at is None:
             values[units[rows, None] == units] = 0
-        best = np.argpartition(-np.abs(values).ravel(), min(top, values.size) - 1)[:top]
+        sizes, last = -np.abs(values).ravel(), min(top, values.size) - 1
+        # Of equal ones the first. Which `argpartition` would take depends on the processor.
+        best = np.flatnonzero(sizes <= np.partition(sizes, last)[last])
+        best = best[np.argsort(sizes[best], kind="stable")[:top]]
         row, point = np.divmod(best, values.shape[1])
         found.append((rows[row], point, values[row, point]))
     rows, points, values = map(np.concatenate, zip(*found, strict=True))

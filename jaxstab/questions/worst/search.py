@@ -207,7 +207,7 @@ class Search:
             candidates, scores, failures = self._take(move, _CLIMBERS)
             self.failed += int(failures.sum())
             self._choose(candidates, scores)
-        leaders = at(candidates, np.argsort(-scores)[:_ASCENDERS])
+        leaders = at(candidates, np.argsort(-scores, kind="stable")[:_ASCENDERS])
         if ascenders:
             leaders = self._with_ascended(
                 leaders, len(seeds), jax.random.split(ascend, rounds), spans

@@ -172,8 +172,8 @@ class TorchFitter:
     ) -> tuple[FirstSteps, str | None]:
         """Runs a loop again whose steps could not be followed, and gives any mistake in them."""
         try:
-            with AllChecked():
-                return self._again(inputs, seed, inputs.x, unseen.form), None
+            with AllChecked() as checked:
+                step = self._again(inputs, seed, inputs.x, unseen.form)
         except WrongFormError as error:
             return unseen, (
                 f"{error} This loop is given its labels as {unseen.form}, since its steps cannot "
@@ -181,6 +181,8 @@ class TorchFitter:
             )
         except RuntimeError:  # under `vmap` a check can read no value
             return unseen, None
+        step.regresses |= checked.regresses
+        return step, None
 
     def _again(
         self, inputs: FitInputs, seed: int, x: Any, form: Form, calls: float = np.inf
@@ -231,7 +233,8 @@ class TorchFitter:
             "measure them as they are, give Torch logits=False."
         )
         logits = torch_logits.of_second(output) if inputs.classes == 2 else output
-        return logits, mistake if step.regresses and link is None else None
+        are_no_logits = step.regresses or step.reads_probabilities
+        return logits, mistake if are_no_logits and link is None else None
 
 
 def _outputs(module: torch.nn.Module, seed: int, x: Any) -> Float64[np.ndarray, "m *output"]:

@@ -152,19 +152,34 @@ class FirstSteps:
         if name in _REGRESSIONS and self._has_classes and own.numel() > other.numel():
             raise _broadcast(name, own, other)
         if name in (*_REGRESSIONS, "sub", "__rsub__") and other.shape == own.shape:
-            self.regresses |= bool(((other == 0) | (other == 1)).all())
+            self.regresses |= _are_bits(other)
         self.reads_logits |= name in _OF_LOGITS
         self.reads_probabilities |= name == "binary_cross_entropy" and is_by_row
         is_as_given = own.shape == self._output.shape and own.stride() == self._output.stride()
         self.classes_second |= name in _OF_CLASSES and is_as_given
 
+    def see_clamp(self, own: torch.Tensor, result: torch.Tensor) -> None:
+        """Clamped outputs are on the outputs' scale, so a loss of them says what those are."""
+        if own.data_ptr() == self._output.data_ptr() and result.numel() == self._output.numel():
+            self._output = result.detach().reshape(self._output.shape)
+
 
 class AllChecked(torch.overrides.TorchFunctionMode):
-    """Checks every operation of a loop that `FirstSteps` cannot follow. That is slow."""
+    """Checks every operation of a loop that `FirstSteps` cannot follow. That is slow.
+
+    Attributes:
+        regresses: Whether numbers that are no probabilities were fitted to zeros and ones.
+    """
+
+    regresses = False
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if getattr(func, "__name__", "") in _REGRESSIONS:
+            own, other = sorted(_tensors(args, kwargs or {})[:2], key=lambda t: not t.requires_grad)
+            if other.shape[1:] in ((), (1,)) and _are_bits(other):
+                self.regresses |= bool(((own < 0) | (own > 1)).any())
         return _checked(func, args, kwargs or {})
 
 
@@ -187,6 +202,8 @@ class _Followed(torch.Tensor):
                 if not other.requires_grad:
                     step.see(getattr(func, "__name__", ""), own, other)
             result = _checked(func, args, kwargs)
+            if getattr(func, "__name__", "").startswith(("clamp", "clip")):
+                step.see_clamp(tensors[0], result)
             if type(result) is tuple:  # of `chunk` or `unbind`
                 return tuple(_passed_on(step, each) for each in result)
             return _passed_on(step, result)
@@ -210,6 +227,10 @@ def _checked(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any
     if crossed and isinstance(first, torch.Tensor) and first.numel() == len(crossed[0][0]) ** 2:
         raise _broadcast(name, *crossed[0])
     return result
+
+
+def _are_bits(labels: torch.Tensor) -> bool:
+    return bool(((labels == 0) | (labels == 1)).all())
 
 
 def _broadcast(name: str, own: torch.Tensor, other: torch.Tensor) -> WrongFormError:

@@ -436,6 +436,35 @@ def test_a_regression_on_classes_is_refused_or_measured_as_it_is(kind):
     np.testing.assert_allclose(found, plain(build, train, COLUMN(BINARY))[:, 0], atol=1e-6)
 
 
+@pytest.mark.parametrize("loss", [F.mse_loss, F.binary_cross_entropy])
+def test_outputs_that_the_loop_clamps_are_no_logits(loss):
+    train = descent(lambda z, y: loss(z.squeeze(1).clamp(0.01, 0.99), y))
+    with pytest.raises(ValueError, match="logits=False"):
+        predicted(here(lambda: fixed(1), train), (X, BINARY))
+
+
+def test_logits_that_the_loop_clamps_are_logits():
+    train = descent(lambda z, y: BCE(z.clamp(-1, 1), y))
+    expected = special.expit(plain(lambda: fixed(1), train, COLUMN(BINARY))[:, 0])
+    found = predicted(here(lambda: fixed(1), train), (X, BINARY))
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_a_regression_on_classes_is_found_in_a_loop_that_cannot_be_followed():
+    def learner(loss):
+        def train(module, x, y):
+            bare = type("Bare", (), {"parameters": module.parameters, "__call__": module.forward})
+            descent(lambda z, y: loss(z, y.view_as(z)))(bare(), x, y)
+
+        return here(lambda: fixed(1)[0], train)
+
+    with pytest.raises(ValueError, match="logits=False"):
+        predicted(learner(F.mse_loss), (X, BINARY))
+    brier = learner(lambda z, y: F.mse_loss(z.sigmoid(), y))
+    expected = special.expit(plain(brier.build, brier.train, COLUMN(BINARY))[:, 0])
+    np.testing.assert_allclose(predicted(brier, (X, BINARY)), expected, atol=1e-6)
+
+
 def test_a_loop_that_calls_forward_does_not_broadcast_either():
     def train(module, x, y):
         descent(F.mse_loss)(

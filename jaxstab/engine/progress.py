@@ -2,6 +2,8 @@
 
 import contextlib
 import datetime
+import importlib
+import random
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -38,6 +40,11 @@ class _Display:
         self._show: Reporter | None = None
         self._unfinished = True  # as of the last line logged
         self._first: tuple[float, int] | None = None  # a rate from before would count compiling
+        if "rich.style" not in sys.modules:
+            # Its import draws from `random`, which would later disturb a fit on another thread.
+            state = random.getstate()
+            importlib.import_module("rich.style")
+            random.setstate(state)
 
     def report(self, done: int, total: int) -> None:
         self._first = self._first or (time.monotonic(), done)

@@ -115,6 +115,18 @@ def test_progress_goes_to_stderr(capsys):
     assert (out, err.splitlines()[-1].split(": ")[-1]) == ("", "2,000/2,000 trials")
 
 
+def test_progress_takes_no_draw_from_the_generator_that_a_fit_may_use():
+    assert python("""
+        import json, random
+        from jaxstab.engine.progress import reporting
+
+        state = random.getstate()
+        with reporting(True, str) as report:
+            report(1, 2)
+        print(json.dumps(random.getstate() == state))
+    """)
+
+
 @pytest.mark.slow
 def test_the_batch_shrinks_to_fit_memory(monkeypatch, result):
     program = Program.of(Plan.of(KNN, M.Gap(16)).recipe)

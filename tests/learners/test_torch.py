@@ -424,6 +424,9 @@ def test_an_output_for_each_value_makes_whole_labels_classes():
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize("kind", ["eager", "scripted", "traced"])
 def test_a_regression_on_classes_is_refused_or_measured_as_it_is(kind):
+    if kind != "eager" and not hasattr(torch.jit, "script"):
+        pytest.skip("this PyTorch has no TorchScript")
+
     def build():
         if kind == "traced":
             return torch.jit.trace(fixed(1), torch.ones(2, 3))
@@ -542,8 +545,9 @@ def test_a_pair_shares_every_draw():
     flip = js.perturbations.FlipLabel()
     measures = M.Stability(8, perturbation=flip), M.ParameterChange(flip), M.Gap(8)
     experiment = js.Experiment(L.Torch(network, blind), D.GaussianClasses(3), 40)
+    # With `Gap`, one fit of a pair predicts more rows at once, which PyTorch may round otherwise.
+    assert not js.run(experiment, measures[:2], 6).samples["prediction_change"].any()
     samples = js.run(experiment, measures, 6).samples
-    assert not samples["prediction_change"].any()
     assert not samples["parameter_change"].any()
     again = js.run(js.Experiment(here(network, blind), D.GaussianClasses(3), 40), measures, 6)
     for name, values in samples.items():

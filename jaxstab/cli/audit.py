@@ -192,7 +192,9 @@ def _with_flags(message: str) -> str:
         return f"{_FLAGS.get(match[1], '--' + match[1])} {shlex.quote(match[2])}"
 
     def codes(match: re.Match) -> str:
-        given = (shlex.quote(f"{match[1]}={code}") for code in match[2].split(", "))
+        given = (
+            shlex.quote(f"{match[1]}={code}") for code in shlex.split(match[2].replace(",", ""))
+        )
         return " ".join(f"--missing {each}" for each in given)
 
     message = re.sub(r' to use the column\'s median, or missing="keep" to leave NaN', "", message)

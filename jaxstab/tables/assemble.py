@@ -239,7 +239,7 @@ def _check_numbers(raw: RawTable, column: Column, *, can_exclude: bool) -> None:
     """Refuse words among numbers, and infinities."""
     if column.categorical:
         return
-    if column.is_text.any() and column.is_number.sum() >= column.is_text.sum():
+    if column.is_text.any() and column.holds_numbers:
         row = column.is_text.argmax()
         if can_exclude and is_scale_with_words(column):
             raw.notes.append(

@@ -106,7 +106,7 @@ def _parse(raw: RawTable, column: Column, text: pa.Array, unit: str, mark: str |
     values = parsed.to_numpy(zero_copy_only=False)
     numbers = np.where(column.is_number, column.numbers, values)
     words = pc.if_else(pc.and_(parsed.is_null(), text.is_valid()), column.text, None)
-    if np.count_nonzero(~np.isnan(numbers)) < len(words) - words.null_count:
+    if not replace(column, numbers=numbers, text=words).holds_numbers:
         return column
     if mark is None:
         _refuse_ambiguous(raw, column, text)

@@ -267,7 +267,7 @@ def _signals(x: Any, y: Any) -> Float64[np.ndarray, "rows signals"]:
     y, design = y.reshape(len(y), -1)[:, :most].astype(float), np.c_[x, np.ones(len(x))]
     left = y - design @ np.linalg.lstsq(design, y, rcond=None)[0]
     left = _tamed(left * (left.std(0) > 1e-6 * y.std(0)))
-    return np.hstack([_tamed(y), left, _tamed(x * left[:, :1])])
+    return np.hstack([_tamed(y), left, _tamed(x * left[:, :1] if left.size else left)])
 
 
 def _tamed(values: Any) -> Float64[np.ndarray, "rows columns"]:

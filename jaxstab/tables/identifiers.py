@@ -12,11 +12,12 @@ from jaxtyping import Bool, Float64, Int
 
 from jaxstab.tables.cells import without_missing
 from jaxstab.tables.raw import Column, RawTable, listing, words
-from jaxstab.tables.screening import holds_dates
+from jaxstab.tables.screening import MAX_CATEGORIES, holds_dates
 
 # Among fewer values, the patterns below arise by chance or by design.
 _MANY = 20
 MOST_COMPARED = 50  # columns, in which the rows of one person are sought to be alike
+_HEAD = 5000  # rows, in which that is sought for every column
 
 _PERSON = "patient|subject|subj|participant|respondent|individual|user|speaker|writer|donor"
 # These may as well name a count or a kind: a household of 4, an animal that is a cat.
@@ -27,7 +28,12 @@ _UNIT_NAME = re.compile(
     rf"|(.* )?({_PERSON}|{_ROLE}|pat|pt|case) ?(id|uuid)|id ({_PERSON}|{_ROLE})"
     rf"|({_PERSON}|pat|pt){_NUMBERED}"
 )
-_OTHER_NAME = re.compile(r"^id\b|\b(id|uuid|guid|identifier|zip|zipcode|postcode)( code)?$")
+_OTHER_NAME = re.compile(
+    r"^id\b|\b(id|uuid|guid|identifier|zip|zipcode|postcode)( code)?$|. pid$"
+    # Any ending "id" would also take lipid and paid.
+    r"|^(child|kid|mom|mother|fam|hh|indiv|pers|resp|worker|teacher|player|study|record|sample"
+    r"|school|class|clinic|hosp|site|cluster|village|firm|store|s|e)id$"
+)
 _OWN_NAME = re.compile(r"(full |last |family |sur)?name")
 _COUNTER_NAME = re.compile(r"^(#|index|idx|row|rownames|unnamed.*)$|\b(no|nr|number|key|code)$")
 # These name a kind or a place, which unrelated rows share.
@@ -35,6 +41,7 @@ _KIND_NAME = re.compile(
     r"\b(zip|zipcode|postcode|postal|type|category|class|status|source|disposition|gender|sex"
     r"|country|state|region|label|icd\d*|diagnosis)( id| code)?$"
 )
+_PLACE_NAME = re.compile(r"\b(country|state|region)( id| code)?$")
 # These are often laid out in steps, one value after another, or as the levels of a design.
 _MEASURE_NAME = re.compile(
     r"\b(age|year|month|week|day|hour|minute|second|time|period|step|epoch|dose|temp|temperature"
@@ -86,7 +93,9 @@ def find(
             continue
         if judged:
             found.append(Identifier(column, read[0], *judged))
-        elif not _MEASURE_NAME.search(name) and not _KIND_NAME.search(name):
+        elif _PLACE_NAME.search(name) or not (
+            _MEASURE_NAME.search(name) or _KIND_NAME.search(name)
+        ):
             others.append((column, *read))
     if target is None or not others or any(each.repeats() for each in found):
         return found
@@ -97,9 +106,19 @@ def find(
     )
     # What a person keeps at every visit, such as an income, shows the same signs, but is a feature.
     for column, codes, values in sorted(others, key=lambda each: -len(each[2])):
-        if reason := _by_rows(codes, values, rows):
+        if _PLACE_NAME.search(words(column.name)):
+            is_panel = _once_each(codes, codes >= 0, rows)
+            reason = "has one row for each value of another column, as in a panel" * is_panel
+        else:
+            reason = _by_rows(codes, values, rows) or _by_most_features(codes, values, rows)
+        if reason:
             return [*found, Identifier(column, codes, reason, "perhaps")]
     return found
+
+
+def names_unit(name: str) -> bool:
+    """Whether the name leaves no doubt, however the values look. A bare ID may be a diameter."""
+    return words(name) != "id" and bool(_UNIT_NAME.fullmatch(words(name)))
 
 
 @dataclass(eq=False)
@@ -129,6 +148,14 @@ class _Rows:
         """Those with a target that copy no earlier one. Copies agree as a matter of course."""
         copies = pd.DataFrame(np.column_stack([self.cells, self.outcome])).duplicated()
         return ~copies.to_numpy() & ~np.isnan(self.outcome)
+
+    @functools.cached_property
+    def head(self) -> pd.DataFrame:
+        """The ranks of the first features that vary, in the first rows that copy no other."""
+        first = np.arange(len(self.outcome)) < _HEAD
+        ranks = {at: _ranks(self.raw.columns[at].select(first)) for at in self.features}
+        ranks = {at: each for at, each in ranks.items() if np.ptp(each)}
+        return pd.DataFrame(ranks | {-1: self.outcome[first]}).drop_duplicates().iloc[:, :-1]
 
 
 class Doubt(NamedTuple):
@@ -307,6 +334,42 @@ def _by_rows(codes: Int[np.ndarray, " rows"], values: pd.Series, rows: _Rows) ->
     )
 
 
+def _by_most_features(codes: Int[np.ndarray, " rows"], values: pd.Series, rows: _Rows) -> str:
+    """The sign that is left in rows of any order and number.
+
+    A species shows it as a person does, so words that would be read as categories are not judged.
+    Nor is a column with one common value, as counts have.
+    """
+    counts = np.bincount(codes[codes >= 0])
+    if len(values) < _MANY or counts.mean() < 2 or counts.max() > counts.sum() / 10:
+        return ""
+    if values.dtype.kind == "f":
+        is_code = not _are_years(values.to_numpy())
+    else:
+        is_code = len(values) > MAX_CATEGORIES or values.str.contains(r"\d").all()
+        is_code = is_code and not values.str.fullmatch(_AMOUNT).any()
+    if not is_code:
+        return ""
+    codes = codes[rows.head.index]
+    codes, cells = codes[codes >= 0], rows.head.to_numpy()[codes >= 0]
+    order = np.argsort(codes, kind="stable")
+    pairs = np.flatnonzero(np.diff(codes[order]) == 0)[:500]
+    if len(pairs) < _MANY:
+        return ""
+    apart = np.square(cells[order[pairs]] - cells[order[pairs + 1]]).mean(0)
+    close = cells.T[apart < 1.5 * cells[:500].var(0)]  # a quick look, since tables can be wide
+    if 2 * len(close) <= cells.shape[1]:
+        return ""
+    others = [each for each in close if not (_decides(each, codes) and _decides(codes, each))]
+    if values.dtype.kind == "f":  # a measurement may drive the others, as a tree's girth does
+        sizes = values.rank().to_numpy()[codes]
+        if any(abs(np.corrcoef(sizes, each)[0, 1]) > 0.5 for each in others):
+            return ""
+    alike = sum(_are_alike(codes, each, values) for each in others)
+    is_most = alike >= 2 and 2 * alike > cells.shape[1] - (len(close) - len(others))
+    return "marks rows that are alike in most features, as a person's would be" * is_most
+
+
 def _may_be_drawn(
     codes: Int[np.ndarray, " rows"], among: Bool[np.ndarray, " rows"], rows: _Rows
 ) -> bool:
@@ -317,20 +380,28 @@ def _may_be_drawn(
     """
     if not (among := among & (codes >= 0)).any():
         return True
-    counts = np.bincount(own := codes[among])
-    largest, counts = own == counts.argmax(), counts[counts > 0]
+    counts = np.unique(codes[among], return_counts=True)[1]
     # If all values are equally likely, the variance is at least the mean less 1.
     if counts.var() < (counts.mean() - 1) * np.exp(-6 * np.sqrt(2 / len(counts))):
         return False
-    if counts.max() > len(own) / 10:
-        return True
+    return not _once_each(codes, among, rows)
+
+
+def _once_each(
+    codes: Int[np.ndarray, " rows"], among: Bool[np.ndarray, " rows"], rows: _Rows
+) -> bool:
+    """Whether the rows of each value all differ in a column with few values, such as the year."""
+    counts = np.bincount(own := codes[among], minlength=1)
+    if not 0 < counts.max() <= len(own) / 10:
+        return False
+    largest = own == counts.argmax()
     pairs, places = counts @ (counts - 1) / 2, np.flatnonzero(among)[largest]
     all_differ = np.diff(np.sort(rows.coded[:, places])).all(1)  # a quick look, at one value
     for at in np.flatnonzero(all_differ & (pairs * rows.ties > _MANY)):
         other = rows.coded[at, among]
         if pd.Index(own.astype(np.int64) * (other.max() + 2) + other).is_unique:
-            return False
-    return True
+            return True
+    return False
 
 
 def _are_alike(
@@ -353,6 +424,8 @@ def _chance_of_tie(values: np.ndarray) -> float:
 
 def _whole_numbers_or_text(column: Column) -> tuple[Int[np.ndarray, " rows"], pd.Series] | None:
     """Each row's code, and each code's value. None for fractions and dates, which name nobody."""
+    if names_unit(column.name):  # 1.02 may be the second patient of the first site
+        return _as_written(column)
     head = column.text[:_MANY].drop_null().to_pylist()
     numbers = column.numbers[column.is_number]
     if (numbers != np.floor(numbers)).any() or any(_DECIMAL.fullmatch(c.strip()) for c in head):
@@ -398,7 +471,7 @@ def _as_numbers(target: Column) -> Float64[np.ndarray, " rows"]:
 def _decides(codes: Int[np.ndarray, " rows"], other: np.ndarray) -> bool:
     """Whether rows with one code have one value of `other`."""
     known = (codes >= 0) & (other == other)
-    last = np.zeros(len(codes), other.dtype)
+    last = np.zeros(codes.max(initial=0) + 1, other.dtype)
     last[codes[known]] = other[known]
     return bool((last[codes[known]] == other[known]).all())
 

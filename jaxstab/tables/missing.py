@@ -12,8 +12,10 @@ from jaxtyping import Bool
 from jaxstab.tables.coding import is_categorical
 from jaxstab.tables.raw import TEXT, Column, RawTable, line_listing, listing, number_text
 
-# Such as 9, 99, -999, 99.9, 998, -88 and 777, and the -999.25 of well logs.
-_USUAL_CODE = re.compile(r"-?(9|9+[6789]|88+|77+|66+|99+\.9+)|-[78]|-999\.25")
+# Such as 9, 99, -999, 99.9, 998, -88 and 777, the -999.25 of well logs, and the top of 16 bits.
+_USUAL_CODE = re.compile(
+    r"-?(9|9+[6789]|88+(\.8+)?|77+(\.7+)?|66+|99+\.9+)|-[78]|-9\.9+|-999\.25|32767|65535"
+)
 _COMMON = 10  # rows at the top of a scale. A count that tails off has fewer before a gap
 _FILL = 9e19  # grids fill their gaps with 1e20 or more, such as netCDF's 9.96921e36
 
@@ -38,6 +40,8 @@ def without_codes(column: Column, codes: list[str]) -> Column:
 
 def refuse_likely_codes(raw: RawTable, columns: list[Column], target: Column) -> None:
     """Ask about a number such as -999 that lies far from the rest of its column."""
+    if target in columns:
+        _refuse_code_among_words(raw, target)
     found = [(each, codes) for each in columns if (codes := _likely_codes(each, each is target))]
     if not found:
         return
@@ -53,6 +57,20 @@ def refuse_likely_codes(raw: RawTable, columns: list[Column], target: Column) ->
         f'missing=["drop", {{"{column.name}": [{spelt}]}}] or the like. If it is a real value, '
         f'pass include=["{column.name}"].' + (f" The same goes for {alike}." if alike else "")
     )
+
+
+def _refuse_code_among_words(raw: RawTable, target: Column) -> None:
+    """Among features it is a category, as any gap is. In the target it would be a class."""
+    if target.categorical or not target.is_text.any():
+        return
+    cells = target.text.drop_null().unique().to_pylist()
+    cells += map(number_text, np.unique(target.numbers[target.is_number]))
+    for cell in filter(re.compile(r"\.|-9+").fullmatch, cells):
+        raise ValueError(
+            f"In the target {target.name!r}, {cell!r} looks like a code for a missing value. If it "
+            f'is one, pass missing=["drop", {{"{target.name}": ["{cell}"]}}] or the like to drop '
+            f'its rows. If it is a class, pass include=["{target.name}"].'
+        )
 
 
 def _likely_codes(column: Column, is_target: bool) -> list[float]:

@@ -78,6 +78,14 @@ class Column:
     def is_missing(self) -> Bool[np.ndarray, " rows"]:
         return ~(self.is_number | self.is_text)
 
+    @property
+    def holds_numbers(self) -> bool:
+        """Whether they prevail: by their rows, or by their variety beside a word such as "<LOD"."""
+        numbers = self.numbers[self.is_number]
+        if len(numbers) >= self.is_text.sum():
+            return True
+        return len(np.unique(numbers)) >= 20 and len(self.text.drop_null().unique()) <= 3
+
     def select(self, rows: Bool[np.ndarray, " rows"]) -> "Column":
         return replace(self, numbers=self.numbers[rows], text=self.text.filter(rows))
 

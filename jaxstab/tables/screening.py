@@ -42,7 +42,7 @@ def reason_to_leave_out(column: Column) -> str | None:
         return "names the rows"
     if len(values) and (code := _code_among_numbers(column)):
         return f"mixes numbers with codes such as {code!r}"
-    if len(values) < column.is_text.sum():  # a sheet or a frame may store some texts as numbers
+    if not column.holds_numbers:  # a sheet or a frame may store some texts as numbers
         distinct = pc.count_distinct(column.text).as_py() + len(np.unique(values))
         if distinct == 1 and column.is_text.all():
             return "holds the same text in every row"

@@ -113,3 +113,10 @@ def test_a_duration_is_a_number_of_days():
     stays = pd.to_timedelta(np.arange(90) % 20 * 36, "h")
     assert_array_equal(read_table(table(stays, name="stay"), "y").x[:, 0], np.arange(90) % 20 * 1.5)
     assert read_table(table(stays, name="stay"), "stay").task == "regression"
+
+
+def test_a_target_that_its_features_add_up_to_is_read():
+    girls, boys = np.random.default_rng(0).integers(5, size=(2, 90))
+    data = read_table(table(DAYS, girls + boys, girls=girls, boys=boys), "y")
+    assert_array_equal(data.y, girls + boys)
+    assert data.dates.dependence is None

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn import datasets
 
+from jaxstab.distributions import Table
 from jaxstab.tables import read_table
 
 VISITS = "who,x,y\n007,1.5,a\n7,2.5,b\n007,3.5,a\np1,4.5,b\nP1,5.5,a\n"
@@ -196,3 +197,30 @@ def test_the_frame_keeps_the_labels_of_a_source_frame_and_follows_a_selection():
 def test_weeks_that_are_numbered_like_people_are_a_feature():
     table = read_table(with_column("week", [f"W{n + 1}" for n in PEOPLE]), "y")
     assert (list(table.frame), table.groups) == (["x", "week"], None)
+
+
+@pytest.mark.parametrize("name", ["childid", "hhid", "famid", "studyid", "prolific_pid"])
+def test_a_name_that_runs_into_its_id_is_asked_about(name):
+    values = np.random.default_rng(0).permutation(PEOPLE * 7)
+    with pytest.raises(ValueError, match=f'group="{name}"'):
+        read_table(with_column(name, values), "y")
+    assert "lipid" in read_table(with_column("lipid", values), "y").frame
+
+
+@pytest.mark.parametrize(
+    "spell", [lambda n: 1 + n / 100, "10,{:03}".format, "01-02-10{:02}".format]
+)
+def test_a_patients_number_may_look_like_a_fraction_or_a_date(spell, write):
+    frame = with_column("patient_id", [*map(spell, PEOPLE + 1)])
+    for source in frame, write(frame.to_csv(index=False)):
+        table = read_table(source, "y", decimal=".")
+        assert (table.feature_names, table.groups.tolist()) == (("x",), PEOPLE.tolist())
+    table = Table(frame.drop(columns="y"), frame.y)
+    assert (table.x.shape, table.groups.tolist()) == ((60, 1), PEOPLE.tolist())
+
+
+def test_the_labels_index_groups_an_array_of_features():
+    frame = with_column("patient_id", PEOPLE).set_index("patient_id")
+    assert Table(frame.x.to_numpy(), frame.y).groups.tolist() == PEOPLE.tolist()
+    assert Table(frame.x.to_numpy(), frame.y, groups=False).groups is None
+    assert Table(frame.x.to_numpy(), frame.y.rename_axis("week")).groups is None

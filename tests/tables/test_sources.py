@@ -15,6 +15,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from pyarrow import feather
 
+from jaxstab.distributions import Table
 from jaxstab.tables import limits, read_table
 
 FRAME = pd.DataFrame(
@@ -347,3 +348,11 @@ def test_free_text_is_left_out_though_one_cell_is_stored_as_a_number(tmp_path):
         table = read_table(source, "y")
         assert table.feature_names == ("x",)
         assert "'remark', which has 12 different texts" in table.notes[0]
+
+
+def test_ordered_labels_keep_their_order_in_a_frame_and_in_polars():
+    labels, order = ["case", "control", "case"], ["control", "case"]
+    frame = pd.DataFrame({"y": pd.Categorical(labels, order, ordered=True)})
+    series = pl.Series("y", labels, pl.Enum(order))
+    for y in frame, series, series.to_frame():
+        assert Table(np.arange(3.0), y).y.tolist() == [1, 0, 1]

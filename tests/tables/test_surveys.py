@@ -195,3 +195,74 @@ def test_the_frame_alone_does_not_lose_the_groups_or_the_time(option, given):
     table = js.distributions.Table(data.frame, data.y, **{given: frame.when})
     np.testing.assert_array_equal(getattr(table, given), frame.when)
     assert js.distributions.Table(data.frame, data.y, groups=False).groups is None
+
+
+@pytest.mark.parametrize("code", [-9.9, -9.99, 888.8, 32767, 65535])
+def test_an_instruments_code_is_asked_about(code):
+    with pytest.raises(ValueError, match=f": {code} looks like a code"):
+        js.read_table(with_column(np.arange(200) / 10, [code]), "y")
+
+
+@pytest.mark.parametrize("code", [".", "-999", -9])
+def test_a_code_among_the_targets_words_is_no_class(code, write):
+    frame = with_column(range(5)).assign(y=["no", "yes", code, "yes"] * (ROWS // 4))
+    for source in frame, write(frame.to_csv(index=False)):
+        with pytest.raises(ValueError, match="looks like a code for a missing value"):
+            js.read_table(source, "y")
+        data = js.read_table(source, "y", missing=["drop", {"y": [code]}])
+        np.testing.assert_array_equal(data.y, frame.y[frame.y != code] == "yes")
+        assert len(js.read_table(source, "y", include="y").classes) == 3
+
+
+@pytest.mark.parametrize("target", ["y", "lead"])
+@pytest.mark.parametrize("every", [3, 10])
+def test_a_measurement_that_is_mostly_one_word_is_no_category(target, every, write):
+    values = np.arange(ROWS) / 8
+    frame = with_column(range(5)).assign(lead=[e if e * 8 % every == 0 else "<LOD" for e in values])
+    for source in frame, write(frame.to_csv(index=False)):
+        with pytest.raises(ValueError, match="'<LOD' is not a number"):
+            js.read_table(source, target)
+        data = js.read_table(source, target, missing=["drop", "<LOD"])
+        np.testing.assert_array_equal(data.x[:, 1] if target == "y" else data.y, values[::every])
+
+
+def recordings(people, alike):
+    """In no order and in uneven numbers. Each of four features is `alike` or not."""
+    rng = np.random.default_rng(0)
+    who = rng.integers(people, size=ROWS)
+    x = rng.normal(size=(people, 4))[who] * alike + 0.3 * rng.normal(size=(ROWS, 4))
+    frame = pd.DataFrame(x, columns=[*"abcd"]).assign(y=rng.normal(size=ROWS))
+    return frame, rng.choice(5000, people, replace=False)[who]
+
+
+@pytest.mark.parametrize("spelling", [int, "002_S_{}".format])
+@pytest.mark.parametrize("people", [30, 200])
+def test_a_person_is_known_by_rows_that_are_alike_in_most_features(spelling, people, write):
+    frame, who = recordings(people, [1, 1, 1, 0])
+    frame["RID"] = pd.Series([*map(spelling, who)]).convert_dtypes().mask(frame.index < 5)
+    for source in frame, write(frame.to_csv(index=False)):
+        with pytest.raises(ValueError, match="'RID' marks rows that are alike in most"):
+            js.read_table(source, "y")
+    with pytest.raises(ValueError, match="'RID' marks rows that are alike in most"):
+        js.distributions.Table(frame.drop(columns="y"), frame.y)
+
+
+def test_a_species_a_count_and_a_town_are_not_taken_for_such_a_person():
+    frame, who = recordings(30, 1)
+    species = ["".join(chr(97 + int(digit)) for digit in str(each)) for each in who]
+    leaves = (frame.a * 15).round()
+    grown = frame.assign(b=frame.a + frame.b / 9, c=frame.a + frame.c / 9, leaves=leaves)
+    grown[["b", "c", "d"]] = grown[["b", "c", "d"]].mask(leaves * 7919 % 5 < 2)
+    others, town = recordings(200, [1, 1, 0, 0])
+    for rows in frame.assign(species=species), grown, others.assign(town=town):
+        assert list(js.read_table(rows, "y", missing="keep").frame) == [*rows.columns.drop("y")]
+
+
+def test_a_place_with_one_row_for_each_year_is_asked_about():
+    rng = np.random.default_rng(0)
+    state, year = np.divmod(rng.permutation(ROWS), 12)
+    frame = with_column(range(5)).assign(state=state, year=year + 1990)
+    with pytest.raises(ValueError, match='group="state"'):
+        js.read_table(frame, "y")
+    assert "state" in js.read_table(frame, "y", time="year").frame
+    assert "state" in js.read_table(frame.assign(year=rng.permutation(frame.year)), "y").frame

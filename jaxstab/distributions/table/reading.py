@@ -268,6 +268,8 @@ def _code_text(y: Any) -> tuple[Any, Names | None]:
     is_text = np.array([isinstance(each, str | bytes) for each in labels.flat])
     if is_text.all():
         names, codes = np.unique(labels, return_inverse=True)
+        y = y.to_pandas() if hasattr(y, "to_pandas") else y
+        y = y.iloc[:, 0] if hasattr(y, "iloc") and y.shape[1:] == (1,) else y
         if getattr(kind := getattr(y, "dtype", None), "ordered", False):
             order = np.argsort(kind.categories.get_indexer(names))  # type: ignore[union-attr]
             names, codes = names[order], np.argsort(order)[codes]
@@ -319,7 +321,11 @@ def find_identifiers(
     from jaxstab.tables import frames, identifiers
     from jaxstab.tables.raw import Column
 
-    places = [at for at in range(frame.shape[1]) if _may_identify(frame, at)]
+    places = [
+        at
+        for at, name in enumerate(frame.columns)
+        if identifiers.names_unit(str(name)) or _may_identify(frame, at)
+    ]
     named_index = any(name is not None for name in frame.index.names)
     if not places and not named_index:
         return frame, None, ()

@@ -161,6 +161,11 @@ class Table(Distribution, Memoizing):
                     "Give all that read_table returned, or give Table groups= or times=. If the "
                     "rows are independent, give groups=False."
                 )
+        elif is_read and groups is None and not (self.ordered or is_copy):
+            # Beside an array of features, the labels' index may still name the people.
+            index: Any = indexed.to_frame() if indexed.ndim == 1 else indexed  # type: ignore[union-attr]
+            _, groups, notes = reading.find_identifiers(index.iloc[:, :0], self.y)
+            read |= {"notes": notes, "identifier": groups.name} if notes else {}
         read["independent"], groups = groups is False, None if groups is False else groups
         if is_read and not is_copy and times is None:
             dates = reading.find_dates(indexed, is_frame, self.y, groups)

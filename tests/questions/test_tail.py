@@ -328,3 +328,14 @@ def test_failed_fits_are_counted_and_belong_to_the_event():
         found = js.tail(NORMAL, Read(failing), above=1.5, fits=200_000)
     assert found.estimate.failed > 0
     assert_meets(found, stats.norm.sf(np.array([1.3, 1.5]) * math.sqrt(12)).sum())
+
+
+@pytest.mark.parametrize("least", [24, 35])
+@pytest.mark.quick_cases(0)
+def test_trials_without_a_value_are_left_out_as_in_a_run(least):
+    def mean_after_two_ones(trial):
+        return M.Masked(trial.model, valid=trial.sample.y[:2].all())
+
+    found = js.tail(COINS[0], Read(mean_after_two_ones), above=least / 40, fits=100_000)
+    assert found.estimate.method.startswith("plain" if least == 24 else "splitting")
+    assert_meets(found, stats.binom.sf(least - 3, 38, 0.5), error=0.2)

@@ -87,12 +87,12 @@ class Curve(abc.ABC):
 
 
 class Counted(Curve):
-    """The share of independent trials, with the interval of Clopper and Pearson."""
+    """The share of the independent trials that have a value, with Clopper–Pearson intervals."""
 
     method = "plain trials"
 
     def __init__(self, scores: Scores, level: float) -> None:
-        self.seen, self._tail = np.sort(scores), (1 - level) / 2
+        self.seen, self._tail = np.sort(scores[scores > -np.inf]), (1 - level) / 2
 
     def _places(self, count: int, most: int) -> np.ndarray:
         hits = np.geomspace(len(self.seen), len(self.seen) - count + 1, most)

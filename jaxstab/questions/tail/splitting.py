@@ -209,6 +209,8 @@ class Splitting:
         shares = accepted / np.maximum(made, 1)
         if self._recipe.changes_rows:  # the last seed then picks a row, and each is picked often
             shares[-1] = 1
+        if levels[0] == -math.inf:  # chances are among the samples that have a value
+            chances = chances * records.size / max(1, np.count_nonzero(records > -np.inf))
         stage = Stage(*levels, chances, records, shares[0], shares[1:])
         if stage.level == -math.inf:
             self._require_same_law(walked.records)

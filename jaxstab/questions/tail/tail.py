@@ -229,6 +229,8 @@ class _Question:
         if (first == np.inf).all():
             cause = cause_of_failure(plan.recipe, runs.seed, 0, executor, executor.failures)
             raise ValueError(f"Every trial fails, from the first. {cause.text}")
+        if (first == -np.inf).all():
+            raise ValueError(f"{self._name} has no value in any of {len(first):,} trials. Raise n.")
         finite = first[np.isfinite(first)]
         self._spread = float(finite.std(dtype=float)) if len(finite) else math.inf
         return first
@@ -347,8 +349,7 @@ class _Question:
         """The threshold and its interval. An end that lies beyond all that was seen is open."""
         score, low, high = curve.crossings(self._probability)
         if not math.isfinite(score):
-            which = "fail" if score > 0 else f"give {self._name} no value"
-            raise ValueError(f"No threshold has this probability, since too many trials {which}.")
+            raise ValueError("No threshold has this probability, since too many trials fail.")
         return score, low, max(high, self._limit) if high >= curve.seen[-1] else high
 
     def _notes(self, curve: Curve, estimate: Estimate) -> Iterable[str]:
@@ -360,7 +361,7 @@ class _Question:
                 FailedTrialsWarning,
             )
         if estimate.undefined:
-            yield f"Where {self._name} has no value, the event counts as not having happened."
+            yield f"The estimate leaves out the trials in which {self._name} was undefined."
         if getattr(curve, "allowance", 1) > 1.2:
             yield "The event rests partly on rare rows, so the interval has more room above."
         if rows := self._noisy_test_rows():

@@ -119,7 +119,7 @@ class FlipLabel(_OneRow):
         row, classes = self._row(key, sample), sample.domain.classes
         assert classes is not None
         old = sample.take(row)
-        shift = 1 + random.integers(key, old.y.shape, classes - 1, stream=1)
+        shift = 1 if classes == 2 else 1 + random.integers(key, old.y.shape, classes - 1, stream=1)
         label = ((old.y.astype(jnp.int32) + shift) % classes).astype(old.y.dtype)
         return Edits(row, dataclasses.replace(old, y=label))
 

@@ -5,6 +5,7 @@ Trial i changes row i mod r, of the r rows asked about, with the randomness of r
 
 import dataclasses
 import math
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
@@ -20,6 +21,7 @@ from jaxstab.core.domain import Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Scores
 from jaxstab.core.measure import Measure, Quantity
+from jaxstab.core.memo import copied
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
 from jaxstab.core.trial import Changes, Neighbour, Trial
@@ -117,9 +119,11 @@ class RowEffects(Measure):
             weights = None if table.weights is None else drawn.weights
             return Dataset(x, y, weights=weights, domain=table.domain)
 
-        # In a sample of this row alone, the random row that a perturbation picks is this one.
-        edits = self.perturbation.edits(trial.key(Role.PERTURBATION), table.take(row), fresh)
-        return dataclasses.replace(edits, rows=row)
+        return dataclasses.replace(self._of_only_row(trial, table.take(row), fresh), rows=row)
+
+    def _of_only_row(self, trial: Trial, alone: Dataset, fresh: Callable[[], Dataset]) -> Edits:
+        """Its index is given, since to draw it would make an exact result seem random."""
+        return copied(self.perturbation, index=0).edits(trial.key(Role.PERTURBATION), alone, fresh)
 
     def _group_edits(self, trial: "RowTrial") -> Edits:
         table, group = trial.experiment.distribution, trial.row[None]
@@ -133,7 +137,7 @@ class RowEffects(Measure):
             return sampler.blocks(table._take, other + (other >= group)).within(domain)
 
         alone = sampler.blocks(table._take, group).within(domain)
-        edits = self.perturbation.edits(trial.key(Role.PERTURBATION), alone, fresh)
+        edits = self._of_only_row(trial, alone, fresh)
         return sampler.by_row(edits, alone, lax.iota(jnp.int32, count), group, len(trial.sample))
 
 

@@ -191,3 +191,11 @@ def test_a_forest_gives_equal_rows_equal_influence_wherever_they_lie(groups):
     found = js.influence(js.learners.Sklearn(RandomForestRegressor(5)), table, rows=[0, last])
     first, second = found.estimate(0), found.estimate(last)
     assert abs(first.value - second.value) < 4 * np.hypot(first.stderr, second.stderr)
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_flipping_one_of_two_classes_draws_nothing(size):
+    table = js.distributions.Table(X, np.arange(30) < 10, groups=size > 1 and np.arange(30) // size)
+    found = js.influence(js.learners.Mean(), table, FlipLabel())
+    assert (found.exact, found.trials) == (True, 1)
+    assert_allclose(found["prediction_change"], size / 30, rtol=1e-5)

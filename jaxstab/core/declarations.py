@@ -179,6 +179,8 @@ class Declaration:
         privacy: `privacy(domain, n, relation, delta)` gives an ε for which `fit` is (ε, δ)-private,
             or None. Two neighbours differ in one row, the larger has n, and `relation` is "replace"
             or "add or remove". δ lies in [0, 1).
+        tolerance: The share of the labels' range by which a solver may miss in float32. A run whose
+            changes are not well beyond that is made in float64.
 
     Examples:
         >>> class Half(js.learners.Learner):
@@ -221,6 +223,7 @@ class Declaration:
     draws_by_position: Callable[[Dataset], bool] | None = None
     further_revision: Callable[[Domain, Loss, bool], int] = lambda domain, loss, removes: 0
     privacy: Privacy = lambda domain, n, relation, delta: None
+    tolerance: float = 0.0
 
     def replace(self, **changes: Any) -> "Declaration":
         """A copy with these fields changed."""

@@ -32,6 +32,9 @@ def unresolved(plan: Plan, seed: int, executor: Executor, first_values: Reader) 
         return None
     size = max(map(abs, experiment.prediction_range))
     for name in plan.quantities:
+        is_solved = name.endswith("prediction_change") and experiment.learner.declaration.tolerance
+        if is_solved and (why := _within_tolerance(experiment, first_values(name, _TRIALS_READ))):
+            return why
         if not name.endswith("max_prediction_change"):
             continue
         changes = first_values(name, _TRIALS_READ)
@@ -81,7 +84,17 @@ def unresolved_effect(experiment: Experiment, changes: np.ndarray) -> str | None
     size = size if math.isfinite(size) else max(map(abs, experiment.domain.targets))
     if in_float32(experiment.dtype) and size < math.inf and 0 < most < _least_resolved(size):
         return _rounded_changes(size, most)
-    return None
+    return _within_tolerance(experiment, changes) if in_float32(experiment.dtype) else None
+
+
+def _within_tolerance(experiment: Experiment, changes: np.ndarray) -> str | None:
+    missed = experiment.learner.declaration.tolerance * experiment.domain.targets.width
+    if not len(changes := changes[changes > 0]) or not changes.mean() < 5 * missed < math.inf:
+        return None
+    return (
+        f"Predictions move by about {changes.mean():.2g}, which float32 cannot resolve: the solver "
+        f"may miss by {missed:.2g}."
+    )
 
 
 def _rounded_changes(size: float, change: float) -> str:

@@ -71,3 +71,16 @@ def test_it_runs_on_any_distribution():
 def test_a_bad_penalty_is_refused(arguments):
     with pytest.raises(ValueError, match=r"l[12]"):
         js.learners.Lasso(*arguments)
+
+
+@pytest.mark.slow
+def test_a_change_within_the_solvers_tolerance_is_measured_in_float64():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 1)) + 0.1 * rng.normal(size=(4000, 12))
+    table = js.distributions.Table(x, x @ rng.normal(size=12) + 0.003 * rng.normal(size=4000))
+    learner, measure = js.learners.Lasso(1e-5), js.measures.Stability(32)
+    usual, wide = (
+        js.run(js.Experiment(learner, table, 3000, dtype=dtype), measure, 8)["prediction_change"]
+        for dtype in (None, "float64")
+    )
+    assert usual.value == pytest.approx(wide.value, rel=0.02)

@@ -101,6 +101,7 @@ class Lasso(WithIntercept):
 
         return self._declare(Squared()).replace(
             check=check,
+            tolerance=_TOLERANCES["float32"],
             revision=int(self._has_intercept),
             hypotheses=LinearModels(Squared(), self._has_intercept),
             failure_advice='Standardize the features, raise l1 or l2, or use dtype="float64".',

@@ -50,5 +50,9 @@ class Perturbation(eqx.Module):
         """How much shorter S′ is than S."""
         return 0
 
+    def _resizes(self, domain: Domain) -> bool:
+        """Whether S′ may have another number of rows, as when a group gives way to a larger one."""
+        return bool(self.removed_rows or (self.fresh_rows and domain.padded))
+
     def check(self, domain: Domain, n: int) -> None:
         """Raise `ValueError` if this change cannot be made to n such rows."""

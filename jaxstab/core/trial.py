@@ -22,7 +22,8 @@ from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
 from jaxstab.identity.computation import cache_key
 from jaxstab.kernels.fusion import stored
-from jaxstab.tracing import scoped
+from jaxstab.notes import Note
+from jaxstab.tracing import note, scoped
 
 
 class Watcher(Protocol):
@@ -255,11 +256,7 @@ class Trial:
 
     @scoped
     def _removes_last(self, perturbation: Perturbation) -> bool:
-        """Whether the rows that leave must stand last, so that the others keep their draws."""
-        if not perturbation.removed_rows:
-            return False
-        draws_by_position = self.experiment.learner.declaration.draws_by_position
-        return draws_by_position is not None and draws_by_position(self.sample.dense())
+        return stands_last(self.experiment, perturbation, self.sample)
 
     def _has_read(self, watcher: Watcher) -> bool:
         return any(each is watcher for each, _ in self._readings)
@@ -291,6 +288,27 @@ class Trial:
         for (watcher, _), reading in zip(watches, readings, strict=True):
             self._readings.append((watcher, reading))
         return pair
+
+
+def stands_last(experiment: Experiment, perturbation: Perturbation, rows: Sample) -> bool:
+    """Whether the rows that leave must stand last, so that the others keep their draws.
+
+    If those change all the same, a removal is refused. Uneven groups have no other change to offer.
+    """
+    draws = experiment.learner.declaration.draws_by_position
+    if draws is None or not perturbation._resizes(experiment.domain):
+        return False
+    try:
+        return draws(rows.dense())
+    except ValueError:
+        if perturbation.removed_rows:
+            raise
+    text = (
+        "With a group of another size this learner draws otherwise, as one that shuffles its rows "
+        "does, so the change includes the noise of its seed. SeedChange() shows how large that is."
+    )
+    note(Note(text, UserWarning))
+    return True
 
 
 def _same(first: Perturbation, second: Perturbation) -> bool:

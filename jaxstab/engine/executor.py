@@ -11,16 +11,19 @@ from typing import Any, Self
 
 from jaxstab import checks, startup
 from jaxstab.core import random
+from jaxstab.core.experiment import Experiment
 from jaxstab.core.host_calls import Failures
 from jaxstab.engine import compilation, first_fits, hardware
 from jaxstab.engine.errors import RemoteError
 from jaxstab.engine.local import Runner, threads_for
+from jaxstab.engine.plan import Recipe
 from jaxstab.engine.program import Program, Sizing
 from jaxstab.engine.progress import Progress, Reporter, reporting
 from jaxstab.engine.task import Chunk, Job, Task, Values, joined
 from jaxstab.identity.computation import cache_key
 from jaxstab.identity.digests import Arrays
 from jaxstab.notes import Note, distinct, warn
+from jaxstab.perturbations import RemoveOne
 
 _HOST_WARNINGS_KEPT, _OF_ONE_WORDING = 9, 3
 
@@ -83,7 +86,7 @@ class Executor:
         self._report: Reporter | None = None
         self._done = self._total = 0
         self._arrays, self._programs = Arrays(), dict[str, tuple[Program, Task]]()
-        self._checked = set[str]()
+        self._checked = set[tuple[type, str]]()
         self._last: tuple[tuple[Program, Sizing], Runner] | None = None
 
     def __enter__(self) -> Self:
@@ -101,7 +104,7 @@ class Executor:
         """
         self.note(task.notes())
         job = Job(task, random.checked_seed(seed), start, stop)
-        self._require_probabilities(task)
+        self._check_first_fits(task)
         sizing = self._sizing(stop - start, few)
         self._total = max(self._total, self._done + stop - start)
         if self._client is None:
@@ -123,7 +126,7 @@ class Executor:
             waiting: Is called now and then while nothing arrives.
         """
         for job in jobs:
-            self._require_probabilities(job.task)
+            self._check_first_fits(job.task)
         sizing = Sizing(self.batch_size, trials, once=self._once)
         compute = self._here if self._client is None else self._on_cluster
         with contextlib.closing(compute(jobs, sizing, waiting)) as chunks:
@@ -179,20 +182,34 @@ class Executor:
                 program = self.program(task)
                 program.begin(threads_for(program, self.devices), self._sizing(trials, few))
 
-    def _require_probabilities(self, task: Task) -> None:
-        """Once for each learner. Any other mistake is left for the task's own run to report."""
+    def require_same_draws(self, experiment: Experiment, last: bool) -> None:
+        """Of a user's learner in JAX, when a row is removed. `last` says that it stands last."""
+        if first_fits.may_redraw(experiment):
+            found = self._tried(first_fits.Redraws(experiment, last), first_fits.REMOVALS)
+            if first_fits.redraws(found):
+                raise ValueError(first_fits.REDRAWS)
+
+    def _check_first_fits(self, task: Task) -> None:
         experiment = task.experiment
-        if isinstance(task, first_fits.GivesScores) or not first_fits.may_give_scores(experiment):
+        if isinstance(task, first_fits.GivesScores | first_fits.Redraws):
             return
-        if (key := cache_key(experiment.learner, self._arrays, code=False).digest) in self._checked:
-            return
-        self._checked.add(key)
-        check, found = first_fits.GivesScores(experiment), []
-        aside = Executor(self.batch_size, self.devices, client=self._client, quiet=True)
-        with contextlib.suppress(Exception), aside:
-            found = aside.gather(check, 0, 0, first_fits.TRIALS, few=True)
-        if 2 * sum(found) > first_fits.TRIALS:
-            raise ValueError(first_fits.REFUSAL)
+        if first_fits.may_give_scores(experiment):
+            found = self._tried(first_fits.GivesScores(experiment), first_fits.TRIALS)
+            if 2 * sum(found) > first_fits.TRIALS:
+                raise ValueError(first_fits.REFUSAL)
+        for measure in task.measures if isinstance(task, Recipe) else ():
+            for change in (each for each in measure.perturbations if isinstance(each, RemoveOne)):
+                self.require_same_draws(experiment, last=change.index == experiment.n - 1)
+
+    def _tried(self, check: Task, trials: int) -> Values:
+        """Once for each learner. Any other mistake is left for the task's own run to report."""
+        key = type(check), cache_key(check.experiment.learner, self._arrays, code=False).digest
+        if key not in self._checked:
+            self._checked.add(key)
+            aside = Executor(self.batch_size, self.devices, client=self._client, quiet=True)
+            with contextlib.suppress(Exception), aside:
+                return aside.gather(check, 0, 0, trials, few=True)
+        return []
 
     def _sizing(self, trials: int, few: bool) -> Sizing:
         return Sizing(self.batch_size, trials, hardware.host_batch_for(trials), few, self._once)

@@ -1,26 +1,34 @@
-"""Looks at the first fits of a user's classifier in JAX, for logits in place of probabilities.
+"""Looks at the first fits of a user's learner in JAX: for logits, and for draws that go by size.
 
 It refuses the learner and drops no trial, since a rare bad fit can look the same and is a result.
 """
 
+import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, UInt32
 
-from jaxstab.core import random
-from jaxstab.core.data import Sample
+from jaxstab.core import random, trees
+from jaxstab.core.data import Edits, Sample
 from jaxstab.core.domain import UNIT
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.loss import LabelLoss
+from jaxstab.core.model import Model, parameters
 from jaxstab.core.trial import Trial
 from jaxstab.engine.task import Task
 from jaxstab.identity.computation import cache_key
+from jaxstab.intake.padding import is_users, learners_in
 from jaxstab.losses import Squared
 from jaxstab.perturbations import ReplaceOne
 
-TRIALS = 3
+TRIALS, REMOVALS = 3, 8
 REFUSAL = (
     "predict must give classes or their probabilities, but gives numbers that are neither. If they "
     "are logits, return jax.nn.softmax(logits), or for one a row jax.nn.sigmoid(logits)."
+)
+REDRAWS = (
+    "With one row less this learner draws otherwise, as one that shuffles its rows does, so "
+    "RemoveOne() would report the noise of its seed. Use ReplaceOne(), which keeps every draw."
 )
 
 
@@ -49,6 +57,44 @@ def may_give_scores(experiment: Experiment) -> bool:
         and not declared.prediction_range(domain).within(UNIT)
         and cache_key(experiment.learner, code=False).has_user_code
     )
+
+
+class Redraws(Task):
+    """How far a removal's effect differs between two seeds, and a replacement and a seed move."""
+
+    last: bool = eqx.field(static=True)
+
+    def values(self, seed: UInt32[Array, "2"], index: UInt32[Array, ""]) -> Float[Array, "3"]:
+        trial = Trial(self.experiment, random.trial_key(seed, index), ReplaceOne())
+        learner, rows = self.experiment.learner, trial.sample.dense()
+        row = jnp.array([len(rows) - 1 if self.last else len(rows) // 2], jnp.int32)
+
+        def said(model: Model) -> Float[Array, " numbers"]:
+            found = learner.predict(model, rows.x) if learner.declaration.predicts else model
+            numbers = trees.numbers(parameters(found))
+            return jnp.concatenate([trees.as_float(each).ravel() for each in numbers])
+
+        def fitted(role: random.Role, edits: Edits) -> tuple[Array, Array]:
+            pair = learner.fit_pair(trial.key(role), rows, edits)
+            return said(pair.before), said(pair.after) - said(pair.before)
+
+        one, removal = fitted(random.Role.ALGORITHM, Edits(row))
+        other, reseeded_removal = fitted(random.Role.RESEED, Edits(row))
+        _, replacement = fitted(random.Role.ALGORITHM, Edits(row, rows.take(row - 1)))
+        return jnp.abs(jnp.stack([removal - reseeded_removal, replacement, one - other])).mean(1)
+
+
+def may_redraw(experiment: Experiment) -> bool:
+    """The host checks its own. With padding, a removal changes no shape."""
+    learner = experiment.learner
+    is_traced = learner.declaration.draws_by_position is None and not experiment.domain.padded
+    return is_traced and any(map(is_users, learners_in(learner)))
+
+
+def redraws(found: Float[np.ndarray, "trials 3"]) -> bool:
+    """Replacing a row changes no draw, so its effect depends on the seed as far as is right."""
+    noise, replacement, reseeding = np.nansum(np.reshape(found, (-1, 3)), 0)
+    return bool(noise > max(3 * replacement, reseeding / 100))
 
 
 def _are_scores(

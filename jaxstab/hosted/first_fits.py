@@ -15,6 +15,7 @@ from jaxstab.hosted.summaries import Layout
 _TRIES = 4
 _PROBES = 3
 _REMOVALS, _PROBES_OF_A_REMOVAL = 8, 64
+_SEVERAL = 4  # rows, since replacing just one often moves a forest by nothing
 
 
 class Shapes(NamedTuple):
@@ -59,22 +60,31 @@ def draws_by_position(setup: FitSetup, shapes: Shapes, domain: Domain, predicts:
         return False
     if not predicts:
         return True
-    moved = np.zeros(3)
+    moved = np.zeros(5)
     for seed in range(_REMOVALS):
         rows, others = (_rows(setup, shapes, domain, 2 * seed + side) for side in range(2))
-        new, probes = np.random.default_rng(seed).integers(shapes.x[0]), others["x"]
-        fewer = {name: each[:-1] for name, each in rows.items()}
-        changed = {name: np.concatenate([fewer[name], others[name][[new]]]) for name in rows}
-        cases = (rows, seed), (fewer, seed), (changed, seed), (rows, seed + _REMOVALS)
+        new = np.random.default_rng(seed).integers(shapes.x[0], size=min(_SEVERAL, shapes.x[0]))
+        fewer, probes = {name: each[:-1] for name, each in rows.items()}, others["x"]
+        changed = [
+            {name: np.concatenate([rows[name][: -len(at)], others[name][at]]) for name in rows}
+            for at in (new[:1], new)
+        ]
+        cases = [(each, seed) for each in (rows, fewer, *changed)]
+        cases += [(each, seed + _REMOVALS) for each in (rows, fewer)]
         batch = [_inputs(setup, each, key, probes[-_PROBES_OF_A_REMOVAL:]) for each, key in cases]
         results = setup.estimator.fit_all(batch, threading.Event())
         found = [each.outputs["prediction"] for each in results if each.outputs]
         if len(found) == len(batch):
-            moved += [np.abs(each - found[0]).mean() for each in found[1:]]
-        removal, replacement, reseeding = moved
-        if seed >= 2 and (removal < reseeding / 2 or min(removal, reseeding) <= replacement):
+            starts = [found[0]] * 4 + [found[4] + found[1] - found[0]]
+            moved += [np.abs(a - b).mean() for a, b in zip(found[1:], starts, strict=True)]
+        removal, replacement, several, reseeding, by_seed = moved
+        # A network keeps its start, whose noise would hide that of a new order.
+        noise, usual = min(removal, by_seed), max(2 * replacement, several, reseeding / 100)
+        is_kept = removal < reseeding / 2 or min(removal, reseeding) <= replacement
+        if seed >= 2 and is_kept and 1.5 * noise <= usual:
             return True
-    if removal < 0.7 * reseeding or min(removal, reseeding) < 1.5 * replacement:
+    is_kept = removal < 0.7 * reseeding or min(removal, reseeding) <= 1.5 * replacement
+    if is_kept and noise <= usual:
         return True
     raise ValueError(
         "With one row less this learner draws otherwise, as one that shuffles its rows does, so "

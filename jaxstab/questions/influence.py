@@ -16,6 +16,7 @@ from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss
 from jaxstab.core.overrides import is_plain
 from jaxstab.core.perturbation import Perturbation
+from jaxstab.core.trial import stands_last
 from jaxstab.distributions import Table
 from jaxstab.distributions.table.table import all_rows, unit_count
 from jaxstab.engine import hardware
@@ -183,6 +184,8 @@ def measure_rows(
         if refits and not exact and isinstance(perturbation, RemoveOne):
             require_same_draws(experiment)
             plan = _with_the_row_last(plan)
+        elif refits and not exact and _stands_last(experiment, perturbation):
+            plan = _with_the_row_last(plan)
         trials = trials or (1 if exact else _TRIALS_IF_RANDOM)
         with executor:
             for chunk in executor.stream(plan.recipe, seed, 0, trials * len(positions)):
@@ -202,9 +205,15 @@ def measure_rows(
 
 def require_same_draws(experiment: Experiment) -> None:
     """Raise `ValueError` if the learner draws all anew once a row is removed, even the last."""
-    if (draws_by_position := experiment.learner.declaration.draws_by_position) is not None:
-        with Scope(experiment.dtype, cache_key(experiment).code).entered():
-            draws_by_position(all_rows(experiment.distribution).within(experiment.domain))  # type: ignore[arg-type]
+    _stands_last(experiment, RemoveOne())
+    with Executor(quiet=True) as executor:
+        executor.require_same_draws(experiment, last=True)
+
+
+def _stands_last(experiment: Experiment, change: Perturbation) -> bool:
+    with Scope(experiment.dtype, cache_key(experiment).code).entered():
+        rows = all_rows(experiment.distribution).within(experiment.domain)  # type: ignore[arg-type]
+        return stands_last(experiment, change, rows)
 
 
 def _is_exact(plan: Plan, seed: int, executor: Executor) -> bool:

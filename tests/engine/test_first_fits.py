@@ -81,3 +81,25 @@ def test_noise_that_all_trials_would_share_is_refused_in_every_question(draw):
     ):
         with pytest.raises(ValueError, match="Noise that does not come from the key"):
             ask()
+
+
+def constant(fit):
+    return learners.from_functions(fit, lambda level, x: jnp.full(len(x), level))
+
+
+def removal(learner):
+    experiment = js.Experiment(learner, js.distributions.Table(X, 9 + X[:, 0] / 9), 50)
+    return js.run(experiment, measures.Stability(4, js.perturbations.RemoveOne()), 4)
+
+
+@pytest.mark.parametrize("ask", [removal, lambda learner: js.influence(learner, (X, X[:, 0]))])
+@pytest.mark.quick_cases(0)
+def test_a_removal_that_changes_every_draw_is_refused(ask):
+    resampled = constant(lambda key, x, y: y[jax.random.randint(key, (200,), 0, len(y))].mean())
+    with pytest.raises(ValueError, match="noise of its seed"):
+        ask(resampled)
+
+
+def test_a_removal_that_leaves_the_draws_alone_is_measured():
+    noisy_count = constant(lambda key, x, y: len(y) + jax.random.laplace(key))
+    assert removal(noisy_count)["prediction_change"].value == pytest.approx(1, abs=1e-4)

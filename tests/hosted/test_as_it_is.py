@@ -30,7 +30,7 @@ from jaxstab.hosted import estimators
 from jaxstab.hosted.fitters import EstimatorFitter
 from jaxstab.hosted.pickled import PickledEstimator
 from jaxstab.learners import from_functions
-from jaxstab.perturbations import RemoveOne
+from jaxstab.perturbations import RemoveOne, ReplaceOne
 
 M, RNG = js.measures, np.random.default_rng(0)
 Y = (np.arange(120) % 4 == 0).astype(int)
@@ -397,3 +397,40 @@ def test_columns_are_not_picked_by_number_once_an_identifier_has_left(columns):
         js.Experiment(picking(columns), (frame, AMOUNTS), 60)
     js.Experiment(picking(["a"]), (frame, AMOUNTS), 60)
     js.Experiment(picking(columns), (frame[["a", "b"]], AMOUNTS), 60)
+
+
+@pytest.mark.slow
+def test_a_group_of_another_size_moves_no_other_rows_draws():
+    """Only the first 20 rows that it is given count, and the last group is never among them."""
+    learner = numpy_learner(lambda rng, x, y: rng.random(20) @ y[:20])
+    groups = np.repeat(np.arange(40), np.tile([1, 3, 5, 3], 10))
+    table = Table(X, AMOUNTS, groups=groups)
+    result = js.run(js.Experiment(learner, table, 20), M.Stability(4), 12, progress=False)
+    assert result["max_prediction_change"].value == 0
+    found = js.influence(learner, table, ReplaceOne(), rows=[0, 1, 2], trials=3)
+    assert not found["prediction_change"].any()
+
+
+def from_a_start_and_a_draw_by_size(rng, x, y):
+    """As in a network, the start adds far more noise than the order of the rows."""
+    return y.mean() + 10 * rng.normal() + rng.normal(size=len(y))[-1]
+
+
+@pytest.mark.slow
+def test_redrawing_is_refused_beside_a_larger_noise_that_is_kept():
+    def removal(fit):
+        experiment = js.Experiment(numpy_learner(fit), Table(X, AMOUNTS), 100)
+        return js.run(experiment, M.Stability(4, RemoveOne()), 2, progress=False)
+
+    with pytest.raises(ValueError, match="noise of its seed"):
+        removal(from_a_start_and_a_draw_by_size)
+    noisy_count = removal(lambda rng, x, y: len(y) + 10 * rng.normal())
+    assert noisy_count["prediction_change"].value == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_a_group_of_another_size_that_changes_every_draw_is_warned_of():
+    learner = numpy_learner(from_a_start_and_a_draw_by_size)
+    table = Table(X, AMOUNTS, groups=np.repeat(np.arange(60), np.tile([1, 3], 30)))
+    with pytest.warns(UserWarning, match="noise of its seed"):
+        js.run(js.Experiment(learner, table, 50), M.Stability(4), 2, progress=False)

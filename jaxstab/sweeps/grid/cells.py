@@ -225,7 +225,7 @@ class _Namer:
         settings = {"experiment": describe(plan.experiment), "measures": [listed[i] for i in order]}
         settings |= {"seed": seed, "shortcuts": plan.shortcuts} | self._shared
         experiment, declared = plan.experiment, plan.experiment.learner.declaration
-        removes = any(change.removed_rows for each in measures for change in each.perturbations)
+        removes = any(c._resizes(experiment.domain) for m in measures for c in m.perturbations)
         further = declared.further_revision(experiment.domain, experiment.loss, removes)
         # The rows behind such counts are arranged otherwise than in 0.2.0.
         further += plan.recipe.changes_rows and "binomial counts" in plan.shortcuts

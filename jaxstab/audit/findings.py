@@ -29,7 +29,9 @@ from jaxstab.engine.run import execute
 from jaxstab.losses import Squared, ZeroOne
 from jaxstab.measures import Churn, Gap, SampleChange, Score, SeedChange, Stability
 from jaxstab.measures.metrics import Metric, metric_of
+from jaxstab.perturbations import ReplaceOne
 from jaxstab.questions.compare import Comparison, comparable, side_by_side
+from jaxstab.questions.influence import changed_last
 from jaxstab.results.result import Result
 from jaxstab.tables import TableData
 
@@ -128,7 +130,8 @@ def audit(
             names = dict.fromkeys(["auc", *names])
             plans = _plans(data, chosen, n, stratified, names)
             results = side_by_side(plans, run, trials, executor)
-        comparison = Comparison(results, comparable(plans, [*names, *COMPARED]))
+        shared = [name for name in COMPARED if all(name in each for each in results.values())]
+        comparison = Comparison(results, comparable(plans, [*names, *shared]))
         leading = [*map(metric_of, names)]
         found = AuditFindings(data, _leaks(data), chosen, comparison, {}, leading, stratified)
         if not (fitted := [each for each in chosen if results[each.name]["risk"].failed < trials]):
@@ -161,10 +164,20 @@ def _plans(
         table = inputs.table(shift=shift, groups=data.groups, stratify=stratified)
         learner = inputs.learner
         try:
-            plans[each.name] = with_ranges(Plan.of(Experiment(learner, table, n, loss), measures))
+            experiment = Experiment(learner, table, n, loss)
+            plans[each.name] = with_ranges(Plan.of(experiment, _suited(experiment, measures)))
         except ValueError as error:
             raise ValueError(f"For the learner {each.name}: {error}") from error
     return plans
+
+
+def _suited(experiment: Experiment, measures: list[Measure]) -> list[Measure]:
+    """Without the effect of one group, where that would be the noise of the learner's seed."""
+    try:
+        changed_last(experiment, ReplaceOne())
+    except ValueError:
+        return [each for each in measures if not each.perturbations]
+    return measures
 
 
 def _with_refits(

@@ -109,8 +109,9 @@ def _bars(
     """For each learner a group of bars, one per quantity, with their intervals."""
     height = 0.8 / len(labels)
     for place, (quantity, label) in enumerate(labels.items()):
-        estimates = [result[quantity] for result in findings.comparison.values()]
-        value, low, high = np.array([(e.value, e.low, e.high) for e in estimates]).T
+        estimates = (result.get(quantity) for result in findings.comparison.values())
+        ends = [(np.nan,) * 3 if e is None else (e.value, e.low, e.high) for e in estimates]
+        value, low, high = np.array(ends).T
         errors = np.nan_to_num([value - low, high - value], posinf=0)
         if quantity.startswith("seed_"):  # where it plays no part, the tables give a plain 0
             errors *= [*map(is_random, findings.comparison.values())]

@@ -104,20 +104,30 @@ def _summary(findings: AuditFindings) -> Section:
         if data.classes:
             fit = f"is wrong on {percent(risk)} of new rows, and {percent(train)} of its "
             fit += "training rows"
-            one, sample, seed = (percent(result[f"{cause}churn"].value) for cause in CAUSES)
-            moves = f"Replacing one training {unit} flips {one} of its decisions"
+            quantity, shown, moves = "churn", percent, "flips {} of its decisions"
         else:
             fit = (
                 f"misses {data.target!r} by {number(risk**0.5)} on new rows (root mean square), "
                 f"and by {number(train**0.5)} on its training rows"
             )
-            one, sample, seed = (number(result[f"{c}prediction_change"].value) for c in CAUSES)
-            moves = f"Replacing one training {unit} moves a prediction by {one} on average"
+            quantity, shown = "prediction_change", number
+            moves = "moves a prediction by {} on average"
         for metric in findings.metrics[:1]:
             new, own = (number(result[side + metric.name].value) for side in ("", "train_"))
             fit = f"has {metric.title} {new} on new rows, and {own} on its training rows. It {fit}"
+        *one, sample, seed = (
+            shown(result[cause + quantity].value) for cause in CAUSES if cause + quantity in result
+        )
+        fresh = causes(findings)["sample_"]
+        if one:
+            moves = f"Replacing one training {unit} {moves.format(*one)}, {fresh} {sample}"
+        else:
+            moves = (
+                f"The effect of one {unit} is not measured, since a {unit} of another size changes "
+                f"all its random draws. {fresh.capitalize()} {moves.format(sample)}"
+            )
         luck = f", and the seed alone {seed}" if is_random(result) else "; the seed plays no part"
-        sentences.append(f"{name} {fit}. {moves}, {causes(findings)['sample_']} {sample}{luck}.")
+        sentences.append(f"{name} {fit}. {moves}{luck}.")
     if data.classes:
         counts = np.bincount(data.y.astype(int))
         sentences.append(
@@ -184,17 +194,15 @@ def _changes(findings: AuditFindings) -> Section:
             "A row is replaced by the next in time. Another window is the one before, or the next "
             "if none lies before."
         )
+
+    def cell(result: Result, cause: str, quantity: str) -> str:
+        if cause + quantity not in result:
+            return "not measured"
+        is_nil = cause == "seed_" and not _seed_matters(result)
+        return "0" if is_nil else interval(result[cause + quantity])
+
     rows = [
-        [
-            name,
-            label,
-            *(
-                interval(result[cause + quantity])
-                if cause != "seed_" or _seed_matters(result)
-                else "0"
-                for cause in CAUSES
-            ),
-        ]
+        [name, label, *(cell(result, cause, quantity) for cause in CAUSES)]
         for quantity, label in measured.items()
         for name, result in findings.comparison.items()
     ]

@@ -22,8 +22,7 @@ from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
 from jaxstab.identity.computation import cache_key
 from jaxstab.kernels.fusion import stored
-from jaxstab.notes import Note
-from jaxstab.tracing import note, scoped
+from jaxstab.tracing import scoped
 
 
 class Watcher(Protocol):
@@ -293,7 +292,7 @@ class Trial:
 def stands_last(experiment: Experiment, perturbation: Perturbation, rows: Sample) -> bool:
     """Whether the rows that leave must stand last, so that the others keep their draws.
 
-    If those change all the same, a removal is refused. Uneven groups have no other change to offer.
+    Raises `ValueError` if those change all the same.
     """
     draws = experiment.learner.declaration.draws_by_position
     if draws is None or not perturbation._resizes(experiment.domain):
@@ -301,14 +300,13 @@ def stands_last(experiment: Experiment, perturbation: Perturbation, rows: Sample
     try:
         return draws(rows.dense())
     except ValueError:
-        if perturbation.removed_rows:
+        if perturbation.removed_rows and not experiment.domain.padded:
             raise
-    text = (
+    raise ValueError(
         "With a group of another size this learner draws otherwise, as one that shuffles its rows "
-        "does, so the change includes the noise of its seed. SeedChange() shows how large that is."
+        "does, so the effect of one group would be the noise of its seed. Turn its shuffling off, "
+        "give every group as many rows, or measure SampleChange() and SeedChange()."
     )
-    note(Note(text, UserWarning))
-    return True
 
 
 def _same(first: Perturbation, second: Perturbation) -> bool:

@@ -184,7 +184,7 @@ def measure_rows(
         if refits and not exact and isinstance(perturbation, RemoveOne):
             require_same_draws(experiment)
             plan = _with_the_row_last(plan)
-        elif refits and not exact and _stands_last(experiment, perturbation):
+        elif refits and not exact and changed_last(experiment, perturbation):
             plan = _with_the_row_last(plan)
         trials = trials or (1 if exact else _TRIALS_IF_RANDOM)
         with executor:
@@ -205,12 +205,13 @@ def measure_rows(
 
 def require_same_draws(experiment: Experiment) -> None:
     """Raise `ValueError` if the learner draws all anew once a row is removed, even the last."""
-    _stands_last(experiment, RemoveOne())
+    changed_last(experiment, RemoveOne())
     with Executor(quiet=True) as executor:
         executor.require_same_draws(experiment, last=True)
 
 
-def _stands_last(experiment: Experiment, change: Perturbation) -> bool:
+def changed_last(experiment: Experiment, change: Perturbation) -> bool:
+    """`stands_last` for an experiment on a table, outside any trial."""
     with Scope(experiment.dtype, cache_key(experiment).code).entered():
         rows = all_rows(experiment.distribution).within(experiment.domain)  # type: ignore[arg-type]
         return stands_last(experiment, change, rows)

@@ -257,6 +257,23 @@ def test_a_learner_that_shuffles_has_its_rows_replaced_and_not_removed():
     assert RowSearch(data, 0).run(candidate, learner, random=True).replaced
 
 
+@pytest.mark.slow
+def test_one_group_is_not_measured_where_its_size_changes_every_draw(audit, tmp_path):
+    x = np.random.default_rng(0).normal(size=(200, 3))
+    people = np.repeat(np.arange(100), np.tile([1, 3], 50))
+    table = {"patient_id": people, "a": x[:, 0], "b": x[:, 1], "<b>y": x.sum(1)}
+    pd.DataFrame(table).to_csv("table.csv", index=False)
+    (tmp_path / "shuffling.py").write_text(
+        "from sklearn.linear_model import SGDRegressor\n"
+        "model = SGDRegressor(max_iter=5, tol=None, learning_rate='constant', eta0=0.05)\n"
+    )
+    status, text, _ = audit("--learner=shuffling:model", "--learner=linear", "--trials=4")
+    text = " ".join(text.split())
+    assert status == 0
+    assert text.count("Replacing one training") == 1
+    assert text.count("another size changes all its random draws") == 1
+
+
 def write_series():
     rng = np.random.default_rng(0)
     days = pd.date_range("2024-01-01", periods=80).strftime("%d/%m/%Y")

@@ -429,8 +429,8 @@ def test_redrawing_is_refused_beside_a_larger_noise_that_is_kept():
 
 
 @pytest.mark.slow
-def test_a_group_of_another_size_that_changes_every_draw_is_warned_of():
+def test_a_group_of_another_size_that_changes_every_draw_is_refused():
     learner = numpy_learner(from_a_start_and_a_draw_by_size)
     table = Table(X, AMOUNTS, groups=np.repeat(np.arange(60), np.tile([1, 3], 30)))
-    with pytest.warns(UserWarning, match="noise of its seed"):
+    with pytest.raises(ValueError, match="noise of its seed"):
         js.run(js.Experiment(learner, table, 50), M.Stability(4), 2, progress=False)

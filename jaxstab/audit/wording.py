@@ -104,20 +104,18 @@ def _summary(findings: AuditFindings) -> Section:
         if data.classes:
             fit = f"is wrong on {percent(risk)} of new rows, and {percent(train)} of its "
             fit += "training rows"
-            quantity, shown, moves = "churn", percent, "flips {} of its decisions"
+            quantity, moves = "churn", "flips {} of its decisions"
         else:
             fit = (
                 f"misses {data.target!r} by {number(risk**0.5)} on new rows (root mean square), "
                 f"and by {number(train**0.5)} on its training rows"
             )
-            quantity, shown = "prediction_change", number
-            moves = "moves a prediction by {} on average"
+            quantity, moves = "prediction_change", "moves a prediction by {} on average"
         for metric in findings.metrics[:1]:
             new, own = (number(result[side + metric.name].value) for side in ("", "train_"))
             fit = f"has {metric.title} {new} on new rows, and {own} on its training rows. It {fit}"
-        *one, sample, seed = (
-            shown(result[cause + quantity].value) for cause in CAUSES if cause + quantity in result
-        )
+        values = (result[cause + quantity].value for cause in CAUSES if cause + quantity in result)
+        *one, sample, seed = map(percent if data.classes else number, values)
         fresh = causes(findings)["sample_"]
         if one:
             moves = f"Replacing one training {unit} {moves.format(*one)}, {fresh} {sample}"

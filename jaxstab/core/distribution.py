@@ -101,6 +101,10 @@ class Distribution(Overridable):
         """That of the scaled features, if it is known to be too small for float32 to solve for."""
         return None
 
+    def _least_spreads(self) -> tuple[float, float]:
+        """That of the standardized features in any direction, and that of any one feature."""
+        return 1.0, 1.0
+
     def deal(self, key: PRNGKeyArray, part: Part) -> Sample:
         """One part of the trial that has this key. By default the parts are independent."""
         return self.sample(random.role_key(key, part.role), part.size)

@@ -20,6 +20,7 @@ Reader = Callable[[str, int], np.ndarray]
 _FEWEST_STEPS = 32  # of float32, in an effect: rounding then errs by a few percent in one trial
 _POWERS: dict[type, int] = {Absolute: 1, Squared: 2}
 _TRIALS_READ = 512
+_LEAST_SPREAD = 0.01  # of a direction that a sparse fit is taken to use
 
 
 def unresolved(plan: Plan, seed: int, executor: Executor, first_values: Reader) -> str | None:
@@ -31,10 +32,11 @@ def unresolved(plan: Plan, seed: int, executor: Executor, first_values: Reader) 
     if not in_float32(experiment.dtype) or not experiment.learner.declaration.predicts:
         return None
     size = max(map(abs, experiment.prediction_range))
+    solved = ("prediction", "parameter") if experiment.learner.declaration.tolerance else ()
     for name in plan.quantities:
-        is_solved = name.endswith("prediction_change") and experiment.learner.declaration.tolerance
-        if is_solved and (why := _within_tolerance(experiment, first_values(name, _TRIALS_READ))):
-            return why
+        for what in (each for each in solved if name.endswith(f"{each}_change")):
+            if why := _within_tolerance(experiment, first_values(name, _TRIALS_READ), what):
+                return why
         if not name.endswith("max_prediction_change"):
             continue
         changes = first_values(name, _TRIALS_READ)
@@ -87,13 +89,21 @@ def unresolved_effect(experiment: Experiment, changes: np.ndarray) -> str | None
     return _within_tolerance(experiment, changes) if in_float32(experiment.dtype) else None
 
 
-def _within_tolerance(experiment: Experiment, changes: np.ndarray) -> str | None:
+def _within_tolerance(
+    experiment: Experiment, changes: np.ndarray, what: str = "prediction"
+) -> str | None:
+    """A solver stops at a small slope, which is far from the minimum along a weak direction."""
     missed = experiment.learner.declaration.tolerance * experiment.domain.targets.width
-    if not len(changes := changes[changes > 0]) or not changes.mean() < 5 * missed < math.inf:
+    if not 0 < missed < math.inf or not len(changes := changes[changes > 0]):
+        return None
+    direction, feature = experiment.distribution._least_spreads()
+    gain = 1 / max(direction, _LEAST_SPREAD)
+    missed *= max(5, gain) if what == "prediction" else max(5, gain**2) / feature
+    if not changes.mean() < missed:
         return None
     return (
-        f"Predictions move by about {changes.mean():.2g}, which float32 cannot resolve: the solver "
-        f"may miss by {missed:.2g}."
+        f"The {what}s move by about {changes.mean():.2g}, which float32 cannot resolve: the "
+        "solver's tolerance would show in that."
     )
 
 

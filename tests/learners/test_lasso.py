@@ -74,13 +74,21 @@ def test_a_bad_penalty_is_refused(arguments):
 
 
 @pytest.mark.slow
-def test_a_change_within_the_solvers_tolerance_is_measured_in_float64():
+@pytest.mark.parametrize(
+    ("measure", "name", "own", "noise"),
+    [
+        (js.measures.Stability(32), "prediction_change", 0.1, 0.003),
+        (js.measures.Stability(32), "prediction_change", 0.02, 0.1),
+        (js.measures.ParameterChange(), "parameter_change", 0.02, 0.3),
+    ],
+)
+def test_a_change_within_the_solvers_tolerance_is_measured_in_float64(measure, name, own, noise):
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(4000, 1)) + 0.1 * rng.normal(size=(4000, 12))
-    table = js.distributions.Table(x, x @ rng.normal(size=12) + 0.003 * rng.normal(size=4000))
-    learner, measure = js.learners.Lasso(1e-5), js.measures.Stability(32)
+    x = rng.normal(size=(4000, 1)) + own * rng.normal(size=(4000, 12))
+    table = js.distributions.Table(x, x @ rng.normal(size=12) + noise * rng.normal(size=4000))
+    learner = js.learners.Lasso(1e-5)
     usual, wide = (
-        js.run(js.Experiment(learner, table, 3000, dtype=dtype), measure, 8)["prediction_change"]
+        js.run(js.Experiment(learner, table, 3000, dtype=dtype), measure, 8)[name]
         for dtype in (None, "float64")
     )
     assert usual.value == pytest.approx(wide.value, rel=0.02)

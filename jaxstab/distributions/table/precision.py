@@ -17,12 +17,14 @@ class Spectrum(NamedTuple):
         faint: The size of the strongest direction that is real, yet too faint for float32.
         smallest: The size of the smallest column.
         uneven: Whether the columns' sizes lie far apart.
+        least: The size of the weakest real direction, if each column has size 1, or 0 if unknown.
     """
 
     faint: float | None
     smallest: float
     uneven: bool
     columns: int
+    least: float
 
 
 def coarse_column(x: PyTree, y: np.ndarray | None) -> str | None:
@@ -66,7 +68,7 @@ def spectrum(x: PyTree, centred: bool) -> Spectrum | None:
     rows, rounding = (rows - rows.mean(0) if centred else rows)[:, used], rounding[:, used]
     if not rows.size:
         return None
-    sizes, faint = np.sqrt(np.square(rows).mean(0)), None
+    sizes, faint, least = np.sqrt(np.square(rows).mean(0)), None, 0.0
     if rows.shape[1] <= _MOST_COLUMNS:
         _, strengths, directions = np.linalg.svd(rows / sizes, full_matrices=False)
         noise = np.linalg.norm(rounding / sizes @ directions.T, axis=0)
@@ -74,7 +76,9 @@ def spectrum(x: PyTree, centred: bool) -> Spectrum | None:
         doubtful = weak & (strengths > 1e-12 * strengths[0])
         lengths = np.linalg.norm(directions / sizes, axis=1) * np.sqrt(len(rows))
         faint = float((strengths / lengths)[doubtful].max()) if doubtful.any() else None
-    return Spectrum(faint, float(sizes.min()), bool(sizes.max() > 1e3 * sizes.min()), len(sizes))
+        least = float(strengths[strengths > 1e-12 * strengths[0]][-1] / np.sqrt(len(rows)))
+    uneven = bool(sizes.max() > 1e3 * sizes.min())
+    return Spectrum(faint, float(sizes.min()), uneven, len(sizes), least)
 
 
 def _some(array: Float[np.ndarray, "rows ..."]) -> Float[np.ndarray, "some ..."]:

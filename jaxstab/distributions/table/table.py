@@ -328,11 +328,17 @@ class Table(Distribution, Memoizing):
         return [*[whole] * (self.groups is not None), background(text)]
 
     def smallest_singular_value(self, n: int, centred: bool) -> float | None:
-        found = memoized(self, ("spectrum", centred), lambda: precision.spectrum(self.x, centred))
-        if found is None:
+        if (found := self._spectrum(centred)) is None:
             return None
         # With too few rows the shortest solution decides, and it weighs the scales together.
         return found.smallest if found.uneven and found.columns >= n else found.faint
+
+    def _least_spreads(self) -> tuple[float, float]:
+        found = self._spectrum(centred=True)
+        return (1.0, 1.0) if found is None else (found.least, found.smallest)
+
+    def _spectrum(self, centred: bool) -> precision.Spectrum | None:
+        return memoized(self, ("spectrum", centred), lambda: precision.spectrum(self.x, centred))
 
     def _numeric_features(self) -> list[Any]:
         """As arrays or sparse rows, without text. A missing value is its column's median."""

@@ -272,3 +272,22 @@ def test_a_table_is_searched_among_its_rows_with_a_learner_on_the_host():
     law = js.worst_distribution(experiment, M.Gap(), "gap", fits=4096, trials=64).distribution
     assert_allclose(law.x[:, 0] / 19, law.y, rtol=1e-6)
     assert variance(law) >= 0.97 / 4
+
+
+@pytest.mark.parametrize("form", ["array", "frame"])
+def test_an_estimator_gets_the_labels_and_columns_of_its_table(form, monkeypatch):
+    import pandas as pd
+    from sklearn import compose, dummy, pipeline
+
+    # The search is skipped. Always answering 1 errs on the rows whose label is 2.
+    x, y = np.arange(4.0)[:, None], np.array([1, 1, 1, 2])
+    monkeypatch.setattr(Race, "run", lambda self, candidates: candidates._given)
+    estimator = dummy.DummyClassifier(strategy="constant", constant=1)
+    if form == "frame":
+        x, picks = pd.DataFrame({"dose": x[:, 0]}), ("passthrough", ["dose"])
+        estimator = pipeline.make_pipeline(compose.make_column_transformer(picks), estimator)
+    learner = L.Sklearn(estimator, processes=False)
+    experiment = js.Experiment(learner, D.Table(x, y, replace=True), 16, js.losses.ZeroOne())
+    found = js.worst_distribution(experiment, M.Gap(), "risk", trials=4)
+    again = js.run(dataclasses.replace(experiment, distribution=found.distribution), M.Gap(), 4)
+    assert found.lower.value == again["risk"].value == 0.25

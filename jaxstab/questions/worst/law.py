@@ -29,7 +29,7 @@ class WorstLaw(Atoms, archive.Saved):
     _takes_padding: ClassVar = True
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file, which `jaxstab.load` reads.
+        """Write one file, which `jaxstab.load` reads. Classes are 0, 1, …, and nothing is named.
 
         Args:
             path: Where to write it.

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from jaxtyping import Array, UInt32
@@ -14,6 +14,7 @@ from jaxstab.core import random
 from jaxstab.core.domain import Domain, Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure, Quantity, as_measures
+from jaxstab.core.memo import copied
 from jaxstab.core.trial import Trial
 from jaxstab.distributions.atoms import Atoms
 from jaxstab.engine.errors import on_ctrl_c
@@ -43,6 +44,8 @@ from jaxstab.stats.intervals import rounding_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+Law = TypeVar("Law", bound=Atoms)
 
 _MOST_NUMBERS = 2**25  # in one candidate, of which dozens are held at once
 _USUAL_TRIALS = 2**16
@@ -186,13 +189,13 @@ def worst_distribution(
 
     def law_of(rows: Rows) -> WorstLaw:
         (x, y), probabilities = rows.merged()
-        return WorstLaw(x.reshape(-1, *shape), y, probabilities, within=domain)
+        return _named(WorstLaw(x.reshape(-1, *shape), y, probabilities, within=domain), space)
 
     with on_ctrl_c(lambda: (race and race.best and law_of(race.best), "")), executor:
         given, shape = _given_rows(experiment, space, size, seed, devices)
         candidates = Candidates(space, given, size, rng)
         x, y = candidates.random()
-        within = _on(experiment, Atoms(x.reshape(-1, *shape), y, within=domain))
+        within = _on(experiment, _named(Atoms(x.reshape(-1, *shape), y, within=domain), space))
         quantity, measure = _chosen(within, as_measures(measures), quantity)
         bounds = bounds_on_mean(within, measure, quantity)
         plan = Plan.of(within, measure := _solving_for(measure, quantity))
@@ -239,6 +242,11 @@ def _domain(space: Space) -> Domain:
     labels = Range(0.0, facts.classes - 1.0) if facts.classes else facts.labels
     kept = Domain(**{name: getattr(facts, name) for name in FACTS})
     return dataclasses.replace(kept, labels=labels, whole_labels=bool(facts.classes))
+
+
+def _named(law: Law, space: Space) -> Law:
+    """So that a learner on the host gets the columns and labels that it has on the table."""
+    return copied(law, _domain=dataclasses.replace(law.domain, originals=space.facts.originals))
 
 
 def _given_rows(

@@ -91,6 +91,8 @@ def gaps(experiment: Experiment, quantities: tuple[str, ...]) -> Iterator[Bound]
     width, value, reason = declared_losses(experiment).width, None, None
     if math.isinf(width):
         reason = "the loss is unbounded"
+    elif experiment.domain.grouped:
+        reason = "rows come in groups, and the promise is for one row"
     elif (tv := promised_total_variation(experiment, "replace")) is None:
         reason = "the learner promises no privacy on these rows"
     else:
@@ -102,6 +104,11 @@ def gaps(experiment: Experiment, quantities: tuple[str, ...]) -> Iterator[Bound]
 def _curve(experiment: Experiment, relation: Relation, rows: int, n: int | None) -> _Curve:
     checks.instance("experiment", experiment, Experiment, "Experiment(learner, distribution, n)")
     privacy.checked_relation(relation)
+    if experiment.domain.grouped:
+        raise ValueError(
+            "A promise is for rows, and this experiment counts and changes whole groups. Give the "
+            "Table groups=False, and count n in rows. For a group, give its size as rows=."
+        )
     n = experiment.n if n is None else checks.whole_number("n", n)
     rows = checks.whole_number("rows", rows, most=n)
     declared, domain = experiment.learner.declaration, experiment.domain

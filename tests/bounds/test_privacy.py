@@ -141,3 +141,19 @@ def test_total_variation_bounds_the_gap():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_promise_for_one_row_is_not_passed_off_as_one_for_a_group():
+    x, y = np.zeros(40), np.arange(40) % 2
+    learner = L.DPSGD(js.losses.Logistic(), 4, 0.1, noise=4, share=1)
+    people = js.Experiment(
+        learner, D.Table(x, y, groups=np.arange(40) // 5), 4, js.losses.ZeroOne()
+    )
+    with pytest.raises(ValueError, match="groups=False"):
+        B.promised_epsilon(people, "replace", 1e-5)
+    with pytest.raises(ValueError, match="groups=False"):
+        B.promised_total_variation(people, "replace")
+    (bound,) = (each for each in B.applicable(people) if each.quantity == "gap")
+    assert "groups" in bound.reason
+    rows = js.Experiment(learner, D.Table(x, y, groups=False), 20)
+    assert B.promised_epsilon(rows, "replace", 1e-5, rows=5) >= B.gaussian_epsilon(5, 1e-5)

@@ -4,13 +4,15 @@ import collections
 from collections.abc import Sequence
 
 import jax
+import numpy as np
 
 from jaxstab.core.experiment import Experiment
+from jaxstab.core.memo import memoized
 from jaxstab.distributions.table.table import Table, table_of, unit_count
 from jaxstab.hosted.estimators import picks_by_position
 from jaxstab.identity import source
 from jaxstab.intake import choices
-from jaxstab.intake.padding import learners_in
+from jaxstab.intake.padding import is_users, learners_in
 from jaxstab.intake.precision import lost_in_float32
 from jaxstab.notes import Note, distinct
 from jaxstab.tracing import in_float32
@@ -39,6 +41,11 @@ def require_sound(experiment: Experiment) -> None:
             require_columns_in_place(experiment, "the estimator picks")
         if not source.read(learner, code=False).lasting:  # what it does with a row cannot be seen
             require_columns_in_place(experiment, "your own code may pick")
+    takes_cells_as_values = domain.originals is None and not any(
+        map(is_users, learners_in(learner))
+    )
+    if table is not None and table._metadata.unscreened and takes_cells_as_values:
+        memoized(table, "screened", lambda: _require_no_missing_codes(table))
     if table is experiment.distribution:
         _require_order_settled(experiment.distribution, experiment.n)  # type: ignore[arg-type]
     is_drawn = table is None  # a table's labels are made floats
@@ -60,6 +67,16 @@ def require_columns_in_place(experiment: Experiment, picker: str) -> None:
             f"{picker} by number, as x[:, 0] does, have moved. Take it out of x yourself: give an "
             "identifier that repeats as groups=, and dates as times=."
         )
+
+
+def _require_no_missing_codes(table: Table) -> None:
+    from jaxstab.tables.missing import refuse_far_out_codes
+
+    about, y = table._metadata, choices.labelled_as_given(table).y
+    if about.columns and isinstance(table.x, np.ndarray):
+        refuse_far_out_codes(about.columns, table.x)
+    if y is not None and y.ndim == 1:
+        refuse_far_out_codes([str(about.target or "y")], y[:, None])
 
 
 def _require_order_settled(table: Table, n: int) -> None:

@@ -111,6 +111,8 @@ def assemble(
         n: c.treated for n, c in zip(names, (outcome, *inputs), strict=True) if c.treated
     }:
         frame.attrs["treated"] = treated  # so that new rows can be checked against it
+    if include:
+        frame.attrs["include"] = sorted(as_they_are)  # lest their values be asked about again
     if split := when or (unit if groups is not None else None):
         frame.attrs["split_by"] = split.name  # lest `Table` take the rows as independent
     return TableData(

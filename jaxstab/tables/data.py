@@ -58,7 +58,7 @@ class TableData:
         frame: The features before text is encoded: floats and categoricals, under their own
             names. Its index is that of a source frame, or else `lines`. `attrs["treated"]`
             has, by column, any `unit` taken off, codes declared `missing` and median `imputed`.
-            `attrs["split_by"]` names any group or time.
+            `attrs["split_by"]` names any group or time, and `attrs["include"]` what was included.
         groups: Each row's group, as a code from 0, or None if the rows are independent.
         group: The name of the column that gave `groups`, or None.
         repeating_identifiers: The columns that identify a person or another unit and hold a value

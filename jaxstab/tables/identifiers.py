@@ -447,10 +447,24 @@ def _as_written(column: Column) -> tuple[Int[np.ndarray, " rows"], pd.Series]:
     text = pc.dictionary_encode(column.text)
     codes, cells = text.indices.fill_null(-1).to_numpy(), text.dictionary.to_pandas()
     if not column.is_number.any():
-        return codes, cells
+        return one_spelling(codes, cells)
     others, numbers = pd.factorize(column.numbers)
     codes = np.where(others < 0, codes, others + len(cells))
-    return codes, pd.Series([*cells, *numbers] if len(cells) else numbers)
+    if not len(cells):
+        return codes, pd.Series(numbers)
+    return one_spelling(codes, pd.Series([*cells, *numbers]))
+
+
+def one_spelling(
+    codes: Int[np.ndarray, " rows"], cells: pd.Series
+) -> tuple[Int[np.ndarray, " rows"], pd.Series]:
+    """With one code for 7, "7" and "7.0", as joined files have them. "7.10" is not "7.1"."""
+    plain = cells.astype(str).str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
+    if plain.is_unique:
+        return codes, cells
+    return np.append(plain.factorize()[0], -1)[codes], cells[~plain.duplicated()].reset_index(
+        drop=True
+    )
 
 
 def _ranks(column: Column) -> Int[np.ndarray, " rows"]:

@@ -1,13 +1,14 @@
 """Missing cells: the codes that stand for them, and the rules for their rows."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from jaxstab.tables.coding import is_categorical
 from jaxstab.tables.raw import TEXT, Column, RawTable, line_listing, listing, number_text
@@ -17,6 +18,7 @@ _USUAL_CODE = re.compile(
     r"-?(9|9+[6789]|88+(\.8+)?|77+(\.7+)?|66+|99+\.9+)|-[78]|-9\.9+|-999\.25|32767|65535"
 )
 _COMMON = 10  # rows at the top of a scale. A count that tails off has fewer before a gap
+_FAR_OUT = 99  # smaller codes are those of surveys
 _FILL = 9e19  # grids fill their gaps with 1e20 or more, such as netCDF's 9.96921e36
 
 
@@ -46,17 +48,38 @@ def refuse_likely_codes(raw: RawTable, columns: list[Column], target: Column) ->
     if not found:
         return
     column, codes = found[0]
-    is_code = np.isin(column.numbers, codes)
-    rest = column.numbers[column.is_number & ~is_code]
-    spelt = ", ".join(f"{c:.15g}" if c % 1 == 0 and abs(c) < _FILL else f"{c:g}" for c in codes)
     alike = listing(other.name for other, _ in found[1:])
     raise ValueError(
-        f"{raw.place(is_code.argmax(), column)}: {spelt} looks like a code for a missing value. "
-        f"It fills {is_code.sum():,} of {len(is_code):,} rows, and the others run from "
-        f"{rest.min():g} to {rest.max():g}. If it is one, pass "
-        f'missing=["drop", {{"{column.name}": [{spelt}]}}] or the like. If it is a real value, '
-        f'pass include=["{column.name}"].' + (f" The same goes for {alike}." if alike else "")
+        f"{raw.place(np.isin(column.numbers, codes).argmax(), column)}: {_doubt(column, codes)} "
+        f'If it is one, pass missing=["drop", {{"{column.name}": [{_spelt(codes)}]}}] or the like. '
+        f'If it is a real value, pass include=["{column.name}"].'
+        + (f" The same goes for {alike}." if alike else "")
     )
+
+
+def refuse_far_out_codes(names: Sequence[str], cells: Float[np.ndarray, "rows columns"]) -> None:
+    """The same question, of columns that were not read by `read_table`."""
+    for at in np.flatnonzero((cells.min(0) <= -_FAR_OUT) | (cells.max(0) >= _FAR_OUT)):
+        column = Column.of_numbers(names[at], cells[:, at])
+        if codes := [each for each in _likely_codes(column, False) if abs(each) >= _FAR_OUT]:
+            raise ValueError(
+                f"In the column {column.name!r}, {_doubt(column, codes)} If it is one, drop those "
+                "rows or fill them in. If it is a real value, give the rows as "
+                f'read_table(frame, target, include=["{column.name}"]).'
+            )
+
+
+def _doubt(column: Column, codes: list[float]) -> str:
+    is_code = np.isin(column.numbers, codes)
+    rest = column.numbers[column.is_number & ~is_code]
+    return (
+        f"{_spelt(codes)} looks like a code for a missing value. It fills {is_code.sum():,} of "
+        f"{len(is_code):,} rows, and the others run from {rest.min():g} to {rest.max():g}."
+    )
+
+
+def _spelt(codes: list[float]) -> str:
+    return ", ".join(f"{c:.15g}" if c % 1 == 0 and abs(c) < _FILL else f"{c:g}" for c in codes)
 
 
 def _refuse_code_among_words(raw: RawTable, target: Column) -> None:

@@ -39,6 +39,7 @@ class Metadata(Digested):
         group_labels: The user's own label for each group, as an array that a file can hold.
         independent: Whether the user has said that no column is an identifier.
         narrowed: Whether identifiers or dates were taken out of the frame that was given.
+        unscreened: Whether a frame was given that nobody has searched for missing-value codes.
         target: The name of the labels' column.
         dates: Those that came with the rows. They have no `dependence` if the user has denied it.
         source: If `x` is the plain array of what `read_table` gave, that, and any scaling since.
@@ -59,6 +60,7 @@ class Metadata(Digested):
     group_labels: Any = None
     independent: bool = False
     narrowed: bool = False
+    unscreened: bool = False
     target: str | None = None
     dates: Dates | None = None
     source: tuple[TableData, Scaling | None] | None = None
@@ -227,12 +229,21 @@ def _describes(metadata: Metadata, x: np.ndarray) -> bool:
 
 
 def read_labels(given: Any) -> tuple[np.ndarray, Names | None]:
-    """Labels as numbers, and the classes' names if they were text."""
+    """Labels as numbers, and the classes' names if they were text or have an order of their own."""
     coded, names = _code_text(given)
     y = numeric("y", coded)
     y = y[:, 0] if y.shape[1:] == (1,) else y
     small_integers = y.dtype.kind in "biu" and np.abs(y, dtype=float).max() < 2**24
-    return y.astype(np.int32 if small_integers else np.float64), names
+    y = y.astype(np.int32 if small_integers else np.float64)
+    given = given.to_pandas() if hasattr(given, "to_pandas") and y.ndim == 1 else given
+    given = given.iloc[:, 0] if hasattr(given, "iloc") and given.shape[1:] == (1,) else given
+    if getattr(getattr(given, "dtype", None), "ordered", False):
+        places = np.asarray(getattr(given, "array", given).codes)
+        _, first, codes = np.unique(places, return_index=True, return_inverse=True)
+        if (np.diff(values := y[first]) < 0).any():
+            held = values if names is None else np.array(names, object)[values]
+            return codes.astype(np.int32), tuple(held.tolist())
+    return y, names
 
 
 def is_categorical(y: Any) -> bool:
@@ -268,11 +279,6 @@ def _code_text(y: Any) -> tuple[Any, Names | None]:
     is_text = np.array([isinstance(each, str | bytes) for each in labels.flat])
     if is_text.all():
         names, codes = np.unique(labels, return_inverse=True)
-        y = y.to_pandas() if hasattr(y, "to_pandas") else y
-        y = y.iloc[:, 0] if hasattr(y, "iloc") and y.shape[1:] == (1,) else y
-        if getattr(kind := getattr(y, "dtype", None), "ordered", False):
-            order = np.argsort(kind.categories.get_indexer(names))  # type: ignore[union-attr]
-            names, codes = names[order], np.argsort(order)[codes]
         return codes.reshape(labels.shape), tuple(names.tolist())
     others = labels.ravel()[~is_text]
     if is_text.any() and str(others[0]) in ("None", "nan", "<NA>"):
@@ -298,6 +304,10 @@ def group_codes(given: Any, rows: int) -> tuple[Int[np.ndarray, " rows"], np.nda
             f"groups has no value at row {codes.argmin()}, counting from 0. Drop that row, or give "
             "it a group of its own."
         )
+    if values.dtype.kind in "OUT":
+        from jaxstab.tables.identifiers import one_spelling
+
+        codes, labels = one_spelling(codes, pd.Series(labels, dtype=object))
     return codes.astype(np.int32), np.asarray(labels)
 
 
@@ -316,8 +326,6 @@ def find_identifiers(
 
     With `grouped` the user has given the groups, so no identifier is taken for those.
     """
-    import pandas as pd
-
     from jaxstab.tables import frames, identifiers
     from jaxstab.tables.raw import Column
 
@@ -353,8 +361,8 @@ def find_identifiers(
             groups = frame.iloc[:, dropped[0]]
         notes.append(
             f"Rows that share a {column.name!r} stay together: {len(groups):,} rows in "
-            f"{len(pd.unique(groups)):,} groups, and a sample's size counts groups. It is no "
-            "feature. If the rows are independent, give Table groups=False."
+            f"{len(group_codes(groups, len(groups))[1]):,} groups, and a sample's size counts "
+            "groups. It is no feature. If the rows are independent, give Table groups=False."
         )
     others = [each for each in found if each.column is not column and each.column in raw.columns]
     # The code of a kind or a place, which repeats, is left for the user's own encoder.

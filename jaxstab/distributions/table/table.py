@@ -141,13 +141,15 @@ class Table(Distribution, Memoizing):
             y = data.y if y is None else y
         elif _metadata is not None:
             kept = "notes", "regression", "identifier", "narrowed", "target", "source"
-            read = {key: getattr(_metadata, key) for key in (*kept, "categorical")}
+            read = {key: getattr(_metadata, key) for key in (*kept, "categorical", "unscreened")}
         self.y, self.classes, coding = _labels(y, classes, _metadata)
         rows = None if y is None else len(self.y)
         x = x.to_pandas() if hasattr(x, "to_pandas") and hasattr(x, "columns") else x
         indexed = next((each for each in (x, y) if hasattr(each, "iloc")), None)
         is_read = indexed is not None and data is None and rows in (None, len(indexed))
         is_frame = is_read and hasattr(x, "iloc") and x.ndim == 2
+        if is_frame and not is_copy:
+            read["unscreened"] = "include" not in x.attrs
         if is_frame and groups is not False:
             x, found, notes = reading.find_identifiers(
                 x, self.y, groups is not None or self.ordered
@@ -511,7 +513,8 @@ def _labels(
         return None, classes, coding
     y, names = reading.read_labels(given)
     if names is not None:
-        return y, classes or max(2, len(names)), coding | {"labels": names}
+        coding |= {"labels": names, "recoded": not isinstance(names[0], str | bytes)}
+        return y, classes or max(2, len(names)), coding
     if classes is None:
         return y, None, coding
     if y.min() < 0 or y.max() >= classes or (y % 1).any():

@@ -32,7 +32,7 @@ from jaxstab.questions.replicable.tasks import (
     training_rows,
 )
 from jaxstab.results.display import brief
-from jaxstab.tracing import Scope
+from jaxstab.tracing import Scope, in_float32
 
 
 class Trained:
@@ -129,6 +129,9 @@ def fit(
     """
     seed, table = random.checked_seed(seed), as_table(data, "data")
     checks.instance("learner", learner, Learner, "Rounded(Ridge(0.1), width=0.5)")
+    if not in_float32("float32") and _is_replicable(learner):
+        with jax.enable_x64(False):  # one lab's own setting would give its model other bits
+            return fit(learner, table, seed=seed, loss=loss, dtype=dtype)
     experiment = Experiment(learner, table, unit_count(table), loss, dtype=dtype)
     _require_agreed_dtype(experiment)
     warn(notes := experiment.notes())
@@ -207,8 +210,11 @@ def _require_agreed_dtype(experiment: Experiment) -> None:
 
 def _labs_compare(learner: Learner) -> bool:
     """Whether its models may be meant to agree in every bit."""
-    parts = [*learners_in(learner)]
-    return any(".replicable." in type(each).__module__ or is_users(each) for each in parts)
+    return _is_replicable(learner) or any(map(is_users, learners_in(learner)))
+
+
+def _is_replicable(learner: Learner) -> bool:
+    return any(".replicable." in type(each).__module__ for each in learners_in(learner))
 
 
 def _may_use_numpy(learner: Learner) -> bool:

@@ -262,3 +262,15 @@ def test_study_files_and_sweeps(study, tmp_path):
     assert ended.returncode == 0, ended.stderr
     first, second = (r for r in json.loads(ended.stdout) if r["quantity"] == "replicability")
     assert first["high"] < second["low"]
+
+
+@pytest.mark.parametrize("dtype", [None, "float64"])
+def test_a_lab_that_has_switched_on_x64_gets_the_same_fingerprint(dtype):
+    x = np.random.default_rng(0).normal(size=(50, 2))
+    learner, rows = js.learners.Rounded(js.learners.Ridge(0.1), width=0.5), (x, x.sum(1))
+    ours = js.fit(learner, rows, seed=1, dtype=dtype)
+    with jax.enable_x64(True):
+        theirs = js.fit(learner, rows, seed=1, dtype=dtype)
+        said = theirs.predict(x)
+    assert theirs.fingerprint == ours.fingerprint
+    np.testing.assert_allclose(said, x @ np.array(ours.model[0]) + float(ours.model[1]), atol=1e-5)

@@ -274,6 +274,7 @@ def as_arrays(rows, groups, rng):
 def as_frame(rows, groups, rng):
     """With its columns in another order, and with names that make the class 0 the positive one."""
     frame = pd.DataFrame(rows.x).add_prefix("x").iloc[:, rng.permutation(rows.x.shape[1])]
+    frame.attrs["include"] = ["x0"]  # as `read_table` records that its far-out cell is no code
     names = np.where(rows.y, "ill", "well")
     return js.distributions.Table(frame, names, weights=rows.weights, groups=groups), True
 

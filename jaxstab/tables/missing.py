@@ -59,7 +59,7 @@ def refuse_likely_codes(raw: RawTable, columns: list[Column], target: Column) ->
 
 def refuse_far_out_codes(names: Sequence[str], cells: Float[np.ndarray, "rows columns"]) -> None:
     """The same question, of columns that were not read by `read_table`."""
-    for at in np.flatnonzero((cells.min(0) <= -_FAR_OUT) | (cells.max(0) >= _FAR_OUT)):
+    for at in np.flatnonzero((cells.min(0) <= -_FAR_OUT) | (cells.max(0) >= _FAR_OUT)).tolist():
         column = Column.of_numbers(names[at], cells[:, at])
         if codes := [each for each in _likely_codes(column, False) if abs(each) >= _FAR_OUT]:
             raise ValueError(

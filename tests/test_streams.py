@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+import jaxstab as js
 from jaxstab import streams
 
 
@@ -39,6 +40,13 @@ def test_text_is_spelt_as_a_pipe_can_take_it(tmp_path, monkeypatch, encoding, sh
         with streams.text_stream(pipe.fileno()) as stream:
             print(TEXT, file=stream)
     assert (tmp_path / "printed").read_text(encoding).splitlines() == [shown, shown]
+
+
+def test_a_bound_can_be_printed_into_a_pipe(monkeypatch):
+    experiment = js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), 10)
+    bound = js.bounds.applicable(experiment)[0]
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert " <= " in str(bound)
 
 
 def test_a_console_is_written_through_the_class_that_python_picks_for_it(monkeypatch):

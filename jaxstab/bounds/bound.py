@@ -5,6 +5,8 @@ import math
 from collections.abc import Iterable
 from typing import Literal
 
+from jaxstab.streams import encodable
+
 
 @dataclasses.dataclass(frozen=True)
 class Bound:
@@ -56,12 +58,12 @@ class Bound:
 
     def __str__(self) -> str:
         if self.value is None:
-            return f"{self.name} does not apply to {self.quantity}: {self.reason}"
+            return encodable(f"{self.name} does not apply to {self.quantity}: {self.reason}")
         sign = "≤" if self.side == "upper" else "≥"
         text = f"{self.quantity} {sign} {self.value:.4g}"
         if self.failure is not None:
             text += f" in all but {100 * min(self.failure, 1):.3g}% of trials"
-        return f"{text} ({self.name}{'; vacuous' * self.vacuous})"
+        return encodable(f"{text} ({self.name}{'; vacuous' * self.vacuous})")
 
 
 class Inapplicable(Exception):

@@ -86,6 +86,12 @@ def test_running_out_of_memory_halves_the_batch_and_goes_on(ask, small_device):
     assert set(small_device) == {2, 4}
 
 
+def test_a_single_fit_that_is_too_large_is_refused(small_device):
+    small_device.append(0)
+    with pytest.raises(MemoryError, match="fewer rows"):
+        js.fit(js.learners.Ridge(0.1), (np.eye(4), np.arange(4) / 3), seed=0)
+
+
 def test_a_trial_that_never_fits_is_refused(small_device):
     small_device.append(0)
     with pytest.raises(MemoryError, match="One trial is too large"):

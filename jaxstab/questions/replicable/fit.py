@@ -177,7 +177,14 @@ def _computed(task: Training | Prediction, seed: int) -> tuple[Any, str]:
     placed = [program.place(n, device) if getattr(n, "committed", False) else n for n in numbers]
     for exact in False, True:
         arguments = program.arguments(numbers, device, exact=exact, placed=placed)
-        values, valid = program.executable(device, 1, exact=exact)(arguments, log, words, 0, 1)
+        try:
+            values, valid = program.executable(device, 1, exact=exact)(arguments, log, words, 0, 1)
+        except Exception as error:
+            if not hardware.is_out_of_memory(error):
+                raise
+            raise MemoryError(
+                "This is too large for the device's memory. Use fewer rows, features or classes."
+            ) from error
         if valid is None or valid.all():
             break
     failures.add(log.statuses.get(0, []))

@@ -1,11 +1,13 @@
 """The dispatcher on a real scheduler, with workers in this process whose trials are sleeps."""
 
+import asyncio
 import collections
 import itertools
 import subprocess
 import time
 import types
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import distributed
@@ -17,6 +19,7 @@ import jaxstab as js
 from benchmarks.cluster import Sleep, computed_on, slept, threaded_cluster
 from jaxstab.engine import hardware, unused_gpu
 from jaxstab.engine.cluster import connection, dispatch
+from jaxstab.engine.cluster import worker as dask_side
 from jaxstab.engine.task import Job
 from jaxstab.notes import warn
 from tests.sweeps.helpers import assert_same, counted, descent
@@ -154,6 +157,43 @@ def test_a_worker_that_cannot_run_a_program_leaves_it_to_the_others():
         failed = collect(client, [job(10, "a", Needy, seconds=1), job(10, "b")])
     assert [*failed] == [0]
     assert failed[0].startswith("MemoryError: too small")
+
+
+def test_a_task_may_move_to_a_worker_that_is_still_starting(monkeypatch):
+    add, began = distributed.Worker.plugin_add, time.monotonic()
+
+    async def slowly(worker, **options):
+        if worker.name == 1 and options["name"].startswith("jaxstab"):
+            await asyncio.sleep(0.2)
+            await client.cluster.workers[0].close(executor_wait=False)
+            await asyncio.sleep(0.2)
+        return await add(worker, **options)
+
+    def upon(done):
+        assert time.monotonic() < began + 60, "the run has stalled"
+        join(done)
+
+    monkeypatch.setattr(distributed.Worker, "plugin_add", slowly)
+    with threaded_cluster([1]) as client:
+        client.cluster.new_spec = client.cluster.worker_spec[0]
+        join = once(lambda: client.loop.add_callback(client.cluster.scale, 2))
+        assert not collect(client, [job(10, "a"), job(10, "b", seconds=1.5)], upon)
+
+
+def test_two_runs_take_turns_on_a_worker(monkeypatch):
+    class Alone(Sleep):
+        def chunks(self, jobs, seconds):
+            here = distributed.get_worker()
+            assert not getattr(here, "is_busy", False)
+            here.is_busy = True
+            found = Sleep.chunks(self, jobs, seconds)
+            here.is_busy = False
+            return found
+
+    # `slept` sets this too, and the run that ends first must not take it from the other.
+    monkeypatch.setattr(dask_side, "runner_for", lambda task, *sizes: task.runner(*sizes))
+    with threaded_cluster([2]) as client, ThreadPoolExecutor() as pool:
+        assert not any(pool.map(lambda _: collect(client, [job(600, kind=Alone)]), range(2)))
 
 
 def die():

@@ -20,7 +20,7 @@ import distributed
 import jax
 
 from jaxstab.engine.cluster import connection
-from jaxstab.engine.cluster.worker import WHOLE_WORKER, Span, Speed, batches, compute, sent
+from jaxstab.engine.cluster.worker import Span, Speed, batches, compute, sent
 from jaxstab.engine.errors import RemoteError, explain
 from jaxstab.engine.program import Sizing
 from jaxstab.engine.task import Chunk, Job
@@ -183,7 +183,7 @@ class _Dispatcher:
 
     def _submit(self, worker: str, queue: _Queue, spans: list[Span], seconds: float) -> None:
         client = self._client
-        where = {"resources": WHOLE_WORKER, "workers": [worker], "allow_other_workers": True}
+        where = {"workers": [worker], "allow_other_workers": True}
         options = where | {"priority": spans[0].deaths, "pure": False}
         future = client.submit(compute, self._plugin, spans, seconds, **options)
 

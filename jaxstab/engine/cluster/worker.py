@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import pickle
+import threading
 import time
 import uuid
 from collections.abc import Iterator, Sequence
@@ -21,7 +22,6 @@ from jaxstab.identity.computation import jax_settings, with_settings
 from jaxstab.notes import Note
 from jaxstab.pickling import packed
 
-WHOLE_WORKER = {"jaxstab": 1}  # a Dask resource, since one task uses all threads or devices
 _SENDING_ATTEMPTS = 3  # one fails if any worker dies meanwhile
 
 
@@ -54,9 +54,6 @@ class Jobs(distributed.WorkerPlugin):
         self._packed, self._version = packed((jobs, sizing, jax_settings())), jaxstab.__version__
         self._unpacked: tuple[Sequence[Job], Sizing, dict[str, Any]] | None = None
         self._last: tuple[str | None, Runner] | None = None
-
-    async def setup(self, worker: Any) -> None:
-        await worker.set_resources(**WHOLE_WORKER)
 
     def compute(self, spans: list[Span], seconds: float, cores: int) -> tuple[Speed, list[Chunk]]:
         if self._version != jaxstab.__version__:
@@ -125,7 +122,10 @@ def compute(plugin: str, spans: list[Span], seconds: float) -> tuple[str, Speed 
     """
     worker: Any = distributed.get_worker()
     try:
-        speed, found = worker.plugins[plugin].compute(spans, seconds, worker.state.nthreads)
+        # A task uses all threads or devices. Dask's resources could say so, but its scheduler loses
+        # a task that it moves to a worker which has not yet declared them.
+        with vars(worker).setdefault("_jaxstab_lock", threading.Lock()):
+            speed, found = worker.plugins[plugin].compute(spans, seconds, worker.state.nthreads)
         return worker.contact_address, speed, found
     except Exception as error:
         return worker.contact_address, explain(error), []

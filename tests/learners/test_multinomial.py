@@ -77,11 +77,15 @@ def test_a_class_that_the_sample_lacks_has_no_chance():
     assert special.softmax(SCALED @ w + b, 1)[:, 0].min() == pytest.approx(1, abs=1e-15)
 
 
-@pytest.mark.parametrize("row", [7, 100])
-def test_a_far_out_cell_takes_no_digits_from_the_other_rows(row):
+@pytest.mark.parametrize("row", [7, 14, 100, 175])
+@pytest.mark.parametrize(("size", "dtype"), [(1e6, "float32"), (1e8, "float64")])
+def test_a_far_out_cell_takes_no_digits_from_the_other_rows(row, size, dtype):
+    """A run on either table is made in float64. At 10⁸ many fits in float32 count as failed."""
     x, others = SCALED.copy(), np.arange(178) != row
-    x[row, 0] = 1e8
-    w, b = fitter()(0.01, x, CULTIVAR)
+    x[row, 0] = size
+    run = js.Experiment(L.LogisticRegression(0.01), js.distributions.Table(x, CULTIVAR), 100)
+    assert run.dtype == "float64"
+    w, b = fitter(dtype=dtype)(0.01, x, CULTIVAR)
     errors = special.softmax(x @ w + b, 1) - np.eye(3)[CULTIVAR]
     slopes = x[:, 1:].T @ errors / 178 + 0.01 * w[1:]
     assert np.abs(slopes).max() < 1e-6

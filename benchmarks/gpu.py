@@ -47,7 +47,7 @@ LIMITS = {
     "gd": {},
     "knn_table": {"bytes_per_trial": 1_000_000, "sorts": 0},
     "knn_gap": {"bytes_per_trial": 1_500_000, "sorts": 0},
-    "query_stability": {"bytes_per_trial": 1_000_000},
+    "query_stability": {"launches": 150, "bytes_per_trial": 500_000},
     "refit_logistic": {"solver_calls": 0, "sorts": 0},
     "refit_lasso": {"solver_calls": 0, "sorts": 0},
     "refit_memorization": {"unknown_loops": 0},

@@ -61,11 +61,14 @@ def members(
         share = stored_on_cpu(_hypergeometric(before, n - BLOCK * block, bits))
         return before - share, jnp.where((blocks == block)[:, None], share, shares)
 
-    # A core stops at the last block that is asked for. An accelerator wants a fixed length.
-    stop = whole if on_accelerator() else jnp.minimum(blocks.max(initial=-1) + 1, whole)
-    start = sizes, jnp.zeros((len(rows), len(names)), jnp.int32)
-    left, shares = lax.fori_loop(np.int32(0), np.int32(0) + stop, next_block, start)
-    shares = stored_on_cpu(jnp.where((blocks == whole)[:, None], left, shares))
+    if on_accelerator():  # where the loop would start twice the kernels
+        for_size = _random_bits(key, names, first_stream + lax.iota(jnp.int32, whole + 1))[0]
+        shares = lookup(_shares(for_size, sizes, n), blocks)
+    else:  # a core stops at the last block that is asked for
+        stop = jnp.minimum(blocks.max(initial=-1) + 1, whole)
+        start = sizes, jnp.zeros((len(rows), len(names)), jnp.int32)
+        left, shares = lax.fori_loop(np.int32(0), np.int32(0) + stop, next_block, start)
+        shares = stored(jnp.where((blocks == whole)[:, None], left, shares))
     for_pattern = stored_on_cpu(_random_bits(key, names, first_stream + blocks)[1])
     patterns = _patterns_of(shares, blocks, n, for_pattern)
     return patterns >> (rows % BLOCK).astype(jnp.uint32)[:, None] & 1 == 1

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import joblib
 import numpy as np
+from joblib.externals.loky import get_reusable_executor
 
 import jaxstab as js
 
@@ -95,8 +96,11 @@ def beside_loop(name: str, ours: Callable, loop: Callable, trials: int) -> dict:
 
 
 def measured() -> list[dict]:
-    return [
-        race(name, estimator, quantity, trials)
-        for name, (estimator, trials) in estimators().items()
-        for quantity in ("prediction_change", "gap")
-    ]
+    try:
+        return [
+            race(name, estimator, quantity, trials)
+            for name, (estimator, trials) in estimators().items()
+            for quantity in ("prediction_change", "gap")
+        ]
+    finally:  # or this process would wait five minutes for joblib's idle workers
+        get_reusable_executor(reuse=True).shutdown()

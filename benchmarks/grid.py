@@ -2,7 +2,7 @@
 
 Those are timed through `js.run` too, by a measure that does nothing else. A ratio well above 1 is
 work that the measure or the engine adds. Each cell is printed as it comes, and a failed one is
-marked. Each compiles a program, so the whole grid takes about an hour.
+marked. Each compiles a program, so the whole grid takes over half an hour.
 """
 
 import argparse

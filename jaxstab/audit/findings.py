@@ -173,6 +173,8 @@ def _plans(
 
 def _suited(experiment: Experiment, measures: list[Measure]) -> list[Measure]:
     """Without the effect of one group, where that would be the noise of the learner's seed."""
+    if not experiment.domain.padded:
+        return measures
     try:
         changed_last(experiment, ReplaceOne())
     except ValueError:

@@ -24,6 +24,11 @@ from jaxstab.identity.computation import cache_key
 from jaxstab.kernels.fusion import stored
 from jaxstab.tracing import scoped
 
+REDRAWS = (
+    "With one row less this learner draws otherwise, as one that shuffles its rows does, so "
+    "RemoveOne() would report the noise of its seed. Use ReplaceOne(), which keeps every draw."
+)
+
 
 class Watcher(Protocol):
     """A measure, as far as it follows a training."""

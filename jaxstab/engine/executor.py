@@ -13,6 +13,7 @@ from jaxstab import checks, startup
 from jaxstab.core import random
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.host_calls import Failures
+from jaxstab.core.trial import REDRAWS
 from jaxstab.engine import compilation, first_fits, hardware
 from jaxstab.engine.errors import RemoteError
 from jaxstab.engine.local import Runner, threads_for
@@ -187,7 +188,7 @@ class Executor:
         if first_fits.may_redraw(experiment):
             found = self._tried(first_fits.Redraws(experiment, last), first_fits.REMOVALS)
             if first_fits.redraws(found):
-                raise ValueError(first_fits.REDRAWS)
+                raise ValueError(REDRAWS)
 
     def _check_first_fits(self, task: Task) -> None:
         experiment = task.experiment

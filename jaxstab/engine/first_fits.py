@@ -26,10 +26,6 @@ REFUSAL = (
     "predict must give classes or their probabilities, but gives numbers that are neither. If they "
     "are logits, return jax.nn.softmax(logits), or for one a row jax.nn.sigmoid(logits)."
 )
-REDRAWS = (
-    "With one row less this learner draws otherwise, as one that shuffles its rows does, so "
-    "RemoveOne() would report the noise of its seed. Use ReplaceOne(), which keeps every draw."
-)
 
 
 class GivesScores(Task):

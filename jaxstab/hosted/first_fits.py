@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxstab.core.domain import Domain, Range
+from jaxstab.core.trial import REDRAWS
 from jaxstab.hosted.fits import FitInputs, FitResult
 from jaxstab.hosted.requests import Arrays, FitSetup
 from jaxstab.hosted.summaries import Layout
@@ -86,10 +87,7 @@ def draws_by_position(setup: FitSetup, shapes: Shapes, domain: Domain, predicts:
     is_kept = removal < 0.7 * reseeding or min(removal, reseeding) <= 1.5 * replacement
     if is_kept and noise <= usual:
         return True
-    raise ValueError(
-        "With one row less this learner draws otherwise, as one that shuffles its rows does, so "
-        "RemoveOne() would report the noise of its seed. Use ReplaceOne(), which keeps every draw."
-    )
+    raise ValueError(REDRAWS)
 
 
 def _results(

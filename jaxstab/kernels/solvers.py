@@ -17,6 +17,7 @@ PerRow = Float[Array, " n"]
 
 _MOST_NEWTON_STEPS = 200
 _MOST_GRADIENT_STEPS = 20_000
+_BOLDEST = 2**10  # times the safe rate: a longer step would lose its digits in the projection
 
 
 class ConvexSet(Protocol):
@@ -84,39 +85,61 @@ def projected_descent(
     the set lies below the tangent plane, whose lowest point certifies the gap. With `quadratic`
     losses, whose curvature is `smoothness`, the Gram matrix first stands in for the rows.
     """
-    objective = jax.value_and_grad(lambda w: dot(mass, losses(dot(x, w))))
+
+    def objective(w: Vector) -> Scalar:
+        return dot(mass, losses(dot(x, w)))
+
     hessian, start = smoothness * dot(x.T * mass, x), jnp.zeros(x.shape[1], x.dtype)
-    rate = 1 / jnp.maximum(_top_eigenvalue(hessian), 1e-30)
+    gradient, safe = jax.grad(objective), 1 / jnp.maximum(_top_eigenvalue(hessian), 1e-30)
     if quadratic:
-        value, slope = objective(start)
-        start = _accelerated(
-            lambda w: (value, slope + (hessian * w).sum(1)), rate, within, start, goal / 2
-        ).weights
-    return _accelerated(objective, rate, within, start, goal)
+        slope = gradient(start)
+        start, _ = _accelerated(
+            lambda w: slope + (hessian * w).sum(1), safe, within, start, goal / 2
+        )
+    w, gap = _accelerated(gradient, safe, within, start, goal)
+    return Solution(w, objective(w), gap)
+
+
+class _Iterate(NamedTuple):
+    weights: Vector
+    gap: Scalar
+    ahead: Vector
+    streak: Scalar
 
 
 def _accelerated(
-    objective: Callable[[Vector], tuple[Scalar, Vector]],
-    rate: Scalar,
+    gradient: Callable[[Vector], Vector],
+    safe: Scalar,
     within: ConvexSet,
     start: Vector,
     goal: float,
-) -> Solution:
-    def advance(state: tuple[Array, Solution, Vector, Scalar]) -> tuple:
-        taken, last, ahead, streak = state
-        w = within(ahead - rate * objective(ahead)[1])
-        value, gradient = objective(w)
-        streak = jnp.where(dot(ahead - w, w - last.weights) > 0, 0, streak + 1)
-        ahead = w + streak / (streak + 3) * (w - last.weights)
-        gap = dot(gradient, w) + within.support(-gradient)
-        return taken + 1, Solution(w, value, gap), ahead, streak
+) -> tuple[Vector, Scalar]:
+    """The `safe` rate suits the most curvature that there can be, and a good fit has far less.
 
-    far = jnp.array(jnp.inf, start.dtype)
+    So the rate follows the curvature along the last step, and a step that overshot is taken again.
+    """
+
+    def advance(state: tuple[Array, Scalar, _Iterate]) -> tuple[Array, Scalar, _Iterate]:
+        taken, rate, last = state
+        before = gradient(last.ahead)
+        w = within(last.ahead - rate * before)
+        after, step = gradient(w), w - last.ahead
+        streak = jnp.where((step * (w - last.weights)).sum() < 0, 0, last.streak + 1)
+        ahead = w + streak / (streak + 3) * (w - last.weights)
+        moved = _Iterate(w, (after * w).sum() + within.support(-after), ahead, streak)
+        bend, tiny = ((after - before) * step).sum(), jnp.finfo(w.dtype).tiny
+        fitting = (step * step).sum() / jnp.maximum(bend, tiny)
+        overshot = (rate > jnp.maximum(fitting, safe)) & (moved.gap > goal)
+        kept = jax.tree.map(lambda old, new: jnp.where(overshot, old, new), last, moved)
+        rate = jnp.clip(jnp.minimum(2 * rate, fitting / 2), safe, _BOLDEST * safe)
+        return taken + 1, rate, kept
+
+    first = _Iterate(start, jnp.array(jnp.inf, start.dtype), start, jnp.zeros((), start.dtype))
     return lax.while_loop(
-        lambda state: (state[0] < _MOST_GRADIENT_STEPS) & (state[1].gap > goal),
+        lambda state: (state[0] < _MOST_GRADIENT_STEPS) & (state[2].gap > goal),
         advance,
-        (jnp.int32(0), Solution(start, far, far), start, jnp.zeros((), start.dtype)),
-    )[1]
+        (jnp.int32(0), safe, first),
+    )[2][:2]
 
 
 def _top_eigenvalue(gram: Float[Array, "d d"]) -> Scalar:

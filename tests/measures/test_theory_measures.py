@@ -2,8 +2,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import optimize, special, stats
+from sklearn import datasets
 
 import jaxstab as js
+from jaxstab.kernels import solvers
 from tests import references
 
 L, D, M, losses = js.learners, js.distributions, js.measures, js.losses
@@ -57,6 +59,24 @@ def test_the_certified_training_optimum_matches_scipy(projection, constraint):
     overstated = result.samples["excess_train_risk"][3] - (risk(np.float64(trial.model)) - best.fun)
     assert -1e-6 <= overstated <= 1e-4
     assert result["excess_train_risk"].failed == 0
+
+
+def test_a_nearly_separable_optimum_in_a_wide_ball_takes_few_steps(monkeypatch):
+    monkeypatch.setattr(solvers, "_MOST_GRADIENT_STEPS", 300)  # a fixed rate takes over 1,000
+    x, y = (each[::3] for each in datasets.load_breast_cancer(return_X_y=True))
+    x, signs = np.float32((x - x.mean(0)) / x.std(0)), np.float32(1 - 2 * y)
+    mass, ball = np.full(len(x), 1 / len(x), np.float32), js.projections.Ball(20.0)
+    found = solvers.projected_descent(
+        lambda scores: jnp.logaddexp(0, signs * scores), 1 / 4, x, mass, ball, 2.5e-5
+    )
+    best = optimize.minimize(
+        lambda w: np.logaddexp(0, signs * (x @ w)).mean(),
+        np.zeros(30),
+        method="SLSQP",
+        constraints={"type": "ineq", "fun": lambda w: 20**2 - w @ w},
+        options={"ftol": 1e-13, "maxiter": 2000},
+    )
+    assert -1e-7 <= found.value - best.fun <= found.gap <= 2.5e-5
 
 
 def test_the_best_constant_has_the_risk_of_the_variance():

@@ -75,12 +75,13 @@ def missed(
     most = math.log(2 / (1 - level)) / seen.finished
     weights = _MARGIN * np.diff(np.minimum(_ROLES * chances, most), prepend=0)
     usual = math.sqrt(seen.variance)
-    if len(values := seen.values[:_MOST_FOR_INDEX]):
-        if not (apart := np.abs(values - np.median(values))).any():
+    if count := len(apart := _deviations(seen)):
+        if not len(apart := apart[np.searchsorted(apart, 0, "right") :]):
             return 0.0, 0.0
         # The upper end of an interval for their median, since few trials can understate it.
-        share = min(0.5 + scipy.special.ndtri((1 + level) / 2) / (2 * math.sqrt(len(values))), 0.85)
-        usual, weights = np.quantile(apart[apart > 0], share), weights * np.mean(apart > 0)
+        share = min(0.5 + scipy.special.ndtri((1 + level) / 2) / (2 * math.sqrt(count)), 0.85)
+        usual = np.interp(share * (len(apart) - 1), np.arange(len(apart)), apart)
+        weights *= len(apart) / count
     sides = (
         (seen.mean - seen.least, seen.least - limits[0]),
         (seen.most - seen.mean, limits[1] - seen.most),
@@ -117,9 +118,16 @@ def _one_trial_dominates(seen: Summary) -> bool:
 
 def _variance_looks_infinite(seen: Summary) -> bool:
     """Hill's estimate of the tail index, from the √n largest deviations, is clearly below 2.5."""
-    values = seen.values[:_MOST_FOR_INDEX]
-    if len(values) < _FEWEST_FOR_INDEX or seen.finished - seen.bulk < _FEWEST_FOR_INDEX:
+    if len(seen.values) < _FEWEST_FOR_INDEX or seen.finished - seen.bulk < _FEWEST_FOR_INDEX:
         return False
-    k = math.isqrt(len(values))
-    edge, *largest = np.partition(np.abs(values - np.median(values)), -k - 1)[-k - 1 :]
-    return bool(edge > 0 and 2.5 * np.log(np.divide(largest, edge)).mean() > 1 + 3 / math.sqrt(k))
+    k = math.isqrt(len(apart := _deviations(seen)))
+    edge, largest = apart[-k - 1], apart[-k:]
+    return bool(edge > 0 and 2.5 * np.log(largest / edge).mean() > 1 + 3 / math.sqrt(k))
+
+
+def _deviations(seen: Summary) -> Float[np.ndarray, " values"]:
+    """From the median, in order. A short sort is quicker than `np.median` or `np.quantile`."""
+    if not len(values := np.sort(seen.values[:_MOST_FOR_INDEX])):
+        return values
+    median = (values[len(values) // 2] + values[(len(values) - 1) // 2]) / 2
+    return np.sort(np.abs(values - median))

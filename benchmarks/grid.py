@@ -23,8 +23,10 @@ import optax
 import jaxstab as js
 from benchmarks import everyday
 from jaxstab.engine.plan import Plan
+from jaxstab.engine.program import Program
 
 N, PROBES, LIMIT = 200, 256, 3
+_FEW = 32  # trials, whose intervals cost what those of many do. One trial's are quicker
 SOURCES = ("synthetic", "table")
 D, L, M = js.distributions, js.learners, js.measures
 clock = time.perf_counter
@@ -73,9 +75,10 @@ class Cell(NamedTuple):
 
 
 class Plain(M.Measure):
-    """One fit, and its predictions at some fresh rows."""
+    """One fit, and its predictions at some fresh rows. A score needs their labels too."""
 
     rows: int = eqx.field(static=True)
+    labels: bool = eqx.field(static=True)
 
     def quantities(self, experiment):
         return {"total": M.Quantity("a sum that reads all of the model and its predictions")}
@@ -84,7 +87,9 @@ class Plain(M.Measure):
         learner = trial.experiment.learner
         total = sum(leaf.sum() for leaf in jax.tree.leaves(trial.model) if eqx.is_array(leaf))
         if self.rows:
-            total += learner.predict(trial.model, trial.probes(self.rows).x).sum()
+            fresh = trial.probes(self.rows)
+            total += learner.predict(trial.model, fresh.x).sum()
+            total += fresh.y.sum() if self.labels else 0
         return {"total": total * 1.0}
 
 
@@ -167,8 +172,8 @@ def microseconds(experiment: Any, measure: Any, seconds: float) -> float:
     elapsed(trials)
     while (spent := elapsed(trials)) < seconds:
         trials = int(trials * min(8, 1.5 * seconds / spent))
-    fixed = min(elapsed(1), elapsed(1), spent / 2)
-    return 1e6 * (min(spent, elapsed(trials)) - fixed) / trials
+    fixed = min(elapsed(_FEW), elapsed(_FEW), spent * 3 / 4)
+    return 1e6 * (min(spent, elapsed(trials)) - fixed) / (trials - _FEW)
 
 
 def cells(name: str, source: str, seconds: float, measures: Sequence[str]) -> Iterator[Cell]:
@@ -177,21 +182,24 @@ def cells(name: str, source: str, seconds: float, measures: Sequence[str]) -> It
     experiment = js.Experiment(learner, sources(kind)[source], N)
 
     @functools.cache
-    def plain(rows: int, exact: bool = False) -> float:
-        return microseconds(_exact(experiment) if exact else experiment, Plain(rows), seconds)
+    def plain(rows: int, labels: bool = False, exact: bool = False) -> float:
+        fitted = _exact(experiment) if exact else experiment
+        return microseconds(fitted, Plain(rows, labels), seconds)
 
     def needed(measure: str) -> float:
         _, fits, rows = MEASURES[measure]
         rows = N + experiment.spare_rows(1024, N) if rows is None else rows
         rows = experiment.spare_rows(rows, N) if rows == PROBES else rows
         timed = experiment.spare_rows(max(rows, PROBES), N)
-        each_row = max(0, plain(timed) - plain(0)) / timed if rows else 0
+        each_row = (
+            max(0, plain(timed, measure.startswith("Score")) - plain(0)) / timed if rows else 0
+        )
         minimiser = plain(0, exact=True) if measure == "ExcessRisk" else 0
         return fits * (plain(0) + rows * each_row) + minimiser
 
     for measure in measures:
         try:
-            Plan.of(experiment, MEASURES[measure].measure)
+            Program.of(Plan.of(experiment, MEASURES[measure].measure).task())
         except ValueError:  # it does not apply to this learner
             continue
         try:

@@ -4,6 +4,7 @@ import pytest
 from sklearn import linear_model
 
 import jaxstab as js
+from jaxstab.kernels import passes
 
 L, KEY = js.learners, jax.random.key(0)
 
@@ -48,3 +49,24 @@ def test_the_mean_moves_by_exactly_one_over_n():
     result = js.run(experiment, js.measures.Stability(2), 100)
     assert result["max_prediction_change"].value == pytest.approx(1 / 20, rel=1e-5)
     assert result.bound("max_prediction_change").value == 1 / 20
+
+
+@pytest.mark.parametrize(("n", "weighted"), [(47, False), (50, True)])
+def test_least_squares_gives_no_weight_to_a_column_that_is_constant_in_the_sample(n, weighted):
+    rng = np.random.default_rng(0)
+    x, y = np.float32(rng.normal(size=(20, n, 3))), np.float32(rng.normal(size=(20, n)))
+    x[:, :, 0] = x[:, :1, 0]  # as a standardized indicator is, in a sample that lacks its category
+    weights = np.float32(rng.uniform(0.5, 2, n)) if weighted else None
+
+    @jax.jit
+    def both_ways(x, y):
+        def fitted():
+            return L.Ridge(intercept=True).fit(KEY, js.Dataset(x, y, weights=weights))[0]
+
+        return fitted(), *passes.first_pass(fitted)
+
+    for rows, labels in zip(x, y, strict=True):
+        others = linear_model.LinearRegression().fit(rows[:, 1:].astype(float), labels, weights)
+        exact, quick, valid = both_ways(rows, labels)
+        for w in exact, quick if valid else exact:
+            np.testing.assert_allclose(w, [0, *others.coef_], atol=1e-5)

@@ -24,7 +24,7 @@ from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Loss, with_exact_ties
 from jaxstab.core.trees import as_float, choose
 from jaxstab.kernels import least_squares, newton_cg, normal_equations, passes, softmax, solvers
-from jaxstab.kernels.fusion import dot
+from jaxstab.kernels.fusion import dot, stored
 from jaxstab.kernels.inverse import WIDEST_IN_LANES
 from jaxstab.learners.base import ScoringLearner
 from jaxstab.learners.linear.design_matrix import DesignMatrix
@@ -183,7 +183,9 @@ class Ridge(_LinearMinimiser):
         return w, means[1] - dot(w, means[0])
 
     def declare(self) -> Declaration:
-        return self._declare(Squared())
+        return self._declare(Squared()).replace(
+            further_revision=lambda domain, loss, removes: int(self._has_intercept and self.l2 == 0)
+        )
 
     def _with_capacities(self, capacities: sizes.Capacities) -> tuple[Learner, sizes.Count]:
         return self, self._rows(capacities, matrices=1)
@@ -272,6 +274,10 @@ def _alike(x: Float[Array, "n d"], y: Array, mass: Array) -> tuple[Array, Array,
 
 
 def _centred(values: Float[Array, "n *rest"], rows: Sample) -> Float[Array, "n *rest"]:
-    """Twice, since what rounding leaves of a large mean would pass for a feature."""
-    values = values - average(values, rows)
-    return values - average(values, rows)
+    """Twice, since what rounding leaves of a large mean would pass for a feature.
+
+    So would what the second mean leaves of a constant column, since the solvers see no scale.
+    """
+    values = values - stored(average(values, rows))
+    rest = average(values, rows)
+    return jnp.where(jnp.abs(values - rest) <= 1e-3 * jnp.abs(rest), 0, values - rest)

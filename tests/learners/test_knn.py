@@ -66,3 +66,12 @@ def test_the_gap_on_coin_flips_is_one_over_two_k(k):
         js.Experiment(js.learners.KNN(k), coins, 30), js.measures.Gap(64), 5000, level=0.999
     )
     assert 1 / (2 * k) in result["gap"]
+
+
+def test_a_loss_that_is_infinite_at_a_label_fails_no_trial_whose_votes_avoid_it():
+    rng = np.random.default_rng(0)
+    x, counts = rng.normal(size=(200, 2)), np.arange(200.0) % 3
+    poisson = js.losses.from_function(lambda rate, y: rate - y * jnp.log(rate))
+    experiment = js.Experiment(js.learners.KNN(25), (x, counts), n=50, loss=poisson)
+    changes = js.run(experiment, js.measures.Stability(8), 30).samples["max_prediction_change"]
+    assert set(np.round(25 * changes, 4)) == {0, 1, 2}  # one of the 25 counts gives way to another

@@ -16,7 +16,6 @@ from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Loss, Outputs, with_exact_ties
 from jaxstab.core.memo import copied
 from jaxstab.core.source_table import origin_of, tied
-from jaxstab.core.trees import as_float
 from jaxstab.learners.knn import neighbours
 from jaxstab.learners.knn.distances import METRICS, as_points, is_wide, pair_time
 from jaxstab.learners.knn.edits import NeighbourLists
@@ -78,8 +77,8 @@ class KNN(Learner):
             return Pair(before, after)
 
         def contrast(rows: Sample) -> tuple[Outputs, Outputs]:
-            # The stand-in must give a finite loss: a label does not, under the log loss.
-            stand_in = 0.5 if sample.domain.classes else as_float(before.y[0])
+            # The stand-in must give a finite loss: a label may not, under a logarithm.
+            stand_in = 0.5 if sample.domain.classes else before.targets().mean(0)
             k, voters, new = self._count, self._voters(before), edits.replacements
             # Two walks take longer to compile than one search, which on narrow rows is as quick.
             searched = 2 * neighbours.rows_counted(k, len(sample), 2 * len(edits.rows))

@@ -21,7 +21,7 @@ from jaxstab.engine.plan import Recipe
 from jaxstab.engine.program import Program, Sizing
 from jaxstab.engine.progress import Progress, Reporter, reporting
 from jaxstab.engine.task import Chunk, Job, Task, Values, joined
-from jaxstab.identity.computation import cache_key
+from jaxstab.identity.computation import cache_key, changeable, split
 from jaxstab.identity.digests import Arrays
 from jaxstab.notes import Note, distinct, warn
 from jaxstab.perturbations import RemoveOne
@@ -87,7 +87,7 @@ class Executor:
         self._report: Reporter | None = None
         self._done = self._total = 0
         self._arrays, self._programs = Arrays(), dict[str, tuple[Program, Task]]()
-        self._checked = set[tuple[type, str]]()
+        self._checked = set[tuple[type, str, str]]()
         self._last: tuple[tuple[Program, Sizing], Runner] | None = None
 
     def __enter__(self) -> Self:
@@ -126,7 +126,8 @@ class Executor:
             trials: The most that a task has in all, which sizes the batch whatever is left to do.
             waiting: Is called now and then while nothing arrives.
         """
-        for job in jobs:
+        # From the largest sample, since in a small one a row's effect can hide a seed's noise.
+        for job in sorted(jobs, key=lambda job: -job.task.experiment.n):
             self._check_first_fits(job.task)
         sizing = Sizing(self.batch_size, trials, once=self._once)
         compute = self._here if self._client is None else self._on_cluster
@@ -186,8 +187,8 @@ class Executor:
     def require_same_draws(self, experiment: Experiment, last: bool) -> None:
         """Of a user's learner in JAX, when a row is removed. `last` says that it stands last."""
         if first_fits.may_redraw(experiment):
-            found = self._tried(first_fits.Redraws(experiment, last), first_fits.REMOVALS)
-            if first_fits.redraws(found):
+            check, numbers = first_fits.Redraws(experiment, last), split(experiment.learner)[0]
+            if first_fits.redraws(self._tried(check, first_fits.REMOVALS, changeable(numbers))):
                 raise ValueError(REDRAWS)
 
     def _check_first_fits(self, task: Task) -> None:
@@ -202,12 +203,13 @@ class Executor:
             for change in (each for each in measure.perturbations if isinstance(each, RemoveOne)):
                 self.require_same_draws(experiment, last=change.index == experiment.n - 1)
 
-    def _tried(self, check: Task, trials: int) -> Values:
-        """Once for each learner. Any other mistake is left for the task's own run to report."""
-        key = type(check), cache_key(check.experiment.learner, self._arrays, code=False).digest
-        if key not in self._checked:
+    def _tried(self, check: Task, trials: int, setting: str = "") -> Values:
+        """Once for each learner and setting. Other mistakes are left for the run to report."""
+        learner = cache_key(check.experiment.learner, self._arrays, code=False).digest
+        if (key := (type(check), learner, setting)) not in self._checked:
             self._checked.add(key)
             aside = Executor(self.batch_size, self.devices, client=self._client, quiet=True)
+            aside._programs = self._programs  # so that another setting is not traced again
             with contextlib.suppress(Exception), aside:
                 return aside.gather(check, 0, 0, trials, few=True)
         return []

@@ -103,3 +103,24 @@ def test_a_removal_that_changes_every_draw_is_refused(ask):
 def test_a_removal_that_leaves_the_draws_alone_is_measured():
     noisy_count = constant(lambda key, x, y: len(y) + jax.random.laplace(key))
     assert removal(noisy_count)["prediction_change"].value == pytest.approx(1, abs=1e-4)
+
+
+class Jittered(learners.Learner):
+    """The mean label, with noise that is drawn anew at each size."""
+
+    noise: float
+
+    def fit(self, key, sample):
+        draw = jax.random.normal(jax.random.fold_in(key, len(sample)))
+        return sample.y.mean() + self.noise * draw
+
+    def predict(self, model, x):
+        return jnp.full(len(x), model)
+
+
+@pytest.mark.parametrize("axis", [{"n": [4, 400]}, {"learner.noise": [0.0, 0.1]}])
+@pytest.mark.quick_cases(0)
+def test_a_sweep_whose_first_cell_hides_the_new_draws_is_refused(axis):
+    experiment = js.Experiment(Jittered(0.1), js.distributions.LinearGaussian(1), 400)
+    with pytest.raises(ValueError, match="noise of its seed"):
+        js.sweep(experiment, measures.Stability(4, js.perturbations.RemoveOne()), axis, 4)

@@ -5,6 +5,7 @@ Each check starts the loop on rows of its own, and watches what reaches the modu
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,7 @@ from jaxstab.hosted.torch_labels import FirstSteps, Form
 Start = Callable[[Any, Form, float], FirstSteps]
 Predict = Callable[[Any, Any], np.ndarray]  # a module's outputs for these features
 
-_CALLS = 16  # among which a random augmentation does not always give the same rows
+CALLS = 16  # among which a random augmentation does not always give the same rows
 
 
 def mistake(
@@ -54,7 +55,7 @@ def _swaps_classes(start: Start, x: Any, inputs: FitInputs, step: FirstSteps) ->
     if inputs.classes != 2:
         return None
     given = _codings(inputs, step.form)[0]
-    first, second = (start(x, _tiled(step.form, [each], 2), _CALLS).targets for each in given)
+    first, second = (start(x, _tiled(step.form, [each], 2), CALLS).targets for each in given)
     if not (first and second and min(first) > max(second)):
         return None
     return (
@@ -72,7 +73,7 @@ def _prepares_rows(
     regresses = inputs.y is not None and inputs.classes is None
     labels = np.unique(inputs.y)[[0, 1, -1]] if regresses else np.zeros(0)  # type: ignore[arg-type]
     form = _tiled(step.form, labels, 4) if regresses else step.form  # followed to the end
-    seen = start(np.resize(x[:2], x.shape), form, _CALLS)
+    seen = start(np.resize(x[:2], x.shape), form, CALLS)
     targets = np.array([*seen.targets])[:, None]
     rescales = regresses and len(targets) == 3 and not _shares_any(targets, labels[:, None])
     if rescales and not _undoes_scaling(predict, start, x, step.form):
@@ -80,16 +81,36 @@ def _prepares_rows(
             "train rescales y, so the module's outputs do not predict y itself. Transform y "
             "beforehand, or let the module undo that while it is not training."
         )
-    if len(seen.rows) < _CALLS:
+    if len(seen.rows) < CALLS:
         return None
     rows = np.concatenate([each.reshape(len(each), -1) for each in seen.rows])
     rows, own = np.unique(np.nan_to_num(rows), axis=0), x[:2].reshape(2, -1)
     if len(rows) > 2 or rows.shape[1] != own.shape[1] or _shares_any(rows, np.nan_to_num(own)):
         return None
+    with contextlib.suppress(Exception):
+        if _folds_scaling(predict, start, x, inputs, step.form):
+            return None
     return (
         "train rescales x before the module gets it, and new rows would reach the module as they "
         "are. Do that in the module's forward, with any means in buffers that train sets."
     )
+
+
+def _folds_scaling(predict: Predict, start: Start, x: Any, inputs: FitInputs, form: Form) -> bool:
+    """In the end it gives for plain rows what at its last step it gave for the scaled ones.
+
+    Two rows have the means and spreads of x, and labels of ±1 are standardized already.
+    """
+    own = np.stack([x.mean(0) - x.std(0), x.mean(0) + x.std(0)])
+    if inputs.y is not None:
+        labels = _codings(inputs, form)[0][:2] if inputs.classes else [-1.0, 1.0]
+        form = _tiled(form, labels, 2)
+    ended = start(rows := np.resize(own, x.shape), form, sys.maxsize)
+    if len(scaled := np.unique(np.concatenate(ended.rows), axis=0)) != 2:
+        return False
+    learnt = predict(start(rows, form, ended.last_step - 1).module.eval(), scaled)
+    plain, again = (predict(ended.module.eval(), each) - learnt for each in (own, scaled))
+    return bool(np.abs(plain).max() < np.abs(again).max() / 2)
 
 
 def _undoes_scaling(predict: Predict, start: Start, x: Any, form: Form) -> bool:

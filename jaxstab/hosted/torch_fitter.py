@@ -190,9 +190,12 @@ class TorchFitter:
         """Runs the loop once more, with nothing compiled, for so many calls of the module."""
 
         def keep(module: Any, arguments: Any) -> None:
-            if len(step.rows) == calls:
+            if step.calls == calls:
                 raise _StoppedError
-            step.rows.append(np.array(_in_numpy(arguments[0])))
+            step.calls += 1
+            step.last_step = step.calls if torch.is_grad_enabled() else step.last_step
+            if step.calls <= torch_checks.CALLS:
+                step.rows.append(np.array(_in_numpy(arguments[0])))
 
         with fits.generators_restored(), torch.compiler.set_stance("force_eager"):
             _seed(seed)

@@ -82,7 +82,9 @@ class FirstSteps:
         reads_probabilities: Whether they were given to one that takes a probability for each row.
         classes_second: Whether the loss found the classes along their second axis.
         targets: The values to which a loss of PyTorch's set the outputs themselves, one a row.
-        rows: What the module was called with, if a check keeps that.
+        rows: What the module was first called with, if a check keeps that.
+        calls: Then, how often it was called.
+        last_step: And the number of the last call with gradients, from 1.
     """
 
     def __init__(self, module: torch.nn.Module, form: Form, has_classes: bool) -> None:
@@ -90,6 +92,7 @@ class FirstSteps:
         self.reads_logits = self.reads_probabilities = False
         self.form, self._has_classes, self._output = form, has_classes, torch.empty(0)
         self.module, self.targets, self.rows = module, set[float](), list[np.ndarray]()
+        self.calls = self.last_step = 0
         self._values = dict[str, set[float]]()  # by operation, of operands with a number a row
         # The layers too, for a loop that calls `forward` or a method of its own.
         self._modules, self._hooks = [*_layers(module), module], list[Any]()

@@ -270,6 +270,24 @@ def test_a_loop_that_rescales_its_rows_is_refused(name, change):
         predicted(here(lambda: fixed(1), preparing(change)), (X, REAL))
 
 
+@pytest.mark.parametrize("scales_y", [False, True])
+@pytest.mark.parametrize("x", [X, X * [1, 30, 0.1] + 5], ids=["standard", "uneven"])
+def test_a_loop_may_fold_its_scaling_into_the_weights(x, scales_y):
+    def train(module, x, y):
+        centre, spread, layer = x.mean(0), x.std(0), module[0]
+        level, size = (y.mean(), y.std()) if scales_y else (0, 1)
+        descent(F.mse_loss, steps=100)(module, (x - centre) / spread, (y - level) / size)
+        with torch.no_grad():
+            layer.weight.mul_(size / spread)
+            layer.bias.mul_(size).add_(level - layer.weight @ centre)
+            module(x)
+
+    design = np.c_[x, np.ones(len(x))]
+    expected = design @ np.linalg.lstsq(design, REAL)[0]
+    found = predicted(here(lambda: fixed(1), train), (x, REAL), x)
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
 @pytest.mark.parametrize(
     "change",
     [

@@ -34,12 +34,20 @@ _OTHER_NAME = re.compile(
     r"|^(child|kid|mom|mother|fam|hh|indiv|pers|resp|worker|teacher|player|study|record|sample"
     r"|school|class|clinic|hosp|site|cluster|village|firm|store|s|e)id$"
 )
-_OWN_NAME = re.compile(r"(full |last |family |sur)?name")
+_OWN_NAME = re.compile(
+    r"((full|first|last|family) ?|sur)?name"
+    r"|(player|athlete|author|child|worker|teacher|driver|rater|annotator)( ?name)?"
+)
 _COUNTER_NAME = re.compile(r"^(#|index|idx|row|rownames|unnamed.*)$|\b(no|nr|number|key|code)$")
 # These name a kind or a place, which unrelated rows share.
 _KIND_NAME = re.compile(
     r"\b(zip|zipcode|postcode|postal|type|category|class|status|source|disposition|gender|sex"
     r"|country|state|region|label|icd\d*|diagnosis)( id| code)?$"
+)
+# Rows of one such kind may be alike in most features, and still be independent.
+_CATEGORY_NAME = re.compile(
+    r"\b(species|genus|breed|make|maker|manufacturer|brand|model|genre|crop|material|product"
+    r"|occupation|job|industry|sector|language|city|town|county|province|neighbou?rhood)( name)?$"
 )
 _PLACE_NAME = re.compile(r"\b(country|state|region)( id| code)?$")
 # These are often laid out in steps, one value after another, or as the levels of a design.
@@ -106,11 +114,11 @@ def find(
     )
     # What a person keeps at every visit, such as an income, shows the same signs, but is a feature.
     for column, codes, values in sorted(others, key=lambda each: -len(each[2])):
-        if _PLACE_NAME.search(words(column.name)):
+        if _PLACE_NAME.search(name := words(column.name)):
             is_panel = _once_each(codes, codes >= 0, rows)
             reason = "has one row for each value of another column, as in a panel" * is_panel
         else:
-            reason = _by_rows(codes, values, rows) or _by_most_features(codes, values, rows)
+            reason = _by_rows(codes, values, rows) or _by_most_features(name, codes, values, rows)
         if reason:
             return [*found, Identifier(column, codes, reason, "perhaps")]
     return found
@@ -334,11 +342,13 @@ def _by_rows(codes: Int[np.ndarray, " rows"], values: pd.Series, rows: _Rows) ->
     )
 
 
-def _by_most_features(codes: Int[np.ndarray, " rows"], values: pd.Series, rows: _Rows) -> str:
+def _by_most_features(
+    name: str, codes: Int[np.ndarray, " rows"], values: pd.Series, rows: _Rows
+) -> str:
     """The sign that is left in rows of any order and number.
 
-    A species shows it as a person does, so words that would be read as categories are not judged.
-    Nor is a column with one common value, as counts have.
+    A species shows it as a person does, so words under the name of a category are not judged.
+    Nor is a column with one common value, as counts and most categories have.
     """
     counts = np.bincount(codes[codes >= 0])
     if len(values) < _MANY or counts.mean() < 2 or counts.max() > counts.sum() / 10:
@@ -347,6 +357,7 @@ def _by_most_features(codes: Int[np.ndarray, " rows"], values: pd.Series, rows: 
         is_code = not _are_years(values.to_numpy())
     else:
         is_code = len(values) > MAX_CATEGORIES or values.str.contains(r"\d").all()
+        is_code = is_code or not _CATEGORY_NAME.search(name)
         is_code = is_code and not values.str.fullmatch(_AMOUNT).any()
     if not is_code:
         return ""

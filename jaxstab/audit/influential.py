@@ -80,7 +80,11 @@ class RowSearch:
         inputs = Inputs(self._data, candidate)
         trials = _SEEDS if random else 1
         affordable = None if math.isinf(candidate.refits) else int(candidate.refits) // trials
-        table = inputs.table(self._rows) if candidate.as_read else Table(x, y, **inputs.coding)
+        table = (
+            inputs.table(self._rows)
+            if candidate.as_read
+            else Table(x, y, groups=False, **inputs.coding)
+        )
         positions = np.sort(self._suspects[:affordable]).astype(np.int32)
         experiment, replaced = Experiment(learner, table, len(y), Squared()), False
         try:

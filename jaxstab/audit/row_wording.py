@@ -13,7 +13,7 @@ def _unstable(findings: AuditFindings) -> Section | None:
     if (found := findings.refitted) is None:
         return None
     data, frame = findings.data, found.instability
-    units = "rows" if data.group is None else "groups"
+    units = "rows" if data.groups is None else "groups"
     if data.time is not None:
         units = "runs of consecutive rows"
     chosen = ", which no other beat," if len(findings.comparison) > 1 else ""

@@ -34,8 +34,9 @@ def overview(findings: AuditFindings) -> list[str]:
     size, drawn = f"{len(data.y):,} rows", "rows"
     if data.classes and len(data.classes) == 2:
         task += f", where a probability is that of {data.classes[1]!r}"
-    if data.group is not None:
-        size, drawn = f"{size} in {unit_count(data):,} groups by {data.group!r}", "groups, whole,"
+    if data.groups is not None:
+        by = "of copies" if data.group is None else f"by {data.group!r}"
+        size, drawn = f"{size} in {unit_count(data):,} groups {by}", "groups, whole,"
     opening = (
         f"Predicting {data.target!r} ({task}) from {counted(data.x.shape[1], 'feature')}, with "
         f"{size}. Each of {result.trials:,} trials (seed {result.seed}) trains on "
@@ -259,7 +260,7 @@ def _method(findings: AuditFindings) -> Section:
 
 
 def _unit(findings: AuditFindings) -> str:
-    return "row" if findings.data.group is None else "group"
+    return "row" if findings.data.groups is None else "group"
 
 
 def _worded(findings: AuditFindings, text: str) -> str:

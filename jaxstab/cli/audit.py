@@ -226,6 +226,8 @@ def _checked_destination(out: Path, file: Path) -> Path:
 def _without_duplicates(data: "TableData") -> "TableData":
     import numpy as np
 
+    if data.group is None and data.groups is not None:  # of copies, as the first note says
+        data = dataclasses.replace(data, groups=None, notes=data.notes[1:])
     copies = [row for group in data.duplicates() for row in group[1:]]
     kept = data.select(np.delete(np.arange(len(data.y)), copies))
     sentence = f"Dropped {len(copies):,} of {len(data.y):,} rows, as copies of earlier ones."

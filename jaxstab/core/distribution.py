@@ -1,25 +1,33 @@
 """The interface of a distribution of rows."""
 
 import abc
+import contextlib
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import ClassVar, NamedTuple
 
-from jaxtyping import Array, Float, PRNGKeyArray, Shaped
+import jax
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree, Shaped
 
 from jaxstab.core import random, sizes
+from jaxstab.core.conditioning import Spectrum, spectrum
 from jaxstab.core.data import Dataset, Edits, Sample, as_matrix, masses, padded
 from jaxstab.core.declarations import LinearModels
 from jaxstab.core.domain import Domain
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner, QueryAnswerer
 from jaxstab.core.loss import Loss
+from jaxstab.core.memo import Memoizing, memoized
 from jaxstab.core.overrides import Overridable
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
 from jaxstab.notes import Note
+from jaxstab.tracing import Scope
 
 RiskFormula = Callable[[Fit], Float[Array, ""]]
+_PILOT_ROWS = 1024
 
 
 class Part(NamedTuple):
@@ -60,7 +68,7 @@ class Shortcut(NamedTuple):
     distribution: "Distribution"
 
 
-class Distribution(Overridable):
+class Distribution(Overridable, Memoizing):
     """A source of rows. Subclasses implement `sample`; the rest is optional.
 
     To declare what holds for the rows, such as that labels are classes, override `domain`.
@@ -99,11 +107,45 @@ class Distribution(Overridable):
 
     def smallest_singular_value(self, n: int, centred: bool) -> float | None:
         """That of the scaled features, if it is known to be too small for float32 to solve for."""
-        return None
+        if (found := self._spectrum(centred)) is None:
+            return None
+        # With too few rows the shortest solution decides, and it weighs the scales together.
+        return found.smallest if found.uneven and found.columns >= n else found.faint
 
     def _least_spreads(self) -> tuple[float, float]:
         """That of the standardized features in any direction, and that of any one feature."""
-        return 1.0, 1.0
+        found = self._spectrum(centred=True)
+        return (1.0, 1.0) if found is None else (found.least, found.smallest)
+
+    def _spectrum(self, centred: bool) -> Spectrum | None:
+        """None for the built-in laws, which are well conditioned."""
+        pilot = self._pilot()
+        return pilot and memoized(self, ("spectrum", centred), lambda: spectrum(pilot[0], centred))
+
+    def _label_width(self) -> float:
+        """How far apart the labels lie, if their range is not declared."""
+        pilot = self._pilot()
+        return math.inf if pilot is None or pilot[1] is None else float(np.ptp(pilot[1]))
+
+    def _pilot(self) -> tuple[PyTree, PyTree] | None:
+        """The features and labels of some rows, if the sampler is the user's."""
+
+        def draw(key: PRNGKeyArray) -> tuple[PyTree, PyTree]:
+            rows = self.sample(key, _PILOT_ROWS).dense()
+            return as_matrix(rows.x), rows.y
+
+        def drawn() -> tuple[PyTree, PyTree] | None:
+            # A trial reports what is wrong with the sampler.
+            with contextlib.suppress(Exception), Scope(code=object()).entered():
+                x, y = jax.device_get(jax.jit(draw)(jax.random.key(0, impl="threefry2x32")))
+                return (x, y) if np.isfinite(x).all() else None
+            return None
+
+        return memoized(self, "pilot", drawn) if self._is_users else None
+
+    @property
+    def _is_users(self) -> bool:
+        return not type(self).sample.__module__.startswith("jaxstab.")
 
     def deal(self, key: PRNGKeyArray, part: Part) -> Sample:
         """One part of the trial that has this key. By default the parts are independent."""

@@ -120,7 +120,10 @@ class Experiment(Memoizing):
             again, _, _ = choices.choose(earlier.learner, distribution, self.n, self.loss)
             given = earlier.learner if eqx.tree_equal(again, learner) else None
         self._defaults = Defaults(loss is None, self.dtype if is_open else None, given, why)
-        self._require_possible()
+        try:
+            self._require_possible()
+        except ValueError as error:
+            raise validation.with_cause_of_groups(error, self) from None
         validation.require_sound(self)
         if self.may_widen and (why := precision.lost_in_float32(self)):
             self.dtype = "float64"

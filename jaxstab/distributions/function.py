@@ -54,6 +54,10 @@ class FunctionDistribution(Distribution):
     def domain(self) -> Domain:
         return self._domain
 
+    @property
+    def _is_users(self) -> bool:
+        return True
+
 
 def from_function(
     sample: Sampler,

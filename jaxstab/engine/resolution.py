@@ -93,8 +93,11 @@ def _within_tolerance(
     experiment: Experiment, changes: np.ndarray, what: str = "prediction"
 ) -> str | None:
     """A solver stops at a small slope, which is far from the minimum along a weak direction."""
-    missed = experiment.learner.declaration.tolerance * experiment.domain.targets.width
-    if not 0 < missed < math.inf or not len(changes := changes[changes > 0]):
+    tolerance, width = experiment.learner.declaration.tolerance, experiment.domain.targets.width
+    if not tolerance or not len(changes := changes[changes > 0]):
+        return None
+    missed = tolerance * (width if width < math.inf else experiment.distribution._label_width())
+    if not 0 < missed < math.inf:
         return None
     direction, feature = experiment.distribution._least_spreads()
     gain = 1 / max(direction, _LEAST_SPREAD)

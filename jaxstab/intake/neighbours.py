@@ -17,7 +17,7 @@ from jaxstab.distributions.table.reading import Metadata
 from jaxstab.distributions.table.table import Table
 from jaxstab.hosted.contents import Contents, Held, is_sparse
 from jaxstab.hosted.originals import as_rows
-from jaxstab.intake.rows import as_table, row_keys, with_columns_of
+from jaxstab.intake.rows import as_whole_table, row_keys, with_columns_of
 from jaxstab.notes import distinct
 
 Positions = Int[np.ndarray, " m"]
@@ -51,7 +51,8 @@ def neighbour(
 
     A canary is a row that is made to leave a trace. The default one has the rarest class, or the
     end of the labels' range that is further from their mean, and the features of an outlying row
-    whose label is least like that. So it stays within the table's ranges.
+    whose label is least like that. So it stays within the table's ranges. Among rows with weights,
+    any canary has the largest.
 
     Args:
         table: A `Table`, what `read_table` returns, the pair (x, y), or features alone.
@@ -73,7 +74,7 @@ def neighbour(
         >>> js.neighbour(table, "replace", canary=(9.0, 1), row=2).x.ravel().tolist()
         [0.0, 1.0, 9.0, 3.0]
     """
-    table = as_table(table, "table")
+    table = as_whole_table(table, "table")
     checks.one_of("relation", relation, ("add", "remove", "replace"))
     if (relation == "add" and row is not None) or (relation == "remove" and canary is not None):
         unused = "row" if relation == "add" else "canary"
@@ -87,6 +88,8 @@ def neighbour(
     tables = [table]
     if relation != "remove":
         tables.append(usual_canary if canary is None else _as_canary(table, canary))
+    if tables[1:] and table.weights is not None:
+        tables[1] = copied(tables[1], weights=np.full(row_count(tables[1].x), table.weights.max()))
     new = np.arange(n, sum(row_count(each.x) for each in tables))
     if len(new) > 1 and table.groups is None:
         raise ValueError(f"canary must be one row, but it has {len(new):,}.")
@@ -249,6 +252,8 @@ def _usual_canary(table: Table) -> tuple[Table, int, int]:
     x = np.hstack([np.zeros((n, 1)), *dense])
     x = (x - x.mean(0)) / np.where(spread := x.std(0), spread, 1)
     outlying: Float[np.ndarray, " n"] = np.square(x).sum(1)
+    weights = np.ones(n) if table.weights is None else table.weights
+    outlying *= weights  # or a removal may change nothing
     if (y := table.y) is None:
         row = int(outlying.argmax())
         return _joined([table], "", [row]), row, int(np.square(x - x[row]).sum(1).argmax())
@@ -257,7 +262,7 @@ def _usual_canary(table: Table) -> tuple[Table, int, int]:
     else:
         label = y.max() if y.max() - y.mean() >= y.mean() - y.min() else y.min()
     unlike = (y != label if classes else np.abs(y - label)).reshape(n, -1).sum(1)
-    most, least = (int(np.lexsort((outlying, sign * unlike))[-1]) for sign in (-1, 1))
+    most, least = (int(np.lexsort((outlying, sign * unlike, weights > 0))[-1]) for sign in (-1, 1))
     canary = _joined([table], "", [least])
     return copied(canary, y=np.full_like(canary.y, label)), most, least
 

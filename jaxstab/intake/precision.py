@@ -44,7 +44,8 @@ def _ill_conditioned(experiment: Experiment, learner: Learner) -> str | None:
     declared = learner.declaration
     is_kernel = isinstance(declared.hypotheses, KernelModels)
     is_multinomial = experiment.domain.multiclass and isinstance(declared.training_loss, Logistic)
-    if not (is_kernel or is_multinomial) and table_of(experiment.distribution) is None:
+    is_own = experiment.distribution._is_users or table_of(experiment.distribution) is not None
+    if not (is_kernel or is_multinomial or is_own):
         return None
     solved = declared.dependence(experiment.domain, experiment.n)
     if not isinstance(solved, PenalisedMinimum):
@@ -56,8 +57,6 @@ def _ill_conditioned(experiment: Experiment, learner: Learner) -> str | None:
     norm = experiment.domain.feature_norm
     if is_multinomial and solved.l2 < 1e-7 * (norm**2 if norm < math.inf else 1):
         return "The penalty is too weak beside the features' size for many classes in float32."
-    if table_of(experiment.distribution) is None:
-        return None
     intercept = getattr(declared.hypotheses, "intercept", False)
     smallest = experiment.distribution.smallest_singular_value(experiment.n, intercept)
     if smallest is None or solved.l2 > 1e4 * smallest**2:

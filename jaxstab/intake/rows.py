@@ -49,6 +49,15 @@ def as_table(given: Any, name: str, *, new: bool = False) -> Table:
         raise ValueError(f"In {name}: {error}") from None
 
 
+def as_whole_table(given: Any, name: str) -> Table:
+    """For a question that splits nothing, so that copies of a row are rows like any other."""
+    about = (table := as_table(given, name))._metadata
+    if not about.copies:
+        return table
+    about = about.replace(notes=about.notes[1:])
+    return dataclasses.replace(table, groups=False, _metadata=about)  # type: ignore[arg-type]
+
+
 def as_distribution(given: Any, name: str = "distribution") -> Distribution:
     """A distribution as it is, and rows as their table."""
     if type(given) is tuple or isinstance(given, Sample) or hasattr(given, "feature_names"):

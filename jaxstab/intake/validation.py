@@ -59,6 +59,15 @@ def require_sound(experiment: Experiment) -> None:
             )
 
 
+def with_cause_of_groups(error: ValueError, experiment: Experiment) -> ValueError:
+    """A user who gave no groups must be told where they come from."""
+    table = table_of(experiment.distribution)
+    if table is not None and table.groups is not None and "groups" in str(error):
+        for each in table._metadata.notes[:1]:
+            error.add_note(each)
+    return error
+
+
 def require_columns_in_place(experiment: Experiment, picker: str) -> None:
     """For code that may pick the features by their positions in the frame that was given."""
     if (table := table_of(experiment.distribution)) is not None and table._metadata.narrowed:

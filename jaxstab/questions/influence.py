@@ -27,7 +27,7 @@ from jaxstab.engine.progress import Progress
 from jaxstab.engine.ranges import with_ranges
 from jaxstab.engine.resolution import unresolved_effect
 from jaxstab.identity.computation import cache_key
-from jaxstab.intake.rows import as_distribution, as_table, with_new_rows
+from jaxstab.intake.rows import as_distribution, as_table, as_whole_table, with_new_rows
 from jaxstab.notes import Note
 from jaxstab.perturbations import FlipLabel, RemoveOne, ReplaceOne
 from jaxstab.questions.ranking import Influence
@@ -102,7 +102,7 @@ def influence(
         (2, 2.0)
     """
     seed, level = random.checked_seed(seed), checks.real_number("level", level, above=0, below=1)
-    table, perturbation = as_table(table, "table"), perturbation or RemoveOne()
+    table, perturbation = as_whole_table(table, "table"), perturbation or RemoveOne()
     if table.stratify:  # nothing is drawn
         table = dataclasses.replace(table, stratify=False)
     if table.groups is not None and replacements is not None:

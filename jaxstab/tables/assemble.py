@@ -9,6 +9,7 @@ from jaxstab.notes import background
 from jaxstab.tables import dates, identifiers
 from jaxstab.tables.cells import interpret, without_missing
 from jaxstab.tables.coding import dates_as_days, encode_features, encode_target
+from jaxstab.tables.copies import groups_of_copies
 from jaxstab.tables.data import Dates, TableData
 from jaxstab.tables.missing import fill, refuse_likely_codes, rows_to_keep, without_codes
 from jaxstab.tables.raw import Column, RawTable, listing
@@ -102,6 +103,10 @@ def assemble(
         read = {name: [times[kept] for times in each] for name, each in read.items()}
         dated = dates.found_in(read, x, y, groups)
         raw.notes += [dated.dependence] if dated and dated.dependence else []
+    unit = None if groups is None else unit
+    if group is None and groups is None and (copies := groups_of_copies(x, y)):
+        groups = copies[0]
+        raw.notes.insert(0, f"{copies[1]} If the rows are independent, pass group=False.")
     frame.index = raw.lines[kept] if raw.axes is None else raw.axes[0][kept]
     if raw.axes is not None:
         labels = dict(zip((column.name for column in columns), raw.axes[1], strict=True))
@@ -113,7 +118,7 @@ def assemble(
         frame.attrs["treated"] = treated  # so that new rows can be checked against it
     if include:
         frame.attrs["include"] = sorted(as_they_are)  # lest their values be asked about again
-    if split := when or (unit if groups is not None else None):
+    if split := when or unit:
         frame.attrs["split_by"] = split.name  # lest `Table` take the rows as independent
     return TableData(
         x=x,
@@ -126,7 +131,7 @@ def assemble(
         notes=tuple(raw.notes),
         frame=frame,
         groups=groups,
-        group=None if unit is None or groups is None else unit.name,
+        group=None if unit is None else unit.name,
         repeating_identifiers=tuple(
             each.column.name for each in found if group is not False and each.repeats(kept)
         ),

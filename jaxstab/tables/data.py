@@ -60,7 +60,7 @@ class TableData:
             has, by column, any `unit` taken off, codes declared `missing` and median `imputed`.
             `attrs["split_by"]` names any group or time, and `attrs["include"]` what was included.
         groups: Each row's group, as a code from 0, or None if the rows are independent.
-        group: The name of the column that gave `groups`, or None.
+        group: The name of the column that gave `groups`. None if those are copies of a row.
         repeating_identifiers: The columns that identify a person or another unit and hold a value
             more than once, except one that was given as `group` or in `include`.
         group_labels: The value that each code in `groups` stands for, or None.

@@ -52,8 +52,8 @@ def read_table(
         exclude: Columns to leave out.
         categorical: Columns in which each value, exactly as written, is a category.
         group: The column that says whose row each is, such as a patient's identifier. It is no
-            feature, and gives the result's `groups`. By default, an identifier that repeats. False
-            says that the rows are independent.
+            feature, and gives the result's `groups`. By default, an identifier that repeats, or
+            else many copies of rows stay together. False says that the rows are independent.
         time: The column of dates or numbers that puts the rows in order. It is no feature, and a
             `Table` of the result is `ordered`. False says that their order does not matter. By
             default, rows that depend on their neighbours by a date must be called one or the other.

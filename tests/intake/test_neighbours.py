@@ -135,3 +135,14 @@ def test_a_canary_may_be_a_row_that_holds_the_targets_column(labels):
         assert second.y[-1] == second.y[1] != second.y[0]
     with pytest.raises(ValueError, match="must be the pair"):
         js.neighbour(data, canary={"job": "a", "age": 99.0})
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1e4])
+def test_a_canary_counts_as_much_as_any_row(scale):
+    weights = scale * np.array([2, 3, 0, 2, 0, 1])
+    table = Table([0.0, 1, -9, 2, 20, 3], [0, 0, 0, 0, 1, 1], weights=weights)
+    for canary in None, (5.0, 1):
+        assert js.neighbour(table, canary=canary).weights.tolist() == [*weights, 3 * scale]
+    assert js.neighbour(table, "remove").weights.sum() < weights.sum()
+    numbers = Table(table.x, table.x[:, 0], weights=weights)
+    assert js.neighbour(numbers).weights[-1] == 3 * scale

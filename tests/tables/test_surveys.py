@@ -141,7 +141,7 @@ def test_a_category_that_decides_another_is_no_identifier(kinds, spelling):
     frame = pd.DataFrame({"town": [*map(spelling, town)], "coast": rng.integers(2, size=300)[town]})
     frame = frame.assign(rooms=rng.integers(5, size=ROWS), u=rng.random(ROWS), y=rng.random(ROWS))
     for rows in frame, pd.concat([frame, frame]):
-        assert js.read_table(rows, "y").groups is None
+        assert js.read_table(rows, "y").group is None
 
 
 def test_the_levels_of_a_designed_experiment_are_no_identifier():
@@ -266,3 +266,20 @@ def test_a_place_with_one_row_for_each_year_is_asked_about():
         js.read_table(frame, "y")
     assert "state" in js.read_table(frame, "y", time="year").frame
     assert "state" in js.read_table(frame.assign(year=rng.permutation(frame.year)), "y").frame
+
+
+@pytest.mark.parametrize(
+    ("name", "alike", "sign"), [("cow", 1, "marks rows that are alike"), ("player", 0, "is named")]
+)
+def test_a_subject_may_be_named_by_a_plain_word(name, alike, sign):
+    frame, who = recordings(60, alike)
+    spelt = ["".join(chr(97 + int(digit)) for digit in str(each)) for each in who]
+    named = frame.assign(**{name: spelt})
+    with pytest.raises(ValueError, match=f"'{name}' {sign}"):
+        js.read_table(named, "y")
+    with pytest.raises(ValueError, match=f"'{name}' {sign}"):
+        js.distributions.Table(named.drop(columns="y"), named.y)
+    for kind in "state", "country", "Brand":
+        assert kind in js.read_table(frame.assign(**{kind: spelt}), "y").frame
+    frame, _ = recordings(60, [1, 0, 0, 0])
+    assert "pen" in js.read_table(frame.assign(pen=spelt), "y").frame

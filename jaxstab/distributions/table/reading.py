@@ -36,6 +36,7 @@ class Metadata(Digested):
         regression: Whether `read_table` took the labels for regression targets.
         categorical: Whether `y` was given as a pandas categorical.
         identifier: The name of the column by which the rows were found to be grouped.
+        copies: Whether the groups are copies of a row, on which the first note is.
         group_labels: The user's own label for each group, as an array that a file can hold.
         independent: Whether the user has said that no column is an identifier.
         narrowed: Whether identifiers or dates were taken out of the frame that was given.
@@ -57,6 +58,7 @@ class Metadata(Digested):
     regression: bool = False
     categorical: bool = False
     identifier: str | None = None
+    copies: bool = False
     group_labels: Any = None
     independent: bool = False
     narrowed: bool = False

@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from jaxstab.core import random
+from jaxstab.core.conditioning import Spectrum
 from jaxstab.core.data import Dataset, only, row_count
 from jaxstab.core.distribution import Distribution, Part
 from jaxstab.core.domain import Domain
@@ -52,8 +53,8 @@ class Resampled(Distribution):
     def domain(self) -> Domain:
         return dataclasses.replace(self.table.domain, padded=self.padded)
 
-    def smallest_singular_value(self, n: int, centred: bool) -> float | None:
-        return self.table.smallest_singular_value(n, centred)
+    def _spectrum(self, centred: bool) -> Spectrum | None:
+        return self.table._spectrum(centred)
 
     def lengths(self, n: int) -> tuple[int, int]:
         rows = row_count(self.table.x)

@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, Shaped
 
 from jaxstab import checks
 from jaxstab.core import random, sizes
+from jaxstab.core.conditioning import Spectrum, spectrum
 from jaxstab.core.data import Dataset, Edits, Sample, padded, row_count
 from jaxstab.core.declarations import LinearModels
 from jaxstab.core.distribution import Distribution, Part, Population, RiskFormula
@@ -22,26 +23,27 @@ from jaxstab.core.domain import REALS, UNIT, Domain, Range
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner, QueryAnswerer
 from jaxstab.core.loss import Loss
-from jaxstab.core.memo import Memoizing, copied, memoized
+from jaxstab.core.memo import copied, memoized
 from jaxstab.core.overrides import outdated
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
 from jaxstab.core.source_table import SourceTable, source_of, tied
 from jaxstab.core.trees import widened
 from jaxstab.distributions.rows import feature_domain, frozen, label_domain
-from jaxstab.distributions.table import precision, reading
+from jaxstab.distributions.table import reading
 from jaxstab.distributions.table.reading import Metadata
 from jaxstab.distributions.table.sampling import Sampler
 from jaxstab.distributions.table.windows import Windows
-from jaxstab.hosted.contents import Contents, Held
+from jaxstab.hosted.contents import Contents, Held, is_sparse
 from jaxstab.identity.digests import is_frozen
 from jaxstab.kernels.fusion import lookup
 from jaxstab.notes import Note, background
+from jaxstab.tables.copies import groups_of_copies
 
 _SHUFFLED_WHOLE = 3  # training samples in a table. The parts of a trial then take most of its rows
 
 
-class Table(Distribution, Memoizing):
+class Table(Distribution):
     """Draw from the rows of a table. Intervals cover Monte Carlo error, given this table.
 
     Each row of a sample carries its position in the table, in `ids`.
@@ -63,8 +65,9 @@ class Table(Distribution, Memoizing):
         keep_dtype: Whether `x`, if it is one array, keeps its type, as tokens must.
         groups: For each row, the person or other unit that it belongs to, as a number or text. A
             group is drawn whole, n counts groups, and a perturbation acts on a whole group. By
-            default, any identifier that repeats in a frame. False says that rows are independent,
-            and that no column is an identifier to leave out.
+            default, any identifier that repeats in a frame, or else the copies of a row, if there
+            are too many for chance. False says that rows are independent, and that no column is an
+            identifier to leave out.
         stratify: Whether every training sample holds each class in proportion, and at least once. A
             row is then replaced by one of its own class, and in a risk or a score each class counts
             for its share of the table.
@@ -129,10 +132,12 @@ class Table(Distribution, Memoizing):
         groups = False if groups is None and _metadata and _metadata.independent else groups
         names = _metadata.group_labels if _metadata and is_frozen(groups) else None
         if data is not None:
-            is_its_own = (groups is None and not self.ordered) or data.groups is None
+            is_parted = self.ordered or (self.replace and data.group is None)
+            is_its_own = (groups is None and not is_parted) or data.groups is None
             read["notes"] = data.notes if is_its_own else data.notes[1:]  # the first is on groups
             if is_its_own and groups is None:
                 groups, names, read["identifier"] = data.groups, data.group_labels, data.group
+                read["copies"] = groups is not None and data.group is None
             read["regression"], read["target"] = y is None and not data.classes, data.target
             x = _encoded_frame(data)
             if y is None and data.classes:
@@ -142,6 +147,7 @@ class Table(Distribution, Memoizing):
         elif _metadata is not None:
             kept = "notes", "regression", "identifier", "narrowed", "target", "source"
             read = {key: getattr(_metadata, key) for key in (*kept, "categorical", "unscreened")}
+            read["copies"] = _metadata.copies and groups is not False and is_frozen(groups)
         self.y, self.classes, coding = _labels(y, classes, _metadata)
         rows = None if y is None else len(self.y)
         x = x.to_pandas() if hasattr(x, "to_pandas") and hasattr(x, "columns") else x
@@ -186,6 +192,11 @@ class Table(Distribution, Memoizing):
                 f"x has {size:,} rows but y has {len(self.y):,}: give one label per row."
             )
         self.weights = None if weights is None else reading.read_weights(weights, size)
+        is_split = not (self.replace or self.ordered or is_copy or read["independent"])
+        if is_split and groups is None and data is None and (copies := self._copies()):
+            said = f"{copies[1]} If the rows are independent, give Table groups=False."
+            groups, read["copies"] = copies[0], True
+            read["notes"] = said, *read.get("notes", ())
         self.groups = read["group_labels"] = None
         if groups is not None:
             codes, held = reading.group_codes(groups, size)
@@ -329,18 +340,8 @@ class Table(Distribution, Memoizing):
         whole = Note("n and the probes count whole groups, and a mean is over all their rows.")
         return [*[whole] * (self.groups is not None), background(text)]
 
-    def smallest_singular_value(self, n: int, centred: bool) -> float | None:
-        if (found := self._spectrum(centred)) is None:
-            return None
-        # With too few rows the shortest solution decides, and it weighs the scales together.
-        return found.smallest if found.uneven and found.columns >= n else found.faint
-
-    def _least_spreads(self) -> tuple[float, float]:
-        found = self._spectrum(centred=True)
-        return (1.0, 1.0) if found is None else (found.least, found.smallest)
-
-    def _spectrum(self, centred: bool) -> precision.Spectrum | None:
-        return memoized(self, ("spectrum", centred), lambda: precision.spectrum(self.x, centred))
+    def _spectrum(self, centred: bool) -> Spectrum | None:
+        return memoized(self, ("spectrum", centred), lambda: spectrum(self.x, centred))
 
     def _numeric_features(self) -> list[Any]:
         """As arrays or sparse rows, without text. A missing value is its column's median."""
@@ -359,6 +360,12 @@ class Table(Distribution, Memoizing):
         if not cells.size:
             return []
         return [np.where(np.isfinite(cells), cells, np.nanmedian(cells, 0))]
+
+    def _copies(self) -> tuple[Int[np.ndarray, " rows"], str] | None:
+        dense = [e.reshape(len(e), -1) for e in self._numeric_features() if not is_sparse(e)]
+        if self.y is None or not dense:
+            return None
+        return groups_of_copies(np.hstack(dense) if dense[1:] else dense[0], self.y)
 
     def risk_formula(self, learner: Learner, loss: Loss) -> RiskFormula | None:
         def whole_table(fit: Fit) -> Float[Array, ""]:

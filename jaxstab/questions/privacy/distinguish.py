@@ -27,7 +27,7 @@ from jaxstab.engine.progress import Progress
 from jaxstab.hosted.estimators import is_pairwise
 from jaxstab.intake import choices, neighbours
 from jaxstab.intake.padding import learners_in
-from jaxstab.intake.rows import as_table, with_new_rows
+from jaxstab.intake.rows import as_table, as_whole_table, with_new_rows
 from jaxstab.learners.host.learner import HostLearner
 from jaxstab.learners.private.dpsgd import with_public_rows
 from jaxstab.notes import FailedTrialsWarning, Note, background
@@ -178,7 +178,7 @@ def pair_of(
     dtype: str | None = None,
 ) -> Pair:
     """All that the intake chooses is chosen once, for the rows of both, or it would part them."""
-    tables = as_table(first, "first"), as_table(second, "second")
+    tables = as_whole_table(first, "first"), as_whole_table(second, "second")
     sizes, both = [row_count(each.x) for each in tables], neighbours.both_of(*tables)
     difference, given = neighbours.difference(both, *tables), learner
     if any(

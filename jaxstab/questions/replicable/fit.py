@@ -22,7 +22,7 @@ from jaxstab.engine import hardware
 from jaxstab.engine.program import Program
 from jaxstab.identity.computation import cache_key, split
 from jaxstab.intake.padding import is_users, learners_in
-from jaxstab.intake.rows import as_table, with_new_rows
+from jaxstab.intake.rows import as_whole_table, with_new_rows
 from jaxstab.notes import Note, in_front, warn
 from jaxstab.questions.replicable.tasks import (
     Packed,
@@ -127,7 +127,7 @@ def fit(
         >>> trained.predict([5]).tolist()
         [3.0]
     """
-    seed, table = random.checked_seed(seed), as_table(data, "data")
+    seed, table = random.checked_seed(seed), as_whole_table(data, "data")
     checks.instance("learner", learner, Learner, "Rounded(Ridge(0.1), width=0.5)")
     if not in_float32("float32") and _is_replicable(learner):
         with jax.enable_x64(False):  # one lab's own setting would give its model other bits

@@ -187,7 +187,7 @@ class Builder:
             data.y,
             replace,
             classes=classes,
-            groups=None if ordered else data.groups,
+            groups=None if ordered or (replace and data.group is None) else data.groups,
             stratify=stratify,
             ordered=ordered,
             _metadata=Metadata(dates=data.dates, source=(data, scaling)),

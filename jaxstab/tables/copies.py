@@ -1,0 +1,36 @@
+"""Copies of rows, where there are too many for chance. A split must not part them."""
+
+import numpy as np
+from jaxtyping import Int, Shaped
+
+_FEWEST_COPIED, _LEAST_SHARE = 10, 0.02  # of the distinct rows. Fewer hardly move a risk
+
+
+def groups_of_copies(
+    x: Shaped[np.ndarray, "rows columns"], y: Shaped[np.ndarray, "rows ..."]
+) -> tuple[Int[np.ndarray, " rows"], str] | None:
+    """Each row's group, from 0 in order of appearance, and a sentence on them.
+
+    Where rows coincide by chance, many more agree in just half of their features.
+    """
+    sums = len(np.unique(x.sum(1, dtype=float)))  # a quick look, which spares sorting the rows
+    if x.shape[1] < 2 or len(x) - sums < max(_FEWEST_COPIED, _LEAST_SHARE * sums):
+        return None
+    halves = [_first_alike(x[:, at::2]) for at in range(2)]
+    first = _first_alike(np.column_stack([*halves, y.reshape(len(y), -1)]))
+    _, groups, sizes = np.unique(first, return_inverse=True, return_counts=True)
+    half_alike = len(sizes) - max(len(np.unique(each)) for each in halves)
+    if (sizes > 1).sum() < max(_FEWEST_COPIED, _LEAST_SHARE * len(sizes), 5 * half_alike):
+        return None
+    return groups, (
+        f"Copies of a row stay together, since chance cannot explain so many: {len(x):,} rows in "
+        f"{len(sizes):,} groups, and a sample's size counts groups."
+    )
+
+
+def _first_alike(x: Shaped[np.ndarray, "rows columns"]) -> Int[np.ndarray, " rows"]:
+    """For each row, the first that equals it."""
+    x = np.ascontiguousarray(np.where(x == x, x + 0, np.inf))  # −0.0 and NaN have other bits
+    rows = x.view(f"V{x.shape[1] * x.itemsize}").ravel()
+    _, first, places = np.unique(rows, return_index=True, return_inverse=True)
+    return first[places]

@@ -1,0 +1,59 @@
+"""Copies of a row stay on one side of a split, unless chance explains them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import datasets
+
+import jaxstab as js
+
+Table = js.distributions.Table
+RNG = np.random.default_rng(0)
+WHICH = RNG.integers(100, size=300)
+X, Y = RNG.normal(size=(100, 4)).round(2)[WHICH], RNG.integers(2, size=100)[WHICH]
+FRAME = pd.DataFrame(X, columns=[*"abcd"])
+
+
+def test_a_learner_is_not_tested_on_copies_of_its_rows():
+    experiment = js.Experiment(js.learners.KNN(1), (X, Y), n=60)
+    result = js.run(experiment, js.measures.Gap(), trials=50)
+    assert result["risk"].value > 0.4  # the labels are coin flips
+    assert result.notes[0].startswith("Copies of a row stay together")
+    with pytest.raises(ValueError, match=r"(?s)300 distinct groups.*groups=False"):
+        js.Experiment(js.learners.KNN(1), (X, Y), n=300)
+
+
+def test_copies_are_found_in_every_form_unless_the_user_says_otherwise():
+    gaps, file = FRAME.mask(FRAME > 1.5).assign(kind="a"), FRAME.assign(y=Y)
+    data = js.read_table(file.mask(file > 1.5), "y", missing="keep")
+    for table in Table(FRAME, Y), Table(gaps, Y), Table({"a": X[:, 0], "b": X}, Y), Table(data):
+        np.testing.assert_array_equal(table.groups, pd.factorize(WHICH)[0])
+    for given in (X, Y), (data,):
+        for option in {"groups": False}, {"replace": True}, {"ordered": True}:
+            assert Table(*given, **option).groups is None
+    assert Table(js.read_table(file, "y", group=False)).groups is None
+
+
+@pytest.mark.parametrize(("levels", "columns"), [(2, 3), (2, 16), (5, 4), (40, 2), (3, 30)])
+@pytest.mark.parametrize("noise", [0.05, 1])
+def test_discrete_rows_may_repeat_by_chance(levels, columns, noise):
+    rng = np.random.default_rng(0)
+    kind = rng.integers(2, size=1000)
+    usual, other = (rng.integers(levels, size=(rows, columns)) for rows in (2, 1000))
+    x = np.where(rng.random(other.shape) < noise, other, usual[kind])
+    assert Table(x, kind).groups is None
+
+
+def test_a_stray_copy_or_one_common_row_makes_no_groups():
+    x, y = datasets.load_iris(return_X_y=True)
+    assert Table(x, y).groups is None
+    assert Table(x * (y > 0)[:, None], y).groups is None
+
+
+def test_copies_are_plain_rows_where_nothing_is_split():
+    mean = js.learners.from_functions(lambda key, x, y: y.mean())
+    for table in (X, Y), js.read_table(FRAME.assign(y=Y), "y"):
+        trained = js.fit(mean, table, seed=0)
+        np.testing.assert_allclose(trained.model, Y.mean(), rtol=1e-6)
+        assert not any("Copies" in each for each in trained.notes)
+        assert len(js.neighbour(table, "remove").y) == len(Y) - 1

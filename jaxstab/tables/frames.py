@@ -56,8 +56,8 @@ def load_parquet(content: bytes, path: Path, encoding: str | None) -> RawTable:
             for field in file.schema_arrow
             if not (pa.types.is_primitive(field.type) or pa.types.is_dictionary(field.type))
         ]
-        size = 0
-        for batch in file.iter_batches(256, columns=texts, use_threads=False) if texts else ():
+        size, rows = 0, min(256, about.num_rows // 64 + 1)
+        for batch in file.iter_batches(rows, columns=texts, use_threads=False) if texts else ():
             limits.check_bytes(size := size + batch.nbytes)
         frame = _as_frame(file.read())
     return _without_axes(frame)

@@ -171,6 +171,13 @@ def test_a_small_file_that_unpacks_beyond_the_limit_is_refused(tmp_path, monkeyp
         read_table(path, "y")
 
 
+def test_a_few_long_texts_are_not_unpacked_all_at_once(tmp_path, monkeypatch):
+    pq.write_table(pa.table({"t": ["x" * 50_000] * 200, "y": [0, 1] * 100}), tmp_path / "t")
+    monkeypatch.setattr(limits, "MAX_BYTES", 1_000_000)
+    with pytest.raises(ValueError, match=r"^The table holds 1,\d{3},\d{3} bytes or more"):
+        read_table(tmp_path / "t", "y")
+
+
 def test_a_frame_is_neither_changed_nor_shared():
     frame = pd.DataFrame({"x": [1.0, 5.0, 2.0], "y": [0.5, 1.5, 9.0]}, index=[9, 8, 7])
     table = read_table(frame, "y")

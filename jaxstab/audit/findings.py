@@ -195,16 +195,20 @@ def _with_refits(
 
 
 def _best(found: AuditFindings, fitted: list[AuditedLearner]) -> AuditedLearner:
-    """By the leading metric, or else the risk. On a large table k-NN would take too long."""
+    """By the leading metric, or else the risk. A slow learner comes last."""
     ranking = [each for each in found.metrics if each.name != "calibration_slope"]
     name, sign = (ranking[0].name, -1 if ranking[0].higher else 1) if ranking else ("risk", 1)
 
     def rank(each: AuditedLearner) -> tuple[bool, float]:
         value = sign * found.comparison[each.name][name].value
-        slow = each.name == "knn" and len(found.data.y) > MOST_ROWS
-        return slow, math.inf if math.isnan(value) else value
+        return is_slow(found, each.name), math.inf if math.isnan(value) else value
 
     return min(fitted, key=rank)
+
+
+def is_slow(findings: AuditFindings, name: str) -> bool:
+    """Whether its bootstrap refits would take too long."""
+    return name == "knn" and len(findings.data.y) > MOST_ROWS
 
 
 def is_random(result: Result) -> bool:

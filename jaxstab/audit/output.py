@@ -109,7 +109,7 @@ def _bars(
     """For each learner a group of bars, one per quantity, with their intervals."""
     height = 0.8 / len(labels)
     for place, (quantity, label) in enumerate(labels.items()):
-        estimates = (result.get(quantity) for result in findings.comparison.values())
+        estimates = [result.get(quantity) for result in findings.comparison.values()]
         ends = [(np.nan,) * 3 if e is None else (e.value, e.low, e.high) for e in estimates]
         value, low, high = np.array(ends).T
         errors = np.nan_to_num([value - low, high - value], posinf=0)
@@ -119,6 +119,11 @@ def _bars(
         lengths, colour = np.nan_to_num(value), colours[place]
         axes.barh(centres, lengths, 0.9 * height, xerr=errors, color=colour, label=label)
         style.open_ends(axes, centres, value, low, high, "black", horizontal=True)
+        for at in np.flatnonzero(np.isnan(value)):  # no bar would look like 0
+            found = estimates[at]
+            why = "not measured" if found is None else "failed" if found.failed else "undefined"
+            offset: dict[str, Any] = {"xytext": (3, 0), "textcoords": "offset points"}
+            axes.annotate(why, (0, centres[at]), color=colour, size=9, va="center", **offset)
     axes.set_xlim(left=min(0, axes.dataLim.x0))
     axes.grid(axis="y", visible=False)
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize=9)

@@ -1,6 +1,6 @@
 """What an audit says of single rows, for a reader who knows the data and not the method."""
 
-from jaxstab.audit.findings import AuditFindings
+from jaxstab.audit.findings import AuditFindings, is_slow
 from jaxstab.audit.phrases import Section, counted, interval, number, percent
 from jaxstab.audit.refitted import MISSES, BootstrapRefits
 from jaxstab.tables import TableData
@@ -17,6 +17,8 @@ def _unstable(findings: AuditFindings) -> Section | None:
     if data.time is not None:
         units = "runs of consecutive rows"
     chosen = ", which no other beat," if len(findings.comparison) > 1 else ""
+    if slow := [n for n in findings.comparison if n != found.name and is_slow(findings, n)]:
+        chosen = f", the best apart from {slow[0]} (which is slow on so many rows),"
     sentences = [
         f"What if the data had been collected again? To imitate that, {found.name}{chosen} was "
         f"trained {found.fits.trials:,} more times, each on {units} drawn from the table with "

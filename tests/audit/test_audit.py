@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -298,3 +299,24 @@ def test_a_series_is_tested_on_what_follows(audit):
     assert "consecutive by 'sold on'" in said
     with open("table-audit.html", encoding="utf-8") as page:
         assert "block bootstrap" in page.read()
+
+
+def test_what_has_no_number_is_not_drawn_as_nothing():
+    def found(value):
+        return js.Estimate(value, value, value, 0.0, 4, 4 * np.isnan(value), "estimate", "")
+
+    results = {"a": {"change": found(0.0)}, "b": {}, "c": {"change": found(np.nan)}}
+    _, (axes,) = output.style.new_figure()
+    output._bars(axes, SimpleNamespace(comparison=results), {"change": "one row"}, ["red"])
+    texts = {text.xy[1]: text.get_text() for text in axes.texts}
+    assert texts == {1: "not measured", 2: "failed"}
+
+
+@pytest.mark.slow
+def test_a_learner_that_lost_to_a_slow_one_is_not_called_unbeaten(monkeypatch):
+    monkeypatch.setattr(findings, "MOST_ROWS", 100)
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    data = js.read_table(pd.DataFrame(x, columns=["a", "b"]).assign(y=(x**2).sum(1)), "y")
+    found = findings.audit(data, ["knn", "linear"], trials=10)
+    assert found.comparison["knn"]["risk"].value < found.comparison["linear"]["risk"].value
+    assert "linear, the best apart from knn" in " ".join(str(output.Audit(found, "t")).split())

@@ -5,12 +5,11 @@ import html
 import inspect
 import itertools
 import math
+import os
 import shutil
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
-
-import equinox as eqx
 
 from jaxstab.bounds.bound import Bound, tightest
 from jaxstab.checks import printable
@@ -95,10 +94,10 @@ class TextTable:
 
     def html(self) -> str:
         def row(tag: str, cells: Sequence[str]) -> str:
-            styled = (f'<{tag} style="text-align:left">{html.escape(c)}</{tag}>' for c in cells)
+            styled = (f'<{tag} style="text-align:left">{_escaped(c)}</{tag}>' for c in cells)
             return f"<tr>{''.join(styled)}</tr>"
 
-        heading = "<br>".join(map(html.escape, self.heading))
+        heading = "<br>".join(map(_escaped, self.heading))
         body = "".join(row("td", cells) for cells in self.rows)
         notes = _small(in_front(self.notes)) + _folded(self.notes)
         table = f"<table><thead>{row('th', self.header)}</thead><tbody>{body}</tbody></table>"
@@ -121,7 +120,7 @@ class Sentences(NamedTuple):
         return printable("\n".join(in_front(self.lines)))
 
     def html(self) -> str:
-        lines = "<br>".join(map(html.escape, in_front(self.lines)))
+        lines = "<br>".join(map(_escaped, in_front(self.lines)))
         return f"<p>{lines}</p>{_folded(self.lines)}"
 
 
@@ -235,11 +234,14 @@ def brief(setting: Any, without: Sequence[str] = ()) -> str:
 
     `without` names more to leave out, at any depth, such as "learning_rate.rate".
     """
-    if eqx.is_array(setting) and setting.ndim:
-        return "×".join(map(str, setting.shape))
-    if isinstance(setting, dict) and (without or any(map(eqx.is_array, setting.values()))):
+    if _is_data(setting):  # whose repr would show its first rows
+        name = getattr(setting, "name", None) if len(setting.shape) == 1 else None
+        return name if isinstance(name, str) and name else "×".join(map(str, setting.shape))
+    if isinstance(setting, os.PathLike):
+        return os.fsdecode(setting)
+    if isinstance(setting, dict) and (without or any(map(_is_data, setting.values()))):
         return f"{{{_fields(setting, without, ': ')}}}"
-    if isinstance(setting, tuple | list) and (without or any(map(eqx.is_array, setting))):
+    if isinstance(setting, tuple | list) and (without or any(map(_is_data, setting))):
         return f"({', '.join(brief(each, without) for each in setting)})"
     if without and hasattr(setting, "get_params"):
         usual = inspect.signature(type(setting)).parameters
@@ -271,6 +273,12 @@ def _fields(fields: Mapping[str, Any], without: Sequence[str], sign: str = "=") 
     return ", ".join(f"{name}{sign}{brief(fields[name], within(name, without))}" for name in kept)
 
 
+def _is_data(setting: Any) -> bool:
+    """Whether it is an array, a frame or a column, of any library."""
+    shape = None if dataclasses.is_dataclass(setting) else getattr(setting, "shape", None)
+    return isinstance(shape, tuple) and len(shape) > 0
+
+
 def _is_constant(estimate: Estimate) -> bool:
     """Whether its interval is only a share of the range, which the trials have not shaped."""
     return estimate.stderr == 0 and estimate.approximate and estimate.method.startswith(ALIKE)
@@ -288,8 +296,13 @@ def _guaranteed(estimate: Estimate) -> str:
     return f"[{low:z.3g}, {high:z.3g}]"
 
 
+def _escaped(text: str) -> str:
+    """A notebook reads $…$ as mathematics, unless the signs are in different elements."""
+    return html.escape(text).replace("$", "<span>$</span>")
+
+
 def _small(notes: Iterable[str]) -> str:
-    return "".join(f"<p><small>{html.escape(note)}</small></p>" for note in notes)
+    return "".join(f"<p><small>{_escaped(note)}</small></p>" for note in notes)
 
 
 def _folded(notes: Sequence[str]) -> str:

@@ -133,3 +133,15 @@ def test_the_latex_compiles_without_any_package(tmp_path):
     (tmp_path / "all.tex").write_text(source, "utf-8")
     done = subprocess.run(["pdflatex", "-halt-on-error", "all"], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stdout[-500:]
+
+
+def test_a_notebook_finds_no_mathematics_between_dollar_signs():
+    said = "The classes are <$50K and >$50K."
+    page = (
+        js.load(next(SAVED.glob("run.*")))
+        .with_notes([said, js.Note(said + "!", background=True)])
+        .to_html()
+    )
+    texts = [html.unescape(each) for each in re.split("<[^>]*>", page)]
+    assert "".join(texts).count(said) == 2
+    assert max(each.count("$") for each in texts) == 1  # MathJax pairs none across elements

@@ -1,5 +1,8 @@
 """What stands for a swept value in rows, legends and messages."""
 
+from pathlib import PurePosixPath
+
+import pandas as pd
 import pytest
 from sklearn.svm import SVC
 
@@ -54,3 +57,11 @@ def test_a_study_file_takes_labelled_learners(table, tmp_path):
 def test_a_setting_that_does_not_vary_is_no_label(line, tmp_path):
     with pytest.raises(ValueError, match="Settings that do not vary"):
         load_study(write(tmp_path / "study.toml", f"{STUDY}[sweep]\n{line}"))
+
+
+def test_a_label_names_data_and_shows_none_of_its_rows():
+    frame = pd.DataFrame({"age": [71, 58], "sugar": [5.5, 9.1]}, index=["Smith", "Jones"])
+    path = "/home/researcher/projects/stability/data/cohort.csv"
+    values = [frame.sugar, frame.age.rename(None), frame, (frame, frame.age), PurePosixPath(path)]
+    labels = [point.labels["data"] for point in Grid.of({"data": values})]
+    assert labels == ["sugar", "2", "2×2", "(2×2, age)", path]

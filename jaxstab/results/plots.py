@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 _MOST_MARKERS = 24
 _MOST_ACROSS = 4  # panels
 _DASHES = ("-", "--", ":", "-.")  # for when the colours run out
+_KIND_MARKERS = {"estimate": "o", "lower bound": ">", "upper bound": "<"}
 
 
 def band(
@@ -367,8 +368,8 @@ def estimates(
             ax.plot([estimate.low, estimate.high], [row, row], color="#0072B2", linewidth=2)
             ends = [estimate.low], [estimate.high]
             open_ends(ax, [row], [estimate.value], *ends, "#0072B2", horizontal=True)
-        marker, label = (">", "lower bound") if sampled_maximum else ("o", "estimate")
-        ax.plot(estimate.value, row, marker, color="#0072B2", markersize=5, label=label)
+        marker = _KIND_MARKERS[estimate.kind]
+        ax.plot(estimate.value, row, marker, color="#0072B2", markersize=5, label=estimate.kind)
         if bound and _is_useful(bound) and bound.value is not None:
             ax.plot(bound.value, row, "|", color=THEORY, markersize=14, mew=2, label="theorem")
     ax.set_yticks(range(len(names)), [literal(name) for name in names])
@@ -401,7 +402,7 @@ def estimate_band(
 ) -> "Axes":
     """A line through estimates, with their intervals as a band.
 
-    If all are lower bounds, the label says so, and there is no band.
+    The label says if any are only bounds. If all are lower bounds, there is no band.
 
     Args:
         ax: Where to draw.
@@ -423,8 +424,16 @@ def estimate_band(
     """
     value, low, high = np.array([(p.value, p.low, p.high) for p in points]).T
     if all(point.kind == "lower bound" for point in points):
-        label, high = f"{label} (lower bound)", low
-    return band(ax, x, value, low, high, label, **style)
+        high = low
+    return band(ax, x, value, low, high, with_kind(label, points), **style)
+
+
+def with_kind(label: str, points: Iterable[Estimate]) -> str:
+    """The label, followed by the kind of bound that any of these are."""
+    kinds = {point.kind for point in points}
+    if not (sides := " or ".join(sorted(kinds - {"estimate"}))):
+        return label
+    return f"{label}{' ' * bool(label)}({sides}{' in places' * ('estimate' in kinds)})"
 
 
 def dashed(ax: "Axes", x: ArrayLike, values: Any, label: str, colour: Any = None) -> None:

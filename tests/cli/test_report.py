@@ -71,3 +71,15 @@ def test_a_folder_without_a_sweep_is_refused(tmp_path):
     done = command("report", tmp_path / "absent")
     assert done.status == 2
     assert "holds no sweep" in done.err
+
+
+def test_a_section_gives_no_cells_meaning_for_all(tmp_path, monkeypatch):
+    table = js.distributions.Table(np.arange(30.0), np.arange(30) % 2)
+    experiment = js.Experiment(js.learners.Mean(), table, n=10)
+    js.sweep(experiment, js.measures.Gap(), {"n": [10, 12]}, trials=4, out=tmp_path)
+    monkeypatch.setattr("jaxstab.sweeps.report.page._Page._lines", lambda *_: ())
+    assert command("report", tmp_path).status == 0
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    section = page.partition(">risk</h2>")[2].partition("<h2")[0]
+    assert "at n = 10: mean loss on 20 rows" in section
+    assert "at n = 12: mean loss on 18 rows" in section

@@ -157,3 +157,21 @@ def test_no_way_of_saving_embeds_a_type_3_font_or_changes_a_setting():
     assert b"/FontFile2" in saved.getvalue()
     assert rcParams["pdf.fonttype"] == 3
     pyplot.close(figure)
+
+
+def test_an_upper_bound_is_not_drawn_as_an_estimate():
+    table = D.Table(np.arange(30.0), np.arange(30) % 2)
+    result = js.run(js.Experiment(L.Mean(), table, n=10), M.Gap(), trials=4)
+    gap, size = result["gap"], result["abs_gap"]
+    assert (gap.kind, size.kind) == ("estimate", "upper bound")
+
+    def legend(ax):
+        return [text.get_text() for text in ax.get_legend().get_texts()]
+
+    assert legend(js.plots.estimates(result, ["abs_gap"]))[0] == "upper bound"
+    assert legend(js.plots.curve([result], "abs_gap"))[0] == "abs_gap (upper bound)"
+    mixed = js.plots.estimate_band(pyplot.subplots()[1], [1, 2], [gap, size], "mine")
+    assert mixed.lines[0].get_label() == "mine (upper bound in places)"
+    many = frame_of(k=range(8)).assign(kind="upper bound")
+    assert legend(js.plots.curve(many, many.quantity[0]))[0] == "(upper bound)"
+    pyplot.close("all")

@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 
 from jaxstab.results import style
 from jaxstab.results.display import shown
-from jaxstab.results.plots import estimate_band
+from jaxstab.results.plots import estimate_band, with_kind
 from jaxstab.sweeps.grid.axes import SCORED_BY
 from jaxstab.sweeps.report.curves import CellEstimate, Curve, Dimension, Step
 
@@ -91,9 +91,8 @@ def draw(
     for ax in panels:
         entries |= dict(zip(*reversed(ax.get_legend_handles_labels()), strict=True))
     if key and not callable(label):
-        is_bound = all(e.kind == "lower bound" for curve in every for e in curve.estimates)
-        titles = [style.written(label)] if label else []
-        entries = dict.fromkeys([*titles, *["lower bounds"] * is_bound], _entry(ls="")) | key
+        title = with_kind(style.written(label or ""), (e for c in every for e in c.estimates))
+        entries = ({title: _entry(ls="")} if title else {}) | key
     for name, dash in dashes.items():
         entries[style.literal(wrapped(name))] = _entry(ls=dash, lw=1)
     if failed := sum(each.failed for curve in every for each in curve.estimates):
@@ -116,7 +115,7 @@ def heat_map(
     norm = colors.LogNorm() if least > 0 and most > 30 * least else colors.Normalize()
     figure, (axes,) = style.new_figure(size=(7.6, 4.2))
     image = axes.imshow(values, norm=norm, origin="lower", aspect="auto", interpolation="nearest")
-    figure.colorbar(image, label=style.literal(quantity))
+    figure.colorbar(image, label=with_kind(style.literal(quantity), (c.estimate for c in cells)))
     axes.grid(False)
     axes.set(
         facecolor="#dddddd", xlabel=style.literal(across.title), ylabel=style.literal(up.title)

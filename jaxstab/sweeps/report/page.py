@@ -20,7 +20,7 @@ from jaxstab.results.page import embedded, render
 from jaxstab.sweeps.grid.axes import SCORED_BY
 from jaxstab.sweeps.report import figures
 from jaxstab.sweeps.report.curves import CellEstimate, Curve, Dimension, curves, losses, slope
-from jaxstab.sweeps.store.stored import StoredSweep
+from jaxstab.sweeps.store.stored import StoredSweep, meanings
 
 _MOST_ROWS = 1000
 _MOST_CURVES = 24  # in one figure
@@ -56,11 +56,12 @@ class _Page:
         self.losses = losses(points)
 
     def context(self) -> dict[str, Any]:
-        described = {k: v for o in self.outcomes for k, v in o.cell.quantities.items()}
+        cells = [each.cell for each in self.outcomes]
+        described = dict.fromkeys(name for cell in cells for name in cell.quantities)
         # Of a vector such as name[1], name[2], …, only the last entry is drawn.
         drawn = {re.sub(r"\[\d+\]$", "[]", name): name for name in described}.values()
         sections = [
-            {"name": name, "quantity": described[name]}
+            {"name": name, "meanings": meanings([(c, name) for c in cells if name in c.quantities])}
             | {"pictures": [*self._lines(name), *self._heat_maps(name)]}
             | {"bounds": self._bounds(name)}
             for name in drawn

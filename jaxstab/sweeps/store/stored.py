@@ -369,7 +369,7 @@ class StoredSweep(Report):
         cells = f"{len(outcomes):,} cell{'s' * (len(outcomes) != 1)}"
         heading = [f"{cells} of {self.trials:,} trials" + f", on {devices}" * bool(devices)]
         notes = [f"… and {len(listed) - len(rows):,} more rows."] * (len(rows) < len(listed))
-        notes += _meanings([(outcome.cell, name) for outcome, name, _ in listed[:most_rows]])
+        notes += meanings([(outcome.cell, name) for outcome, name, _ in listed[:most_rows]])
         notes += display.other_intervals(named)
         header = [*self._keys, "quantity", *["trials"] * (not self.finished), *header]
         return display.TextTable(heading, header, rows, [*notes, *self.notes])
@@ -461,7 +461,7 @@ def _first_line(error: str) -> str:
     return error.partition("\n")[0]
 
 
-def _meanings(listed: Sequence[tuple[StoredCell, str]]) -> list[Note]:
+def meanings(listed: Sequence[tuple[StoredCell, str]]) -> list[Note]:
     """What each quantity is, and in which cells if they differ in that, as in their test rows."""
     cells: dict[str, dict[str, list[StoredCell]]] = collections.defaultdict(dict)
     for cell, name in listed:

@@ -41,8 +41,8 @@ class Space(Distribution):
         distribution, facts = experiment.distribution, experiment.domain
         if facts.grouped:
             raise ValueError(
-                "A search changes one row at a time, and this table has groups. Leave groups "
-                "out, or use Stability(), whose maxima are over whole groups."
+                "A search changes one row at a time, and this table has groups. Give Table "
+                "groups=False, or use Stability(), whose maxima are over whole groups."
             )
         if radius is not None and box is not None:
             raise ValueError("Give radius or box, not both.")

@@ -59,7 +59,8 @@ def means(seen: Summary, level: float, limits: Limits) -> Means:
     are 0. So each end is also computed as if one more trial had fallen beyond all the others on
     that side, and the wider of the two is kept. On zeros and ones that is Clopper–Pearson.
     """
-    n, tail, (floor, ceiling) = np.float64(seen.finished), (1 - level) / 2, limits
+    n, tail = np.float64(seen.finished), (1 - level) / 2
+    floor, ceiling = _holding(limits, seen.least, seen.most)
     with np.errstate(all="ignore"):
         value, variance = np.minimum(np.maximum(seen.mean, seen.least), seen.most), seen.variance
         down, up = value - seen.least, seen.most - value
@@ -88,9 +89,9 @@ def mean(
     seen = Summary.of(samples)
     if (n := seen.finished) == 0:
         return nothing(seen, kind)
-    floor, ceiling = _holding(limits, seen.least, seen.most)
-    value, low, high = map(float, means(seen, level, (floor, ceiling)))
+    value, low, high = map(float, means(seen, level, limits))
     if seen.least == seen.most:
+        floor, ceiling = _holding(limits, seen.least, seen.most)
         stderr = 0.0 if n > 1 else math.nan
         method = f"every trial alike; exact for values in [{floor:g}, {ceiling:g}]"
     else:
@@ -129,7 +130,7 @@ def maximum(samples: Samples | Summary, limits: Limits = UNLIMITED) -> Estimate:
     seen = Summary.of(samples)
     if seen.finished == 0:
         return nothing(seen, "lower bound")
-    most, ceiling = seen.most, _holding(limits, seen.most, seen.most)[1]
+    most, ceiling = seen.most, float(_holding(limits, seen.most, seen.most)[1])
     return _estimate(seen, (most, most, ceiling, math.nan), "lower bound", "largest value seen")
 
 
@@ -175,12 +176,12 @@ def _rise(n: Any, variance: Any, back: Any, ahead: Any, tail: float) -> Any:
     return span * scipy.special.betaincinv(centre * weight, (1 - centre) * weight, 1 - tail) - back
 
 
-def _holding(limits: Limits, least: float, most: float) -> Limits:
+def _holding(limits: Limits, least: Any, most: Any) -> tuple[Any, Any]:
     """`limits`, less any end that the values break by more than rounding."""
     floor, ceiling = limits
     return (
-        min(floor, least) if least >= floor - 1e-5 * abs(floor) else -math.inf,
-        max(ceiling, most) if most <= ceiling + 1e-5 * abs(ceiling) else math.inf,
+        np.where(least >= floor - 1e-5 * abs(floor), np.minimum(floor, least), -np.inf)[()],
+        np.where(most <= ceiling + 1e-5 * abs(ceiling), np.maximum(ceiling, most), np.inf)[()],
     )
 
 

@@ -29,7 +29,8 @@ def is_provisional(values: Float[np.ndarray, "*shape"]) -> np.ndarray:
 def sums_where(seen: Bool[Any, "trials columns"], values: Shaped[Any, "trials #columns"]) -> tuple:
     """The arguments of `Summary.of_sums`, for the arrays of NumPy and of JAX alike.
 
-    Sums start from the least value that is `seen`, so that no digit is lost.
+    Sums start from the point of the `seen` values' range that is nearest to 0. So neither an offset
+    nor one huge value, such as a loss, costs the others their digits.
     """
     xp, count = seen.__array_namespace__(), count_of(seen)
     if values.dtype == bool:
@@ -37,11 +38,12 @@ def sums_where(seen: Bool[Any, "trials columns"], values: Shaped[Any, "trials #c
         return count, ones, ones, ones == count, ones > 0
     masked = xp.where(seen, values, xp.nan)
     least, most = xp.nanmin(masked, 0, initial=xp.inf), xp.nanmax(masked, 0, initial=-xp.inf)
-    origin = xp.where(count > 0, least, 0)
-    above = xp.fmax(masked, origin)  # which puts each unseen value at the origin
-    above -= origin
-    squares = np.einsum("tc,tc->c", above, above) if xp is np else (above * above).sum(0)
-    return count, above.sum(0), squares, least, most, origin
+    origin = xp.where(count > 0, xp.minimum(xp.maximum(least, 0), most), 0)
+    masked -= origin
+    apart = xp.fmax(masked, 0)  # these two put each unseen value at the origin
+    apart += xp.fmin(masked, 0)
+    squares = np.einsum("tc,tc->c", apart, apart) if xp is np else (apart * apart).sum(0)
+    return count, apart.sum(0), squares, least, most, origin
 
 
 def count_of(flags: Bool[Any, "trials columns"]) -> Any:

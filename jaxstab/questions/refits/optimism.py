@@ -53,6 +53,11 @@ def of(
     else:
         metric = Score(given, **options)._metric
         metric.check(Domain(classes=setup.classes, labelled=setup.rows.y is not None))
+        if setup.hinged and metric.name == "calibration_slope":
+            raise ValueError(
+                "calibration_slope needs probabilities, and training on Hinge() gives margins. "
+                'Train on Logistic(), as LogisticRegression does, or use "auc".'
+            )
         title = metric.title
         rows = setup.rows.y, setup.rows.masses
         scorer = Reader(_built_in, metric, setup.classes, setup.decides, *rows)

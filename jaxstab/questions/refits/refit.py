@@ -28,7 +28,7 @@ from jaxstab.identity.settings import SEMANTICS, Settings
 from jaxstab.intake import choices
 from jaxstab.intake.rows import as_table, with_new_rows
 from jaxstab.learners.host.learner import HostLearner
-from jaxstab.losses import ZeroOne
+from jaxstab.losses import Hinge, ZeroOne
 from jaxstab.notes import Note
 from jaxstab.questions.refits.record import Places, Setup
 from jaxstab.questions.refits.refits import Refits, checked_trials, collected
@@ -172,6 +172,7 @@ def setup_of(source: Source, design: Design, table: Table, level: float) -> Setu
         name=_names(source)[0],
         keeps_logits=source.task.keeps_logits,
         gives_scores=experiment.learner.declaration.gives_scores,
+        hinged=isinstance(experiment.learner.declaration.training_loss, Hinge),
     )
 
 

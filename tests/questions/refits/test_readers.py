@@ -37,6 +37,33 @@ def test_the_instability_of_a_mean_is_exact():
     )
 
 
+def test_a_row_that_is_predicted_beyond_the_labels_has_its_mean_within_its_interval():
+    """A learner that declares no range is only taken to predict within that of the labels."""
+    slope = L.from_functions(lambda key, x, y: y.sum() / x.sum(), lambda w, x: w * x[:, 0])
+    x, y = np.append(60, np.linspace(1, 2, 19)), np.cos(np.arange(20)) / 2 + 1
+    fits = js.refit(slope, (x, y), Z.Subsample(), trials=200)
+    losses = (fits.predictions[fits.counts[:, 0] == 0, 0] - y[0]) ** 2
+    reach = stats.t.ppf(0.975, len(losses) - 1) * stats.sem(losses)
+    found, memorised = fits.out_of_bag().iloc[0], fits.memorization().iloc[0]
+    assert -2 * reach < found.low + losses.mean() < -0.999 * reach
+    assert memorised.high - memorised.value < 2 * reach
+
+
+def test_one_huge_loss_does_not_round_away_the_others():
+    rng = np.random.default_rng(0)
+    scores, held = -rng.chisquare(1, (20_000, 8)).astype(np.float32), rng.random((20_000, 8)) < 0.5
+    scores[0] = -1e5
+    found, exact = Summary.where(held, scores), np.where(held, scores.astype(float), np.nan)
+    np.testing.assert_allclose(found.mean, np.nanmean(exact, 0), rtol=1e-3)
+    np.testing.assert_allclose(found.variance, np.nanvar(exact, 0), rtol=1e-3)
+
+
+def test_the_margins_of_a_hinge_loss_have_no_calibration_slope():
+    fits = js.refit(L.GD(js.losses.Hinge(), 5, 0.1), (FRAME, LABELS), trials=4)
+    with pytest.raises(ValueError, match="calibration_slope needs probabilities"):
+        fits.optimism("calibration_slope")
+
+
 def test_the_readers_follow_from_the_matrices(fits):
     said, held = fits.predictions, fits.counts > 0
     right, found = (said >= 0.5) == LABELS, fits.instability(0.2)

@@ -27,7 +27,7 @@ from jaxstab.notes import Note
 from jaxstab.tracing import Scope
 
 RiskFormula = Callable[[Fit], Float[Array, ""]]
-_PILOT_ROWS = 1024
+PILOT_ROWS = 256
 
 
 class Part(NamedTuple):
@@ -131,7 +131,7 @@ class Distribution(Overridable, Memoizing):
         """The features and labels of some rows, if the sampler is the user's."""
 
         def draw(key: PRNGKeyArray) -> tuple[PyTree, PyTree]:
-            rows = self.sample(key, _PILOT_ROWS).dense()
+            rows = self.sample(key, PILOT_ROWS).dense()
             return as_matrix(rows.x), rows.y
 
         def drawn() -> tuple[PyTree, PyTree] | None:

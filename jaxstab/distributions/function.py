@@ -13,15 +13,15 @@ from jaxtyping import PRNGKeyArray
 
 from jaxstab import checks, startup
 from jaxstab.core.data import Dataset
-from jaxstab.core.distribution import Distribution
+from jaxstab.core.distribution import PILOT_ROWS, Distribution
 from jaxstab.core.domain import REALS, UNIT, Domain, Range
+from jaxstab.core.memo import memoized
 from jaxstab.core.trees import as_float
 from jaxstab.core.user_code import call_traced
 from jaxstab.distributions.rows import all_bits, is_tree, label_domain, numeric
 from jaxstab.tracing import Scope
 
 Sampler = Callable[[PRNGKeyArray, int], Any]
-_PILOT_ROWS = 256
 
 
 class FunctionDistribution(Distribution):
@@ -97,7 +97,7 @@ def from_function(
     keep_dtype = checks.flag("keep_dtype", keep_dtype)
     startup.require_jax()
     with Scope(code=object()).entered():
-        draw = jax.jit(lambda key: _draw(sample, key, _PILOT_ROWS, keep_dtype))
+        draw = jax.jit(lambda key: _draw(sample, key, PILOT_ROWS, keep_dtype))
         pilot = draw(jax.random.key(0, impl="threefry2x32"))
     x = jax.tree.map(functools.partial(numeric, "The x that sample drew"), pilot.x)
     y = None if pilot.y is None else numeric("The y that sample drew", pilot.y)
@@ -122,7 +122,9 @@ def from_function(
     domain = dataclasses.replace(
         domain, bits=bits, features=UNIT if bits else REALS, feature_norm=feature_norm
     )
-    return FunctionDistribution(sample, domain, keep_dtype)
+    made = FunctionDistribution(sample, domain, keep_dtype)
+    memoized(made, "pilot", lambda: (x, y))  # which spares compiling the sampler again
+    return made
 
 
 def _draw(sampler: Sampler, key: PRNGKeyArray, n: int, keep_dtype: bool) -> Dataset:

@@ -11,13 +11,13 @@ import numpy as np
 
 from jaxstab import checks
 from jaxstab.core.distribution import Distribution
-from jaxstab.core.domain import Domain
+from jaxstab.core.domain import REALS, Domain
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Absolute, Loss, NoLoss
 from jaxstab.core.memo import copied, memoized
-from jaxstab.distributions.rows import feature_domain, frozen
+from jaxstab.distributions.rows import feature_domain, frozen, label_domain
 from jaxstab.distributions.table import reading
-from jaxstab.distributions.table.table import Table, table_of, with_labels
+from jaxstab.distributions.table.table import Table, is_own, with_labels
 from jaxstab.hosted.contents import Held
 from jaxstab.hosted.originals import Originals
 from jaxstab.identity.computation import cache_key
@@ -37,13 +37,13 @@ def choose(
     """The three as a trial takes them. With no loss, that is the default."""
     if loss is not None:
         checks.instance("loss", loss, Loss, "Squared() or losses.from_function(f)")
-    if table_of(distribution) is not None:
+    if is_own(distribution):
         learner = _with_intercepts(learner)
     scored_by = loss or default_loss(learner, distribution)
     if isinstance(distribution, Table):
         distribution = _as_taken(distribution, learner, scored_by, n)
-        if loss is None:
-            _require_no_class_codes(distribution, learner, n)
+    if loss is None:
+        _require_no_class_codes(distribution, learner, n)
     return learner, distribution, scored_by
 
 
@@ -193,24 +193,35 @@ def _in_arrays(table: Table) -> Table:
     return copied(table, x=x, _domain=feature_domain(x, table.domain))
 
 
-def _require_no_class_codes(table: Table, learner: Learner, n: int) -> None:
+def _require_no_class_codes(rows: Distribution, learner: Learner, n: int) -> None:
     """A few whole numbers may be classes or counts, and nothing here says which."""
-    domain, about = table.domain, table._metadata
-    if domain.classes or about.regression:
-        return
-    are_small = domain.whole_labels and domain.labels.low <= 1 < domain.labels.high < _MOST_CLASSES
-    if not (are_small or (about.categorical and not (table.y % 1).any())):
-        return
     declared = learner.declaration
     if declared.training_loss or not declared.predicts or declared.clusters or declared.transforms:
         return
-    count = memoized(table, "distinct labels", lambda: len(np.unique(table.y)))
-    classes = int(domain.labels.high) + 1 if are_small and count <= domain.labels.width else count
-    as_classes = dataclasses.replace(domain, classes=classes)
-    if 2 < count <= table.y.size / 2 and _accepts(learner, as_classes, n):
+    if isinstance(rows, Table):
+        if rows.domain.classes or rows._metadata.regression:
+            return
+        y, seen, categorical = rows.y, rows.domain, rows._metadata.categorical
+        given = "Table(x, y, classes={})"
+    elif rows.domain.labels == REALS and (pilot := rows._pilot()) and pilot[1] is not None:
+        y, seen, categorical = pilot[1], label_domain(pilot[1]), False
+        given = "from_function(sample, classes={})"
+    else:
+        return
+    are_small = seen.whole_labels and seen.labels.low <= 1 < seen.labels.high < _MOST_CLASSES
+    if not (are_small or (categorical and not (y % 1).any())):
+        return
+    count = memoized(rows, "distinct labels", lambda: len(np.unique(y)))
+    classes = int(seen.labels.high) + 1 if are_small and count <= seen.labels.width else count
+    as_classes = dataclasses.replace(
+        rows.domain, labels=seen.labels, whole_labels=seen.whole_labels, classes=classes
+    )
+    if 2 < count <= y.size / 2 and _accepts(learner, as_classes, n):
+        if not isinstance(rows, Table):  # which alone can code its labels from 0
+            classes = int(seen.labels.high) + 1
         raise ValueError(
-            f"The labels are {count} whole numbers in {domain.labels}. If they name classes, give "
-            f"Table(x, y, classes={classes}). If they are regression targets, say so with "
+            f"The labels are {count} whole numbers in {seen.labels}. If they name classes, give "
+            f"{given.format(classes)}. If they are regression targets, say so with "
             "loss=Absolute() or loss=Squared()."
         )
 

@@ -8,7 +8,7 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.learner import Learner
 from jaxstab.core.memo import memoized
 from jaxstab.distributions.table.precision import coarse_column
-from jaxstab.distributions.table.table import Table, table_of
+from jaxstab.distributions.table.table import Table, is_own, table_of
 from jaxstab.hosted.contents import Held
 from jaxstab.intake.padding import learners_in
 from jaxstab.losses import Logistic
@@ -44,8 +44,7 @@ def _ill_conditioned(experiment: Experiment, learner: Learner) -> str | None:
     declared = learner.declaration
     is_kernel = isinstance(declared.hypotheses, KernelModels)
     is_multinomial = experiment.domain.multiclass and isinstance(declared.training_loss, Logistic)
-    is_own = experiment.distribution._is_users or table_of(experiment.distribution) is not None
-    if not (is_kernel or is_multinomial or is_own):
+    if not (is_kernel or is_multinomial or is_own(experiment.distribution)):
         return None
     solved = declared.dependence(experiment.domain, experiment.n)
     if not isinstance(solved, PenalisedMinimum):

@@ -403,6 +403,11 @@ def table_of(distribution: Distribution) -> Table | None:
     return table if isinstance(table, Table) else None
 
 
+def is_own(distribution: Distribution) -> bool:
+    """Whether the rows are a user's, from a table or a sampler, and not of a built-in law."""
+    return distribution._is_users or table_of(distribution) is not None
+
+
 def with_labels(table: Table, y: np.ndarray, classes: int | None, **metadata: Any) -> Table:
     labels = label_domain(y)
     domain = dataclasses.replace(

@@ -208,7 +208,7 @@ class _LogLoss(_MarginLoss):
     def of_score(self, score: _Predictions, y: _Labels) -> _Losses:
         counted = counted_tokens(y, self)
         if score.ndim == y.ndim:
-            return per_row(_softplus((1 - 2 * y) * score), counted)
+            return per_row(_softplus((1 - 2.0 * y) * score), counted)
         return per_row(-_at_label(jax.nn.log_softmax(score), y), counted)
 
     def score_lipschitz(self, scores: Range, domain: Domain) -> float:
@@ -292,7 +292,7 @@ class Hinge(_MarginLoss):
         return _on_its_side(jnp.clip((score + 1) / 2, 0, 1), score)
 
     def of_score(self, score: _Predictions, y: _Labels) -> _Losses:
-        return per_row(jax.nn.relu(1 - (2 * y - 1) * score))
+        return per_row(jax.nn.relu(1 - (2.0 * y - 1) * score))
 
     def lipschitz(self, predictions: Range, domain: Domain) -> float:
         return 2.0

@@ -100,7 +100,7 @@ class RemoveOne(_OneRow):
 class FlipLabel(_OneRow):
     """Give the row at `index`, or a uniformly random one, a random one of the other classes.
 
-    The labels must name classes. The row keeps its features.
+    The labels must name classes. The row keeps its features, and any tokens that are padding.
 
     Args:
         index: The row's position, from 0. By default it is drawn in each trial.
@@ -118,10 +118,15 @@ class FlipLabel(_OneRow):
     def edits(self, key: PRNGKeyArray, sample: Sample, fresh: Callable[[], Dataset]) -> Edits:
         row, classes = self._row(key, sample), sample.domain.classes
         assert classes is not None
-        old = sample.take(row)
+        old, ignore = sample.take(row), getattr(sample.domain, "ignore", None)
+        codes, is_class = old.y.astype(jnp.int32), ignore is not None and 0 <= ignore < classes
+        if is_class:  # the other classes are numbered without it
+            codes, classes = codes - (codes > ignore), classes - 1
         shift = 1 if classes == 2 else 1 + random.integers(key, old.y.shape, classes - 1, stream=1)
-        label = ((old.y.astype(jnp.int32) + shift) % classes).astype(old.y.dtype)
-        return Edits(row, dataclasses.replace(old, y=label))
+        label = (codes + shift) % classes
+        if ignore is not None:
+            label = jnp.where(old.y == ignore, ignore, label + (is_class & (label >= ignore)))
+        return Edits(row, dataclasses.replace(old, y=label.astype(old.y.dtype)))
 
     def check(self, domain: Domain, n: int) -> None:
         super().check(domain, n)

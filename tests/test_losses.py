@@ -70,3 +70,23 @@ def test_a_loss_that_would_score_the_padding_is_refused(scored_by):
     learner = js.learners.GD(losses.CrossEntropy(ignore=-100), 1, 0.1)
     with pytest.raises(ValueError, match=r"ZeroOne\(ignore=-100\)"):
         js.Experiment(learner, js.distributions.Table(np.eye(3), PADDED), 2, scored_by)
+
+
+def test_unsigned_labels_do_not_wrap_around():
+    score, y = jnp.ones(2), jnp.array([0, 1], jnp.uint8)
+    np.testing.assert_allclose(losses.Hinge().of_score(score, y), [2, 0])
+    np.testing.assert_allclose(losses.Logistic().of_score(score, y), np.logaddexp(0, [1, -1]), 1e-6)
+
+
+@pytest.mark.parametrize("ignore", [-100, 0, 2])
+def test_a_flip_moves_no_token_into_or_out_of_the_padding(ignore):
+    real = [each for each in range(4) if each != ignore]
+    y = np.array([[*real, ignore]])
+    domain = losses.CrossEntropy(ignore=ignore).interpret(js.Domain(classes=4))
+    rows, flip = js.Dataset(jnp.zeros((1, 1)), y, domain=domain), js.perturbations.FlipLabel(0)
+    keys = jax.random.split(jax.random.key(0), 100)
+    flipped = np.asarray(
+        jax.jit(jax.vmap(lambda k: flip.edits(k, rows, None).replacements.y))(keys)
+    )
+    expected = [{*real} - {each} for each in real] + [{ignore}]
+    assert [{*each.tolist()} for each in flipped[:, 0].T] == expected

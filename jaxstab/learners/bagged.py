@@ -110,7 +110,7 @@ class Bagged(Learner):
         def draw(bag: Array) -> Array:
             positions = lax.iota(jnp.int32, size + spares)
             rows = random.shuffled(_keys(key, bag)[0], n + spares, positions)
-            return rows if removed is None else _without(rows, removed)
+            return rows if removed is None else with_spares(rows, removed)
 
         return jax.vmap(draw)(lax.iota(jnp.int32, self.bags))
 
@@ -127,7 +127,7 @@ class Bagged(Learner):
 
         def further_revision(domain: Domain, loss: Loss, removes: bool) -> int:
             can_tie = bool(domain.classes) and not inner.gives_scores
-            return inner.further_revision(domain, loss, removes) + can_tie
+            return inner.further_revision(domain, loss, removes) + can_tie + domain.padded
 
         return inner.wrapped(
             check=check,
@@ -155,14 +155,21 @@ class Bagged(Learner):
         return lambda bag: self.learner.fit(_keys(key, bag)[1], rows.take(members[bag]))
 
     def _padded(self, key: PRNGKeyArray, sample: Sample, bag: Int[Array, ""]) -> Dataset:
-        """One bag of a sample with padding: the first of its real rows in a shuffle of all."""
+        """One bag of a sample with padding: the first of its real rows in a shuffle of all.
+
+        They keep their places in it, so that a learner which draws by position sees only the rows
+        that change. The few that lie beyond the bag's capacity fill the gaps.
+        """
         length, present = len(sample), jnp.asarray(sample.present)
         order = random.shuffled(_keys(key, bag)[0], length, lax.iota(jnp.int32, length))
         capacity = self._size(length)
-        rows = order[jnp.nonzero(present[order], size=capacity, fill_value=present[order].argmax())]
         size = jnp.array([*map(self._size, range(length + 1))])[present.sum()]
-        kept = lax.iota(jnp.int32, capacity) < size
-        return only(sample.take(jnp.where(kept, rows, rows[0])), kept)
+        chosen = present[order] & (jnp.cumsum(present[order]) <= size)
+        beyond = chosen & (lax.iota(jnp.int32, length) >= capacity)
+        late = order[jnp.nonzero(beyond, size=capacity, fill_value=chosen.argmax())]
+        stays, gaps = chosen[:capacity], jnp.cumsum(~chosen[:capacity]) - 1
+        rows = jnp.where(stays, order[:capacity], late[gaps])
+        return only(sample.take(rows), stays | (gaps < beyond.sum()))
 
     def _scorer(self, models: Model, rows: Sample) -> Callable[[Array], Outputs]:
         def outputs(bag: Array) -> Outputs:
@@ -215,7 +222,7 @@ def _removed(sample: Sample) -> Int[Array, " m"] | None:
     return sample.removed if isinstance(sample, Dataset) else None
 
 
-def _without(rows: Int[Array, " size+m"], removed: Int[Array, " m"]) -> Int[Array, " size"]:
+def with_spares(rows: Int[Array, " size+m"], removed: Int[Array, " m"]) -> Int[Array, " size"]:
     """A bag, followed by m spare rows, as a bag of the rows that remain, in their new numbers.
 
     A spare takes the very position of a removed row, so that a learner which reads its rows in

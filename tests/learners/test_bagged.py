@@ -11,6 +11,7 @@ from scipy import stats
 from sklearn.tree import DecisionTreeClassifier
 
 import jaxstab as js
+from jaxstab.core.data import only
 from jaxstab.engine.plan import Plan
 from jaxstab.engine.program import Program
 
@@ -161,3 +162,16 @@ def test_a_distance_between_all_the_bags_says_so():
     experiment = js.Experiment(L.Bagged(L.Ridge(), 32), js.distributions.LinearGaussian(1), 8)
     (quantity,) = js.measures.ParameterChange().quantities(experiment).values()
     assert "two lists of all 32 bags' models" in quantity.meaning
+
+
+def test_a_row_that_turns_into_padding_leaves_the_others_in_their_places():
+    seen = js.learners.from_functions(lambda key, x, y, weights: y * weights, lambda m, x: x[:, 0])
+    rows, places = js.Dataset(jnp.zeros((60, 1)), jnp.arange(1.0, 61)), np.arange(60)
+    fit = jax.jit(
+        lambda kept: js.learners.Bagged(seen, 200).fit(jax.random.key(0), only(rows, kept))
+    )
+    before, after = np.asarray(fit(places < 56)), np.asarray(fit((places < 56) & (places != 9)))
+    assert (before != after).sum(1).mean() < 2
+    for bags, real in (before, {*range(1, 57)}), (after, {*range(1, 57)} - {10}):
+        assert all(len({*bag} & real) == (bag > 0).sum() == 28 for bag in bags)
+        assert {*bags.ravel()} == {0, *real}

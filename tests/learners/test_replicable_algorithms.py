@@ -289,3 +289,38 @@ def test_a_choice_among_clusterings_is_refused():
     clustering = js.learners.from_functions(lambda *_: 0, lambda _, x: x[:, 0], clusters=True)
     with pytest.raises(ValueError, match="clusters or components"):
         js.learners.ReplicableChoice([clustering], alpha=0.1)
+
+
+@pytest.mark.parametrize("groups", [None, jnp.arange(20)])
+def test_a_removal_keeps_the_halves_of_a_choice(groups):
+    """The model says which rows it was trained on, and where they stood."""
+    seen = L.from_functions(
+        lambda key, x, y, weights=None: y if weights is None else y * weights,
+        lambda model, x: jnp.zeros(len(x)),
+    )
+    learner = L.ReplicableChoice([seen, L.SGD(js.losses.Squared(), 4, 0.1)], 1e6)
+    rows = js.Dataset(jnp.ones((20, 1)), jnp.arange(1.0, 21), groups=groups)
+    edits = js.Edits(jnp.array([7]))
+
+    def models(key):
+        return [learner._scored(key, each)[0] for each in (rows, edits.apply(rows))]
+
+    (before, w), (after, v) = jax.device_get(jax.jit(jax.vmap(models))(keys(40)))
+    if groups is None:
+        np.testing.assert_array_equal(before != after, before == 8)
+    for one, other in zip(before, after, strict=True):
+        assert 8 not in other
+        assert len({*one} ^ {*other}) <= 2
+    assert (w == v).mean() > 0.5  # four visits seldom meet a row that has changed
+
+
+@pytest.mark.parametrize(
+    ("labels", "other"),
+    [([-1, 1], L.LogisticRegression(0.1)), ([0, 1, 2], L.GD(js.losses.CrossEntropy(), 2, 0.1))],
+)
+def test_a_classifier_among_the_candidates_is_not_trained_on_regression_targets(labels, other):
+    x, y = np.arange(12.0), np.resize(labels, 12)
+    learner = L.ReplicableChoice([L.Ridge(), other], 0.1)
+    with pytest.raises(ValueError, match="classes="):
+        js.Experiment(learner, D.Table(x, y), 8)
+    js.Experiment(learner, D.Table(x, y, classes=len(labels)), 8)

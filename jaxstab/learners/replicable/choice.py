@@ -1,5 +1,6 @@
 """A replicable choice from a list of candidates."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Iterable
@@ -14,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxstab import checks
 from jaxstab.bounds.replicable import ReplicabilityBound, choice_disagreement
 from jaxstab.core import random
-from jaxstab.core.data import Features, Sample, average, only
+from jaxstab.core.data import Dataset, Features, Sample, average, only
 from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import UNIT, Domain, Range
 from jaxstab.core.experiment import require_skipping
@@ -24,6 +25,7 @@ from jaxstab.core.loss import Absolute, Loss, Outputs, decisions
 from jaxstab.core.model import Model
 from jaxstab.core.trees import as_float
 from jaxstab.core.user_code import call_traced, one_array
+from jaxstab.learners.bagged import with_spares
 from jaxstab.learners.host.learner import HostLearner
 from jaxstab.learners.replicable.algorithm import at_most, chance_below, threshold
 from jaxstab.tracing import current
@@ -181,7 +183,7 @@ class ReplicableChoice(Learner):
 
         def further_revision(domain: Domain, loss: Loss, removes: bool) -> int:
             on_host = any(isinstance(each, HostLearner) for each in self.candidates)
-            own = on_host and bool(domain.classes)
+            own = (on_host and bool(domain.classes)) + (removes and self._trains)
             return own + sum(each.further_revision(domain, loss, removes) for each in inner)
 
         # With the least error taken on the rows, the best candidate is always accepted.
@@ -237,6 +239,7 @@ class ReplicableChoice(Learner):
         for each in self.candidates:
             if domain.padded or domain.grouped:
                 require_skipping(each, _HALVES)
+            _require_same_labels(each, domain)
             try:
                 each.declaration.check(domain, half)
             except ValueError as error:
@@ -271,11 +274,27 @@ def _chosen(model: Choice) -> Int[Array, ""]:
     return model.chosen
 
 
+def _require_same_labels(candidate: Learner, domain: Domain) -> None:
+    """The experiment has read the labels as the choice's own loss does."""
+    if (loss := candidate.declaration.training_loss) is None or domain.classes:
+        return
+    with contextlib.suppress(ValueError):
+        if not loss.interpret(domain).multiclass:
+            return
+    raise ValueError(
+        f"The candidate {type(candidate).__name__} trains on classes, and these labels are read as "
+        "regression targets. If they name classes, give the distribution classes=."
+    )
+
+
 def _halves(key: PRNGKeyArray, sample: Sample) -> tuple[Sample, Sample]:
-    n = len(sample)
+    """After a removal, they are those of before. A held-out row takes a training row's place."""
+    n, removed = len(sample), getattr(sample, "removed", None)
     if sample.groups is None and sample.present is None:
-        order = random.shuffled(key, n, lax.iota(jnp.int32, n))
-        return sample.take(order[: n // 2]), sample.take(order[n // 2 :])
+        before = n if removed is None else n + len(removed)
+        order = random.shuffled(key, before, lax.iota(jnp.int32, before))
+        order, half = order if removed is None else with_spares(order, removed), before // 2
+        return sample.take(order[: min(half, n - 1)]), sample.take(order[min(half, n - 1) :])
     names = lax.iota(jnp.int32, n) if sample.groups is None else sample.groups
     present = jnp.ones(n, bool) if sample.present is None else sample.present
     turns = jnp.where(
@@ -286,10 +305,10 @@ def _halves(key: PRNGKeyArray, sample: Sample) -> tuple[Sample, Sample]:
     groups = ranks[present.sum() - 1] + 1
     first = turns < ranked[jnp.argmax(ranks >= groups // 2)]
     rows = sample.dense().within(dataclasses.replace(sample.domain, padded=True))
-    return _part(rows, first), _part(rows, present & ~first)
+    return dataclasses.replace(_part(rows, first), removed=removed), _part(rows, present & ~first)
 
 
-def _part(rows: Sample, kept: Bool[Array, " n"]) -> Sample:
+def _part(rows: Sample, kept: Bool[Array, " n"]) -> Dataset:
     """Padding is a copy of a row that is kept, so that nothing of the others can be read."""
     return only(rows.take(jnp.where(kept, lax.iota(jnp.int32, len(rows)), kept.argmax())), kept)
 

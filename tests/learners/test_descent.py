@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import jaxstab as js
+from jaxstab.learners.gradient.linear_steps import mixes_rows
 from jaxstab.learners.gradient.orders import visits
 from tests import references as ref
 
@@ -176,3 +177,35 @@ def test_two_labels_a_row_get_a_score_each():
         w -= 0.5 * x.T @ (1 / (1 + np.exp(-x @ w)) - y) / y.size
     fitted = js.fit(js.learners.GD(js.losses.Logistic(), 5, 0.5), (x, y), seed=0)
     np.testing.assert_allclose(fitted.predict(x), 1 / (1 + np.exp(-x @ w)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("batch_size", [None, 4])
+def test_a_loss_that_reads_its_whole_batch_is_given_only_that(batch_size):
+    def balanced(prediction, y):
+        return (prediction - y) ** 2 / (0.1 + abs(1 - y - y.mean()))
+
+    loss = losses.from_function(balanced)
+    learner = L.SGD(loss, 5, 0.1, batch_size=batch_size) if batch_size else L.GD(loss, 5, 0.1)
+    experiment = js.Experiment(learner, SPHERE, N)
+    trial = js.replay(experiment, 1)
+    x, y, w = np.asarray(trial.sample.x), np.asarray(trial.sample.y), np.zeros(5)
+    visited = learner.batches(trial.algorithm_key, N) if batch_size else [np.arange(N)] * 5
+    for rows in np.asarray(visited):
+        slopes = 2 * (x[rows] @ w - y[rows]) / (0.1 + abs(1 - y[rows] - y[rows].mean()))
+        w -= 0.1 * slopes @ x[rows] / len(rows)
+    found = js.run(experiment, M.Gap(test_size=8), trials=4).samples["train_risk"][1]
+    np.testing.assert_allclose(found, balanced(x @ w, y).mean(), rtol=1e-5)
+
+
+def test_a_loss_of_single_rows_keeps_the_quick_kernels():
+    by_class = losses.from_function(optax.softmax_cross_entropy_with_integer_labels)
+    plain = losses.from_function(optax.huber_loss)
+    assert not any(mixes_rows(each, (), (3,)) for each in (by_class, plain))
+    assert mixes_rows(losses.from_function(jax.jit(lambda p, y: jnp.cumsum(p) - y)), ())
+
+
+def test_gd_does_not_give_padding_to_a_loss_that_reads_its_whole_batch():
+    centred = losses.from_function(lambda p, y: (p - y + y.mean()) ** 2)
+    table = js.distributions.Table(np.arange(6.0), np.arange(6) / 7, groups=[0, 0, 1, 2, 2, 2])
+    with pytest.raises(ValueError, match="reads across its batch"):
+        js.run(js.Experiment(L.GD(centred, 2, 0.1), table, 2), M.Gap(), trials=2)

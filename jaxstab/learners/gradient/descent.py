@@ -22,7 +22,7 @@ from jaxstab.core.sizes import Count
 from jaxstab.core.trees import widened
 from jaxstab.core.user_code import call_traced
 from jaxstab.learners.base import ScoringLearner
-from jaxstab.learners.gradient.linear_steps import LinearSteps
+from jaxstab.learners.gradient.linear_steps import LinearSteps, mixes_rows
 from jaxstab.learners.gradient.optimizer_states import is_built
 from jaxstab.learners.gradient.optimizers import RATE_IS_MISSING, Optimizer, Stepper
 from jaxstab.learners.gradient.training import Keys
@@ -103,6 +103,7 @@ class Descent(ScoringLearner, SteppingLearner):
             iterations=self.steps,
             notes=self._notes,
             revision=int(isinstance(self.model, Linear) and type(self.model) is not Linear),
+            further_revision=lambda domain, loss, removes: int(self._loss_mixes_rows),
         )
 
     def first_model(self, key: PRNGKeyArray, sample: Sample) -> Model:
@@ -136,6 +137,11 @@ class Descent(ScoringLearner, SteppingLearner):
     def _steps_taken(self, n: Count) -> Count:
         """`_steps_on` in a trace, where the length and n may be arguments of the program."""
         return self._steps_on(None) if self._length is None else self._length
+
+    @property
+    def _loss_mixes_rows(self) -> bool:
+        """Before the labels are known."""
+        return mixes_rows(self.loss, (), (3,))
 
     def _with_length(self, name: str, length: Count) -> Self:
         if isinstance(length, int):
@@ -176,6 +182,8 @@ class Descent(ScoringLearner, SteppingLearner):
         if type(self.model) is not Linear or self.trainable is not None or not one_label:
             return None
         classes = (rows.domain.classes,) if rows.domain.multiclass else ()
+        if mixes_rows(self.loss, classes):
+            return None
         ball = self._constraint if self._round else None
         return LinearSteps(self.loss, self.learning_rate, self.l2, ball, classes)  # type: ignore[arg-type]
 

@@ -25,6 +25,10 @@ from jaxstab.models.mlp import MLP
 # A model for each sample, how far the last is from the first after each step, and the readings.
 _Trained = tuple[list[PyTree], Float[Array, " steps"] | None, list[PyTree]]
 _IDLE_STEP = 1e-3  # nanoseconds. With 0, a single run would give up its loop of known length too
+_COUNTS_PADDING = (
+    "would count the padding that fills up these samples, whose size varies. Use SGD, which visits "
+    "only real rows."
+)
 
 
 class GD(Descent):
@@ -77,6 +81,7 @@ class GD(Descent):
         steps = self._steps_on(None)
         n: Count = capacities.n
         sums_rows = type(self.model) in (Linear, MLP)  # another model may mix padding into its rows
+        sums_rows = sums_rows and not self._loss_mixes_rows
         if sums_rows and (self._plain or not self._stepper.may_count_rows()):
             # By tiers, so that a sweep over steps gives n few capacities.
             n = capacities.rows(tier(steps, 2**8, 2**4) / 2 * self._row_cost(capacities.width))
@@ -95,6 +100,8 @@ class GD(Descent):
     ) -> _Trained:
         training = Trainer(self, Keys.of(key), samples[0].dense())
         start, padded = training.start, any(each.present is not None for each in samples)
+        if padded and getattr(samples[0].y, "ndim", None) == 1 and self._loss_mixes_rows:
+            raise ValueError(f"Your loss reads across its batch, so it {_COUNTS_PADDING}")
         if padded or getattr(samples[-1], "removed", None) is not None:
             _check_uneven(training, samples[-1].dense(), padded)
         rule = None if holds(start.optimizer, PRIVATE) else self._linear_steps(samples[0])
@@ -147,10 +154,7 @@ def _check_uneven(training: Trainer, rows: Dataset, padded: bool) -> None:
     """For samples that hold padding, or that have lost a row."""
     if padded and (training.mixes_rows(rows.x) or holds(training.start.optimizer, PRIVATE)):
         what = "The model's batch statistics" if training.mixes_rows(rows.x) else "The optimizer"
-        raise ValueError(
-            f"{what} would count the padding that fills up these samples, whose size varies. Use "
-            "SGD, which visits only real rows."
-        )
+        raise ValueError(f"{what} {_COUNTS_PADDING}")
     if training.mixes_rows(rows.x) and training.draws_noise(rows.x):
         raise ValueError(
             "In a model with batch statistics, removing a row brings each later row to another "

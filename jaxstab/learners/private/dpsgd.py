@@ -19,18 +19,16 @@ from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Learner, Pair, Watch
 from jaxstab.core.loss import Loss
 from jaxstab.core.memo import copied
-from jaxstab.core.overrides import has_users_class
 from jaxstab.core.sizes import Capacities, Count
 from jaxstab.kernels.fusion import lookup, stored
 from jaxstab.learners.gradient.descent import Descent, tier
-from jaxstab.learners.gradient.linear_steps import LinearSteps, as_parameters
+from jaxstab.learners.gradient.linear_steps import LinearSteps, as_parameters, is_users
 from jaxstab.learners.gradient.optimizer_states import State, evaluation_point
 from jaxstab.learners.gradient.scans import watched_scan
 from jaxstab.learners.gradient.training import Keys, Trainer
 from jaxstab.learners.postprocessed import Postprocessed
 from jaxstab.learners.private import batches
 from jaxstab.learners.private.noise import FOR_SIMULATION, added
-from jaxstab.losses import FunctionLoss
 from jaxstab.tracing import counts_failures
 
 _IDLE_STEP, _VISIT = 1e-3, 15  # nanoseconds
@@ -194,8 +192,9 @@ class _Side:
             weights = trees.as_float(rows.weights)
             self._weights = weights * (count / jnp.where(weights.any(), weights.sum(), 1))
         # The rule gives the loss a whole batch, in which a user's own could let rows act on others.
-        is_users = isinstance(learner.loss, FunctionLoss) or has_users_class(learner.loss)
-        self._rule: LinearSteps | None = None if is_users else learner._linear_steps(rows)
+        self._rule: LinearSteps | None = (
+            None if is_users(learner.loss) else learner._linear_steps(rows)
+        )
         if self._rule is not None:
             x, self._intercept = as_matrix(rows.x), learner.model.intercept
             x = jnp.pad(x, ((0, 0), (0, int(self._intercept))), constant_values=1)

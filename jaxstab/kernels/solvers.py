@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
+from jaxstab.kernels import passes
 from jaxstab.kernels.fusion import dot
+from jaxstab.kernels.least_squares import column_space
 
 Matrix = Float[Array, "n d"]
 Vector = Float[Array, " d"]
@@ -68,6 +70,31 @@ def logistic_newton(x: Matrix, y: PerRow, mass: PerRow, l2: Vector, goal: float)
 
     zeros, far = jnp.zeros(x.shape[1], x.dtype), jnp.array(jnp.inf, x.dtype)
     return lax.while_loop(unfinished, advance, (jnp.int32(0), Solution(zeros, far, far), zeros))[1]
+
+
+def logistic_infimum(x: Matrix, y: PerRow, mass: PerRow, goal: float) -> tuple[Scalar, Scalar]:
+    """With no penalty: a risk that some model has, and a limit on its gap to the infimum.
+
+    If a direction separates only some rows, as a rare feature may, there is no minimiser to
+    certify. Without the rows that have next to no loss there is, and its risk can only be lower.
+    """
+
+    def solve(state: tuple[Array, Array, Scalar, Scalar]) -> tuple[Array, Array, Scalar, Scalar]:
+        _, kept, reached, _ = state
+        basis, padding = column_space(jnp.where(kept[:, None], x, 0))
+        found = logistic_newton(basis, y, kept * mass, padding.astype(x.dtype), goal)
+        reached = jnp.where(jnp.isinf(reached), found.value, reached)
+        left = kept & ((1 - 2 * y) * dot(basis, found.weights) > jnp.log(goal))
+        again = (found.gap > goal) & (left != kept).any()
+        return again, left, reached, reached - found.value + found.gap
+
+    far = jnp.array(jnp.inf, x.dtype)
+    start = jnp.bool_(True), mass > 0, far, far
+    if not passes.in_first_pass():
+        return lax.while_loop(lambda state: state[0], solve, start)[2:]
+    again, _, reached, gap = solve(start)
+    passes.require(~again)
+    return reached, gap
 
 
 def projected_descent(

@@ -206,7 +206,7 @@ def solver_for(experiment: Experiment, tolerance: float) -> Solver | str:
             assert curvature is not None
             assert curvature.smoothness is not None
             scorer, smoothness = models.scorer(loss), curvature.smoothness
-            found = solvers.projected_descent(
+            _, value, gap = solvers.projected_descent(
                 lambda scores: scorer(scores, y),
                 smoothness,
                 x,
@@ -220,9 +220,8 @@ def solver_for(experiment: Experiment, tolerance: float) -> Solver | str:
             w = least_squares.solve(root[:, None] * x, root * y)
             return (mass * ((x * w).sum(1) - y) ** 2).sum()
         else:
-            basis, padding = least_squares.column_space(x)
-            found = solvers.logistic_newton(basis, y, mass, as_float(padding), tolerance / 4)
-        return jnp.where(found.gap <= tolerance, found.value - jnp.maximum(found.gap, 0), jnp.nan)
+            value, gap = solvers.logistic_infimum(x, y, mass, tolerance / 4)
+        return jnp.where(gap <= tolerance, value - jnp.maximum(gap, 0), jnp.nan)
 
     return infimum
 

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -5,7 +6,9 @@ from scipy import optimize, special, stats
 from sklearn import datasets
 
 import jaxstab as js
+from jaxstab.core.distribution import Population
 from jaxstab.kernels import solvers
+from jaxstab.measures import excess
 from tests import references
 
 L, D, M, losses = js.learners, js.distributions, js.measures, js.losses
@@ -93,6 +96,19 @@ def test_a_separable_sample_has_training_optimum_zero():
     experiment = js.Experiment(L.LogisticRegression(0.1), D.LogisticSphere(12), 8)
     samples = js.run(experiment, [M.Gap(), M.ExcessRisk()], 50).samples
     np.testing.assert_allclose(samples["excess_train_risk"], samples["train_risk"], atol=1e-4)
+
+
+def test_the_optimum_is_found_where_a_rare_feature_separates_some_rows():
+    rng = np.random.default_rng(0)
+    x = np.float32(np.c_[rng.normal(size=(60, 2)), np.arange(60)[:, None] // 2 == np.arange(3)])
+    labels = np.int32(rng.random((8, 60)) < special.expit(x[:, 0] + 99 * x[:, 2:].sum(1)))
+    experiment = js.Experiment(L.LogisticRegression(0.1), D.Table(x, labels[0]), 60)
+    infimum, mass = excess.solver_for(experiment, 1e-4), np.full(60, 1 / 60, np.float32)
+    found = jax.jit(lambda ys: jax.lax.map(lambda y: infimum(Population(x, y, mass), False), ys))
+    for y, value in zip(labels, found(labels), strict=True):
+        rest = (1 - 2 * y[6:, None]) * np.c_[x[6:, :2], np.ones(54)]  # the first 6 can lose nothing
+        best = optimize.minimize(lambda w, z: np.logaddexp(0, z @ w).sum(), np.zeros(3), (rest,))
+        assert -1e-6 <= best.fun / 60 - value <= 1e-4
 
 
 @pytest.mark.parametrize("radius", [1.0, None])

@@ -50,7 +50,7 @@ def as_table(given: Any, name: str, *, new: bool = False) -> Table:
 
 
 def as_whole_table(given: Any, name: str) -> Table:
-    """For a question that splits nothing, so that copies of a row are rows like any other."""
+    """For a question that draws no single rows, so that copies of a row are rows like any other."""
     about = (table := as_table(given, name))._metadata
     if not about.copies:
         return table

@@ -16,16 +16,34 @@ def groups_of_copies(
     sums = len(np.unique(x.sum(1, dtype=float)))  # a quick look, which spares sorting the rows
     if x.shape[1] < 2 or len(x) - sums < max(_FEWEST_COPIED, _LEAST_SHARE * sums):
         return None
-    halves = [_first_alike(x[:, at::2]) for at in range(2)]
-    first = _first_alike(np.column_stack([*halves, y.reshape(len(y), -1)]))
-    _, groups, sizes = np.unique(first, return_inverse=True, return_counts=True)
-    half_alike = len(sizes) - max(len(np.unique(each)) for each in halves)
-    if (sizes > 1).sum() < max(_FEWEST_COPIED, _LEAST_SHARE * len(sizes), 5 * half_alike):
+    first = _first_alike(np.column_stack([_first_alike(x), y.reshape(len(y), -1)]))
+    distinct, groups, sizes = np.unique(first, return_inverse=True, return_counts=True)
+    copied = np.nan_to_num(x[distinct[sizes > 1]].astype(float), nan=np.inf)
+    if len(copied) < _FEWEST_COPIED:
+        return None
+    # An oversampled class has few rows with many copies each. One common row does not count so.
+    if len(copied) * np.median(sizes[sizes > 1] - 1) < _LEAST_SHARE * len(sizes):
+        return None
+    varying = np.flatnonzero((copied != copied[0]).any(0))  # the others may be 0 together
+    if len(varying) < 2 or _is_one_variable(copied[:, varying]):
+        return None
+    halves = [_first_alike(x[np.ix_(distinct, varying[at::2])]) for at in range(2)]
+    if len(copied) < 5 * (len(sizes) - max(len(np.unique(each)) for each in halves)):
         return None
     return groups, (
         f"Copies of a row stay together, since chance cannot explain so many: {len(x):,} rows in "
         f"{len(sizes):,} groups, and a sample's size counts groups."
     )
+
+
+def _is_one_variable(x: Shaped[np.ndarray, "rows columns"]) -> bool:
+    """Whether each column is a function of one, such as a power, that turns once at most."""
+
+    def turns(column: Shaped[np.ndarray, " rows"]) -> int:
+        rises = (column[1:] > column[:-1])[column[1:] != column[:-1]]
+        return np.count_nonzero(rises[1:] != rises[:-1])
+
+    return any(all(turns(each[order]) <= 1 for each in x.T) for order in map(np.argsort, x.T))
 
 
 def _first_alike(x: Shaped[np.ndarray, "rows columns"]) -> Int[np.ndarray, " rows"]:

@@ -50,6 +50,37 @@ def test_a_stray_copy_or_one_common_row_makes_no_groups():
     assert Table(x * (y > 0)[:, None], y).groups is None
 
 
+def test_an_oversampled_rare_class_stays_together():
+    rng = np.random.default_rng(0)
+    which = np.append(np.arange(2000), rng.integers(30, size=1940))
+    x, y = rng.normal(size=(2000, 5)), np.arange(2000) < 30
+    np.testing.assert_array_equal(Table(x[which], y[which]).groups, which)
+
+
+@pytest.mark.parametrize("load", [datasets.load_iris, datasets.load_breast_cancer])
+def test_functions_of_one_rounded_variable_are_no_copies(load):
+    x, y = load(return_X_y=True)
+    assert Table(np.vander(x[:, 2] - x[:, 2].mean(), 3), y).groups is None
+
+
+def test_rows_that_are_zero_in_all_that_is_measured_are_no_copies():
+    rng = np.random.default_rng(0)
+    spent = rng.exponential(size=(3, 2000)) * (rng.random(2000) < 0.5)
+    age, sex = rng.integers(20, 80, 2000), rng.integers(2, size=2000)
+    assert Table(np.column_stack([age, *spent, sex]), spent[0] > 1).groups is None
+
+
+def test_rows_that_differ_in_their_text_are_no_copies():
+    answers = np.random.default_rng(0).choice([*"abcd"], (len(X), 6))
+    assert Table(FRAME.join(pd.DataFrame(answers, columns=[*"pqrstu"])), Y).groups is None
+
+
+def test_blocks_of_a_series_may_hold_copies():
+    mean = js.learners.from_functions(lambda key, x, y: y.mean(), lambda m, x: m + 0 * x[:, 0])
+    found = js.refit(mean, (X, Y), js.designs.Blocks(10), trials=4)
+    assert not any("Copies" in each for each in found.notes)
+
+
 def test_copies_are_plain_rows_where_nothing_is_split():
     mean = js.learners.from_functions(lambda key, x, y: y.mean())
     for table in (X, Y), js.read_table(FRAME.assign(y=Y), "y"):

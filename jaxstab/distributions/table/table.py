@@ -365,7 +365,15 @@ class Table(Distribution):
         dense = [e.reshape(len(e), -1) for e in self._numeric_features() if not is_sparse(e)]
         if self.y is None or not dense:
             return None
-        return groups_of_copies(np.hstack(dense) if dense[1:] else dense[0], self.y)
+        found = groups_of_copies(np.hstack(dense) if dense[1:] else dense[0], self.y)
+        if found and isinstance(self.x, Held):  # rows that differ in their text are no copies
+            import pandas as pd
+
+            rows = self.x.contents.take(np.asarray(self.x.positions))
+            frame = rows if hasattr(rows, "iloc") else pd.DataFrame(rows.reshape(len(rows), -1))
+            codes = [pd.factorize(column.astype(str))[0] for _, column in frame.items()]
+            return groups_of_copies(np.column_stack(codes), self.y)
+        return found
 
     def risk_formula(self, learner: Learner, loss: Loss) -> RiskFormula | None:
         def whole_table(fit: Fit) -> Float[Array, ""]:

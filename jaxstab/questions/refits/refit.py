@@ -13,7 +13,7 @@ from jaxstab.core.data import row_count
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss
-from jaxstab.designs import Bootstrap, Design, Halves
+from jaxstab.designs import Blocks, Bootstrap, Design, Halves
 from jaxstab.distributions import Table
 from jaxstab.distributions.table.table import all_rows, unit_count
 from jaxstab.engine import hardware
@@ -26,7 +26,7 @@ from jaxstab.hosted.originals import as_rows
 from jaxstab.identity.digests import digest
 from jaxstab.identity.settings import SEMANTICS, Settings
 from jaxstab.intake import choices
-from jaxstab.intake.rows import as_table, with_new_rows
+from jaxstab.intake.rows import as_table, as_whole_table, with_new_rows
 from jaxstab.learners.host.learner import HostLearner
 from jaxstab.losses import Hinge, ZeroOne
 from jaxstab.notes import Note
@@ -135,7 +135,7 @@ def source_of(
     dtype: str | None = None,
 ) -> tuple[Source, Table]:
     """What computes the refits, and the table as the learner takes it."""
-    given = as_table(table, "table")
+    given = (as_whole_table if isinstance(design, Blocks) else as_table)(table, "table")
     learner, table, usual = choices.choose(learner, given, row_count(given.x), loss)
     loss = loss or choices.refit_loss(learner, table, usual)
     points, labelled = None, True

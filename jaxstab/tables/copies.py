@@ -41,7 +41,7 @@ def _is_one_variable(x: Shaped[np.ndarray, "rows columns"]) -> bool:
 
     def turns(column: Shaped[np.ndarray, " rows"]) -> int:
         rises = (column[1:] > column[:-1])[column[1:] != column[:-1]]
-        return np.count_nonzero(rises[1:] != rises[:-1])
+        return int((rises[1:] != rises[:-1]).sum())
 
     return any(all(turns(each[order]) <= 1 for each in x.T) for order in map(np.argsort, x.T))
 

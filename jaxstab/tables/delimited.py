@@ -132,7 +132,10 @@ def _rows(content: bytes, separator: str) -> Iterator[Row]:
         for cells in reader:
             if separator == _SPACES and cells[:1] == ["#"]:
                 cells[:2] = [" ".join(cells[:2])]
-            if not (line == 1 and cells and cells[0].startswith("sep=")):  # Excel's hint
+            if separator == "\t" and taken[1:] and _are_whole_rows(taken, len(cells)):
+                for at, text in enumerate(taken, line):
+                    yield Row(at, text.rstrip("\r\n").split("\t"))
+            elif not (line == 1 and cells and cells[0].startswith("sep=")):  # Excel's hint
                 yield Row(line, cells, taken[0].startswith('"'))
             taken.clear()
             line = reader.line_num + 1
@@ -141,6 +144,11 @@ def _rows(content: bytes, separator: str) -> Iterator[Row]:
             f"Line {line} has an unmatched quote or an overlong cell ({error}). "
             'Close the quote, and write a quote inside a value as "".'
         ) from error
+
+
+def _are_whole_rows(lines: list[str], width: int) -> bool:
+    """Then their quotes are text, as where a quotation runs over several sentences."""
+    return width > 1 and all(text.count("\t") == width - 1 for text in lines)
 
 
 def _double_quoted(cell: re.Match[str]) -> str:

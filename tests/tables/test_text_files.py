@@ -102,6 +102,13 @@ def test_a_line_of_countless_cells_is_refused_before_it_is_parsed(write, monkeyp
         read_table(write("a,y\n" + "1," * 300_000), "y")
 
 
+def test_a_quotation_over_several_rows_between_tabs_loses_none(write):
+    said = ['"So good', "it was", 'so fine"', '"two\nlines"']
+    text = "said\tx\ty\n" + "".join(f"{each}\t{at}\t{at % 2}\n" for at, each in enumerate(said))
+    data = read_table(write(text), "y", features=["x"])
+    assert (data.x[:, 0].tolist(), data.lines.tolist()) == ([0, 1, 2, 3], [2, 3, 4, 5])
+
+
 def test_r_escapes_a_quote_with_a_backslash(write):
     path = write('"id" "who" "y"\n"1" 7 "A \\"B\\" c" 0\n"2" 7 "d" 1\n')
     assert read_table(path, "y").frame.to_dict("list") == {"id": [7, 7], "who": ['A "B" c', "d"]}

@@ -47,6 +47,8 @@ def _unstable(findings: AuditFindings) -> Section | None:
         rows[-1] += [percent(own.cii)] if data.classes else []
     if rows:
         line, _, prediction, span, *_ = rows[0]
+        if len(classes) == 2:  # `what` has named the class
+            prediction = prediction.partition(" for ")[0]
         sentences.append(
             f"The least stable is line {line}: its {what} is {prediction}, and could as well have "
             f"been anywhere from {span}. Put little weight on such a prediction."

@@ -294,7 +294,7 @@ def verdict(first: str, second: str, difference: Estimate) -> str:
 
 
 def _qualified(said: str, difference: Estimate) -> str:
-    low, high = difference.guaranteed or (1, 1)
+    low, high = difference.guaranteed or (0, 0)
     return f"{said}, but not by guarantee" if said.endswith("lower") and low <= 0 <= high else said
 
 

@@ -68,6 +68,13 @@ def test_no_size_is_quoted_from_a_theorem_that_does_not_apply():
     assert js.sample_size(js.Experiment(learner, table, 6000), trials=300).theory is None
 
 
+def test_a_verdict_without_any_guaranteed_interval_says_so():
+    pair = {"exact": learners.Ridge(), "damped": learners.Ridge(5.0)}
+    found = js.compare(pair, LinearGaussian(1), 50, measures.Gap(), 100, quantities=["risk"])
+    assert found.difference("exact", "damped", "risk").guaranteed is None
+    assert "exact is lower, but not by guarantee" in " ".join(str(found).split())
+
+
 @pytest.mark.slow
 def test_a_learner_that_diverges_wins_nothing():
     pair = {

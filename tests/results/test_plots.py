@@ -1,5 +1,6 @@
 import copy
 import io
+import itertools
 
 import numpy as np
 import pandas as pd
@@ -175,3 +176,16 @@ def test_an_upper_bound_is_not_drawn_as_an_estimate():
     many = frame_of(k=range(8)).assign(kind="upper bound")
     assert legend(js.plots.curve(many, many.quantity[0]))[0] == "(upper bound)"
     pyplot.close("all")
+
+
+def test_estimates_show_the_end_of_a_curve_and_grow_for_many_rows():
+    gd = js.learners.GD(js.losses.Absolute(), steps=40, learning_rate=0.1)
+    experiment = js.Experiment(gd, js.distributions.RandomBits(2), n=8)
+    result = js.run(experiment, js.measures.Trajectory(), 20)
+    assert [t.get_text() for t in js.plots.estimates(result).get_yticklabels()] == [
+        "step_distance[40]"
+    ]
+    ax = js.plots.estimates(result, [*result])
+    ax.figure.canvas.draw()
+    boxes = [label.get_window_extent() for label in ax.get_yticklabels()]
+    assert not any(one.overlaps(other) for one, other in itertools.pairwise(boxes))

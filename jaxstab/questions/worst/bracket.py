@@ -5,7 +5,6 @@ import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from jaxstab import checks, startup
 from jaxstab.bounds.bound import Bound, tightest
@@ -149,7 +148,9 @@ def worst_case(
     startup.require_jax()
     space = Space.of(experiment, radius, box, label_range)
     within = dataclasses.replace(experiment, distribution=space)
-    key = random.trial_key(jnp.asarray(random.seed_words(seed)), jnp.uint32(0))
+    # That of trial 0. Outside a trace, `random.trial_key` would compile each of its operations.
+    key = jax.random.wrap_key_data(random.seed_words(seed), impl="threefry2x32")
+    key = jax.random.fold_in(key, 0)
     executor = Executor(batch_size, devices, progress)
     outcome = Search(within, space, on, executor)
     with on_ctrl_c(lambda: (outcome.best, "")), executor:

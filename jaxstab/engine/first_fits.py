@@ -82,9 +82,9 @@ class Redraws(Task):
 
 def may_redraw(experiment: Experiment) -> bool:
     """The host checks its own. With padding, a removal changes no shape."""
-    learner = experiment.learner
-    is_traced = learner.declaration.draws_by_position is None and not experiment.domain.padded
-    return is_traced and any(map(is_users, learners_in(learner)))
+    own = filter(is_users, learners_in(experiment.learner))
+    is_traced = any(each.declaration.draws_by_position is None for each in own)
+    return is_traced and not experiment.domain.padded
 
 
 def redraws(found: Float[np.ndarray, "trials 3"]) -> bool:

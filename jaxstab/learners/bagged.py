@@ -1,7 +1,7 @@
 """Bagging: the mean prediction of one learner's fits on many random subsamples."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import equinox as eqx
 import jax
@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxstab import checks
 from jaxstab.core import random
-from jaxstab.core.data import Dataset, Edits, Features, Sample, only
+from jaxstab.core.data import NO_ID, Dataset, Edits, Features, Sample, only
 from jaxstab.core.declarations import Bags, Declaration
 from jaxstab.core.domain import BINARY_LABELS, Domain
 from jaxstab.core.learner import Learner, Pair
@@ -83,7 +83,16 @@ class Bagged(Learner):
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
         if sample.present is not None:  # any bag may change with the number of rows
-            return super().fit_pair(key, sample, edits)
+            if not draws_on_groups([self.learner], sample):
+                return super().fit_pair(key, sample, edits)
+
+            def both(bag: Array) -> list[Model]:
+                bags = (self._padded(key, each, bag) for each in (sample, edits.apply(sample)))
+                return [
+                    self.learner.fit(_keys(key, bag)[1], each) for each in differences_last(*bags)
+                ]
+
+            return Pair(*self._per_bag(both))
         members = self.members(key, len(sample), _removed(sample))
         touched = (members[..., None] == edits.rows).any((1, 2))
         before = self.fit(key, sample)
@@ -129,6 +138,10 @@ class Bagged(Learner):
             can_tie = bool(domain.classes) and not inner.gives_scores
             return inner.further_revision(domain, loss, removes) + can_tie + domain.padded
 
+        def draws_by_position(rows: Dataset) -> bool:
+            """Without padding, a spare takes the place of a removed row."""
+            return rows.domain.padded and inner.draws_by_position(rows)  # type: ignore[misc]
+
         return inner.wrapped(
             check=check,
             events={name: f"{meaning}, in some bag" for name, meaning in inner.events.items()},
@@ -136,7 +149,7 @@ class Bagged(Learner):
             dependence=lambda domain, n: Bags(self.bags, self._size(n)),
             further_revision=further_revision,
             decides=False,
-            draws_by_position=None,  # a spare takes the place of a removed row
+            draws_by_position=inner.draws_by_position and draws_by_position,
         )
 
     def _averaged(self, each: Outputs, domain: Domain) -> Outputs:
@@ -220,6 +233,26 @@ def _keys(key: PRNGKeyArray, bag: Int[Array, ""]) -> tuple[PRNGKeyArray, PRNGKey
 
 def _removed(sample: Sample) -> Int[Array, " m"] | None:
     return sample.removed if isinstance(sample, Dataset) else None
+
+
+def draws_on_groups(learners: Iterable[Learner], rows: Sample) -> bool:
+    """Whether the rows are a table's groups, and any of the learners draws by a row's position."""
+    asked = filter(None, (each.declaration.draws_by_position for each in learners))
+    try:
+        return rows.domain.grouped and any(draws(rows.dense()) for draws in asked)
+    except ValueError:  # it draws by size, for which a trial refuses it if that changes
+        return True
+
+
+def differences_last(one: Sample, other: Sample) -> list[Dataset]:
+    """Both, with the places in which they differ at their ends.
+
+    The host drops padding, so a row that comes or goes would move the draws of all behind it.
+    """
+    ids = [jnp.where(each.present, each.ids, NO_ID) for each in (one, other)]  # type: ignore[arg-type]
+    n = min(map(len, ids))
+    order = jnp.argsort(ids[0][:n] != ids[1][:n], stable=True)
+    return [each.take(jnp.append(order, jnp.arange(n, len(each)))) for each in (one, other)]
 
 
 def with_spares(rows: Int[Array, " size+m"], removed: Int[Array, " m"]) -> Int[Array, " size"]:

@@ -15,21 +15,22 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxstab import checks
 from jaxstab.bounds.replicable import ReplicabilityBound, choice_disagreement
 from jaxstab.core import random
-from jaxstab.core.data import Dataset, Features, Sample, average, only
+from jaxstab.core.data import Dataset, Edits, Features, Sample, average, only
 from jaxstab.core.declarations import Declaration
 from jaxstab.core.domain import UNIT, Domain, Range
 from jaxstab.core.experiment import require_skipping
 from jaxstab.core.fit import Fit
-from jaxstab.core.learner import Learner
+from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Absolute, Loss, Outputs, decisions
 from jaxstab.core.model import Model
 from jaxstab.core.trees import as_float
 from jaxstab.core.user_code import call_traced, one_array
-from jaxstab.learners.bagged import with_spares
+from jaxstab.learners.bagged import differences_last, draws_on_groups, with_spares
 from jaxstab.learners.host.learner import HostLearner
 from jaxstab.learners.replicable.algorithm import at_most, chance_below, threshold
 from jaxstab.tracing import current
 
+_Scored = tuple[list[Model], Float[Array, " k"]]
 _ORDER = 1  # stream
 _SPLIT, _TRAINING = 0, 1  # keys
 _NONE = "none_accepted"
@@ -103,15 +104,30 @@ class ReplicableChoice(Learner):
             self.least = checks.real_number("least", self.least)
 
     def fit(self, key: PRNGKeyArray, sample: Sample) -> Choice:
-        models, errors = self._scored(key, sample)
+        return self._decided(key, *self._scored(key, sample))
+
+    def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
+        if not draws_on_groups(self.candidates, sample):
+            return super().fit_pair(key, sample, edits)
+        halves = (_halves(random.fold(key, _SPLIT), each) for each in (sample, edits.apply(sample)))
+        trains, tests = zip(*halves, strict=True)
+        sides = zip(differences_last(*trains), tests, strict=True)
+        return Pair(*(self._decided(key, *self._trained(key, *each)) for each in sides))
+
+    def _decided(
+        self, key: PRNGKeyArray, models: list[Model], errors: Float[Array, " k"]
+    ) -> Choice:
         accepted = self._excess(errors) <= threshold(key, (), *self._band)
         turns = (random.bits(key, errors.shape, _ORDER) >> 1).astype(jnp.int32)
         first = jnp.where(accepted, turns, -1).argmax().astype(jnp.int32)
         return self._choice(jnp.where(accepted.any(), first, -1), models)
 
-    def _scored(self, key: PRNGKeyArray, sample: Sample) -> tuple[list[Model], Float[Array, " k"]]:
-        """Each candidate's model and error. One whose fit has failed has an infinite error."""
+    def _scored(self, key: PRNGKeyArray, sample: Sample) -> _Scored:
         train, test = _halves(random.fold(key, _SPLIT), sample) if self._trains else (sample,) * 2
+        return self._trained(key, train, test)
+
+    def _trained(self, key: PRNGKeyArray, train: Sample, test: Sample) -> _Scored:
+        """Each candidate's model and error. One whose fit has failed has an infinite error."""
         for each in self.candidates if train.present is not None else ():
             require_skipping(each, _HALVES)
         key, test = random.fold(key, _TRAINING), test.dense()
@@ -183,9 +199,14 @@ class ReplicableChoice(Learner):
 
         def further_revision(domain: Domain, loss: Loss, removes: bool) -> int:
             on_host = any(isinstance(each, HostLearner) for each in self.candidates)
-            own = (on_host and bool(domain.classes)) + (removes and self._trains)
+            own = (on_host and bool(domain.classes or domain.grouped)) + (removes and self._trains)
             return own + sum(each.further_revision(domain, loss, removes) for each in inner)
 
+        def draws_by_position(rows: Dataset) -> bool:
+            """Without groups, a held-out row takes the place of a removed one."""
+            return rows.domain.grouped and any([draws(rows) for draws in asked])  # noqa: C419
+
+        asked = [each.draws_by_position for each in inner if each.draws_by_position]
         # With the least error taken on the rows, the best candidate is always accepted.
         events = {} if self.least is None else {_NONE: "no candidate was under the threshold"}
         return Declaration(
@@ -204,6 +225,7 @@ class ReplicableChoice(Learner):
             summary=_chosen if self._trains else None,
             revision=sum(each.revision for each in inner) + (not self._trains),
             further_revision=further_revision,
+            draws_by_position=draws_by_position if asked else None,
         )
 
     @property

@@ -342,6 +342,10 @@ class FunctionLoss(Loss):
     def curvature(self) -> Curvature:
         return self.declared_curvature
 
+    @property
+    def _is_users(self) -> bool:
+        return True
+
 
 def from_function(
     loss: Callable[[Array, Array], Array],

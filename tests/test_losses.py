@@ -90,3 +90,19 @@ def test_a_flip_moves_no_token_into_or_out_of_the_padding(ignore):
     )
     expected = [{*real} - {each} for each in real] + [{ignore}]
     assert [{*each.tolist()} for each in flipped[:, 0].T] == expected
+
+
+RELATIVE = losses.from_function(lambda prediction, y: (prediction - y) ** 2 / y.var())
+
+
+def test_a_loss_that_reads_across_its_rows_meets_no_padding_in_a_sweep():
+    law, gap = js.distributions.LinearGaussian(1), js.measures.Gap(8)
+    rows = js.sweep(js.Experiment(js.learners.Mean(), law, 10, RELATIVE), gap, {"n": [10]}, 8)
+    assert rows.set_index("quantity").value["train_risk"] == pytest.approx(1)
+
+
+def test_it_is_refused_on_groups_that_differ_in_size():
+    x = np.arange(30.0)
+    table = js.distributions.Table(x, np.sin(x), groups=np.sqrt(x).astype(int))
+    with pytest.raises(ValueError, match="reads across its batch"):
+        js.run(js.Experiment(js.learners.Mean(), table, 3, RELATIVE), js.measures.Gap(), 4)

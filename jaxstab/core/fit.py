@@ -12,6 +12,7 @@ from jaxstab.core.data import Sample, along_rows, average, flatten_rows, is_fini
 from jaxstab.core.domain import Domain
 from jaxstab.core.learner import Learner
 from jaxstab.core.loss import Loss, Outputs
+from jaxstab.core.mixing import mixes_rows
 from jaxstab.core.model import Model, parameters
 from jaxstab.tracing import Scope, current, scoped
 
@@ -110,6 +111,13 @@ class Fit:
         if outputs is None:
             outputs = experiment.learner.outputs(self.model, rows)
         prediction = self._guarded(rows, outputs)
+        is_padded = rows.present is not None and getattr(rows.y, "ndim", None) == 1
+        if is_padded and mixes_rows(experiment.loss, prediction.shape[1:]):
+            raise ValueError(
+                "Your loss reads across its batch, so it would count the padding that fills up "
+                "these samples, whose size varies. Score with a loss of each row by itself: put a "
+                "constant in the place of y.mean() and its like."
+            )
         loss = experiment.loss.of_outputs(outputs._replace(prediction=prediction), rows.y)
         sound = _finite_rows(prediction) & _finite_rows(loss)
         prediction, loss = (

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from jaxstab.core.data import flatten_rows
 from jaxstab.core.domain import REALS, Domain, Range
-from jaxstab.core.overrides import Overridable
+from jaxstab.core.overrides import Overridable, has_users_class
 
 _CLAIMS = "range", "lipschitz", "score_lipschitz", "score_range", "curvature", "corners"
 
@@ -146,6 +146,10 @@ class Loss(Overridable):
     def corners(self) -> tuple[float, ...] | None:
         """The errors at which the loss is not smooth, if it may be integrated exactly."""
         return None
+
+    @property
+    def _is_users(self) -> bool:
+        return has_users_class(self)
 
 
 class LabelLoss(Loss):

@@ -19,6 +19,7 @@ from jaxstab.core.domain import UNIT
 from jaxstab.core.experiment import MOST_ROWS, Experiment
 from jaxstab.core.measure import Masked, Measure, Quantity, as_measures
 from jaxstab.core.memo import copied
+from jaxstab.core.mixing import mixes_rows
 from jaxstab.core.overrides import has_users_class
 from jaxstab.core.trees import as_float, bounded
 from jaxstab.core.trial import Trial
@@ -229,6 +230,9 @@ def _capacities(recipe: Recipe, trials: float) -> sizes.Capacities:
     distribution, measures = recipe.experiment.distribution, recipe.measures
     parts = [distribution, *(change for each in measures for change in each.perturbations)]
     limit = (distribution.capacity or MOST_ROWS) if all(map(sizes.takes_padding, parts)) else 0
+    loss, classes = recipe.experiment.loss, recipe.experiment.domain.classes or 0
+    if (classes <= 2 and mixes_rows(loss, ())) or (classes and mixes_rows(loss, (classes,))):
+        limit = 0
     (table, width), watched = distribution._shape, any(each._reads_steps for each in measures)
     reads_rows = recipe.changes_rows or recipe.experiment.learner.declaration.predicts
     counted = isinstance(distribution, Reordered) and distribution._counts and not reads_rows

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import jaxstab as js
-from jaxstab.learners.gradient.linear_steps import mixes_rows
+from jaxstab.core.mixing import mixes_rows
 from jaxstab.learners.gradient.orders import visits
 from tests import references as ref
 

@@ -17,12 +17,13 @@ from jaxstab.core.domain import Domain
 from jaxstab.core.learner import SteppingLearner
 from jaxstab.core.loss import Loss
 from jaxstab.core.memo import copied
+from jaxstab.core.mixing import mixes_rows
 from jaxstab.core.model import Fitted, Model
 from jaxstab.core.sizes import Count
 from jaxstab.core.trees import widened
 from jaxstab.core.user_code import call_traced
 from jaxstab.learners.base import ScoringLearner
-from jaxstab.learners.gradient.linear_steps import LinearSteps, mixes_rows
+from jaxstab.learners.gradient.linear_steps import LinearSteps
 from jaxstab.learners.gradient.optimizer_states import is_built
 from jaxstab.learners.gradient.optimizers import RATE_IS_MISSING, Optimizer, Stepper
 from jaxstab.learners.gradient.training import Keys

@@ -4,7 +4,6 @@ Scores have their classes before their rows. A few classes on the last axis woul
 machine vector empty, in the products and in the softmax.
 """
 
-import contextlib
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -12,18 +11,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend import core
 from jaxtyping import Array, Float, Int, PyTree, Shaped
 
 from jaxstab.core.loss import Loss
-from jaxstab.core.memo import cached_if_hashable
-from jaxstab.core.overrides import has_users_class
 from jaxstab.core.sizes import Count
 from jaxstab.kernels.fusion import short_sum, stored
-from jaxstab.losses import CrossEntropy, FunctionLoss
+from jaxstab.losses import CrossEntropy
 
 _SHORTEST_VECTORISED = 64  # a shorter loop is unrolled, and its exponentials are taken one by one
-_MARKED_ROWS = 7919  # a prime, by which a trace shows the axis of the rows
 
 
 class RoundConstraint(Protocol):
@@ -88,42 +83,6 @@ class LinearSteps(eqx.Module):
         if self.ball is None:
             return jnp.ones_like(square)
         return self.ball.shrink(square).astype(square.dtype)
-
-
-def is_users(loss: Loss) -> bool:
-    return isinstance(loss, FunctionLoss) or has_users_class(loss)
-
-
-@cached_if_hashable
-def mixes_rows(loss: Loss, *shapes: tuple[int, ...]) -> bool:
-    """Whether a user's loss reads across its batch, for each of these shapes of a row's scores that
-    it takes. The kernels would give it padding, or the rows of other runs."""
-    found = []
-    for shape in shapes if is_users(loss) else ():
-        scores = jax.ShapeDtypeStruct((_MARKED_ROWS, *shape), jnp.float32)
-        y = jax.ShapeDtypeStruct((_MARKED_ROWS,), jnp.int32)
-        with contextlib.suppress(Exception):  # if it fails on real rows too, the step says why
-            traced = jax.make_jaxpr(lambda scores, y: loss.of_score(scores, y))(scores, y)
-            found.append(_crosses_rows(traced.jaxpr))
-    return bool(found) and all(found)
-
-
-def _crosses_rows(jaxpr: core.Jaxpr) -> bool:
-    def axes(variables: list) -> int:
-        shapes = (getattr(each.aval, "shape", ()) for each in variables)
-        return max((sum(size % _MARKED_ROWS == 0 for size in each) for each in shapes), default=0)
-
-    return any(
-        axes(step.outvars) < axes(step.invars)
-        or (step.primitive.name.startswith(("cum", "sort")) and _along_rows(step))
-        or any(map(_crosses_rows, core.jaxprs_in_params(step.params)))
-        for step in jaxpr.eqns
-    )
-
-
-def _along_rows(step: core.JaxprEqn) -> bool:
-    axis = step.params.get("axis", step.params.get("dimension"))
-    return step.invars[0].aval.shape[axis] == _MARKED_ROWS  # type: ignore[attr-defined]
 
 
 def as_parameters(weights: Float[Array, "columns *classes"], intercept: bool) -> PyTree:

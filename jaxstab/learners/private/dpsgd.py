@@ -22,7 +22,7 @@ from jaxstab.core.memo import copied
 from jaxstab.core.sizes import Capacities, Count
 from jaxstab.kernels.fusion import lookup, stored
 from jaxstab.learners.gradient.descent import Descent, tier
-from jaxstab.learners.gradient.linear_steps import LinearSteps, as_parameters, is_users
+from jaxstab.learners.gradient.linear_steps import LinearSteps, as_parameters
 from jaxstab.learners.gradient.optimizer_states import State, evaluation_point
 from jaxstab.learners.gradient.scans import watched_scan
 from jaxstab.learners.gradient.training import Keys, Trainer
@@ -193,7 +193,7 @@ class _Side:
             self._weights = weights * (count / jnp.where(weights.any(), weights.sum(), 1))
         # The rule gives the loss a whole batch, in which a user's own could let rows act on others.
         self._rule: LinearSteps | None = (
-            None if is_users(learner.loss) else learner._linear_steps(rows)
+            None if learner.loss._is_users else learner._linear_steps(rows)
         )
         if self._rule is not None:
             x, self._intercept = as_matrix(rows.x), learner.model.intercept

@@ -87,7 +87,7 @@ class Executor:
         self._report: Reporter | None = None
         self._done = self._total = 0
         self._arrays, self._programs = Arrays(), dict[str, tuple[Program, Task]]()
-        self._checked = set[tuple[type, str, str]]()
+        self._checked = dict[tuple[type, str, str], int]()
         self._last: tuple[tuple[Program, Sizing], Runner] | None = None
 
     def __enter__(self) -> Self:
@@ -188,7 +188,8 @@ class Executor:
         """Of a user's learner in JAX, when a row is removed. `last` says that it stands last."""
         if first_fits.may_redraw(experiment):
             check, numbers = first_fits.Redraws(experiment, last), split(experiment.learner)[0]
-            if first_fits.redraws(self._tried(check, first_fits.REMOVALS, changeable(numbers))):
+            found = self._tried(check, first_fits.REMOVALS, changeable(numbers), experiment.n)
+            if first_fits.redraws(found):
                 raise ValueError(REDRAWS)
 
     def _check_first_fits(self, task: Task) -> None:
@@ -203,11 +204,14 @@ class Executor:
             for change in (each for each in measure.perturbations if isinstance(each, RemoveOne)):
                 self.require_same_draws(experiment, last=change.index == experiment.n - 1)
 
-    def _tried(self, check: Task, trials: int, setting: str = "") -> Values:
-        """Once for each learner and setting. Other mistakes are left for the run to report."""
+    def _tried(self, check: Task, trials: int, setting: str = "", n: int = 1) -> Values:
+        """Once for each learner and setting, and again at over twice the n.
+
+        Other mistakes are left for the run to report.
+        """
         learner = cache_key(check.experiment.learner, self._arrays, code=False).digest
-        if (key := (type(check), learner, setting)) not in self._checked:
-            self._checked.add(key)
+        if n > 2 * self._checked.get(key := (type(check), learner, setting), 0):
+            self._checked[key] = n
             aside = Executor(self.batch_size, self.devices, client=self._client, quiet=True)
             aside._programs = self._programs  # so that another setting is not traced again
             with contextlib.suppress(Exception), aside:

@@ -124,3 +124,13 @@ def test_a_sweep_whose_first_cell_hides_the_new_draws_is_refused(axis):
     experiment = js.Experiment(Jittered(0.1), js.distributions.LinearGaussian(1), 400)
     with pytest.raises(ValueError, match="noise of its seed"):
         js.sweep(experiment, measures.Stability(4, js.perturbations.RemoveOne()), axis, 4)
+
+
+@pytest.mark.slow
+def test_a_search_whose_first_size_hides_the_new_draws_is_refused():
+    experiment = js.Experiment(Jittered(0.1), js.distributions.LinearGaussian(1), 4)
+    removal = measures.Stability(4, js.perturbations.RemoveOne())
+    with pytest.raises(ValueError, match="noise of its seed"):
+        js.sample_size(
+            experiment, removal, "prediction_change", at_most=0.05, largest=256, trials=200
+        )

@@ -1,13 +1,16 @@
 """Refuses an experiment whose numbers would be wrong, and says what a reader of one must know."""
 
 import collections
+import contextlib
 from collections.abc import Sequence
 
 import jax
 import numpy as np
 
+from jaxstab.core.distribution import Distribution
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.memo import memoized
+from jaxstab.distributions.rows import all_bits
 from jaxstab.distributions.table.table import Table, table_of, unit_count
 from jaxstab.hosted.estimators import picks_by_position
 from jaxstab.identity import source
@@ -15,7 +18,7 @@ from jaxstab.intake import choices
 from jaxstab.intake.padding import is_users, learners_in
 from jaxstab.intake.precision import lost_in_float32
 from jaxstab.notes import Note, distinct
-from jaxstab.tracing import in_float32
+from jaxstab.tracing import Scope, in_float32
 
 IN_FLOAT64 = "This was computed in float64."
 _CLASSES_NAMED = 12
@@ -34,6 +37,14 @@ def require_sound(experiment: Experiment) -> None:
         raise ValueError(
             f"{name} has no scores, so its hinge loss would be taken on predictions and never "
             "exceed 2, unlike that of the learner inside it. Give loss=ZeroOne() or Absolute()."
+        )
+    given = experiment.distribution
+    may_be_one_hot = domain.classes and not given.domain.binary
+    if may_be_one_hot and memoized(given, "one-hot", lambda: _is_one_hot(given)):
+        raise ValueError(
+            "The labels are one-hot, and each of their entries would be read as a label of its "
+            "own. Give the numbers of the classes, as y.argmax(-1) does. If each entry is a "
+            "separate yes or no, give the distribution classes=2."
         )
     table = table_of(experiment.distribution)
     if table is not None and table._metadata.narrowed:
@@ -76,6 +87,14 @@ def require_columns_in_place(experiment: Experiment, picker: str) -> None:
             f"{picker} by number, as x[:, 0] does, have moved. Take it out of x yourself: give an "
             "identifier that repeats as groups=, and dates as times=."
         )
+
+
+def _is_one_hot(rows: Distribution) -> bool:
+    y = getattr(table_of(rows), "y", None)
+    with contextlib.suppress(Exception), Scope(code=object()).entered():  # a trial will say why
+        if rows._is_users and jax.eval_shape(lambda: rows.sample(jax.random.key(0), 2).y).ndim > 1:
+            y = rows._pilot()[1]  # type: ignore[index]
+    return y is not None and y.ndim > 1 and all_bits(y) and bool((y.sum(-1) == 1).all())
 
 
 def _require_no_missing_codes(table: Table) -> None:

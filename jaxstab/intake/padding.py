@@ -83,13 +83,15 @@ def _four_fits(structure: _Structure, numbers: list[Any], key: PRNGKeyArray) -> 
     return jnp.stack([*fits, learnt(real, random.fold(key, 1))])
 
 
-def learners_in(learner: Learner) -> Iterator[Learner]:
-    """It, and all those that it wraps."""
+def learners_in(learner: Learner, *, within_users: bool = True) -> Iterator[Learner]:
+    """It, and all those that it wraps. What a user's wrapper makes of those cannot be seen."""
     yield learner
+    if not within_users and is_users(learner):
+        return
     parts, _ = eqx.tree_flatten_one_level(learner)
     for part in jax.tree.leaves(parts, is_leaf=lambda each: isinstance(each, Learner)):
         if isinstance(part, Learner):
-            yield from learners_in(part)
+            yield from learners_in(part, within_users=within_users)
 
 
 def is_users(learner: Learner) -> bool:

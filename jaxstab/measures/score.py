@@ -16,6 +16,7 @@ from jaxstab.core.fit import Fit
 from jaxstab.core.measure import Masked, Quantity
 from jaxstab.core.memo import copied
 from jaxstab.core.trial import Trial
+from jaxstab.intake.padding import learners_in
 from jaxstab.losses import Hinge
 from jaxstab.measures.gap import ShiftedMeasure
 from jaxstab.measures.metrics import Metric, metric_of
@@ -133,13 +134,15 @@ class Score(ShiftedMeasure):
 
 
 def _require_probabilities(experiment: Experiment) -> None:
-    loss = experiment.learner.declaration.training_loss
-    has_logits = loss is not None and loss.reads_scores  # a subclass declares no range
-    if isinstance(loss, Hinge) or not (has_logits or experiment.prediction_range.within(UNIT)):
-        raise ValueError(
-            f"calibration_slope needs probabilities, and {type(experiment.learner).__name__} gives "
-            'other numbers here. Train on Logistic(), as LogisticRegression does, or use "auc".'
-        )
+    for each in learners_in(experiment.learner, within_users=False):
+        loss = each.declaration.training_loss
+        has_logits = loss is not None and loss.reads_scores  # a subclass declares no range
+        in_unit = copied(experiment, learner=each).prediction_range.within(UNIT)
+        if isinstance(loss, Hinge) or not (has_logits or in_unit):
+            raise ValueError(
+                f"calibration_slope needs probabilities, and {type(each).__name__} gives other "
+                'numbers here. Train on Logistic(), as LogisticRegression does, or use "auc".'
+            )
 
 
 def _rises(metric: Metric, domain: Domain) -> bool | None:

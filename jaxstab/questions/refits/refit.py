@@ -26,6 +26,7 @@ from jaxstab.hosted.originals import as_rows
 from jaxstab.identity.digests import digest
 from jaxstab.identity.settings import SEMANTICS, Settings
 from jaxstab.intake import choices
+from jaxstab.intake.padding import learners_in
 from jaxstab.intake.rows import as_table, as_whole_table, with_new_rows
 from jaxstab.learners.host.learner import HostLearner
 from jaxstab.losses import Hinge, ZeroOne
@@ -172,7 +173,10 @@ def setup_of(source: Source, design: Design, table: Table, level: float) -> Setu
         name=_names(source)[0],
         keeps_logits=source.task.keeps_logits,
         gives_scores=experiment.learner.declaration.gives_scores,
-        hinged=isinstance(experiment.learner.declaration.training_loss, Hinge),
+        hinged=any(
+            isinstance(each.declaration.training_loss, Hinge)
+            for each in learners_in(experiment.learner, within_users=False)
+        ),
     )
 
 

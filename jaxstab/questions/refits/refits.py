@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
@@ -583,18 +583,23 @@ def _with_index(places: Places, index: Any) -> Places:
 
 def _plain(index: Any) -> dict[str, Any]:
     """A frame's index as arrays and text, which a file can hold."""
-    levels = (np.asarray(index.get_level_values(level)) for level in range(index.nlevels))
+    levels = [index.get_level_values(level).infer_objects() for level in range(index.nlevels)]
     return {
-        "levels": [each.astype(str) if each.dtype == object else each for each in levels],
+        "levels": [a.astype(str) if a.dtype == object else a for a in map(np.asarray, levels)],
         "names": [None if name is None else str(name) for name in index.names],
+        "kinds": ["date" if each.inferred_type == "date" else str(each.dtype) for each in levels],
     }
 
 
-def _index(levels: list[np.ndarray], names: list[str | None]) -> Any:
+def _index(levels: list[np.ndarray], names: list[str | None], kinds: Sequence[str] = ()) -> Any:
+    """Release 0.2.0 saved no kinds."""
     import pandas as pd
 
-    return (
-        pd.MultiIndex.from_arrays(levels, names=names)
-        if levels[1:]
-        else pd.Index(levels[0], name=names[0])
-    )
+    found = [pd.Index(each, name=name) for each, name in zip(levels, names, strict=True)]
+    for at, kind in enumerate(kinds):
+        with contextlib.suppress(TypeError, ValueError):  # a time zone without a name stays text
+            if kind == "date":
+                found[at] = pd.Index(pd.to_datetime(found[at]).date, name=names[at])
+            elif kind.startswith(("datetime", "period")):
+                found[at] = found[at].astype(kind)
+    return pd.MultiIndex.from_arrays(found) if found[1:] else found[0]

@@ -64,6 +64,19 @@ def test_the_margins_of_a_hinge_loss_have_no_calibration_slope():
         fits.optimism("calibration_slope")
 
 
+def test_nor_have_those_of_a_candidate():
+    hinged = L.GD(js.losses.Hinge(), 5, 0.1)
+    choice = L.ReplicableChoice([hinged], 0.1, loss=js.losses.ZeroOne())
+    mixed = L.ReplicableChoice([L.LogisticRegression(0.1), L.Ridge()], 0.1)
+    for learner in choice, mixed:
+        with pytest.raises(ValueError, match="calibration_slope needs probabilities"):
+            js.measures.Score("calibration_slope").quantities(
+                js.Experiment(learner, (FRAME, LABELS), 10)
+            )
+    with pytest.raises(ValueError, match="calibration_slope needs probabilities"):
+        js.refit(choice, (FRAME, LABELS), trials=4).optimism("calibration_slope")
+
+
 def test_the_readers_follow_from_the_matrices(fits):
     said, held = fits.predictions, fits.counts > 0
     right, found = (said >= 0.5) == LABELS, fits.instability(0.2)
@@ -418,3 +431,13 @@ def test_a_tied_vote_counts_for_the_class_that_it_decides():
     said = fits.predictions[:, 0]
     assert (said == 0.5).any()
     assert fits.instability().cii[0] == (said < 0.5).mean() != (said > 0.5).mean()
+
+
+def test_a_saved_index_keeps_its_dates(tmp_path):
+    days = pd.date_range("2021-03-20", periods=12)
+    levels = [days, days.tz_localize("Europe/Paris"), days.to_period("D"), days.date]
+    index = pd.MultiIndex.from_arrays([*levels, pd.Index(range(12), dtype=object)])
+    y = np.cos(np.arange(12))
+    fits = js.refit(L.Mean(), (pd.DataFrame({"x": y[::-1]}, index), y), trials=4)
+    fits.save(tmp_path / "fits")
+    assert [*js.load(tmp_path / "fits").out_of_bag().index] == [*index]

@@ -51,11 +51,9 @@ def forecast(request: SweepPlan, store: Store, shard: Shard) -> list[dict[str, A
             uncompiled.remove(cell.program)
             seconds += price.compile_seconds
         number = numbers.setdefault(cell.program, len(numbers) + 1)
-        rows.append(
-            cell.labels
-            | {"compilation": number, "trials": trials, "seconds": seconds}
-            | {"memory": price.memory, "basis": price.basis}
-        )
+        own: dict[str, Any] = {"compilation": number, "trials": trials, "seconds": seconds}
+        own |= {"memory": price.memory, "basis": price.basis}
+        rows.append({"axis." * (k in own) + k: v for k, v in cell.labels.items()} | own)
     return rows
 
 

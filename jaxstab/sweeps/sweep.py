@@ -73,6 +73,7 @@ def sweep(
             reads. Without it such cells are never reused; change it to compute afresh.
         dry_run: Compute nothing, and give a row per cell: the axes, `compilation`, the `trials`
             still to do, and the estimated `seconds` and `memory` in bytes, with their `basis`.
+            An axis that has one of those names is the column `axis.NAME`.
         intervals: With "guaranteed", each mean's interval holds for any law on its range.
 
     Returns:

@@ -7,7 +7,7 @@ import pytest
 
 import jaxstab as js
 from jaxstab.sweeps.grid.axes import Grid
-from jaxstab.sweeps.grid.cells import CellSetup
+from jaxstab.sweeps.grid.cells import CellSetup, make_cells
 from tests.sweeps.helpers import descent
 
 
@@ -50,7 +50,7 @@ def test_objects_get_distinct_labels():
     [
         ({"n": []}, "no values"),
         ({"n": 5}, "needs a list"),
-        ({"n": [5, 5.0]}, "listed 2 times"),
+        ({"n": [5, 5]}, "listed 2 times"),
         ({"n": [1], ("n", "d"): [(1, 2)]}, "given twice"),
         ({("n", "d"): [(1, 2), (3,)]}, "needs 2 values"),
         ({"trials": [1]}, "column of the results"),
@@ -105,3 +105,35 @@ def test_options_estimators_and_measures_can_be_varied():
 def test_a_misspelt_axis_gets_a_suggestion(axis, guess):
     with pytest.raises(ValueError, match=re.escape(f"Did you mean {guess!r}?")):
         at(descent(), {axis: 1})
+
+
+def test_an_integer_and_an_equal_float_are_two_cells():
+    from sklearn.ensemble import BaggingRegressor
+    from sklearn.linear_model import LinearRegression
+
+    bag = BaggingRegressor(LinearRegression(), 1, bootstrap=False)
+    law = js.distributions.LinearGaussian(3, noise=1e-3)
+    experiment = js.Experiment(js.learners.Sklearn(bag, processes=False), law, 10)
+    axes = {"learner.estimator.max_features": [1, 1.0]}
+    rows = js.sweep(experiment, js.measures.Gap(8), axes, 4).query("quantity == 'risk'")
+    assert rows.iloc[:, 0].tolist() == ["1 (int)", "1.0 (float)"]
+    assert rows.value.iloc[1] < 0.01 < rows.value.iloc[0]  # only all three features fit the labels
+
+
+def test_a_dry_run_keeps_an_axis_with_the_name_of_a_column():
+    def build(basis):
+        return js.Experiment(js.learners.Mean(), js.distributions.RandomBits(1), 4)
+
+    rows = js.sweep(build, js.measures.Gap(), {"basis": ["cosine"]}, 4, dry_run=True)
+    assert (rows["axis.basis"][0], rows["basis"][0]) == ("cosine", "timed")
+
+
+@pytest.mark.parametrize(("ignore", "revision"), [(None, None), (-100, 1)])
+def test_stored_flips_of_padding_are_not_reused(ignore, revision):
+    table = js.distributions.Table(np.eye(3), [[0, 1], [2, 1], [1, ignore or 0]])
+    experiment = js.Experiment(
+        js.learners.GD(js.losses.CrossEntropy(ignore=ignore), 1, 1), table, 2
+    )
+    flip = js.measures.ParameterChange(perturbation=js.perturbations.FlipLabel())
+    (cell,) = make_cells(Grid(), CellSetup(experiment, (flip,), 0).at, True, None)
+    assert cell.settings.get("revision") == revision

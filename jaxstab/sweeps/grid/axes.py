@@ -158,6 +158,8 @@ def _dimension(key: Any, values: Any, axes: Sequence[str]) -> tuple[Point, ...]:
     columns = zip(names, zip(*rows, strict=True), strict=True)
     labels = [_labels(column, within(name, axes)) for name, column in columns]
     steps = list(zip(*labels, strict=True))
+    if len({*steps}) < len(steps):
+        steps = list(zip(*map(_with_types, labels), strict=True))
     for step, count in collections.Counter(steps).items():
         if count > 1:
             repeated = place(dict(zip(names, step, strict=True)))
@@ -191,6 +193,12 @@ def _labels(values: Iterable[Any], without: Sequence[str]) -> list[Label]:
             label = f"{label} #{rank + 1}" if rank else label
         labels.append(label)
     return labels
+
+
+def _with_types(labels: list[Label]) -> list[Label]:
+    """1 and 1.0 can be different settings, which no column of numbers tells apart."""
+    types = collections.Counter(label for label, _ in {(each, type(each)) for each in labels})
+    return [f"{each} ({type(each).__name__})" if types[each] > 1 else each for each in labels]
 
 
 def _is_same(first: Any, second: Any) -> bool:

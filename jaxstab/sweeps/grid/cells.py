@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 from jaxstab import checks
 from jaxstab.core import random
 from jaxstab.core.experiment import Experiment
+from jaxstab.core.loss import PaddedLabels
 from jaxstab.core.measure import Measure, as_measures
 from jaxstab.core.memo import deep_copied
 from jaxstab.engine.executor import Executor
@@ -20,6 +21,7 @@ from jaxstab.engine.program import Program
 from jaxstab.identity.computation import cache_key, jax_settings
 from jaxstab.identity.digests import Arrays, digest
 from jaxstab.identity.settings import SEMANTICS, Settings
+from jaxstab.perturbations import FlipLabel
 from jaxstab.sweeps.grid.axes import Grid, Label, Point, place
 from jaxstab.sweeps.grid.vary import Assignments, fields_of, varied
 
@@ -225,10 +227,13 @@ class _Namer:
         settings = {"experiment": describe(plan.experiment), "measures": [listed[i] for i in order]}
         settings |= {"seed": seed, "shortcuts": plan.shortcuts} | self._shared
         experiment, declared = plan.experiment, plan.experiment.learner.declaration
-        removes = any(c._resizes(experiment.domain) for m in measures for c in m.perturbations)
+        changes = [change for measure in measures for change in measure.perturbations]
+        removes = any(each._resizes(experiment.domain) for each in changes)
         further = declared.further_revision(experiment.domain, experiment.loss, removes)
         # The rows behind such counts are arranged otherwise than in 0.2.0.
         further += plan.recipe.changes_rows and "binomial counts" in plan.shortcuts
+        if isinstance(experiment.domain, PaddedLabels):  # whose padding 0.2.0 flipped too
+            further += any(isinstance(each, FlipLabel) for each in changes)
         if revision := declared.revision + further:
             settings["revision"] = revision
         name = None

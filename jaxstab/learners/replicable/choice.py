@@ -112,7 +112,8 @@ class ReplicableChoice(Learner):
         halves = (_halves(random.fold(key, _SPLIT), each) for each in (sample, edits.apply(sample)))
         trains, tests = zip(*halves, strict=True)
         sides = zip(differences_last(*trains), tests, strict=True)
-        return Pair(*(self._decided(key, *self._trained(key, *each)) for each in sides))
+        before, after = (self._decided(key, *self._trained(key, *each)) for each in sides)
+        return Pair(before, after)
 
     def _decided(
         self, key: PRNGKeyArray, models: list[Model], errors: Float[Array, " k"]

@@ -82,6 +82,10 @@ class RowEffects(Measure):
         values = {"prediction_change": (shares * changes.prediction[:last]).sum()}
         if trial.experiment.has_loss:
             grouped = table.domain.grouped
+            if grouped and table.domain.weights is not None:  # if all are 0, its rows count alike
+                real = True if leaving.present is None else leaving.present
+                own = jnp.where(leaving.weights.any(), leaving.weights, real)  # type: ignore[arg-type,union-attr]
+                leaving = dataclasses.replace(leaving, weights=own)
             values["risk_change"] = (shares * changes.loss[:last]).sum()
             values["own_loss_change"] = (
                 average(changes.loss[last:], leaving) if grouped else changes.loss[-1]

@@ -25,7 +25,7 @@ _INHERITED = "the distribution draws other rows than its parent, so override its
 _ORDERED = "rows in time order are not independent"
 _SHIFTED = "it is proved for test rows from the training distribution"
 _SAME_MEAN = {"agreement": "replicability"}
-_OF_THE_DRAW = ("gap", "abs_gap", "query_error", "replicability", "acceptable")
+_OF_THE_DRAW = (*_MEANS, "abs_gap", "query_error", "replicability", "acceptable")
 
 
 def applicable(
@@ -55,7 +55,7 @@ def applicable(
     delta = checks.real_number("delta", delta, above=0, below=1)
     found = _bounds(experiment, measures, delta)
     if experiment.domain.ordered:  # one changed row still moves a fit by no more
-        of_draw = (*_OF_THE_DRAW, "average_stability", "agreement")
+        of_draw = (*_OF_THE_DRAW, "agreement")
         found = [_withheld(b, _ORDERED) if b.quantity.endswith(of_draw) else b for b in found]
     if experiment.domain.grouped:
         return [_withheld(bound, _GROUPED) for bound in found]

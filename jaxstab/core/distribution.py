@@ -174,6 +174,13 @@ class Distribution(Overridable, Memoizing):
         """The rows of this part, weighted so that a mean over them stands for the population."""
         return rows
 
+    def _largest_factor(self, n: int) -> float:
+        """The most by which `in_proportion` multiplies a weight in a sample of size n."""
+        return 1.0
+
+    def _require_beside(self, n: int, needed: int, purpose: str) -> None:
+        """Raise `ValueError` if it has so many rows, but cannot deal them with a sample of n."""
+
     def lengths(self, n: int) -> tuple[int, int]:
         """The fewest rows in a sample of size n, and the length of its arrays."""
         return n, n

@@ -254,6 +254,7 @@ class Experiment(Memoizing):
                 f"{self.n:,}, but the table has {capacity:,}. Lower n, or draw with replacement "
                 "(replace=True)."
             )
+        self.distribution._require_beside(self.n, needed, purpose)
 
     def require_predictions(self, purpose: str, *, compared: bool = True) -> None:
         """Raise `ValueError` unless it predicts numbers, which two fits must mean alike."""

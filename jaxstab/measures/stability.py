@@ -206,7 +206,7 @@ class Churn(ProbedMeasure):
     def __call__(self, trial: Trial) -> dict[str, Array]:
         if self.distance is not None:
             neighbour, probes = trial.neighbour(self.perturbation), self._probes(trial)
-            fits = neighbour.before, neighbour.after
+            fits, probes = (neighbour.before, neighbour.after), in_proportion(trial, probes, 1)
             return {"churn": partitions.disagreement(trial.experiment, *fits, probes)}
         changes, probes = self._changes(trial)
         flipped = changes.failing_together().decision
@@ -221,8 +221,8 @@ class AverageStability(NeighbourMeasure):
     S.
 
     The loss is taken at the row that came in: at a fresh one the mean is 0. For every learner this
-    equals the mean gap, sign included. With weights or uneven groups, that loss counts by its share
-    of the training risk, and the two differ by a term of order 1/n, as they do under strata.
+    equals the mean gap, sign included. With weights, strata or uneven groups, that loss counts by
+    its share of the training risk. Weights and uneven groups leave a difference of order 1/n.
 
     Args:
         prefix: Put before each quantity's name, so that one run can hold two such measures.
@@ -259,9 +259,10 @@ class AverageStability(NeighbourMeasure):
         if (weights := domain.weights) is not None:
             width *= min(n, weights.high / weights.low) if weights.low and not domain.padded else n
             meaning = meaning.replace("equals", "by weight, and near")
-        elif domain.padded or domain.stratified:
-            width *= n if domain.padded else 1
+        elif domain.padded:
+            width *= n
             meaning = meaning.replace("equals", "near")
+        width *= experiment.distribution._largest_factor(n)
         return {"average_stability": Quantity(meaning, range=Range(-width, width), worst="size")}
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
@@ -269,10 +270,12 @@ class AverageStability(NeighbourMeasure):
         entering = neighbour.edits.entering(trial.sample)
         assert entering is not None
         falls = -neighbour.changes(entering).loss
-        if entering.weights is None:
+        if entering.weights is None and not trial.experiment.domain.stratified:
             return {"average_stability": falls.mean()}
-        shares = masses(neighbour.sample)[neighbour.edits.rows]
-        return {"average_stability": (sizes.value(trial.experiment.n) * shares * falls).sum()}
+        n, distribution = trial.experiment.n, trial.experiment.distribution
+        scored = distribution.in_proportion(neighbour.sample, Part(Role.SAMPLE, n, 0))
+        shares = masses(scored)[neighbour.edits.rows]
+        return {"average_stability": (sizes.value(n) * shares * falls).sum()}
 
 
 class ParameterChange(NeighbourMeasure):

@@ -67,6 +67,10 @@ class Tester(NamedTuple):
 
     def resized(self, experiment: Experiment, n: int) -> Experiment | None:
         """The experiment at n, unless n is too few for the learner or too many for the table."""
+        # Windows that leave ever fewer rows to test on would meet a target by the luck of those.
+        horizon = experiment.distribution._horizon
+        if (horizon(n) or 0) < (horizon(n - 1) or 0):
+            return None
         try:
             resized = dataclasses.replace(experiment, n=n)
             return Plan.of(resized, self.measures, shortcuts=False).experiment  # builds no table
@@ -180,9 +184,8 @@ def search(start: Experiment, passing: Passing, tester: Tester, largest: int | N
         experiment = tester.resized(start, n)
         return None if experiment is None else passing(experiment)
 
-    ceiling = last_true(
-        lambda n: bool(tester.resized(start, n)), start.n, largest or _USUAL_LARGEST
-    )
+    least = start.n if tester.resized(start, start.n) else 1
+    ceiling = last_true(lambda n: bool(tester.resized(start, n)), least, largest or _USUAL_LARGEST)
     failing, n = 0, min(start.n, ceiling)
     while (best := attempt(n)) is None:
         at_n = tester.resized(start, n)

@@ -256,3 +256,44 @@ def test_influence_shows_a_group_by_its_own_label(tmp_path, read):
     top = found.to_rows()[0]
     assert (top["group"], top["value"]) == (label, pytest.approx(9.5 / 4))
     assert [str(label), "2.38"] in [line.split()[:2] for line in str(found).splitlines()]
+
+
+def test_a_group_without_weight_has_no_influence():
+    weights = (UNEVEN != 2) * (1.0 + UNEVEN % 3)
+    _, y, table = table_of(UNEVEN, weights=weights)
+    found = js.influence(L.Mean(), table)
+    assert found.failures is None
+    assert found.ranking()[-1] == 2
+    before = np.average(y, weights=weights)
+    for group in range(24):
+        own = group == UNEVEN
+        after = np.average(y[~own], weights=weights[~own])
+        rise = ((after - y[own]) ** 2 - (before - y[own]) ** 2).mean()
+        assert found["own_loss_change"][group] == pytest.approx(rise, abs=1e-5)
+
+
+@pytest.mark.slow
+def test_stability_on_average_weighs_a_class_as_the_gap_does():
+    """1-NN gets each row that it holds right, and a new rare one always wrong."""
+    y = np.arange(100) < 2
+    x = np.where(y, 1e3 * (-1.0) ** np.arange(100), np.arange(100) / 100)
+    experiment = js.Experiment(L.KNN(1), D.Table(x, y, stratify=True), 4)
+    result = js.run(experiment, [M.Gap(), M.AverageStability()], 2000)
+    assert result["gap"].value == pytest.approx(0.02)
+    assert 0.02 in result["average_stability"]
+
+
+@pytest.mark.slow
+def test_a_class_that_is_all_trained_on_cannot_be_left_out_of_the_risk():
+    table = D.Table(np.zeros(40), np.arange(40) < 4, stratify=True)
+    experiment = js.Experiment(L.Mean(), table, 39, js.losses.ZeroOne())
+    with pytest.raises(ValueError, match="needs 5 rows of the class 1"):
+        js.run(experiment, M.Gap(), 10)
+    with pytest.raises(ValueError, match="No n up to 38 "):  # the risk is 0.1 at every n
+        js.sample_size(
+            js.Experiment(L.Mean(), table, 10, experiment.loss),
+            M.Gap(),
+            "risk",
+            at_most=0.05,
+            trials=500,
+        )

@@ -166,3 +166,24 @@ def test_blocks_give_a_mean_its_exact_variance_and_score_no_row():
     for reader in fits.optimism, fits.out_of_bag, fits.memorization, fits.influence:
         with pytest.raises(ValueError, match=r"not defined for designs\.Blocks"):
             reader()
+
+
+def test_sample_size_does_not_rest_on_the_last_few_rows():
+    """Labels alternate around 0, so no n has a risk under ½. Only the last is easy to predict."""
+    y = np.append((-1.0) ** np.arange(39), 0.1)
+    experiment = js.Experiment(L.Mean(), Table(np.zeros(40), y, ordered=True), 10)
+    with pytest.raises(ValueError, match="No n up to 30 "):
+        js.sample_size(experiment, M.Gap(), "risk", at_most=0.5, trials=500)
+
+
+def test_sample_size_stays_where_two_windows_fit():
+    """The means of two windows of a line lie n apart."""
+    table = Table(np.zeros(41), np.arange(41) + 0.5, ordered=True)
+    with pytest.raises(ValueError, match="No n up to 13 "):
+        js.sample_size(
+            js.Experiment(L.Mean(), table, 8),
+            M.SampleChange(),
+            "sample_prediction_change",
+            at_least=15,
+            trials=64,
+        )

@@ -171,6 +171,12 @@ class Strata:
             return None
         return sizes / sizes.sum() * pool.sum() / np.maximum(pool, 1)
 
+    def require_beside(self, n: int, more: int, purpose: str) -> None:
+        """Test rows that lack a class would leave it out of every mean. A lone unit is excused."""
+        quotas = self.quotas(n)
+        is_second = more >= n
+        self._require(quotas + (quotas if is_second else np.array(self.sizes) > 1), purpose)
+
     def like(self, key: PRNGKeyArray, leaving: Int[Array, " m"], n: int) -> Int[Array, " m"]:
         """For each of some units of a sample of n, a fresh one of its class."""
         quotas = self.quotas(n)

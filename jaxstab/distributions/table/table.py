@@ -301,6 +301,17 @@ class Table(Distribution):
         weights = factors if rows.weights is None else factors * rows.weights
         return tied(dataclasses.replace(rows, weights=weights), source_of(rows))
 
+    def _largest_factor(self, n: int) -> float:
+        strata = self._sampler and self._sampler.strata
+        factors = strata and strata.factors(Part(Role.SAMPLE, n, 0))
+        return 1.0 if factors is None else float(factors.max())
+
+    def _require_beside(self, n: int, needed: int, purpose: str) -> None:
+        if self._windows is not None and needed > 2 * n:
+            self._windows.require_second(n)
+        if self._sampler and self._sampler.strata and needed > n:
+            self._sampler.strata.require_beside(n, needed - n, purpose)
+
     def lengths(self, n: int) -> tuple[int, int]:
         if (sampler := self._sampler) is None:
             return n, n

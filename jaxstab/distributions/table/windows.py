@@ -87,11 +87,14 @@ class Windows(eqx.Module):
             return dealt
         return tied(only(dealt, places < rows), source_of(dealt))
 
-    def _beside(self, first: Int[Array, ""], n: int) -> Int[Array, ""]:
-        """The start of the window before this one, or of the next if there is none before."""
+    def require_second(self, n: int) -> None:
         if min(self.count(n), n) - 1 + 2 * n > self.before_last:
             raise ValueError(
                 f"A second window of {n:,} rows, and rows after it, do not fit beside each window "
                 f"of this table. Lower n to {(self.before_last + 1) // 3:,}."
             )
+
+    def _beside(self, first: Int[Array, ""], n: int) -> Int[Array, ""]:
+        """The start of the window before this one, or of the next if there is none before."""
+        self.require_second(n)
         return jnp.where(first < n, first + n, first - n)

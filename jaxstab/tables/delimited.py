@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import functools
 import io
 import itertools
 import re
@@ -23,7 +24,7 @@ _TWO_NUMBERS = re.compile(r"(^|\s)[-+]?[\d.]+ +[-+]?[\d.]+(\s|$)")
 
 # A cell in double quotes is matched only to pass over it.
 _SINGLE_QUOTED = (
-    r"""(?<![^{0}]) *+(?:"(?:[^"]|"")*+"?|'((?>\\.|''|.){{0,1000}}?)' *?(?=[{0}\r\n]|$))"""
+    r"""(?<![^{0}]) *+(?:"(?:[^"]|"")*+"?|'((?>\\.|''|{1}){{0,1000}}?)' *?(?=[{0}\r\n]|$))"""
 )
 
 
@@ -111,7 +112,11 @@ def _with_titles_whole(rows: Iterator[Row], head: list[Row], target: str) -> Ite
 def _rows(content: bytes, separator: str) -> Iterator[Row]:
     # Strict parsing catches an unclosed quote, but would also refuse spaces after a closed one.
     padding = re.compile(f'" +(?=[{separator}\r\n]|$)')
-    single = re.compile(_SINGLE_QUOTED.format(separator))
+    single, in_one_cell = (
+        re.compile(_SINGLE_QUOTED.format(separator, inside)) for inside in (".", f"[^{separator}]")
+    )
+    split = functools.partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    width = 0  # of the last row
     is_from_r = separator in "\t " and content.startswith(b'"')
     taken: list[str] = []  # the lines of the row being read
 
@@ -123,10 +128,11 @@ def _rows(content: bytes, separator: str) -> Iterator[Row]:
             if separator == _SPACES:
                 text = text.replace("\t", " ").replace("\xa0", " ").strip() + "\n"
             if "'" in text and len(taken) == 1:  # a later line begins inside a quoted cell
-                text = single.sub(_double_quoted, text)
+                is_whole = len(next(split([text]))) == width  # as one with 's and later dogs' is
+                text = (in_one_cell if is_whole else single).sub(_double_quoted, text)
             yield padding.sub('"', text) if '"' in text else text
 
-    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=True)
+    reader = split(lines(), strict=True)
     line = 1
     try:
         for cells in reader:
@@ -138,7 +144,7 @@ def _rows(content: bytes, separator: str) -> Iterator[Row]:
             elif not (line == 1 and cells and cells[0].startswith("sep=")):  # Excel's hint
                 yield Row(line, cells, taken[0].startswith('"'))
             taken.clear()
-            line = reader.line_num + 1
+            line, width = reader.line_num + 1, len(cells) or width
     except csv.Error as error:
         raise ValueError(
             f"Line {line} has an unmatched quote or an overlong cell ({error}). "

@@ -80,6 +80,13 @@ def test_single_quotes_are_quotes_only_around_a_cell(write, cell, text):
     assert text in read_table(write(f"y,x\n{cell},1\nz,2\n"), "y").classes
 
 
+@pytest.mark.parametrize("separator", ",\t ")
+def test_apostrophes_in_two_cells_of_a_row_are_no_quotes(write, separator):
+    rows = "word,n,y", "cat,1,cats", "'s,2,dogs'", "\"a,b\",3,'c,d'", "'s,4,dogs'"
+    data = read_table(write("\n".join(rows).replace(",", separator)), "y")
+    assert (data.frame["n"].tolist(), data.classes[-1]) == ([1, 2, 3, 4], "dogs'")
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 @pytest.mark.parametrize("plain_rows", [0, 30_000])
 def test_accents_and_signs_survive_wherever_they_first_appear(write, encoding, plain_rows):

@@ -14,6 +14,7 @@ _DECIDE_BY_PROBABILITY = frozenset(
     "KNeighborsClassifier LinearClassifierMixin MLPClassifier QuadraticDiscriminantAnalysis "
     "VotingClassifier".split()
 )
+_SORT_LABELS = "sklearn.", "imblearn.", "lightgbm.", "catboost."
 
 
 def checked_clone(estimator: Any) -> Any:
@@ -95,6 +96,12 @@ def groups_rows(estimator: Any) -> bool:
 def detects_outliers(estimator: Any) -> bool:
     """Whether it predicts −1 for an outlier and 1 for any other row, whatever the labels are."""
     return _is_a("outlier_detector", _last_step(estimator))
+
+
+def takes_unlabelled(estimator: Any) -> bool:
+    """Whether it is semi-supervised, and so takes the label −1 for none."""
+    kinds = type(_last_step(estimator)).__mro__
+    return any(kind.__module__.startswith("sklearn.semi_supervised") for kind in kinds)
 
 
 def is_search(estimator: Any) -> bool:
@@ -187,6 +194,15 @@ def keyed_by_class(estimator: Any) -> bool:
         or (hasattr(part, "get_params") and getattr(part, "constant", None) is not None)
         for part in parts(estimator)
     )
+
+
+def sorts_labels(estimator: Any) -> bool:
+    """Whether it is known to take any labels and to sort them, and no setting names one."""
+    options = (getattr(each, "_kwargs", getattr(each, "__dict__", {})) for each in parts(estimator))
+    if keyed_by_class(estimator) or any(each.get("pos_label") is not None for each in options):
+        return False
+    fits = [part.fit for part in parts(estimator) if hasattr(part, "fit") and classifies(part)]
+    return all(str(fit.__module__).startswith(_SORT_LABELS) for fit in fits)
 
 
 def weight_keywords(estimator: Any, wrappers: bool = True) -> tuple[str, ...]:

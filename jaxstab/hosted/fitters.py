@@ -34,6 +34,7 @@ class EstimatorFitter:
         config: What differs from scikit-learn's defaults, which are per thread.
         words: All the text in its settings and its code.
         keyed_by_class: As `estimators.keyed_by_class`.
+        sorts_labels: As `estimators.sorts_labels`.
         pairwise: As `estimators.is_pairwise`.
     """
 
@@ -45,6 +46,7 @@ class EstimatorFitter:
     config: dict[str, Any]
     words: frozenset[str]
     keyed_by_class: bool
+    sorts_labels: bool
     pairwise: bool
 
     def fit_and_predict(self, inputs: FitInputs) -> tuple[Any, FitResult]:
@@ -96,7 +98,9 @@ class EstimatorFitter:
         if is_own := labels is not None and not (is_text and self.words.isdisjoint(labels)):
             yield _Coding(every[: len(labels or ())], np.array(labels))
         names_one = "pos_label" in self.words
-        if not is_own or (is_text and not names_one):
+        if is_text and not is_own and self.sorts_labels:
+            yield _Coding(every, _sorting_alike(labels or ()))
+        elif not is_own or (is_text and not names_one):
             yield _Coding(every, every)
         if not names_one and not self.keyed_by_class:  # XGBoost takes only 0, …, k − 1
             held = np.unique(inputs.y)
@@ -217,6 +221,12 @@ class _Shared(np.random.RandomState):
 
     def __deepcopy__(self, memo: dict) -> "_Shared":
         return self
+
+
+def _sorting_alike(labels: tuple[Any, ...]) -> Int[np.ndarray, " k"]:
+    """Numbers that sort as the text does. The second of two is 1, which scorers call positive."""
+    ranks = np.argsort(np.argsort(labels))
+    return ranks + (len(labels) == 2 and ranks[1] == 0)
 
 
 def _states(seed: Any, count: int) -> list[Any]:

@@ -61,9 +61,14 @@ class Originals(Digested):
         if self.contents is not None or self.coarse:
             seen["rows as given"] = self.digest
         labels = self.labels or ()
-        if any(each in words or not isinstance(each, str | bytes) for each in labels):
+        if self.unsorted or any(e in words or not isinstance(e, str | bytes) for e in labels):
             seen["labels as given"] = repr(labels)
         return seen
+
+    @property
+    def unsorted(self) -> bool:
+        """Whether the classes have an order of their own, as those of an ordered categorical."""
+        return self.labels is not None and [*self.labels] != sorted(self.labels)
 
     @functools.cached_property
     def matrix(self) -> Float64[np.ndarray, "rows d"]:

@@ -163,8 +163,10 @@ def _as_taken(table: Table, learner: Learner, loss: Loss, n: int) -> Table:
         overflows = overflows and would_overflow(learner, read, n)
         return _variant(table, place, "floats") if overflows else given
     coded = _variant(table, place, "classes")
-    read = _readable(coded.domain, learner, loss)
-    return coded if read is not None and (place == "jax" or _accepts(learner, read, n)) else given
+    if (as_coded := _readable(coded.domain, learner, loss)) is None:
+        return given
+    # If the loss reads only the codes, it is for the learner to say why it will not have them.
+    return coded if place == "jax" or read is None or _accepts(learner, as_coded, n) else given
 
 
 def _variant(table: Table, place: Place, labels: Labels) -> Table:

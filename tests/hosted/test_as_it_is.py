@@ -338,7 +338,7 @@ BY_LAST = WIDE["e"] + 0.01 * X[:, 0]
 )
 def test_a_step_after_a_selector_picks_among_all_the_columns(estimator, summary, right):
     learner = here(estimator, summary=summary)
-    fitter = EstimatorFitter(estimator, [], summary, "predict", (), {}, frozenset(), False, False)
+    fitter = EstimatorFitter(estimator, [], summary, "predict", (), {}, frozenset(), *[False] * 3)
     assert_array_equal(fitter.summarise(clone(estimator).fit(WIDE, BY_LAST)), right)
     assert learner.declaration.revision == 1
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Int
 
 from jaxstab import checks
@@ -22,6 +23,11 @@ from jaxstab.identity import source
 from jaxstab.identity.libraries import sklearn_config
 from jaxstab.learners.host.learner import HostLearner, Training
 from jaxstab.losses import Hinge
+
+_ONE_CLASS_PER_ROW = (
+    "Sklearn takes one class per row, and y has several columns. Measure one at a time, or wrap "
+    "the estimator with from_functions(fit, predict, host=True). For tokens, use GD or SGD."
+)
 
 
 class Sklearn(HostLearner):
@@ -140,7 +146,7 @@ class Sklearn(HostLearner):
     ) -> Outputs:
         rows, classes = model.rows, self._classes(model.rows.domain)
         if classes and rows.y.ndim > 1:
-            raise ValueError("Sklearn takes one class per row. For one per token, use GD or SGD.")
+            raise ValueError(_ONE_CLASS_PER_ROW)
         output: tuple[int, ...] | None = None if rows.y is None else rows.y.shape[1:]
         if self._method != "predict":
             self._check_transform(rows.domain)
@@ -157,7 +163,8 @@ class Sklearn(HostLearner):
         # The host is asked only for those that a measure goes on to read.
         if classes == 2 and self._has_chances:
             outputs = outputs._replace(logit=jnp.diff(ask("logit"))[:, 0])
-        if self._decides_otherwise:
+        ties_otherwise = self._has_chances and getattr(rows.domain.originals, "unsorted", False)
+        if self._decides_otherwise or ties_otherwise:
             outputs = outputs._replace(decision=ask("decision").argmax(1).astype(jnp.int32))
         if not self._has_margins or (self._has_chances and classes > 2):
             return outputs
@@ -180,6 +187,7 @@ class Sklearn(HostLearner):
             sklearn_config(),
             source.read((estimator, self.summary)).words,
             estimators.keyed_by_class(estimator),
+            estimators.sorts_labels(estimator),
             estimators.is_pairwise(estimator),
         )
         return PickledEstimator(fitter, self.processes, self.time_limit)
@@ -226,6 +234,14 @@ class Sklearn(HostLearner):
                 "have other labels. Give Table(x, np.where(is_outlier, -1, 1), classes=2), or "
                 "leave y out."
             )
+        if estimators.takes_unlabelled(estimator) and -1 in (labels or (domain.labels.low,)):
+            raise ValueError(
+                f"{name} takes the label -1 for none, and no loss can score such a row. Give the "
+                "labelled rows, with classes from 0, and let a subclass hide labels or add the "
+                "other rows in its fit."
+            )
+        if estimators.classifies(estimator) and np.ndim(getattr(domain.originals, "y", 0)) > 1:
+            raise ValueError(_ONE_CLASS_PER_ROW)
         fractional = any(end % 1 > 0 for end in domain.labels)  # which it refuses by itself
         if estimators.classifies(estimator) and not domain.classes and not fractional:
             advice = "Code them as 0, 1, 2, …, and give the distribution classes=."

@@ -89,8 +89,8 @@ class Refits(Report):
         `prediction` is that of the fit on the whole table, and `low` and `high` hold 95% of the
         refits' predictions. `mape` is their mean distance from it. `cii` is the share of refits on
         the other side of `threshold`, by default in another class. `class` names the class that a
-        probability is of: the second of two, or else the one that the whole table's fit names, in
-        which case `cii` is the share that name another.
+        probability is of: the second of two, or else the likeliest in the whole table's fit, in
+        which case `cii` is the share that name another class than that fit does.
 
         Args:
             threshold: The prediction at which a decision changes.

@@ -149,7 +149,7 @@ def worst_case(
     space = Space.of(experiment, radius, box, label_range)
     within = dataclasses.replace(experiment, distribution=space)
     # That of trial 0. Outside a trace, `random.trial_key` would compile each of its operations.
-    key = jax.random.wrap_key_data(random.seed_words(seed), impl="threefry2x32")
+    key = jax.random.wrap_key_data(jax.device_put(random.seed_words(seed)), impl="threefry2x32")
     key = jax.random.fold_in(key, 0)
     executor = Executor(batch_size, devices, progress)
     outcome = Search(within, space, on, executor)

@@ -41,7 +41,7 @@ def _unstable(findings: AuditFindings) -> Section | None:
     rows, classes = [], data.classes or ()
     for row, _ in found.unstable:
         own = frame.loc[row]
-        named = f" for {classes[int(own['class'])]}" if "class" in frame else ""
+        named = f" for {own['class']}" if "class" in frame else ""
         cells = [shown(own.prediction) + named, f"{shown(own.low)} to {shown(own.high)}"]
         rows.append([str(data.lines[row]), _label(data, row), *cells])
         rows[-1] += [percent(own.cii)] if data.classes else []

@@ -302,8 +302,9 @@ class Table(Distribution):
         return tied(dataclasses.replace(rows, weights=weights), source_of(rows))
 
     def _largest_factor(self, n: int) -> float:
-        strata = self._sampler and self._sampler.strata
-        factors = strata and strata.factors(Part(Role.SAMPLE, n, 0))
+        if self._sampler is None or (strata := self._sampler.strata) is None:
+            return 1.0
+        factors = strata.factors(Part(Role.SAMPLE, n, 0))
         return 1.0 if factors is None else float(factors.max())
 
     def _require_beside(self, n: int, needed: int, purpose: str) -> None:

@@ -17,6 +17,7 @@ class Spectrum(NamedTuple):
         smallest: The size of the smallest column.
         uneven: Whether the columns' sizes lie far apart.
         least: The size of the weakest real direction, if each column has size 1, or 0 if unknown.
+        repeated: The size of the largest columns that exactly repeat one another, or else 0.
     """
 
     faint: float | None
@@ -24,6 +25,7 @@ class Spectrum(NamedTuple):
     uneven: bool
     columns: int
     least: float
+    repeated: float
 
 
 def spectrum(x: PyTree, centred: bool) -> Spectrum | None:
@@ -36,17 +38,20 @@ def spectrum(x: PyTree, centred: bool) -> Spectrum | None:
     rows, rounding = (rows - rows.mean(0) if centred else rows)[:, used], rounding[:, used]
     if not rows.size:
         return None
-    sizes, faint, least = np.sqrt(np.square(rows).mean(0)), None, 0.0
+    sizes, faint, least, repeated = np.sqrt(np.square(rows).mean(0)), None, 0.0, 0.0
     if rows.shape[1] <= _MOST_COLUMNS:
         _, strengths, directions = np.linalg.svd(rows / sizes, full_matrices=False)
         noise = np.linalg.norm(rounding / sizes @ directions.T, axis=0)
         weak = strengths < np.maximum(1e-4 * strengths[0], 1000 * noise)
-        doubtful = weak & (strengths > 1e-12 * strengths[0])
+        real = strengths > 1e-12 * strengths[0]
+        doubtful = weak & real
         lengths = np.linalg.norm(directions / sizes, axis=1) * np.sqrt(len(rows))
         faint = float((strengths / lengths)[doubtful].max()) if doubtful.any() else None
-        least = float(strengths[strengths > 1e-12 * strengths[0]][-1] / np.sqrt(len(rows)))
+        least = float(strengths[real][-1] / np.sqrt(len(rows)))
+        if len(rows) > len(sizes) and not real.all():
+            repeated = float(1 / np.linalg.norm(directions[~real] / sizes, -2))
     uneven = bool(sizes.max() > 1e3 * sizes.min())
-    return Spectrum(faint, float(sizes.min()), uneven, len(sizes), least)
+    return Spectrum(faint, float(sizes.min()), uneven, len(sizes), least, repeated)
 
 
 def some_rows(array: Float[np.ndarray, "rows ..."]) -> Float[np.ndarray, "some ..."]:

@@ -43,7 +43,8 @@ def _ill_conditioned(experiment: Experiment, learner: Learner) -> str | None:
     """An exact solver uses every direction of the features, however small, unless l2 damps it."""
     declared = learner.declaration
     is_kernel = isinstance(declared.hypotheses, KernelModels)
-    is_multinomial = experiment.domain.multiclass and isinstance(declared.training_loss, Logistic)
+    is_logistic = isinstance(declared.training_loss, Logistic)
+    is_multinomial = is_logistic and experiment.domain.multiclass
     if not (is_kernel or is_multinomial or is_own(experiment.distribution)):
         return None
     solved = declared.dependence(experiment.domain, experiment.n)
@@ -57,6 +58,10 @@ def _ill_conditioned(experiment: Experiment, learner: Learner) -> str | None:
     if is_multinomial and solved.l2 < 1e-7 * (norm**2 if norm < math.inf else 1):
         return "The penalty is too weak beside the features' size for many classes in float32."
     intercept = getattr(declared.hypotheses, "intercept", False)
+    # Along columns that repeat one another, Newton's method has no curvature but the penalty's.
+    found = experiment.distribution._spectrum(intercept)
+    if is_logistic and found and solved.l2 < 1e-6 * found.repeated**2:
+        return "The penalty is too weak for float32, beside columns that repeat one another."
     smallest = experiment.distribution.smallest_singular_value(experiment.n, intercept)
     if smallest is None or solved.l2 > 1e4 * smallest**2:
         return None

@@ -35,6 +35,8 @@ def least_squares(
     residual = design.pulled(weights * (y - design.scores(first))) - penalty * first
     correction = stored(inverse.times(residual))
     passes.require(inverse.is_accurate & is_small(correction, first, lax.rsqrt(inverse.scales)))
+    if design.products is not None:  # a column may be faint in the sample, and not in its table
+        passes.require(is_small(correction, first, design.extents))
     return stored(first + correction)
 
 

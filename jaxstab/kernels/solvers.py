@@ -40,10 +40,10 @@ class Solution(NamedTuple):
 def logistic_newton(x: Matrix, y: PerRow, mass: PerRow, l2: Vector, goal: float) -> Solution:
     """Minimise Σ massᵢ·logistic(xᵢ·w, yᵢ) + Σ l2ⱼ·wⱼ²/2, until the certified gap is below `goal`.
 
-    The loss's third derivative is at most its second. That gives a step size that needs no line
-    search, and near the minimum it bounds the gap by the squared Newton decrement (Bach 2010).
+    The loss's third derivative is at most its second. That gives a step size that is always
+    safe, and near the minimum it bounds the gap by the squared Newton decrement (Bach 2010).
     """
-    signs = 1 - 2 * y.astype(x.dtype)
+    signs, shares = 1 - 2 * y.astype(x.dtype), jnp.array([1 / 64, 1 / 8, 1 / 2], x.dtype)
     x = jnp.where(mass[:, None] > 0, x, 0)  # a far-out row that does not count must limit no step
 
     def examine(w: Vector) -> tuple[Solution, Vector]:
@@ -57,8 +57,13 @@ def logistic_newton(x: Matrix, y: PerRow, mass: PerRow, l2: Vector, goal: float)
         step, leverage = solved[:, 0], (x.T * solved[:, 1:]).sum(0).max()
         decrement = dot(gradient, step)
         gap = jnp.where(leverage * decrement <= 1, decrement, value)  # no loss is below 0
-        reach = jnp.maximum(jnp.abs(dot(x, step)).max(), 1e-6)
-        return Solution(w, value, gap), step * jnp.log1p(reach) / reach
+        moves = signs * dot(x, step)
+        reach = jnp.maximum(jnp.abs(moves).max(), 1e-6)
+        # Rows far from the boundary make the safe step short, so go on while the objective falls.
+        falls = dot(jax.nn.sigmoid(margins - shares[:, None] * moves), mass * moves)
+        falls += dot(l2 * step, w) - shares * dot(l2 * step, step)
+        share = jnp.maximum(jnp.log1p(reach) / reach, jnp.where(falls > 0, shares, 0).max())
+        return Solution(w, value, gap), share * step
 
     def unfinished(state: tuple[Array, Solution, Vector]) -> Array:
         taken, solution, step = state

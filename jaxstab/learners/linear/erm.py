@@ -179,7 +179,8 @@ class Ridge(_LinearMinimiser):
             problem = x, y.T, penalty, roots, self._has_intercept, is_dual
             w = normal_equations.shortest_least_squares(*problem)
         else:
-            w = least_squares.solve(x, y, penalty).T
+            offsets = jnp.abs(means[0]) * jnp.sqrt(sizes.value(n)) * self._has_intercept
+            w = least_squares.solve(x, y, penalty, offsets).T
         return w, means[1] - dot(w, means[0])
 
     def declare(self) -> Declaration:

@@ -8,9 +8,16 @@ from jaxstab import checks
 from jaxstab.bounds import promises, queries, remedies, stability
 from jaxstab.bounds.bound import Bound, Inapplicable
 from jaxstab.bounds.replicable import ReplicabilityBound
-from jaxstab.bounds.theorems import Movement, Theorem, declared_losses, model_size, theorems_for
+from jaxstab.bounds.theorems import (
+    Movement,
+    Theorem,
+    declared_losses,
+    inherits_domain,
+    model_size,
+    theorems_for,
+)
 from jaxstab.core.declarations import Bags, QueryAnswers
-from jaxstab.core.domain import UNIT, Domain
+from jaxstab.core.domain import UNIT
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
 from jaxstab.core.overrides import outdated
@@ -61,8 +68,7 @@ def applicable(
         return [_withheld(bound, _GROUPED) for bound in found]
     if experiment.domain.weights is not None:
         return [_withheld(bound, _WEIGHTED) for bound in found]
-    drawn = experiment.distribution
-    if outdated(type(drawn), "domain", ["sample", "deal"]) and drawn.domain != Domain():
+    if inherits_domain(experiment):
         return [_withheld(bound, _INHERITED) for bound in found]
     return found
 

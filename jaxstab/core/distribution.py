@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ from jaxstab.core import random, sizes
 from jaxstab.core.conditioning import Spectrum, spectrum
 from jaxstab.core.data import Dataset, Edits, Sample, as_matrix, masses, padded
 from jaxstab.core.declarations import LinearModels
-from jaxstab.core.domain import Domain
+from jaxstab.core.domain import Domain, Range
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner, QueryAnswerer
 from jaxstab.core.loss import Loss
@@ -142,6 +143,20 @@ class Distribution(Overridable, Memoizing):
             return None
 
         return memoized(self, "pilot", drawn) if self._is_users else None
+
+    def _with_weights(self) -> Domain:
+        """The domain, with any weights that a subclass draws and does not declare."""
+
+        def has_weights() -> bool:
+            with contextlib.suppress(Exception), Scope(code=object()).entered():  # a trial says why
+                drawn = jax.eval_shape(lambda: self.sample(jax.random.key(0), 2).weights)
+                return drawn is not None
+            return False
+
+        domain, is_ours = self.domain, type(self).sample.__module__.startswith("jaxstab.")
+        if is_ours or domain.weights or domain.padded or not memoized(self, "weights", has_weights):
+            return domain
+        return dataclasses.replace(domain, weights=Range(0.0, math.inf))
 
     @property
     def _is_users(self) -> bool:

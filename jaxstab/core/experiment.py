@@ -154,7 +154,9 @@ class Experiment(Memoizing):
         from jaxstab.intake.choices import interpreted
 
         return memoized(
-            self, "domain", lambda: interpreted(self.distribution.domain, self.learner, self.loss)
+            self,
+            "domain",
+            lambda: interpreted(self.distribution._with_weights(), self.learner, self.loss),
         )
 
     @property

@@ -13,7 +13,7 @@ from jaxstab.core.data import flatten_rows
 from jaxstab.core.domain import REALS, Domain, Range
 from jaxstab.core.overrides import Overridable, has_users_class
 
-_CLAIMS = "range", "lipschitz", "score_lipschitz", "score_range", "curvature", "corners"
+_CLAIMS = "range", "lipschitz", "score_lipschitz", "score_range", "curvature"
 
 
 class Outputs(NamedTuple):
@@ -80,7 +80,10 @@ class Loss(Overridable):
     reads_scores: ClassVar[bool] = False
     needs_labels: ClassVar[bool] = False
     without_scores: ClassVar[str | None] = None
-    _assumes: ClassVar = dict.fromkeys(("of_score", "of_outputs", *_CLAIMS), ("__call__",))
+    _assumes: ClassVar = {
+        **dict.fromkeys(("of_score", "of_outputs", "corners"), ("__call__",)),
+        **dict.fromkeys(_CLAIMS, ("__call__", "link", "of_score", "of_outputs")),
+    }
 
     @abc.abstractmethod
     def __call__(

@@ -1,6 +1,7 @@
 import math
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -160,3 +161,58 @@ def test_a_subclass_that_changes_a_built_in_loses_its_theorems(changed):
 
     assert applies(Unchanged)
     assert not applies(changed)
+
+
+class _Costly(js.losses.Logistic):
+    def of_score(self, score, y):
+        return super().of_score(score, y) * jnp.where(y == 1, 10.0, 1.0)
+
+
+class _Doubled(js.losses.Squared):
+    def link(self, score):
+        return 2 * score + 1
+
+
+def test_a_loss_that_overrides_of_score_loses_its_parents_constants():
+    learner = js.learners.GD(_Costly(), 3, 0.1, radius=1)
+    experiment = js.Experiment(learner, js.distributions.LogisticSphere(3), 50)
+    assert not any(bound.applies for bound in js.bounds.applicable(experiment))
+    assert experiment.loss_range.high >= 10 * np.log1p(np.e)
+
+
+def test_a_regression_with_a_link_is_not_taken_for_linear():
+    learner, squared = js.learners.GD(_Doubled(), 1, 0.0, radius=0.1), js.losses.Squared()
+    bounded = js.Experiment(learner, js.distributions.LogisticSphere(3), 8, squared)
+    assert bounded.loss_range.high >= 1.2**2
+    experiment = js.Experiment(learner, js.distributions.LinearGaussian(1, noise=1), 8, squared)
+    risk = js.run(experiment, js.measures.Gap(), 50)["risk"]
+    assert abs(risk.value - 3) <= 4 * risk.stderr  # it predicts 1, and y has variance 2
+
+
+def test_no_epsilon_rests_on_an_inherited_domain():
+    class Longer(js.distributions.LogisticSphere):
+        def sample(self, key, n):
+            rows = super().sample(key, n)
+            return js.Dataset(10 * rows.x, rows.y)
+
+    learner = js.learners.Noisy(js.learners.GD(js.losses.Logistic(), 1, 1.0), 0.02)
+    assert (
+        js.bounds.promised_epsilon(js.Experiment(learner, Longer(3), 50), "replace", 1e-5) is None
+    )
+
+
+def test_weights_that_a_subclass_draws_count_as_declared():
+    class Weighted(js.distributions.Distribution):
+        def sample(self, key, n):
+            rows = js.distributions.LogisticSphere(1).sample(key, n)
+            return js.Dataset(rows.x, rows.y, weights=1.0 + 9 * rows.y)
+
+        @property
+        def domain(self):
+            return js.Domain(labels=js.Range(0, 1), whole_labels=True, classes=2)
+
+    result = js.run(js.Experiment(js.learners.Mean(), Weighted(), 4), js.measures.Stability(2), 50)
+    assert result["max_prediction_change"].value > 1 / 4
+    assert not any(bound.applies for bound in result.bounds)
+    private = js.Experiment(js.learners.DPSGD(js.losses.Logistic(), 1, 0.1, share=1), Weighted(), 4)
+    assert js.bounds.promised_epsilon(private, "replace", 1e-5) is None

@@ -94,8 +94,10 @@ class Descent(ScoringLearner, SteppingLearner):
         self._check_optimizer()
 
     def declare(self) -> Declaration:
+        # Theorems and exact risks take a regression's prediction to be its score.
+        has_link = not self.loss.reads_scores and type(self.loss).link is not Loss.link
         models = None
-        if type(self.model) is Linear and self.trainable is None:
+        if type(self.model) is Linear and self.trainable is None and not has_link:
             models = LinearModels(self.loss, self.model.intercept, constraint=self._constraint)
         return self._declare(self.loss).replace(
             hypotheses=models,
@@ -103,7 +105,9 @@ class Descent(ScoringLearner, SteppingLearner):
             largest_norm=self._largest_norm,
             iterations=self.steps,
             notes=self._notes,
-            revision=int(isinstance(self.model, Linear) and type(self.model) is not Linear),
+            revision=int(
+                isinstance(self.model, Linear) and (type(self.model) is not Linear or has_link)
+            ),
             further_revision=lambda domain, loss, removes: int(self._loss_mixes_rows),
         )
 

@@ -1,7 +1,7 @@
 """Bagging: the mean prediction of one learner's fits on many random subsamples."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 import equinox as eqx
 import jax
@@ -11,12 +11,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxstab import checks
 from jaxstab.core import random
-from jaxstab.core.data import NO_ID, Dataset, Edits, Features, Sample, only
+from jaxstab.core.data import NO_ID, Dataset, Edits, Features, Sample, only, skip
 from jaxstab.core.declarations import Bags, Declaration
 from jaxstab.core.domain import BINARY_LABELS, Domain
 from jaxstab.core.learner import Learner, Pair
 from jaxstab.core.loss import Loss, Outputs, with_exact_ties
 from jaxstab.core.model import Model
+from jaxstab.core.overrides import outdated
 from jaxstab.core.trees import as_float
 from jaxstab.kernels import passes
 
@@ -82,17 +83,11 @@ class Bagged(Learner):
         return self._averaged(self._per_bag(self._scorer(model, rows)), rows.domain)
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
-        if sample.present is not None:  # any bag may change with the number of rows
-            if not draws_on_groups([self.learner], sample):
-                return super().fit_pair(key, sample, edits)
-
-            def both(bag: Array) -> list[Model]:
-                bags = (self._padded(key, each, bag) for each in (sample, edits.apply(sample)))
-                return [
-                    self.learner.fit(_keys(key, bag)[1], each) for each in differences_last(*bags)
-                ]
-
-            return Pair(*self._per_bag(both))
+        is_padded = sample.present is not None
+        if (is_padded or _splits(self.learner)) and draws_on_groups(self.learner, sample):
+            return Pair(*self._fit_both(key, [sample, edits.apply(sample)]))
+        if is_padded:  # any bag may change with the number of rows
+            return super().fit_pair(key, sample, edits)
         members = self.members(key, len(sample), _removed(sample))
         touched = (members[..., None] == edits.rows).any((1, 2))
         before = self.fit(key, sample)
@@ -162,10 +157,20 @@ class Bagged(Learner):
         return max(1, min(math.ceil(round(self.share * n, 6)), n - 1))  # 0.07·100 exceeds 7
 
     def _fitter(self, key: PRNGKeyArray, sample: Sample) -> Callable[[Array], Model]:
+        rows_of = self._bagger(key, sample)
+        return lambda bag: self.learner.fit(_keys(key, bag)[1], rows_of(bag))
+
+    def _fit_both(self, key: PRNGKeyArray, samples: Sequence[Sample]) -> list[Model]:
+        baggers = [self._bagger(key, each) for each in samples]
+        return self._per_bag(
+            lambda bag: fit_both(self.learner, _keys(key, bag)[1], [each(bag) for each in baggers])
+        )
+
+    def _bagger(self, key: PRNGKeyArray, sample: Sample) -> Callable[[Array], Dataset]:
         if sample.present is not None:
-            return lambda bag: self.learner.fit(_keys(key, bag)[1], self._padded(key, sample, bag))
+            return lambda bag: self._padded(key, sample, bag)
         members, rows = self.members(key, len(sample), _removed(sample)), sample.dense()
-        return lambda bag: self.learner.fit(_keys(key, bag)[1], rows.take(members[bag]))
+        return lambda bag: rows.take(members[bag])
 
     def _padded(self, key: PRNGKeyArray, sample: Sample, bag: Int[Array, ""]) -> Dataset:
         """One bag of a sample with padding: the first of its real rows in a shuffle of all.
@@ -174,6 +179,9 @@ class Bagged(Learner):
         that change. The few that lie beyond the bag's capacity fill the gaps.
         """
         length, present = len(sample), jnp.asarray(sample.present)
+        if (removed := _removed(sample)) is not None:  # the shuffle is that of before
+            places, length = skip(lax.iota(jnp.int32, length), removed), length + len(removed)
+            present = jnp.zeros(length, bool).at[places].set(present)
         order = random.shuffled(_keys(key, bag)[0], length, lax.iota(jnp.int32, length))
         capacity = self._size(length)
         size = jnp.array([*map(self._size, range(length + 1))])[present.sum()]
@@ -182,6 +190,7 @@ class Bagged(Learner):
         late = order[jnp.nonzero(beyond, size=capacity, fill_value=chosen.argmax())]
         stays, gaps = chosen[:capacity], jnp.cumsum(~chosen[:capacity]) - 1
         rows = jnp.where(stays, order[:capacity], late[gaps])
+        rows = rows if removed is None else _renumbered(rows, removed)
         return only(sample.take(rows), stays | (gaps < beyond.sum()))
 
     def _scorer(self, models: Model, rows: Sample) -> Callable[[Array], Outputs]:
@@ -235,16 +244,28 @@ def _removed(sample: Sample) -> Int[Array, " m"] | None:
     return sample.removed if isinstance(sample, Dataset) else None
 
 
-def draws_on_groups(learners: Iterable[Learner], rows: Sample) -> bool:
-    """Whether the rows are a table's groups, and any of the learners draws by a row's position."""
-    asked = filter(None, (each.declaration.draws_by_position for each in learners))
+def _splits(learner: Learner) -> bool:
+    """Whether it hands parts of its sample to other learners, by our own `fit`."""
+    return hasattr(learner, "_fit_both") and not outdated(type(learner), "_fit_both", ["fit"])
+
+
+def fit_both(learner: Learner, key: PRNGKeyArray, samples: Sequence[Sample]) -> list[Model]:
+    """Its models of two samples, in which the rows that they share have the same draws."""
+    if _splits(learner):
+        return learner._fit_both(key, samples)  # type: ignore[attr-defined]
+    return [learner.fit(key, each) for each in _differences_last(*samples)]
+
+
+def draws_on_groups(learner: Learner, rows: Sample) -> bool:
+    """Whether the rows are a table's groups, and the learner draws by a row's position."""
+    draws = learner.declaration.draws_by_position
     try:
-        return rows.domain.grouped and any(draws(rows.dense()) for draws in asked)
+        return rows.domain.grouped and draws is not None and draws(rows.dense())
     except ValueError:  # it draws by size, for which a trial refuses it if that changes
         return True
 
 
-def differences_last(one: Sample, other: Sample) -> list[Dataset]:
+def _differences_last(one: Sample, other: Sample) -> list[Dataset]:
     """Both, with the places in which they differ at their ends.
 
     The host drops padding, so a row that comes or goes would move the draws of all behind it.
@@ -264,4 +285,8 @@ def with_spares(rows: Int[Array, " size+m"], removed: Int[Array, " m"]) -> Int[A
     size, gone = len(rows) - len(removed), (rows[:, None] == removed).any(1)
     spares = rows[size:][jnp.nonzero(~gone[size:], size=len(removed))]
     bag = jnp.where(gone[:size], spares[jnp.cumsum(gone[:size]) - 1], rows[:size])
-    return bag - (removed < bag[:, None]).sum(1, dtype=jnp.int32)
+    return _renumbered(bag, removed)
+
+
+def _renumbered(rows: Int[Array, " size"], removed: Int[Array, " m"]) -> Int[Array, " size"]:
+    return rows - (removed < rows[:, None]).sum(1, dtype=jnp.int32)

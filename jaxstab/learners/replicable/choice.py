@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -25,7 +25,7 @@ from jaxstab.core.loss import Absolute, Loss, Outputs, decisions
 from jaxstab.core.model import Model
 from jaxstab.core.trees import as_float
 from jaxstab.core.user_code import call_traced, one_array
-from jaxstab.learners.bagged import differences_last, draws_on_groups, with_spares
+from jaxstab.learners.bagged import draws_on_groups, fit_both, with_spares
 from jaxstab.learners.host.learner import HostLearner
 from jaxstab.learners.replicable.algorithm import at_most, chance_below, threshold
 from jaxstab.tracing import current
@@ -107,16 +107,18 @@ class ReplicableChoice(Learner):
         return self._decided(key, *self._scored(key, sample))
 
     def fit_pair(self, key: PRNGKeyArray, sample: Sample, edits: Edits) -> Pair:
-        if not draws_on_groups(self.candidates, sample):
+        if not draws_on_groups(self, sample):
             return super().fit_pair(key, sample, edits)
-        halves = (_halves(random.fold(key, _SPLIT), each) for each in (sample, edits.apply(sample)))
-        trains, tests = zip(*halves, strict=True)
-        sides = zip(differences_last(*trains), tests, strict=True)
-        before, after = (self._decided(key, *self._trained(key, *each)) for each in sides)
-        return Pair(before, after)
+        return Pair(*self._fit_both(key, [sample, edits.apply(sample)]))
+
+    def _fit_both(self, key: PRNGKeyArray, samples: Sequence[Sample]) -> list[Choice]:
+        trains, tests = zip(*(self._split(key, each) for each in samples), strict=True)
+        fits = [fit_both(each, random.fold(key, _TRAINING), trains) for each in self.candidates]
+        sides = zip(zip(*fits, strict=True), tests, strict=True)
+        return [self._decided(key, models, self._errors(models, test)) for models, test in sides]
 
     def _decided(
-        self, key: PRNGKeyArray, models: list[Model], errors: Float[Array, " k"]
+        self, key: PRNGKeyArray, models: Sequence[Model], errors: Float[Array, " k"]
     ) -> Choice:
         accepted = self._excess(errors) <= threshold(key, (), *self._band)
         turns = (random.bits(key, errors.shape, _ORDER) >> 1).astype(jnp.int32)
@@ -124,20 +126,23 @@ class ReplicableChoice(Learner):
         return self._choice(jnp.where(accepted.any(), first, -1), models)
 
     def _scored(self, key: PRNGKeyArray, sample: Sample) -> _Scored:
-        train, test = _halves(random.fold(key, _SPLIT), sample) if self._trains else (sample,) * 2
-        return self._trained(key, train, test)
+        train, test = self._split(key, sample)
+        models = [each.fit(random.fold(key, _TRAINING), train) for each in self.candidates]
+        return models, self._errors(models, test)
 
-    def _trained(self, key: PRNGKeyArray, train: Sample, test: Sample) -> _Scored:
-        """Each candidate's model and error. One whose fit has failed has an infinite error."""
+    def _split(self, key: PRNGKeyArray, sample: Sample) -> tuple[Sample, Sample]:
+        train, test = _halves(random.fold(key, _SPLIT), sample) if self._trains else (sample,) * 2
         for each in self.candidates if train.present is not None else ():
             require_skipping(each, _HALVES)
-        key, test = random.fold(key, _TRAINING), test.dense()
-        models = [each.fit(key, train) for each in self.candidates]
+        return train, test.dense()
+
+    def _errors(self, models: Sequence[Model], test: Sample) -> Float[Array, " k"]:
+        """A candidate whose fit has failed has an infinite one."""
         pairs = zip(self.candidates, models, strict=True)
         errors = jnp.stack([self._error(each, model, test) for each, model in pairs])
-        return models, jnp.where(jnp.isfinite(errors), errors, jnp.inf)
+        return jnp.where(jnp.isfinite(errors), errors, jnp.inf)
 
-    def _choice(self, chosen: Int[Array, ""], models: list[Model]) -> Choice:
+    def _choice(self, chosen: Int[Array, ""], models: Sequence[Model]) -> Choice:
         """The other models are cleared, so that one which diverged does not fail the trial."""
         kept = [
             model if each.declaration.model_is_rows else _cleared(model, chosen.clip(0) != place)
@@ -200,12 +205,15 @@ class ReplicableChoice(Learner):
 
         def further_revision(domain: Domain, loss: Loss, removes: bool) -> int:
             on_host = any(isinstance(each, HostLearner) for each in self.candidates)
-            own = (on_host and bool(domain.classes or domain.grouped)) + (removes and self._trains)
+            own = (on_host and bool(domain.classes)) + (removes and self._trains)
+            if domain.grouped:
+                own, domain = own + bool(asked), _of_halves(domain)
             return own + sum(each.further_revision(domain, loss, removes) for each in inner)
 
         def draws_by_position(rows: Dataset) -> bool:
             """Without groups, a held-out row takes the place of a removed one."""
-            return rows.domain.grouped and any([draws(rows) for draws in asked])  # noqa: C419
+            half = rows.within(_of_halves(rows.domain))
+            return rows.domain.grouped and any([draws(half) for draws in asked])  # noqa: C419
 
         asked = [each.draws_by_position for each in inner if each.draws_by_position]
         # With the least error taken on the rows, the best candidate is always accepted.
@@ -327,8 +335,13 @@ def _halves(key: PRNGKeyArray, sample: Sample) -> tuple[Sample, Sample]:
     ranks = jnp.cumsum(jnp.append(False, ranked[1:] != ranked[:-1]))
     groups = ranks[present.sum() - 1] + 1
     first = turns < ranked[jnp.argmax(ranks >= groups // 2)]
-    rows = sample.dense().within(dataclasses.replace(sample.domain, padded=True))
+    rows = sample.dense().within(_of_halves(sample.domain))
     return dataclasses.replace(_part(rows, first), removed=removed), _part(rows, present & ~first)
+
+
+def _of_halves(domain: Domain) -> Domain:
+    """Where they hold whole groups."""
+    return dataclasses.replace(domain, padded=True)
 
 
 def _part(rows: Sample, kept: Bool[Array, " n"]) -> Dataset:

@@ -137,3 +137,18 @@ def test_stored_flips_of_padding_are_not_reused(ignore, revision):
     flip = js.measures.ParameterChange(perturbation=js.perturbations.FlipLabel())
     (cell,) = make_cells(Grid(), CellSetup(experiment, (flip,), 0).at, True, None)
     assert cell.settings.get("revision") == revision
+
+
+@pytest.mark.parametrize(
+    ("measure", "revision"),
+    [
+        (js.measures.Gap(), None),
+        (js.measures.AverageStability(), 1),
+        (js.measures.Churn(distance="partition"), 1),
+    ],
+)
+def test_stored_means_that_ignored_strata_are_not_reused(measure, revision):
+    table = js.distributions.Table(np.arange(40) / 7, np.arange(40) % 5 == 0, stratify=True)
+    experiment = js.Experiment(js.learners.KNN(1), table, 8)
+    (cell,) = make_cells(Grid(), CellSetup(experiment, (measure,), 0).at, True, None)
+    assert cell.settings.get("revision") == revision

@@ -21,6 +21,7 @@ from jaxstab.engine.program import Program
 from jaxstab.identity.computation import cache_key, jax_settings
 from jaxstab.identity.digests import Arrays, digest
 from jaxstab.identity.settings import SEMANTICS, Settings
+from jaxstab.measures.stability import AverageStability, Churn
 from jaxstab.perturbations import FlipLabel
 from jaxstab.sweeps.grid.axes import Grid, Label, Point, place
 from jaxstab.sweeps.grid.vary import Assignments, fields_of, varied
@@ -234,6 +235,8 @@ class _Namer:
         further += plan.recipe.changes_rows and "binomial counts" in plan.shortcuts
         if isinstance(experiment.domain, PaddedLabels):  # whose padding 0.2.0 flipped too
             further += any(isinstance(each, FlipLabel) for each in changes)
+        if experiment.domain.stratified:  # these once counted each class by its share of the sample
+            further += any(isinstance(each, AverageStability | Churn) for each in measures)
         if revision := declared.revision + further:
             settings["revision"] = revision
         name = None

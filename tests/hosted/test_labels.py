@@ -116,3 +116,15 @@ def test_several_labels_a_row_get_advice_that_works(classes):
     )
     trial = js.replay(js.Experiment(learner, table, 30), 0)
     assert_allclose(trial.fit.predictions(trial.sample), trial.sample.y)
+
+
+def test_bins_without_names_are_classes_in_their_order():
+    bins = pd.cut(SIGNAL, [-10, -0.5, 0.5, 10])
+    trained = js.fit(Sklearn(GaussianNB(), processes=False), (X, bins), seed=0)
+    assert trained.classes == tuple(map(str, bins.categories))
+    assert_allclose(trained.predict(X), GaussianNB().fit(X, bins.codes).predict_proba(X), atol=1e-6)
+
+
+def test_a_fit_that_fails_on_the_host_gives_no_model():
+    with pytest.raises(ValueError, match=r"The fit failed.*priors"):
+        js.fit(Sklearn(GaussianNB(priors=[0.5, 0.6]), processes=False), (X, TWO), seed=0)

@@ -274,10 +274,12 @@ def as_written(names: Names) -> Names:
 
 
 def _code_text(y: Any) -> tuple[Any, Names | None]:
-    """Text labels as class numbers, and the classes' names. Others pass through."""
+    """Text, or the bins of `pandas.cut`, as class numbers and names. Other labels pass through."""
     labels = np.asarray(y, dtype=object) if isinstance(y, list | tuple) else np.asarray(y)
     if labels.dtype.kind not in "OUS":
         return y, None
+    if bins := tuple(kind for kind in {*map(type, labels.flat)} if kind.__name__ == "Interval"):
+        labels = np.frompyfunc(lambda e: str(e) if isinstance(e, bins) else e, 1, 1)(labels)
     is_text = np.array([isinstance(each, str | bytes) for each in labels.flat])
     if is_text.all():
         names, codes = np.unique(labels, return_inverse=True)

@@ -144,7 +144,21 @@ def fit(
         raise ValueError(f"The fit failed: it is not finite, or blew up. {advice}".strip())
     with Scope(experiment.dtype).entered():
         model = copied(packed, arrays=jax.device_put(packed.arrays)).model()
+    declared = experiment.learner.declaration
+    if experiment.domain.originals is not None and declared.predicts and not declared.summary:
+        _require_fit_on_host(experiment, model, seed)
     return Trained(experiment, model, seed, _fingerprint(arrays), notes)
+
+
+def _require_fit_on_host(experiment: Experiment, model: Model, seed: int) -> None:
+    """Such a model stands for its rows, and is fitted only when it is asked something."""
+
+    def predicted(words: Array) -> Any:
+        row = all_rows(_table(experiment)).within(experiment.domain).take(np.arange(1))
+        return experiment.learner.outputs(model, row).prediction
+
+    if failures := _uncompiled(experiment, predicted, seed)[1]:
+        raise ValueError(f"The fit failed: {failures}")
 
 
 def _uncompiled(experiment: Experiment, function: Callable, seed: int) -> tuple[Any, str]:

@@ -111,7 +111,7 @@ class ReplicableChoice(Learner):
             return super().fit_pair(key, sample, edits)
         return Pair(*self._fit_both(key, [sample, edits.apply(sample)]))
 
-    def _fit_both(self, key: PRNGKeyArray, samples: Sequence[Sample]) -> list[Choice]:
+    def _fit_both(self, key: PRNGKeyArray, samples: Sequence[Sample]) -> list[Model]:
         trains, tests = zip(*(self._split(key, each) for each in samples), strict=True)
         fits = [fit_both(each, random.fold(key, _TRAINING), trains) for each in self.candidates]
         sides = zip(zip(*fits, strict=True), tests, strict=True)

@@ -154,7 +154,7 @@ def _require_fit_on_host(experiment: Experiment, model: Model, seed: int) -> Non
     """Such a model stands for its rows, and is fitted only when it is asked something."""
 
     def predicted(words: Array) -> Any:
-        row = all_rows(_table(experiment)).within(experiment.domain).take(np.arange(1))
+        row = all_rows(_table(experiment)).within(experiment.domain).take(jax.numpy.arange(1))
         return experiment.learner.outputs(model, row).prediction
 
     if failures := _uncompiled(experiment, predicted, seed)[1]:

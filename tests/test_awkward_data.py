@@ -133,7 +133,7 @@ def make_case(seed):
     ]
     change = [*changes, perturbations.FlipLabel()][rng.integers(3 + binary)]
     learner, reference = choose_learner(rng, x, y, binary)
-    table = js.distributions.Table(x, y, replace=bool(rng.integers(2)))
+    table = js.distributions.Table(x, y, replace=bool(rng.integers(2)), groups=False)
     dtype = "float64" if rng.random() < 0.25 else "float32"
     return js.Experiment(learner, table, n, losses.Squared(), dtype=dtype), change, reference
 

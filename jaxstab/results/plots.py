@@ -347,7 +347,7 @@ def estimates(
 
     Args:
         result: What `run` gave.
-        quantities: Those to show. By default all, and of a curve along the steps its end.
+        quantities: Those to show. By default all.
         ax: Where to draw. By default in a new figure.
 
     Returns:
@@ -360,9 +360,7 @@ def estimates(
         ['train_risk', 'risk', 'gap', 'abs_gap']
     """
     _require_result(result)
-    described = result._described.items()
-    usual = (c for name, q in described for c in q.columns(name)[-1 if "step_" in name else 0 :])
-    names, is_new, ax = list(quantities or usual), ax is None, axes_to_draw_on(ax)
+    names, is_new, ax = list(quantities or result), ax is None, axes_to_draw_on(ax)
     if is_new:
         figure: Any = ax.figure
         figure.set_figheight(max(figure.get_figheight(), 0.8 + 0.22 * len(names)))

@@ -144,7 +144,8 @@ def test_twins_in_a_wide_table_change_no_vote(monkeypatch):
         edits = js.Edits(rows, tied(js.Dataset(twins.x, twins.y, ids=ids[rows]), source))
         return L.KNN(9).fit_pair(None, sample, edits).contrast(sample)
 
-    trials, valid = first_passes(js.Experiment(L.KNN(9), D.Table(x, y), 200), read, trials=2)
+    experiment = js.Experiment(L.KNN(9), D.Table(x, y, groups=False), 200)
+    trials, valid = first_passes(experiment, read, trials=2)
     assert valid.all()
     for before, after in trials:
         np.testing.assert_array_equal(before.prediction, after.prediction)

@@ -178,14 +178,11 @@ def test_an_upper_bound_is_not_drawn_as_an_estimate():
     pyplot.close("all")
 
 
-def test_estimates_show_the_end_of_a_curve_and_grow_for_many_rows():
+def test_estimates_grow_for_many_rows():
     gd = js.learners.GD(js.losses.Absolute(), steps=40, learning_rate=0.1)
     experiment = js.Experiment(gd, js.distributions.RandomBits(2), n=8)
     result = js.run(experiment, js.measures.Trajectory(), 20)
-    assert [t.get_text() for t in js.plots.estimates(result).get_yticklabels()] == [
-        "step_distance[40]"
-    ]
-    ax = js.plots.estimates(result, [*result])
+    ax = js.plots.estimates(result)
     ax.figure.canvas.draw()
     boxes = [label.get_window_extent() for label in ax.get_yticklabels()]
     assert not any(one.overlaps(other) for one, other in itertools.pairwise(boxes))

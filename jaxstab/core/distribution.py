@@ -79,7 +79,8 @@ class Distribution(Overridable, Memoizing):
         ...     def sample(self, key, n):
         ...         x = jax.random.uniform(key, (n, 1))
         ...         return js.Dataset(x, 2 * x[:, 0])
-        >>> round(float(js.replay(js.Experiment(js.learners.Ridge(), Line(), n=8), 0).model[0]), 3)
+        >>> w, b = js.replay(js.Experiment(js.learners.Ridge(), Line(), n=8), 0).model
+        >>> round(float(w[0]), 3)
         2.0
     """
 

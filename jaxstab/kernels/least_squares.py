@@ -45,9 +45,9 @@ def _solve(x: Matrix, y: Labels, penalty: Array, offsets: Array) -> Weights:
     eps, largest = jnp.finfo(x.dtype).eps, jnp.maximum(norms, offsets).max(initial=0)
     # Scales that are only somewhat uneven matter too, if the columns also nearly repeat.
     near_singular = eps * largest > 100 * _DIGITS_AT_STAKE * jnp.hypot(sizes[-1], jnp.sqrt(penalty))
-    uneven = (eps * norms.max(initial=0) > _DIGITS_AT_STAKE * smallest) | (
-        near_singular & (largest > 8 * smallest)
-    )
+    # Centred wide rows are always singular and cost d³ there, so only larger offsets count.
+    far, near = (largest, norms.max()) if len(x) <= len(norms) else (norms.max(initial=0), largest)
+    uneven = (eps * far > _DIGITS_AT_STAKE * smallest) | (near_singular & (near > 8 * smallest))
     # Under vmap a cond would compute both sides. This loop runs only if some trial needs it.
     return lax.while_loop(
         lambda state: state[0],

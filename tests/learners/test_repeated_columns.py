@@ -63,3 +63,13 @@ def test_the_logistic_infimum_is_0_where_a_plane_barely_separates_the_classes():
     x[:20, 0] *= 2e-3
     value, gap = infimum(x, np.float32(x[:, 0] > 0), np.full(40, 1 / 40, np.float32), 2.5e-5)
     assert (value, gap) == pytest.approx((0, 0), abs=1e-4)
+
+
+def test_wide_rows_with_a_common_mean_need_no_square_matrix(monkeypatch):
+    monkeypatch.setattr(least_squares, "_on_even_scales", lambda x, y, *_: np.nan * (x.T @ y))
+    rng = np.random.default_rng(0)
+    given = 10 + 0.2 * rng.normal(size=(30, 100))
+    x, y = given - given.mean(0), rng.normal(size=30)
+    rounded = given.astype(np.float32) - given.mean(0).astype(np.float32)
+    found = least_squares.solve(rounded - rounded.mean(0), y.astype(np.float32), 0, 10 * 30**0.5)
+    np.testing.assert_allclose(found, np.linalg.pinv(x, 1e-10) @ y, atol=1e-5)

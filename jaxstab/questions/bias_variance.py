@@ -12,7 +12,7 @@ from jaxstab import checks
 from jaxstab.core.data import Dataset, Sample, average
 from jaxstab.core.domain import Range
 from jaxstab.core.experiment import Experiment
-from jaxstab.core.loss import decided, per_row
+from jaxstab.core.loss import counted_tokens, decided, per_row
 from jaxstab.core.measure import Measure, Quantity
 from jaxstab.core.random import Role
 from jaxstab.core.trial import Trial
@@ -82,7 +82,7 @@ class Decomposition(Measure):
 
         def product(a: _Points, b: _Points) -> Float[Array, ""]:
             terms = (a * b).sum(-1) / 2 if probes.domain.multiclass or two_outputs else a * b
-            return average(per_row(terms), probes)
+            return average(per_row(terms, counted_tokens(probes.y, probes.domain)), probes)
 
         shape, y = y.shape, per_output(y)
         terms = {

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jaxstab import checks
+from jaxstab.core import random
 from jaxstab.core.distribution import Distribution
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure, Quantity
@@ -101,7 +102,7 @@ def worst_over(
         >>> found.worst["gap"], found["gap"].kind
         (1, 'lower bound')
     """
-    level = checks.real_number("level", level, above=0, below=1)
+    seed, level = random.checked_seed(seed), checks.real_number("level", level, above=0, below=1)
     distributions = checks.listed("distributions", distributions, 10_000)
     checks.instance("experiment", experiment, Experiment, "Experiment(learner, distribution, n)")
     given = experiment.as_given()

@@ -59,3 +59,18 @@ def test_mistakes_are_named():
         js.bias_variance(js.Experiment(learner, data, 8))
     with pytest.raises(ValueError, match=r"must return \(256,\)"):
         js.bias_variance(js.Experiment(learner, data, 8, Squared()), conditional_mean=lambda x: x)
+
+
+def test_padding_counts_in_no_term():
+    """Two fits are right at every token, and guess at the padding."""
+
+    def predict(guess, x):
+        return jax.nn.one_hot(jnp.where(x > 0, x, guess).astype(int), 3)
+
+    learner = js.learners.from_functions(
+        lambda key, x, y: jax.random.randint(key, (), 1, 3), predict
+    )
+    tokens = np.c_[np.random.default_rng(0).integers(1, 3, (20, 2)), np.zeros((20, 2), int)]
+    table = js.distributions.Table(tokens, tokens, groups=False)
+    result = js.bias_variance(js.Experiment(learner, table, 4, ZeroOne(ignore=0)), 50, probes=8)
+    assert [result[name].value for name in ("risk", "variance", "bias_and_noise")] == [0, 0, 0]

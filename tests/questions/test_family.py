@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import jaxstab as js
@@ -28,3 +29,11 @@ def test_the_largest_gap_is_a_lower_bound_scored_on_fresh_trials():
 def test_an_empty_family_is_refused():
     with pytest.raises(ValueError, match="family is empty"):
         js.worst_over(RSTAT, [], M.Replicability())
+
+
+def test_a_seed_of_numpy_is_the_same_seed():
+    first, second = (
+        js.worst_over(RSTAT, [RSTAT.distribution], M.Replicability(), 50, seed)["replicability"]
+        for seed in (3, np.int64(3))
+    )
+    assert first == second

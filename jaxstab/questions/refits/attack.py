@@ -155,7 +155,9 @@ def _levels(block: Refitted, attack: Attack) -> Int[Any, "refits units"]:
         odds = xp.log(attack.inverses[1] / attack.inverses[0])
         ratios = (0.5 * (lacking - held) * (lacking + held) + odds).astype(xp.float32)
         if len(attack.starts) < len(attack.rows):
-            ratios = _sums_by_unit(ratios, attack.starts)
+            # Scaling keeps the order of a unit's scores, and a large unit's within the levels.
+            sizes = xp.diff(attack.starts, append=len(attack.rows)).astype(xp.float32)
+            ratios = _sums_by_unit(ratios, attack.starts) / xp.sqrt(sizes)
     # The bits of a float rise with it, by 2²³ for each doubling.
     size = (xp.abs(ratios) + _FINEST).view(xp.int32) - _FINEST.view(np.int32)
     size = xp.minimum(size >> 20, LEVELS // 2 - 1).astype(xp.int16)

@@ -39,6 +39,8 @@ def strongest(
     frame = _frame(found, sides, None).assign(screened=screened)
     frame.insert(0, "point", [*setup.points.index[points]])
     frame.insert(0, "row", [*setup.rows.index[rows]])
+    if setup.rows.groups is not None:
+        frame.insert(0, "group", [*setup.rows.group_names(rows)])
     return frame.sort_values("value", key=abs, ascending=False, kind="stable", ignore_index=True)
 
 

@@ -191,10 +191,10 @@ def _unit(setup: Setup) -> str:
 def _names(setup: Setup, attack: Attack) -> "Index":
     import pandas as pd
 
-    firsts, groups, labels = attack.rows[attack.starts], setup.rows.groups, setup.rows.group_labels
-    if groups is None:
+    firsts = attack.rows[attack.starts]
+    if setup.rows.groups is None:
         return setup.rows.index[firsts]
-    return pd.Index(groups[firsts] if labels is None else labels[groups[firsts]], name="group")
+    return pd.Index(setup.rows.group_names(firsts), name="group")
 
 
 def _found(counts: Counts, rank: Int[np.ndarray, " units"]) -> Float[np.ndarray, " units"]:

@@ -39,6 +39,11 @@ class Places:
         """Each row's group, or else its position."""
         return np.arange(len(self)) if self.groups is None else self.groups
 
+    def group_names(self, rows: Int[np.ndarray, " chosen"]) -> np.ndarray:
+        """What the user calls the group of each of these rows."""
+        units = self.units[rows]
+        return units if self.group_labels is None else self.group_labels[units]
+
     def by_unit(self) -> tuple[Int[np.ndarray, " rows"], Int[np.ndarray, " units"]]:
         """The rows, unit after unit, and where each unit begins among those."""
         rows = np.argsort(self.units, kind="stable").astype(np.int32)

@@ -208,7 +208,8 @@ class Refits(Report):
 
         Returns:
             A frame with each pair's `row`, `point`, `value`, `low` and `high`. `screened` is the
-            value by which it was chosen.
+            value by which it was chosen. With groups, the influence is that of the whole `group`,
+            and `row` is only its first.
 
         References:
             Feldman and Zhang, "What Neural Networks Memorize and Why: Discovering the Long Tail via

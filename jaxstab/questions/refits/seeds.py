@@ -27,14 +27,16 @@ def of(setup: Setup, read: Callable[..., Iterable[Refitted]]) -> Findings:
             weighted = ((setup.loss is None) - scores) * (weights / weights.sum())
             yield np.add.reduceat(weighted[:, order], starts, axis=1)
 
-    count, total = 0, np.zeros(len(shares))
+    # Sums start from one seed, so a learner that ignores its seed leaves no rounding in them.
+    count, total, first = 0, np.zeros(len(shares)), np.zeros((0, len(shares)))
     for each in errors():
-        count, total = count + len(each), total + each.sum(0)
+        first = first if count else each[:1].copy()
+        count, total = count + len(each), total + (each - first).sum(0)
     if count < 3 or np.count_nonzero(shares) < 3:
         raise ValueError("seed_variance needs at least three seeds that fit, and three test rows.")
     shifts, own, with_others = [], [], np.zeros(len(shares))
     for each in errors():
-        apart = each - total / count
+        apart = each - first - total / count
         shifts.append(apart.sum(1))
         own.append(np.square(apart).sum(1))
         with_others += (apart * (shifts[-1][:, None] - apart)).sum(0) / (count - 1)
@@ -45,26 +47,24 @@ def of(setup: Setup, read: Callable[..., Iterable[Refitted]]) -> Findings:
     by_rows = 2 * np.linalg.norm(with_others - true.mean() * shares * (1 - shares)) / pairs
     described = {
         "error": (
-            intervals.mean(shift + total.sum() / count, level),
+            intervals.mean(shift + first.sum() + total.sum() / count, level),
             "mean error at the test rows",
         ),
         "variance": (
-            _widened(_mean(true, level), by_rows, level),
+            _widened(intervals.mean(true, level), by_rows, level),
             "of the true error between seeds; unbiased, so it can be negative",
         ),
-        "observed": (_mean(observed, level), "variance of the error at the test rows"),
-        "noise": (_mean(observed - true, level), "the part of that which the test rows add"),
+        "observed": (intervals.mean(observed, level), "variance of the error at the test rows"),
+        "noise": (
+            intervals.mean(observed - true, level),
+            "the part of that which the test rows add",
+        ),
     }
     variance = described["variance"][0]
     low, high = (math.sqrt(max(0, end)) for end in (variance.low, variance.high))
     note = f"The true error's standard deviation between seeds is from {low:.2g} to {high:.2g}."
     heading = [setup.heading, f"{count:,} seeds, {len(points):,} test rows"]
     return Findings(heading, described, level).with_notes([note])
-
-
-def _mean(values: Float[np.ndarray, " seeds"], level: float) -> Estimate:
-    """A learner that ignores its seed leaves only the rounding of these sums."""
-    return intervals.mean(values.round(24), level)
 
 
 def _widened(estimate: Estimate, stderr: float, level: float) -> Estimate:

@@ -26,6 +26,7 @@ from jaxstab.results.estimates import row_of, summarise
 from jaxstab.results.report import Report
 from jaxstab.results.style import COLOURS, THEORY, styled
 from jaxstab.stats.estimate import Estimate
+from jaxstab.tracing import in_float32
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,7 +36,7 @@ _CHOSEN = 5
 _CONFIRMATIONS = 6
 _WORK = 5 * 10**9  # array elements in one set of trials: a second or two on two cores
 _STRIDE = 10**8  # trials, from one set to the next
-_FINEST = 2.0**-16  # of the model's norm, below which floats blur the grid
+_FINEST_32, _FINEST_64 = 2.0**-16, 2.0**-36  # of the model's norm, below which floats blur the grid
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -264,7 +265,8 @@ def _finest(seen: Pairs, rho: float, level: float, experiment: Experiment, repor
     if not is_enough(math.inf):
         raise ValueError(_out_of_reach(seen, rho, experiment, reported))
     sound = np.isfinite(seen.alike)
-    low = max(_FINEST * float(np.median(seen.size[sound])), 1e-20)
+    finest = _FINEST_32 if in_float32(experiment.dtype) else _FINEST_64
+    low = max(finest * float(np.median(seen.size[sound])), 1e-20)
     if is_enough(low):
         return low
     high = 2 * low

@@ -217,3 +217,14 @@ def test_loaded_refits_that_are_too_few_to_halve_say_how_to_go_on(tmp_path):
     with pytest.raises(ValueError, match=r"choose among the rows.* resume= set to them"):
         loaded.most_exposed(0.0025)
     assert len(js.refit(LEAKY, MARKED, Z.Halves(), 4000, resume=loaded).most_exposed(0.0025)) == 10
+
+
+def test_a_large_group_whose_rows_move_together_is_found_as_one_row_would_be():
+    def leak(key, x, y, weights):
+        held = jnp.zeros(8).at[x[:, 0].astype(int)].max(2.0 * (weights > 0))
+        return held + jax.random.normal(key, (8,))
+
+    sites = np.repeat(np.arange(8), 1000)
+    table = D.Table(sites[:, None], np.linspace(-1, 1, len(sites)), groups=sites)
+    learner = L.from_functions(leak, lambda model, x: model[x[:, 0].astype(int)])
+    assert_near(js.refit(learner, table, Z.Halves(), 2000).membership(0.01).tpr, gaussian(2, 0.01))

@@ -441,3 +441,22 @@ def test_a_saved_index_keeps_its_dates(tmp_path):
     fits = js.refit(L.Mean(), (pd.DataFrame({"x": y[::-1]}, index), y), trials=4)
     fits.save(tmp_path / "fits")
     assert [*js.load(tmp_path / "fits").out_of_bag().index] == [*index]
+
+
+@pytest.mark.parametrize("unit", [1e-7, 1e5])
+def test_seed_variance_does_not_depend_on_the_unit_of_the_labels(unit):
+    learner = L.from_functions(
+        lambda key, x, y: y.max() * jax.random.uniform(key), lambda m, x: jnp.full(len(x), m)
+    )
+    rows = np.arange(10.0), unit * np.linspace(0.5, 1, 10)
+    fits = js.refit(learner, rows, Z.Seeds(), 50, at=rows)
+    errors = (fits.predictions.astype(float) - rows[1]) ** 2
+    by_hand = (np.cov(errors.T).sum() - errors.var(0, ddof=1).sum()) / 90
+    assert fits.seed_variance().variance.value == pytest.approx(by_hand, rel=1e-4, abs=0)
+
+
+def test_influence_names_the_group_whose_rows_came_and_went():
+    y = np.r_[np.zeros(11), 12.0]  # the last row of the last group pulls the mean
+    table = D.Table(np.arange(12.0), y, groups=np.repeat([*"abcd"], 3))
+    found = js.refit(L.Mean(), table, Z.Halves(), 100, at=([0.0], [0.0])).influence(1)
+    assert (found.group[0], found.value[0]) == ("d", -4)

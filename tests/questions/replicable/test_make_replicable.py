@@ -164,3 +164,11 @@ def test_a_constant_is_scored_with_its_strata_in_proportion():
     table = D.Table(y + 0.001 * np.sin(np.arange(200)), y, replace=True, stratify=True)
     found = js.make_replicable(js.Experiment(L.Ridge(), table, 10), 0.2, trials=300)
     assert found.naive_risk.value == pytest.approx(0.98 * 0.02, rel=1e-3)
+
+
+def test_float64_allows_a_grid_that_is_fine_beside_the_model():
+    learner = L.from_functions(lambda key, x, y: 1e5 + 0.01 * x[0])
+    experiment = js.Experiment(learner, D.LinearGaussian(1), 1, dtype="float64")
+    found = js.make_replicable(experiment, 0.3, trials=4000, level=0.999, **QUIET)
+    finest = optimize.brentq(lambda width: true_rho(width, 1) - 0.3, 0.001, 100)
+    assert finest <= found.width <= 1.2 * finest

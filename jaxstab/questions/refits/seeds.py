@@ -27,16 +27,16 @@ def of(setup: Setup, read: Callable[..., Iterable[Refitted]]) -> Findings:
             weighted = ((setup.loss is None) - scores) * (weights / weights.sum())
             yield np.add.reduceat(weighted[:, order], starts, axis=1)
 
-    # Sums start from one seed, so a learner that ignores its seed leaves no rounding in them.
-    count, total, first = 0, np.zeros(len(shares)), np.zeros((0, len(shares)))
+    count, total = 0, np.zeros(len(shares))
     for each in errors():
-        first = first if count else each[:1].copy()
-        count, total = count + len(each), total + (each - first).sum(0)
+        count, total = count + len(each), total + each.sum(0)
     if count < 3 or np.count_nonzero(shares) < 3:
         raise ValueError("seed_variance needs at least three seeds that fit, and three test rows.")
     shifts, own, with_others = [], [], np.zeros(len(shares))
     for each in errors():
-        apart = each - first - total / count
+        apart = each - total / count
+        # A learner that ignores its seed leaves only the rounding of the sum.
+        apart[np.abs(apart) <= np.finfo(float).eps * np.abs(total)] = 0
         shifts.append(apart.sum(1))
         own.append(np.square(apart).sum(1))
         with_others += (apart * (shifts[-1][:, None] - apart)).sum(0) / (count - 1)
@@ -47,7 +47,7 @@ def of(setup: Setup, read: Callable[..., Iterable[Refitted]]) -> Findings:
     by_rows = 2 * np.linalg.norm(with_others - true.mean() * shares * (1 - shares)) / pairs
     described = {
         "error": (
-            intervals.mean(shift + first.sum() + total.sum() / count, level),
+            intervals.mean(shift + total.sum() / count, level),
             "mean error at the test rows",
         ),
         "variance": (

@@ -16,7 +16,7 @@ def groups_of_copies(
     sums = len(np.unique(x.sum(1, dtype=float)))  # a quick look, which spares sorting the rows
     if x.shape[1] < 2 or len(x) - sums < max(_FEWEST_COPIED, _LEAST_SHARE * sums):
         return None
-    first = _first_alike(np.column_stack([_first_alike(x), y.reshape(len(y), -1)]))
+    first = first_alike(np.column_stack([first_alike(x), y.reshape(len(y), -1)]))
     distinct, groups, sizes = np.unique(first, return_inverse=True, return_counts=True)
     copied = np.nan_to_num(x[distinct[sizes > 1]].astype(float), nan=np.inf)
     if len(copied) < _FEWEST_COPIED:
@@ -27,7 +27,7 @@ def groups_of_copies(
     varying = np.flatnonzero((copied != copied[0]).any(0))  # the others may be 0 together
     if len(varying) < 2 or _is_one_variable(copied[:, varying]):
         return None
-    halves = [_first_alike(x[np.ix_(distinct, varying[at::2])]) for at in range(2)]
+    halves = [first_alike(x[np.ix_(distinct, varying[at::2])]) for at in range(2)]
     if len(copied) < 5 * (len(sizes) - max(len(np.unique(each)) for each in halves)):
         return None
     return groups, (
@@ -46,9 +46,9 @@ def _is_one_variable(x: Shaped[np.ndarray, "rows columns"]) -> bool:
     return any(all(turns(each[order]) <= 1 for each in x.T) for order in map(np.argsort, x.T))
 
 
-def _first_alike(x: Shaped[np.ndarray, "rows columns"]) -> Int[np.ndarray, " rows"]:
+def first_alike(x: Shaped[np.ndarray, "rows columns"]) -> Int[np.ndarray, " rows"]:
     """For each row, the first that equals it."""
-    x = np.ascontiguousarray(np.where(x == x, x + 0, np.inf))  # −0.0 and NaN have other bits
+    x = np.ascontiguousarray(np.where(x == x, x + 0, np.nan))  # −0.0 and NaN have other bits
     rows = x.view(f"V{x.shape[1] * x.itemsize}").ravel()
     _, first, places = np.unique(rows, return_index=True, return_inverse=True)
     return first[places]

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypedDict
 import numpy as np
 from jaxtyping import Float64, Int
 
+from jaxstab.tables.copies import first_alike
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -112,9 +114,7 @@ class TableData:
         Returns:
             An array of positions for each row that occurs more than once.
         """
-        groups: dict[bytes, list[int]] = {}
-        for index, (features, target) in enumerate(zip(self.x, self.y, strict=True)):
-            row = np.append(features, target) + 0.0  # adding zero turns -0.0 into 0.0
-            row[np.isnan(row)] = np.nan  # NaN has many bit patterns
-            groups.setdefault(row.tobytes(), []).append(index)
-        return [np.array(group) for group in groups.values() if len(group) > 1]
+        first = first_alike(np.column_stack([self.x, self.y]))
+        rows = np.argsort(first, kind="stable")
+        groups = np.split(rows, np.flatnonzero(np.diff(first[rows])) + 1)
+        return [group for group in groups if len(group) > 1]

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
@@ -14,7 +14,7 @@ from jaxstab import checks
 from jaxstab.core.trial import Trial
 from jaxstab.engine.errors import on_ctrl_c
 from jaxstab.notes import FailedTrialsWarning, Note
-from jaxstab.questions.refits import by_point, by_row, optimism, record, seeds, sums
+from jaxstab.questions.refits import by_point, by_row, indexes, optimism, record, seeds, sums
 from jaxstab.questions.refits.attack import Read
 from jaxstab.questions.refits.findings import Findings
 from jaxstab.questions.refits.membership import Inference
@@ -489,7 +489,7 @@ class Refits(Report):
     def _state(self) -> dict[str, Any]:
         setup = self._setup
         rows, at = (
-            each and _with_index(each, _plain(each.index)) for each in (setup.rows, setup.at)
+            each and _with_index(each, indexes.plain(each.index)) for each in (setup.rows, setup.at)
         )
         return super()._state() | {"setup": dataclasses.replace(setup, rows=rows, at=at)}  # type: ignore[arg-type]
 
@@ -498,7 +498,8 @@ class Refits(Report):
         refits = super()._restored({"no_information": None} | state)  # which format 1 lacks
         setup = refits._setup
         rows, at = (
-            each and _with_index(each, _index(**each.index)) for each in (setup.rows, setup.at)
+            each and _with_index(each, indexes.restored(**each.index))
+            for each in (setup.rows, setup.at)
         )
         refits._setup, refits._source = dataclasses.replace(setup, rows=rows, at=at), None  # type: ignore[arg-type]
         archive.require(refits._record.agrees_with(refits._setup))
@@ -580,27 +581,3 @@ def _unfitted_note(found: Record) -> str | None:
 
 def _with_index(places: Places, index: Any) -> Places:
     return dataclasses.replace(places, index=index)
-
-
-def _plain(index: Any) -> dict[str, Any]:
-    """A frame's index as arrays and text, which a file can hold."""
-    levels = [index.get_level_values(level).infer_objects() for level in range(index.nlevels)]
-    return {
-        "levels": [a.astype(str) if a.dtype == object else a for a in map(np.asarray, levels)],
-        "names": [None if name is None else str(name) for name in index.names],
-        "kinds": ["date" if each.inferred_type == "date" else str(each.dtype) for each in levels],
-    }
-
-
-def _index(levels: list[np.ndarray], names: list[str | None], kinds: Sequence[str] = ()) -> Any:
-    """Release 0.2.0 saved no kinds."""
-    import pandas as pd
-
-    found = [pd.Index(each, name=name) for each, name in zip(levels, names, strict=True)]
-    for at, kind in enumerate(kinds):
-        with contextlib.suppress(TypeError, ValueError):  # a time zone without a name stays text
-            if kind == "date":
-                found[at] = pd.Index(pd.to_datetime(found[at]).date, name=names[at])
-            elif kind.startswith(("datetime", "period")):
-                found[at] = found[at].astype(kind)
-    return pd.MultiIndex.from_arrays(found) if found[1:] else found[0]

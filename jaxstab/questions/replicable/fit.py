@@ -23,6 +23,7 @@ from jaxstab.engine.program import Program
 from jaxstab.identity.computation import cache_key, split
 from jaxstab.intake.padding import is_users, learners_in
 from jaxstab.intake.rows import as_whole_table, with_new_rows
+from jaxstab.measures.distances import in_kernel_norm
 from jaxstab.notes import Note, in_front, warn
 from jaxstab.questions.replicable.tasks import (
     Packed,
@@ -40,8 +41,6 @@ class Trained:
 
     Attributes:
         model: What the learner returned.
-        fingerprint: A hash of all that `Replicability()` compares: the model, or its summary. Two
-            labs have the same result if they have the same fingerprint.
         learner: The learner.
         seed: The seed.
         classes: The label of each class, in the order of their probabilities, or None.
@@ -52,10 +51,26 @@ class Trained:
         self, experiment: Experiment, model: Model, seed: int, fingerprint: str, notes: list[Note]
     ) -> None:
         self.learner, self.model, self.seed = experiment.learner, model, seed
-        self.fingerprint, self._experiment = fingerprint, experiment
+        self._fingerprint, self._experiment = fingerprint, experiment
         self.notes: tuple[Note, ...] = tuple(notes)
         count, labels = experiment.domain.classes, _table(experiment)._metadata.labels
         self.classes = count and (labels or tuple(range(count)))
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of all that `Replicability()` compares: the model, or its summary.
+
+        Two labs with one learner have the same result if they have the same fingerprint.
+
+        Raises:
+            ValueError: If the model is only its rows, as for `KNN` or `Sklearn` without a summary.
+        """
+        if not _holds_result(self.learner):
+            raise ValueError(
+                f"The model of {type(self.learner).__name__} is its training rows, whose hash "
+                "would not tell what was learnt. Give it a summary=, or compare its predictions."
+            )
+        return self._fingerprint
 
     def predict(self, x: Any) -> Float[np.ndarray, "n *output"]:
         """A prediction for each row of `x`.
@@ -94,8 +109,10 @@ class Trained:
         compared = "model" if self.learner.declaration.summary is None else "summary"
         heading = (
             f"{brief(self.learner)} on {experiment.n:,} {experiment.domain.unit}s, with seed "
-            f"{self.seed}. Fingerprint of its {compared}: {self.fingerprint}"
+            f"{self.seed}."
         )
+        if _holds_result(self.learner):
+            heading += f" Fingerprint of its {compared}: {self.fingerprint}"
         return streams.encodable("\n".join([heading, *in_front(self.notes)]))
 
 
@@ -218,6 +235,12 @@ def _fingerprint(arrays: list[Array]) -> str:
     for array in arrays:
         digest.update(f"{array.dtype}{array.shape}".encode() + as_bytes(array).tobytes())
     return digest.hexdigest()[:16]
+
+
+def _holds_result(learner: Learner) -> bool:
+    """Whether the model, or its summary, has more than the rows and the seed."""
+    declared = learner.declaration
+    return not declared.model_is_rows or bool(declared.summary or in_kernel_norm(declared))
 
 
 def _require_agreed_dtype(experiment: Experiment) -> None:

@@ -274,3 +274,19 @@ def test_a_lab_that_has_switched_on_x64_gets_the_same_fingerprint(dtype):
         said = theirs.predict(x)
     assert theirs.fingerprint == ours.fingerprint
     np.testing.assert_allclose(said, x @ np.array(ours.model[0]) + float(ours.model[1]), atol=1e-5)
+
+
+def test_a_model_that_is_its_rows_has_a_fingerprint_only_by_its_summary():
+    """Every learner would have the same one."""
+    linear = pytest.importorskip("sklearn.linear_model")
+
+    def trained(alpha, **options):
+        learner = L.Sklearn(linear.Ridge(alpha), processes=False, **options)
+        return js.fit(learner, halves()[0], seed=0)
+
+    for each in trained(1), js.fit(L.KNN(3), halves()[0], seed=0):
+        assert "Fingerprint" not in repr(each)
+        with pytest.raises(ValueError, match="summary="):
+            _ = each.fingerprint
+    prints = [trained(alpha, summary=lambda f: f.coef_).fingerprint for alpha in (1, 1, 2)]
+    assert prints[0] == prints[1] != prints[2]

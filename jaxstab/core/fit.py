@@ -111,8 +111,8 @@ class Fit:
         if outputs is None:
             outputs = experiment.learner.outputs(self.model, rows)
         prediction = self._guarded(rows, outputs)
-        is_padded = rows.present is not None and getattr(rows.y, "ndim", None) == 1
-        if is_padded and mixes_rows(experiment.loss, prediction.shape[1:]):
+        is_padded = rows.present is not None and rows.y is not None
+        if is_padded and mixes_rows(experiment.loss, prediction.shape[1:], label=rows.y.shape[1:]):
             raise ValueError(
                 "Your loss reads across its batch, so it would count the padding that fills up "
                 "these samples, whose size varies. Score with a loss of each row by itself: put a "

@@ -19,14 +19,14 @@ from jaxstab.core.domain import UNIT
 from jaxstab.core.experiment import MOST_ROWS, Experiment
 from jaxstab.core.measure import Masked, Measure, Quantity, as_measures
 from jaxstab.core.memo import copied
-from jaxstab.core.mixing import mixes_rows
+from jaxstab.core.mixing import mixes_rows_on
 from jaxstab.core.overrides import has_users_class
 from jaxstab.core.trees import as_float, bounded
 from jaxstab.core.trial import Trial
 from jaxstab.core.user_code import explaining_tracers
 from jaxstab.engine.task import Task
 from jaxstab.identity.computation import cache_key
-from jaxstab.intake.padding import require_padding_skipped
+from jaxstab.intake.padding import learners_in, require_padding_skipped
 from jaxstab.notes import Note, distinct
 from jaxstab.perturbations import ReplaceOne
 from jaxstab.stats.summary import UNDEFINED
@@ -230,8 +230,10 @@ def _capacities(recipe: Recipe, trials: float) -> sizes.Capacities:
     distribution, measures = recipe.experiment.distribution, recipe.measures
     parts = [distribution, *(change for each in measures for change in each.perturbations)]
     limit = (distribution.capacity or MOST_ROWS) if all(map(sizes.takes_padding, parts)) else 0
-    loss, classes = recipe.experiment.loss, recipe.experiment.domain.classes or 0
-    if (classes <= 2 and mixes_rows(loss, ())) or (classes and mixes_rows(loss, (classes,))):
+    y, classes = getattr(distribution, "y", None), recipe.experiment.domain.classes
+    trained_on = [each.declaration.training_loss for each in learners_in(recipe.experiment.learner)]
+    losses = filter(None, [recipe.experiment.loss, *trained_on])
+    if any(mixes_rows_on(loss, y, classes) for loss in losses):
         limit = 0
     (table, width), watched = distribution._shape, any(each._reads_steps for each in measures)
     reads_rows = recipe.changes_rows or recipe.experiment.learner.declaration.predicts

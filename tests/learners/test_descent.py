@@ -209,3 +209,44 @@ def test_gd_does_not_give_padding_to_a_loss_that_reads_its_whole_batch():
     table = js.distributions.Table(np.arange(6.0), np.arange(6) / 7, groups=[0, 0, 1, 2, 2, 2])
     with pytest.raises(ValueError, match="reads across its batch"):
         js.run(js.Experiment(L.GD(centred, 2, 0.1), table, 2), M.Gap(), trials=2)
+
+
+def _standardised(prediction, y):
+    return ((prediction - y) ** 2 / y.var(0)) @ np.array([1.0, 2.0])
+
+
+_ROWS = np.random.default_rng(0).normal(size=(40, 5))
+
+
+@pytest.mark.parametrize("trains", [True, False])
+def test_a_loss_of_vector_labels_that_reads_its_whole_batch_is_given_only_that(trains):
+    mixing, plain = losses.from_function(_standardised), losses.Squared()
+    learner = L.GD(mixing if trains else plain, 3, 0.1)
+    table = js.distributions.Table(_ROWS[:, :3], _ROWS[:, 3:])
+    experiment = js.Experiment(learner, table, N, plain if trains else mixing)
+    risks = []
+    for trial in range(2):
+        rows = js.replay(experiment, trial).sample
+        x, y, w = np.asarray(rows.x), np.asarray(rows.y), np.zeros((3, 2))
+        for _ in range(3):
+            w -= 0.1 * x.T @ (x @ w - y) * ([2, 4] / y.var(0) if trains else 1) / N
+        risks.append((x @ w - y) ** 2 if trains else _standardised(x @ w, y))
+    cells = js.sweep(experiment, M.Gap(test_size=8), {"n": [N]}, trials=2)  # which pads n
+    found = cells.set_index("quantity")["value"]["train_risk"]
+    np.testing.assert_allclose(found, np.mean(risks), rtol=1e-5)
+
+
+@pytest.mark.parametrize("trains", [True, False])
+def test_a_loss_of_vector_labels_that_reads_its_whole_batch_gets_no_padding(trains):
+    mixing = losses.from_function(_standardised)
+    table = js.distributions.Table(_ROWS[:6, :3], _ROWS[:6, 3:], groups=[0, 0, 1, 2, 2, 2])
+    learner = L.GD(mixing, 2, 0.1) if trains else L.Mean()
+    experiment = js.Experiment(learner, table, 2, losses.Squared() if trains else mixing)
+    with pytest.raises(ValueError, match="reads across its batch"):
+        js.run(experiment, M.Gap(), trials=2)
+
+
+def test_vector_labels_may_be_floats_and_be_mixed_within_a_row():
+    assert not mixes_rows(losses.from_function(optax.cosine_distance), (3,), label=(3,))
+    centred = losses.from_function(lambda p, y: optax.cosine_distance(p - p.mean(0), y))
+    assert mixes_rows(centred, (3,), label=(3,))

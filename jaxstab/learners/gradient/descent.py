@@ -108,7 +108,7 @@ class Descent(ScoringLearner, SteppingLearner):
             revision=int(
                 isinstance(self.model, Linear) and (type(self.model) is not Linear or has_link)
             ),
-            further_revision=lambda domain, loss, removes: int(self._loss_mixes_rows),
+            further_revision=lambda domain, loss, removes: int(mixes_rows(self.loss, (), (3,))),
         )
 
     def first_model(self, key: PRNGKeyArray, sample: Sample) -> Model:
@@ -142,11 +142,6 @@ class Descent(ScoringLearner, SteppingLearner):
     def _steps_taken(self, n: Count) -> Count:
         """`_steps_on` in a trace, where the length and n may be arguments of the program."""
         return self._steps_on(None) if self._length is None else self._length
-
-    @property
-    def _loss_mixes_rows(self) -> bool:
-        """Before the labels are known."""
-        return mixes_rows(self.loss, (), (3,))
 
     def _with_length(self, name: str, length: Count) -> Self:
         if isinstance(length, int):

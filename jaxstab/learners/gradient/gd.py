@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from jaxstab.core import trees
 from jaxstab.core.data import Dataset, Edits, Sample
 from jaxstab.core.learner import Pair, Watch
+from jaxstab.core.mixing import mixes_rows_on
 from jaxstab.core.sizes import Capacities, Count
 from jaxstab.core.source_table import source_of
 from jaxstab.kernels import passes
@@ -81,7 +82,6 @@ class GD(Descent):
         steps = self._steps_on(None)
         n: Count = capacities.n
         sums_rows = type(self.model) in (Linear, MLP)  # another model may mix padding into its rows
-        sums_rows = sums_rows and not self._loss_mixes_rows
         if sums_rows and (self._plain or not self._stepper.may_count_rows()):
             # By tiers, so that a sweep over steps gives n few capacities.
             n = capacities.rows(tier(steps, 2**8, 2**4) / 2 * self._row_cost(capacities.width))
@@ -100,7 +100,8 @@ class GD(Descent):
     ) -> _Trained:
         training = Trainer(self, Keys.of(key), samples[0].dense())
         start, padded = training.start, any(each.present is not None for each in samples)
-        if padded and getattr(samples[0].y, "ndim", None) == 1 and self._loss_mixes_rows:
+        y, classes = samples[0].y, samples[0].domain.classes
+        if padded and y is not None and mixes_rows_on(self.loss, y, classes):
             raise ValueError(f"Your loss reads across its batch, so it {_COUNTS_PADDING}")
         if padded or getattr(samples[-1], "removed", None) is not None:
             _check_uneven(training, samples[-1].dense(), padded)

@@ -196,8 +196,6 @@ class SGD(Descent):
         return self.epochs if self._length is None else self._length
 
     def _with_capacities(self, capacities: Capacities) -> tuple["SGD", Count]:
-        if self._loss_mixes_rows:  # the training risk would count the padding
-            capacities = dataclasses.replace(capacities, limit=0)
         copying = capacities.width / 4
         if capacities.watched:
             return self, capacities.n if self.epochs else capacities.rows(copying)

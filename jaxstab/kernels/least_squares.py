@@ -30,11 +30,11 @@ def solve(
     return w.reshape(-1, *y.shape[1:])
 
 
-def column_space(x: Matrix) -> tuple[Matrix, Array]:
-    """Orthonormal columns with the same span, padded with zeros, and which columns are padding."""
-    u, sizes, _ = jnp.linalg.svd(x / _divisor(_norms(x)), full_matrices=False)
-    real = _above_rounding(sizes)
-    return u * real, ~real
+def gram_solution(x: Matrix, b: Float[Array, " d"]) -> Float[Array, " d"]:
+    """A solution of xᵀx·w = b, whatever the columns' scales, and even if they repeat."""
+    norms = _divisor(_norms(x))
+    _, sizes, vt = jnp.linalg.svd(x / norms, full_matrices=False)
+    return dot(jnp.where(_above_rounding(sizes), dot(vt, b / norms) / sizes**2, 0), vt) / norms
 
 
 @jax.custom_jvp

@@ -8,9 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxstab.kernels import passes
 from jaxstab.kernels.fusion import dot
-from jaxstab.kernels.least_squares import column_space
+from jaxstab.kernels.least_squares import gram_solution
 
 Matrix = Float[Array, "n d"]
 Vector = Float[Array, " d"]
@@ -19,6 +18,7 @@ PerRow = Float[Array, " n"]
 
 _MOST_NEWTON_STEPS = 200
 _MOST_GRADIENT_STEPS = 20_000
+_LEAST_RIGHT = 1e-4  # so that a row far on the wrong side still has a curvature
 _BOLDEST = 2**10  # times the safe rate: a longer step would lose its digits in the projection
 
 
@@ -80,26 +80,36 @@ def logistic_newton(x: Matrix, y: PerRow, mass: PerRow, l2: Vector, goal: float)
 def logistic_infimum(x: Matrix, y: PerRow, mass: PerRow, goal: float) -> tuple[Scalar, Scalar]:
     """With no penalty: a risk that some model has, and a limit on its gap to the infimum.
 
-    If a direction separates only some rows, as a rare feature may, there is no minimiser to
-    certify. Without the rows that have next to no loss there is, and its risk can only be lower.
+    There may be no minimiser, so the gap comes from duality. Newton's step predicts each row's
+    chance of the wrong label. If all of these lie in [0, 1] they are a dual point, and the gap is
+    at most the squared decrement. Rows that a direction separates do not, and are left out of the
+    next step: the infimum of the others can only be lower.
     """
+    present, shares = mass > 0, 2 ** jnp.arange(-40, 2, dtype=x.dtype)
+    x = jnp.where(present[:, None], (1 - 2 * y[:, None]) * x, 0)
 
-    def solve(state: tuple[Array, Array, Scalar, Scalar]) -> tuple[Array, Array, Scalar, Scalar]:
-        _, kept, reached, _ = state
-        basis, padding = column_space(jnp.where(kept[:, None], x, 0))
-        found = logistic_newton(basis, y, kept * mass, padding.astype(x.dtype), goal)
-        reached = jnp.where(jnp.isinf(reached), found.value, reached)
-        left = kept & ((1 - 2 * y) * dot(basis, found.weights) > jnp.log(goal))
-        again = (found.gap > goal) & (left != kept).any()
-        return again, left, reached, reached - found.value + found.gap
+    def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        taken, margins, kept, _, _ = state
+        wrong, losses = jax.nn.sigmoid(margins), mass * jax.nn.softplus(margins)
+        right, pulls = jnp.maximum(jax.nn.sigmoid(-margins), _LEAST_RIGHT), kept * mass * wrong
+        roots = jnp.sqrt(pulls * right)
+        moves = dot(x, gram_solution(roots[:, None] * x, dot(pulls, x)))
+        decrement = jnp.square(roots * moves).sum()
+        outside = (roots > 0) & ((right * moves > 1 / 2) | (wrong * moves < -1 / 2))
+        value = losses.sum()
+        gap = jnp.where(outside.any(), value, decrement + (~kept * losses).sum())
+        falls = dot(jax.nn.sigmoid(margins - shares[:, None] * moves), mass * moves)
+        margins -= jnp.where(falls > 0, shares, 0).max() * moves
+        kept = jnp.where(outside.any() & (decrement <= goal), kept & ~outside, present)
+        separated = ((margins < -1) | ~present).all()
+        return taken + 1, margins, kept, *(jnp.where(separated, 0, each) for each in (value, gap))
 
     far = jnp.array(jnp.inf, x.dtype)
-    start = jnp.bool_(True), mass > 0, far, far
-    if not passes.in_first_pass():
-        return lax.while_loop(lambda state: state[0], solve, start)[2:]
-    again, _, reached, gap = solve(start)
-    passes.require(~again)
-    return reached, gap
+    return lax.while_loop(
+        lambda state: (state[0] < _MOST_NEWTON_STEPS) & (state[4] > goal),
+        advance,
+        (jnp.int32(0), jnp.zeros_like(x[:, 0]), present, far, far),
+    )[3:]
 
 
 def projected_descent(

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from scipy import optimize, special
 from sklearn import linear_model
 
 import jaxstab as js
@@ -63,6 +64,41 @@ def test_the_logistic_infimum_is_0_where_a_plane_barely_separates_the_classes():
     x[:20, 0] *= 2e-3
     value, gap = infimum(x, np.float32(x[:, 0] > 0), np.full(40, 1 / 40, np.float32), 2.5e-5)
     assert (value, gap) == pytest.approx((0, 0), abs=1e-4)
+
+
+@pytest.mark.parametrize("far", [-999_999, 999_999])
+def test_the_logistic_infimum_is_found_beside_a_far_out_cell_and_a_rare_feature(far):
+    rng, infimum = np.random.default_rng(0), jax.jit(solvers.logistic_infimum)
+    for _ in range(6):
+        x = np.float32(np.c_[rng.normal(size=(40, 2)), np.arange(40) < 2])
+        y = np.float32((rng.random(40) < special.expit(2 * x[:, 0])) | (np.arange(40) < 3))
+        x[2, 0] = far
+        # The first three rows can lose nothing, and the third does if its score is above 20.
+        limits = [(20 / far, None) if far > 0 else (None, 20 / far), (None, None)]
+        rest = (1 - 2 * y[3:, None]) * np.float64(x[3:, :2])
+        best = optimize.minimize(
+            lambda w, z: np.logaddexp(0, z @ w).sum(), np.zeros(2), (rest,), bounds=limits
+        )
+        value, gap = infimum(x, y, np.full(40, 1 / 40, np.float32), 2.5e-5)
+        assert gap <= 2.5e-5
+        assert -1e-6 <= best.fun / 40 - (value - gap) <= 1e-4
+
+
+@pytest.mark.parametrize("kind", ["total", "rounded copy", "smooth spectra"])
+def test_columns_that_repeat_are_seen_among_more_than_500(kind):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(800, 520)), np.arange(800) % 2
+    learner = L.LogisticRegression(0.01) if kind == "total" else L.Ridge()
+    assert js.Experiment(learner, (x, y), 600).dtype == "float32"
+    if kind == "total":
+        incomes = rng.integers(10**4, 10**5, (800, 2))
+        x[:, :3] = np.c_[incomes, incomes.sum(1)]
+    elif kind == "rounded copy":
+        x[:, 1] = np.round(2.54 * x[:, 0], 5)
+    else:
+        peaks = np.exp(-50 * (np.linspace(0, 1, 520) - rng.random((12, 1))) ** 2)
+        x, y = x[:80, :12] @ peaks + 1e-5 * x[80:160], y[:80]
+    assert js.Experiment(learner, (x, y), len(x) * 3 // 4).dtype == "float64"
 
 
 def test_wide_rows_with_a_common_mean_need_no_square_matrix(monkeypatch):

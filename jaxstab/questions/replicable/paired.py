@@ -101,7 +101,8 @@ class PairedFits(Task):
 def _varies(experiment: Experiment, fit: Fit, rows: Sample) -> Array:
     if not is_scored(experiment):
         return jnp.bool_(False)
-    predictions = fit.predictions(rows.take(lax.iota(jnp.int32, min(len(rows), 16))))
+    count = min(len(rows), 16)  # far apart, as the rows of a group may share their features
+    predictions = fit.predictions(rows.take(lax.iota(jnp.int32, count) * (len(rows) // count)))
     return (jnp.abs(predictions - predictions[0]) > 0).any()
 
 

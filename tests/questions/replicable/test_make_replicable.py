@@ -172,3 +172,13 @@ def test_float64_allows_a_grid_that_is_fine_beside_the_model():
     found = js.make_replicable(experiment, 0.3, trials=4000, level=0.999, **QUIET)
     finest = optimize.brentq(lambda width: true_rho(width, 1) - 0.3, 0.001, 100)
     assert finest <= found.width <= 1.2 * finest
+
+
+@pytest.mark.slow
+def test_features_that_are_constant_within_groups_must_beat_a_constant():
+    """The slope gains 0.09 on a constant, and a width near 1 costs more than that."""
+    rng, groups = np.random.default_rng(0), np.repeat(np.arange(100), 20)
+    x = rng.normal(size=100)[groups]
+    table = D.Table(x, 5 + 0.3 * x + rng.normal(size=len(x)), groups=groups)
+    with pytest.raises(ValueError, match=r"and 1\.\d+ \S+ \S+ for a constant"):
+        js.make_replicable(js.Experiment(L.Ridge(0.01), table, 30), trials=600, **QUIET)

@@ -43,8 +43,8 @@ class OutputLaw(Report):
         masses: The chance of each, from the second half.
         collision: The chance that two runs give one output: the global stability, or with a
             `shared_seed` the replicability under that seed.
-        list_size: The fewest outputs that held 1 − δ of the first half. None if the second half
-            shows that far more are needed.
+        list_size: The fewest outputs that held 1 − δ of the first half, or as many more as the
+            second half shows to be needed. None if all of the first half's hold too little.
         list_mass: The chance of those outputs, from the second half.
         distinct: How many different outputs were seen.
         delta: δ, the mass that the list may lack.
@@ -191,14 +191,18 @@ def output_law(
     first, second = names[:half], names[half:]
     counts = np.bincount(first[first != _FAILED])
     order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-    size = int(np.searchsorted(np.cumsum(counts[order]), (1 - delta) * half - 1e-6)) + 1
+
+    def fewest(seen: Int[np.ndarray, " trials"]) -> int:
+        hits = np.bincount(seen[seen != _FAILED], minlength=len(counts))[order]
+        return int(np.searchsorted(np.cumsum(hits), (1 - delta) * len(seen) - 1e-6)) + 1
 
     def mass(listed: Iterable[int]) -> Estimate:
         hits = np.isin(second, list(listed))
         return intervals.probability(np.where(second == _FAILED, np.nan, hits), level)
 
-    held = mass(order[:size])
-    holds = size <= len(order) and held.high + (held.high - held.low) >= 1 - delta
+    held = mass(order[: (size := fewest(first))])
+    if held.high + (held.high - held.low) < 1 - delta:  # the first half's luck made it too short
+        held = mass(order[: (size := fewest(second))])
     commonest = [name for name in order[:top] if name in examples]
     return OutputLaw(
         [examples[name] for name in commonest],
@@ -206,7 +210,7 @@ def output_law(
         intervals.probability(np.concatenate(agreed), level)
         if agreed
         else _collision(names, level),
-        size if holds else None,
+        size if size <= len(order) else None,
         held,
         int(names.max()) + 1,
         delta,

@@ -180,6 +180,14 @@ def test_the_law_of_one_row_is_the_distributions(tmp_path):
     assert str(js.load(tmp_path / "law.jaxstab")) == str(law)
 
 
+def test_many_outputs_that_were_all_seen_have_a_list():
+    """Of 300 equal masses, 285 hold 0.95. Their count in the second half has a deviation of 1."""
+    items = D.Categorical(np.full(300, 1 / 300))
+    law = js.output_law(js.Experiment(L.from_functions(lambda key, x, y: x[0, 0]), items, 1))
+    assert law.list_size == pytest.approx(285, abs=4)
+    assert law.list_size / 300 in law.list_mass
+
+
 @pytest.mark.slow
 def test_outputs_that_never_repeat_have_no_list():
     law = js.output_law(js.Experiment(L.Mean(), D.LinearGaussian(1), 5), 200)

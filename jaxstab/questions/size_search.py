@@ -30,6 +30,8 @@ _SHARE = 1 / 16  # of the trials, with which to come near
 _USUAL_SHARE = 1 / 8  # of the trials, which decides at most sizes
 _MOST_STEPS = 40
 _MARGIN = 1.02
+_ENOUGH_TEST_ROWS = 1024
+_UNBIASED = ("accuracy", "auc", "brier")  # the metrics whose mean is the same on any number of rows
 
 
 class Unreached(ValueError):
@@ -69,13 +71,26 @@ class Tester(NamedTuple):
         """The experiment at n, unless n is too few for the learner or too many for the table."""
         # Windows that leave ever fewer rows to test on would meet a target by the luck of those.
         horizon = experiment.distribution._horizon
-        if (horizon(n) or 0) < (horizon(n - 1) or 0):
+        if (horizon(n) or 0) < (horizon(n - 1) or 0) or self.leaves_too_few(experiment, n):
             return None
         try:
             resized = dataclasses.replace(experiment, n=n)
             return Plan.of(resized, self.measures, shortcuts=False).experiment  # builds no table
         except ValueError:
             return None
+
+    def leaves_too_few(self, experiment: Experiment, n: int) -> bool:
+        """Whether a ratio on the rows that a table has left might meet a target by its bias."""
+        capacity, domain = experiment.distribution.capacity, experiment.domain
+        if capacity is None or capacity - n >= min(capacity // 4, _ENOUGH_TEST_ROWS):
+            return False
+        uneven = domain.weight_spread > 1 or domain.padded
+        return any(
+            uneven or getattr(each, "metric", "auc") not in _UNBIASED
+            for each in self.measures
+            if hasattr(each, "test_size") or hasattr(each, "probes")
+            if getattr(each, "on", None) is None
+        )
 
     def task(self, plan: Plan) -> tuple[Recipe, int]:
         """What to run at a plan's n, in a program that nearby sizes share, and its trials."""
@@ -191,7 +206,9 @@ def search(start: Experiment, passing: Passing, tester: Tester, largest: int | N
         at_n = tester.resized(start, n)
         if n == ceiling or at_n is None or (not largest and tester.is_too_costly(at_n)):
             raise _unreached(tester, at_n or start)
-        failing, n = n, min(4 * n, ceiling)
+        # A table's last sizes leave few rows to test on, and so may fail where smaller ones pass.
+        halfway = (n + capacity) // 2 if (capacity := start.distribution.capacity) else ceiling
+        failing, n = n, min(4 * n, ceiling, max(halfway, math.ceil(n * (1 + _RESOLUTION))))
     while best.n - failing > max(1, _RESOLUTION * best.n):
         n = max(failing + 1, round(math.sqrt(failing * best.n)) if failing else best.n // 4)
         smaller = attempt(n)
@@ -223,9 +240,15 @@ def confirm(
 def _unreached(tester: Tester, experiment: Experiment) -> ValueError:
     estimates = tester.decisive(tester.estimates(experiment, 0, 1 / 64, tester.alpha))
     found = " and ".join(f"{t} ({e} there)" for t, e in zip(tester.targets, estimates, strict=True))
+    advice = "Loosen the target, or raise largest= or trials=."
+    if tester.leaves_too_few(experiment, experiment.n + 1):
+        advice = (
+            "A larger n leaves too few of the table's rows to test on. Loosen the target, raise "
+            "trials=, or give more rows."
+        )
     return Unreached(
-        f"No n up to {experiment.n:,} was shown to reach {found}. Loosen the target, or raise "
-        "largest= or trials=. Some targets are out of a learner's reach at any n."
+        f"No n up to {experiment.n:,} was shown to reach {found}. {advice} Some targets are out of "
+        "a learner's reach at any n."
     )
 
 

@@ -75,3 +75,38 @@ def test_failed_trials_are_counted_in_the_answer():
     found = js.sample_size(experiment, js.measures.Replicability(), at_least=0.9, trials=1000)
     (estimate,) = found.estimates.values()
     assert 10 <= estimate.failed <= 55  # 30, within four standard errors
+
+
+def _constant(value):
+    return L.from_functions(
+        lambda key, x, y, weights=None: value, lambda model, x: jnp.full(len(x), model)
+    )
+
+
+def test_a_weighted_risk_is_not_met_by_leaving_one_row_to_test_on():
+    """The risk is 0.9 at any n. One test row has no weights, and gives 0.5."""
+    y = np.arange(40) % 2
+    table = D.Table(np.arange(40.0), y, weights=1 + 8 * y, groups=False)
+    with pytest.raises(ValueError, match=r"No n up to 30 .* too few of the table's rows"):
+        js.sample_size(
+            js.Experiment(_constant(0.0), table, 30), M.Gap(), "risk", at_most=0.7, trials=500
+        )
+
+
+def test_average_precision_is_not_met_by_leaving_one_row_to_test_on():
+    """A constant's is the prevalence, ¼. On one row it is 1 or undefined."""
+    table = D.Table(np.arange(40.0), np.arange(40) % 4 == 0, groups=False)
+    experiment, measure = js.Experiment(_constant(0.5), table, 30), M.Score("average_precision")
+    with pytest.raises(ValueError, match="No n up to 30 "):
+        js.sample_size(experiment, measure, "average_precision", at_least=0.5, trials=500)
+
+
+@pytest.mark.slow
+def test_a_size_is_found_though_the_largest_leaves_too_few_rows_to_tell():
+    """The mean of n rows has the risk (1 + 1/n)·S² on the others, with the table's variance S²."""
+    y = np.random.default_rng(0).normal(size=60)
+    experiment = js.Experiment(L.Mean(), D.Table(np.arange(60.0), y), 15, js.losses.Squared())
+    limit = (1 + 1 / 18) * y.var(ddof=1)
+    with pytest.warns(RuntimeWarning, match="seems to be enough"):
+        found = js.sample_size(experiment, M.Gap(), "risk", at_most=limit, trials=2000)
+    assert 18 <= found.n <= 37

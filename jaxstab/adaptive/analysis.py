@@ -180,7 +180,11 @@ class Overstatement(TestedMeasure):
                 f"mechanism); {type(learner).__name__} does not. Use Gap()."
             )
         fresh = self._spare_test_rows(experiment)
-        described = functools.partial(Quantity, points=learner.analyst.points)
+        described = functools.partial(
+            Quantity,
+            points=learner.analyst.points,
+            worst="smallest" if learner.analyst._reports_accuracy else "largest",
+        )
         return {
             "reported": described("the answer to the analyst's last query", range=UNIT),
             "truth": described(f"that query's mean on {fresh:,} fresh rows", range=UNIT),

@@ -64,6 +64,10 @@ class Analyst(eqx.Module):
         """If `report` gives several values per row, what they are called."""
         return None
 
+    @property
+    def _reports_accuracy(self) -> bool:
+        return type(self).report.__module__ == __name__
+
     def check(self, domain: Domain) -> None:
         """Raise `ValueError` if this analyst cannot work on such rows."""
 
@@ -209,6 +213,10 @@ class FunctionAnalyst(Analyst):
         if self.report_function is None:
             return super().report(model, x, y)
         return one_array("report", call_traced("report", self.report_function, model, x, y))
+
+    @property
+    def _reports_accuracy(self) -> bool:
+        return self.report_function is None
 
     def check(self, domain: Domain) -> None:
         if self.report_function is None and not domain.targets.within(UNIT):

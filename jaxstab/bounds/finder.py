@@ -12,7 +12,6 @@ from jaxstab.bounds.theorems import (
     Movement,
     Theorem,
     declared_losses,
-    inherits_domain,
     model_size,
     theorems_for,
 )
@@ -68,7 +67,7 @@ def applicable(
         return [_withheld(bound, _GROUPED) for bound in found]
     if experiment.domain.weights is not None:
         return [_withheld(bound, _WEIGHTED) for bound in found]
-    if inherits_domain(experiment):
+    if experiment.distribution._inherits_domain:
         return [_withheld(bound, _INHERITED) for bound in found]
     return found
 

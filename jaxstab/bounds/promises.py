@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from jaxstab import checks
 from jaxstab.bounds import privacy
 from jaxstab.bounds.bound import Bound, Inapplicable
-from jaxstab.bounds.theorems import declared_losses, inherits_domain, model_size, theorems_for
+from jaxstab.bounds.theorems import declared_losses, model_size, theorems_for
 from jaxstab.core.declarations import (
     AddedNoise,
     Declaration,
@@ -157,7 +157,7 @@ def _sensitivity(experiment: Experiment, relation: Relation, rows: int) -> tuple
         rows == experiment.n or has_users_class(experiment.learner)
     )
     form = declared.hypotheses
-    is_covered = is_covered and not inherits_domain(experiment)
+    is_covered = is_covered and not experiment.distribution._inherits_domain
     if domain.weights is not None or not is_covered or not isinstance(form, LinearModels):
         return math.inf, 0
     fact, entries = declared.dependence(domain, experiment.n), model_size(experiment)

@@ -18,7 +18,7 @@ from jaxstab.core.declarations import (
     PenalisedMinimum,
     UniformlyStable,
 )
-from jaxstab.core.domain import UNIT, Domain, Range
+from jaxstab.core.domain import UNIT, Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.model import Model, parameters
 from jaxstab.core.overrides import outdated
@@ -79,12 +79,6 @@ def theorems_for(experiment: Experiment) -> list[Theorem]:
         Theorem(name, _HRS, functools.partial(case, experiment, dependence))
         for name, case in cases.items()
     ]
-
-
-def inherits_domain(experiment: Experiment) -> bool:
-    """Whether the domain is that of a built-in, whose subclass draws other rows."""
-    drawn = experiment.distribution
-    return outdated(type(drawn), "domain", ["sample", "deal"]) and drawn.domain != Domain()
 
 
 def model_size(experiment: Experiment) -> int:

@@ -16,12 +16,12 @@ from jaxstab.core import random, sizes
 from jaxstab.core.conditioning import Spectrum, spectrum
 from jaxstab.core.data import Dataset, Edits, Sample, as_matrix, masses, padded
 from jaxstab.core.declarations import LinearModels
-from jaxstab.core.domain import Domain, Range
+from jaxstab.core.domain import REALS, Domain, Range
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner, QueryAnswerer
 from jaxstab.core.loss import Loss
 from jaxstab.core.memo import Memoizing, memoized
-from jaxstab.core.overrides import Overridable
+from jaxstab.core.overrides import Overridable, outdated
 from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
 from jaxstab.notes import Note
@@ -145,8 +145,13 @@ class Distribution(Overridable, Memoizing):
 
         return memoized(self, "pilot", drawn) if self._is_users else None
 
-    def _with_weights(self) -> Domain:
-        """The domain, with any weights that a subclass draws and does not declare."""
+    @property
+    def _inherits_domain(self) -> bool:
+        """Whether the domain is that of a built-in, whose subclass draws other rows."""
+        return outdated(type(self), "domain", ["sample", "deal"]) and self.domain != Domain()
+
+    def _as_drawn(self) -> Domain:
+        """The domain, with the weights that a subclass draws, and without its parent's ranges."""
 
         def has_weights() -> bool:
             with contextlib.suppress(Exception), Scope(code=object()).entered():  # a trial says why
@@ -155,6 +160,13 @@ class Distribution(Overridable, Memoizing):
             return False
 
         domain, is_ours = self.domain, type(self).sample.__module__.startswith("jaxstab.")
+        if self._inherits_domain:
+            domain = dataclasses.replace(
+                domain,
+                features=domain.features if domain.bits else REALS,
+                feature_norm=math.inf,
+                labels=domain.labels if domain.whole_labels else REALS,
+            )
         if is_ours or domain.weights or domain.padded or not memoized(self, "weights", has_weights):
             return domain
         return dataclasses.replace(domain, weights=Range(0.0, math.inf))

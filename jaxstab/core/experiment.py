@@ -156,7 +156,7 @@ class Experiment(Memoizing):
         return memoized(
             self,
             "domain",
-            lambda: interpreted(self.distribution._with_weights(), self.learner, self.loss),
+            lambda: interpreted(self.distribution._as_drawn(), self.learner, self.loss),
         )
 
     @property

@@ -75,8 +75,9 @@ def worst_over(
 ) -> FamilyResult:
     """Run the experiment on each distribution, and give each quantity's worst value among them.
 
-    The worst is the maximum; for `gap` and `average_stability` it is that of their size, and for
-    `replicability` the minimum. It bounds the supremum over any class that holds the family.
+    The worst is the maximum; for `gap` and `average_stability` it is that of their size, and where
+    higher is better, as for `replicability` or an accuracy, the minimum. It bounds the worst over
+    any class that holds the family.
 
     The interval comes from the members' intervals, made simultaneous by Bonferroni's correction.
     The largest of several noisy means is too high, so the value comes from a second run of the

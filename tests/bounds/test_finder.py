@@ -201,6 +201,19 @@ def test_no_epsilon_rests_on_an_inherited_domain():
     )
 
 
+def test_no_guaranteed_interval_rests_on_an_inherited_range():
+    class Contaminated(js.distributions.Atoms):
+        def sample(self, key, n):
+            rows = super().sample(key, n)
+            is_wild = jax.random.uniform(jax.random.fold_in(key, 1), (n,)) < 1e-5
+            return js.Dataset(rows.x, rows.y + 1e6 * is_wild)
+
+    law = Contaminated([[0.0], [1.0]], [0.25, 0.75])
+    result = js.run(js.Experiment(js.learners.Mean(), law, 4), js.measures.Gap(8), 50)
+    assert result["risk"].value < 1  # no trial met such a row, and they alone add 10 to the risk
+    assert result["risk"].guaranteed is None
+
+
 def test_weights_that_a_subclass_draws_count_as_declared():
     class Weighted(js.distributions.Distribution):
         def sample(self, key, n):

@@ -37,3 +37,12 @@ def test_a_seed_of_numpy_is_the_same_seed():
         for seed in (3, np.int64(3))
     )
     assert first == second
+
+
+def test_the_worst_accuracy_is_the_lowest():
+    family = [D.GaussianClasses(2, separation) for separation in (6.0, 0.0)]
+    analysis = js.adaptive.Analysis(js.adaptive.TopFeatures(1))
+    experiment = js.Experiment(analysis, family[0], 40)
+    found = js.worst_over(experiment, family, js.adaptive.Overstatement(64), 200, level=0.999)
+    assert 0.5 in found["truth"]
+    assert (found.worst["reported"], found["truth"].kind) == (1, "upper bound")

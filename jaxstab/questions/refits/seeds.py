@@ -63,6 +63,8 @@ def of(setup: Setup, read: Callable[..., Iterable[Refitted]]) -> Findings:
     variance = described["variance"][0]
     low, high = (math.sqrt(max(0, end)) for end in (variance.low, variance.high))
     note = f"The true error's standard deviation between seeds is from {low:.2g} to {high:.2g}."
+    if not np.concatenate(own).any():
+        note = "Every seed gave the same errors, as it does if the learner draws nothing at random."
     heading = [setup.heading, f"{count:,} seeds, {len(points):,} test rows"]
     return Findings(heading, described, level).with_notes([note])
 

@@ -455,6 +455,13 @@ def test_seed_variance_does_not_depend_on_the_unit_of_the_labels(unit):
     assert fits.seed_variance().variance.value == pytest.approx(by_hand, rel=1e-4, abs=0)
 
 
+def test_seed_variance_says_when_the_seed_changes_nothing():
+    rows = np.arange(10.0), np.cos(np.arange(10.0))
+    found = js.refit(L.Mean(), rows, Z.Seeds(), 5, at=rows).seed_variance()
+    assert found.variance.value == 0
+    assert "Every seed gave the same errors" in str(found)
+
+
 def test_influence_names_the_group_whose_rows_came_and_went():
     y = np.r_[np.zeros(11), 12.0]  # the last row of the last group pulls the mean
     table = D.Table(np.arange(12.0), y, groups=np.repeat([*"abcd"], 3))

@@ -111,7 +111,10 @@ def _one_trial_dominates(seen: Summary) -> bool:
     apart = seen.finished - seen.bulk  # the interval already allows for few jumps from a constant
     if apart < _FEWEST_FOR_EXTREME or not seen.variance:
         return False
-    extreme = max(seen.most - seen.mean, seen.mean - seen.least)
+    # Values of one sign have no tail toward 0.
+    extreme = max(
+        (seen.most - seen.mean) * (seen.most > 0), (seen.mean - seen.least) * (seen.least < 0)
+    )
     share = extreme**2 / (seen.finished * seen.variance)
     return share > min(max((math.log(apart) + 5) ** 2 / apart, 0.2), 0.9)
 

@@ -69,3 +69,10 @@ def test_an_interval_covers_a_mean_that_a_heavy_tail_carries(sign):
     covered = np.mean([sign * law.mean() in each for each in found])
     assert covered >= 0.95 - 3 * math.sqrt(0.95 * 0.05 / runs)
     assert all(math.isfinite(each.low if sign > 0 else each.high) for each in found)
+
+
+def test_a_rare_drop_toward_zero_is_no_heavy_tail():
+    losses = np.r_[0.0, np.linspace(0.46, 0.54, 199)]
+    assert not tails.too_heavy(Summary(losses))
+    assert not tails.too_heavy(Summary(-losses))
+    assert tails.too_heavy(Summary(1 - losses + 1e-3))

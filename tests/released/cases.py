@@ -183,6 +183,9 @@ IN_JAX, FAILING = (
 ON_HOST = L.from_functions(_noisy_slopes, _linear, host=True, processes=False)
 ESTIMATOR = L.Sklearn(Ridge(2.0), summary=_coefficients, processes=False)
 
+_CELSIUS = (37 + X[:, 0] / 2).round(1)
+_TWO_UNITS = D.Table(np.column_stack([_CELSIUS, _CELSIUS + 273.15, X[:, 1]]), NOISY)
+
 
 def _with(*names):
     return {name: CELLS[name] for name in names}
@@ -250,6 +253,13 @@ FAMILIES = {
         "weights": (E(RIDGE, D.Table(X, NOISY, weights=WEIGHTS), 12), M.Gap()),
     },
     "faults": faults.CELLS,
+    "repeated": {
+        "ridge, two units": (E(L.Ridge(1e-4, intercept=True), _TWO_UNITS, 30), CHANGE),
+        "excess risk, two units": (
+            E(L.GD(losses.Squared(), 3, 1e-9), _TWO_UNITS, 30),
+            M.ExcessRisk(8),
+        ),
+    },
 }
 
 _FEW, _NEW = slice(14), slice(54, None)

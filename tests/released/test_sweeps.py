@@ -28,6 +28,7 @@ MAY_BE_RENAMED = {
 }
 # Cells of 0.2.0 that can now yield other values, and so must be computed again.
 CORRECTED = {"strata", "lasso, table", "quantile", "choice", "bagged"}
+CORRECTED |= {*cases.FAMILIES["repeated"]}
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxstab.FailedTrialsWarning")
 
@@ -71,7 +72,7 @@ def test_a_stored_sweep_opens_whole(folder):
     columns = list(published)
     if folder.is_relative_to(FIRST):  # whose intervals have since been corrected
         columns = [each for each in columns if each not in ("low", "high")]
-    else:
+    elif folder.name != "repeated":  # which was written after the others' text
         readings.assert_holds(readings.read("printed(it)", stored), PRINTED[folder.name])
     pd.testing.assert_frame_equal(
         stored.to_pandas()[columns], published[columns], check_dtype=False

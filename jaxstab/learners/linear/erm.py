@@ -1,5 +1,7 @@
 """Exact empirical risk minimisers."""
 
+import math
+
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
@@ -184,9 +186,12 @@ class Ridge(_LinearMinimiser):
         return w, means[1] - dot(w, means[0])
 
     def declare(self) -> Declaration:
-        return self._declare(Squared()).replace(
-            further_revision=lambda domain, loss, removes: int(self._has_intercept and self.l2 == 0)
-        )
+        return self._declare(Squared()).replace(further_revision=self._further_revision)
+
+    def _further_revision(self, domain: Domain, loss: Loss, removes: bool) -> int:
+        """1 where a sample may be nearly singular. A table always knows its features' norm."""
+        is_weak = math.sqrt(self.l2) < 0.01 * domain.feature_norm < math.inf
+        return int(is_weak or (self._has_intercept and self.l2 == 0))
 
     def _with_capacities(self, capacities: sizes.Capacities) -> tuple[Learner, sizes.Count]:
         return self, self._rows(capacities, matrices=1)

@@ -15,12 +15,14 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.core.loss import PaddedLabels
 from jaxstab.core.measure import Measure, as_measures
 from jaxstab.core.memo import deep_copied
+from jaxstab.distributions.table.table import table_of
 from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan, Recipe
 from jaxstab.engine.program import Program
 from jaxstab.identity.computation import cache_key, jax_settings
 from jaxstab.identity.digests import Arrays, digest
 from jaxstab.identity.settings import SEMANTICS, Settings
+from jaxstab.measures.excess import ExcessRisk, is_closed_form
 from jaxstab.measures.stability import AverageStability, Churn
 from jaxstab.perturbations import FlipLabel
 from jaxstab.sweeps.grid.axes import Grid, Label, Point, place
@@ -237,6 +239,10 @@ class _Namer:
             further += any(isinstance(each, FlipLabel) for each in changes)
         if experiment.domain.stratified:  # these once counted each class by its share of the sample
             further += any(isinstance(each, AverageStability | Churn) for each in measures)
+        if table_of(experiment.distribution) is not None:  # whose columns may repeat one another
+            further += any(isinstance(each, ExcessRisk) for each in measures) and (
+                is_closed_form(experiment) and getattr(declared.hypotheses, "features", False)
+            )
         if revision := declared.revision + further:
             settings["revision"] = revision
         name = None

@@ -64,6 +64,13 @@ def test_saved_refits_that_may_be_wrong_are_not_mixed_with_new_ones(name):
     np.testing.assert_array_equal(resumed.predictions, cases.refitted(name, 2).predictions)
 
 
+def test_saved_margins_are_not_read_as_logits():
+    """These are 20 bootstrap refits of GD(Hinge(), 20, 0.1) on 40 rows."""
+    saved = js.load(RELEASE / "results" / "refits-hinge.jaxstab")
+    with pytest.raises(ValueError, match="gives margins"):
+        saved.optimism("calibration_slope")
+
+
 def test_a_saved_witness_opens_and_replays():
     witness = js.Witness.load(FIRST / "witness.npz")
     expected = json.loads((FIRST / "witness.json").read_text())

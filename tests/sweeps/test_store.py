@@ -33,6 +33,13 @@ def test_only_what_is_new_is_computed(tmp_path):
         assert_same(frame, sweep(None, trials=trials)[0])
 
 
+def test_a_saved_sweep_keeps_the_notes_that_were_added(tmp_path):
+    sweep(tmp_path / "sweep", trials=4)
+    stored = load_sweep(tmp_path / "sweep").with_notes(["A pilot."])
+    stored.save(tmp_path / "saved")
+    assert js.load(tmp_path / "saved").notes == stored.notes
+
+
 def test_a_changed_setting_reuses_nothing_and_loses_nothing(tmp_path):
     first, _ = sweep(tmp_path)
     changed, computed = sweep(tmp_path, experiment=descent(noise=3.0))

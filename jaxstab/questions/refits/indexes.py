@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,13 @@ def plain(index: Any) -> dict[str, Any]:
     """A frame's index as arrays and text, which a file can hold."""
     levels = [index.get_level_values(level).infer_objects() for level in range(index.nlevels)]
     return {
-        "levels": [a.astype(str) if a.dtype == object else a for a in map(np.asarray, levels)],
-        "names": [None if name is None else str(name) for name in index.names],
+        "levels": [_as_text(a) if a.dtype == object else a for a in map(np.asarray, levels)],
+        "names": [each if isinstance(each, Integral | None) else str(each) for each in index.names],
         "kinds": ["date" if each.inferred_type == "date" else str(each.dtype) for each in levels],
     }
 
 
-def restored(levels: list[np.ndarray], names: list[str | None], kinds: Sequence[str] = ()) -> Any:
+def restored(levels: list[np.ndarray], names: list[Any], kinds: Sequence[str] = ()) -> Any:
     """Release 0.2.0 saved no kinds."""
     import pandas as pd
 
@@ -29,3 +30,7 @@ def restored(levels: list[np.ndarray], names: list[str | None], kinds: Sequence[
             elif kind.startswith(("datetime", "period")):
                 found[at] = found[at].astype(kind)
     return pd.MultiIndex.from_arrays(found) if found[1:] else found[0]
+
+
+def _as_text(labels: np.ndarray) -> np.ndarray:
+    return np.array([e.decode(errors="replace") if type(e) is bytes else str(e) for e in labels])

@@ -186,7 +186,10 @@ class StoredSweep(Report):
 
     @functools.cached_property
     def notes(self) -> tuple[Note, ...]:  # type: ignore[override]
-        """What a reader must know. They follow from the folder, and so are not saved apart."""
+        """What a reader must know."""
+        return self._notes_of_folder()
+
+    def _notes_of_folder(self) -> tuple[Note, ...]:
         said = [
             (each.cell.point, [note for name in each.sources for note in self._store.notes(name)])
             for each in self._outcomes
@@ -384,10 +387,12 @@ class StoredSweep(Report):
         return [*self._keys, *COLUMNS]
 
     def _state(self) -> dict[str, Any]:
-        """The files of its folder."""
+        """The files of its folder, and the notes that do not follow from those."""
         contents = [np.frombuffer(self._store.content(name), np.uint8) for name in self._parts()]
         errors = [each.error for each in self._outcomes]
-        return {"manifest": self._manifest.to_json(), "parts": contents, "errors": errors}
+        state = {"manifest": self._manifest.to_json(), "parts": contents, "errors": errors}
+        implied = self._notes_of_folder()
+        return state | {"notes": [each for each in self.notes if each not in implied]}
 
     @classmethod
     def _restored(cls, state: dict[str, Any]) -> Self:
@@ -400,7 +405,7 @@ class StoredSweep(Report):
         pairs = zip(sweep._outcomes, state["errors"], strict=True)
         sweep._outcomes = [sweep._outcome(o.cell, error) if error else o for o, error in pairs]
         sweep._unpacked = folder  # which is removed along with it
-        return sweep
+        return sweep.with_notes(state.get("notes", ()))
 
 
 def load_sweep(folder: str | os.PathLike[str]) -> StoredSweep:

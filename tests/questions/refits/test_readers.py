@@ -443,6 +443,14 @@ def test_a_saved_index_keeps_its_dates(tmp_path):
     assert [*js.load(tmp_path / "fits").out_of_bag().index] == [*index]
 
 
+def test_a_saved_index_keeps_a_number_as_its_name_and_pairs_as_text(tmp_path):
+    index = pd.Index([(i, "a") for i in range(12)], name=0, tupleize_cols=False)
+    y = np.cos(np.arange(12))
+    js.refit(L.Mean(), (pd.DataFrame({"x": y[::-1]}, index), y), trials=4).save(tmp_path / "fits")
+    found = js.load(tmp_path / "fits").out_of_bag().index
+    assert ([*found], found.name) == ([*map(str, index)], 0)
+
+
 @pytest.mark.parametrize("unit", [1e-7, 1e5])
 def test_seed_variance_does_not_depend_on_the_unit_of_the_labels(unit):
     learner = L.from_functions(

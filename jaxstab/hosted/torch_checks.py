@@ -5,17 +5,18 @@ Each check starts the loop on rows of its own, and watches what reaches the modu
 
 import contextlib
 import functools
+import itertools
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 
 from jaxstab.hosted.fits import FitInputs
 from jaxstab.hosted.torch_labels import FirstSteps, Form
 
-# Runs the loop on these features and labels, for at most so many calls of the module.
-Start = Callable[[Any, Form, float], FirstSteps]
+Start = Callable[..., FirstSteps]  # `TorchFitter._again`, from `x` on
 Predict = Callable[[Any, Any], np.ndarray]  # a module's outputs for these features
 
 CALLS = 16  # among which a random augmentation does not always give the same rows
@@ -25,7 +26,8 @@ def mistake(
     start: Start, predict: Predict, x: Any, inputs: FitInputs, step: FirstSteps
 ) -> str | None:
     """`step` is that of the fit itself. A loop that fails on a check's rows has passed it."""
-    for check in _codes_labels, _swaps_classes, functools.partial(_prepares_rows, predict):
+    predicting = [functools.partial(each, predict) for each in (_prepares_rows, _applies_link)]
+    for check in _codes_labels, _swaps_classes, *predicting:
         with contextlib.suppress(Exception):
             if found := check(start, x, inputs, step):
                 return found
@@ -71,9 +73,12 @@ def _prepares_rows(
     if not isinstance(x, np.ndarray):
         return None
     regresses = inputs.y is not None and inputs.classes is None
-    labels = np.unique(inputs.y)[[0, 1, -1]] if regresses else np.zeros(0)  # type: ignore[arg-type]
-    form = _tiled(step.form, labels, 4) if regresses else step.form  # followed to the end
-    seen = start(np.resize(x[:2], x.shape), form, CALLS)
+    labels, form = np.zeros(0), step.form
+    if regresses:  # from the upper half, since log1p or a division leaves 0 as it is
+        labels = np.unique(inputs.y)  # type: ignore[arg-type]
+        labels = labels[-max(3, len(labels) // 2) :]
+        form = _by_row(form, labels := labels[[0, len(labels) // 2, -1]])
+    seen = start(tiled := np.resize(x[:2], x.shape), form, CALLS)
     targets = np.array([*seen.targets])[:, None]
     rescales = regresses and len(targets) == 3 and not _shares_any(targets, labels[:, None])
     if rescales and not _undoes_scaling(predict, start, x, step.form):
@@ -81,18 +86,46 @@ def _prepares_rows(
             "train rescales y, so the module's outputs do not predict y itself. Transform y "
             "beforehand, or let the module undo that while it is not training."
         )
-    if len(seen.rows) < CALLS:
+    if seen.calls < CALLS and sum(map(len, seen.rows)) < len(x) / 2:  # it trains by other calls
         return None
-    rows = np.concatenate([each.reshape(len(each), -1) for each in seen.rows])
-    rows, own = np.unique(np.nan_to_num(rows), axis=0), x[:2].reshape(2, -1)
-    if len(rows) > 2 or rows.shape[1] != own.shape[1] or _shares_any(rows, np.nan_to_num(own)):
-        return None
+    # A short loop is started again, to see it under other draws.
+    later = (start(tiled, form, CALLS, draw) for draw in range(1, CALLS * (seen.calls < CALLS)))
+    batches = list[np.ndarray]()
+    for each in itertools.chain([seen], later):
+        if not _are_rescaled(batches := batches + each.rows, x[:2]):
+            return None
     with contextlib.suppress(Exception):
         if _folds_scaling(predict, start, x, inputs, step.form):
             return None
     return (
         "train rescales x before the module gets it, and new rows would reach the module as they "
         "are. Do that in the module's forward, with any means in buffers that train sets."
+    )
+
+
+def _are_rescaled(batches: list[np.ndarray], own: np.ndarray) -> bool:
+    """They are two other rows, or so much smaller than these two as no augmentation makes them."""
+    rows = np.concatenate([each.reshape(len(each), -1) for each in batches])
+    rows, own = np.unique(np.nan_to_num(rows), axis=0), np.nan_to_num(own.reshape(2, -1))
+    if rows.shape[1] != own.shape[1] or _shares_any(rows, own):
+        return False
+    return len(rows) <= 2 or 4 * np.abs(rows).max() < np.abs(own).max()
+
+
+def _applies_link(
+    predict: Predict, start: Start, x: Any, inputs: FitInputs, step: FirstSteps
+) -> str | None:
+    """As a Poisson loss does. The module may apply it too, while it is not training."""
+    if step.link is None or inputs.y is None or inputs.classes:
+        return None
+    said = predict(step.module.eval(), x).reshape(inputs.y.shape)
+    link = getattr(torch, step.link, torch.nn.functional.softplus)
+    plain, linked = (np.abs(p - inputs.y).mean() for p in (said, link(torch.tensor(said)).numpy()))
+    if not linked < 0.9 * plain:
+        return None
+    return (
+        f"train fits {step.link} of the module's outputs to y, so they do not predict y itself. "
+        f"Let the module apply {step.link}, at least while it is not training."
     )
 
 
@@ -116,7 +149,7 @@ def _folds_scaling(predict: Predict, start: Start, x: Any, inputs: FitInputs, fo
 def _undoes_scaling(predict: Predict, start: Start, x: Any, form: Form) -> bool:
     """Trained on labels far from the mean, it predicts nearer to those than to their targets."""
     labels = np.unique(form.y)[-3:]  # type: ignore[arg-type]
-    seen = start(x, _tiled(form, labels, 4), np.inf)
+    seen = start(x, _by_row(form, labels), np.inf)
     said = predict(seen.module.eval(), x).mean()
     return bool(abs(said - labels.mean()) < abs(said - np.mean([*seen.targets])))
 
@@ -129,6 +162,11 @@ def _codings(inputs: FitInputs, form: Form) -> tuple[list[Any], list[Any]]:
 
 def _tiled(form: Form, labels: Any, values: int) -> Form:
     return form._replace(y=np.resize(labels, np.shape(form.y)), values=values)  # type: ignore[arg-type]
+
+
+def _by_row(form: Form, labels: np.ndarray) -> Form:
+    """Three numbers in turn, each for all of a row's label. The loop is followed to the end."""
+    return _tiled(form, np.repeat(labels, form.y[0].size), 4)  # type: ignore[index]
 
 
 def _shares_any(rows: np.ndarray, others: np.ndarray) -> bool:

@@ -185,9 +185,12 @@ class TorchFitter:
         return step, None
 
     def _again(
-        self, inputs: FitInputs, seed: int, x: Any, form: Form, calls: float = np.inf
+        self, inputs: FitInputs, seed: int, x: Any, form: Form, calls: float = np.inf, draw: int = 0
     ) -> FirstSteps:
-        """Runs the loop once more, with nothing compiled, for so many calls of the module."""
+        """Runs the loop once more, with nothing compiled, for so many calls of the module.
+
+        Each `draw` gives it other random numbers.
+        """
 
         def keep(module: Any, arguments: Any) -> None:
             if step.calls == calls:
@@ -198,7 +201,9 @@ class TorchFitter:
                 step.rows.append(np.array(_in_numpy(arguments[0])))
 
         with fits.generators_restored(), torch.compiler.set_stance("force_eager"):
-            _seed(seed)
+            _seed(seed + draw)
+            np.random.seed([seed, draw])  # noqa: NPY002
+            random.seed(f"{seed} {draw}")
             step = FirstSteps(module := self._built(), form, bool(inputs.classes))
             with contextlib.ExitStack() as stack, contextlib.suppress(_StoppedError):
                 if calls < np.inf:

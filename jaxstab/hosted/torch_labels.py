@@ -14,6 +14,8 @@ import torch
 from jaxstab.hosted.fits import FitInputs
 
 _REGRESSIONS = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss")
+_DIFFERENCES = (*_REGRESSIONS, "sub", "__rsub__")  # with those of a loss that is written out
+_LINKS = ("exp", "expm1", "sigmoid", "softplus", "tanh")
 _OF_CLASSES = ("cross_entropy", "nll_loss")
 _OF_LOGITS = ("cross_entropy", "binary_cross_entropy_with_logits")
 
@@ -81,7 +83,8 @@ class FirstSteps:
         reads_logits: Whether they were given to a loss that takes logits.
         reads_probabilities: Whether they were given to one that takes a probability for each row.
         classes_second: Whether the loss found the classes along their second axis.
-        targets: The values to which a loss of PyTorch's set the outputs themselves, one a row.
+        targets: The values to which a loss set the outputs themselves.
+        link: The name of a function, such as exp, that the loop applied to them.
         rows: What the module was first called with, if a check keeps that.
         calls: Then, how often it was called.
         last_step: And the number of the last call with gradients, from 1.
@@ -93,6 +96,7 @@ class FirstSteps:
         self.form, self._has_classes, self._output = form, has_classes, torch.empty(0)
         self.module, self.targets, self.rows = module, set[float](), list[np.ndarray]()
         self.calls = self.last_step = 0
+        self.link: str | None = None
         self._values = dict[str, set[float]]()  # by operation, of operands with a number a row
         # The layers too, for a loop that calls `forward` or a method of its own.
         self._modules, self._hooks = [*_layers(module), module], list[Any]()
@@ -125,7 +129,7 @@ class FirstSteps:
         except RuntimeError:  # inside a transformation of `torch.func`, or sparse
             return None
         output.register_hook(self._reached)
-        self.regresses = False  # what was done to an earlier layer's outputs is no loss
+        self.regresses, self.link = False, None  # what was done to an earlier layer's is no loss
         self._output = output.detach().as_subclass(torch.Tensor)
         return _followed_by(self, output)
 
@@ -148,22 +152,28 @@ class FirstSteps:
             self._values.setdefault(name, set()).update(other.unique().tolist())
         if own.data_ptr() != self._output.data_ptr():
             return
-        if is_by_row and (name in _REGRESSIONS or name in _OF_CLASSES or "binary_cross" in name):
+        is_difference = name in _DIFFERENCES and other.shape == own.shape
+        is_loss = name in _REGRESSIONS or name in _OF_CLASSES or "binary_cross" in name
+        if (is_by_row and is_loss) or (is_difference and not self._has_classes):
             self.targets.update(other.unique().tolist())
         if name == "cross_entropy" and self._output.shape[1:] == (1,) and self._has_classes:
             raise WrongFormError("cross_entropy needs an output for each class, and is given one.")
         if name in _REGRESSIONS and self._has_classes and own.numel() > other.numel():
             raise _broadcast(name, own, other)
-        if name in (*_REGRESSIONS, "sub", "__rsub__") and other.shape == own.shape:
+        if is_difference:
             self.regresses |= _are_bits(other)
         self.reads_logits |= name in _OF_LOGITS
         self.reads_probabilities |= name == "binary_cross_entropy" and is_by_row
         is_as_given = own.shape == self._output.shape and own.stride() == self._output.stride()
         self.classes_second |= name in _OF_CLASSES and is_as_given
 
-    def see_clamp(self, own: torch.Tensor, result: torch.Tensor) -> None:
+    def see_function(self, name: str, own: torch.Tensor, result: torch.Tensor) -> None:
         """Clamped outputs are on the outputs' scale, so a loss of them says what those are."""
-        if own.data_ptr() == self._output.data_ptr() and result.numel() == self._output.numel():
+        if own.data_ptr() != self._output.data_ptr() or own.numel() != self._output.numel():
+            return
+        if name in _LINKS:
+            self.link = name
+        elif result.numel() == own.numel():
             self._output = result.detach().reshape(self._output.shape)
 
 
@@ -200,13 +210,15 @@ class _Followed(torch.Tensor):
             steps = (getattr(each, "step", None) for each in (*tensors, *_listed(args)))
             if (step := next(filter(None, steps), None)) is None or step.taken:
                 return func(*args, **kwargs)
+            name = getattr(func, "__name__", "")
             if sorted(followed := [isinstance(each, cls) for each in tensors[:2]]) == [False, True]:
                 own, other = tensors[:2] if followed[0] else tensors[1::-1]
                 if not other.requires_grad:
-                    step.see(getattr(func, "__name__", ""), own, other)
+                    step.see(name, own, other)
             result = _checked(func, args, kwargs)
-            if getattr(func, "__name__", "").startswith(("clamp", "clip")):
-                step.see_clamp(tensors[0], result)
+            name = "exp" if name == "poisson_nll_loss" and kwargs.get("log_input") else name
+            if name in _LINKS or name.startswith(("clamp", "clip")):
+                step.see_function(name, tensors[0], result)
             if type(result) is tuple:  # of `chunk` or `unbind`
                 return tuple(_passed_on(step, each) for each in result)
             return _passed_on(step, result)

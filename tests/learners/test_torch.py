@@ -270,6 +270,82 @@ def test_a_loop_that_rescales_its_rows_is_refused(name, change):
         predicted(here(lambda: fixed(1), preparing(change)), (X, REAL))
 
 
+COUNTS = np.round(np.exp(REAL / 2)) / 2  # with zeros, which log1p leaves as they are
+
+
+@pytest.mark.parametrize(
+    ("loss", "y"),
+    [
+        (lambda z, y: (z - (y - y.mean()) / y.std()).square().mean(), 50 + REAL),
+        (lambda z, y: (y.log() - z).abs().mean(), 50 + REAL),
+        (lambda z, y: F.mse_loss(z, y.log1p()), COUNTS),
+        (lambda z, y: F.mse_loss(z, (y - y.mean(0)) / y.std(0)), 50 + X),
+    ],
+)
+def test_rescaled_labels_are_found_under_any_loss_and_in_any_shape(loss, y):
+    with pytest.raises(ValueError, match="train rescales y"):
+        predicted(here(lambda: fixed(y[0].size), descent(loss)), (X, y))
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_rescaled_rows_are_found_in_a_short_loop_and_under_noise(noise):
+    def train(module, x, y):
+        descent(F.mse_loss)(module, x / 255 + noise * torch.randn_like(x), y)
+
+    with pytest.raises(ValueError, match="train rescales x"):
+        predicted(here(lambda: fixed(1), train), (120 + 30 * X, REAL))
+
+
+@pytest.mark.parametrize("coin", [lambda: torch.rand(()), random.random, np.random.rand])
+def test_a_short_loop_may_augment_all_its_steps_alike(coin):
+    def train(module, x, y):
+        descent(F.mse_loss, steps=2)(module, x.flip(1) if coin() < 0.5 else x, y)
+
+    for seed in range(4):
+        js.fit(here(lambda: fixed(1), train), (X, REAL), seed=seed)
+
+
+def test_a_loop_may_try_its_module_on_a_blank_row():
+    def train(module, x, y):
+        module(torch.zeros(1, 3))
+        descent(F.mse_loss)(module[0], x, y)
+
+    expected = plain(lambda: fixed(1), train, COLUMN(REAL))[:, 0]
+    np.testing.assert_allclose(predicted(here(lambda: fixed(1), train), (X, REAL)), expected, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "loss", "y"),
+    [
+        ("exp", nn.PoissonNLLLoss(), COUNTS),
+        ("exp", lambda z, y: (z.exp() - y * z).mean(), COUNTS),
+        ("sigmoid", lambda z, y: F.mse_loss(z.sigmoid(), y), special.expit(REAL)),
+    ],
+)
+def test_a_link_that_only_the_loop_applies_is_refused(name, loss, y):
+    with pytest.raises(ValueError, match=f"train fits {name} of the module's outputs"):
+        predicted(here(lambda: fixed(1), descent(loss, 20)), (X, y))
+
+
+class Rate(nn.Sequential):
+    def forward(self, x):
+        z = super().forward(x)
+        return z if self.training else z.exp()
+
+
+@pytest.mark.parametrize(
+    ("build", "loss"),
+    [
+        (lambda: Rate(*fixed(1)), nn.PoissonNLLLoss()),
+        (lambda: fixed(1, nn.Softplus()), nn.PoissonNLLLoss(log_input=False)),
+        (lambda: fixed(1), lambda z, y: (z - y.clamp(max=3)).abs().mean()),
+    ],
+)
+def test_a_module_may_apply_its_own_link(build, loss):
+    expected = plain(build, train := descent(loss, 20), COLUMN(COUNTS))[:, 0]
+    np.testing.assert_allclose(predicted(here(build, train), (X, COUNTS)), expected, 1e-5)
+
+
 @pytest.mark.parametrize("scales_y", [False, True])
 @pytest.mark.parametrize("x", [X, X * [1, 30, 0.1] + 5], ids=["standard", "uneven"])
 def test_a_loop_may_fold_its_scaling_into_the_weights(x, scales_y):

@@ -196,6 +196,13 @@ def keyed_by_class(estimator: Any) -> bool:
     )
 
 
+def fitted_labels(estimator: Any) -> frozenset[str]:
+    """The text by which a part that is already fitted, as in `FrozenEstimator`, names classes."""
+    known = (getattr(part, "__dict__", {}).get("classes_", ()) for part in parts(estimator))
+    labels = (label for each in known for label in np.asarray(each, object).flat)
+    return frozenset(str(label) for label in labels if isinstance(label, str))
+
+
 def sorts_labels(estimator: Any) -> bool:
     """Whether it is known to take any labels and to sort them, and no setting names one."""
     options = (getattr(each, "_kwargs", getattr(each, "__dict__", {})) for each in parts(estimator))

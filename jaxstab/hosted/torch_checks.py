@@ -26,8 +26,9 @@ def mistake(
     start: Start, predict: Predict, x: Any, inputs: FitInputs, step: FirstSteps
 ) -> str | None:
     """`step` is that of the fit itself. A loop that fails on a check's rows has passed it."""
-    predicting = [functools.partial(each, predict) for each in (_prepares_rows, _applies_link)]
-    for check in _codes_labels, _swaps_classes, *predicting:
+    checks: list[Callable[..., str | None]] = [_codes_labels, _swaps_classes]
+    checks += [functools.partial(each, predict) for each in (_prepares_rows, _applies_link)]
+    for check in checks:
         with contextlib.suppress(Exception):
             if found := check(start, x, inputs, step):
                 return found

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.dummy import DummyClassifier
 from sklearn.metrics import f1_score, make_scorer
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
@@ -128,3 +129,12 @@ def test_bins_without_names_are_classes_in_their_order():
 def test_a_fit_that_fails_on_the_host_gives_no_model():
     with pytest.raises(ValueError, match=r"The fit failed.*priors"):
         js.fit(Sklearn(GaussianNB(priors=[0.5, 0.6]), processes=False), (X, TWO), seed=0)
+
+
+@pytest.mark.parametrize("wrap", [lambda each: each, CalibratedClassifierCV])
+def test_a_frozen_classifier_gets_the_text_that_it_was_fitted_on(wrap):
+    frozen = pytest.importorskip("sklearn.frozen")
+    y = np.where(X[:, 0] > np.median(X[:, 0]), "ill", "well")
+    estimator = wrap(frozen.FrozenEstimator(GaussianNB().fit(X[::2], y[::2])))
+    expected = clone(estimator).fit(X, y).predict_proba(X)[:, 1]
+    assert_allclose(predicted(estimator, y), expected, atol=1e-6)

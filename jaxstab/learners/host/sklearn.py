@@ -185,7 +185,7 @@ class Sklearn(HostLearner):
             "predict_proba" if has_chances else self._method or "predict",
             estimators.weight_keywords(estimator),
             sklearn_config(),
-            source.read((estimator, self.summary)).words,
+            source.read((estimator, self.summary)).words | estimators.fitted_labels(estimator),
             estimators.keyed_by_class(estimator),
             estimators.sorts_labels(estimator),
             estimators.is_pairwise(estimator),

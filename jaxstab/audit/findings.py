@@ -278,7 +278,7 @@ def _needs_strata(data: TableData, n: int) -> bool:
     sizes = np.array(units.strata.sizes)
     if n * sizes.min() / sizes.sum() >= _SURELY_DRAWN or n < len(sizes):
         return False
-    return bool((2 * units.strata.quotas(n) <= sizes).all())
+    return bool((2 * units.strata.quotas(n) < sizes).all())
 
 
 def _leaks(data: TableData) -> list[Int[np.ndarray, " copies"]]:

@@ -56,6 +56,7 @@ class Domain:
         labelled: Whether the rows have labels.
         weights: The range of the rows' weights, if they have any.
         weight_spread: E[w²]/E[w]²: how many weighted rows make a mean as good as one plain row.
+            With groups, w is the total weight of a group's rows.
         padded: Whether samples vary in size, and so hold padding: see `Sample.present`. They then
             have weights even if `weights` is None.
         grouped: Whether rows are drawn in whole groups. n then counts those.

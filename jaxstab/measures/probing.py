@@ -13,10 +13,10 @@ from jaxstab.core.measure import Measure
 from jaxstab.core.memo import copied
 from jaxstab.core.random import Role
 from jaxstab.core.trial import Changes, Trial
-from jaxstab.measures import partitions
+from jaxstab.measures import partitions, pooling
 from jaxstab.notes import Note, background
 
-_EVEN, _FEWEST_EFFECTIVE = 1.01, 100
+_FEWEST_EFFECTIVE = round(1 / pooling.NEGLIGIBLE)
 _USUAL_PROBES = 256
 
 
@@ -35,15 +35,12 @@ def check_probes(measure: Measure, experiment: Experiment, wanted: int, used: in
 
 def uneven_weights(experiment: Experiment, rows: int, argument: str) -> list[Note]:
     """A warning, if a weighted mean over so few rows is biased by the heavy ones that it misses."""
-    spread, left = (
-        experiment.domain.weight_spread,
-        experiment.spare_rows(rows + 1, experiment.n + 1),
-    )
-    if spread < _EVEN or rows >= _FEWEST_EFFECTIVE * spread or left < rows:
+    if pooling.is_possible(experiment) or not _are_too_few(experiment, rows):
         return []
-    enough = math.ceil(_FEWEST_EFFECTIVE * spread)
+    spread, unit = experiment.domain.weight_spread, experiment.domain.unit
+    enough, what = math.ceil(_FEWEST_EFFECTIVE * spread), "weights" if unit == "row" else "groups"
     message = (
-        f"The weights are so uneven that {rows:,} rows count as {rows / spread:.2g}, and a "
+        f"The {what} are so uneven that {rows:,} {unit}s count as {rows / spread:.2g}, and a "
         f"weighted mean over them is biased. Give {argument}={enough} or more."
     )
     return [Note(message, UserWarning)]
@@ -51,9 +48,15 @@ def uneven_weights(experiment: Experiment, rows: int, argument: str) -> list[Not
 
 def with_enough_probes(measure: Measure, probes: int, experiment: Experiment) -> Measure:
     """The default number grows where uneven weights would bias a mean over so few."""
-    if probes != _USUAL_PROBES or not uneven_weights(experiment, probes, "probes"):
+    if probes != _USUAL_PROBES or not _are_too_few(experiment, probes):
         return measure
     return copied(measure, probes=math.ceil(_FEWEST_EFFECTIVE * experiment.domain.weight_spread))
+
+
+def _are_too_few(experiment: Experiment, rows: int) -> bool:
+    if rows >= _FEWEST_EFFECTIVE * (experiment.domain.weight_spread - 1):
+        return False
+    return experiment.spare_rows(rows + 1, experiment.n + 1) >= rows
 
 
 def in_proportion(trial: Trial, probes: Sample, samples: int) -> Sample:

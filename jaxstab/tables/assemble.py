@@ -107,6 +107,10 @@ def assemble(
     if group is None and groups is None and (copies := groups_of_copies(x, y)):
         groups = copies[0]
         raw.notes.insert(0, f"{copies[1]} If the rows are independent, pass group=False.")
+    elif groups is not None and (copies := groups_of_copies(x, y, groups)):
+        held, groups = np.unique(copies[0], return_inverse=True)
+        group_labels = group_labels[held]  # type: ignore[index]
+        raw.notes[0] += f" {copies[1]}"
     frame.index = raw.lines[kept] if raw.axes is None else raw.axes[0][kept]
     if raw.axes is not None:
         labels = dict(zip((column.name for column in columns), raw.axes[1], strict=True))

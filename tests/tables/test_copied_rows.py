@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn import datasets
 
 import jaxstab as js
@@ -88,3 +89,46 @@ def test_copies_are_plain_rows_where_nothing_is_split():
         np.testing.assert_allclose(trained.model, Y.mean(), rtol=1e-6)
         assert not any("Copies" in each for each in trained.notes)
         assert len(js.neighbour(table, "remove").y) == len(Y) - 1
+
+
+def test_copies_are_found_in_sparse_rows_and_in_text():
+    rng = np.random.default_rng(0)
+    which, y = rng.integers(200, size=600), rng.integers(2, size=200)
+    counts = sparse.csr_array(rng.poisson(0.02, (200, 800)))
+    texts = np.array([" ".join(f"w{k}" for k in rng.zipf(1.3, 12)) for _ in y], object)
+    answers = pd.DataFrame(rng.choice([*"abcd"], (200, 20))).add_prefix("q")
+    posts = pd.DataFrame({"text": texts, "stars": y % 2, "paid": rng.integers(2, size=200)})
+    for x in counts[which], texts[which].tolist(), answers.iloc[which], posts.iloc[which]:
+        np.testing.assert_array_equal(Table(x, y[which]).groups, pd.factorize(which)[0])
+
+
+@pytest.mark.parametrize("levels", [(60,), (150,), (30, 30), (300, 2), (4, 4, 4, 4, 4), (2,) * 12])
+def test_categories_may_repeat_by_chance(levels):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({f"q{k}": rng.integers(n, size=1500) for k, n in enumerate(levels)})
+    frame = frame.map("kind {} x".format).assign(region=(frame.q0 % 7).map("part {} x".format))
+    y = rng.random(1500) < 0.1
+    for x in frame.to_numpy(), sparse.csr_array(pd.get_dummies(frame).to_numpy(float)):
+        assert Table(x, y).groups is None
+
+
+def test_groups_that_hold_copies_of_one_row_are_joined():
+    rng = np.random.default_rng(0)
+    person = np.repeat(np.arange(100), 3)
+    rows = np.append(np.arange(300), np.arange(60))  # 20 people are entered again
+    x, y = rng.normal(size=(300, 4))[rows], rng.integers(2, size=300)[rows]
+    entered = np.append(person, 100 + person[:60])
+    data = js.read_table(pd.DataFrame(x, columns=[*"abcd"]).assign(patient=entered, y=y), "y")
+    for found in Table(x, y, groups=entered), data, Table(data):
+        np.testing.assert_array_equal(found.groups, person[rows])
+    assert "joined into 100" in data.notes[0]
+
+
+def test_raters_of_the_same_items_are_not_joined():
+    rater, item = np.divmod(np.arange(600), 30)
+    np.testing.assert_array_equal(Table(X[item], Y[item], groups=rater).groups, rater)
+
+
+def test_an_indicator_for_each_of_two_answers_makes_no_copies():
+    bits = np.random.default_rng(0).integers(2, size=(1500, 12))
+    assert Table(np.eye(2)[bits].reshape(1500, -1), bits[:, 0]).groups is None

@@ -173,9 +173,8 @@ class Strata:
 
     def require_beside(self, n: int, more: int, purpose: str) -> None:
         """Test rows that lack a class would leave it out of every mean. A lone unit is excused."""
-        quotas = self.quotas(n)
-        is_second = more >= n
-        self._require(quotas + (quotas if is_second else np.array(self.sizes) > 1), purpose)
+        samples, is_tested = 1 + (more >= n), more != n
+        self._require(samples * self.quotas(n) + is_tested * (np.array(self.sizes) > 1), purpose)
 
     def like(self, key: PRNGKeyArray, leaving: Int[Array, " m"], n: int) -> Int[Array, " m"]:
         """For each of some units of a sample of n, a fresh one of its class."""

@@ -38,7 +38,7 @@ from jaxstab.hosted.contents import Contents, Held, is_sparse
 from jaxstab.identity.digests import is_frozen
 from jaxstab.kernels.fusion import lookup
 from jaxstab.notes import Note, background
-from jaxstab.tables.copies import groups_of_copies
+from jaxstab.tables import copies
 
 _SHUFFLED_WHOLE = 3  # training samples in a table. The parts of a trial then take most of its rows
 
@@ -193,13 +193,20 @@ class Table(Distribution):
             )
         self.weights = None if weights is None else reading.read_weights(weights, size)
         is_split = not (self.replace or self.ordered or is_copy or read["independent"])
-        if is_split and groups is None and data is None and (copies := self._copies()):
-            said = f"{copies[1]} If the rows are independent, give Table groups=False."
-            groups, read["copies"] = copies[0], True
+        if is_split and groups is None and data is None and (alike := self._copies()):
+            said = f"{alike[1]} If the rows are independent, give Table groups=False."
+            groups, read["copies"] = alike[0], True
             read["notes"] = said, *read.get("notes", ())
         self.groups = read["group_labels"] = None
         if groups is not None:
             codes, held = reading.group_codes(groups, size)
+            is_unsearched = (
+                is_split and not read.get("copies") and groups is not getattr(data, "groups", None)
+            )
+            if is_unsearched and (alike := self._copies(codes)):
+                firsts, codes = np.unique(alike[0], return_inverse=True)
+                codes, held = codes.astype(np.int32), held[firsts]
+                read["notes"] = *read.get("notes", ()), alike[1]
             is_coded = names is not None and held.dtype.kind == "i" and held[-1] < len(names)
             self.groups = frozen(codes)
             read["group_labels"] = reading.storable(names[held] if is_coded else held)  # type: ignore[index]
@@ -209,6 +216,7 @@ class Table(Distribution):
         self._sampler = _sampler(self)
         self._domain = dataclasses.replace(
             domain,
+            weight_spread=_spread(self.weights, self.groups),
             grouped=groups is not None,
             stratified=self.stratify,
             padded=self._sampler is not None and self._sampler.groups.uneven,
@@ -301,10 +309,14 @@ class Table(Distribution):
         weights = factors if rows.weights is None else factors * rows.weights
         return tied(dataclasses.replace(rows, weights=weights), source_of(rows))
 
-    def _largest_factor(self, n: int) -> float:
+    def _unit_weight(self) -> Float[Array, ""] | float:
+        total = row_count(self.x) if self.weights is None else self.weights.sum()
+        return total / unit_count(self)
+
+    def _largest_factor(self, part: Part) -> float:
         if self._sampler is None or (strata := self._sampler.strata) is None:
             return 1.0
-        factors = strata.factors(Part(Role.SAMPLE, n, 0))
+        factors = strata.factors(part)
         return 1.0 if factors is None else float(factors.max())
 
     def _require_beside(self, n: int, needed: int, purpose: str) -> None:
@@ -373,19 +385,32 @@ class Table(Distribution):
             return []
         return [np.where(np.isfinite(cells), cells, np.nanmedian(cells, 0))]
 
-    def _copies(self) -> tuple[Int[np.ndarray, " rows"], str] | None:
-        dense = [e.reshape(len(e), -1) for e in self._numeric_features() if not is_sparse(e)]
-        if self.y is None or not dense:
+    def _copies(
+        self, groups: Int[np.ndarray, " rows"] | None = None
+    ) -> tuple[Int[np.ndarray, " rows"], str] | None:
+        if self.y is None:
             return None
-        found = groups_of_copies(np.hstack(dense) if dense[1:] else dense[0], self.y)
-        if found and isinstance(self.x, Held):  # rows that differ in their text are no copies
-            import pandas as pd
+        find = functools.partial(copies.groups_of_copies, y=self.y, given=groups)
+        numbers = self._numeric_features()
+        if numbers and is_sparse(numbers[0]):
+            return find(copies.hashed(numbers[0]))
+        dense = [each.reshape(len(each), -1) for each in numbers]
+        found = find(np.hstack(dense) if dense[1:] else dense[0]) if dense else None
+        if not isinstance(self.x, Held):
+            return found
+        import pandas as pd
 
-            rows = self.x.contents.take(np.asarray(self.x.positions))
-            frame = rows if hasattr(rows, "iloc") else pd.DataFrame(rows.reshape(len(rows), -1))
+        rows = self.x.contents.take(np.asarray(self.x.positions))
+        frame = rows if hasattr(rows, "iloc") else pd.DataFrame(rows.reshape(len(rows), -1))
+        if found:  # rows that differ in their text are no copies
             codes = [pd.factorize(column.astype(str))[0] for _, column in frame.items()]
-            return groups_of_copies(np.column_stack(codes), self.y)
-        return found
+            return find(np.column_stack(codes))
+        if all(isinstance(each, pd.SparseDtype) and each.fill_value == 0 for each in frame.dtypes):
+            return find(copies.hashed(frame.sparse.to_coo().tocsr()))
+        is_text = not dense and all(each.kind in "Ob" for each in frame.dtypes)
+        if copies.may_be_copied_text(frame, is_text):
+            return find(copies.hashed(copies.as_counts(frame)))
+        return None
 
     def risk_formula(self, learner: Learner, loss: Loss) -> RiskFormula | None:
         def whole_table(fit: Fit) -> Float[Array, ""]:
@@ -558,8 +583,11 @@ def _labels(
     return y, classes, coding
 
 
-def _spread(weights: Float[np.ndarray, " rows"]) -> float:
-    return round(float(np.square(weights / weights.mean()).mean()), 3)
+def _spread(
+    weights: Float[np.ndarray, " rows"] | None, groups: Int[np.ndarray, " rows"] | None
+) -> float:
+    totals = weights if groups is None else np.bincount(groups, weights)
+    return 1.0 if totals is None else round(float(np.square(totals / totals.mean()).mean()), 3)
 
 
 def _table_domain(
@@ -576,5 +604,4 @@ def _table_domain(
         domain if isinstance(x, Held) else feature_domain(x, domain),
         classes=classes or domain.classes,
         weights=None if weights is None else Range(float(weights.min()), float(weights.max())),
-        weight_spread=1.0 if weights is None else _spread(weights),
     )

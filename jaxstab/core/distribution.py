@@ -202,12 +202,8 @@ class Distribution(Overridable, Memoizing):
         """The rows of this part, weighted so that a mean over them stands for the population."""
         return rows
 
-    def _largest_factor(self, part: Part) -> float:
-        """The most by which `in_proportion` multiplies a weight in this part."""
-        return 1.0
-
-    def _unit_weight(self) -> Float[Array, ""] | float:
-        """The mean weight of what n counts. That of a group is the sum of its rows'."""
+    def _largest_factor(self, n: int) -> float:
+        """The most by which `in_proportion` multiplies a weight in a sample of size n."""
         return 1.0
 
     def _require_beside(self, n: int, needed: int, purpose: str) -> None:

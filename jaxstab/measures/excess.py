@@ -96,7 +96,7 @@ class ExcessRisk(RiskMeasure):
         }
         given = {"excess_risk": self.best_risk, "excess_train_risk": self.best_train_risk}
         slack = 0.0 if is_closed_form(experiment) else self.tolerance
-        described = {
+        return {
             name: Quantity(
                 meaning,
                 range=spread,
@@ -106,10 +106,6 @@ class ExcessRisk(RiskMeasure):
             for name, meaning in meanings.items()
             if name not in unknown
         }
-        if "excess_risk" in described:
-            pooled = self._poolings(experiment)[1]
-            described["excess_risk"] = pooled.described(described["excess_risk"])
-        return described
 
     def notes(self, experiment: Experiment) -> list[Note]:
         """The best model has no penalty, so it uses every direction of the features."""
@@ -135,8 +131,6 @@ class ExcessRisk(RiskMeasure):
         optima = self._optima(trial.experiment)
         if callable(best_risk := optima["excess_risk"]):
             values["excess_risk"] = self._risk_in(trial)(trial.fit) - best_risk(sample)
-            if (pooled := self._poolings(trial.experiment)[1]).usual is not None:
-                values["excess_risk"] = pooled(values["excess_risk"], self._test_sample(trial))
         if callable(best_train_risk := optima["excess_train_risk"]):
             train_risk = trial.fit.risk(sample)
             values["excess_train_risk"] = train_risk - best_train_risk(sample)

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from jaxstab import checks
 from jaxstab.core import sizes
 from jaxstab.core.data import Sample
-from jaxstab.core.distribution import Part, RiskFormula
+from jaxstab.core.distribution import RiskFormula
 from jaxstab.core.domain import Domain, Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Fit
@@ -20,15 +20,14 @@ from jaxstab.core.learner import Watch
 from jaxstab.core.measure import Measure, Quantity
 from jaxstab.core.memo import copied
 from jaxstab.core.model import Model
-from jaxstab.core.random import Role
 from jaxstab.core.trial import Trial
 from jaxstab.intake.shift import Shifted, as_distribution
-from jaxstab.measures.pooling import NEGLIGIBLE, Pooling, is_needed, is_possible
 from jaxstab.measures.probing import uneven_weights
 from jaxstab.measures.steps import kept_steps, stepping
 from jaxstab.notes import Note, background
 
 _SHIFT = "overfitting or shift"
+_UNEVEN = 0.04  # the relative variance of a part's weight, whose root bounds the bias of its mean
 
 
 class TestedMeasure(Measure):
@@ -53,16 +52,6 @@ class TestedMeasure(Measure):
 
     def _test_sample(self, trial: Trial) -> Sample:
         return trial.test_rows(self._spare_test_rows(trial.experiment))
-
-    def _poolings(self, experiment: Experiment) -> tuple[Pooling, Pooling]:
-        """Of the training and the test rows."""
-        if not (
-            is_possible(experiment)
-            and is_needed(experiment, size := self._spare_test_rows(experiment))
-        ):
-            return Pooling(), Pooling()
-        test = Part(Role.TEST, size, -size, experiment.n, 1)
-        return Pooling.of_sample(experiment, size), Pooling.of(experiment, test)
 
 
 class ShiftedMeasure(TestedMeasure):
@@ -110,9 +99,6 @@ class ShiftedMeasure(TestedMeasure):
         other = self._other(trial.experiment)
         return (trial.fit, trial.scored_sample) if other is None else other.fitted(trial)
 
-    def _poolings(self, experiment: Experiment) -> tuple[Pooling, Pooling]:
-        return super()._poolings(experiment) if self.on is None else (Pooling(), Pooling())
-
     def _in_words(self, experiment: Experiment) -> tuple[str, str, bool]:
         """The test rows, what a positive gap means, and whether they stand for other rows."""
         size, other = self._spare_test_rows(experiment), self._other(experiment)
@@ -122,7 +108,8 @@ class ShiftedMeasure(TestedMeasure):
         if (horizon := experiment.distribution._horizon(experiment.n)) is not None:
             where = f"the next {size:,} rows" + ", or those left" * (size > horizon)
             return where, "overfitting or drift", False
-        return f"{size:,} {experiment.domain.unit}s not trained on", "overfitting", True
+        cause = _cause(experiment.domain, min(size, experiment.n))
+        return f"{size:,} {experiment.domain.unit}s not trained on", cause, True
 
 
 class RiskMeasure(TestedMeasure):
@@ -187,30 +174,30 @@ class Gap(ShiftedMeasure, RiskMeasure):
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
         test_rows, losses = self._test_rows(experiment), experiment.loss_range
         risks, unit = self._as_tested(experiment).loss_range, f"{experiment.domain.unit}s"
-        where, cause, noisy = "the population, exact", "overfitting", False
+        where, cause, noisy = (
+            "the population, exact",
+            _cause(experiment.domain, experiment.n),
+            False,
+        )
         if test_rows:
             where, cause, noisy = self._in_words(experiment)
         elif self.on is not None:
             where, cause = "the other distribution, exact", _SHIFT
-        train, test = self._poolings(experiment)
-        on_train = train.described(Quantity("mean loss on the training rows", range=losses))
-        on_test = test.described(Quantity(f"mean loss on {where}", range=risks))
-        losses, risks = on_train.range, on_test.range
         gaps = Range(risks.low - losses.high, risks.high - losses.low)
         bias = (
             f"Risk is scored on {test_rows:,} {unit}, whose noise raises {self.prefix}abs_gap by "
             f"up to the loss's standard deviation over √{test_rows}."
         )
         described = {
-            "train_risk": on_train,
-            "risk": on_test,
+            "train_risk": Quantity("mean loss on the training rows", range=losses),
+            "risk": Quantity(f"mean loss on {where}", range=risks),
             "gap": Quantity(
                 f"risk − train_risk; positive means {cause}",
                 range=gaps,
                 worst="size",
             ),
             "abs_gap": Quantity(
-                "mean size of one trial's gap" + ", not pooled" * (test.usual is not None),
+                "mean size of one trial's gap",
                 range=Range(0.0, max(map(abs, gaps))),
                 kind="upper bound" if noisy else "estimate",
                 caveat=background(bias) if noisy else None,
@@ -253,21 +240,28 @@ class Gap(ShiftedMeasure, RiskMeasure):
     def __call__(self, trial: Trial) -> dict[str, Array]:
         if self.every is None:
             fit, sample = self._fitted(trial)
-            return self._with_gap(trial, fit.risk(sample), self._risk_in(trial)(fit))
-        along = self._with_gap(trial, *trial.readings(self))
-        last = {name: each[-1] for name, each in along.items()}
-        return last | {f"step_{name}": along[name] for name in ("train_risk", "risk", "gap")}
+            return _with_gap(fit.risk(sample), self._risk_in(trial)(fit))
+        train_risks, risks = trial.readings(self)
+        along = {
+            "step_train_risk": train_risks,
+            "step_risk": risks,
+            "step_gap": risks - train_risks,
+        }
+        return _with_gap(train_risks[-1], risks[-1]) | along
 
-    def _with_gap(self, trial: Trial, train_risk: Array, risk: Array) -> dict[str, Array]:
-        train, test = self._poolings(trial.experiment)
-        size = jnp.abs(gap := risk - train_risk)
-        if test.usual is not None:
-            train_risk = train(train_risk, trial.scored_sample)
-            risk = test(risk, self._test_sample(trial))
-            gap = risk - train_risk
-        return {"train_risk": train_risk, "risk": risk, "gap": gap, "abs_gap": size}
+
+def _cause(domain: Domain, size: int) -> str:
+    """Of a positive gap. In a mean over few groups, the large ones count for less."""
+    if domain.weight_spread - 1 <= _UNEVEN * size:
+        return "overfitting"
+    return f"overfitting or uneven {'groups' if domain.grouped else 'weights'}"
 
 
 def _usual_size(tested: Domain, n: int) -> int:
-    each = 1 / NEGLIGIBLE if tested.grouped else 1024  # a group has many rows
+    each = 100 if tested.grouped else 1024  # a group has many rows
     return sizes.larger(max(1024, math.ceil(each * tested.weight_spread)), 4 * n)  # type: ignore[return-value]
+
+
+def _with_gap(train_risk: Float[Array, ""], risk: Float[Array, ""]) -> dict[str, Array]:
+    gap = risk - train_risk
+    return {"train_risk": train_risk, "risk": risk, "gap": gap, "abs_gap": jnp.abs(gap)}

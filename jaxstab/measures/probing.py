@@ -13,10 +13,10 @@ from jaxstab.core.measure import Measure
 from jaxstab.core.memo import copied
 from jaxstab.core.random import Role
 from jaxstab.core.trial import Changes, Trial
-from jaxstab.measures import partitions, pooling
+from jaxstab.measures import partitions
 from jaxstab.notes import Note, background
 
-_FEWEST_EFFECTIVE = round(1 / pooling.NEGLIGIBLE)
+_FEWEST_EFFECTIVE = 100
 _USUAL_PROBES = 256
 
 
@@ -35,7 +35,7 @@ def check_probes(measure: Measure, experiment: Experiment, wanted: int, used: in
 
 def uneven_weights(experiment: Experiment, rows: int, argument: str) -> list[Note]:
     """A warning, if a weighted mean over so few rows is biased by the heavy ones that it misses."""
-    if pooling.is_possible(experiment) or not _are_too_few(experiment, rows):
+    if not _are_too_few(experiment, rows):
         return []
     spread, unit = experiment.domain.weight_spread, experiment.domain.unit
     enough, what = math.ceil(_FEWEST_EFFECTIVE * spread), "weights" if unit == "row" else "groups"

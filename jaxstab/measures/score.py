@@ -20,9 +20,6 @@ from jaxstab.intake.padding import learners_in
 from jaxstab.losses import Hinge
 from jaxstab.measures.gap import ShiftedMeasure
 from jaxstab.measures.metrics import Metric, metric_of
-from jaxstab.measures.pooling import Pooling
-
-_BEST_OF_MEANS = {"accuracy": 1.0, "brier": 0.0}  # the metrics that are means over rows
 
 
 class Score(ShiftedMeasure):
@@ -87,13 +84,6 @@ class Score(ShiftedMeasure):
             return settled
         return copied(settled, greater_is_better=_rises(self._metric, experiment.domain))
 
-    @property
-    def _best(self) -> float | None:
-        return _BEST_OF_MEANS.get(self.metric) if isinstance(self.metric, str) else None
-
-    def _poolings(self, experiment: Experiment) -> tuple[Pooling, Pooling]:
-        return (Pooling(), Pooling()) if self._best is None else super()._poolings(experiment)
-
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
         settled, domain = self._sized_for(experiment), experiment.domain
         metric = settled._metric
@@ -114,19 +104,12 @@ class Score(ShiftedMeasure):
             "range": values,
             "worst": "smallest" if metric.higher else "largest",
         }
-        on_train, on_test = (
-            pooled.described(Quantity(f"{metric.title} on {rows}", **alike), self._best or 0.0)
-            for pooled, rows in zip(
-                self._poolings(experiment), ("the training rows", where), strict=True
-            )
-        )
-        width = max(on_train.range.width, on_test.range.width)
         return {
-            train: on_train,
-            test: on_test,
+            train: Quantity(f"{metric.title} on the training rows", **alike),
+            test: Quantity(f"{metric.title} on {where}", **alike),
             f"{test}_gap": Quantity(
                 f"{better} − {worse}" + f"; positive means {cause}" * has_direction,
-                range=Range(-width, width),
+                range=Range(-values.width, values.width),
                 worst="size",
             ),
         }
@@ -141,12 +124,7 @@ class Score(ShiftedMeasure):
     def __call__(self, trial: Trial) -> dict[str, Masked]:
         metric, rows = self._sized_for(trial.experiment)._metric, self._test_sample(trial)
         fit, sample = self._fitted(trial)
-
-        def score(rows: Sample, pooled: Pooling) -> Masked:
-            plain = scored(metric, trial.experiment, fit, rows)
-            return Masked(pooled(jnp.asarray(plain.value), rows, self._best or 0.0), plain.valid)
-
-        train, test = map(score, (sample, rows), self._poolings(trial.experiment))
+        train, test = (scored(metric, trial.experiment, fit, each) for each in (sample, rows))
         gap = jnp.subtract(train.value, test.value) * (1 if metric.higher else -1)
         return {
             f"train_{metric.name}": train,

@@ -21,7 +21,6 @@ from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
 from jaxstab.core.trial import Changes, Trial
 from jaxstab.measures import distances, partitions
-from jaxstab.measures.pooling import Pooling, is_possible
 from jaxstab.measures.probing import (
     change_ranges,
     change_sizes,
@@ -89,9 +88,6 @@ class ProbedMeasure(NeighbourMeasure):
         used = experiment.n + self.perturbation.fresh_rows
         return check_probes(self, experiment, self.probes, used)
 
-    def _pooling(self, experiment: Experiment) -> Pooling:
-        return Pooling.of_probes(experiment, self.probes, 1, self.perturbation.fresh_rows)
-
     def _changes(self, trial: Trial) -> tuple[Changes, Sample]:
         """The changes at the probes and then at the touched rows; and the probes."""
         probes = self._probes(trial)
@@ -147,7 +143,6 @@ class Stability(ProbedMeasure):
             )
             for what, range in ranges.items()
         }
-        means = {name: self._pooling(experiment).described(each) for name, each in means.items()}
         maxima = {
             f"max_{what}_change": Quantity(
                 f"largest change of the {what} seen; the worst case is at least this",
@@ -163,7 +158,7 @@ class Stability(ProbedMeasure):
         changes, probes = self._changes(trial)
         moves = change_sizes(trial.experiment, changes)
         every = stacked([*moves.values()])
-        means = _averages(every[:, : len(probes)], probes, self._pooling(trial.experiment))
+        means = _averages(every[:, : len(probes)], probes)
         failed = jnp.isnan(every[0, len(probes) :])
         maxima = jnp.where(failed.any(), jnp.nan, every.max(1))  # since XLA's maximum may drop NaN
         values = {f"{what}_change": each for what, each in zip(moves, means, strict=True)}
@@ -206,8 +201,7 @@ class Churn(ProbedMeasure):
             )
         meaning = f"share of decisions that flip when {self.perturbation}"
         meaning += "" if self.distance is None else f", {partitions.RENAMED}"
-        churn = Quantity(meaning, range=UNIT, caveat=self._check_probes(experiment))
-        return {"churn": churn if self.distance else self._pooling(experiment).described(churn)}
+        return {"churn": Quantity(meaning, range=UNIT, caveat=self._check_probes(experiment))}
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         if self.distance is not None:
@@ -217,8 +211,7 @@ class Churn(ProbedMeasure):
         changes, probes = self._changes(trial)
         flipped = changes.failing_together().decision
         assert flipped is not None
-        pooled = self._pooling(trial.experiment)
-        return {"churn": pooled(average(flipped[: len(probes)], probes), probes)}
+        return {"churn": average(flipped[: len(probes)], probes)}
 
 
 class AverageStability(NeighbourMeasure):
@@ -269,14 +262,8 @@ class AverageStability(NeighbourMeasure):
         elif domain.padded:
             width *= n
             meaning = meaning.replace("equals", "near")
-        width *= experiment.distribution._largest_factor(Part(Role.SAMPLE, n, 0))
-        plain = Quantity(meaning, range=Range(-width, width), worst="size")
-        return {"average_stability": self._pooling(experiment).described(plain)}
-
-    def _pooling(self, experiment: Experiment) -> Pooling:
-        if not is_possible(experiment):
-            return Pooling()
-        return Pooling.of_sample(experiment, experiment.spare_rows(2**30, experiment.n))
+        width *= experiment.distribution._largest_factor(n)
+        return {"average_stability": Quantity(meaning, range=Range(-width, width), worst="size")}
 
     def __call__(self, trial: Trial) -> dict[str, Array]:
         neighbour = trial.neighbour(self.perturbation)
@@ -288,8 +275,7 @@ class AverageStability(NeighbourMeasure):
         n, distribution = trial.experiment.n, trial.experiment.distribution
         scored = distribution.in_proportion(neighbour.sample, Part(Role.SAMPLE, n, 0))
         shares = masses(scored)[neighbour.edits.rows]
-        fall = (sizes.value(n) * shares * falls).sum()
-        return {"average_stability": self._pooling(trial.experiment)(fall, scored)}
+        return {"average_stability": (sizes.value(n) * shares * falls).sum()}
 
 
 class ParameterChange(NeighbourMeasure):
@@ -379,8 +365,7 @@ class _Refit(Measure):
         }
         if experiment.domain.classes:
             described["churn"] = Quantity(f"share of decisions that flip {cause}", range=UNIT)
-        pooled = Pooling.of_probes(experiment, self.probes, self._samples)
-        return {f"{self._source}_{name}": pooled.described(q) for name, q in described.items()}
+        return {f"{self._source}_{name}": quantity for name, quantity in described.items()}
 
     def notes(self, experiment: Experiment) -> list[Note]:
         return uneven_weights(experiment, self.probes, "probes")
@@ -400,8 +385,7 @@ class _Refit(Measure):
         per_row = {f"{what}_change": each for what, each in moves.items()}
         if changes.decision is not None:
             per_row["churn"] = changes.decision
-        pooled = Pooling.of_probes(trial.experiment, self.probes, self._samples)
-        means = _averages(stacked([*per_row.values()]), probes, pooled)
+        means = _averages(stacked([*per_row.values()]), probes)
         return {f"{self._source}_{name}": each for name, each in zip(per_row, means, strict=True)}
 
 
@@ -460,7 +444,5 @@ class SampleChange(_Refit):
         return trial.replica_fit
 
 
-def _averages(
-    values: Float[Array, "columns n"], rows: Sample, pooled: Pooling
-) -> Float[Array, " columns"]:
-    return pooled(jax.vmap(lambda each: average(each, rows))(values), rows)
+def _averages(values: Float[Array, "columns n"], rows: Sample) -> Float[Array, " columns"]:
+    return jax.vmap(lambda each: average(each, rows))(values)

@@ -19,7 +19,6 @@ from jaxstab.core.trial import Trial
 from jaxstab.core.user_code import call_traced, one_array
 from jaxstab.engine.run import run
 from jaxstab.losses import Squared, ZeroOne
-from jaxstab.measures.pooling import Pooling
 from jaxstab.measures.probing import check_probes, in_proportion, uneven_weights, with_enough_probes
 from jaxstab.notes import Note
 from jaxstab.results.result import Result
@@ -57,8 +56,7 @@ class Decomposition(Measure):
         if self.conditional_mean is not None:
             described["bias"] = Quantity("squared distance from the average model to E[y | x]")
             described["noise"] = Quantity("squared distance from E[y | x] to the label")
-        pooled = Pooling.of_probes(experiment, self.probes, 2)
-        return {name: pooled.described(each) for name, each in described.items()}
+        return described
 
     def notes(self, experiment: Experiment) -> list[Note]:
         return uneven_weights(experiment, self.probes, "probes")
@@ -95,8 +93,7 @@ class Decomposition(Measure):
         if self.conditional_mean is not None:
             best = per_output(self._best(probes, shape))
             terms |= {"bias": product(f - best, g - best), "noise": product(best - y, best - y)}
-        pooled = Pooling.of_probes(trial.experiment, self.probes, 2)
-        return {name: pooled(each, probes) for name, each in terms.items()}
+        return terms
 
     def _best(self, probes: Sample, shape: tuple[int, ...]) -> _Points:
         assert self.conditional_mean is not None

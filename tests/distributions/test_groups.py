@@ -1,5 +1,7 @@
 """Tables that deal whole groups, or keep every class in each sample."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -118,9 +120,6 @@ def test_padding_changes_no_number(learner, by_hand, replace):
             "risk": errors.mean() if replace else errors[test].mean(),
             "prediction_change": np.abs(before - after)[probes].mean(),
         }
-        if not replace:  # a mean over 7 uneven groups is pooled
-            expected["train_risk"] *= len(sample) / (8 * len(y) / 24)
-            expected["risk"] *= len(test) / (7 * len(y) / 24)
         assert {name: found[name][trial] for name in expected} == pytest.approx(expected, abs=2e-5)
 
 
@@ -306,38 +305,15 @@ SITES = np.repeat(np.arange(8), [120, 30, 10, 8, 4, 4, 2, 2])
 RARE = (SITES > 2) & (np.arange(180) % 8 > 0) | (np.arange(180) % 40 == 0)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{}, pytest.param({"weights": 1.0 + SITES % 3, "stratify": True}, marks=pytest.mark.slow)],
-)
-def test_a_constant_has_the_risk_of_a_table_of_few_uneven_groups(options):
+def test_the_gap_of_a_constant_on_few_uneven_groups_is_not_called_overfitting():
     zero = L.from_functions(lambda key, x, y, weights: jnp.zeros(()), lambda m, x: m + 0 * x[:, 0])
-    y = SITES % 2 * (SITES > 1) if options else RARE
-    experiment = js.Experiment(zero, D.Table(SITES, y, groups=SITES, **options), 3)
-    result = js.run(experiment, [M.Gap(), M.Score("accuracy"), M.ExcessRisk(best_risk=0.1)], 4000)
-    risk = np.average(y, weights=options.get("weights"))
-    risks = {"risk": risk, "train_risk": risk, "gap": 0, "excess_risk": risk - 0.1}
-    for name, exact in (risks | {"accuracy": 1 - risk}).items():
-        assert abs(result[name].value - exact) < 4 * result[name].stderr < 0.02
-    low, high = result["accuracy"].guaranteed  # which it has only if each trial kept to its range
-    assert low < 1 - risk < high
-
-
-@pytest.mark.slow
-def test_each_row_of_few_uneven_groups_counts_alike_as_a_probe():
-    """The model is a slope, from one group. So each ordered pair of others moves a row."""
-    x, y = 1.0 * RARE, SITES % 3 / 2
-    slope = L.from_functions(
-        lambda key, x, y, weights: jnp.average(y, weights=weights), lambda m, x: m * x[:, 0]
-    )
-    experiment = js.Experiment(slope, D.Table(x, y, groups=SITES), 1, js.losses.Squared())
-    others = [np.delete(np.arange(8), each) % 3 / 2 for each in SITES]
-    moves = np.array([(each[:, None] - each)[~np.eye(7, dtype=bool)] for each in others])
-    result = js.run(experiment, [M.Stability(), M.SampleChange()], 4000)
-    variance = js.bias_variance(experiment, trials=4000)["variance"]
-    for found in result["prediction_change"], result["sample_prediction_change"]:
-        assert abs(found.value - (x * np.abs(moves).mean(1)).mean()) < 4 * found.stderr
-    assert abs(variance.value - (x * np.square(moves).mean(1)).mean() / 2) < 4 * variance.stderr
+    experiment = js.Experiment(zero, D.Table(SITES, RARE, groups=SITES), 6)
+    result = js.run(experiment, M.Gap(), 4000)
+    for name, count in ("train_risk", 6), ("risk", 2):
+        parts = itertools.combinations(range(8), count)
+        exact = np.mean([RARE[np.isin(SITES, each)].mean() for each in parts])
+        assert abs(result[name].value - exact) < 4 * result[name].stderr
+    assert "overfitting or uneven groups" in result.meanings["gap"]
 
 
 def test_uneven_groups_count_as_uneven_weights():
@@ -356,13 +332,3 @@ def test_probes_beside_two_samples_must_hold_each_class():
     with pytest.raises(ValueError, match="needs 5 rows of the class 1"):
         run_on(table, 18, measure=M.SampleChange())
     M.SampleChange().quantities(js.Experiment(L.Mean(), table, 12))
-
-
-@pytest.mark.slow
-def test_stability_on_average_is_pooled_as_the_gap_is():
-    """1-NN is right on its own groups, and wrong on the small ones when they are new."""
-    y = np.where(SITES > 1, SITES, 0)
-    table = D.Table(SITES, y, classes=8, groups=SITES)
-    found = js.run(js.Experiment(L.KNN(1), table, 3), [M.Gap(), M.AverageStability()], 20_000)
-    apart = found.samples["gap"] - found.samples["average_stability"]
-    assert abs(apart.mean()) < 4 * apart.std() / np.sqrt(len(apart))

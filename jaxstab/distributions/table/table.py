@@ -309,14 +309,10 @@ class Table(Distribution):
         weights = factors if rows.weights is None else factors * rows.weights
         return tied(dataclasses.replace(rows, weights=weights), source_of(rows))
 
-    def _unit_weight(self) -> Float[Array, ""] | float:
-        total = row_count(self.x) if self.weights is None else self.weights.sum()
-        return total / unit_count(self)
-
-    def _largest_factor(self, part: Part) -> float:
+    def _largest_factor(self, n: int) -> float:
         if self._sampler is None or (strata := self._sampler.strata) is None:
             return 1.0
-        factors = strata.factors(part)
+        factors = strata.factors(Part(Role.SAMPLE, n, 0))
         return 1.0 if factors is None else float(factors.max())
 
     def _require_beside(self, n: int, needed: int, purpose: str) -> None:

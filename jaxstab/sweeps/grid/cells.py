@@ -23,7 +23,6 @@ from jaxstab.identity.computation import cache_key, jax_settings
 from jaxstab.identity.digests import Arrays, digest
 from jaxstab.identity.settings import SEMANTICS, Settings
 from jaxstab.measures.excess import ExcessRisk, is_closed_form
-from jaxstab.measures.pooling import is_pooled
 from jaxstab.measures.stability import AverageStability, Churn
 from jaxstab.perturbations import FlipLabel
 from jaxstab.sweeps.grid.axes import Grid, Label, Point, place
@@ -244,9 +243,8 @@ class _Namer:
             further += any(isinstance(each, ExcessRisk) for each in measures) and (
                 is_closed_form(experiment) and getattr(declared.hypotheses, "features", False)
             )
-        if (domain := experiment.domain).grouped:  # whose sizes 0.2.0 did not allow for
-            has_other_test_size = domain.weight_spread > 10 or domain.weights is not None
-            further += has_other_test_size or any(map(is_pooled, plan.described.values()))
+        if (domain := experiment.domain).grouped:  # whose sizes 0.2.0's test_size ignored
+            further += domain.weight_spread > 10 or domain.weights is not None
         if revision := declared.revision + further:
             settings["revision"] = revision
         name = None

@@ -18,6 +18,7 @@ PerRow = Float[Array, " n"]
 
 _MOST_NEWTON_STEPS = 200
 _MOST_GRADIENT_STEPS = 20_000
+_DAMPING = 256  # roundings of the Hessian's diagonal
 _LEAST_RIGHT = 1e-4  # so that a row far on the wrong side still has a curvature
 _BOLDEST = 2**10  # times the safe rate: a longer step would lose its digits in the projection
 
@@ -45,18 +46,23 @@ def logistic_newton(x: Matrix, y: PerRow, mass: PerRow, l2: Vector, goal: float)
     """
     signs, shares = 1 - 2 * y.astype(x.dtype), jnp.array([1 / 64, 1 / 8, 1 / 2], x.dtype)
     x = jnp.where(mass[:, None] > 0, x, 0)  # a far-out row that does not count must limit no step
+    has_minimum = (l2 > 0).all() | ((dot(mass, y) > 0) & (dot(mass, 1 - y) > 0))
 
-    def examine(w: Vector) -> tuple[Solution, Vector]:
+    def examine(w: Vector, damped: Array) -> tuple[Solution, Vector]:
         margins = signs * dot(x, w)
         wrong = jax.nn.sigmoid(margins)
         value = dot(mass, jax.nn.softplus(margins)) + dot(l2, w**2) / 2
         gradient = dot(mass * signs * wrong, x) + l2 * w
         hessian = dot(x.T * (mass * wrong * jax.nn.sigmoid(-margins)), x) + jnp.diag(l2)
-        factor = jax.scipy.linalg.cho_factor(hessian)
+        damping = damped * _DAMPING * jnp.finfo(x.dtype).eps * jnp.diag(hessian)
+        factor = jax.scipy.linalg.cho_factor(hessian + jnp.diag(damping))
         solved = jax.scipy.linalg.cho_solve(factor, jnp.column_stack([gradient, x.T]))
         step, leverage = solved[:, 0], (x.T * solved[:, 1:]).sum(0).max()
         decrement = dot(gradient, step)
-        gap = jnp.where(leverage * decrement <= 1, decrement, value)  # no loss is below 0
+        is_near = ~damped & (leverage * decrement <= 1)
+        gap = jnp.where(is_near, decrement, value)  # no loss is below 0
+        # Large features that separate the classes leave a tiny objective long before its minimum.
+        gap /= jnp.where(has_minimum, jnp.minimum(100 * value, 1), 1)
         moves = signs * dot(x, step)
         reach = jnp.maximum(jnp.abs(moves).max(), 1e-6)
         # Rows far from the boundary make the safe step short, so go on while the objective falls.
@@ -66,12 +72,13 @@ def logistic_newton(x: Matrix, y: PerRow, mass: PerRow, l2: Vector, goal: float)
         return Solution(w, value, gap), share * step
 
     def unfinished(state: tuple[Array, Solution, Vector]) -> Array:
-        taken, solution, step = state
-        return (taken < _MOST_NEWTON_STEPS) & (solution.gap > goal) & jnp.isfinite(step).all()
+        return (state[0] < _MOST_NEWTON_STEPS) & (state[1].gap > goal)
 
     def advance(state: tuple[Array, Solution, Vector]) -> tuple[Array, Solution, Vector]:
         taken, solution, step = state
-        return taken + 1, *examine(solution.weights - step)
+        # With few rows the Hessian is singular to rounding, until their curvature has fallen.
+        broke = ~jnp.isfinite(step).all()
+        return taken + 1, *examine(solution.weights - jnp.where(broke, 0, step), broke)
 
     zeros, far = jnp.zeros(x.shape[1], x.dtype), jnp.array(jnp.inf, x.dtype)
     return lax.while_loop(unfinished, advance, (jnp.int32(0), Solution(zeros, far, far), zeros))[1]

@@ -58,6 +58,19 @@ def test_logistic_regression_fits_two_incomes_and_their_total():
     assert js.Experiment(L.LogisticRegression(0.01), (x / 1e4, y), 50).dtype == "float32"
 
 
+@pytest.mark.parametrize(("columns", "unit"), [(8, 3e4), (8, 1e8), (40, 1e3)])
+def test_logistic_regression_reaches_its_minimum_where_large_features_separate(columns, unit):
+    rng, solve = np.random.default_rng(0), jax.jit(solvers.logistic_newton)
+    mass, l2 = np.full(20, 1 / 20, np.float32), np.full(columns, 0.01, np.float32)
+    for _ in range(4):
+        x = rng.normal(size=(20, columns))
+        found = solve(np.float32(unit * x), np.float32(x[:, 0] > 0), mass, l2, 1e-12)
+        assert found.gap <= 1e-8
+        z, w = np.sign(x[:, :1]) * x, unit * np.float64(found.weights)
+        slope = mass * special.expit(-z @ w) @ z  # which the penalty's balances at the minimum
+        np.testing.assert_allclose(slope * unit**2 / 0.01, w, atol=1e-3 * np.abs(w).max())
+
+
 def test_the_logistic_infimum_is_0_where_a_plane_barely_separates_the_classes():
     rng, infimum = np.random.default_rng(0), jax.jit(solvers.logistic_infimum)
     x = np.float32(rng.normal(size=(40, 3)))

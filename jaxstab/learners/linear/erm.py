@@ -261,7 +261,12 @@ class LogisticRegression(_LinearMinimiser):
         return matrix.model(jnp.where(found.gap <= _NEWTON_TOLERANCE, found.weights, jnp.nan))
 
     def declare(self) -> Declaration:
-        return self._declare(Logistic())
+        def revised(domain: Domain, loss: Loss, removes: bool) -> int:
+            """1 where the objective may be tiny, if a plane separates the two classes."""
+            is_weak = math.sqrt(self.l2) < 3e-4 * domain.feature_norm < math.inf
+            return int(is_weak and not domain.multiclass)
+
+        return self._declare(Logistic()).replace(further_revision=revised)
 
     @property
     def _loss(self) -> Loss:

@@ -17,16 +17,15 @@ class Spectrum(NamedTuple):
 
     Attributes:
         faint: The size of the strongest direction that is real, yet too faint for float32.
-        smallest: The size of the smallest column.
+        sizes: Those of the columns that vary, from the largest to the smallest.
         uneven: Whether the columns' sizes lie far apart.
         least: The size of the weakest real direction, if each column has size 1, or 0 if unknown.
         repeated: The size of the largest columns that exactly repeat one another, or else 0.
     """
 
     faint: float | None
-    smallest: float
+    sizes: Float[np.ndarray, " columns"]
     uneven: bool
-    columns: int
     least: float
     repeated: float
 
@@ -60,7 +59,7 @@ def spectrum(x: PyTree, centred: bool) -> Spectrum | None:
     repeats = len(rows) > len(sizes) and not real.all()
     repeated = float(1 / np.linalg.norm(directions[~real] / sizes, -2)) if repeats else 0.0
     uneven = bool(sizes.max() > 1e3 * sizes.min())
-    return Spectrum(faint, float(sizes.min()), uneven, len(sizes), least, repeated)
+    return Spectrum(faint, np.sort(sizes)[::-1], uneven, least, repeated)
 
 
 def _weakest(

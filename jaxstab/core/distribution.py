@@ -112,12 +112,12 @@ class Distribution(Overridable, Memoizing):
         if (found := self._spectrum(centred)) is None:
             return None
         # With too few rows the shortest solution decides, and it weighs the scales together.
-        return found.smallest if found.uneven and found.columns >= n else found.faint
+        return float(found.sizes[-1]) if found.uneven and len(found.sizes) >= n else found.faint
 
     def _least_spreads(self) -> tuple[float, float]:
         """That of the standardized features in any direction, and that of any one feature."""
         found = self._spectrum(centred=True)
-        return (1.0, 1.0) if found is None else (found.least, found.smallest)
+        return (1.0, 1.0) if found is None else (found.least, float(found.sizes[-1]))
 
     def _spectrum(self, centred: bool) -> Spectrum | None:
         """None for the built-in laws, which are well conditioned."""

@@ -11,6 +11,7 @@ from jaxstab.distributions.table.precision import coarse_column
 from jaxstab.distributions.table.table import Table, is_own, table_of
 from jaxstab.hosted.contents import Held
 from jaxstab.intake.padding import learners_in
+from jaxstab.learners.linear.lasso import Lasso
 from jaxstab.losses import Logistic
 
 
@@ -41,6 +42,8 @@ def _beyond_squares(experiment: Experiment) -> str | None:
 
 def _ill_conditioned(experiment: Experiment, learner: Learner) -> str | None:
     """An exact solver uses every direction of the features, however small, unless l2 damps it."""
+    if isinstance(learner, Lasso):
+        return _weak_lasso(experiment, learner)
     declared = learner.declaration
     is_kernel = isinstance(declared.hypotheses, KernelModels)
     is_logistic = isinstance(declared.training_loss, Logistic)
@@ -69,3 +72,17 @@ def _ill_conditioned(experiment: Experiment, learner: Learner) -> str | None:
         "The features are too ill-conditioned for float32: columns nearly repeat one another, lie "
         "far from 0, or outnumber the rows on unlike scales."
     )
+
+
+def _weak_lasso(experiment: Experiment, lasso: Lasso) -> str | None:
+    """Where many models fit a sample alike, only the penalty's slope chooses among them."""
+    source, width = experiment.distribution, experiment.domain.targets.width
+    half = experiment.n // 2  # about the fewest distinct rows, which as many columns can fit
+    if found := source._spectrum(bool(lasso.intercept)):
+        size = max(found.repeated, found.sizes[half:].max(initial=0))
+        width = width if width < math.inf else source._label_width()
+    else:  # a built-in law, whose features and noise have sizes of about 1
+        size, width = float(getattr(source, "d", 0) > half), 5
+    if lasso.l1 < 1e-4 * size * width and lasso.l2 < 1e-3 * size**2:
+        return "The penalty is too weak for float32 to choose among columns that fit alike."
+    return None

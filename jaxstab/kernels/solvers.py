@@ -112,11 +112,11 @@ def logistic_infimum(x: Matrix, y: PerRow, mass: PerRow, goal: float) -> tuple[S
         return taken + 1, margins, kept, *(jnp.where(separated, 0, each) for each in (value, gap))
 
     far = jnp.array(jnp.inf, x.dtype)
-    return lax.while_loop(
-        lambda state: (state[0] < _MOST_NEWTON_STEPS) & (state[4] > goal),
-        advance,
-        (jnp.int32(0), jnp.zeros_like(x[:, 0]), present, far, far),
-    )[3:]
+    start: tuple[Array, ...] = jnp.int32(0), jnp.zeros_like(mass, x.dtype), present, far, far
+    *_, value, gap = lax.while_loop(
+        lambda state: (state[0] < _MOST_NEWTON_STEPS) & (state[4] > goal), advance, start
+    )
+    return value, gap
 
 
 def projected_descent(

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer, load_diabetes
-from sklearn.linear_model import ElasticNet
+from sklearn.linear_model import ElasticNet, LassoLars
 
 import jaxstab as js
 
@@ -92,3 +92,13 @@ def test_a_change_within_the_solvers_tolerance_is_measured_in_float64(measure, n
         for dtype in (None, "float64")
     )
     assert usual.value == pytest.approx(wide.value, rel=0.02)
+
+
+def test_a_weak_penalty_still_chooses_among_more_columns_than_rows():
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(30, 70))
+    prices = 1e5 * (z[:, :3].sum(1) + rng.normal(size=30))
+    found, _ = js.fit(js.learners.Lasso(1.0), (z, prices), seed=0).model
+    exact = LassoLars(1.0).fit(z, prices).coef_
+    np.testing.assert_allclose(found, exact, atol=1)
+    assert js.Experiment(js.learners.Lasso(1e3), (z, prices), 20).dtype == "float32"

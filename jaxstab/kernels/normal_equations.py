@@ -179,7 +179,7 @@ def gap_after(energy: Scalar, reach: Scalar, error: Scalar | float = 0.0) -> Sca
 
     Its third derivative is at most its second, so a step that moves no score by more than r ≤ ½
     leaves under 0.8·r of the decrement, besides its own errors. Where no row's leverage times the
-    result is above 1, that bounds the gap, as in `solvers.logistic_newton`.
+    result is above 1, that bounds the gap (Bach 2010).
 
     Args:
         energy: The step's squared norm under the Hessian.

@@ -42,7 +42,7 @@ def logistic_newton(x: Matrix, y: PerRow, mass: PerRow, l2: Vector, goal: float)
     """Minimise Σ massᵢ·logistic(xᵢ·w, yᵢ) + Σ l2ⱼ·wⱼ²/2, until the certified gap is below `goal`.
 
     The loss's third derivative is at most its second. That gives a step size that is always
-    safe, and near the minimum it bounds the gap by the squared Newton decrement (Bach 2010).
+    safe (Bach 2010). The squared decrement bounds the gap by duality, as in `logistic_infimum`.
     """
     signs, shares = 1 - 2 * y.astype(x.dtype), jnp.array([1 / 64, 1 / 8, 1 / 2], x.dtype)
     x = jnp.where(mass[:, None] > 0, x, 0)  # a far-out row that does not count must limit no step
@@ -56,14 +56,12 @@ def logistic_newton(x: Matrix, y: PerRow, mass: PerRow, l2: Vector, goal: float)
         hessian = dot(x.T * (mass * wrong * jax.nn.sigmoid(-margins)), x) + jnp.diag(l2)
         damping = damped * _DAMPING * jnp.finfo(x.dtype).eps * jnp.diag(hessian)
         factor = jax.scipy.linalg.cho_factor(hessian + jnp.diag(damping))
-        solved = jax.scipy.linalg.cho_solve(factor, jnp.column_stack([gradient, x.T]))
-        step, leverage = solved[:, 0], (x.T * solved[:, 1:]).sum(0).max()
-        decrement = dot(gradient, step)
-        is_near = ~damped & (leverage * decrement <= 1)
+        step = jax.scipy.linalg.cho_solve(factor, gradient)
+        decrement, moves = dot(gradient, step), signs * dot(x, step)
+        is_near = ~damped & ((jnp.abs(moves) <= 1 / 2) | (wrong == 0)).all()
         gap = jnp.where(is_near, decrement, value)  # no loss is below 0
         # Large features that separate the classes leave a tiny objective long before its minimum.
         gap /= jnp.where(has_minimum, jnp.minimum(100 * value, 1), 1)
-        moves = signs * dot(x, step)
         reach = jnp.maximum(jnp.abs(moves).max(), 1e-6)
         # Rows far from the boundary make the safe step short, so go on while the objective falls.
         falls = dot(jax.nn.sigmoid(margins - shares[:, None] * moves), mass * moves)

@@ -122,3 +122,15 @@ def test_wide_rows_with_a_common_mean_need_no_square_matrix(monkeypatch):
     rounded = given.astype(np.float32) - given.mean(0).astype(np.float32)
     found = least_squares.solve(rounded - rounded.mean(0), y.astype(np.float32), 0, 10 * 30**0.5)
     np.testing.assert_allclose(found, np.linalg.pinv(x, 1e-10) @ y, atol=1e-5)
+
+
+@pytest.mark.parametrize("far", [99_999, 99_999_999])
+def test_logistic_regression_fits_rows_with_a_far_out_cell(far):
+    rng = np.random.default_rng(0)
+    for _ in range(8):
+        x = rng.normal(size=(60, 3))
+        y = rng.random(60) < special.expit(x[:, 0] + x[:, 1])
+        x[0, 1] = far if y[0] else -far  # on the right side, where it has no loss or slope
+        found = js.fit(L.LogisticRegression(0.01), (x, y), seed=0).predict(x[1:])
+        exact = linear_model.LogisticRegression(C=1 / 0.6, tol=1e-10).fit(x[1:], y[1:])
+        np.testing.assert_allclose(found, exact.predict_proba(x[1:])[:, 1], atol=1e-4)

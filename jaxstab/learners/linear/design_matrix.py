@@ -30,7 +30,7 @@ class DesignMatrix(NamedTuple):
 
     @classmethod
     def own(cls, sample: Sample, intercept: bool) -> "DesignMatrix":
-        x, centre = _columns(sample, intercept)
+        x, centre = _columns(sample, intercept, trimmed=not passes.in_first_pass())
         return cls(sample, Regressors.own(x), centre)
 
     @classmethod
@@ -57,11 +57,17 @@ class DesignMatrix(NamedTuple):
         return jnp.append(w, b + (self.centre * w).sum())
 
 
-def _columns(rows: Sample, intercept: bool) -> tuple[Float[Array, "n columns"], Array | None]:
+def _columns(
+    rows: Sample, intercept: bool, trimmed: bool = False
+) -> tuple[Float[Array, "n columns"], Array | None]:
     x = as_matrix(rows.x)
     if not intercept:
         return x, None
     centre = average(x, rows)
+    if trimmed:  # a far-out cell's share of the mean would leave its column all but constant
+        away = jnp.abs(x - centre)
+        near = away <= 2 * average(away, rows)
+        centre = average(jnp.where(near, x, 0), rows) / average(near.astype(x.dtype), rows)
     return jnp.pad(x - centre, ((0, 0), (0, 1)), constant_values=1), centre
 
 

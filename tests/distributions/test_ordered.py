@@ -56,6 +56,15 @@ def test_all_other_rows_are_later_in_time_whatever_the_tables_order():
     assert (times[after_both].min(1) > times[np.hstack([own, second])].max(1)).all()
 
 
+@pytest.mark.parametrize("n", [10, 50])
+def test_each_row_of_one_time_is_tested_equally_often(n):
+    day, store = np.divmod(np.arange(480), 40)
+    nothing = L.from_functions(lambda key, x, y: y.sum() * 0, lambda w, x: w + 0 * x[:, 0])
+    panel = Table(np.zeros(480), store < 8, times=day)
+    risk = js.run(js.Experiment(nothing, panel, n), M.Gap(), 400)["risk"]
+    assert abs(risk.value - 8 / 40) < 4 * risk.stderr
+
+
 @pytest.mark.slow
 def test_probes_beyond_the_end_of_the_table_count_for_nothing():
     result = js.run(js.Experiment(L.KNN(1), SERIES, 30), [M.Stability(), M.SampleChange()], 6)

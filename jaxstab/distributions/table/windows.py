@@ -82,6 +82,8 @@ class Windows(eqx.Module):
             return take(lookup(self.order, places + end))
         # A row of the same time as one that was trained on is not in its future.
         places += jnp.maximum(jnp.asarray(self.later)[end - 1], end + fresh)
+        if self.ties:
+            places = self._rotated(random.role_key(key, part.role), places)
         dealt = take(lookup(self.order, jnp.minimum(places, rows - 1)))
         if part.samples < 2 and part.size + max(fresh, self.ties) <= horizon:
             return dealt
@@ -93,6 +95,14 @@ class Windows(eqx.Module):
                 f"A second window of {n:,} rows, and rows after it, do not fit beside each window "
                 f"of this table. Lower n to {(self.before_last + 1) // 3:,}."
             )
+
+    def _rotated(self, key: PRNGKeyArray, places: Int[Array, " size"]) -> Int[Array, " size"]:
+        """Within their last time, of which they would otherwise always take the first rows."""
+        ends = lookup(self.later, jnp.minimum(places, len(self.order) - 1))
+        start = places[jnp.argmax(ends)]
+        count = jnp.maximum(ends[-1] - start, 1)
+        moved = start + (places - start + random.integers(key, (), count)) % count
+        return jnp.where((start <= places) & (places < ends[-1]), moved, places)
 
     def _beside(self, first: Int[Array, ""], n: int) -> Int[Array, ""]:
         """The start of the window before this one, or of the next if there is none before."""

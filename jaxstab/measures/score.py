@@ -21,6 +21,11 @@ from jaxstab.losses import Hinge
 from jaxstab.measures.gap import ShiftedMeasure
 from jaxstab.measures.metrics import Metric, metric_of
 
+NO_PROBABILITIES = (
+    "calibration_slope needs probabilities, and this learner gives margins or other numbers. "
+    'Train on Logistic(), as LogisticRegression does, or use "auc".'
+)
+
 
 class Score(ShiftedMeasure):
     """A metric on the training rows and on new rows: `train_auc`, `auc` and `auc_gap`, or the like.
@@ -91,8 +96,9 @@ class Score(ShiftedMeasure):
         metric.check(domain)
         declared = experiment.learner.declaration
         metric.check_outputs(declared.decides, declared.gives_scores)
-        if self.metric == "calibration_slope" and domain.classes:
-            _require_probabilities(experiment)
+        reads_logits = self.metric == "calibration_slope" and domain.binary
+        if reads_logits and not gives_probabilities(experiment):
+            raise ValueError(NO_PROBABILITIES)
         values = metric.range(domain)
         if metric.name == "brier" and not self._as_tested(experiment).prediction_range.within(UNIT):
             values = Range(0.0, REALS.high)
@@ -133,16 +139,15 @@ class Score(ShiftedMeasure):
         }
 
 
-def _require_probabilities(experiment: Experiment) -> None:
+def gives_probabilities(experiment: Experiment) -> bool:
+    """For classes, as opposed to margins or to numbers that may leave [0, 1]."""
     for each in learners_in(experiment.learner, within_users=False):
         loss = each.declaration.training_loss
         has_logits = loss is not None and loss.reads_scores  # a subclass declares no range
         in_unit = copied(experiment, learner=each).prediction_range.within(UNIT)
         if isinstance(loss, Hinge) or not (has_logits or in_unit):
-            raise ValueError(
-                f"calibration_slope needs probabilities, and {type(each).__name__} gives other "
-                'numbers here. Train on Logistic(), as LogisticRegression does, or use "auc".'
-            )
+            return False
+    return True
 
 
 def _rises(metric: Metric, domain: Domain) -> bool | None:

@@ -19,7 +19,7 @@ from jaxstab.core.domain import Domain
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.loss import Loss, Outputs
 from jaxstab.measures.metrics import Metric
-from jaxstab.measures.score import Score
+from jaxstab.measures.score import NO_PROBABILITIES, Score
 from jaxstab.notes import FailedTrialsWarning, Note, warn
 from jaxstab.questions.refits.blocks import Reader
 from jaxstab.questions.refits.findings import Findings
@@ -45,7 +45,7 @@ def of(
     setup: Setup, read: Callable[..., Iterable], given: Any, options: dict, chance: float | None
 ) -> Findings:
     """`read` is as in `Refits`, and `chance` is `no_information` of their score, if known."""
-    notes, errors = list[str | None](), list[Exception]()
+    notes, errors, is_slope = list[str | None](), list[Exception](), False
     scorer: Callable[[Refitted], tuple[Values, Any]]
     if given is None:
         title = "share of right decisions" if setup.loss is None else f"loss {setup.loss}"
@@ -53,11 +53,9 @@ def of(
     else:
         metric = Score(given, **options)._metric
         metric.check(Domain(classes=setup.classes, labelled=setup.rows.y is not None))
-        if setup.hinged and metric.name == "calibration_slope":
-            raise ValueError(
-                "calibration_slope needs probabilities, and training on Hinge() gives margins. "
-                'Train on Logistic(), as LogisticRegression does, or use "auc".'
-            )
+        is_slope = metric.name == "calibration_slope"
+        if is_slope and setup.lacks_probabilities:
+            raise ValueError(NO_PROBABILITIES)
         title = metric.title
         rows = setup.rows.y, setup.rows.masses
         scorer = Reader(_built_in, metric, setup.classes, setup.decides, *rows)
@@ -87,7 +85,7 @@ def of(
     apparent = Estimate(value, value, value, 0.0, 1, 0, "estimate", "exact", 0, (value, value))
     expected, method = bag, "out_of_bag"
     if chance is not None and math.isfinite(chance):
-        expected, method = _expected(value, bag, chance), "the .632+ bootstrap"
+        expected, method = _expected(value, bag, chance, is_slope), "the .632+ bootstrap"
     described = {
         "expected": (expected, f"{title} to expect on new rows, by {method}"),
         "apparent": (apparent, f"{title} of the whole table's fit, on that table"),
@@ -132,13 +130,16 @@ def _shuffled(setup: Setup) -> Refitted:
     return Refitted(counts, said, None, np.zeros(copies), None, failed, logits, named)
 
 
-def _expected(apparent: float, bag: Estimate, chance: float) -> Estimate:
+def _expected(own: float, bag: Estimate, chance: float, is_slope: bool) -> Estimate:
     """The .632+ estimate (Efron and Tibshirani 1997).
 
     It leans the more on the rows left out, the more of the fit's lead over chance is lost on them.
     """
 
     def estimate(left_out: float) -> float:
+        # Memorised rows raise a slope without limit, which would make overfitting look like its
+        # opposite. So a slope counts above 1 only as far as the rows left out have it too.
+        apparent = min(own, max(1, left_out)) if is_slope else own
         lead = apparent - chance
         overfit = min(max((apparent - left_out) / lead, 0), 1) if lead else 0
         further = (1 - _IN_BAG) * _IN_BAG * overfit / (1 - (1 - _IN_BAG) * overfit)

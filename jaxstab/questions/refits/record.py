@@ -68,7 +68,7 @@ class Setup:
         name: Is equal for refits that can be put together.
         keeps_logits: Whether new refits have logits, if the whole table's fit has.
         gives_scores: Whether those are the learner's own scores.
-        hinged: Whether it trains on the hinge loss, whose scores are no logits of a probability.
+        lacks_probabilities: Whether it gives margins or other numbers for two classes.
     """
 
     heading: str
@@ -88,7 +88,7 @@ class Setup:
     name: str
     keeps_logits: bool = False
     gives_scores: bool = False
-    hinged: bool = False
+    lacks_probabilities: bool = False
 
     @property
     def points(self) -> Places:

@@ -26,10 +26,10 @@ from jaxstab.hosted.originals import as_rows
 from jaxstab.identity.digests import digest
 from jaxstab.identity.settings import SEMANTICS, Settings
 from jaxstab.intake import choices
-from jaxstab.intake.padding import learners_in
 from jaxstab.intake.rows import as_table, as_whole_table, with_new_rows
 from jaxstab.learners.host.learner import HostLearner
-from jaxstab.losses import Hinge, ZeroOne
+from jaxstab.losses import ZeroOne
+from jaxstab.measures.score import gives_probabilities
 from jaxstab.notes import Note
 from jaxstab.questions.refits.record import Places, Setup
 from jaxstab.questions.refits.refits import Refits, checked_trials, collected
@@ -173,10 +173,7 @@ def setup_of(source: Source, design: Design, table: Table, level: float) -> Setu
         name=_names(source)[0],
         keeps_logits=source.task.keeps_logits,
         gives_scores=experiment.learner.declaration.gives_scores,
-        hinged=any(
-            isinstance(each.declaration.training_loss, Hinge)
-            for each in learners_in(experiment.learner, within_users=False)
-        ),
+        lacks_probabilities=experiment.domain.binary and not gives_probabilities(experiment),
     )
 
 

@@ -498,7 +498,7 @@ class Refits(Report):
         refits = super()._restored({"no_information": None} | state)  # which format 1 lacks
         setup = refits._setup
         if "no_information" not in state:  # format 1 names the training loss only in words
-            setup = dataclasses.replace(setup, hinged="loss=Hinge(" in setup.heading)
+            setup = dataclasses.replace(setup, lacks_probabilities="loss=Hinge(" in setup.heading)
         rows, at = (
             each and _with_index(each, indexes.restored(**each.index))
             for each in (setup.rows, setup.at)

@@ -58,8 +58,9 @@ def test_one_huge_loss_does_not_round_away_the_others():
     np.testing.assert_allclose(found.variance, np.nanvar(exact, 0), rtol=1e-3)
 
 
-def test_the_margins_of_a_hinge_loss_have_no_calibration_slope():
-    fits = js.refit(L.GD(js.losses.Hinge(), 5, 0.1), (FRAME, LABELS), trials=4)
+@pytest.mark.parametrize("learner", [L.GD(js.losses.Hinge(), 5, 0.1), L.Ridge(10.0)])
+def test_margins_and_least_squares_have_no_calibration_slope(learner):
+    fits = js.refit(learner, (FRAME, LABELS), trials=4)
     with pytest.raises(ValueError, match="calibration_slope needs probabilities"):
         fits.optimism("calibration_slope")
 
@@ -75,6 +76,17 @@ def test_nor_have_those_of_a_candidate():
             )
     with pytest.raises(ValueError, match="calibration_slope needs probabilities"):
         js.refit(choice, (FRAME, LABELS), trials=4).optimism("calibration_slope")
+
+
+def test_a_slope_that_memorised_rows_raise_is_not_expected_on_new_rows():
+    def said(model, x):  # too sure of new rows, and not sure enough of its own
+        return jnp.where(jnp.isin(x[:, 0], model), 0.2, 1.25) * x[:, 0]
+
+    memorising = L.from_functions(lambda key, x, y: x[:, 0], said)
+    x = np.linspace(-1, 1, 200)
+    found = js.refit(memorising, (x, x), trials=8).optimism("calibration_slope")
+    assert found.apparent.value == pytest.approx(5, rel=1e-4)
+    assert found.expected.value == pytest.approx(1 / 1.25, abs=0.07)  # the slope on any new rows
 
 
 def test_the_readers_follow_from_the_matrices(fits):

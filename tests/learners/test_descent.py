@@ -250,3 +250,23 @@ def test_vector_labels_may_be_floats_and_be_mixed_within_a_row():
     assert not mixes_rows(losses.from_function(optax.cosine_distance), (3,), label=(3,))
     centred = losses.from_function(lambda p, y: optax.cosine_distance(p - p.mean(0), y))
     assert mixes_rows(centred, (3,), label=(3,))
+
+
+def test_a_loss_of_two_scores_a_row_takes_padding():
+    def softmax_loss(scores, y):  # which on one score a row would read across its batch
+        return -(jax.nn.one_hot(y, scores.shape[-1]) * jax.nn.log_softmax(scores)).sum(-1)
+
+    class TwoScores(js.models.Architecture):
+        def init(self, key, x, output):
+            return jnp.zeros((3, 2))
+
+        def apply(self, params, x, key):
+            return x @ params
+
+    learner = L.GD(losses.from_function(softmax_loss), 1, 0.5, model=TwoScores())
+    x, y = _ROWS[:6, :3], np.arange(6) % 2
+    table = js.distributions.Table(x, y, groups=[0, 0, 1, 2, 2, 2])
+    trial = js.replay(js.Experiment(learner, table, 2), 0)
+    ids = np.asarray(trial.sample.ids)[np.asarray(trial.sample.present)]
+    expected = 0.5 * x[ids].T @ (np.eye(2)[y[ids]] - 0.5) / len(ids)
+    np.testing.assert_allclose(trial.model, expected, rtol=1e-5)

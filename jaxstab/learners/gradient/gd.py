@@ -9,7 +9,6 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from jaxstab.core import trees
 from jaxstab.core.data import Dataset, Edits, Sample
 from jaxstab.core.learner import Pair, Watch
-from jaxstab.core.mixing import mixes_rows_on
 from jaxstab.core.sizes import Capacities, Count
 from jaxstab.core.source_table import source_of
 from jaxstab.kernels import passes
@@ -100,9 +99,6 @@ class GD(Descent):
     ) -> _Trained:
         training = Trainer(self, Keys.of(key), samples[0].dense())
         start, padded = training.start, any(each.present is not None for each in samples)
-        y, classes = samples[0].y, samples[0].domain.classes
-        if padded and y is not None and mixes_rows_on(self.loss, y, classes):
-            raise ValueError(f"Your loss reads across its batch, so it {_COUNTS_PADDING}")
         if padded or getattr(samples[-1], "removed", None) is not None:
             _check_uneven(training, samples[-1].dense(), padded)
         rule = None if holds(start.optimizer, PRIVATE) else self._linear_steps(samples[0])
@@ -153,6 +149,8 @@ class GD(Descent):
 
 def _check_uneven(training: Trainer, rows: Dataset, padded: bool) -> None:
     """For samples that hold padding, or that have lost a row."""
+    if padded and training.loss_mixes_rows(rows):
+        raise ValueError(f"Your loss reads across its batch, so it {_COUNTS_PADDING}")
     if padded and (training.mixes_rows(rows.x) or holds(training.start.optimizer, PRIVATE)):
         what = "The model's batch statistics" if training.mixes_rows(rows.x) else "The optimizer"
         raise ValueError(f"{what} {_COUNTS_PADDING}")

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 from jaxstab.core import random
 from jaxstab.core.data import Features, Labels, Sample, skip
 from jaxstab.core.loss import Loss
+from jaxstab.core.mixing import mixes_rows
 from jaxstab.core.model import Fitted, Model
 from jaxstab.core.trees import squared_norm
 from jaxstab.learners.gradient.optimizer_states import State, evaluation_point
@@ -196,6 +197,14 @@ class Trainer:
             return False
         params, state = evaluation_point(self.start), self.start.model
         return _reads(lambda x: self._forward(params, state, x, self._keys.dropout)[1], x)
+
+    def loss_mixes_rows(self, rows: Sample) -> bool:
+        """Whether the loss reads across its batch, on the scores that this model gives."""
+        loss, params, state = self._learner.loss, evaluation_point(self.start), self.start.model
+        if rows.y is None or not loss._is_users:
+            return False
+        scores = jax.eval_shape(lambda: self._forward(params, state, rows.x, self._keys.dropout)[0])
+        return mixes_rows(loss, scores.shape[1:], label=rows.y.shape[1:])
 
     def _whole(self, trained: PyTree, state: PyTree) -> Model:
         params = trained if self._frozen is None else eqx.combine(trained, self._fixed)

@@ -58,6 +58,8 @@ def hashed(rows: Any) -> Float[np.ndarray, "rows 4"]:
 
 def may_be_copied_text(frame: Any, only_text: bool) -> bool:
     """Whether its text is worth comparing: free text that repeats, or else all its features."""
+    if any(getattr(cell, "ndim", 0) for cell in frame.iloc[0]):  # slow to print, and cut short
+        return False
     free = [column.astype(str) for _, column in frame.items() if _is_free_text(column)]
     return all(each.duplicated().mean() > _LEAST_SHARE / 2 for each in free) if free else only_text
 

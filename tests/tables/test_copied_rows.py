@@ -132,3 +132,9 @@ def test_raters_of_the_same_items_are_not_joined():
 def test_an_indicator_for_each_of_two_answers_makes_no_copies():
     bits = np.random.default_rng(0).integers(2, size=(1500, 12))
     assert Table(np.eye(2)[bits].reshape(1500, -1), bits[:, 0]).groups is None
+
+
+def test_arrays_in_cells_are_not_printed_to_be_compared(monkeypatch):
+    monkeypatch.delattr("jaxstab.tables.copies.as_counts")
+    series = np.tile(np.random.default_rng(0).normal(size=(120, 6)), (2, 1))
+    assert Table(pd.DataFrame({"series": list(series)}), series[:, 0] > 0).groups is None

@@ -285,6 +285,26 @@ def test_a_choice_decides_and_ranks_as_the_chosen_estimator_does(estimators, met
     assert found(jax.random.key(0)).value == pytest.approx({"f1": 4 / 14, "auc": 1}[metric])
 
 
+@pytest.mark.parametrize("loss", [js.losses.Hinge(), js.losses.Logistic()], ids=repr)
+def test_a_choice_keeps_its_candidates_scores_beside_one_that_has_none(loss):
+    x, y = np.array([-30.0, -20, -2, 2, 20, 30]), np.array([0, 1, 0, 1, 0, 1])
+    rows = js.Dataset(jnp.array(x[:, None]), jnp.array(y), domain=js.Domain(classes=2))
+    choice = L.ReplicableChoice([L.KNN(1), L.GD(loss, 1, 1.0)], 0.1)
+
+    @jax.jit
+    def found(chosen):
+        outputs = choice.outputs(Choice(chosen, (rows, jnp.ones(1))), rows)
+        return loss.of_outputs(outputs, rows.y), metric_of("auc")(rows, outputs).value
+
+    margins, (losses, auc) = (2 * y - 1) * x, found(jnp.int32(1))
+    exact = np.maximum(1 - margins, 0) if loss == js.losses.Hinge() else np.logaddexp(0, -margins)
+    np.testing.assert_allclose(losses, exact, rtol=1e-5, atol=1e-6)
+    assert auc == pytest.approx(6 / 9)
+    losses, auc = found(jnp.int32(0))
+    assert not losses.any()
+    assert auc == pytest.approx(1)
+
+
 def test_a_choice_among_clusterings_is_refused():
     clustering = js.learners.from_functions(lambda *_: 0, lambda _, x: x[:, 0], clusters=True)
     with pytest.raises(ValueError, match="clusters or components"):

@@ -156,21 +156,28 @@ class ReplicableChoice(Learner):
 
     def outputs(self, model: Choice, rows: Sample) -> Outputs:
         each = [c.outputs(own, rows) for c, own in zip(self.candidates, model.models, strict=True)]
+        if not self._gives_scores:  # what a score holds must then travel as a margin, or as chances
+            each = [own._replace(margin=_margin(own)) for own in each]
 
-        def chosen(name: str, implied: Callable[[Array], Array] | None = None) -> Any:
+        def chosen(name: str, implied: Callable[[Learner, Outputs], Any] | None = None) -> Any:
             """None if a candidate lacks it, unless others have it and a prediction implies it."""
             parts = [getattr(own, name) for own in each]
             if implied and any(part is not None for part in parts):
-                pairs = zip(each, parts, strict=True)
-                parts = [implied(own.prediction) if part is None else part for own, part in pairs]
+                triples = zip(self.candidates, each, parts, strict=True)
+                parts = [implied(c, own) if part is None else part for c, own, part in triples]
             return None if any(part is None for part in parts) else _selected(model.chosen, parts)
 
-        named = chosen("decision", lambda said: decisions(said, jnp.zeros(len(said))))
+        def chances(candidate: Learner, own: Outputs) -> Array | None:
+            is_chance = candidate.declaration.prediction_range(rows.domain).within(UNIT)
+            both = jnp.stack([1 - own.prediction, own.prediction], 1)
+            return both if is_chance and own.margin is None else None
+
+        named = chosen("decision", lambda _, own: decisions(own.prediction, jnp.zeros(len(rows))))
         return Outputs(
             chosen("prediction"),
             chosen("score") if self._gives_scores else None,
-            chosen("chances"),
-            chosen("margin", lambda said: 2 * said - 1),
+            chosen("chances", chances),
+            chosen("margin", lambda _, own: 2 * own.prediction - 1),
             None if named is None else named.astype(jnp.int32),
             chosen("logit"),
         )
@@ -206,6 +213,7 @@ class ReplicableChoice(Learner):
         def further_revision(domain: Domain, loss: Loss, removes: bool) -> int:
             on_host = any(isinstance(each, HostLearner) for each in self.candidates)
             own = (on_host and bool(domain.classes)) + (removes and self._trains)
+            own += not self._gives_scores and any(each.gives_scores for each in inner)
             if domain.grouped:
                 own, domain = own + bool(asked), _of_halves(domain)
             return own + sum(each.further_revision(domain, loss, removes) for each in inner)
@@ -303,6 +311,11 @@ class _Setting(NamedTuple):
 
 def _chosen(model: Choice) -> Int[Array, ""]:
     return model.chosen
+
+
+def _margin(outputs: Outputs) -> Array | None:
+    is_one_score = outputs.score is not None and outputs.score.ndim == 1
+    return outputs.score if outputs.margin is None and is_one_score else outputs.margin
 
 
 def _require_same_labels(candidate: Learner, domain: Domain) -> None:

@@ -305,6 +305,19 @@ def test_a_choice_keeps_its_candidates_scores_beside_one_that_has_none(loss):
     assert auc == pytest.approx(1)
 
 
+def test_a_candidates_solver_tolerance_is_not_taken_for_a_change():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 1)) + 0.02 * rng.normal(size=(4000, 12))
+    table = D.Table(x, x @ rng.normal(size=12) + 0.1 * rng.normal(size=4000))
+    choice = L.ReplicableChoice([L.Lasso(1e-5)], alpha=0.01)
+    usual, wide = (
+        js.run(js.Experiment(choice, table, 3000, dtype=dtype), M.Stability(32), 8)
+        for dtype in (None, "float64")
+    )
+    name = "prediction_change"
+    assert usual[name].value == pytest.approx(wide[name].value, rel=0.02)
+
+
 def test_a_choice_among_clusterings_is_refused():
     clustering = js.learners.from_functions(lambda *_: 0, lambda _, x: x[:, 0], clusters=True)
     with pytest.raises(ValueError, match="clusters or components"):

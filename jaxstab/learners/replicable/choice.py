@@ -243,6 +243,7 @@ class ReplicableChoice(Learner):
             revision=sum(each.revision for each in inner) + (not self._trains),
             further_revision=further_revision,
             draws_by_position=draws_by_position if asked else None,
+            tolerance=max(each.tolerance for each in inner),
         )
 
     @property

@@ -27,6 +27,7 @@ class Outputs(NamedTuple):
             class. Unlike `score`, it need not lead to the prediction.
         decision: The class that it names, if that may not be the likeliest.
         logit: That of `chances`, also where they have rounded to 0 and 1. No loss reads it.
+        rank: For a choice among classifiers of several kinds, `ranks_of` the one that was chosen.
     """
 
     prediction: Float[Array, "n *output"]
@@ -35,6 +36,34 @@ class Outputs(NamedTuple):
     margin: Float[Array, "n *output"] | None = None
     decision: Int[Array, " n"] | None = None
     logit: Float[Array, " n"] | None = None
+    rank: Float[Array, " n"] | None = None
+
+
+def logit_of(outputs: Outputs, label_rank: int) -> Array:
+    """Of the second of two classes, from whatever holds it most exactly."""
+    if outputs.logit is not None:
+        return outputs.logit
+    if (score := outputs.score) is not None:
+        if score.ndim == label_rank:
+            return score
+        return score[..., 1] - score[..., 0] if score.shape[-1] == 2 else score[..., 0]
+    both = outputs.prediction if outputs.chances is None else outputs.chances
+    if both.ndim > label_rank:
+        return jnp.log(both[..., 1]) - jnp.log(both[..., 0])
+    return jnp.log(both) - jnp.log1p(-both)
+
+
+def ranks_of(outputs: Outputs, label_rank: int) -> Array:
+    """What orders rows by the second of two classes, with the fewest ties that rounding made."""
+    if outputs.rank is not None:
+        return outputs.rank
+    # Probabilities that decide also rank as the margins do, which would cost a second call.
+    if outputs.margin is not None and (outputs.chances is None or outputs.decision is not None):
+        return outputs.margin
+    if outputs.score is not None or outputs.chances is not None:
+        return logit_of(outputs, label_rank)
+    said = outputs.prediction  # a regressor's may leave [0, 1], where they have no logit
+    return said if said.ndim == label_rank else said[..., 1]
 
 
 class Curvature(NamedTuple):

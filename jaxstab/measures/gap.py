@@ -174,11 +174,8 @@ class Gap(ShiftedMeasure, RiskMeasure):
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
         test_rows, losses = self._test_rows(experiment), experiment.loss_range
         risks, unit = self._as_tested(experiment).loss_range, f"{experiment.domain.unit}s"
-        where, cause, noisy = (
-            "the population, exact",
-            _cause(experiment.domain, experiment.n),
-            False,
-        )
+        where, noisy = "the population, exact", False
+        cause = _cause(experiment.domain, experiment.n)
         if test_rows:
             where, cause, noisy = self._in_words(experiment)
         elif self.on is not None:

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from jaxstab import checks
 from jaxstab.core.data import Sample
 from jaxstab.core.domain import REALS, UNIT, Domain, Range
-from jaxstab.core.loss import Outputs, counted_tokens, decided
+from jaxstab.core.loss import Outputs, counted_tokens, decided, logit_of, ranks_of
 from jaxstab.core.measure import Masked
 from jaxstab.core.trees import as_float
 from jaxstab.hosted import functions
@@ -146,20 +146,6 @@ def metric_of(
     return Metric(name, name, compute, lambda _: REALS, higher, _ALL_TASKS, ranks, on_host=call)
 
 
-def logit_of(outputs: Outputs, label_rank: int) -> Array:
-    """Of the second of two classes, from whatever holds it most exactly."""
-    if outputs.logit is not None:
-        return outputs.logit
-    if (score := outputs.score) is not None:
-        if score.ndim == label_rank:
-            return score
-        return score[..., 1] - score[..., 0] if score.shape[-1] == 2 else score[..., 0]
-    both = outputs.prediction if outputs.chances is None else outputs.chances
-    if both.ndim > label_rank:
-        return jnp.log(both[..., 1]) - jnp.log(both[..., 0])
-    return jnp.log(both) - jnp.log1p(-both)
-
-
 def _by_host(
     function: Callable[..., Any], of_classes: bool, ranks: bool, rows: Sample, outputs: Outputs
 ) -> Found:
@@ -185,6 +171,8 @@ def _by_host(
 def _most_exact(outputs: Outputs, rows: Sample, ranks: bool) -> tuple[Array, Array | None]:
     """What a user's function is given, and with two classes any chance of the first."""
     said, both = outputs.prediction, outputs.chances
+    if ranks and outputs.rank is not None:
+        return jnp.nan_to_num(outputs.rank, nan=jnp.nan), None
     if ranks and both is None:
         if outputs.margin is not None:
             return outputs.margin, None
@@ -231,12 +219,11 @@ def _of_predicted(metric: Callable[[Predicted], Found]) -> Callable[[Sample, Out
 def _ranking(metric: Callable[..., Found]) -> Callable[[Sample, Outputs], Found]:
     def compute(rows: Sample, outputs: Outputs) -> Found:
         said = Predicted.of(rows, outputs)
-        # Probabilities that decide also rank as the margins do, which would cost a second call.
-        if outputs.margin is not None and (outputs.chances is None or outputs.decision is not None):
-            return said.macro(metric, outputs.margin.reshape(said.y.shape))
-        # A regressor's predictions may leave [0, 1], where they have no logit.
-        plain = outputs.score is None and outputs.chances is None
-        return said.macro(metric, said.prediction if plain else said.score)
+        if rows.domain.binary:
+            return said.macro(
+                metric, as_float(ranks_of(outputs, rows.y.ndim)).reshape(said.y.shape)
+            )
+        return said.macro(metric, said.prediction if outputs.margin is None else outputs.margin)
 
     return compute
 

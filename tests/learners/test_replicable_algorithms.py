@@ -8,6 +8,7 @@ from scipy import stats
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.naive_bayes import GaussianNB
 
 import jaxstab as js
 from jaxstab.learners.replicable.choice import Choice
@@ -316,6 +317,38 @@ def test_a_candidates_solver_tolerance_is_not_taken_for_a_change():
     )
     name = "prediction_change"
     assert usual[name].value == pytest.approx(wide[name].value, rel=0.02)
+
+
+def test_a_choice_keeps_its_candidates_tails_beside_one_that_has_margins():
+    x, y = np.array([-30.0, -25, -20, 20, 25, 30]), np.array([0, 1, 0, 0, 1, 1])
+    rows = js.Dataset(jnp.array(x[:, None]), jnp.array(y), domain=js.Domain(classes=2))
+    near = js.Dataset(
+        jnp.array([[-2.0], [0], [0], [2]]), jnp.array([0, 0, 1, 1]), domain=rows.domain
+    )
+    bayes, logistic = L.Sklearn(GaussianNB(), processes=False), js.losses.Logistic()
+    choice = L.ReplicableChoice(
+        [bayes, L.GD(logistic, 1, 1.0), L.GD(js.losses.Hinge(), 1, 1.0)], 0.1
+    )
+
+    @jax.jit
+    def found(chosen):
+        models = bayes.fit(jax.random.key(0), near), jnp.ones(1), jnp.ones(1)
+        outputs = choice.outputs(Choice(chosen, models), rows)
+        return logistic.of_outputs(outputs, rows.y), metric_of("auc")(rows, outputs).value
+
+    assert found(jnp.int32(0))[1] == pytest.approx(7 / 9)
+    exact = np.logaddexp(0, -(2 * y - 1) * x)
+    np.testing.assert_allclose(found(jnp.int32(1))[0], exact, rtol=1e-5, atol=1e-6)
+
+
+def test_optimism_ranks_a_choice_by_the_margins_of_its_candidate():
+    x = np.r_[-np.arange(20.0, 40), np.arange(20.0, 40)]
+    y, hinge = np.isin(np.arange(40), [0, 1, 20, 21]) ^ (x > 0), js.losses.Hinge()
+    choice = L.ReplicableChoice(
+        [lambda x: x[:, 0] < 0, L.GD(hinge, 1, 1.0)], 0.1, loss=js.losses.ZeroOne()
+    )
+    found = js.refit(choice, (x, y), trials=4).optimism("auc")
+    assert found.apparent.value == pytest.approx((x[y][:, None] > x[~y]).mean())
 
 
 def test_a_choice_among_clusterings_is_refused():

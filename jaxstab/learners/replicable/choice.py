@@ -21,7 +21,7 @@ from jaxstab.core.domain import UNIT, Domain, Range
 from jaxstab.core.experiment import require_skipping
 from jaxstab.core.fit import Fit
 from jaxstab.core.learner import Learner, Pair
-from jaxstab.core.loss import Absolute, Loss, Outputs, decisions
+from jaxstab.core.loss import Absolute, Loss, Outputs, decisions, ranks_of
 from jaxstab.core.model import Model
 from jaxstab.core.trees import as_float
 from jaxstab.core.user_code import call_traced, one_array
@@ -156,8 +156,8 @@ class ReplicableChoice(Learner):
 
     def outputs(self, model: Choice, rows: Sample) -> Outputs:
         each = [c.outputs(own, rows) for c, own in zip(self.candidates, model.models, strict=True)]
-        if not self._gives_scores:  # what a score holds must then travel as a margin, or as chances
-            each = [own._replace(margin=_margin(own)) for own in each]
+        if not self._gives_scores and rows.domain.binary:  # what scores hold must travel otherwise
+            each = [_without_score(own) if own.prediction.ndim == 1 else own for own in each]
 
         def chosen(name: str, implied: Callable[[Learner, Outputs], Any] | None = None) -> Any:
             """None if a candidate lacks it, unless others have it and a prediction implies it."""
@@ -170,7 +170,7 @@ class ReplicableChoice(Learner):
         def chances(candidate: Learner, own: Outputs) -> Array | None:
             is_chance = candidate.declaration.prediction_range(rows.domain).within(UNIT)
             both = jnp.stack([1 - own.prediction, own.prediction], 1)
-            return both if is_chance and own.margin is None else None
+            return both if is_chance and (own.margin is None or own.rank is not None) else None
 
         named = chosen("decision", lambda _, own: decisions(own.prediction, jnp.zeros(len(rows))))
         return Outputs(
@@ -180,6 +180,7 @@ class ReplicableChoice(Learner):
             chosen("margin", lambda _, own: 2 * own.prediction - 1),
             None if named is None else named.astype(jnp.int32),
             chosen("logit"),
+            chosen("rank"),
         )
 
     def agreement(self, key: PRNGKeyArray, first: Sample, second: Sample) -> Float[Array, ""]:
@@ -314,9 +315,9 @@ def _chosen(model: Choice) -> Int[Array, ""]:
     return model.chosen
 
 
-def _margin(outputs: Outputs) -> Array | None:
-    is_one_score = outputs.score is not None and outputs.score.ndim == 1
-    return outputs.score if outputs.margin is None and is_one_score else outputs.margin
+def _without_score(outputs: Outputs) -> Outputs:
+    margin = outputs.score if outputs.margin is None else outputs.margin
+    return outputs._replace(score=None, margin=margin, rank=ranks_of(outputs, 1))
 
 
 def _require_same_labels(candidate: Learner, domain: Domain) -> None:

@@ -15,7 +15,7 @@ from jaxstab.core.data import Dataset, Sample, as_matrix, average
 from jaxstab.core.declarations import LinearModels
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Fit
-from jaxstab.core.loss import Outputs
+from jaxstab.core.loss import Outputs, logit_of
 from jaxstab.core.model import Fitted
 from jaxstab.core.random import Role
 from jaxstab.core.trial import Trial
@@ -28,7 +28,7 @@ from jaxstab.hosted.summaries import Listed
 from jaxstab.learners.host.sklearn import Sklearn
 from jaxstab.losses import ZeroOne
 from jaxstab.measures.distances import follows_selector
-from jaxstab.measures.metrics import logit_of
+from jaxstab.measures.score import gives_probabilities
 from jaxstab.perturbations import ReplaceOne
 from jaxstab.tracing import scoped
 
@@ -161,6 +161,8 @@ class Refit(Task):
     def _logits(self, outputs: Outputs) -> Array | None:
         if self.experiment.learner.declaration.decides:
             return outputs.margin
+        if outputs.rank is not None and not gives_probabilities(self.experiment):
+            return outputs.rank
         return trees.as_float(logit_of(outputs, 1)) if self.experiment.domain.binary else None
 
     @property

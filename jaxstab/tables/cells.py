@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from jaxtyping import Bool
+from jaxtyping import Bool, Float64
 
 from jaxstab.notes import background
 from jaxstab.tables.raw import Column, RawTable, listing
@@ -106,6 +106,10 @@ def _parse(raw: RawTable, column: Column, text: pa.Array, unit: str, mark: str |
     values = parsed.to_numpy(zero_copy_only=False)
     numbers = np.where(column.is_number, column.numbers, values)
     words = pc.if_else(pc.and_(parsed.is_null(), text.is_valid()), column.text, None)
+    if text.null_count > column.text.null_count and _has_no_zero(numbers):
+        is_none = _matches(column.text, "(?i)^none$")
+        if is_none.sum() >= max(10, len(numbers) / 20):  # too common for a slip of Python's
+            words = pc.if_else(is_none, column.text, words)
     if not replace(column, numbers=numbers, text=words).holds_numbers:
         return column
     if mark is None:
@@ -116,6 +120,14 @@ def _parse(raw: RawTable, column: Column, text: pa.Array, unit: str, mark: str |
         raw.notes.append(background(f"Removed the unit {unit!r} from {column.name!r}."))
         column = replace(column, treated=column.treated | {"unit": unit})
     return replace(column, numbers=numbers, text=words)
+
+
+def _has_no_zero(numbers: Float64[np.ndarray, " rows"]) -> bool:
+    """Whether they are counts or doses that start a step above 0, which "none" may then mean."""
+    values = numbers[np.isfinite(numbers)]
+    if not len(values) or (least := values.min()) <= 0 or (values % 1).any():
+        return False
+    return not ((least < values) & (values < 2 * least)).any()
 
 
 def _refuse_ambiguous(raw: RawTable, column: Column, text: pa.Array) -> None:

@@ -306,3 +306,19 @@ def test_categories_that_are_spelt_as_numbers_stay_categories():
     assert table.feature_names == ("x", "pain=2", "pain=4", "pain=10")
     assert read_target(codes).classes == ("2", "4", "10")
     assert read_target(codes, task="regression").y[:3].tolist() == [2, 4, 10]
+
+
+def test_none_is_no_gap_where_it_may_be_zero(write):
+    def read(cells, target="y", **options):
+        lines = (f"{cell},{row % 7 / 8}\n" for row, cell in enumerate(cells * 10))
+        return read_table(write("falls,y\n" + "".join(lines)), target, group=False, **options)
+
+    table = read(["none", "5 mg", "10 mg"], missing="impute")
+    assert table.feature_names == ("falls=5", "falls=10", "falls=none")
+    assert table.x[:3].tolist() == [[0, 0, 1], [1, 0, 0], [0, 1, 0]]
+    for cells, target in (["None", *range(1, 12)], "y"), (["None", 1, 2], "falls"):
+        with pytest.raises(ValueError, match="'None' is not a number"):
+            read(cells, target, missing="drop")
+    assert len(read(["None", 1, 2], missing=["drop", "None"]).y) == 20
+    for cells in ["None", 0, 1], ["None", 41, 42], ["None", 0.3, 0.9]:
+        assert np.isnan(read(cells, missing="keep").x).sum() == 10

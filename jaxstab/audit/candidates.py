@@ -76,7 +76,8 @@ def _built_in(name: str, classifying: bool, n: int) -> AuditedLearner:
         ridge = Ridge(2 / n, intercept=True)
         return AuditedLearner(name, ridge, f"ridge regression with l2 = {ridge.l2:.2g}", refits=512)
     if name == "linear":
-        text = f"logistic regression with l2 = {1 / n:.2g}, by 200 full steps of Adam"
+        text = f"logistic regression with l2 = {1 / n:.2g} on its weights and intercept, "
+        text += "by 200 full steps of Adam"
         options = {"l2": 1 / n, "model": Linear(intercept=True), "optimizer": optax.adam}
         return AuditedLearner(
             name, GD(CrossEntropy(), 200, _CosineDecay(0.2, 200.0), **options), text

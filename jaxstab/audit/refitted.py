@@ -53,6 +53,8 @@ class BootstrapRefits:
         unstable: The rows that move most, with the mean distance.
         suspected: How many rows have a doubtful label. The worst are in `suspects`.
         unjudged: How many rows no refit lacked.
+        decides: Whether it gives no probabilities. No label is then doubted, since that would be
+            nearly every row that it gets wrong.
     """
 
     name: str
@@ -63,6 +65,7 @@ class BootstrapRefits:
     suspects: list[SuspectLabel]
     suspected: int
     unjudged: int
+    decides: bool
 
 
 def refitted(
@@ -87,9 +90,11 @@ def refitted(
     fits = collected(setup, source, REFITS, _MEMORY, None)
     frame = fits.instability().set_axis(asked)
     said = _Said.of(fits, np.searchsorted(asked, trained), data.y[asked], classes)
-    suspects = ([], 0) if table.ordered else _suspect_labels(said, data.y[asked], classes, asked)
+    decides = candidate.learner.declaration.decides
+    judges = not (table.ordered or decides)
+    suspects = _suspect_labels(said, data.y[asked], classes, asked) if judges else ([], 0)
     unstable, unjudged = _least_stable(frame, said.followed), int((~said.lacking.any(0)).sum())
-    return BootstrapRefits(candidate.name, fits, len(trained), frame, unstable, *suspects, unjudged)
+    return BootstrapRefits(candidate.name, fits, len(trained), frame, unstable, *suspects, unjudged, decides)
 
 
 class _Said(NamedTuple):

@@ -30,18 +30,23 @@ def _unstable(findings: AuditFindings) -> Section | None:
         what = f"predicted {data.target!r}"
         sentences.append(f"A row's {what} then moves by {number(frame.mape.mean())} on average.")
     else:
+        flips = (
+            f"For {(frame.cii >= _OFTEN).sum():,} of {len(frame):,} rows, at least one model in "
+            "five names another class than the model of the whole table does."
+        )
+        if found.decides:
+            return _unstable_decisions(found, data, [*sentences, flips])
         what = "probability of the likeliest class"
         if len(data.classes) == 2:
             what = f"probability that {data.target} is {data.classes[1]!r}"
         sentences.append(
             f"A row's {what} then moves by {number(100 * frame.mape.mean())} percentage points on "
-            f"average. For {(frame.cii >= _OFTEN).sum():,} of {len(frame):,} rows, at least one "
-            "model in five names another class than the model of the whole table does."
+            f"average. {flips}"
         )
     rows, classes = [], data.classes or ()
     for row, _ in found.unstable:
         own = frame.loc[row]
-        named = f" for {own['class']}" if "class" in frame else ""
+        named = f" for {own['class']}" if classes else ""
         cells = [shown(own.prediction) + named, f"{shown(own.low)} to {shown(own.high)}"]
         rows.append([str(data.lines[row]), _label(data, row), *cells])
         rows[-1] += [percent(own.cii)] if data.classes else []
@@ -55,6 +60,16 @@ def _unstable(findings: AuditFindings) -> Section | None:
         )
     header = ["line", data.target, "prediction", "range of 95% of the models"]
     header += ["name another class"] if data.classes else []
+    return Section(UNSTABLE, sentences, header if rows else (), rows)
+
+
+def _unstable_decisions(found: BootstrapRefits, data: TableData, sentences: list[str]) -> Section:
+    rows, classes = [], data.classes or ()
+    for row, _ in found.unstable:
+        own = found.instability.loc[row]
+        decided = classes[int(own.prediction)] if len(classes) == 2 else str(own["class"])
+        rows.append([str(data.lines[row]), _label(data, row), decided, percent(own.cii)])
+    header = ["line", data.target, "decision", "name another class"]
     return Section(UNSTABLE, sentences, header if rows else (), rows)
 
 
@@ -76,6 +91,9 @@ def _mislabelled(findings: AuditFindings) -> Section | None:
     data = findings.data
     if data.time is not None:  # a model that lacks a row has seen its neighbours
         return None
+    if found.decides:
+        why = f"No row was judged, since {found.name} gives no probabilities. For that, audit "
+        return Section("Possibly mislabelled rows", [why + "a learner that does, such as linear."])
     if data.classes:
         rule = (
             "they expect another class, and give the recorded one under a quarter of the "

@@ -151,7 +151,11 @@ def _no_better(findings: AuditFindings) -> list[str]:
 
 
 def _scores(findings: AuditFindings) -> Section | None:
-    sentences = [_METRICS[each.name] for each in findings.metrics]
+    sentences, classes = [_METRICS[each.name] for each in findings.metrics], findings.data.classes
+    for each in findings.metrics:
+        if classes and each.name in ("average_precision", "f1"):
+            whose = f"for the class {classes[1]!r}" if len(classes) == 2 else "a mean over classes"
+            sentences.append(f"Here the {each.title} is {whose}.")
     sentences.append(f"A positive gap is {_gap_means(findings)}: the training rows score better.")
     rows = []
     for metric in findings.metrics:
@@ -187,6 +191,11 @@ def _changes(findings: AuditFindings) -> Section:
         f"Each trial trains again with one thing changed: one of its {_unit(findings)}s, all of "
         f"them, or only the seed. The change is how far {unit} then moves at new rows, on "
         "average." + " Churn is the share of decisions that flip." * bool(data.classes)
+    ]
+    sentences += [
+        f"{each.name} gives no probabilities, so here and below its decisions count as 0 and 1."
+        for each in findings.candidates
+        if each.learner.declaration.decides
     ]
     if data.time is not None:
         sentences.append(

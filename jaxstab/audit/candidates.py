@@ -54,6 +54,13 @@ class _CosineDecay(Schedule):
         return self.rate * (1 + jnp.cos(math.pi * taken / self.steps)) / 2
 
 
+def _penalized_adam(learning_rate: Schedule, l2: float) -> optax.GradientTransformation:
+    """`GD`'s own l2 would shrink the intercept too, and so inflate a rare class's probability."""
+    penalty = optax.stateless(lambda gradient, at: (gradient[0] + l2 * at[0], gradient[1]))
+    # With the usual b2, the first large gradients would keep the steps too short to converge.
+    return optax.chain(penalty, optax.adam(learning_rate, b2=0.95))
+
+
 def candidates(names: Sequence[str], data: TableData, n: int) -> list[AuditedLearner]:
     """The named learners, set up to train on n rows."""
     names = [name if ":" in name else name.strip().lower() for name in names or BUILT_IN]
@@ -76,12 +83,11 @@ def _built_in(name: str, classifying: bool, n: int) -> AuditedLearner:
         ridge = Ridge(2 / n, intercept=True)
         return AuditedLearner(name, ridge, f"ridge regression with l2 = {ridge.l2:.2g}", refits=512)
     if name == "linear":
-        text = f"logistic regression with l2 = {1 / n:.2g} on its weights and intercept, "
-        text += "by 200 full steps of Adam"
-        options = {"l2": 1 / n, "model": Linear(intercept=True), "optimizer": optax.adam}
-        return AuditedLearner(
-            name, GD(CrossEntropy(), 200, _CosineDecay(0.2, 200.0), **options), text
-        )  # type: ignore[arg-type]
+        text = f"logistic regression with l2 = {1 / n:.2g}, by 200 full steps of Adam"
+        options = {"model": Linear(intercept=True), "optimizer": _penalized_adam}
+        options["optimizer_options"] = {"l2": 1 / n}
+        descent = GD(CrossEntropy(), 200, _CosineDecay(0.2, 200.0), **options)  # type: ignore[arg-type]
+        return AuditedLearner(name, descent, text)
     loss = CrossEntropy() if classifying else Squared()
     options = {"l2": 1 / n, "model": MLP(32), "optimizer": optax.adam, "batch_size": 32}
     text = f"32 hidden units with l2 = {1 / n:.2g}, by 400 steps of Adam on 32 rows each"

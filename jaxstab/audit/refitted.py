@@ -94,7 +94,9 @@ def refitted(
     judges = not (table.ordered or decides)
     suspects = _suspect_labels(said, data.y[asked], classes, asked) if judges else ([], 0)
     unstable, unjudged = _least_stable(frame, said.followed), int((~said.lacking.any(0)).sum())
-    return BootstrapRefits(candidate.name, fits, len(trained), frame, unstable, *suspects, unjudged, decides)
+    return BootstrapRefits(
+        candidate.name, fits, len(trained), frame, unstable, *suspects, unjudged, decides
+    )
 
 
 class _Said(NamedTuple):

@@ -75,14 +75,12 @@ def test_a_regression_on_zeros_and_ones_names_no_class():
     assert {row[2] for row in row_wording._unstable(found).rows} == {"0.5"}
 
 
-def test_the_linear_classifier_is_what_the_report_says():
+def test_the_linear_classifier_does_not_shrink_its_intercept():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(200, 2))
     data = js.read_table(pd.DataFrame(x).assign(y=x[:, 0] + rng.normal(size=200) > 2.5), "y")
     (linear,) = candidates(["linear"], data, 200)
-    assert "l2 = 0.005 on its weights and intercept" in linear.description
-    ones = np.c_[x, np.ones(200)]
-    expected = LogisticRegression(fit_intercept=False).fit(ones, data.y).predict_proba(ones)[:, 1]
+    expected = LogisticRegression(tol=1e-8).fit(x, data.y).predict_proba(x)[:, 1]
     fitted = js.fit(linear.learner, (x, data.y), seed=0)
     np.testing.assert_allclose(fitted.predict(x), expected, atol=2e-3)
 

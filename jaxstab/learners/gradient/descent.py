@@ -181,7 +181,7 @@ class Descent(ScoringLearner, SteppingLearner):
         one_label = rows.y is not None and rows.y.ndim == 1
         if type(self.model) is not Linear or self.trainable is not None or not one_label:
             return None
-        classes = (rows.domain.classes,) if rows.domain.multiclass else ()
+        classes = (rows.domain.classes or 0,) if rows.domain.multiclass else ()
         if mixes_rows(self.loss, classes):
             return None
         ball = self._constraint if self._round else None

@@ -93,7 +93,7 @@ class NnxModel(Architecture):
         params, state = model if isinstance(model, Fitted) else (model, None)
         keys, structure = jax.tree.flatten(self.keys)
         if key is not None:
-            keys = [jax.random.fold_in(key, stream) for stream in range(len(keys))]
+            keys = [_in_place_of(old, jax.random.fold_in(key, i)) for i, old in enumerate(keys)]
         rest = overlaid(self.rest, by_name(state))
         return nnx.merge(self.graph, params, jax.tree.unflatten(structure, keys), rest, copy=True)
 
@@ -125,6 +125,12 @@ class NnxModel(Architecture):
 
         jax.eval_shape(step, model)
         return any(assigned)
+
+
+def _in_place_of(old: PRNGKeyArray, new: PRNGKeyArray) -> PRNGKeyArray:
+    """Layers that `nnx.vmap` stacked hold a key each."""
+    shape = jax.random.key_data(old).shape[:-1]
+    return jax.random.split(new, shape) if shape else new
 
 
 def _state_of(module: Any) -> PyTree:

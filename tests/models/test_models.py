@@ -162,3 +162,25 @@ def test_a_function_without_state_is_told_whether_it_trains():
     model = js.learners.GD(js.losses.Squared(), 1, 0.1, model=(lambda key, x: 0, apply)).model
     w, x = jnp.zeros(1), jnp.ones((1, 1))
     assert [model.apply(w, x, key).item() for key in (None, jax.random.key(0))] == [0, 1]
+
+
+def test_each_stacked_nnx_layer_draws_its_own_dropout():
+    nnx = flax_nnx()
+
+    class Stack(nnx.Module):
+        def __init__(self, rngs):
+            build = nnx.vmap(lambda rngs: nnx.Dropout(0.5, rngs=rngs))
+            self.layers = nnx.split_rngs(splits=3)(build)(rngs)
+
+        def __call__(self, x):
+            through = nnx.scan(
+                lambda x, layer: layer(x), in_axes=(nnx.Carry, 0), out_axes=nnx.Carry
+            )
+            return through(x, self.layers)
+
+    model, ones = as_architecture(Stack), jnp.ones(4000)
+    apply = jax.jit(lambda key: model.apply(model.init(KEYS[0], ones[:1], ()), ones, key))
+    first, second = (np.asarray(apply(key)) > 0 for key in KEYS)
+    assert first.mean() == pytest.approx(1 / 8, abs=4 * (7 / 64 / 4000) ** 0.5)
+    assert (first & second).mean() == pytest.approx(1 / 64, abs=4 * (1 / 64 / 4000) ** 0.5)
+    assert_array_equal(apply(None), ones)

@@ -18,7 +18,7 @@ from jaxstab.core.domain import REALS, UNIT, Domain, Range
 from jaxstab.core.memo import memoized
 from jaxstab.core.trees import as_float
 from jaxstab.core.user_code import call_traced
-from jaxstab.distributions.rows import all_bits, is_tree, label_domain, numeric
+from jaxstab.distributions.rows import all_bits, feature_domain, is_tree, label_domain, numeric
 from jaxstab.tracing import Scope
 
 Sampler = Callable[[PRNGKeyArray, int], Any]
@@ -116,6 +116,11 @@ def from_function(
         )
     if feature_norm != math.inf:
         feature_norm = checks.real_number("feature_norm", feature_norm, above=0)
+        if (norm := feature_domain(x, domain).feature_norm) > 1.001 * feature_norm:
+            raise ValueError(
+                f"sample drew a row of norm {norm:.4g}, above feature_norm={feature_norm:g}, on "
+                "which the bounds rest. Give one that no row can exceed, or leave it out."
+            )
     if pilot.weights is not None:
         domain = dataclasses.replace(domain, weights=Range(0.0, math.inf))
     bits = all_bits(x)

@@ -125,3 +125,13 @@ def test_a_users_sampler_gets_an_ordinary_key():
     x, y = draw(D.from_function(sample), 10_000)
     assert x.shape == (10_000, 1)
     assert z_score(y, 3.5) < 4
+
+
+def test_a_sampler_whose_first_rows_break_its_feature_norm_is_refused():
+    def sample(key, n):
+        x = jax.random.normal(key, (n, 10))
+        return 3 * x / jnp.linalg.norm(x, axis=1, keepdims=True), x[:, 0] > 0
+
+    assert js.distributions.from_function(sample, feature_norm=3).domain.feature_norm == 3
+    with pytest.raises(ValueError, match="norm 3, above feature_norm=1"):
+        js.distributions.from_function(sample, feature_norm=1)

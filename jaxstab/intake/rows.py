@@ -19,6 +19,7 @@ from jaxstab.hosted.contents import Contents, Held, is_sparse
 from jaxstab.hosted.originals import Originals, as_rows
 from jaxstab.intake import columns
 from jaxstab.intake.choices import in_place, uncoded
+from jaxstab.intake.validation import require_no_missing_codes
 
 
 def as_table(given: Any, name: str, *, new: bool = False) -> Table:
@@ -95,7 +96,11 @@ def with_new_rows(
             f"The table's labels {list(table._metadata.labels or ())} are coded as classes, and "
             f"those of the {name} cannot be. Give them as a Table."
         )
-    return _widened_for(table, name, other, classes), other
+    both = _widened_for(table, name, other, classes)
+    is_unscreened = isinstance(other, Table) and other._metadata.unscreened
+    if scored and is_unscreened and table.domain.originals is None:
+        require_no_missing_codes(other, table)  # type: ignore[arg-type]
+    return both, other
 
 
 def with_target(ours: Distribution, other: Table, name: str) -> Table:
@@ -107,7 +112,8 @@ def with_target(ours: Distribution, other: Table, name: str) -> Table:
             raise ValueError(f"The {name} have no labels. Give the pair (x, y){column}.")
         frame = other._metadata.given(other.x).value  # type: ignore[union-attr]
         is_target = frame.columns.map(str) == str(own.target)
-        other = Table(frame.loc[:, ~is_target], frame.loc[:, is_target].iloc[:, 0], groups=False)
+        x, y = frame.loc[:, ~is_target], frame.loc[:, is_target].iloc[:, 0]
+        other = Table(x, y, weights=other.weights, groups=False)
     return other if own.labels else _numbered(other, name)
 
 

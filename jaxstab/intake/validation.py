@@ -56,7 +56,7 @@ def require_sound(experiment: Experiment) -> None:
         map(is_users, learners_in(learner))
     )
     if table is not None and table._metadata.unscreened and takes_cells_as_values:
-        memoized(table, "screened", lambda: _require_no_missing_codes(table))
+        memoized(table, "screened", lambda: require_no_missing_codes(table))
     if table is experiment.distribution:
         _require_order_settled(experiment.distribution, experiment.n)  # type: ignore[arg-type]
     is_drawn = table is None  # a table's labels are made floats
@@ -97,14 +97,16 @@ def _is_one_hot(rows: Distribution) -> bool:
     return y is not None and y.ndim > 1 and all_bits(y) and bool((y.sum(-1) == 1).all())
 
 
-def _require_no_missing_codes(table: Table) -> None:
+def require_no_missing_codes(table: Table, trained: Table | None = None) -> None:
+    """For new rows, whatever lies within the range of the `trained` rows is a value."""
     from jaxstab.tables.missing import refuse_far_out_codes
 
     about, y = table._metadata, choices.labelled_as_given(table).y
     if about.columns and isinstance(table.x, np.ndarray):
-        refuse_far_out_codes(about.columns, table.x)
+        refuse_far_out_codes(about.columns, table.x, None if trained is None else trained.x)
     if y is not None and y.ndim == 1:
-        refuse_far_out_codes([str(about.target or "y")], y[:, None])
+        known = None if trained is None else choices.labelled_as_given(trained).y[:, None]
+        refuse_far_out_codes([str(about.target or "y")], y[:, None], known)
 
 
 def _require_order_settled(table: Table, n: int) -> None:

@@ -57,11 +57,23 @@ def refuse_likely_codes(raw: RawTable, columns: list[Column], target: Column) ->
     )
 
 
-def refuse_far_out_codes(names: Sequence[str], cells: Float[np.ndarray, "rows columns"]) -> None:
-    """The same question, of columns that were not read by `read_table`."""
-    for at in np.flatnonzero((cells.min(0) <= -_FAR_OUT) | (cells.max(0) >= _FAR_OUT)).tolist():
+def refuse_far_out_codes(
+    names: Sequence[str],
+    cells: Float[np.ndarray, "rows columns"],
+    known: Float[np.ndarray, "known columns"] | None = None,
+) -> None:
+    """The same question, of columns that `read_table` has not read, beyond any `known` values."""
+    known = np.zeros((1, len(names))) if known is None else known
+    low, high = known.min(0), known.max(0)
+
+    def is_far(values: np.ndarray, at: int | slice) -> np.ndarray:
+        return (abs(values) >= _FAR_OUT) & ((values < low[at]) | (values > high[at]))
+
+    ends = np.array([cells.min(0), cells.max(0)], float)
+    for at in np.flatnonzero(is_far(ends, slice(None)).any(0)).tolist():
         column = Column.of_numbers(names[at], cells[:, at])
-        if codes := [each for each in _likely_codes(column, False) if abs(each) >= _FAR_OUT]:
+        likely = np.array(_likely_codes(column, False))
+        if codes := likely[is_far(likely, at)].tolist():
             raise ValueError(
                 f"In the column {column.name!r}, {_doubt(column, codes)} If it is one, drop those "
                 "rows or fill them in. If it is a real value, give the rows as "

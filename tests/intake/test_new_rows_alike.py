@@ -110,3 +110,26 @@ def test_the_frame_that_was_read_has_the_tables_categories(values):
     frame = FRAME.assign(kind=values, y=X[:, 1])
     data = js.read_table(frame, "y", categorical="kind")
     np.testing.assert_array_equal(beside(data, (frame, frame.y)).x, np.c_[X, ILL])
+
+
+@pytest.mark.parametrize("column", ["u", "y"])
+@pytest.mark.parametrize("read", [False, True])
+def test_a_code_that_only_the_new_rows_hold_is_asked_about(column, read):
+    clean = FRAME.assign(y=X.sum(1))
+    coded = clean.assign(**{column: np.r_[-999, clean[column][1:]]})
+    table = js.read_table(clean, "y") if read else (FRAME, clean.y)
+    experiment = js.Experiment(js.learners.Ridge(), table, 6)
+    for rows in coded, (coded[["v", "u"]], coded.y):
+        with pytest.raises(ValueError, match=f"column '{column}', -999 looks like a code"):
+            js.run(experiment, js.measures.Gap(on=rows), 2)
+    kept = js.read_table(coded, "y", include=[column])
+    assert beside(table, kept).y.tolist() == coded.y.tolist()
+    assert beside(kept, (coded, coded.y)).x.tolist() == coded[["u", "v"]].values.tolist()
+
+
+def test_test_rows_that_hold_their_target_keep_their_weights():
+    weights, y = np.arange(1.0, 13), X[:, 0] ** 2
+    other = js.distributions.Table((FRAME + 1).assign(y=y), weights=weights)
+    experiment = js.Experiment(js.learners.Mean(), (FRAME, pd.Series(X[:, 1], name="y")), 12)
+    risk = js.run(experiment, js.measures.Gap(on=other), 2)["risk"].value
+    assert risk == pytest.approx(np.average((y - X[:, 1].mean()) ** 2, weights=weights), rel=1e-5)

@@ -26,7 +26,8 @@ class Outputs(NamedTuple):
         margin: A decision function: above 0 for the second of two classes, and else one for each
             class. Unlike `score`, it need not lead to the prediction.
         decision: The class that it names, if that may not be the likeliest.
-        logit: That of `chances`, also where they have rounded to 0 and 1. No loss reads it.
+        logit: That of the prediction, also where it has rounded to 0 or 1. With many classes, that
+            of each against the rest. No loss reads it.
         rank: For a choice among classifiers of several kinds, `ranks_of` the one that was chosen.
     """
 
@@ -35,7 +36,7 @@ class Outputs(NamedTuple):
     chances: Float[Array, "n 2"] | None = None
     margin: Float[Array, "n *output"] | None = None
     decision: Int[Array, " n"] | None = None
-    logit: Float[Array, " n"] | None = None
+    logit: Float[Array, "n *output"] | None = None
     rank: Float[Array, " n"] | None = None
 
 
@@ -63,7 +64,21 @@ def ranks_of(outputs: Outputs, label_rank: int) -> Array:
     if outputs.score is not None or outputs.chances is not None:
         return logit_of(outputs, label_rank)
     said = outputs.prediction  # a regressor's may leave [0, 1], where they have no logit
+    if outputs.logit is not None:
+        return jnp.where(jnp.isnan(outputs.logit).any(), said, outputs.logit)
     return said if said.ndim == label_rank else said[..., 1]
+
+
+def class_logits(outputs: Outputs) -> Array | None:
+    """Of each of many classes against the rest, if more is known than the prediction holds."""
+    if outputs.logit is not None or outputs.score is None or outputs.margin is not None:
+        return outputs.logit
+    behind = outputs.score - outputs.score.max(-1, keepdims=True)
+    leads = jax.nn.one_hot(behind.argmax(-1), behind.shape[-1], dtype=bool)
+    others = jax.nn.logsumexp(behind, -1, keepdims=True, where=~leads)
+    found = jnp.where(leads, -others, behind - jnp.log1p(jnp.exp(others) - jnp.exp(behind)))
+    is_softmax = jnp.allclose(jax.nn.sigmoid(found), outputs.prediction, atol=1e-4)
+    return jnp.where(is_softmax, found, jax.scipy.special.logit(outputs.prediction))
 
 
 class Curvature(NamedTuple):

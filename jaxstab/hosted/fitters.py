@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float64, Int
 
 from jaxstab.hosted import estimators, folds, selectors
-from jaxstab.hosted.fits import FitInputs, FitResult
+from jaxstab.hosted.fits import FitInputs, FitResult, Output
 
 _ABSENT = -36.0  # the margin of a class that the sample lacks: the logarithm of 2⁻⁵²
 _SURE = 10.0  # the logit beyond which a probability may have lost digits
@@ -184,7 +184,10 @@ class FunctionFitter:
                 self._gives_scores(model, output, inputs) if inputs.checked else None
             )
             output = _chances(output, inputs)
-        return model, FitResult({"prediction": output}, mistake=mistake)
+        outputs: dict[Output, np.ndarray] = {"prediction": output}
+        if "logit" in inputs.outputs:
+            outputs["logit"] = _logit(output if inputs.classes == 2 else output.clip(0, 1))
+        return model, FitResult(outputs, mistake=mistake)
 
     def _gives_scores(self, model: Any, output: np.ndarray, inputs: FitInputs) -> str | None:
         """Whether it gives scores, such as logits, where probabilities are read."""
@@ -235,19 +238,27 @@ def _states(seed: Any, count: int) -> list[Any]:
     return (np.random.SeedSequence(seed).generate_state(count) >> 1).tolist()
 
 
-def _logits(fitted: Any, predict: Callable[[str], np.ndarray]) -> Float64[np.ndarray, "size 2"]:
-    """A column for each of two classes, whose difference is the logit of `predict_proba`.
+def _logits(fitted: Any, predict: Callable[[str], np.ndarray]) -> Float64[np.ndarray, "size k"]:
+    """The logits of `predict_proba`. For two classes, columns whose difference is the logit.
 
-    Near 0 and 1 they come from the scores behind it, if the estimator shows those.
+    Near 0 and 1 those come from the scores behind it, if the estimator shows them.
     """
+    if (chances := predict("predict_proba")).shape[1] > 2:
+        return _logit(chances.clip(0, 1))
     with np.errstate(divide="ignore"):
-        logarithms = np.log(predict("predict_proba"))
+        logarithms = np.log(chances)
     rough, method = np.diff(logarithms), estimators.method_of_logits(fitted)
     if method is None or np.abs(rough).max() < _SURE:
         return logarithms
     scores = predict(method)
     one, other = (each.clip(-_SURE, _SURE) for each in (rough, np.diff(scores)))
     return scores if np.allclose(one, other, atol=0.01) else logarithms
+
+
+def _logit(chances: np.ndarray) -> np.ndarray:
+    """NaN for a number that is no probability, unless only rounding has taken it beyond 1."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.log(chances / np.where(chances < 1 + 1e-7, (1 - chances).clip(0), np.nan))
 
 
 def reads_batch(predict: Any, inputs: FitInputs) -> str | None:

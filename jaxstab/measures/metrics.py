@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, Float
 
 from jaxstab import checks
 from jaxstab.core.data import Sample
 from jaxstab.core.domain import REALS, UNIT, Domain, Range
-from jaxstab.core.loss import Outputs, counted_tokens, decided, logit_of, ranks_of
+from jaxstab.core.loss import Outputs, class_logits, counted_tokens, decided, logit_of, ranks_of
 from jaxstab.core.measure import Masked
 from jaxstab.core.trees import as_float
 from jaxstab.hosted import functions
@@ -169,7 +170,7 @@ def _by_host(
 
 
 def _most_exact(outputs: Outputs, rows: Sample, ranks: bool) -> tuple[Array, Array | None]:
-    """What a user's function is given, and with two classes any chance of the first."""
+    """What a user's function is given, and any logits of many classes or chance of the first."""
     said, both = outputs.prediction, outputs.chances
     if ranks and outputs.rank is not None:
         return jnp.nan_to_num(outputs.rank, nan=jnp.nan), None
@@ -178,8 +179,12 @@ def _most_exact(outputs: Outputs, rows: Sample, ranks: bool) -> tuple[Array, Arr
             return outputs.margin, None
         if outputs.score is not None and outputs.score.ndim == rows.y.ndim:
             return outputs.score, None
+    if rows.domain.multiclass:
+        return said, class_logits(outputs)
     if rows.domain.binary and said.ndim > rows.y.ndim:
         return said[..., 1], said[..., 0]
+    if both is None and outputs.logit is not None:
+        return said, jax.nn.sigmoid(-outputs.logit)
     return said, None if both is None else both[:, 0]
 
 
@@ -195,7 +200,9 @@ def _call(
 ) -> float:
     if np.isnan(said).any():
         return np.nan
-    if first is not None:  # near 1, float32 has lost what the other class's chance still holds
+    if first is not None and first.ndim > y.ndim:
+        said = scipy.special.expit(first)
+    elif first is not None:  # near 1, float32 has lost what the other class's chance still holds
         said = np.where((first < 0.25) & np.isclose(said, 1 - first), 1 - first, said)
     if of_classes and decision is not None:
         said = decision
@@ -223,7 +230,8 @@ def _ranking(metric: Callable[..., Found]) -> Callable[[Sample, Outputs], Found]
             return said.macro(
                 metric, as_float(ranks_of(outputs, rows.y.ndim)).reshape(said.y.shape)
             )
-        return said.macro(metric, said.prediction if outputs.margin is None else outputs.margin)
+        ranks = class_logits(outputs) if outputs.margin is None else outputs.margin
+        return said.macro(metric, said.prediction if ranks is None else ranks.reshape(said.y.shape))
 
     return compute
 

@@ -3,9 +3,10 @@
 import jax
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 from sklearn import metrics as sk
 from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
 
 import jaxstab as js
 from jaxstab.core.loss import Outputs
@@ -225,3 +226,57 @@ def test_a_subclass_that_trains_on_the_logistic_loss_has_a_slope():
 
     experiment = js.Experiment(Own(0.1), D.GaussianClasses(1), 6)
     assert "calibration_slope" in M.Score("calibration_slope").quantities(experiment)
+
+
+def overconfident(kind):
+    """A learner whose probabilities float32 rounds to 0 and 1, and its fit in plain float64."""
+    if kind == "built in":
+        learner = L.GD(js.losses.CrossEntropy(), steps=1, learning_rate=30.0)
+
+        def chances(trial, x):
+            weights = np.float64(jax.tree.leaves(trial.model)[0])
+            scores = x @ weights
+            others = [logsumexp(np.delete(scores, k, 1), 1) for k in range(3)]
+            return scores - np.transpose(others)  # the logits, which even float64 would round
+
+        return learner, chances
+
+    def fit(rng, x, y):
+        return GaussianNB().fit(x, y)
+
+    def predict(model, x):
+        return model.predict_proba(x)
+
+    learner = L.from_functions(fit, predict, host=True, processes=False)
+    if kind == "estimator":
+        learner = L.Sklearn(GaussianNB(), processes=False)
+    return learner, lambda trial, x: predict(
+        fit(None, np.float64(trial.sample.x), trial.sample.y), x
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "classes"), [("built in", 3), ("estimator", 3), ("NumPy", 3), ("NumPy", 2)]
+)
+def test_rounded_probabilities_tie_no_ranks(kind, classes):
+    rng = np.random.default_rng(0)
+    y = np.arange(360) % classes
+    x = np.float64(np.float32(rng.normal(size=(360, 12)) + np.eye(12)[y]))
+    learner, chances = overconfident(kind)
+    table = D.Table(x[:60], y[:60], classes=classes, stratify=True)
+    experiment = js.Experiment(learner, table, n=3 * classes, dtype="float32")
+    x, y = x[60:], y[60:]
+
+    def own(y, p, sample_weight=None):
+        return sk.average_precision_score(y if classes == 2 else np.eye(3)[y], p)
+
+    measures = [M.Score(each, on=(x, y)) for each in ("auc", "average_precision", own)]
+    found = js.run(experiment, measures, 2).samples
+    p = chances(js.replay(experiment, 0), x)
+    given = expit(p) if kind == "built in" else p
+    assert np.count_nonzero(np.float32(given) == 1) > 20
+    labels, at = (y, 1) if classes == 2 else (np.eye(3)[y], slice(None))
+    expected = [sk.roc_auc_score(labels, p[:, at])]
+    expected += [sk.average_precision_score(labels, each[:, at]) for each in (p, given)]
+    names = "auc", "average_precision", "own"
+    np.testing.assert_allclose([found[name][0] for name in names], expected, atol=1e-4)

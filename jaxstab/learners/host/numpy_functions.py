@@ -58,8 +58,10 @@ class HostFunctions(HostLearner):
         output: tuple[Any, ...] | None = None
         if y is not None and not self.clusters:
             output = (*y.shape[1:], domain.classes) if domain.multiclass else y.shape[1:]
-        prediction = self._asker(model, x, ids, output)("prediction")
-        return Outputs(failing_outside(self.declared_range, prediction))
+        ask = self._asker(model, x, ids, output)
+        prediction = failing_outside(self.declared_range, ask("prediction"))
+        has_logits = whole and output is not None and domain.classes
+        return Outputs(prediction, logit=ask("logit") if has_logits else None)
 
     def _pickled(self, domain: Domain) -> PickledEstimator:
         fitter = FunctionFitter(self.fit_function, self.predict_function, self.summary)  # type: ignore[arg-type]

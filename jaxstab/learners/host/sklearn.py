@@ -161,8 +161,9 @@ class Sklearn(HostLearner):
         if not (classes and whole):
             return outputs
         # The host is asked only for those that a measure goes on to read.
-        if classes == 2 and self._has_chances:
-            outputs = outputs._replace(logit=jnp.diff(ask("logit"))[:, 0])
+        if self._has_chances:
+            logit = ask("logit")
+            outputs = outputs._replace(logit=jnp.diff(logit)[:, 0] if classes == 2 else logit)
         ties_otherwise = self._has_chances and getattr(rows.domain.originals, "unsorted", False)
         if self._decides_otherwise or ties_otherwise:
             outputs = outputs._replace(decision=ask("decision").argmax(1).astype(jnp.int32))

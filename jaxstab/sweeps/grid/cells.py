@@ -22,7 +22,9 @@ from jaxstab.engine.program import Program
 from jaxstab.identity.computation import cache_key, jax_settings
 from jaxstab.identity.digests import Arrays, digest
 from jaxstab.identity.settings import SEMANTICS, Settings
+from jaxstab.learners.host.numpy_functions import HostFunctions
 from jaxstab.measures.excess import ExcessRisk, is_closed_form
+from jaxstab.measures.score import Score
 from jaxstab.measures.stability import AverageStability, Churn
 from jaxstab.perturbations import FlipLabel
 from jaxstab.sweeps.grid.axes import Grid, Label, Point, place
@@ -245,6 +247,9 @@ class _Namer:
             )
         if (domain := experiment.domain).grouped:  # whose sizes 0.2.0's test_size ignored
             further += domain.weight_spread > 10 or domain.weights is not None
+        if domain.multiclass or (domain.binary and isinstance(experiment.learner, HostFunctions)):
+            scores = [each for each in measures if isinstance(each, Score)]
+            further += any(each._metric.graded for each in scores)  # 0.2.0 ranked in float32
         if revision := declared.revision + further:
             settings["revision"] = revision
         name = None

@@ -7,6 +7,8 @@ from typing import Any
 
 from jaxstab import checks
 from jaxstab.core.experiment import Experiment
+from jaxstab.core.memo import memoized
+from jaxstab.distributions.rows import frozen
 from jaxstab.distributions.table.table import Table, open_to
 
 
@@ -56,9 +58,46 @@ def varied(thing: Any, changes: Assignments, where: str) -> Any:
         return clone(thing).set_params(**copy.deepcopy(new))
     if isinstance(thing, Experiment):
         return type(thing)(**given | new)
-    if isinstance(thing, Table) and "y" in new:
-        thing = open_to(thing, new["y"])
+    if isinstance(thing, Table):
+        return _varied_table(open_to(thing, new["y"]) if "y" in new else thing, new)
     return dataclasses.replace(thing, **new)
+
+
+def _varied_table(table: Table, new: dict[str, Any]) -> Table:
+    """A copy of a table keeps what was found for the way that the first is dealt. Find it anew."""
+    about, ordered = table._metadata, new.get("ordered", table.ordered)
+    is_split = not (ordered or new.get("replace", table.replace))
+    is_open = table.groups is None and "groups" not in new and not about.independent
+    if table.ordered and not ordered:
+        if is_open and _may_have_lost_groups(table):
+            raise ValueError(
+                "In time order no identifier groups the rows, so shuffling this table could put "
+                'one person on both sides. Sweep whole tables, as in "distribution": {"windows": '
+                'a, "shuffled": b}, or add the axis "distribution.groups".'
+            )
+        about = about.replace(dates=about.dates and about.dates._replace(dependence=None))
+    if about.copies and not is_split:
+        new = {"groups": None} | new
+    if "groups" in new and (about.copies or about.identifier):  # the first note is on them
+        about = about.replace(notes=about.notes[1:], copies=False, identifier=None)
+    varied = dataclasses.replace(table, **new, _metadata=about)
+    if not (is_open and is_split and (table.ordered or table.replace)):
+        return varied
+    searched = varied if new.keys() & {"x", "y"} else table
+    if not (copies := memoized(searched, "copies", searched._copies)):
+        return varied
+    said = f"{copies[1]} If the rows are independent, give Table groups=False."
+    about = varied._metadata.replace(notes=(said, *about.notes), copies=True)
+    return dataclasses.replace(varied, groups=frozen(copies[0]), _metadata=about)
+
+
+def _may_have_lost_groups(table: Table) -> bool:
+    """Whether an ordered table came with a column or an index that was not searched for them."""
+    about = table._metadata
+    if about.as_read is not None:
+        return "split_by" in about.as_read.attrs
+    names = {*getattr(about.index, "names", ())} - {None, about.dates and about.dates.column}
+    return about.narrowed or bool(names)
 
 
 def fields_of(thing: Any) -> dict[str, Any]:

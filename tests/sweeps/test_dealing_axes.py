@@ -1,0 +1,55 @@
+"""An axis that changes how a table is dealt gives the table that would be built by hand."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxstab as js
+from jaxstab.distributions import Table
+from jaxstab.sweeps.grid.cells import CellSetup
+
+
+def swept(table, **changes):
+    setup = CellSetup(js.Experiment(js.learners.KNN(1), table, 20), (js.measures.Gap(),), 0)
+    return setup.at({f"distribution.{key}": each for key, each in changes.items()}).experiment
+
+
+def visits():
+    rng, patient = np.random.default_rng(0), np.arange(120) // 3
+    x, y = rng.normal(size=(2, 40))[:, patient] + 0.01 * rng.normal(size=(2, 120))
+    return pd.DataFrame({"patient_id": patient, "x": x, "y": y})
+
+
+@pytest.mark.parametrize("option", ["replace", "ordered"])
+@pytest.mark.parametrize("value", [False, True])
+def test_copies_stay_together_just_where_the_rows_are_split(option, value):
+    rows = np.tile(np.random.default_rng(0).normal(size=(40, 5)), (3, 1))
+    x, y = rows[:, 1:], rows[:, 0]
+    found = swept(Table(x, y, **{option: not value}), **{option: value}).distribution
+    built = Table(x, y, **{option: value})
+    assert found.capacity == ({"replace": None, "ordered": 120}[option] if value else 40)
+    np.testing.assert_array_equal(found.groups, built.groups)
+    assert found._metadata.notes == built._metadata.notes
+
+
+def test_a_series_is_shuffled_where_the_axis_says_so():
+    x, y = np.random.default_rng(0).normal(size=(2, 300)).cumsum(1)
+    frame = pd.DataFrame({"date": pd.date_range("2020-01-01", periods=300), "x": x, "y": y})
+    series = Table(js.read_table(frame, "y"), ordered=True)
+    assert not swept(series, ordered=False).distribution.ordered
+
+
+@pytest.mark.parametrize("read", [True, False])
+def test_the_patients_of_a_series_are_not_split_unasked(read):
+    frame = visits()
+    rows = (js.read_table(frame, "y"),) if read else (frame.drop(columns="y"), frame.y)
+    series = Table(*rows, ordered=True)
+    with pytest.raises(ValueError, match="whole tables"):
+        swept(series, ordered=False)
+    assert swept(series, ordered=False, groups=frame.patient_id).distribution.capacity == 40
+
+
+def test_ungrouped_rows_are_not_said_to_stay_together():
+    table = Table(js.read_table(visits(), "y"))
+    assert any("stay together" in each for each in swept(table, replace=True).notes())
+    assert not any("stay together" in each for each in swept(table, groups=False).notes())

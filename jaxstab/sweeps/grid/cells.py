@@ -63,6 +63,13 @@ class CellSetup(NamedTuple):
         fields = [fields_of(measure) for measure in self.measures]
         for key in changes:
             checks.one_of("field of the measures", key, dict.fromkeys(k for f in fields for k in f))
+            if not changes[key].value:  # a part of `on` is not for a measure that has none
+                fields = [{k: v for k, v in f.items() if k != key or v is not None} for f in fields]
+                if not any(key in own for own in fields):
+                    raise ValueError(
+                        f"Cannot vary measures.{key}.{next(iter(changes[key].within))}: no measure "
+                        f"was given {key}. Give it one."
+                    )
         measures = (
             varied(
                 measure, Assignments((), {k: changes[k] for k in changes if k in own}), "measures."

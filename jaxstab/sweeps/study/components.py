@@ -25,7 +25,7 @@ from jaxstab import (
 )
 from jaxstab.core.user_code import imported
 from jaxstab.distributions.table.reading import Metadata, as_written
-from jaxstab.distributions.table.table import with_labels
+from jaxstab.distributions.table.table import Table, with_labels
 from jaxstab.notes import Note
 from jaxstab.scaling import Scaling
 from jaxstab.tables import read_table
@@ -38,6 +38,7 @@ _FAMILIES: dict[str, ModuleType] = {
     "loss": losses,
     "measures": measures,
     "model": models,
+    "on": distributions,
     "perturbation": perturbations,
     "projection": projections,
 }
@@ -54,18 +55,25 @@ class Builder:
     Attributes:
         folder: What paths are relative to.
         notes: What reading a table inferred or left out.
+        features: Those of the training table, if it is from a file. A table to test on keeps them.
     """
 
     folder: Path
     notes: list[str] = dataclasses.field(default_factory=list)
-    _built: dict[tuple[str, str], Any] = dataclasses.field(default_factory=dict)
+    features: tuple[str, ...] | None = None
+    _built: dict[tuple, Any] = dataclasses.field(default_factory=dict)
+
+    def beside(self, trained_on: distributions.Distribution) -> "Builder":
+        """The same builder, for the measures of an experiment on this distribution."""
+        frame = trained_on._metadata.as_read if isinstance(trained_on, Table) else None
+        return dataclasses.replace(self, features=None if frame is None else (*map(str, frame),))
 
     def build(self, family: str, settings: Any, where: str) -> Any:
         """The component that `settings` describes: a type's name, or a table with `type`.
 
         Equal settings give one object, so the cells of a sweep share a table and its reading.
         """
-        key = family, repr(settings)
+        key = family, repr(settings), self.features
         if key not in self._built:
             self._built[key] = self._build(family, settings, where)
         return self._built[key]
@@ -85,7 +93,8 @@ class Builder:
             raise ValueError(f"{where} has no key 'type'. {checks.suggestion('', types)}")
         name = settings["type"]
         name = checks.one_of(f"{where} type", kebab(name) if isinstance(name, str) else name, types)
-        factory = self._table if types[name] is distributions.Table else types[name]
+        table = functools.partial(self._table, family == "on")
+        factory = table if types[name] is Table else types[name]
         check_keys(_arguments(settings), factory, f"{where} ({name})")
         arguments = {
             k: self.argument(k, v, f"{where}.{k}") for k, v in _arguments(settings).items()
@@ -96,8 +105,6 @@ class Builder:
             raise ValueError(f"In {where} ({name}): {error}") from None
 
     def argument(self, key: str, value: Any, where: str) -> Any:
-        if key == "on":
-            return self.build("distribution", value, where)
         if key == "optimizer" and not _is_import(value):
             return getattr(optax, checks.one_of(where, value, _OPTIMIZERS))
         if key == "candidates" and isinstance(value, list):
@@ -139,6 +146,7 @@ class Builder:
 
     def _table(
         self,
+        is_tested_on: bool,
         path: str,
         target: str | int,
         replace: bool = False,
@@ -157,9 +165,14 @@ class Builder:
         stratify: bool = False,
         time: str | int | bool | None = None,
         ordered: bool | None = None,
-    ) -> distributions.Table:
+    ) -> Table:
         if not isinstance(path, str):
             raise ValueError(f"path must be text in quotes, not {path!r}.")
+        if is_tested_on and features is None and self.features and target not in self.features:
+            features = [*self.features]
+        is_chosen = features is not None or str(time) in map(str, as_list(include))
+        if ordered is False and not (is_chosen or isinstance(time, bool | None)):
+            exclude = [*as_list(exclude), str(time)]  # it is no feature in either order
         try:
             data = read_table(
                 self.folder / Path(path).expanduser(),
@@ -181,9 +194,13 @@ class Builder:
             raise ValueError(_in_toml(str(error))) from None
         scaling = Scaling.of(data.x) if checks.flag("standardize", standardize) else None
         classes = len(data.classes) if data.classes else None
+        x = data.x if scaling is None else scaling.apply(data.x)
+        if is_tested_on:  # with its columns' names, to be matched to any training table
+            self._note([Note(n).reworded(_in_toml(n)) for n in data.notes])
+            return Table(dataclasses.replace(data, x=x), ordered=False)
         # Built from arrays, whose hashes name stored cells, and then told what the file said.
-        table = distributions.Table(
-            data.x if scaling is None else scaling.apply(data.x),
+        table = Table(
+            x,
             data.y,
             replace,
             classes=classes,
@@ -201,11 +218,14 @@ class Builder:
         notes: list[str] = [Note(n).reworded(_in_toml(n)) for n in data.notes[is_ungrouped:]]
         if scaling is not None:
             notes.append("Features were standardized on the whole table, not in each trial.")
-        self.notes += [note for note in notes if note not in self.notes]
+        self._note(notes)
         labels = data.classes and as_written(data.classes)
         labels = None if labels == tuple(range(classes or 0)) else labels
         said = {"labels": labels, "regression": not classes, "notes": tuple(notes)}
         return with_labels(table, table.y, classes, **said)
+
+    def _note(self, notes: list[str]) -> None:
+        self.notes += [note for note in notes if note not in self.notes]
 
 
 @functools.cache
@@ -258,6 +278,10 @@ def _in_toml(message: str) -> str:
         r"\b(header|group|time|ordered)=(True|False)\b", lambda found: found[0].lower(), message
     )
     return re.sub(r'(?<=missing=\[)("drop", \{".*?"): ', r"\1 = ", message)
+
+
+def as_list(value: Any) -> list[Any]:
+    return [*value] if isinstance(value, list | tuple) else [value]
 
 
 def _arguments(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from jaxstab.core.experiment import Experiment
 from jaxstab.sweeps.grid.axes import Grid, Labelled, log_range
 from jaxstab.sweeps.grid.cells import CellSetup
 from jaxstab.sweeps.grid.vary import Assignments
-from jaxstab.sweeps.study.components import Builder, is_component
+from jaxstab.sweeps.study.components import Builder, as_list, is_component
 from jaxstab.text import decode
 
 _LARGEST_FILE = 10**7  # bytes
@@ -71,19 +71,12 @@ class Study:
             if key in settings
         }
         numbers = {key: settings[key] for key in ("n", "blow_up", "dtype") if key in settings}
-        measures = [
-            self.builder.build("measures", each, "measure")
-            for each in _listed(settings["measures"])
-        ]
-        setup = CellSetup(Experiment(**parts, **numbers), tuple(measures), settings.get("seed", 0))
-        return setup.with_measures(self._measure_changes(point))
-
-    def _measure_changes(self, point: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            axis: self.builder.argument(axis.rpartition(".")[2], value, axis)
-            for axis, value in point.items()
-            if axis.startswith("measures.")
-        }
+        experiment = Experiment(**parts, **numbers)
+        builder = self.builder.beside(experiment.distribution)
+        listed, changes = _with_keys_of_on(as_list(settings["measures"]), point)
+        measures = tuple(builder.build("measures", each, "measure") for each in listed)
+        built = {k: builder.argument(k.rpartition(".")[2], v, k) for k, v in changes.items()}
+        return CellSetup(experiment, measures, settings.get("seed", 0)).with_measures(built)
 
 
 def load_study(path: Path) -> Study:
@@ -158,7 +151,7 @@ def _grid(table: Any) -> Grid:
         )
     axes: dict[Any, Any] = {}
     for key, value in table.items():
-        for group in _listed(value) if key == "together" else [{key: value}]:
+        for group in as_list(value) if key == "together" else [{key: value}]:
             if not isinstance(group, Mapping) or not group:
                 raise ValueError("[[sweep.together]] must hold axes, such as n = [100, 200].")
             columns = dict(_axes(group))
@@ -219,5 +212,15 @@ def _merged(settings: Any, changes: Assignments, where: str) -> dict[str, Any]:
     return merged
 
 
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+def _with_keys_of_on(measures: list[Any], point: Mapping[str, Any]) -> tuple[list, dict[str, Any]]:
+    """The measures, and their axes that are left. A built table has no key such as `path`."""
+    changes = {axis: value for axis, value in point.items() if axis.startswith("measures.")}
+    keys = {k.partition(".")[2]: v for k, v in changes.items() if k.startswith("measures.on.")}
+    has_on = [isinstance(each, Mapping) and "on" in each for each in measures]
+    if "measures.on" in changes or not any(has_on):
+        return measures, changes
+    merged = [
+        _merged(each, Assignments.of(keys), "measures.") if has else each
+        for each, has in zip(measures, has_on, strict=True)
+    ]
+    return merged, {k: v for k, v in changes.items() if not k.startswith("measures.on.")}

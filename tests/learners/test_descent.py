@@ -270,3 +270,15 @@ def test_a_loss_of_two_scores_a_row_takes_padding():
     ids = np.asarray(trial.sample.ids)[np.asarray(trial.sample.present)]
     expected = 0.5 * x[ids].T @ (np.eye(2)[y[ids]] - 0.5) / len(ids)
     np.testing.assert_allclose(trial.model, expected, rtol=1e-5)
+
+
+def test_two_scores_rank_by_their_difference_under_any_loss():
+    loss = losses.from_function(lambda p, y: optax.softmax_cross_entropy(p, jnp.c_[1 - y, y]))
+    model = (lambda key, x: jax.random.normal(key, (5, 2))), (lambda w, x: x @ w)
+    experiment = js.Experiment(L.GD(loss, 3, 0.5, model=model), SPHERE, 60)
+    result = js.run(experiment, M.Score("auc", test_size=16), trials=2)
+    trial = result.replay(0)
+    x, y, w = map(np.asarray, (trial.sample.x, trial.sample.y, trial.model))
+    margins = x @ (w[:, 1] - w[:, 0])
+    expected = (margins[y == 1, None] > margins[y == 0]).mean()
+    assert result.samples["train_auc"][0] == pytest.approx(expected, abs=1e-6)

@@ -15,7 +15,7 @@ from jaxstab.core.data import Features, Sample
 from jaxstab.core.declarations import Declaration, GradientSteps, LinearModels
 from jaxstab.core.domain import Domain
 from jaxstab.core.learner import SteppingLearner
-from jaxstab.core.loss import Loss
+from jaxstab.core.loss import Loss, Outputs
 from jaxstab.core.memo import copied
 from jaxstab.core.mixing import mixes_rows
 from jaxstab.core.model import Fitted, Model
@@ -108,8 +108,18 @@ class Descent(ScoringLearner, SteppingLearner):
             revision=int(
                 isinstance(self.model, Linear) and (type(self.model) is not Linear or has_link)
             ),
-            further_revision=lambda domain, loss, removes: int(mixes_rows(self.loss, (), (3,))),
+            further_revision=lambda domain, loss, removes: (
+                int(mixes_rows(self.loss, (), (3,))) + self._may_give_two_scores(domain)
+            ),
         )
+
+    def outputs(self, model: PyTree, rows: Sample) -> Outputs:
+        found = super().outputs(model, rows)
+        said, one_label = found.prediction, rows.y is not None and rows.y.ndim == 1
+        if one_label and said.ndim == 2 and self._may_give_two_scores(rows.domain):
+            # They need not sum to 1, so the second alone does not say which class leads.
+            return found._replace(rank=said[:, 1] - said[:, 0])
+        return found
 
     def first_model(self, key: PRNGKeyArray, sample: Sample) -> Model:
         return self._first(Keys.of(key), sample.dense())
@@ -223,6 +233,11 @@ class Descent(ScoringLearner, SteppingLearner):
         if scores.shape[1:] == (2,) and self.loss.reads_scores and not per_label:
             return scores[:, 1] - scores[:, 0]  # the same classifier, as one score
         return scores
+
+    def _may_give_two_scores(self, domain: Domain) -> bool:
+        """Whether its predictions may be a raw score for each of two classes."""
+        is_raw = not self.loss.reads_scores and type(self.loss).link is Loss.link
+        return domain.binary and is_raw and type(self.model) not in (Linear, MLP)
 
     def _project(self, params: PyTree) -> PyTree:
         if (projection := self._constraint) is None:

@@ -38,7 +38,7 @@ class Atoms(Distribution):
         probabilities: A number for each atom. None is negative, and they sum to 1. By default all
             are equal.
         within: A `Domain` that holds the atoms, for the theorems and to name classes. By default
-            the least one.
+            the least one, and as on your other rows a linear learner then fits an intercept.
 
     Examples:
         >>> coin = js.distributions.Atoms([[0.0], [0.0]], [0, 1], probabilities=[0.9, 0.1])

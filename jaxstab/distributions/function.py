@@ -9,6 +9,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxstab import checks, startup
@@ -22,6 +23,7 @@ from jaxstab.distributions.rows import all_bits, feature_domain, is_tree, label_
 from jaxstab.tracing import Scope
 
 Sampler = Callable[[PRNGKeyArray, int], Any]
+_MOST_DRAWS, _MOST_NUMBERS = 63, 2**20  # of further pilot draws, and of the features in them
 
 
 class FunctionDistribution(Distribution):
@@ -72,9 +74,9 @@ def from_function(
     `x` is an array or any pytree of arrays, and `y` may be None. For rows with weights, return a
     `Dataset(x, y, weights=…)`.
 
-    The function is tried once on 256 rows. If their labels are all 0 or 1, they count as two
-    classes unless `classes` or `label_range` says otherwise. Features that are all 0 or 1
-    count as bits. A trial that draws a row against these facts is counted as failed.
+    The function is tried on 256 rows. If their labels are all 0 or 1, and so are those of up to
+    16,000 more, they count as two classes unless `classes` or `label_range` says otherwise.
+    Features that are all 0 or 1 count as bits. A trial that draws a row against these facts fails.
 
     Args:
         sample: A function that JAX can trace, with n a Python integer.
@@ -97,11 +99,17 @@ def from_function(
     keep_dtype = checks.flag("keep_dtype", keep_dtype)
     startup.require_jax()
     with Scope(code=object()).entered():
-        draw = jax.jit(lambda key: _draw(sample, key, PILOT_ROWS, keep_dtype))
-        pilot = draw(jax.random.key(0, impl="threefry2x32"))
+        key = functools.partial(jax.random.key, impl="threefry2x32")
+        draw = jax.jit(lambda seed: _draw(sample, key(seed), PILOT_ROWS, keep_dtype))
+        pilot = draw(np.uint32(0))
     x = jax.tree.map(functools.partial(numeric, "The x that sample drew"), pilot.x)
     y = None if pilot.y is None else numeric("The y that sample drew", pilot.y)
     seen = label_domain(y)
+    if seen.binary and classes is None and label_range is None:  # as rare counts may seem to be
+        draws = min(_MOST_DRAWS, _MOST_NUMBERS // sum(each.size for each in jax.tree.leaves(x)))
+        with Scope(code=object()).entered():
+            more = [draw(np.uint32(seed + 1)).y for seed in range(draws)]
+        seen = label_domain(np.concatenate([y, *more]))
     if classes is not None:
         classes = checks.whole_number("classes", classes, least=2)
         domain = Domain(labels=Range(0.0, classes - 1.0), whole_labels=True, classes=classes)

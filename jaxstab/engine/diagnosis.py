@@ -70,7 +70,9 @@ def cause_of_failure(
         advice = "Lower the learning rate or scale the features." if declared.iterations else ""
     causes = {
         "rows": Cause(
-            "The distribution drew a row that is NaN, infinite or outside its domain.", mistake=True
+            "The distribution drew a row that is NaN, infinite or outside its domain. If a sampler "
+            "of yours seldom draws a label other than 0 and 1, give it label_range= or classes=.",
+            mistake=True,
         ),
         "model": Cause(f"A fitted model held NaN or infinity. {advice}".rstrip()),
         "model in scale": Cause(f"A fitted model blew up. {advice} {_BLOW_UP}"),

@@ -45,7 +45,8 @@ def as_table(given: Any, name: str, *, new: bool = False) -> Table:
         x, y = given if type(given) is tuple else (given, None)
         if not new:
             return Table(x, y)
-        return Table(x, y, groups=None if hasattr(x, "feature_names") else False, ordered=False)
+        is_grouped = hasattr(x, "feature_names") and x.time is None
+        return Table(x, y, groups=None if is_grouped else False, ordered=False)
     except ValueError as error:
         raise ValueError(f"In {name}: {error}") from None
 

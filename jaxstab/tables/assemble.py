@@ -58,7 +58,7 @@ def assemble(
             "Rows are split either by time or by group. Give one of the two, and list the other "
             "column in exclude."
         )
-    group = group if time_at is None else False
+    is_independent, group = group is False, group if time_at is None else False
     positions = _positions(raw, target, group_at, time_at, features, included, exclude)
     target_at = positions[0]
     if task == "regression" and columns[target_at].nominal:
@@ -137,7 +137,7 @@ def assemble(
         groups=groups,
         group=None if unit is None else unit.name,
         repeating_identifiers=tuple(
-            each.column.name for each in found if group is not False and each.repeats(kept)
+            each.column.name for each in found if not is_independent and each.repeats(kept)
         ),
         group_labels=group_labels,
         dates=dated,

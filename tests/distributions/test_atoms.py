@@ -45,3 +45,11 @@ def test_the_domain_is_the_least_unless_one_is_given():
 def test_bad_input_is_refused(changes, message):
     with pytest.raises(ValueError, match=message):
         Atoms(**{"x": X, "y": Y} | changes)
+
+
+def test_a_linear_learner_fits_an_intercept_unless_a_domain_is_given():
+    x = np.linspace(-1, 1, 9)
+    for within, risk in (None, 0), (js.Domain(), 100):
+        experiment = js.Experiment(js.learners.Ridge(), Atoms(x, x + 10, within=within), 2000)
+        found = js.run(experiment, js.measures.Gap(), 20)["risk"].value
+        assert found == pytest.approx(risk, rel=0.01, abs=1e-6)

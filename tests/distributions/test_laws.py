@@ -135,3 +135,11 @@ def test_a_sampler_whose_first_rows_break_its_feature_norm_is_refused():
     assert js.distributions.from_function(sample, feature_norm=3).domain.feature_norm == 3
     with pytest.raises(ValueError, match="norm 3, above feature_norm=1"):
         js.distributions.from_function(sample, feature_norm=1)
+
+
+def test_rare_counts_are_not_taken_for_two_classes():
+    def sample(key, n):
+        return jnp.zeros((n, 1)), jax.random.poisson(key, 0.05, (n,))
+
+    assert sample(jax.random.key(0, impl="threefry2x32"), 256)[1].max() == 1
+    assert js.distributions.from_function(sample).domain.classes is None

@@ -53,3 +53,12 @@ def test_ungrouped_rows_are_not_said_to_stay_together():
     table = Table(js.read_table(visits(), "y"))
     assert any("stay together" in each for each in swept(table, replace=True).notes())
     assert not any("stay together" in each for each in swept(table, groups=False).notes())
+
+
+def test_a_table_that_was_read_in_time_order_is_not_shuffled_across_its_patients():
+    frame = visits().assign(week=np.arange(120) % 3)
+    data = js.read_table(frame, "y", time="week")
+    with pytest.raises(ValueError, match=r"share a 'patient_id'.*groups="):
+        Table(data, ordered=False)
+    assert Table(data, ordered=False, groups=frame.patient_id).capacity == 40
+    assert js.fit(js.learners.Mean(), data, seed=0).predict([0.0]) == pytest.approx(frame.y.mean())

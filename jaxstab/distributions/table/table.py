@@ -29,6 +29,7 @@ from jaxstab.core.perturbation import Perturbation
 from jaxstab.core.random import Role
 from jaxstab.core.source_table import SourceTable, source_of, tied
 from jaxstab.core.trees import widened
+from jaxstab.distributions.atoms import Atoms
 from jaxstab.distributions.rows import feature_domain, frozen, label_domain
 from jaxstab.distributions.table import reading
 from jaxstab.distributions.table.reading import Metadata
@@ -132,6 +133,11 @@ class Table(Distribution):
         groups = False if groups is None and _metadata and _metadata.independent else groups
         names = _metadata.group_labels if _metadata and is_frozen(groups) else None
         if data is not None:
+            if data.time and not self.ordered and groups is None and data.repeating_identifiers:
+                raise ValueError(
+                    f"Out of time order, rows that share a {data.repeating_identifiers[0]!r} could "
+                    "fall on both sides of a split. Read the table without time=, or give groups=."
+                )
             is_parted = self.ordered or (self.replace and data.group is None)
             is_its_own = (groups is None and not is_parted) or data.groups is None
             read["notes"] = data.notes if is_its_own else data.notes[1:]  # the first is on groups
@@ -445,8 +451,9 @@ def table_of(distribution: Distribution) -> Table | None:
 
 
 def is_own(distribution: Distribution) -> bool:
-    """Whether the rows are a user's, from a table or a sampler, and not of a built-in law."""
-    return distribution._is_users or table_of(distribution) is not None
+    """Whether the rows are a user's table, sampler or atoms, and not those of a built-in law."""
+    is_listed = isinstance(distribution, Atoms) and distribution.within is None
+    return distribution._is_users or is_listed or table_of(distribution) is not None
 
 
 def with_labels(table: Table, y: np.ndarray, classes: int | None, **metadata: Any) -> Table:

@@ -49,6 +49,7 @@ class Statistic(eqx.Module):
             return cls("scores")
         classes = setup.classes or 0
         labels = y[:, None] == np.arange(classes) if classes > 2 else None
+        has_logits &= classes <= 2 or setup.decides  # with many, the others' chances hold as much
         if has_logits and np.isfinite(whole.logits).all():  # type: ignore[arg-type]
             return cls("logits", labels)
         said = whole.predictions[0, : len(y)]  # type: ignore[index]

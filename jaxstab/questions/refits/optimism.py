@@ -104,7 +104,7 @@ def no_information(setup: Setup, experiment: Experiment) -> float | None:
         return None
     shuffled = _shuffled(setup)
     said, copies = _outputs(shuffled, setup.decides), len(shuffled.failed)
-    scores = shuffled.logits if experiment.learner.declaration.gives_scores else None
+    scores = said.score if experiment.learner.declaration.gives_scores else None
     with Scope(experiment.dtype).entered():
         outputs = jax.tree.map(np.concatenate, said._replace(score=scores))
         losses = _losses(experiment.loss, outputs, np.concatenate([setup.rows.y] * copies))
@@ -173,7 +173,13 @@ def _outputs(block: Refitted, decides: bool) -> Outputs:
     """At the table's rows."""
     parts = block.predictions, block.decisions
     said, named = jax.tree.map(lambda each: each[:, : block.counts.shape[1]], parts)
+    if _are_of_many(block) and not decides:
+        return Outputs(said, decision=named, logit=block.logits)
     return Outputs(said, block.logits, None, block.logits if decides else None, named)
+
+
+def _are_of_many(block: Refitted) -> bool:
+    return block.logits is not None and block.logits.ndim > 2
 
 
 def _built_in(
@@ -221,11 +227,12 @@ def _on_host(
     y, weights, every = setup.rows.y, setup.rows.weights, np.arange(len(setup.rows))
     assert y is not None
     metric.check_outputs(setup.decides, block.logits is not None)
-    has_scores = block.logits is not None and (setup.decides or setup.gives_scores)
+    is_one_score = setup.gives_scores and not _are_of_many(block)
+    has_scores = block.logits is not None and (setup.decides or is_one_score)
     said = block.logits if metric.graded and has_scores else block.predictions
     # As in `Score`: the first class's chance holds what a probability near 1 has lost.
-    logits = None if has_scores else block.logits
-    first = None if logits is None else special.expit(-logits.astype(float))
+    first = None if has_scores or block.logits is None else block.logits.astype(float)
+    first = first if first is None or _are_of_many(block) else special.expit(-first)
     y, predictions = y.astype(int if setup.classes else float), np.asarray(said)
 
     def scored(refit: int, counts: np.ndarray) -> float:

@@ -15,7 +15,7 @@ from jaxstab.core.data import Dataset, Sample, as_matrix, average
 from jaxstab.core.declarations import LinearModels
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Fit
-from jaxstab.core.loss import Outputs, logit_of
+from jaxstab.core.loss import Outputs, class_logits, logit_of
 from jaxstab.core.model import Fitted
 from jaxstab.core.random import Role
 from jaxstab.core.trial import Trial
@@ -55,9 +55,9 @@ class Refitted(NamedTuple):
         scores: At each place with a label: 1 − loss under `ZeroOne`, and else −loss.
         utility: The mean score at the points.
         selected: Which features it uses, if that is known.
-        logits: For two classes, at each row of the table: see `Refit.keeps_logits`. They come from
-            the learner's scores, which a probability near 1 has lost.
-            For an estimator without probabilities they are its margins, for any number of classes.
+        logits: At each row of the table, of the second of two classes, or of each against the rest:
+            see `Refit.keeps_logits`. They come from the learner's scores, which a probability near
+            1 has lost. For an estimator without probabilities they are its margins.
         decisions: At each place, the class that it names, if that may not be the likeliest.
     """
 
@@ -163,7 +163,9 @@ class Refit(Task):
             return outputs.margin
         if outputs.rank is not None and not gives_probabilities(self.experiment):
             return outputs.rank
-        return trees.as_float(logit_of(outputs, 1)) if self.experiment.domain.binary else None
+        if self.experiment.domain.binary:
+            return trees.as_float(logit_of(outputs, 1))
+        return class_logits(outputs)
 
     @property
     def keeps_logits(self) -> bool:
@@ -174,6 +176,7 @@ class Refit(Task):
             return False
         has_scores = learner.declaration.gives_scores or isinstance(learner, Sklearn)
         is_read = has_scores and not isinstance(design, Seeds)
+        is_read &= self.experiment.domain.binary or learner.declaration.decides
         return self.whole or isinstance(design, Bootstrap) or is_read
 
     def _by_size(self, trial: RefitTrial, key: PRNGKeyArray) -> Refitted:

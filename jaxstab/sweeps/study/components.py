@@ -197,7 +197,7 @@ class Builder:
         x = data.x if scaling is None else scaling.apply(data.x)
         if is_tested_on:  # with its columns' names, to be matched to any training table
             self._note([Note(n).reworded(_in_toml(n)) for n in data.notes])
-            return Table(dataclasses.replace(data, x=x), ordered=False)
+            return Table(dataclasses.replace(data, x=x, dates=None), ordered=False)
         # Built from arrays, whose hashes name stored cells, and then told what the file said.
         table = Table(
             x,

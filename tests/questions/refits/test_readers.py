@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
-from sklearn import datasets, feature_selection, linear_model, metrics
+from sklearn import datasets, feature_selection, linear_model, metrics, naive_bayes
 
 import jaxstab as js
 from jaxstab.questions.refits.selection import stability_index
@@ -487,3 +487,14 @@ def test_influence_names_the_group_whose_rows_came_and_went():
     table = D.Table(np.arange(12.0), y, groups=np.repeat([*"abcd"], 3))
     found = js.refit(L.Mean(), table, Z.Halves(), 100, at=([0.0], [0.0])).influence(1)
     assert (found.group[0], found.value[0]) == ("d", -4)
+
+
+def test_optimism_ranks_many_classes_by_more_than_rounded_probabilities():
+    x, y = np.arange(30.0), np.arange(30) // 10
+    y[[0, 29]], model = 1, naive_bayes.GaussianNB(var_smoothing=0, priors=[1 - 2e-9, 1e-9, 1e-9])
+    fits = js.refit(L.Sklearn(model, processes=False), D.Table(x, y, classes=3), trials=4)
+    chances = model.fit(x[:, None], y).predict_proba(x[:, None])
+    exact = metrics.roc_auc_score(y, chances, multi_class="ovr")
+    assert exact > metrics.roc_auc_score(y, chances.astype("f4"), multi_class="ovr") + 0.01
+    for metric in "auc", lambda y, y_score: metrics.roc_auc_score(y, y_score, multi_class="ovr"):
+        assert fits.optimism(metric).apparent.value == pytest.approx(exact, abs=1e-5)

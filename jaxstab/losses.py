@@ -24,6 +24,7 @@ from jaxstab.core.loss import (
     decided,
     largest_error,
     mean_error,
+    of_second,
     per_row,
 )
 from jaxstab.core.user_code import call_traced, one_array
@@ -280,7 +281,7 @@ class Hinge(_MarginLoss):
     link_slope: ClassVar[float] = 0.5
 
     def __call__(self, prediction: _Predictions, y: _Labels) -> _Losses:
-        positive = prediction if prediction.ndim == y.ndim else prediction[..., 1]
+        positive = of_second(prediction, y.ndim)
         return Hinge.of_score(self, 2 * positive - 1, y)
 
     def of_outputs(self, outputs: Outputs, y: _Labels) -> _Losses:

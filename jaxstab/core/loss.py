@@ -40,6 +40,14 @@ class Outputs(NamedTuple):
     rank: Float[Array, " n"] | None = None
 
 
+def of_second(prediction: Float[Array, "n *output"], label_rank: int) -> Float[Array, "n *label"]:
+    """One number for two classes, above ½ where the second leads. Raw scores need not sum to 1."""
+    if prediction.ndim == label_rank:
+        return prediction
+    lacking = (1 - prediction.sum(-1)) / 2 * (prediction.shape[-1] == 2)
+    return prediction[..., -1] + jnp.where(jnp.abs(lacking) > 1e-5, lacking, 0)
+
+
 def logit_of(outputs: Outputs, label_rank: int) -> Array:
     """Of the second of two classes, from whatever holds it most exactly."""
     if outputs.logit is not None:
@@ -50,7 +58,8 @@ def logit_of(outputs: Outputs, label_rank: int) -> Array:
         return score[..., 1] - score[..., 0] if score.shape[-1] == 2 else score[..., 0]
     both = outputs.prediction if outputs.chances is None else outputs.chances
     if both.ndim > label_rank:
-        return jnp.log(both[..., 1]) - jnp.log(both[..., 0])
+        second, first = (of_second(each, label_rank) for each in (both, both[..., ::-1]))
+        return jnp.log(second) - jnp.log(first)
     return jnp.log(both) - jnp.log1p(-both)
 
 
@@ -66,7 +75,7 @@ def ranks_of(outputs: Outputs, label_rank: int) -> Array:
     said = outputs.prediction  # a regressor's may leave [0, 1], where they have no logit
     if outputs.logit is not None:
         return jnp.where(jnp.isnan(outputs.logit).any(), said, outputs.logit)
-    return said if said.ndim == label_rank else said[..., 1]
+    return of_second(said, label_rank)
 
 
 def class_logits(outputs: Outputs) -> Array | None:

@@ -15,7 +15,15 @@ from jaxtyping import Array, Float
 from jaxstab import checks
 from jaxstab.core.data import Sample
 from jaxstab.core.domain import REALS, UNIT, Domain, Range
-from jaxstab.core.loss import Outputs, class_logits, counted_tokens, decided, logit_of, ranks_of
+from jaxstab.core.loss import (
+    Outputs,
+    class_logits,
+    counted_tokens,
+    decided,
+    logit_of,
+    of_second,
+    ranks_of,
+)
 from jaxstab.core.measure import Masked
 from jaxstab.core.trees import as_float
 from jaxstab.hosted import functions
@@ -52,7 +60,7 @@ class Predicted(NamedTuple):
             named = named[..., None] == jnp.arange(domain.classes)
         else:
             score = logit_of(outputs, rows.y.ndim)
-            prediction = prediction if prediction.ndim == rows.y.ndim else prediction[..., 1]
+            prediction = of_second(prediction, rows.y.ndim)
         y, prediction, score, named = (
             as_float(each).reshape(rows.y.size, -1)
             for each in (rows.targets(), prediction, score, named)
@@ -182,7 +190,7 @@ def _most_exact(outputs: Outputs, rows: Sample, ranks: bool) -> tuple[Array, Arr
     if rows.domain.multiclass:
         return said, class_logits(outputs)
     if rows.domain.binary and said.ndim > rows.y.ndim:
-        return said[..., 1], said[..., 0]
+        return of_second(said, rows.y.ndim), said[..., 0]
     if both is None and outputs.logit is not None:
         return said, jax.nn.sigmoid(-outputs.logit)
     return said, None if both is None else both[:, 0]

@@ -274,7 +274,7 @@ def test_a_loss_of_two_scores_a_row_takes_padding():
 
 def test_two_scores_rank_by_their_difference_under_any_loss():
     loss = losses.from_function(lambda p, y: optax.softmax_cross_entropy(p, jnp.c_[1 - y, y]))
-    model = (lambda key, x: jax.random.normal(key, (5, 2))), (lambda w, x: x @ w)
+    model = (lambda key, x: jnp.cos(jnp.arange(10.0)).reshape(5, 2)), (lambda w, x: x @ w)
     experiment = js.Experiment(L.GD(loss, 3, 0.5, model=model), SPHERE, 60)
     result = js.run(experiment, M.Score("auc", test_size=16), trials=2)
     trial = result.replay(0)
@@ -282,3 +282,6 @@ def test_two_scores_rank_by_their_difference_under_any_loss():
     margins = x @ (w[:, 1] - w[:, 0])
     expected = (margins[y == 1, None] > margins[y == 0]).mean()
     assert result.samples["train_auc"][0] == pytest.approx(expected, abs=1e-6)
+    w = np.asarray(js.fit(experiment.learner, (x, y), seed=0).model)
+    margins, fits = x @ (w[:, 1] - w[:, 0]), js.refit(experiment.learner, (x, y), trials=2)
+    np.testing.assert_allclose(fits.instability().prediction, (1 + margins) / 2, atol=1e-5)

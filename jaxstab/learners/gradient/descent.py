@@ -15,7 +15,7 @@ from jaxstab.core.data import Features, Sample
 from jaxstab.core.declarations import Declaration, GradientSteps, LinearModels
 from jaxstab.core.domain import Domain
 from jaxstab.core.learner import SteppingLearner
-from jaxstab.core.loss import Loss, Outputs
+from jaxstab.core.loss import Loss
 from jaxstab.core.memo import copied
 from jaxstab.core.mixing import mixes_rows
 from jaxstab.core.model import Fitted, Model
@@ -112,14 +112,6 @@ class Descent(ScoringLearner, SteppingLearner):
                 int(mixes_rows(self.loss, (), (3,))) + self._may_give_two_scores(domain)
             ),
         )
-
-    def outputs(self, model: PyTree, rows: Sample) -> Outputs:
-        found = super().outputs(model, rows)
-        said, one_label = found.prediction, rows.y is not None and rows.y.ndim == 1
-        if one_label and said.ndim == 2 and self._may_give_two_scores(rows.domain):
-            # They need not sum to 1, so the second alone does not say which class leads.
-            return found._replace(rank=said[:, 1] - said[:, 0])
-        return found
 
     def first_model(self, key: PRNGKeyArray, sample: Sample) -> Model:
         return self._first(Keys.of(key), sample.dense())

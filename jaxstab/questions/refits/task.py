@@ -15,7 +15,7 @@ from jaxstab.core.data import Dataset, Sample, as_matrix, average
 from jaxstab.core.declarations import LinearModels
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.fit import Fit
-from jaxstab.core.loss import Outputs, class_logits, logit_of
+from jaxstab.core.loss import Outputs, class_logits, logit_of, of_second
 from jaxstab.core.model import Fitted
 from jaxstab.core.random import Role
 from jaxstab.core.trial import Trial
@@ -241,9 +241,9 @@ def _bare(sample: Dataset, size: int) -> Dataset:
 
 def _plain(prediction: Array, experiment: Experiment, table: Table) -> Array:
     """Two classes have one probability, and one number has no axis of its own."""
-    if table.y is None or prediction.ndim == table.y.ndim or experiment.domain.multiclass:
+    if table.y is None or experiment.domain.multiclass:
         return prediction
-    return prediction[..., -1]
+    return of_second(prediction, table.y.ndim)
 
 
 def _selected(experiment: Experiment, fit: Fit, sample: Sample) -> tuple[Selected | None, Array]:

@@ -102,14 +102,13 @@ def from_function(
         key = functools.partial(jax.random.key, impl="threefry2x32")
         draw = jax.jit(lambda seed: _draw(sample, key(seed), PILOT_ROWS, keep_dtype))
         pilot = draw(np.uint32(0))
+        if classes is None and label_range is None and _is_binary(pilot):  # as rare counts may seem
+            size = max(1, sum(each.size for each in jax.tree.leaves(pilot.x)))
+            seeds = np.arange(min(_MOST_DRAWS, _MOST_NUMBERS // size), dtype=np.uint32) + 1
+            pilot = next((each for each in map(draw, seeds) if not _is_binary(each)), pilot)
     x = jax.tree.map(functools.partial(numeric, "The x that sample drew"), pilot.x)
     y = None if pilot.y is None else numeric("The y that sample drew", pilot.y)
     seen = label_domain(y)
-    if seen.binary and classes is None and label_range is None:  # as rare counts may seem to be
-        draws = min(_MOST_DRAWS, _MOST_NUMBERS // sum(each.size for each in jax.tree.leaves(x)))
-        with Scope(code=object()).entered():
-            more = [draw(np.uint32(seed + 1)).y for seed in range(draws)]
-        seen = label_domain(np.concatenate([y, *more]))
     if classes is not None:
         classes = checks.whole_number("classes", classes, least=2)
         domain = Domain(labels=Range(0.0, classes - 1.0), whole_labels=True, classes=classes)
@@ -138,6 +137,10 @@ def from_function(
     made = FunctionDistribution(sample, domain, keep_dtype)
     memoized(made, "pilot", lambda: (x, y))  # which spares compiling the sampler again
     return made
+
+
+def _is_binary(rows: Dataset) -> bool:
+    return rows.y is not None and rows.y.ndim == 1 and all_bits(np.asarray(rows.y))
 
 
 def _draw(sampler: Sampler, key: PRNGKeyArray, n: int, keep_dtype: bool) -> Dataset:

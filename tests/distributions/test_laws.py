@@ -143,3 +143,16 @@ def test_rare_counts_are_not_taken_for_two_classes():
 
     assert sample(jax.random.key(0, impl="threefry2x32"), 256)[1].max() == 1
     assert js.distributions.from_function(sample).domain.classes is None
+
+
+def test_a_rare_third_label_is_asked_about_and_the_sampler_is_traced_once():
+    traces = []
+
+    def sample(key, n):
+        traces.append(n)
+        return jnp.zeros((n, 1)), jax.random.poisson(key, 0.05, (n,)).clip(0, 2)
+
+    law = js.distributions.from_function(sample)
+    assert traces == [256]
+    with pytest.raises(ValueError, match=r"from_function\(sample, classes=3\)"):
+        js.Experiment(js.learners.KNN(1), law, 20)

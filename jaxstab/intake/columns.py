@@ -116,6 +116,11 @@ def _as_categories(frame: Any, plain: Any, name: str) -> Any:
     frame = frame.copy()
     for column, kind in plain.dtypes.items():
         if hasattr(kind, "categories"):
+            if "imputed" in frame.attrs.get("treated", {}).get(str(column), {}):
+                raise ValueError(
+                    f"The {name} have gaps in {column!r} that were filled with a median, where the "
+                    f'table has categories. Read them with categorical=["{column}"].'
+                )
             cells = frame[column].astype("category")
             spelt = {each: _spelling(each, kind.categories) for each in cells.cat.categories}
             text = cells.astype(object).map(spelt)

@@ -133,3 +133,13 @@ def test_test_rows_that_hold_their_target_keep_their_weights():
     experiment = js.Experiment(js.learners.Mean(), (FRAME, pd.Series(X[:, 1], name="y")), 12)
     risk = js.run(experiment, js.measures.Gap(on=other), 2)["risk"].value
     assert risk == pytest.approx(np.average((y - X[:, 1].mean()) ** 2, weights=weights), rel=1e-5)
+
+
+def test_a_category_of_the_table_is_not_filled_with_a_median_in_new_rows():
+    rng, falls = np.random.default_rng(0), ["None", "1", "2", "3"] * 12
+    frame = pd.DataFrame({"u": rng.normal(size=48), "falls": falls, "y": rng.normal(size=48)})
+    ours, theirs = (js.read_table(each, "y", missing="impute") for each in (frame, frame[:12]))
+    with pytest.raises(ValueError, match=r"median.*categorical=\[\"falls\"\]"):
+        beside(ours, theirs)
+    theirs = js.read_table(frame[:12], "y", categorical=["falls"])
+    np.testing.assert_array_equal(beside(ours, theirs).x, ours.x[:12])

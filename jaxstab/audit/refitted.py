@@ -86,7 +86,8 @@ def refitted(
     )
     source = dataclasses.replace(source, seed=seed, quiet=True, once=True)
     source.begin(REFITS)
-    setup = dataclasses.replace(setup_of(source, design, table, 0.95), labels=data.classes)
+    setup = setup_of(source, design, table, 0.95)
+    setup = dataclasses.replace(setup, labels=data.classes, keeps_logits=False)  # none is read
     fits = collected(setup, source, REFITS, _MEMORY, None)
     frame = fits.instability().set_axis(asked)
     said = _Said.of(fits, np.searchsorted(asked, trained), data.y[asked], classes)

@@ -57,6 +57,7 @@ def test_decisions_are_not_called_probabilities_and_doubt_no_label():
     learner = js.learners.Sklearn(RidgeClassifier(), processes=False)
     found = findings_of(data, AuditedLearner("own", learner, "", built_in=False))
     assert found.refitted.suspected == 0
+    assert found.refitted.fits._record.head.logits is None
     assert "gives no probabilities" in row_wording._mislabelled(found).sentences[0]
     section = row_wording._unstable(found)
     assert "probability" not in " ".join(section.sentences)

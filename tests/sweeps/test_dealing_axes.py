@@ -62,3 +62,23 @@ def test_a_table_that_was_read_in_time_order_is_not_shuffled_across_its_patients
         Table(data, ordered=False)
     assert Table(data, ordered=False, groups=frame.patient_id).capacity == 40
     assert js.fit(js.learners.Mean(), data, seed=0).predict([0.0]) == pytest.approx(frame.y.mean())
+
+
+@pytest.mark.parametrize("form", ["read", "column", "index", "labels"])
+@pytest.mark.parametrize("each", [1, 3])
+def test_a_series_is_shuffled_unless_an_identifier_repeats(form, each):
+    days = pd.date_range("2020-01-01", periods=120)
+    frame = visits().assign(patient_id=np.arange(120) // each, date=days)
+    indexed = frame.set_index(["date", "patient_id"])
+    rows = {
+        "read": (js.read_table(frame, "y", time="date"),),
+        "column": (frame.drop(columns="y"), frame.y),
+        "index": (indexed[["x"]], indexed.y),
+        "labels": (frame.x.to_numpy(), indexed.y),
+    }[form]
+    series = Table(*rows, ordered=True, times=None if form == "column" else days)
+    if each == 1:
+        assert swept(series, ordered=False).distribution.capacity == 120
+    else:
+        with pytest.raises(ValueError, match="whole tables"):
+            swept(series, ordered=False)

@@ -39,6 +39,7 @@ class Metadata(Digested):
         copies: Whether the groups are copies of a row, on which the first note is.
         group_labels: The user's own label for each group, as an array that a file can hold.
         independent: Whether the user has said that no column is an identifier.
+        repeats: Whether an identifier repeats, also if rows in time order are not grouped by it.
         narrowed: Whether identifiers or dates were taken out of the frame that was given.
         unscreened: Whether a frame was given that nobody has searched for missing-value codes.
         target: The name of the labels' column.
@@ -61,6 +62,7 @@ class Metadata(Digested):
     copies: bool = False
     group_labels: Any = None
     independent: bool = False
+    repeats: bool = False
     narrowed: bool = False
     unscreened: bool = False
     target: str | None = None
@@ -325,8 +327,8 @@ def storable(labels: np.ndarray) -> np.ndarray:
 
 def find_identifiers(
     frame: Any, y: np.ndarray | None, grouped: bool = False
-) -> tuple[Any, Any, tuple[str, ...]]:
-    """The frame without its identifiers, the one that groups its rows, and notes on them.
+) -> tuple[Any, Any, tuple[str, ...], bool]:
+    """The frame without its identifiers, the one that groups it, notes, and whether any repeats.
 
     With `grouped` the user has given the groups, so no identifier is taken for those.
     """
@@ -340,7 +342,7 @@ def find_identifiers(
     ]
     named_index = any(name is not None for name in frame.index.names)
     if not places and not named_index:
-        return frame, None, ()
+        return frame, None, (), False
     raw = frames.load_frame(frame.iloc[:, places])
     target = None if y is None or y.ndim > 1 else Column.of_numbers("", y.astype(float))
     candidates = list(raw.columns)
@@ -380,7 +382,7 @@ def find_identifiers(
         ]
     if dropped:
         frame = frame.iloc[:, [at for at in range(frame.shape[1]) if at not in dropped]]
-    return frame, groups, tuple(notes)
+    return frame, groups, tuple(notes), any(each.repeats() for each in found)
 
 
 def find_dates(given: Any, is_frame: bool, y: np.ndarray | None, groups: Any) -> Dates | None:

@@ -133,6 +133,7 @@ class Table(Distribution):
         groups = False if groups is None and _metadata and _metadata.independent else groups
         names = _metadata.group_labels if _metadata and is_frozen(groups) else None
         if data is not None:
+            read["repeats"] = bool(data.group or data.repeating_identifiers)
             if data.time and not self.ordered and groups is None and data.repeating_identifiers:
                 raise ValueError(
                     f"Out of time order, rows that share a {data.repeating_identifiers[0]!r} could "
@@ -151,7 +152,7 @@ class Table(Distribution):
                 _metadata = Metadata(labels=reading.as_written(data.classes))
             y = data.y if y is None else y
         elif _metadata is not None:
-            kept = "notes", "regression", "identifier", "narrowed", "target", "source"
+            kept = "notes", "regression", "identifier", "repeats", "narrowed", "target", "source"
             read = {key: getattr(_metadata, key) for key in (*kept, "categorical", "unscreened")}
             read["copies"] = _metadata.copies and groups is not False and is_frozen(groups)
         self.y, self.classes, coding = _labels(y, classes, _metadata)
@@ -163,9 +164,10 @@ class Table(Distribution):
         if is_frame and not is_copy:
             read["unscreened"] = "include" not in x.attrs
         if is_frame and groups is not False:
-            x, found, notes = reading.find_identifiers(
+            x, found, notes, repeats = reading.find_identifiers(
                 x, self.y, groups is not None or self.ordered
             )
+            read["repeats"] = repeats or read.get("repeats", False)
             read |= {"notes": notes, "identifier": None if found is None else str(found.name)}
             groups = found if groups is None else groups
             is_open = groups is None and times is None and ordered is None and not is_copy
@@ -175,10 +177,11 @@ class Table(Distribution):
                     "Give all that read_table returned, or give Table groups= or times=. If the "
                     "rows are independent, give groups=False."
                 )
-        elif is_read and groups is None and not (self.ordered or is_copy):
+        elif is_read and groups is None and not is_copy:
             # Beside an array of features, the labels' index may still name the people.
             index: Any = indexed.to_frame() if indexed.ndim == 1 else indexed  # type: ignore[union-attr]
-            _, groups, notes = reading.find_identifiers(index.iloc[:, :0], self.y)
+            found = reading.find_identifiers(index.iloc[:, :0], self.y, self.ordered)
+            _, groups, notes, read["repeats"] = found
             read |= {"notes": notes, "identifier": groups.name} if notes else {}
         read["independent"], groups = groups is False, None if groups is False else groups
         if is_read and not is_copy and times is None:

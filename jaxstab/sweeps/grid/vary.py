@@ -69,7 +69,7 @@ def _varied_table(table: Table, new: dict[str, Any]) -> Table:
     is_split = not (ordered or new.get("replace", table.replace))
     is_open = table.groups is None and "groups" not in new and not about.independent
     if table.ordered and not ordered:
-        if is_open and _may_have_lost_groups(table):
+        if is_open and about.repeats:
             raise ValueError(
                 "In time order no identifier groups the rows, so shuffling this table could put "
                 'one person on both sides. Sweep whole tables, as in "distribution": {"windows": '
@@ -89,15 +89,6 @@ def _varied_table(table: Table, new: dict[str, Any]) -> Table:
     said = f"{copies[1]} If the rows are independent, give Table groups=False."
     about = varied._metadata.replace(notes=(said, *about.notes), copies=True)
     return dataclasses.replace(varied, groups=frozen(copies[0]), _metadata=about)
-
-
-def _may_have_lost_groups(table: Table) -> bool:
-    """Whether an ordered table came with a column or an index that was not searched for them."""
-    about = table._metadata
-    if about.as_read is not None:
-        return "split_by" in about.as_read.attrs
-    names = {*getattr(about.index, "names", ())} - {None, about.dates and about.dates.column}
-    return about.narrowed or bool(names)
 
 
 def fields_of(thing: Any) -> dict[str, Any]:

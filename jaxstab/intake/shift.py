@@ -23,7 +23,7 @@ from jaxstab.hosted.contents import Held
 from jaxstab.intake import rows as intake
 from jaxstab.intake.choices import in_place
 from jaxstab.intake.precision import rounded_column
-from jaxstab.notes import Note, background
+from jaxstab.notes import Note
 from jaxstab.tracing import in_float32
 
 _NAME = "rows of on="
@@ -136,9 +136,10 @@ class Shifted(Distribution):
             text = f"In the {_NAME}: {lost} Leave dtype out, to compute in float64."
             found.append(Note(text, UserWarning))
         text = (
-            f"Intervals do not cover how the {self.count:,} {_NAME} differ from others like them."
+            f"Intervals cover the chance in training. They do not cover how the {self.count:,} "
+            f"{_NAME} differ from others like them, which is often far more."
         )
-        return [*found, background(text)]
+        return [*found, Note(text)]
 
     def _further_settings(self) -> dict[str, Any]:
         originals = self.both.originals

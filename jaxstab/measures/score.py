@@ -20,7 +20,9 @@ from jaxstab.intake.padding import learners_in
 from jaxstab.losses import Hinge
 from jaxstab.measures.gap import ShiftedMeasure
 from jaxstab.measures.metrics import Metric, metric_of
+from jaxstab.notes import Note
 
+ROWS_FOR_SLOPE = 200  # a logistic slope is a fifth too steep on 50 rows, and less in proportion
 NO_PROBABILITIES = (
     "calibration_slope needs probabilities, and this learner gives margins or other numbers. "
     'Train on Logistic(), as LogisticRegression does, or use "auc".'
@@ -82,6 +84,18 @@ class Score(ShiftedMeasure):
     @property
     def _takes_padding(self) -> bool:
         return self.on is None or sizes.takes_padding(self.on)
+
+    def _fewest_test_rows(self, domain: Domain) -> int:
+        return ROWS_FOR_SLOPE * (self.metric == "calibration_slope" and domain.binary)
+
+    def notes(self, experiment: Experiment) -> list[Note]:
+        size, unit = self._spare_test_rows(experiment), experiment.domain.unit
+        text = (
+            f"A calibration slope that is fitted to {size:,} {unit}s comes out too steep on "
+            f"average, which hides overfitting. Leave {ROWS_FOR_SLOPE} or more to test on."
+        )
+        are_few = self.on is None and size < self._fewest_test_rows(experiment.domain)
+        return super().notes(experiment) + [Note(text)] * are_few
 
     def _sized_for(self, experiment: Experiment) -> "Score":
         settled: Any = super()._sized_for(experiment)

@@ -111,7 +111,8 @@ def sample_size(
     comes with a warning. A signed quantity such as `gap` must be within `at_most` in size.
 
     A mean with weights or over unequal groups, and a metric such as F1, is biased on few test rows.
-    For those, n leaves a quarter of a table, or 1,024 rows if that is fewer.
+    For those, n leaves a quarter of a table, or 1,024 rows if that is fewer. For a calibration
+    slope it leaves at least 200.
 
     For `ReplicableQueries(tau=…, rho=…, delta=…)`, leave out the measures and the limit. The
     targets are then ρ-replicability, and accuracy τ except with probability δ. The width is tuned.

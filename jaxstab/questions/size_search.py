@@ -15,6 +15,7 @@ from jaxstab.engine.plan import Plan, Recipe
 from jaxstab.engine.ranges import Ranges, with_ranges
 from jaxstab.engine.resolution import unresolved
 from jaxstab.learners import ReplicableQueries
+from jaxstab.measures.score import ROWS_FOR_SLOPE, Score
 from jaxstab.questions.replicable.make import shortened, with_width
 from jaxstab.questions.targets import Answer, Target
 from jaxstab.results.estimates import BETTING, summarise
@@ -82,14 +83,15 @@ class Tester(NamedTuple):
     def leaves_too_few(self, experiment: Experiment, n: int) -> bool:
         """Whether a ratio on the rows that a table has left might meet a target by its bias."""
         capacity, domain = experiment.distribution.capacity, experiment.domain
-        if capacity is None or capacity - n >= min(capacity // 4, _ENOUGH_TEST_ROWS):
+        if capacity is None:
             return False
-        uneven = domain.weight_spread > 1 or domain.padded
+        usual, uneven = min(capacity // 4, _ENOUGH_TEST_ROWS), domain.weight_spread > 1
         return any(
-            uneven or getattr(each, "metric", "auc") not in _UNBIASED
+            capacity - n < max(usual, each._fewest_test_rows(domain) if type(each) is Score else 0)
             for each in self.measures
             if hasattr(each, "test_size") or hasattr(each, "probes")
             if getattr(each, "on", None) is None
+            if uneven or domain.padded or getattr(each, "metric", "auc") not in _UNBIASED
         )
 
     def task(self, plan: Plan) -> tuple[Recipe, int]:
@@ -199,6 +201,11 @@ def search(start: Experiment, passing: Passing, tester: Tester, largest: int | N
         experiment = tester.resized(start, n)
         return None if experiment is None else passing(experiment)
 
+    if tester.leaves_too_few(start, 2):
+        raise Unreached(
+            f"At any n this table leaves too few rows to test on, and a calibration slope on fewer "
+            f"than {ROWS_FOR_SLOPE} comes out too steep. Give more rows, or a distribution."
+        )
     least = start.n if tester.resized(start, start.n) else 1
     ceiling = last_true(lambda n: bool(tester.resized(start, n)), least, largest or _USUAL_LARGEST)
     failing, n = 0, min(start.n, ceiling)

@@ -110,3 +110,13 @@ def test_a_size_is_found_though_the_largest_leaves_too_few_rows_to_tell():
     with pytest.warns(RuntimeWarning, match="seems to be enough"):
         found = js.sample_size(experiment, M.Gap(), "risk", at_most=limit, trials=2000)
     assert 18 <= found.n <= 37
+
+
+@pytest.mark.parametrize(("rows", "words"), [(150, "At any n"), (230, "No n up to 30 ")])
+def test_a_calibration_slope_is_not_met_by_its_bias_on_few_test_rows(rows, words):
+    x = np.random.default_rng(0).normal(size=(rows, 3))
+    table, slope = D.Table(x[:, 1:], x[:, 0] + x[:, 1] > 0), M.Score("calibration_slope")
+    experiment = js.Experiment(L.LogisticRegression(0.01), table, 30)
+    with pytest.raises(ValueError, match=words):
+        js.sample_size(experiment, slope, "calibration_slope", at_least=5, trials=100)
+    assert any("too steep" in each for each in slope.notes(experiment)) == (rows == 150)

@@ -90,7 +90,7 @@ def of(
         "expected": (expected, f"{title} to expect on new rows, by {method}"),
         "apparent": (apparent, f"{title} of the whole table's fit, on that table"),
         "optimism": (optimism, "the same of a refit on its own sample, less that on the table"),
-        "corrected": (corrected, "apparent − optimism (Harrell); too good if the fit is close"),
+        "corrected": (corrected, "apparent − optimism (Harrell); unsound if the fit is close"),
         "out_of_bag": (bag, "of a refit on the rows that it lacks; it errs on the bad side"),
     }
     warn(notes)

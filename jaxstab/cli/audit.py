@@ -169,8 +169,10 @@ def _read(file: Path, target: str, **options: Any) -> "TableData":
     try:
         with startup.importing():
             from jaxstab.tables import read_table
+            from jaxstab.tables.data import require_target_varies
 
             data = read_table(file, target, **options)
+        require_target_varies(data.frame, data.target)
     except ValueError as error:
         raise ValueError(_with_flags(str(error))) from None
     if options["group"]:  # which says how to split. A note still tells of any dependence

@@ -1,5 +1,6 @@
 """Gives a frame of new rows the training columns: matched by name, and encoded as those were."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,12 @@ def matched(frame: Any, header: Any, unencoded: Any, name: str) -> tuple[Any, An
         unencoded: If `read_table` gave those, its `frame`.
         name: What to call the new rows in a message.
     """
+    if unencoded is not None:
+        constant = frame.attrs.get("constant", {})  # which the reader of these rows left out
+        if back := {c: constant[c] for c in _lacking(frame, unencoded) if c in constant}:
+            frame = frame.assign(**back)
     if unencoded is not None and not _lacking(frame, unencoded):
-        plain = _as_categories(_picked(frame, unencoded), unencoded, name)
+        plain = _as_read(_picked(frame, unencoded), unencoded, name)
         encoded = _encoded(plain, tuple(map(str, header.columns)), name)
         for column, cells in plain.select_dtypes(exclude="category").items():
             require_treated_alike(str(column), cells, unencoded, frame, name)
@@ -36,7 +41,8 @@ def matched(frame: Any, header: Any, unencoded: Any, name: str) -> tuple[Any, An
     if len(lacking := _lacking(frame, wanted)) < wanted.shape[1] or not by_position:
         raise ValueError(
             f"The {name} lack the table's columns {lacking}. Give both the same columns, or give "
-            "an array to match them by position."
+            "an array to match them by position. If read_table left those out, list them in its "
+            "include."
         )
     if frame.shape[1] == wanted.shape[1]:  # so that its text is encoded too
         return matched(frame.set_axis(wanted.columns, axis=1), header, unencoded, name)
@@ -91,6 +97,20 @@ def require_treated_alike(column: str, cells: Any, table: Any, frame: Any, name:
             )
 
 
+def spelt_as(values: Sequence[Any], names: Sequence[str]) -> tuple[str, ...]:
+    """Each as the category among `names` that the reader would count it for, if there is one."""
+    from jaxstab.tables.coding import same_values
+    from jaxstab.tables.raw import number_text
+
+    texts = [number_text(each) if isinstance(each, float) else str(each) for each in values]
+    known = set(names)
+    spelt: dict[str, str] = {}
+    for alike in same_values([*dict.fromkeys([*names, *texts])]).values():
+        if len(own := known.intersection(alike)) == 1:
+            spelt |= dict.fromkeys(alike, *own)
+    return tuple(spelt.get(each, each if each in known else each.strip()) for each in texts)
+
+
 def _is_numbered(frame: Any) -> bool:
     return not any(isinstance(each, str) for each in frame.columns)
 
@@ -112,33 +132,30 @@ def _picked(frame: Any, wanted: Any) -> Any:
     return frame.iloc[:, places].set_axis(wanted.columns, axis=1)
 
 
-def _as_categories(frame: Any, plain: Any, name: str) -> Any:
+def _as_read(frame: Any, plain: Any, name: str) -> Any:
+    """With floats and categories where `plain` has them."""
     frame = frame.copy()
     for column, kind in plain.dtypes.items():
-        if hasattr(kind, "categories"):
-            if "imputed" in frame.attrs.get("treated", {}).get(str(column), {}):
-                raise ValueError(
-                    f"The {name} have gaps in {column!r} that were filled with a median, where the "
-                    f'table has categories. Read them with categorical=["{column}"].'
-                )
-            cells = frame[column].astype("category")
-            spelt = {each: _spelling(each, kind.categories) for each in cells.cat.categories}
-            text = cells.astype(object).map(spelt)
-            if unknown := sorted(set(text.dropna()) - set(kind.categories)):
-                raise ValueError(
-                    f"The {name} have {unknown[0]!r} in the column {column!r}, where the table has "
-                    f"only {list(kind.categories)}."
-                )
-            frame[column] = text.astype(kind)
+        if not hasattr(kind, "categories"):
+            frame[column] = _as_numbers(frame[column], name)
+            continue
+        if "imputed" in frame.attrs.get("treated", {}).get(str(column), {}):
+            raise ValueError(
+                f"The {name} have gaps in {column!r} that were filled with a median, where the "
+                f'table has categories. Read them with categorical=["{column}"].'
+            )
+        cells = frame[column].astype("category")
+        held = [*cells.cat.categories]
+        spelt = dict(zip(held, spelt_as(held, kind.categories), strict=True))
+        text = cells.astype(object).map(spelt).astype(object)
+        if unknown := sorted(set(text.dropna()) - set(kind.categories)):
+            raise ValueError(
+                f"The {name} have {unknown[0]!r} in the column {column!r}, where the table has "
+                f"only {list(kind.categories)}."
+            )
+        text = text.fillna("(missing)") if "(missing)" in kind.categories else text
+        frame[column] = text.astype(kind)
     return frame
-
-
-def _spelling(value: Any, categories: Any) -> str:
-    """As the reader names a category: 2.0 is "2", and stray spaces do not count."""
-    from jaxstab.tables.raw import number_text, tidy
-
-    text = number_text(value) if isinstance(value, float) else str(value).strip()
-    return text if text in categories else tidy(text)
 
 
 def _as_numbers(cells: Any, name: str) -> Any:
@@ -156,7 +173,7 @@ def _encoded(frame: Any, names: tuple[str, ...], name: str) -> Any:
     columns = {}
     for column, cells in frame.items():
         if not hasattr(cells.dtype, "categories"):
-            columns[str(column)] = _as_numbers(cells, name)
+            columns[str(column)] = cells
             continue
         values = [*dict.fromkeys([*cells.dtype.categories, "(missing)"])]
         if cells.isna().any() and f"{column}=(missing)" not in names:

@@ -13,7 +13,7 @@ from jaxstab.core.data import Sample, row_count
 from jaxstab.core.distribution import Distribution
 from jaxstab.core.domain import Domain, Range
 from jaxstab.core.memo import copied
-from jaxstab.distributions.table.reading import Metadata, as_written
+from jaxstab.distributions.table.reading import Metadata
 from jaxstab.distributions.table.table import Table, with_labels
 from jaxstab.hosted.contents import Contents, Held, is_sparse
 from jaxstab.hosted.originals import Originals, as_rows
@@ -88,10 +88,11 @@ def with_new_rows(
         elif not scored:
             other = copied(other, y=None, _metadata=other._metadata.replace(recoded=False))
         else:
+            other = with_target(table, other, name) if other.y is None else other
             _require_labels_treated_alike(table, name, other)
             other = _grouped_like(table, other)
-        other = with_columns_of(table, name, _as_source(table, name, other))
-        other = _in_form_of(table, name, _labelled_like(table, name, other))
+        other = _as_source(table, name, _labelled_like(table, name, other))
+        other = _in_form_of(table, name, with_columns_of(table, name, other))
     elif table._metadata.recoded:
         raise ValueError(
             f"The table's labels {list(table._metadata.labels or ())} are coded as classes, and "
@@ -260,17 +261,7 @@ def _one_row(distribution: Distribution) -> Any:
     return jax.eval_shape(lambda: distribution.sample(key, 1).dense())
 
 
-def _with_classes_of_file(table: Table) -> Table:
-    """A table of a file's plain arrays holds only the codes of its classes."""
-    about = table._metadata
-    if about.labels or not about.source or not (classes := about.source[0].classes):
-        return table
-    return with_labels(table, table.y.astype(np.int32), len(classes), labels=as_written(classes))
-
-
 def _labelled_like(table: Table, name: str, other: Table) -> Table:
-    if other._metadata.source:
-        table, other = map(_with_classes_of_file, (table, other))
     ours, theirs = table._metadata.labels, other._metadata.labels
     # A file's classes are coded among those that it holds, which may be only some.
     other = uncoded(other) if other._metadata.recoded else other
@@ -286,16 +277,28 @@ def _labelled_like(table: Table, name: str, other: Table) -> Table:
                 f"{ours[0]!r}. Give both alike."
             )
         values, places = np.unique(other.y, return_inverse=True)
-        if table._metadata.recoded or _are_as_written(ours, values.tolist(), name):
+        is_written = table._metadata.recoded or _is_target_column(table, other)
+        if is_written or _are_as_written(ours, values.tolist(), name):
             theirs, codes = tuple(values.tolist()), places
     if theirs is None:
         return other
+    if table._metadata.as_read is not None and isinstance(ours[0], str):
+        theirs = columns.spelt_as(theirs, ours)
     if unknown := [each for each in theirs if each not in ours]:
         raise ValueError(
             f"The {name} have the label {unknown[0]!r}, and the table has no such row."
         )
     y = np.array([ours.index(each) for each in theirs], np.int32)[codes]
     return with_labels(other, y, table.classes, labels=ours)
+
+
+def _is_target_column(table: Table, other: Table) -> bool:
+    """Numbers under the target's own name are its values, and not the codes of its classes."""
+    ours, theirs = table._metadata, other._metadata
+    if [str(each).lower() for each in ours.labels or ()] == ["false", "true"]:
+        return False  # as pandas reads those words
+    is_named = ours.target is not None and str(theirs.target) == str(ours.target)
+    return theirs.regression or (is_named and theirs.as_read is None)
 
 
 def _code_count(table: Table) -> float:

@@ -18,6 +18,7 @@ from jaxstab.intake import choices
 from jaxstab.intake.padding import is_users, learners_in
 from jaxstab.intake.precision import lost_in_float32
 from jaxstab.notes import Note, distinct
+from jaxstab.tables.data import require_target_varies
 from jaxstab.tracing import Scope, in_float32
 
 IN_FLOAT64 = "This was computed in float64."
@@ -46,7 +47,8 @@ def require_sound(experiment: Experiment) -> None:
             "own. Give the numbers of the classes, as y.argmax(-1) does. If each entry is a "
             "separate yes or no, give the distribution classes=2."
         )
-    table = table_of(experiment.distribution)
+    if (table := table_of(experiment.distribution)) is not None:
+        require_target_varies(table._metadata.as_read, table._metadata.target)
     if table is not None and table._metadata.narrowed:
         if picks_by_position([getattr(each, "estimator", None) for each in learners_in(learner)]):
             require_columns_in_place(experiment, "the estimator picks")

@@ -12,8 +12,9 @@ from jaxstab.tables.coding import dates_as_days, encode_features, encode_target
 from jaxstab.tables.copies import groups_of_copies
 from jaxstab.tables.data import Dates, TableData
 from jaxstab.tables.missing import fill, refuse_likely_codes, rows_to_keep, without_codes
-from jaxstab.tables.raw import Column, RawTable, listing
+from jaxstab.tables.raw import Column, RawTable, listing, number_text
 from jaxstab.tables.screening import (
+    constant_text,
     holds_dates,
     is_scale_with_words,
     reason_to_leave_out,
@@ -79,6 +80,7 @@ def assemble(
     chosen = {columns[at].name for at in vouched}
     is_open = unit is None and time_at is None
     found = identifiers.find(raw, candidates, chosen, outcome if is_open else None)
+    constant = {c.name: text for c in inputs if (text := constant_text(c)) is not None}
     inputs = _screen(raw, inputs, chosen, found)
     for column in (outcome, *inputs):
         _check_numbers(raw, column, can_exclude=column is not outcome)
@@ -120,6 +122,10 @@ def assemble(
         n: c.treated for n, c in zip(names, (outcome, *inputs), strict=True) if c.treated
     }:
         frame.attrs["treated"] = treated  # so that new rows can be checked against it
+    if task != "regression" and np.ptp(y) == 0:
+        constant[outcome.name] = classes[0] if classes else number_text(y[0])
+    if constant:
+        frame.attrs["constant"] = constant  # as test rows may be of one sex, or of one class
     if include:
         frame.attrs["include"] = sorted(as_they_are)  # lest their values be asked about again
     if split := when or unit:

@@ -67,11 +67,6 @@ def encode_target(
             )
         return column.numbers.copy(), None
     codes, classes = _categorize(column, notes, column.order)
-    if len(classes) == 1:
-        raise ValueError(
-            f"The target {column.name!r} is {classes[0]!r} in every row used, so there is nothing "
-            "to learn. Choose another target, or add rows of another class."
-        )
     most = min(max(_MAX_INFERRED_CLASSES, len(codes) // 2), limits.MAX_CLASSES)
     if len(classes) > most:
         fix = "Choose another target" if is_categorical(column) else 'Pass task="regression"'
@@ -117,7 +112,7 @@ def _categorize(
     counts = Counter(cell for cell in cells if cell is not None)
     spellings = sorted(counts, key=lambda spelling: (-counts[spelling], spelling))
     exact = column.categorical or bool(order)
-    values = {each: [each] for each in spellings} if exact else _same_values(spellings)
+    values = {each: [each] for each in spellings} if exact else same_values(spellings)
     place = {name: at for at, name in enumerate(order)}
     ordered = [values[key] for key in sorted(values, key=lambda k: (place.get(k, 0), _sorting(k)))]
     if merged := [each for each in ordered if len(each) > 1]:
@@ -130,7 +125,7 @@ def _categorize(
     return np.array([codes.get(cell, -1) for cell in cells]), names
 
 
-def _same_values(spellings: list[str]) -> dict[str, list[str]]:
+def same_values(spellings: list[str]) -> dict[str, list[str]]:
     """The spellings of each value. Letter case is ignored in words, and counts in codes."""
     plain = {
         each: tidy(unicodedata.normalize("NFKC", each)).removesuffix(".") for each in spellings
@@ -161,7 +156,9 @@ def _infer_task(column: Column) -> tuple[str, str]:
     if is_categorical(column):
         return "classification", "holds categories"
     values = np.unique(column.numbers)
-    if len(values) <= 2:
+    if len(values) == 1:  # as a class, it would be coded 0 whatever it is
+        return "regression", "has one value"
+    if len(values) == 2:
         return "classification", "has two values"
     are_codes = values[0] in (0, 1) and (np.diff(values) == 1).all()
     are_codes |= bool(_CLASS_NAME.search(words(column.name))) and not (values % 1).any()

@@ -61,6 +61,7 @@ class TableData:
             names. Its index is that of a source frame, or else `lines`. `attrs["treated"]`
             has, by column, any `unit` taken off, codes declared `missing` and median `imputed`.
             `attrs["split_by"]` names any group or time, and `attrs["include"]` what was included.
+            `attrs["constant"]` has the value of a text column or a target that never varies.
         groups: Each row's group, as a code from 0, or None if the rows are independent.
         group: The name of the column that gave `groups`. None if those are copies of a row.
         repeating_identifiers: The columns that identify a person or another unit and hold a value
@@ -118,3 +119,12 @@ class TableData:
         rows = np.argsort(first, kind="stable")
         groups = np.split(rows, np.flatnonzero(np.diff(first[rows])) + 1)
         return [group for group in groups if len(group) > 1]
+
+
+def require_target_varies(frame: "pd.DataFrame | None", target: str | None) -> None:
+    """For rows to train on. `frame` is that of `read_table`, if they came from it."""
+    if frame is not None and target in (constant := frame.attrs.get("constant", {})):
+        raise ValueError(
+            f"The target {target!r} is {constant[target]!r} in every row used, so there is nothing "
+            "to learn. Choose another target, or add rows of another class."
+        )

@@ -44,12 +44,18 @@ def reason_to_leave_out(column: Column) -> str | None:
         return f"mixes numbers with codes such as {code!r}"
     if not column.holds_numbers:  # a sheet or a frame may store some texts as numbers
         distinct = pc.count_distinct(column.text).as_py() + len(np.unique(values))
-        if distinct == 1 and column.is_text.all():
+        if constant_text(column) is not None:
             return "holds the same text in every row"
         if distinct > min(MAX_CATEGORIES, max(5, (~column.is_missing).sum() / 2)):
             return f"has {distinct:,} different texts, like an identifier or free text"
         return None
     return "holds dates written as numbers" if are_coded_dates(name, values) else None
+
+
+def constant_text(column: Column) -> str | None:
+    """The text that every row holds, if there is one."""
+    is_constant = column.is_text.all() and pc.count_distinct(column.text).as_py() == 1
+    return column.text[0].as_py() if is_constant else None
 
 
 def is_scale_with_words(column: Column) -> bool:

@@ -43,6 +43,13 @@ def audit(tmp_path, monkeypatch, capsys):
     return run
 
 
+def test_a_target_with_one_value_is_refused(audit):
+    pd.DataFrame({"a": np.arange(30) / 7, "<b>y": "ill"}).to_csv("table.csv", index=False)
+    status, _, said = audit()
+    assert status
+    assert "nothing to learn" in " ".join(said.split())
+
+
 @pytest.mark.slow
 def test_preprocessing_is_fitted_on_the_training_rows_alone():
     rng = np.random.default_rng(0)

@@ -3,9 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import jaxstab as js
-from jaxstab.distributions.table.reading import Metadata
 from jaxstab.intake.rows import as_table, with_new_rows
 
 X = np.random.default_rng(0).normal(size=(12, 2))
@@ -59,18 +62,6 @@ def test_dates_that_the_table_read_as_days_are_refused_by_name():
     frame = FRAME.assign(y=ILL, day=pd.date_range("2020-01-01", periods=12))
     with pytest.raises(ValueError, match="plain numbers in the column 'day'"):
         beside(js.read_table(frame, "y", include=["day"], time=False), (frame, ILL))
-
-
-def test_the_classes_of_a_studys_two_files_are_matched_by_name():
-    def of_study(y):
-        data = js.read_table(FRAME.assign(y=y), "y")
-        about = Metadata(source=(data, None))
-        return js.distributions.Table(data.x, data.y, classes=len(data.classes), _metadata=about)
-
-    ours = of_study(["cat", "dog", "owl"] * 4)
-    assert beside(ours, of_study(["cat", "owl"] * 6)).y.tolist() == [0, 2] * 6
-    with pytest.raises(ValueError, match="'emu'"):
-        beside(ours, of_study(["cat", "emu"] * 6))
 
 
 def test_new_rows_in_another_unit_are_refused():
@@ -143,3 +134,92 @@ def test_a_category_of_the_table_is_not_filled_with_a_median_in_new_rows():
         beside(ours, theirs)
     theirs = js.read_table(frame[:12], "y", categorical=["falls"])
     np.testing.assert_array_equal(beside(ours, theirs).x, ours.x[:12])
+
+
+def cycled(y=X[:, 1], **more):
+    return FRAME.assign(**{k: np.resize(v, 12) for k, v in (more | {"y": y}).items()})
+
+
+def filed(**columns):
+    return js.read_table(cycled(**columns), "y")
+
+
+@pytest.mark.parametrize("sex", ["f", "m"])
+def test_a_column_that_is_constant_in_the_new_rows_is_still_theirs(sex):
+    found = beside(filed(sex=["f", "m"]), filed(sex=[sex]))
+    np.testing.assert_array_equal(found.x, np.c_[X, np.full(12, sex == "m")])
+
+
+def test_tables_that_differ_only_in_a_constant_column_are_told_apart():
+    ours = filed(sex=["f", "m"], y=X[:, 0] + 3 * ILL)
+    women, men = (js.read_table((FRAME + 1).assign(sex=sex, y=X[:, 0] + 1), "y") for sex in "fm")
+    experiment = js.Experiment(js.learners.Ridge(0.0), ours, 11)
+    cells = js.sweep(
+        experiment, js.measures.Gap(on=women), {"measures.on": {"f": women, "m": men}}, 2
+    )
+    assert cells[cells.quantity == "risk"].value.tolist() == pytest.approx([0, 9], abs=1e-3)
+
+
+@pytest.mark.parametrize("form", [cycled, filed])
+@pytest.mark.parametrize(
+    ("ours", "theirs", "codes"),
+    [
+        (["ill", "well"], ["well"], [1]),
+        ([0, 1], [1], [1]),
+        ([1, 2], [1], [0]),
+        ([2.5, 7.5], [7.5], [1]),
+        ([1, 2, 3, 4, 5], [2, 3, 4], [1, 2, 3]),
+        (["No", "Yes"], ["yes", "no"], [1, 0]),
+        (["FALSE", "TRUE"], [True, False], [1, 0]),
+    ],
+)
+def test_new_rows_may_hold_only_some_of_the_classes(form, ours, theirs, codes):
+    assert beside(filed(y=ours), form(y=theirs)).y.tolist() == np.resize(codes, 12).tolist()
+
+
+@pytest.mark.parametrize("form", [cycled, filed])
+@pytest.mark.parametrize("ours", [[1, 2, 3, 4, 5], ["a", "b", "c", "d"]])
+def test_numbers_in_the_targets_column_are_not_taken_for_codes(form, ours):
+    with pytest.raises(ValueError, match=r"label '?0"):
+        beside(filed(y=ours), form(y=[0, 2, 3]))
+
+
+@pytest.mark.parametrize("y", [["yes", "Yes"], [1]])
+def test_one_class_is_nothing_to_train_on(y):
+    with pytest.raises(ValueError, match="in every row"):
+        js.Experiment(js.learners.KNN(1), filed(y=y), 6)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [(["no", "Yes", "No", "yes"],) * 2, (["FALSE", "TRUE"], [False, True])],
+)
+def test_a_category_is_spelt_in_any_way_that_the_reader_takes(ours, theirs):
+    np.testing.assert_array_equal(beside(filed(s=ours), cycled(s=theirs)).x, np.c_[X, ILL])
+
+
+def test_letter_case_still_counts_in_codes():
+    with pytest.raises(ValueError, match="'aa' in the column"):
+        beside(filed(s=["AA", "Aa"]), cycled(s=["aa", "AA"]))
+
+
+def test_numbers_may_come_as_a_categorical():
+    theirs = cycled(s=[0, 1]).astype({"s": "category"})
+    np.testing.assert_array_equal(beside(filed(s=[0, 1]), theirs).x, np.c_[X, ILL])
+
+
+def test_an_estimator_gets_missing_text_as_the_category_that_it_was_fitted_on():
+    frame = cycled(s=["f", "m", None], y=[0.0, 1.0, 9.5])
+    encoder = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["s"]))
+    learner = js.learners.Sklearn(make_pipeline(encoder, LinearRegression()))
+    trained = js.fit(learner, js.read_table(frame, "y", missing="impute"), seed=0)
+    np.testing.assert_allclose(trained.predict(frame[:3]), [0, 1, 9.5], atol=1e-5)
+
+
+def test_probes_may_be_a_frame_that_holds_the_target():
+    probes = cycled(y=X[:, 0]).assign(u=X[:, 0] + 1)
+    whole, pair = (
+        js.influence(js.learners.Ridge(), filed(), probes=each, rows=[0]).estimate(0).value
+        for each in (probes, (probes[["u", "v"]].to_numpy(), X[:, 0]))
+    )
+    assert whole == pair

@@ -119,3 +119,28 @@ def test_the_time_is_no_more_a_feature_of_shuffled_rows(tmp_path, more, width):
     )
     assert shuffled.x.shape == (90, width)
     np.testing.assert_array_equal(shuffled.x, series.x)
+
+
+def second_labels(folder, ours, theirs, table_keys=""):
+    for seed, (name, y) in enumerate([("a", ours), ("b", theirs)]):
+        x = np.random.default_rng(seed).normal(size=60)
+        pd.DataFrame({"x": x, "y": np.resize(y, 60)}).to_csv(folder / f"{name}.csv", index=False)
+    gap = f'{{ type = "gap", on = {table("b.csv")} }}'
+    experiment, (measure,), _ = setup(folder, table_keys, gap)
+    return measure._other(experiment).rows.y.tolist()
+
+
+def test_the_classes_of_two_files_are_matched_by_name(tmp_path):
+    assert second_labels(tmp_path, ["cat", "dog"], ["dog"]) == [1] * 60
+    with pytest.raises(ValueError, match="'emu'"):
+        second_labels(tmp_path, ["cat", "dog"], ["cat", "emu"])
+    with pytest.raises(ValueError, match="nothing to learn"):
+        second_labels(tmp_path, ["dog"], ["cat", "dog"])
+
+
+def test_a_second_target_has_the_unit_and_the_missing_codes_of_the_first(tmp_path):
+    values = [1.5, 20, 50, 99, 120]
+    with pytest.raises(ValueError, match="99 in the column 'y', which the table declared"):
+        second_labels(tmp_path, values, values, ', missing = ["drop", 99]')
+    with pytest.raises(ValueError, match="'y' in 'lb', and the table in 'kg'"):
+        second_labels(tmp_path, *([f"{v} {unit}" for v in values] for unit in ("kg", "lb")))

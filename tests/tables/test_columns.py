@@ -86,7 +86,6 @@ def test_scores_are_regression_unless_told_otherwise():
     ("values", "task", "message"),
     [
         (["a", "b"], "regression", "needs numbers"),
-        (["yes", "Yes"], None, "in every row"),
         (np.linspace(0, 1, ROWS), "classification", "too many to be classes"),
         ([f"town {n // 3}" for n in range(3003)], None, "1,001 different .* the limit is 1,000"),
         (DAYS, None, "holds dates"),

@@ -29,6 +29,7 @@ from jaxstab.distributions.table.table import Table, with_labels
 from jaxstab.notes import Note
 from jaxstab.scaling import Scaling
 from jaxstab.tables import read_table
+from jaxstab.tables.data import require_target_varies
 
 # The key under which a component stands, and the module that holds its types.
 _FAMILIES: dict[str, ModuleType] = {
@@ -198,6 +199,7 @@ class Builder:
         if is_tested_on:  # with its columns' names, to be matched to any training table
             self._note([Note(n).reworded(_in_toml(n)) for n in data.notes])
             return Table(dataclasses.replace(data, x=x, dates=None), ordered=False)
+        require_target_varies(data.frame, data.target)
         # Built from arrays, whose hashes name stored cells, and then told what the file said.
         table = Table(
             x,
@@ -222,7 +224,7 @@ class Builder:
         labels = data.classes and as_written(data.classes)
         labels = None if labels == tuple(range(classes or 0)) else labels
         said = {"labels": labels, "regression": not classes, "notes": tuple(notes)}
-        return with_labels(table, table.y, classes, **said)
+        return with_labels(table, table.y, classes, target=data.target, **said)
 
     def _note(self, notes: list[str]) -> None:
         self.notes += [note for note in notes if note not in self.notes]

@@ -70,12 +70,13 @@ def ranks_of(outputs: Outputs, label_rank: int) -> Array:
     # Probabilities that decide also rank as the margins do, which would cost a second call.
     if outputs.margin is not None and (outputs.chances is None or outputs.decision is not None):
         return outputs.margin
-    if outputs.score is not None or outputs.chances is not None:
+    if outputs.score is not None:
         return logit_of(outputs, label_rank)
-    said = outputs.prediction  # a regressor's may leave [0, 1], where they have no logit
-    if outputs.logit is not None:
-        return jnp.where(jnp.isnan(outputs.logit).any(), said, outputs.logit)
-    return of_second(said, label_rank)
+    said = outputs.prediction
+    if said.ndim == label_rank and outputs.chances is None and outputs.logit is None:
+        return said
+    logit = logit_of(outputs, label_rank)  # which a regressor's predictions lack outside [0, 1]
+    return jnp.where(jnp.isnan(logit).any(), of_second(said, label_rank), logit)
 
 
 def class_logits(outputs: Outputs) -> Array | None:

@@ -91,7 +91,7 @@ class Metric:
         graded: Whether it says little of a model that gives only decisions.
         lacking: When it has no value.
         on_host: For a user's function, gives it from the labels, the predictions, and any
-            decisions and weights.
+            decisions, weights, rows to keep, and scores.
     """
 
     name: str
@@ -149,8 +149,8 @@ def metric_of(
     checks.function("metric", given, 'a name such as "auc", or metric(y, prediction)')
     own = getattr(getattr(given, "func", given), "__name__", "")
     name = name or (own if own.isidentifier() else "score")
-    call = functools.partial(_call, given, of_classes)
     ranks = not of_classes and "y_score" in parameter_names(given)  # scikit-learn's word
+    call = functools.partial(_call, given, of_classes, ranks)
     compute = functools.partial(_by_host, given, of_classes, ranks)
     return Metric(name, name, compute, lambda _: REALS, higher, _ALL_TASKS, ranks, on_host=call)
 
@@ -170,52 +170,51 @@ def _by_host(
     if (counted := counted_tokens(y, rows.domain)) is not None:
         kept = counted if kept is None else (counted.T & kept).T
         weights = None if weights is None else (jnp.ones(y.shape).T * weights).T
-    call = functools.partial(_call, function, of_classes)
-    said, first = (outputs.prediction, None) if of_classes else _most_exact(outputs, rows, ranks)
-    return functions.evaluate(
-        call, y, said, outputs.decision if of_classes else None, weights, kept, first
-    ), jnp.bool_(True)
+    call = functools.partial(_call, function, of_classes, ranks)
+    said = of_second(outputs.prediction, y.ndim) if rows.domain.binary else outputs.prediction
+    named, scores = (
+        (outputs.decision, None) if of_classes else (None, _scores(outputs, rows, ranks))
+    )
+    return functions.evaluate(call, y, said, named, weights, kept, scores), jnp.bool_(True)
 
 
-def _most_exact(outputs: Outputs, rows: Sample, ranks: bool) -> tuple[Array, Array | None]:
-    """What a user's function is given, and any logits of many classes or chance of the first."""
-    said, both = outputs.prediction, outputs.chances
+def _scores(outputs: Outputs, rows: Sample, ranks: bool) -> Array | None:
+    """What lies behind a classifier's predictions: their logits, or other scores."""
     if ranks and outputs.rank is not None:
-        return jnp.nan_to_num(outputs.rank, nan=jnp.nan), None
-    if ranks and both is None:
-        if outputs.margin is not None:
-            return outputs.margin, None
-        if outputs.score is not None and outputs.score.ndim == rows.y.ndim:
-            return outputs.score, None
-    if rows.domain.multiclass:
-        return said, class_logits(outputs)
-    if rows.domain.binary and said.ndim > rows.y.ndim:
-        return of_second(said, rows.y.ndim), said[..., 0]
-    if both is None and outputs.logit is not None:
-        return said, jax.nn.sigmoid(-outputs.logit)
-    return said, None if both is None else both[:, 0]
+        return outputs.rank
+    if ranks and outputs.margin is not None and outputs.chances is None:
+        return outputs.margin
+    if not rows.domain.binary:
+        return class_logits(outputs) if rows.domain.multiclass else None
+    logit = outputs.logit if outputs.chances is None else None  # the host need not be asked
+    return logit_of(outputs._replace(logit=logit), rows.y.ndim)
 
 
 def _call(
     function: Callable[..., Any],
     of_classes: bool,
+    ranks: bool,
     y: Any,
     said: Any,
     decision: Any,
     weights: Any,
     kept: Any = None,
-    first: Any = None,
+    scores: Any = None,
 ) -> float:
+    """Logits restore what float32 lost of probabilities. Other scores serve only for `ranks`."""
     if np.isnan(said).any():
         return np.nan
-    if first is not None and first.ndim > y.ndim:
-        said = scipy.special.expit(first)
-    elif first is not None:  # near 1, float32 has lost what the other class's chance still holds
-        said = np.where((first < 0.25) & np.isclose(said, 1 - first), 1 - first, said)
     if of_classes and decision is not None:
         said = decision
     elif of_classes:
         said = (said >= 0.5).astype(int) if said.ndim == y.ndim else said.argmax(-1)
+    elif scores is not None and not np.isnan(scores).any():
+        if np.allclose(exact := scipy.special.expit(scores), said, atol=1e-4):
+            # Elsewhere a share of votes, such as ¾, stays exact.
+            rounded = (scores > 5) | (said == 0) | (np.abs(scores) < 1e-3) | (said.ndim > y.ndim)
+            said = np.where(rounded, exact, said)
+        elif ranks:
+            said = scores
     if kept is not None:
         y, said, weights = jax.tree.map(lambda each: each[kept], (y, said, weights))
     try:

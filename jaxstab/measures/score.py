@@ -159,7 +159,8 @@ def gives_probabilities(experiment: Experiment) -> bool:
         loss = each.declaration.training_loss
         has_logits = loss is not None and loss.reads_scores  # a subclass declares no range
         in_unit = copied(experiment, learner=each).prediction_range.within(UNIT)
-        if isinstance(loss, Hinge) or not (has_logits or in_unit):
+        may_decide = any(one.declaration.decides for one in getattr(each, "candidates", ()))
+        if isinstance(loss, Hinge) or may_decide or not (has_logits or in_unit):
             return False
     return True
 

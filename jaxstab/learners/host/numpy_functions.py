@@ -4,17 +4,19 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxstab.core.data import Features
 from jaxstab.core.declarations import Declaration, Privacy, UniformlyStable
 from jaxstab.core.domain import REALS, Domain, Range
-from jaxstab.core.loss import Outputs
+from jaxstab.core.loss import Loss, Outputs
 from jaxstab.hosted.fitters import FunctionFitter
 from jaxstab.hosted.pickled import PickledEstimator, checked_time_limit
 from jaxstab.hosted.rows import RowFormat
 from jaxstab.learners.host.learner import HostLearner, Training
+from jaxstab.losses import CrossEntropy, Logistic
 from jaxstab.models.signatures import parameter_names
 
 
@@ -40,12 +42,17 @@ class HostFunctions(HostLearner):
 
     def declare(self) -> Declaration:
         stable = None if self.stability is None else UniformlyStable(self.stability)
+
+        def further_revision(domain: Domain, loss: Loss, removes: bool) -> int:
+            return int(domain.binary and isinstance(loss, Logistic | CrossEntropy))
+
         return self._declared(
             predicts=self.predict_function is not None,
             prediction_range=lambda domain: self.declared_range,
             dependence=lambda domain, n: stable,
             summary=self._summary,
             clusters=self.clusters,
+            further_revision=further_revision,
             privacy=self.privacy or Declaration.privacy,
         )
 
@@ -60,8 +67,13 @@ class HostFunctions(HostLearner):
             output = (*y.shape[1:], domain.classes) if domain.multiclass else y.shape[1:]
         ask = self._asker(model, x, ids, output)
         prediction = failing_outside(self.declared_range, ask("prediction"))
-        has_logits = whole and output is not None and domain.classes
-        return Outputs(prediction, logit=ask("logit") if has_logits else None)
+        if not (whole and output is not None and domain.classes):
+            return Outputs(prediction)
+        logit = ask("logit")
+        if prediction.ndim > 1:
+            return Outputs(prediction, logit=logit)
+        first = jnp.where(jnp.isnan(logit), 1 - prediction, jax.nn.sigmoid(-logit))
+        return Outputs(prediction, chances=jnp.stack([first, prediction], 1), logit=logit)
 
     def _pickled(self, domain: Domain) -> PickledEstimator:
         fitter = FunctionFitter(self.fit_function, self.predict_function, self.summary)  # type: ignore[arg-type]

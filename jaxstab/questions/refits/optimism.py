@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from scipy import special
 
 from jaxstab.core.data import Dataset
 from jaxstab.core.domain import Domain
@@ -104,7 +103,8 @@ def no_information(setup: Setup, experiment: Experiment) -> float | None:
         return None
     shuffled = _shuffled(setup)
     said, copies = _outputs(shuffled, setup.decides), len(shuffled.failed)
-    scores = said.score if experiment.learner.declaration.gives_scores else None
+    has_scores = setup.gives_scores and (setup.decides or setup.classes == 2)
+    scores = shuffled.logits if has_scores else None
     with Scope(experiment.dtype).entered():
         outputs = jax.tree.map(np.concatenate, said._replace(score=scores))
         losses = _losses(experiment.loss, outputs, np.concatenate([setup.rows.y] * copies))
@@ -173,13 +173,7 @@ def _outputs(block: Refitted, decides: bool) -> Outputs:
     """At the table's rows."""
     parts = block.predictions, block.decisions
     said, named = jax.tree.map(lambda each: each[:, : block.counts.shape[1]], parts)
-    if _are_of_many(block) and not decides:
-        return Outputs(said, decision=named, logit=block.logits)
-    return Outputs(said, block.logits, None, block.logits if decides else None, named)
-
-
-def _are_of_many(block: Refitted) -> bool:
-    return block.logits is not None and block.logits.ndim > 2
+    return Outputs(said, decision=named, **{"margin" if decides else "logit": block.logits})
 
 
 def _built_in(
@@ -204,11 +198,6 @@ def _scored(
     metric: Metric, classes: int | None, y: Array, weights: Array, counts: Array, said: Outputs
 ) -> Float[Array, "refits 3"]:
     def of_refit(counts: Array, said: Outputs) -> Array:
-        if said.score is not None and metric.name != "calibration_slope":
-            # A regressor's predictions may leave [0, 1], where they rank but have no logit.
-            lacking = jnp.isnan(said.score).any()
-            said = said._replace(score=jnp.where(lacking, said.prediction, said.score))
-
         def scored(weights: Array) -> Array:
             rows = Dataset(y, y, weights=weights, domain=Domain(classes=classes))
             value, defined = metric(rows, said)
@@ -227,13 +216,7 @@ def _on_host(
     y, weights, every = setup.rows.y, setup.rows.weights, np.arange(len(setup.rows))
     assert y is not None
     metric.check_outputs(setup.decides, block.logits is not None)
-    is_one_score = setup.gives_scores and not _are_of_many(block)
-    has_scores = block.logits is not None and (setup.decides or is_one_score)
-    said = block.logits if metric.graded and has_scores else block.predictions
-    # As in `Score`: the first class's chance holds what a probability near 1 has lost.
-    first = None if has_scores or block.logits is None else block.logits.astype(float)
-    first = first if first is None or _are_of_many(block) else special.expit(-first)
-    y, predictions = y.astype(int if setup.classes else float), np.asarray(said)
+    y, predictions = y.astype(int if setup.classes else float), np.asarray(block.predictions)
 
     def scored(refit: int, counts: np.ndarray) -> float:
         if not len(rows := np.repeat(every, counts)):
@@ -241,7 +224,8 @@ def _on_host(
         given = None if weights is None else weights[rows]
         try:
             named = None if block.decisions is None else block.decisions[refit, rows].astype(int)
-            rest = named, given, None, None if first is None else first[refit, rows]
+            scores = None if block.logits is None else block.logits[refit, rows].astype(float)
+            rest = named, given, None, scores
             return function(y[rows], predictions[refit, rows].astype(float), *rest)
         except Exception as error:
             errors[:1] = errors[:1] or [error]

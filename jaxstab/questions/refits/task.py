@@ -159,13 +159,14 @@ class Refit(Task):
         return Refitted(None, said, joined, utility, selected, failed, logits, decisions)
 
     def _logits(self, outputs: Outputs) -> Array | None:
-        if self.experiment.learner.declaration.decides:
+        experiment = self.experiment
+        if not experiment.domain.binary:
+            return class_logits(outputs) if outputs.margin is None else outputs.margin
+        if experiment.learner.declaration.decides:
             return outputs.margin
-        if outputs.rank is not None and not gives_probabilities(self.experiment):
+        if outputs.rank is not None and not gives_probabilities(experiment):
             return outputs.rank
-        if self.experiment.domain.binary:
-            return trees.as_float(logit_of(outputs, 1))
-        return class_logits(outputs)
+        return trees.as_float(logit_of(outputs, 1))
 
     @property
     def keeps_logits(self) -> bool:

@@ -140,9 +140,16 @@ class Metric:
 
 
 def metric_of(
-    given: Any, name: str | None = None, higher: bool = True, of_classes: bool = False
+    given: Any,
+    name: str | None = None,
+    higher: bool = True,
+    of_classes: bool = False,
+    margins: bool = False,
 ) -> Metric:
-    """A built-in metric by its name, or a user's function. The rest is about such a function."""
+    """A built-in metric by its name, or a user's function. The rest is about such a function.
+
+    With `margins` the learner may lack probabilities, so that its scores need not be logits.
+    """
     if isinstance(given, str):
         key = given.strip().lower().replace("-", "_").replace(" ", "_")
         return _BUILT_IN[checks.one_of("metric", _ALIASES.get(key, key), _BUILT_IN)]
@@ -150,13 +157,18 @@ def metric_of(
     own = getattr(getattr(given, "func", given), "__name__", "")
     name = name or (own if own.isidentifier() else "score")
     ranks = not of_classes and "y_score" in parameter_names(given)  # scikit-learn's word
-    call = functools.partial(_call, given, of_classes, ranks)
-    compute = functools.partial(_by_host, given, of_classes, ranks)
+    call = functools.partial(_call, given, of_classes, ranks, margins)
+    compute = functools.partial(_by_host, given, of_classes, ranks, margins)
     return Metric(name, name, compute, lambda _: REALS, higher, _ALL_TASKS, ranks, on_host=call)
 
 
 def _by_host(
-    function: Callable[..., Any], of_classes: bool, ranks: bool, rows: Sample, outputs: Outputs
+    function: Callable[..., Any],
+    of_classes: bool,
+    ranks: bool,
+    margins: bool,
+    rows: Sample,
+    outputs: Outputs,
 ) -> Found:
     weights = rows.weights if rows.domain.weights or rows.domain.stratified else None
     if weights is not None and "sample_weight" not in inspect.signature(function).parameters:
@@ -170,7 +182,7 @@ def _by_host(
     if (counted := counted_tokens(y, rows.domain)) is not None:
         kept = counted if kept is None else (counted.T & kept).T
         weights = None if weights is None else (jnp.ones(y.shape).T * weights).T
-    call = functools.partial(_call, function, of_classes, ranks)
+    call = functools.partial(_call, function, of_classes, ranks, margins)
     said = of_second(outputs.prediction, y.ndim) if rows.domain.binary else outputs.prediction
     named, scores = (
         (outputs.decision, None) if of_classes else (None, _scores(outputs, rows, ranks))
@@ -194,6 +206,7 @@ def _call(
     function: Callable[..., Any],
     of_classes: bool,
     ranks: bool,
+    margins: bool,
     y: Any,
     said: Any,
     decision: Any,
@@ -209,7 +222,9 @@ def _call(
     elif of_classes:
         said = (said >= 0.5).astype(int) if said.ndim == y.ndim else said.argmax(-1)
     elif scores is not None and not np.isnan(scores).any():
-        if np.allclose(exact := scipy.special.expit(scores), said, atol=1e-4):
+        # Far from 0, margins would pass for the logits of their decisions.
+        decides = margins and ((said == 0) | (said == 1)).all() and np.isfinite(scores).all()
+        if not decides and np.allclose(exact := scipy.special.expit(scores), said, atol=1e-4):
             # Elsewhere a share of votes, such as ¾, stays exact.
             rounded = (scores > 5) | (said == 0) | (np.abs(scores) < 1e-3) | (said.ndim > y.ndim)
             said = np.where(rounded, exact, said)

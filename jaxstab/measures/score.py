@@ -77,9 +77,11 @@ class Score(ShiftedMeasure):
 
     @property
     def _metric(self) -> Metric:
-        return metric_of(
-            self.metric, self.name, self.greater_is_better is not False, self.decisions
-        )
+        return self._metric_for(margins=False)
+
+    def _metric_for(self, margins: bool) -> Metric:
+        higher = self.greater_is_better is not False
+        return metric_of(self.metric, self.name, higher, self.decisions, margins)
 
     @property
     def _takes_padding(self) -> bool:
@@ -142,9 +144,11 @@ class Score(ShiftedMeasure):
         )
 
     def __call__(self, trial: Trial) -> dict[str, Masked]:
-        metric, rows = self._sized_for(trial.experiment)._metric, self._test_sample(trial)
+        experiment = trial.experiment
+        margins = callable(self.metric) and _may_give_margins(experiment)
+        metric, rows = self._sized_for(experiment)._metric_for(margins), self._test_sample(trial)
         fit, sample = self._fitted(trial)
-        train, test = (scored(metric, trial.experiment, fit, each) for each in (sample, rows))
+        train, test = (scored(metric, experiment, fit, each) for each in (sample, rows))
         gap = jnp.subtract(train.value, test.value) * (1 if metric.higher else -1)
         return {
             f"train_{metric.name}": train,
@@ -163,6 +167,11 @@ def gives_probabilities(experiment: Experiment) -> bool:
         if isinstance(loss, Hinge) or may_decide or not (has_logits or in_unit):
             return False
     return True
+
+
+def _may_give_margins(experiment: Experiment) -> bool:
+    declared = [each.declaration for each in learners_in(experiment.learner, within_users=False)]
+    return any(each.decides or isinstance(each.training_loss, Hinge) for each in declared)
 
 
 def _rises(metric: Metric, domain: Domain) -> bool | None:

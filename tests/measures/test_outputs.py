@@ -29,8 +29,8 @@ class Margins(base.ClassifierMixin, base.BaseEstimator):
         return (margins > 0).astype(int) if margins.ndim == 1 else margins.argmax(1)
 
 
-def network(loss):
-    return L.GD(loss, 1, 1e-9, model=(lambda key, x: jnp.ones(1), lambda w, x: x @ w))
+def network(loss, weight=1.0):
+    return L.GD(loss, 1, 1e-9, model=(lambda key, x: jnp.full(1, weight), lambda w, x: x @ w))
 
 
 def in_numpy(predict):
@@ -108,3 +108,19 @@ def test_the_log_loss_of_a_numpy_learner_is_that_of_its_own_probabilities():
     learner = in_numpy(lambda x: special.expit(x[:, 0]))
     found = js.refit(learner, (X, Y), trials=2, loss=js.losses.Logistic()).optimism().apparent
     assert found.value == pytest.approx(log_loss(Y, CHANCES), rel=1e-4)
+
+
+class WideMargins(Margins):
+    def decision_function(self, x):
+        return 1000 * x[:, 0]
+
+
+@pytest.mark.parametrize("read", [on_table, apparent])
+@pytest.mark.parametrize("kind", ["estimator", "hinge", "chosen"])
+def test_wide_margins_are_not_taken_for_the_logits_of_their_decisions(read, kind):
+    learner = L.Sklearn(WideMargins(), processes=False)
+    learner = {"hinge": network(js.losses.Hinge(), 1000.0), "chosen": chosen(learner)}.get(
+        kind, learner
+    )
+    found = read(learner, metrics.roc_auc_score)
+    assert found == pytest.approx(metrics.roc_auc_score(Y, X[:, 0]))

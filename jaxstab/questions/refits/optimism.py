@@ -50,7 +50,7 @@ def of(
         title = "share of right decisions" if setup.loss is None else f"loss {setup.loss}"
         scorer = Reader(_mean_scores, setup.rows.masses, 1 if setup.loss is None else -1)
     else:
-        metric = Score(given, **options)._metric
+        metric = Score(given, **options)._metric_for(setup.decides or setup.lacks_probabilities)
         metric.check(Domain(classes=setup.classes, labelled=setup.rows.y is not None))
         is_slope = metric.name == "calibration_slope"
         if is_slope and setup.lacks_probabilities:

@@ -82,3 +82,23 @@ def test_a_series_is_shuffled_unless_an_identifier_repeats(form, each):
     else:
         with pytest.raises(ValueError, match="whole tables"):
             swept(series, ordered=False)
+
+
+@pytest.mark.parametrize("form", ["read", "column", "index"])
+@pytest.mark.parametrize("name", ["country", "age"])
+def test_a_panel_is_not_shuffled_across_its_countries(form, name):
+    x, y = np.random.default_rng(0).normal(size=(2, 180))
+    years = np.tile(np.arange(2000, 2006), 30)
+    frame = pd.DataFrame({"year": years, name: np.arange(180) // 6 + 20, "x": x, "y": y})
+    indexed = frame.set_index(["year", name])
+    rows = {
+        "read": (js.read_table(frame, "y", time="year"),),
+        "column": (frame.drop(columns="y"), frame.y),
+        "index": (indexed[["x"]], indexed.y),
+    }[form]
+    panel = Table(*rows, times=None if form == "read" else years)
+    if name == "age":
+        assert swept(panel, ordered=False).distribution.capacity == 180
+    else:
+        with pytest.raises(ValueError, match="whole tables"):
+            swept(panel, ordered=False)

@@ -9,6 +9,7 @@ from jaxstab import checks
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.memo import memoized
 from jaxstab.distributions.rows import frozen
+from jaxstab.distributions.table.reading import find_identifiers
 from jaxstab.distributions.table.table import Table, open_to
 
 
@@ -69,7 +70,7 @@ def _varied_table(table: Table, new: dict[str, Any]) -> Table:
     is_split = not (ordered or new.get("replace", table.replace))
     is_open = table.groups is None and "groups" not in new and not about.independent
     if table.ordered and not ordered:
-        if is_open and about.repeats:
+        if is_open and (about.repeats or memoized(table, "panel", lambda: _may_be_panel(table))):
             raise ValueError(
                 "In time order no identifier groups the rows, so shuffling this table could put "
                 'one person on both sides. Sweep whole tables, as in "distribution": {"windows": '
@@ -89,6 +90,26 @@ def _varied_table(table: Table, new: dict[str, Any]) -> Table:
     said = f"{copies[1]} If the rows are independent, give Table groups=False."
     about = varied._metadata.replace(notes=(said, *about.notes), copies=True)
     return dataclasses.replace(varied, groups=frozen(copies[0]), _metadata=about)
+
+
+def _may_be_panel(table: Table) -> bool:
+    """By the weaker signs of an identifier, which nobody looks for in rows that are in order."""
+    import pandas as pd
+
+    frame = table._metadata.as_read
+    if frame is None:
+        frame = getattr(table._metadata.given(table.x), "value", None)
+    elif "split_by" not in frame.attrs:  # without a time, read_table has looked
+        return False
+    if not isinstance(frame, pd.DataFrame):
+        return False
+    frame = frame.loc[:, ~frame.columns.map(str).isin(frame.attrs.get("include", ()))]
+    if table.times is not None:
+        frame = frame.set_index(pd.Index(table.times, name="time step"), append=True)
+    try:
+        return find_identifiers(frame, table.y)[-1]
+    except ValueError:  # its doubt over a column
+        return True
 
 
 def fields_of(thing: Any) -> dict[str, Any]:

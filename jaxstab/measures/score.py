@@ -87,16 +87,19 @@ class Score(ShiftedMeasure):
     def _takes_padding(self) -> bool:
         return self.on is None or sizes.takes_padding(self.on)
 
-    def _fewest_test_rows(self, domain: Domain) -> int:
-        return ROWS_FOR_SLOPE * (self.metric == "calibration_slope" and domain.binary)
+    def _least_test_size(self, experiment: Experiment) -> float:
+        """In rows or groups, for a mean over trials to be near the metric on the population."""
+        rows, units = experiment.distribution._shape[0], experiment.distribution.capacity
+        is_slope = self.metric == "calibration_slope" and experiment.domain.binary
+        return is_slope * ROWS_FOR_SLOPE * (units / rows if units and rows else 1)
 
     def notes(self, experiment: Experiment) -> list[Note]:
         size, unit = self._spare_test_rows(experiment), experiment.domain.unit
         text = (
             f"A calibration slope that is fitted to {size:,} {unit}s comes out too steep on "
-            f"average, which hides overfitting. Leave {ROWS_FOR_SLOPE} or more to test on."
+            f"average, which hides overfitting. Leave {ROWS_FOR_SLOPE} rows or more to test on."
         )
-        are_few = self.on is None and size < self._fewest_test_rows(experiment.domain)
+        are_few = self.on is None and size < self._least_test_size(experiment)
         return super().notes(experiment) + [Note(text)] * are_few
 
     def _sized_for(self, experiment: Experiment) -> "Score":

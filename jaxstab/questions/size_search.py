@@ -87,7 +87,7 @@ class Tester(NamedTuple):
             return False
         usual, uneven = min(capacity // 4, _ENOUGH_TEST_ROWS), domain.weight_spread > 1
         return any(
-            capacity - n < max(usual, each._fewest_test_rows(domain) if type(each) is Score else 0)
+            capacity - n < max(usual, isinstance(each, Score) and each._least_test_size(experiment))
             for each in self.measures
             if hasattr(each, "test_size") or hasattr(each, "probes")
             if getattr(each, "on", None) is None
@@ -203,7 +203,7 @@ def search(start: Experiment, passing: Passing, tester: Tester, largest: int | N
 
     if tester.leaves_too_few(start, 2):
         raise Unreached(
-            f"At any n this table leaves too few rows to test on, and a calibration slope on fewer "
+            "At any n this table leaves too few rows to test on, and a calibration slope on fewer "
             f"than {ROWS_FOR_SLOPE} comes out too steep. Give more rows, or a distribution."
         )
     least = start.n if tester.resized(start, start.n) else 1

@@ -120,3 +120,11 @@ def test_a_calibration_slope_is_not_met_by_its_bias_on_few_test_rows(rows, words
     with pytest.raises(ValueError, match=words):
         js.sample_size(experiment, slope, "calibration_slope", at_least=5, trials=100)
     assert any("too steep" in each for each in slope.notes(experiment)) == (rows == 150)
+
+
+def test_a_calibration_slope_counts_the_rows_of_its_test_groups():
+    x = np.random.default_rng(0).normal(size=(600, 3))
+    table = D.Table(x[:, 1:], x[:, 0] + x[:, 1] > 0, groups=np.arange(600) // 20)
+    for n, is_warned in (20, False), (21, True):
+        notes = M.Score("calibration_slope").notes(js.Experiment(L.LogisticRegression(1), table, n))
+        assert any("too steep" in each for each in notes) == is_warned

@@ -103,7 +103,9 @@ def no_information(setup: Setup, experiment: Experiment) -> float | None:
         return None
     shuffled = _shuffled(setup)
     said, copies = _outputs(shuffled, setup.decides), len(shuffled.failed)
-    has_scores = setup.gives_scores and (setup.decides or setup.classes == 2)
+    has_scores = experiment.learner.declaration.gives_scores and (
+        setup.decides or setup.classes == 2
+    )
     scores = shuffled.logits if has_scores else None
     with Scope(experiment.dtype).entered():
         outputs = jax.tree.map(np.concatenate, said._replace(score=scores))

@@ -67,7 +67,6 @@ class Setup:
         whole: The fit on the whole table.
         name: Is equal for refits that can be put together.
         keeps_logits: Whether new refits have logits, if the whole table's fit has.
-        gives_scores: Whether those are the learner's own scores.
         lacks_probabilities: Whether it gives margins or other numbers for two classes.
     """
 
@@ -87,7 +86,6 @@ class Setup:
     whole: Refitted
     name: str
     keeps_logits: bool = False
-    gives_scores: bool = False
     lacks_probabilities: bool = False
 
     @property

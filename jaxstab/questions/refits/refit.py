@@ -172,7 +172,6 @@ def setup_of(source: Source, design: Design, table: Table, level: float) -> Setu
         whole=whole,
         name=_names(source)[0],
         keeps_logits=source.task.keeps_logits,
-        gives_scores=experiment.learner.declaration.gives_scores,
         lacks_probabilities=experiment.domain.binary and not gives_probabilities(experiment),
     )
 

@@ -1,5 +1,6 @@
 """What can be read off a scikit-learn estimator before it is fitted. It needs no JAX."""
 
+import functools
 import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -63,8 +64,42 @@ def seeded_parts(estimator: Any) -> list[Any]:
     return [*{id(part): part for part in parts(estimator) if _takes_seed(part)}.values()]
 
 
-def offers(estimator: Any, method: str) -> bool:
-    """Whether it will have this method once it is fitted."""
+def candidates(estimator: Any) -> list[Any]:
+    """What a search may fit, if it tries other steps or losses, whose methods can differ."""
+    return _candidates(estimator) if _grid(estimator) else []
+
+
+@functools.lru_cache(maxsize=16)  # a run asks hundreds of times
+def _candidates(search: Any) -> list[Any]:
+    from sklearn.base import clone
+    from sklearn.model_selection import ParameterGrid
+
+    grid = _grid(search)
+    choices = [
+        {
+            name: [each for each in tried if hasattr(each, "fit") or name.endswith("loss")]
+            for name, tried in settings.items()
+            if isinstance(tried, list | tuple)
+        }
+        for settings in ([grid] if isinstance(grid, Mapping) else grid)
+    ]
+    choices = [{name: tried for name, tried in each.items() if tried} for each in choices]
+    if not any(choices):
+        return []
+    chosen = clone([*ParameterGrid(choices)], safe=False)
+    return [clone(search.estimator).set_params(**each) for each in chosen]
+
+
+def offers(estimator: Any, *methods: str) -> bool:
+    """Whether it will have one of these methods once it is fitted."""
+    if is_pipeline(estimator) and _is_sklearns(type(estimator)) and "transform" not in methods:
+        return offers(estimator.steps[-1][1], *methods)
+    if tried := candidates(estimator):
+        return all(offers(each, *methods) for each in tried)
+    return any(_has(estimator, method) for method in methods)
+
+
+def _has(estimator: Any, method: str) -> bool:
     if hasattr(estimator, method):
         return True
     last = _last_step(estimator)
@@ -104,6 +139,11 @@ def takes_unlabelled(estimator: Any) -> bool:
     return any(kind.__module__.startswith("sklearn.semi_supervised") for kind in kinds)
 
 
+def is_pipeline(estimator: Any) -> bool:
+    """A setting named `steps` may also be a number of iterations."""
+    return isinstance(getattr(estimator, "steps", None), list | tuple)
+
+
 def is_search(estimator: Any) -> bool:
     return hasattr(estimator, "refit") and hasattr(estimator, "estimator")
 
@@ -112,6 +152,19 @@ def finds_components(estimator: Any) -> bool:
     """Whether it transforms rows into coordinates whose signs and order are its own choice."""
     modules = "sklearn.decomposition", "sklearn.manifold", "sklearn.discriminant_analysis"
     return any(kind.__module__.startswith(modules) for kind in type(_last_step(estimator)).__mro__)
+
+
+def chooses_features(estimator: Any) -> bool:
+    """Whether each fit chooses what its predictor's columns are. Constant ones are no choice."""
+
+    def chooses(step: Any) -> bool:
+        selects = hasattr(step, "get_support") and type(step).__name__ != "VarianceThreshold"
+        return selects or getattr(step, "vocabulary", ()) is None or finds_components(step)
+
+    every = [*parts([estimator, *map(candidates, parts(estimator))])]
+    early = [each.steps[:-1] for each in every if is_pipeline(each)]
+    eliminates = any(type(each).__name__ in ("RFE", "RFECV") for each in every)
+    return eliminates or any(map(chooses, parts(early)))
 
 
 def decides_otherwise(estimator: Any) -> bool:
@@ -126,9 +179,13 @@ def decides_otherwise(estimator: Any) -> bool:
 
 
 def has_margins(estimator: Any) -> bool:
-    """Whether its `decision_function` gives a score for each class, and not for each pair."""
+    """Whether its `decision_function` gives a score for each class, and not for each pair.
+
+    In a search where some candidates have only that, the probabilities of the others stand for it.
+    """
     shapes = [getattr(each, "decision_function_shape", None) for each in _predictors(estimator)]
-    return offers(estimator, "decision_function") and "ovo" not in shapes
+    stand_in = () if offers(estimator, "predict_proba") else ("predict_proba",)
+    return offers(estimator, "decision_function", *stand_in) and "ovo" not in shapes
 
 
 def method_of_logits(estimator: Any) -> str | None:
@@ -140,7 +197,7 @@ def method_of_logits(estimator: Any) -> str | None:
 
 def is_pairwise(estimator: Any) -> bool:
     """Whether its features are kernels or distances to the training rows."""
-    if hasattr(estimator, "steps"):
+    if is_pipeline(estimator):
         return is_pairwise(next((s for _, s in estimator.steps if hasattr(s, "fit")), None))
     tagged = getattr(getattr(_tags(estimator), "input_tags", None), "pairwise", False)
     return tagged or any(map(is_pairwise, _wrapped(estimator)))
@@ -224,7 +281,7 @@ def weight_keywords(estimator: Any, wrappers: bool = True) -> tuple[str, ...]:
 
     if sklearn.get_config()["enable_metadata_routing"] and _routes(estimator):
         return _routed_keywords(estimator)
-    if hasattr(estimator, "steps"):
+    if is_pipeline(estimator):
         steps = [
             [f"{name}__{each}" for each in weight_keywords(step, wrappers)]
             for name, step in estimator.steps
@@ -236,6 +293,8 @@ def weight_keywords(estimator: Any, wrappers: bool = True) -> tuple[str, ...]:
     if not wrappers or inspect.getfullargspec(inspect.unwrap(estimator.fit)).varkw is None:
         return own
     inner = {weight_keywords(each) for each in _wrapped(estimator)}
+    if tried := [*map(weight_keywords, candidates(estimator))]:  # one that fails could never win
+        inner = {tuple(keyword for keyword in tried[0] if all(keyword in each for each in tried))}
     # Of those that name `sample_weight`, only this one lets the estimator inside it go without.
     if own and type(estimator).__name__ != "CalibratedClassifierCV":
         return own
@@ -261,7 +320,7 @@ def _routed_keywords(estimator: Any) -> tuple[str, ...]:
         if not _routes(part):
             routing = get_routing_for_object(part)
             return routing.fit.requests.get("sample_weight", False)
-        inner = [part.steps[-1][1]] if hasattr(part, "steps") else _wrapped(part)
+        inner = [part.steps[-1][1]] if is_pipeline(part) else _wrapped(part)
         return all(asked(each) is not False for each in inner)
 
     names = [asked(part) for part in parts(estimator) if hasattr(part, "fit") and not _routes(part)]
@@ -281,13 +340,16 @@ def _predictors(estimator: Any) -> list[Any]:
     """Those whose `predict` may be the one that it calls. A search can try several."""
     if not _is_sklearns(type(estimator)):
         return [estimator]
-    if hasattr(estimator, "steps"):
+    if is_pipeline(estimator):
         return _predictors(estimator.steps[-1][1])
-    grid = getattr(estimator, "param_grid", getattr(estimator, "param_distributions", None))
-    if grid is None:
+    if (grid := _grid(estimator)) is None:
         return [estimator]
     tried = [part for part in parts(grid) if hasattr(part, "predict")]
     return [each for part in (estimator.estimator, *tried) for each in _predictors(part)]
+
+
+def _grid(estimator: Any) -> Any:
+    return getattr(estimator, "param_grid", getattr(estimator, "param_distributions", None))
 
 
 def _is_sklearns(code: Any) -> bool:

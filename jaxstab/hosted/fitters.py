@@ -127,7 +127,8 @@ class EstimatorFitter:
         return estimator
 
     def _outputs(self, fitted: Any, inputs: FitInputs, coding: _Coding | None) -> dict:
-        methods = {"prediction": self.method, "margin": "decision_function", "decision": "predict"}
+        margin = "decision_function" if hasattr(fitted, "decision_function") else "predict_proba"
+        methods = {"prediction": self.method, "margin": margin, "decision": "predict"}
         predict = functools.cache(lambda method: self._predict(fitted, method, inputs, coding))
         return {
             name: _logits(fitted, predict) if name == "logit" else predict(methods[name])

@@ -16,7 +16,7 @@ from jaxstab.hosted.fits import FitInputs, FitResult, Output
 from jaxstab.hosted.originals import restored
 from jaxstab.hosted.pickled import PickledEstimator
 from jaxstab.hosted.rows import RowFormat
-from jaxstab.hosted.summaries import Layout
+from jaxstab.hosted.summaries import Layout, UnlikeSummariesError
 
 Arrays = dict[str, Any]  # by name: seed and x; and any of y, ids, weights, present and groups
 
@@ -150,6 +150,8 @@ class _SharedFit:
         for fill in (self._fill_outputs, self._fill_summaries):
             try:
                 fill(result)
+            except UnlikeSummariesError:
+                raise
             except ValueError as error:
                 self.status = self.status._replace(error=str(error))
 

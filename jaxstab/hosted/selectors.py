@@ -79,7 +79,7 @@ def _choices(fitted: Any) -> Iterator[tuple[Mask, Mask]]:
 def _steps(estimator: Any) -> Iterator[Any]:
     if estimators.is_search(estimator):
         yield from _steps(getattr(estimator, "best_estimator_", estimator.estimator))
-    elif hasattr(estimator, "steps"):
+    elif estimators.is_pipeline(estimator):
         for _, step in estimator.steps:
             yield from _steps(step)
     else:

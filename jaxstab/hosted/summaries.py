@@ -18,6 +18,15 @@ from jaxstab.hosted.plain import Labelled, Members
 _FEWEST_PLACES = 1024
 _OTHER_NAMES = 2**30  # the codes of names that are no column's start here
 _HALF = 2**16  # a code travels as two floats
+_UNLIKE = (
+    "The summary has other parts in one fit than in another, or names in place of numbers. Give "
+    "every fit's the same entries, or return a list of names or indices, or one text, such as "
+    "str(fitted.best_params_)."
+)
+
+
+class UnlikeSummariesError(ValueError):
+    """A mistake in the summary and no failure of a fit, so the run is refused."""
 
 
 class Listed(eqx.Module):
@@ -65,9 +74,10 @@ class _Numbers:
             part = self._aligned(part)
         if isinstance(part, Members) and not _is_named(part):
             part = np.array(part.items, int)
-        if not isinstance(part, np.ndarray) or part.shape != self.shape:
-            found = f"shape {part.shape}" if isinstance(part, np.ndarray) else "names"
-            raise ValueError(f"has {found} in one fit and shape {self.shape} in another")
+        if not isinstance(part, np.ndarray):
+            raise UnlikeSummariesError(_UNLIKE)
+        if part.shape != self.shape:
+            raise ValueError(f"has shape {part.shape} in one fit and shape {self.shape} in another")
         if not np.isfinite(part).all():
             raise ValueError("holds NaN or infinity")
         if self.kind == "b" and not np.isin(part, (0, 1)).all():
@@ -102,7 +112,7 @@ class _List:
         if _is_whole(part):
             part = Members(tuple(part.tolist()))
         if not isinstance(part, Members):
-            raise ValueError("is a list of names or indices in one fit, and numbers in another")
+            raise UnlikeSummariesError(_UNLIKE)
         codes = [self._code(each) if isinstance(each, str) else each for each in part.items]
         if len(codes) > self.places:
             raise ValueError(f"lists {len(codes):,} items, and has room for {self.places:,}")
@@ -142,7 +152,8 @@ class Layout:
         found, structure = jax.tree.flatten_with_path(summary)
         if not found:
             raise ValueError(
-                "The summary is empty. Let it return numbers, names or a dict of those."
+                "The summary is empty, or holds only None. Let it return numbers, names, a dict of "
+                "those, or one text, such as str(fitted.best_params_)."
             )
         parts = tuple(_described(part, columns, longest) for _, part in found)
         return cls(structure, parts, tuple(jax.tree_util.keystr(path) for path, _ in found))
@@ -161,11 +172,13 @@ class Layout:
         leaves, structure = jax.tree.flatten(summary)
         advice = "Give every fit's the same entries, or return a list of names or indices."
         if structure != self.structure:
-            raise ValueError(f"The summary has other parts in one fit than in another. {advice}")
+            raise UnlikeSummariesError(_UNLIKE)
         flat = [np.zeros(1)]
         for path, part, leaf in zip(self.paths, self.parts, leaves, strict=True):
             try:
                 flat.append(part.encoded(leaf))
+            except UnlikeSummariesError:
+                raise
             except ValueError as error:
                 hint = ", as when a sample lacks a class or a category" * ("shape" in str(error))
                 raise ValueError(f"The summary{path} {error}{hint}. {advice}") from None

@@ -17,7 +17,7 @@ from jaxstab.core.domain import UNIT, Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.learner import QueryAnswerer
 from jaxstab.core.measure import Measure, Quantity
-from jaxstab.core.model import Model, parameters
+from jaxstab.core.model import Fitted, Model, parameters
 from jaxstab.core.trial import Trial
 from jaxstab.core.user_code import call_traced, one_array
 from jaxstab.measures import distances
@@ -100,7 +100,8 @@ def answer_of(trial: Trial) -> tuple[Model, Callable[[Array], Array]]:
     """The summary or else the model, and what turns a value into NaN if the fit has failed."""
     declared = trial.experiment.learner.declaration
     answer, _, guard = distances.compared(declared, trial.fit, trial.fit)
-    return answer, guard
+    is_flagged = declared.summary is not None and isinstance(answer, Fitted)
+    return answer.parameters if is_flagged else answer, guard
 
 
 def largest_error(trial: Trial, truth: Float[ArrayLike, "..."]) -> Float[Array, ""]:
@@ -164,6 +165,9 @@ class Accuracy(Measure):
     def _by_learner(self) -> bool:
         """Whether it is the learner that says what is acceptable."""
         return self.check is None and self.truth is None
+
+    def _further_settings(self) -> dict[str, int]:
+        return {} if self.check is None else {"revision": 1}
 
     def quantities(self, experiment: Experiment) -> dict[str, Quantity]:
         require_numbers(experiment, "Accuracy()")

@@ -38,6 +38,7 @@ _ARBITRARY_ORDER = (
 _WEIGHTS = {"coef_", "feature_importances_"}
 _UNSIGNED = {"abs", "absolute", "fabs", "square", "sign", "T"}
 _PLACING = {"inverse_transform", "get_support", "support_", "get_feature_names_out"}
+_PLACING |= {"vocabulary_", "components_", "final_estimator_"}
 
 
 def checked(distance: Any, *others: str) -> Distance:
@@ -89,36 +90,32 @@ def require_aligned(distance: Distance | None, learner: Learner) -> None:
         )
     if not callable(distance) and follows_selector(learner):
         raise ValueError(
-            "The summary has a weight for each feature that the selector kept, and two fits may "
-            "keep different ones. Put each in its column's place, as with summary=lambda fitted: "
-            "fitted[-2].inverse_transform(fitted[-1].coef_.reshape(1, -1))."
+            "The summary has a weight for each feature, word or component that the fit chose, and "
+            "two fits may choose different ones. Put each in its column's place, as with "
+            "summary=lambda f: f[-2].inverse_transform(f[-1].coef_.reshape(1, -1)) after a "
+            "selector, or f[-1].coef_ @ f[-2].components_ after PCA. For words, fix vocabulary=."
         )
 
 
 def _has_signed_components(learner: Learner) -> bool:
-    summary = getattr(learner, "summary", None)
-    if summary is None or not learner.declaration.components:
-        return False
-    words = source.read(summary).words
-    return "components_" in words and not words & _UNSIGNED
+    words, estimator = _read(learner)
+    signed = "components_" in words and not words & (_UNSIGNED | _WEIGHTS)
+    return signed and any(map(estimators.finds_components, estimators.parts(estimator)))
 
 
 def follows_selector(learner: Learner) -> bool:
     """Whether entry i of its summary is the weight of another feature in each fit."""
-    summary, estimator = (getattr(learner, name, None) for name in ("summary", "estimator"))
-    if summary is None or not any(map(_selects, estimators.parts(estimator))):
-        return False
-    words = source.read(summary).words
-    return bool(words & _WEIGHTS) and not words & _PLACING
-
-
-def _selects(part: Any) -> bool:
-    """Whether its predictor sees only some columns. Constant ones are the same in each fit."""
-    steps = [step for _, step in getattr(part, "steps", ())[:-1]]
-    return any(
-        hasattr(each, "get_support") and type(each).__name__ != "VarianceThreshold"
-        for each in steps
+    words, estimator = _read(learner)
+    return bool(
+        words & _WEIGHTS and not words & _PLACING and estimators.chooses_features(estimator)
     )
+
+
+def _read(learner: Learner) -> tuple[frozenset[str], Any]:
+    """The words in the summary of an estimator, if it has one, and that estimator."""
+    summary, estimator = (getattr(learner, name, None) for name in ("summary", "estimator"))
+    is_read = summary is not None and estimator is not None
+    return source.read(summary).words if is_read else frozenset(), estimator
 
 
 def compared(declared: Declaration, first: Fit, second: Fit) -> tuple[PyTree, PyTree, Callable]:

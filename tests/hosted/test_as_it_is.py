@@ -434,3 +434,20 @@ def test_a_group_of_another_size_that_changes_every_draw_is_refused():
     table = Table(X, AMOUNTS, groups=np.repeat(np.arange(60), np.tile([1, 3], 30)))
     with pytest.raises(ValueError, match="noise of its seed"):
         js.run(js.Experiment(learner, table, 50), M.Stability(4), 2, progress=False)
+
+
+class Descent(sklearn.base.RegressorMixin, sklearn.base.BaseEstimator):
+    def __init__(self, steps=3):
+        self.steps = steps
+
+    def fit(self, x, y):
+        self.level_ = y.mean() * (1 - 0.5**self.steps)
+        return self
+
+    def predict(self, x):
+        return np.full(len(x), self.level_)
+
+
+def test_a_setting_named_steps_makes_no_pipeline():
+    found, fitted, _, test = first_trial(Descent(), M.Gap(), AMOUNTS)
+    assert found["risk"] == pytest.approx(np.abs(AMOUNTS[test] - fitted.level_).mean(), 1e-5)

@@ -10,10 +10,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import subspace_angles
 from sklearn.base import clone
 from sklearn.cluster import KMeans
+from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
-from sklearn.feature_selection import SelectKBest, f_regression
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_selection import RFE, SelectKBest, f_regression
 from sklearn.linear_model import Lasso, LogisticRegression
 from sklearn.mixture import GaussianMixture
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
 
 import jaxstab as js
 from jaxstab.distributions import Table
@@ -202,6 +206,51 @@ def test_components_are_not_compared_with_their_signs(measure):
     assert described(lambda fitted: np.abs(fitted.components_))
     assert described(lambda fitted: fitted.components_.T @ fitted.components_)
     assert described(lambda fitted: fitted.explained_variance_)
+
+
+def weights(fitted):
+    return fitted[-1].coef_
+
+
+def weights_of_best(fitted):
+    return weights(fitted.best_estimator_)
+
+
+BEST, ROTATED = SelectKBest(k=2), make_pipeline(PCA(), Lasso())
+
+
+@pytest.mark.parametrize(
+    ("estimator", "summary"),
+    [
+        (RFE(Lasso()), lambda fitted: fitted.estimator_.coef_),
+        (make_pipeline(make_pipeline(BEST), Lasso()), weights),
+        (make_pipeline(make_column_transformer((BEST, [0, 1, 2])), Lasso()), weights),
+        (make_pipeline(TfidfVectorizer(max_features=5), Lasso()), weights),
+        (GridSearchCV(make_pipeline(None, Lasso()), {"nonetype": [BEST]}), weights_of_best),
+        (ROTATED, weights),
+        (ROTATED, lambda fitted: fitted[0].components_),
+    ],
+)
+def test_entries_whose_meaning_each_fit_chooses_are_not_compared(estimator, summary):
+    with pytest.raises(ValueError, match="two fits"):
+        distances.require_aligned("euclidean", Sklearn(estimator, summary=summary))
+
+
+@pytest.mark.parametrize(
+    ("estimator", "summary"),
+    [
+        (make_pipeline(TfidfVectorizer(vocabulary=["a", "b"]), Lasso()), weights),
+        (ROTATED, lambda fitted: fitted[-1].coef_ @ fitted[0].components_),
+    ],
+)
+def test_entries_of_one_meaning_are_compared(estimator, summary):
+    distances.require_aligned("euclidean", Sklearn(estimator, summary=summary))
+
+
+def test_a_check_is_given_the_summary_itself():
+    learner = Sklearn(Lasso(), summary=lambda fitted: np.array([1.0, 2.0]), processes=False)
+    is_right = M.Accuracy(lambda summary: summary[1] == 2)
+    assert js.run(js.Experiment(learner, Table(X, Y), 30), is_right, 2)["acceptable"].value == 1
 
 
 @pytest.mark.slow

@@ -90,6 +90,7 @@ class Sklearn(HostLearner):
         revised = (decides and self._has_margins) or self._decides_otherwise
         revised |= estimators.is_pairwise(estimator) or estimators.draws_globally(estimator)
         revised |= self.summary is not None and selectors.renumbers(estimator)
+        revised |= any(map(estimators.candidates, estimators.parts(estimator)))
         decides |= estimators.detects_outliers(estimator)
         return self._declared(
             predicts=self._method is not None,

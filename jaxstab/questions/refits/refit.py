@@ -21,7 +21,7 @@ from jaxstab.engine.executor import check_options
 from jaxstab.engine.progress import Progress
 from jaxstab.engine.resolution import unresolved_effect
 from jaxstab.hosted.contents import Held
-from jaxstab.hosted.estimators import picks_columns
+from jaxstab.hosted.estimators import is_pipeline, picks_columns
 from jaxstab.hosted.originals import as_rows
 from jaxstab.identity.digests import digest
 from jaxstab.identity.settings import SEMANTICS, Settings
@@ -228,7 +228,7 @@ def _mixes_columns(estimator: Any) -> bool:
     from sklearn.impute import KNNImputer, SimpleImputer
 
     parts = [estimator, *getattr(estimator, "get_params", dict)().values()]
-    early = [step for each in parts for _, step in getattr(each, "steps", ())[:-1]]
+    early = [step for each in filter(is_pipeline, parts) for _, step in each.steps[:-1]]
     keeping = OneToOneFeatureMixin | SelectorMixin | SimpleImputer | KNNImputer
     transformers = (step for step in early if hasattr(step, "transform"))
     return picks_columns(estimator) or not all(isinstance(each, keeping) for each in transformers)

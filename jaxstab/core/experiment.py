@@ -153,9 +153,11 @@ class Experiment(Memoizing):
         """The distribution's domain, with its labels as the losses read them."""
         from jaxstab.intake.choices import interpreted
 
+        # A user's class may read a global, which can change between two runs.
+        is_ours = type(self.distribution).__module__.startswith("jaxstab.")
         return memoized(
             self,
-            "domain",
+            "domain" if is_ours else repr(self.distribution.domain),
             lambda: interpreted(self.distribution._as_drawn(), self.learner, self.loss),
         )
 

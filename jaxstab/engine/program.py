@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend import core
 from jax.interpreters import partial_eval
 from jaxtyping import Array, PyTree
@@ -114,13 +115,18 @@ class Program:
         name = name or (key.digest if key.proves_trace else None)
         program = _recent(name) if name else None
         if program is None:
+
+            def key_now() -> CacheKey:  # tracing may change a cache, a log or a seed of the user's
+                return cache_key(task, arrays) if key.has_user_code else key
+
+            before = key, _numpy_state()
             program = cls(task, key)
+            key = key_now()
             if known := _recent(program.name):
                 program = known
-            elif not key.proves_trace:
+            elif not key.proves_trace or (key, _numpy_state()) != before:
                 program._require_repeatable()
-            if key.has_user_code:  # tracing may have filled a cache or a log of the user's
-                key = cache_key(task, arrays)
+                key = key_now()
             _remember(program, [program.name, *[key.digest] * key.proves_trace])
         if program._has_user_code:  # the code of an earlier task may since have changed
             program._task_with = split(task)[1]
@@ -302,6 +308,11 @@ class Program:
                 raise ValueError(
                     f"A size or another whole number is too large for JAX ({error}). Lower it."
                 ) from error
+        if any(isinstance(each, jax.core.Tracer) for each in jaxpr.consts):  # of an earlier trace
+            raise ValueError(
+                "Your code keeps a JAX array from one call for the next, as in a global key. Draw "
+                "from the key that it is given, and make constants outside the function."
+            )
         return gathered(jaxpr), output, notes.distinct(found)
 
     def _invariant(self, device: Device, exact: bool, once: bool) -> Compilation | None:
@@ -350,6 +361,11 @@ def forget() -> None:
     invariants.forget()
     with _RECENT_LOCK:
         _RECENT.clear()
+
+
+def _numpy_state() -> bytes:
+    """Of its global generator, from which a library such as scikit-learn draws unseen."""
+    return cache.pickled(np.random.get_state(legacy=False))  # noqa: NPY002
 
 
 def _recent(key: str) -> Program | None:

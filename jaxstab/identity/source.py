@@ -192,11 +192,14 @@ class _Reader:
         return self.describe((reduced[1:3], items, own))  # a user's __getstate__ may leave some out
 
     def _class(self, kind: type) -> Any:
-        if not libraries.is_users(kind.__module__):
-            return self._named(kind.__module__, kind.__qualname__)
-        self.has_user_code, self.lasting = True, False
-        if not self._reads_code:
-            return id(kind)
+        if libraries.is_users(kind.__module__):
+            self.has_user_code, self.lasting = True, False
+            if not self._reads_code:
+                return id(kind)
+        else:
+            named = self._named(kind.__module__, kind.__qualname__)
+            if not _is_made_by_a_call(kind):
+                return named
         members = {name: each for name, each in vars(kind).items() if _is_behaviour(name, each)}
         return digest([kind.__qualname__, self.describe((kind.__bases__, members))])
 
@@ -305,6 +308,14 @@ def _is_harmless(step: dis.Instruction, following: dis.Instruction) -> bool:
     return step.opname in _ATTRIBUTES and (
         step.argval == "load_state_dict" or (step.argval in ("eval", "modules") and is_bare_call)
     )
+
+
+def _is_made_by_a_call(kind: type) -> bool:
+    """As by `flax.linen.remat`, or `type`. It bears a library's name, but may hold any code."""
+    found: Any = sys.modules.get(kind.__module__)
+    for name in kind.__qualname__.split("."):
+        found = getattr(found, "__dict__", {}).get(name)
+    return found is not kind and any(map(inspect.isfunction, vars(kind).values()))
 
 
 def _is_behaviour(name: str, member: Any) -> bool:

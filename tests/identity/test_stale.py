@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import importlib
+import itertools
 import os
 import sys
 import textwrap
@@ -17,6 +18,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.decomposition import PCA
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
+from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 
 import jaxstab as js
@@ -125,6 +127,68 @@ def test_a_program_is_not_reused_once_an_array_in_it_was_overwritten():
     for batch_size in (None, 3):  # the second is compiled only now
         result = js.run(on_zeros(learner(np.ones(600, np.float32))), GAP, 2, batch_size=batch_size)
         assert result["risk"].value == pytest.approx(1)
+
+
+def test_a_class_that_flax_makes_of_the_users_is_read():
+    scope = {"__name__": "notebook", "nn": pytest.importorskip("flax.linen"), "C": 1.0}
+    cell = (
+        "class Net(nn.Module):\n  def __call__(self, z): return z + C\n"
+        "Saving = nn.remat(Net)\n"
+        "def fit(key, x, y): return Saving().apply({}, y[0])"
+    )
+    exec(cell, scope)
+    learner = js.learners.from_functions(scope["fit"], predict)
+    assert risk(learner) == pytest.approx(1)
+    scope["C"] = 5.0
+    assert risk(learner) == pytest.approx(5)
+
+
+def test_classes_that_type_makes_under_one_name_are_told_apart():
+    def learner(guess):
+        methods = {"fit": lambda *_: jnp.float32(guess), "predict": lambda _, m, x: predict(m, x)}
+        return type("Made", (js.learners.Learner,), methods)()
+
+    assert [risk(learner(1.0)), risk(learner(5.0))] == pytest.approx([1, 5])
+
+
+@pytest.mark.parametrize("source", ["scikit-learn", "a counter"])
+def test_draws_that_the_code_does_not_show_are_refused(source):
+    seeds = itertools.count()
+    fit = {
+        "scikit-learn": lambda key, x, y: y[train_test_split(np.arange(len(y)))[0]].mean(),
+        "a counter": lambda key, x, y: jax.random.choice(jax.random.key(next(seeds)), y),
+    }[source]
+    with pytest.raises(ValueError, match="two results for the same rows and key"):
+        js.run(on_zeros(js.learners.from_functions(fit, predict), n=20), GAP, 2)
+
+
+def test_a_key_that_the_code_keeps_is_refused():
+    kept = jax.random.key(0)
+
+    def fit(key, x, y):
+        nonlocal kept
+        kept, own = jax.random.split(kept)
+        return jax.random.choice(own, y)
+
+    with pytest.raises(ValueError, match="keeps a JAX array from one call for the next"):
+        js.run(on_zeros(js.learners.from_functions(fit, predict)), GAP, 2)
+
+
+def test_an_experiment_follows_the_domain_of_an_edited_distribution():
+    width = 1.0
+
+    class Uniform(js.distributions.Distribution):
+        def sample(self, key, n):
+            return js.Dataset(jnp.zeros((n, 1)), width * jax.random.uniform(key, (n,)))
+
+        @property
+        def domain(self):
+            return js.Domain(labels=js.Range(0, width))
+
+    experiment = js.Experiment(js.learners.Mean(), Uniform(), 10)
+    assert experiment.loss_range.high == 1
+    width = 10.0
+    assert experiment.loss_range.high == 100
 
 
 @dataclasses.dataclass

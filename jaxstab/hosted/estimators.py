@@ -16,6 +16,7 @@ _DECIDE_BY_PROBABILITY = frozenset(
     "VotingClassifier".split()
 )
 _SORT_LABELS = "sklearn.", "imblearn.", "lightgbm.", "catboost."
+_CHANGE_METHODS = "loss", "probability", "voting"  # settings that give or take `predict_proba`
 
 
 def checked_clone(estimator: Any) -> Any:
@@ -66,7 +67,8 @@ def seeded_parts(estimator: Any) -> list[Any]:
 
 def candidates(estimator: Any) -> list[Any]:
     """What a search may fit, if it tries other steps or losses, whose methods can differ."""
-    return _candidates(estimator) if _grid(estimator) else []
+    is_open = is_search(estimator) and not hasattr(estimator, "best_estimator_")
+    return _candidates(estimator) if is_open and _grid(estimator) else []
 
 
 @functools.lru_cache(maxsize=16)  # a run asks hundreds of times
@@ -74,10 +76,15 @@ def _candidates(search: Any) -> list[Any]:
     from sklearn.base import clone
     from sklearn.model_selection import ParameterGrid
 
+    def that_matter(name: str, tried: list | tuple) -> list[Any]:
+        if any(hasattr(each, "fit") for each in tried):  # None takes no weights; "passthrough" does
+            return [each for each in tried if each is None or hasattr(each, "fit")]
+        return [*tried] if name.endswith(_CHANGE_METHODS) else []
+
     grid = _grid(search)
     choices = [
         {
-            name: [each for each in tried if hasattr(each, "fit") or name.endswith("loss")]
+            name: that_matter(name, tried)
             for name, tried in settings.items()
             if isinstance(tried, list | tuple)
         }
@@ -111,7 +118,8 @@ def _has(estimator: Any, method: str) -> bool:
 def classifies(estimator: Any) -> bool:
     if groups_rows(estimator):
         return False
-    return _is_a("classifier", estimator) or hasattr(estimator, "predict_proba")
+    tagged = any(_is_a("classifier", each) for each in (estimator, _last_step(estimator)))
+    return tagged or hasattr(estimator, "predict_proba")
 
 
 def needs_labels(estimator: Any) -> bool:
@@ -164,7 +172,8 @@ def chooses_features(estimator: Any) -> bool:
     every = [*parts([estimator, *map(candidates, parts(estimator))])]
     early = [each.steps[:-1] for each in every if is_pipeline(each)]
     eliminates = any(type(each).__name__ in ("RFE", "RFECV") for each in every)
-    return eliminates or any(map(chooses, parts(early)))
+    frozen = {*map(id, parts([each for each in every if type(each).__name__ == "FrozenEstimator"]))}
+    return eliminates or any(chooses(each) for each in parts(early) if id(each) not in frozen)
 
 
 def decides_otherwise(estimator: Any) -> bool:
@@ -361,8 +370,9 @@ def _last_step(estimator: Any) -> Any:
 
     if isinstance(estimator, Pipeline):
         return _last_step(estimator.steps[-1][1])
-    if is_search(estimator):
-        return _last_step(estimator.estimator)
+    if is_search(estimator):  # whose own last step may only hold the place of those that it tries
+        first = [*candidates(estimator), estimator.estimator][0]
+        return _last_step(getattr(estimator, "best_estimator_", first))
     return estimator
 
 

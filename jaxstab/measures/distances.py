@@ -93,7 +93,8 @@ def require_aligned(distance: Distance | None, learner: Learner) -> None:
             "The summary has a weight for each feature, word or component that the fit chose, and "
             "two fits may choose different ones. Put each in its column's place, as with "
             "summary=lambda f: f[-2].inverse_transform(f[-1].coef_.reshape(1, -1)) after a "
-            "selector, or f[-1].coef_ @ f[-2].components_ after PCA. For words, fix vocabulary=."
+            "selector, or f[-1].coef_ @ f[-2].components_ after PCA. For words, fix vocabulary=. "
+            "If it means the same in each fit, as a norm does, give a function as the distance."
         )
 
 

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
+from sklearn.ensemble import VotingClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
@@ -50,6 +52,38 @@ def test_the_winner_may_lack_a_method_of_the_first_candidate(candidates):
     assert found["auc"] == pytest.approx(roc_auc_score(Y[test], rank(X[test])))
 
 
+def test_a_search_that_fills_an_empty_step_with_classifiers_is_a_classifier():
+    grid = {"model": [GaussianNB(), LogisticRegression()]}
+    estimator = search({"model": None}, grid, scoring="accuracy", refit=last)
+    found, train, test = first_trial(estimator, Table(X, Y, classes=2), M.Score("auc"))
+    chances = LogisticRegression().fit(X[train], Y[train]).predict_proba(X[test])[:, 1]
+    assert found["auc"] == pytest.approx(roc_auc_score(Y[test], chances))
+
+
+def test_a_grid_may_turn_probabilities_on_or_off():
+    grid = [{}, {"model": [SVC()], "model__probability": [True]}]
+    assert not Sklearn(search({"model": GaussianNB()}, grid)).declaration.decides
+    votes = VotingClassifier([("bayes", GaussianNB())], voting="soft")
+    assert Sklearn(GridSearchCV(votes, {"voting": ["soft", "hard"]})).declaration.decides
+
+
+class Tuned(BaseEstimator):
+    fit = predict = Ridge.fit
+
+    def __init__(self, param_grid):
+        self.param_grid = param_grid
+
+
+@pytest.mark.parametrize("grid", [[0.1, 1.0], np.ones(2), {"loss": ["huber"]}])
+def test_a_setting_named_param_grid_makes_no_search(grid):
+    assert Sklearn(Tuned(grid)).declaration.predicts
+
+
+def test_a_frozen_search_is_its_winner():
+    fitted = search({"model": SVC()}, {"model": [SVC(), GaussianNB()]}, refit=last).fit(X, Y)
+    assert not Sklearn(FrozenEstimator(fitted)).declaration.decides
+
+
 def test_a_search_over_losses_has_probabilities_only_if_each_loss_has():
     def decides(losses):
         estimator = GridSearchCV(SGDClassifier("log_loss"), {"loss": losses})
@@ -59,9 +93,10 @@ def test_a_search_over_losses_has_probabilities_only_if_each_loss_has():
     assert not decides(["log_loss", "modified_huber"])
 
 
-def test_a_step_that_takes_no_weights_can_win():
+@pytest.mark.parametrize("step", [MinMaxScaler(), None])
+def test_a_step_that_takes_no_weights_can_win(step):
     steps = {"scale": StandardScaler(), "model": Ridge(10)}
-    estimator = search(steps, {"scale": [StandardScaler(), MinMaxScaler()]}, refit=last)
+    estimator = search(steps, {"scale": [StandardScaler(), step]}, refit=last)
     found, train, test = first_trial(estimator, Table(X, AMOUNTS, weights=WEIGHTS), M.Gap())
     fitted = clone(estimator).fit(X[train], AMOUNTS[train], model__sample_weight=WEIGHTS[train])
     errors = np.abs(fitted.predict(X[test]) - AMOUNTS[test])

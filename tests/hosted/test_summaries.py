@@ -14,6 +14,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import RFE, SelectKBest, f_regression
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Lasso, LogisticRegression
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import GridSearchCV
@@ -240,6 +241,7 @@ def test_entries_whose_meaning_each_fit_chooses_are_not_compared(estimator, summ
     ("estimator", "summary"),
     [
         (make_pipeline(TfidfVectorizer(vocabulary=["a", "b"]), Lasso()), weights),
+        (make_pipeline(FrozenEstimator(PCA(2).fit(X)), Lasso()), weights),
         (ROTATED, lambda fitted: fitted[-1].coef_ @ fitted[0].components_),
     ],
 )

@@ -144,6 +144,9 @@ def _summary(findings: AuditFindings) -> Section:
 def _no_better(findings: AuditFindings) -> list[str]:
     if not (names := [name for name in findings.comparison if not has_learnt(findings, name)]):
         return []
+    if findings.data.classes and all(each.name != "auc" for each in findings.metrics):
+        # Decisions that favour a rare class are wrong more often, and may be far from guesses.
+        return [f"So {' and '.join(names)} {'are' if names[1:] else 'is'} wrong at least as often."]
     return [
         f"So {' and '.join(names)} {'do' if names[1:] else 'does'} no better than guessing on this "
         "table. Do not read much into what is said below of single rows."

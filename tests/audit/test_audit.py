@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from sklearn import datasets, impute, neighbors, pipeline, preprocessing
 
 import jaxstab as js
-from jaxstab.audit import candidates, findings, output, refitted
+from jaxstab.audit import candidates, findings, output, refitted, wording
 from jaxstab.audit.influential import RowSearch
 from jaxstab.audit.preprocessing import Preprocessed, mark_gaps
 from jaxstab.cli import main
@@ -327,3 +327,13 @@ def test_a_learner_that_lost_to_a_slow_one_is_not_called_unbeaten(monkeypatch):
     found = findings.audit(data, ["knn", "linear"], trials=10)
     assert found.comparison["knn"]["risk"].value < found.comparison["linear"]["risk"].value
     assert "linear, the best apart from knn" in " ".join(str(output.Audit(found, "t")).split())
+
+
+def test_decisions_that_favour_a_rare_class_are_not_called_guesses():
+    ill = np.arange(100) < 8
+    data = SimpleNamespace(classes=("well", "ill"), y=ill)
+    # Right on three quarters of each class, and with no scores to take an AUC of.
+    comparison = {"vote": {"risk": SimpleNamespace(value=0.25)}}
+    (said,) = wording._no_better(SimpleNamespace(data=data, comparison=comparison, metrics=[]))
+    assert "guessing" not in said
+    assert "vote is wrong at least as often" in said

@@ -115,3 +115,22 @@ def test_a_mistake_is_named(stored, options, message):
 def test_two_steps_give_no_slope(stored):
     with pytest.raises(ValueError, match="at least 3 positive numbers"):
         stored.slope(CHANGE, NOISE)
+
+
+def test_a_heat_map_marks_the_means_that_leave_out_failed_trials():
+    from jaxstab.stats.estimate import Estimate
+    from jaxstab.sweeps.report import curves, figures
+
+    cells = [
+        curves.CellEstimate(
+            {"n": n, "rate": rate},
+            Estimate(0.5, 0.4, 0.6, 0.05, 200, 190 * (n == 10 and rate == 2), "estimate", ""),
+        )
+        for n in (10, 20)
+        for rate in (1, 2)
+    ]
+    across, up = (curves.Dimension.of([axis], [c.point for c in cells]) for axis in ("n", "rate"))
+    axes = figures.heat_map("risk", across, up, cells).axes[0]
+    (marks,) = axes.lines
+    assert marks.get_xydata().round().tolist() == [[0, 1]]
+    assert [text.get_text() for text in axes.get_legend().texts] == ["190 trials failed"]

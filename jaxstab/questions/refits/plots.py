@@ -79,8 +79,10 @@ def seed_variance(fits: Refits, *, ax: "Axes | None" = None) -> "Axes":
     """
     checks.instance("fits", fits, Refits, "what refit gives")
     found, ax = fits.seed_variance(), axes_to_draw_on(ax)
-    errors = (fits._setup.loss is None) - fits._record.utility[~fits.failed].astype(float)
-    ax.hist(errors, _bins(errors), density=True, color="#c5ccd3", label=f"{len(errors):,} seeds")
+    utility = fits._record.utility[~fits.failed].astype(float)
+    errors = (fits._setup.loss is None) - utility
+    bins = _bins(errors, np.abs(utility).max() or 1.0)
+    ax.hist(errors, bins, density=True, color="#c5ccd3", label=f"{len(errors):,} seeds")
     for name, label in ("observed", "observed spread"), ("variance", "true spread"):
         spread = np.sqrt(max(0.0, found[name].value))
         steps = np.linspace(-4, 4, 201) if spread else np.empty(0)
@@ -91,9 +93,12 @@ def seed_variance(fits: Refits, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def _bins(errors: np.ndarray) -> list[float]:
-    """An error rate takes few values, and each bin must hold equally many of them."""
-    values = np.unique(errors.round(6))
-    step = np.diff(values).min(initial=np.ptp(values) or 1)
+def _bins(errors: np.ndarray, size: float) -> list[float]:
+    """An error rate takes few values, and each bin must hold equally many of them.
+
+    Values are the same if they differ by the rounding of a number of this `size`.
+    """
+    values = size * np.unique((errors / size).round(6))
+    step = np.diff(values).min(initial=np.ptp(values) or size / 100)
     width = step * max(1, np.ceil(np.ptp(values) / step / 30))
     return np.arange(values[0] - step / 2, values[-1] + width, width).tolist()

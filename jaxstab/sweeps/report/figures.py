@@ -127,6 +127,12 @@ def heat_map(
             if not math.isnan(value):
                 ink = "black" if norm(value) > 0.55 else "white"
                 axes.text(column, row, f"{value:.3g}", color=ink, ha="center", va="center", size=8)
+    if failing := [cell for cell in cells if cell.estimate.failed]:
+        x = [columns[across.step(cell.point)] + 0.35 for cell in failing]
+        y = [rows[up.step(cell.point)] + 0.3 for cell in failing]
+        failed = f"{sum(cell.estimate.failed for cell in failing):,} trials failed"
+        axes.plot(x, y, "X", color="black", markeredgecolor="white", markersize=8, label=failed)
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), frameon=False, fontsize="small")
     return figure
 
 

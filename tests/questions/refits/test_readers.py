@@ -498,3 +498,18 @@ def test_optimism_ranks_many_classes_by_more_than_rounded_probabilities():
     assert exact > metrics.roc_auc_score(y, chances.astype("f4"), multi_class="ovr") + 0.01
     for metric in "auc", lambda y, y_score: metrics.roc_auc_score(y, y_score, multi_class="ovr"):
         assert fits.optimism(metric).apparent.value == pytest.approx(exact, abs=1e-5)
+
+
+def test_the_histogram_of_seeds_has_the_same_shape_in_any_unit():
+    from matplotlib.figure import Figure
+
+    def bars(unit):
+        learner = L.from_functions(
+            lambda key, x, y: unit * jax.random.uniform(key), lambda m, x: m + 0 * x[:, 0]
+        )
+        rows = np.arange(4.0), np.full(4, -unit)
+        fits = js.refit(learner, rows, Z.Seeds(), 50, at=rows, loss=js.losses.Squared())
+        drawn = js.plots.seed_variance(fits, ax=Figure().subplots()).patches
+        return [(bar.get_x() / unit**2, bar.get_height() * unit**2) for bar in drawn]
+
+    np.testing.assert_allclose(bars(2.0**-14), bars(0.5), rtol=1e-4)

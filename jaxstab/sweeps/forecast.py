@@ -72,6 +72,8 @@ def forecast_table(rows: Sequence[dict[str, Any]]) -> display.TextTable:
         f"{cells}, with {compilations} and {trials} to do: about {_duration(seconds)} on this "
         f"machine, and {_size(memory)} of memory beyond what JAX itself takes."
     )
+    if len(priced) < len(due):
+        summary += f" That leaves out {len(due) - len(priced):,} of the cells."
     shown = {"trials": "{:,}".format, "seconds": _duration, "memory": _size}
     return display.TextTable(
         [summary],
@@ -97,12 +99,12 @@ def _prices(examples: dict[str, Cell], executor: Executor, sizing: Sizing) -> di
     timed: dict[str, _Price] = {}
     deadline = time.perf_counter() + _SECONDS_TO_SPEND
     for compilation in cheapest_first[:1] + cheapest_first[:0:-1]:
-        guess = _scaled(costs[compilation], timed, costs) if timed else None
-        if not timed and (work := costs[compilation].work) > _MOST_WORK_TO_TIME:
+        guess = _scaled(costs[compilation], timed, costs).trial_seconds
+        if math.isnan(guess) and (work := costs[compilation].work) > _MOST_WORK_TO_TIME:
             memory = costs[compilation].largest_array
             prices[compilation] = _Price(work / _WORK_PER_SECOND, 0, memory, "guessed")
             continue
-        if guess and (time.perf_counter() > deadline or guess[0] > _SLOWEST_TRIAL_TO_TIME):
+        if timed and (time.perf_counter() > deadline or guess > _SLOWEST_TRIAL_TO_TIME):
             continue
         try:
             timed[compilation] = _timed(
@@ -133,7 +135,10 @@ def _timed(cell: Cell, executor: Executor, sizing: Sizing, tracing: float) -> _P
 
 def _scaled(cost: Cost, timed: dict[str, _Price], costs: dict[str, Cost]) -> _Price:
     """The price of the timed compilation that is nearest in work, in proportion."""
-    nearest = min(timed, key=lambda each: abs(math.log((1 + cost.work) / (1 + costs[each].work))))
+    alike = [each for each in timed if not costs[each].calls_host]
+    if cost.calls_host or not alike:  # a trace does not show the work on the host
+        return _Price(basis="not timed")
+    nearest = min(alike, key=lambda each: abs(math.log((1 + cost.work) / (1 + costs[each].work))))
     price, known = timed[nearest], costs[nearest]
     seconds = price.trial_seconds * (1 + cost.work) / (1 + known.work)
     memory = price.memory * max(1, cost.largest_array / max(1, known.largest_array))

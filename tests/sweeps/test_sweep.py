@@ -187,3 +187,17 @@ def test_an_axis_with_the_name_of_a_quantity_stays_in_the_samples(tmp_path):
     samples = load_sweep(tmp_path).samples()
     assert samples["axis.gap"].tolist() == [4] * 3
     np.testing.assert_allclose(samples.gap, samples.risk - samples.train_risk, atol=1e-7)
+
+
+def test_a_dry_run_does_not_price_one_fit_on_the_host_by_another(monkeypatch):
+    from sklearn.ensemble import RandomForestRegressor
+
+    from jaxstab.sweeps import forecast
+
+    monkeypatch.setattr(forecast, "_SECONDS_TO_SPEND", 0)
+    forests = {k: js.learners.Sklearn(RandomForestRegressor(k), processes=False) for k in (1, 2000)}
+    experiment = js.Experiment(forests[1], js.distributions.LinearGaussian(1), n=4)
+    frame = js.sweep(experiment, js.measures.Gap(2), {"learner": forests}, 2, dry_run=True)
+    assert frame.seconds.isna().tolist() == [False, True]
+    (summary,) = forecast.forecast_table(frame.to_dict("records")).heading
+    assert "leaves out 1 of the cells" in summary

@@ -29,6 +29,7 @@ from jaxstab.engine.run import execute
 from jaxstab.losses import Squared, ZeroOne
 from jaxstab.measures import Churn, Gap, SampleChange, Score, SeedChange, Stability
 from jaxstab.measures.metrics import Metric, metric_of
+from jaxstab.measures.probing import fewest_unbiased
 from jaxstab.perturbations import ReplaceOne
 from jaxstab.questions.compare import Comparison, comparable, side_by_side
 from jaxstab.questions.influence import changed_last
@@ -147,7 +148,25 @@ def _plans(
     data: TableData, chosen: list[AuditedLearner], n: int, stratified: bool, metrics: Iterable[str]
 ) -> dict[str, Plan]:
     loss: Loss = ZeroOne() if data.classes else Squared()
-    tested, probes = (_in_units(data, rows) for rows in (_TEST_ROWS, _PROBES))
+    plans = {}
+    for each in chosen:
+        inputs, shift = Inputs(data, each), data.y.mean() * (each.built_in and not data.classes)
+        table = inputs.table(shift=shift, groups=data.groups, stratify=stratified)
+        learner = inputs.learner
+        try:
+            experiment = Experiment(learner, table, n, loss)
+            plans[each.name] = with_ranges(
+                Plan.of(experiment, _measures(experiment, data, metrics))
+            )
+        except ValueError as error:
+            raise ValueError(f"For the learner {each.name}: {error}") from error
+    return plans
+
+
+def _measures(experiment: Experiment, data: TableData, metrics: Iterable[str]) -> list[Measure]:
+    """Without the effect of one group, where that would be the noise of the learner's seed."""
+    n, least = experiment.n, fewest_unbiased(experiment.domain)
+    tested, probes = (max(_in_units(data, rows), least) for rows in (_TEST_ROWS, _PROBES))
     tested = tested if data.time is None else min(tested, n, len(data.y) - n)
     measures: list[Measure] = [
         Gap(tested),
@@ -158,21 +177,6 @@ def _plans(
     if data.classes:
         measures.insert(2, Churn(probes))
     measures += [Score(name, test_size=tested) for name in metrics]
-    plans = {}
-    for each in chosen:
-        inputs, shift = Inputs(data, each), data.y.mean() * (each.built_in and not data.classes)
-        table = inputs.table(shift=shift, groups=data.groups, stratify=stratified)
-        learner = inputs.learner
-        try:
-            experiment = Experiment(learner, table, n, loss)
-            plans[each.name] = with_ranges(Plan.of(experiment, _suited(experiment, measures)))
-        except ValueError as error:
-            raise ValueError(f"For the learner {each.name}: {error}") from error
-    return plans
-
-
-def _suited(experiment: Experiment, measures: list[Measure]) -> list[Measure]:
-    """Without the effect of one group, where that would be the noise of the learner's seed."""
     if not experiment.domain.padded:
         return measures
     try:

@@ -162,12 +162,16 @@ def finds_components(estimator: Any) -> bool:
     return any(kind.__module__.startswith(modules) for kind in type(_last_step(estimator)).__mro__)
 
 
-def chooses_features(estimator: Any) -> bool:
-    """Whether each fit chooses what its predictor's columns are. Constant ones are no choice."""
+def chooses_features(estimator: Any, signed: bool) -> bool:
+    """Whether each fit chooses what its predictor's columns are. Constant ones are no choice.
+
+    Components come in order of size, so they count only if the weights' signs do.
+    """
 
     def chooses(step: Any) -> bool:
         selects = hasattr(step, "get_support") and type(step).__name__ != "VarianceThreshold"
-        return selects or getattr(step, "vocabulary", ()) is None or finds_components(step)
+        learns_words = getattr(step, "vocabulary", ()) is None
+        return selects or learns_words or (signed and finds_components(step))
 
     every = [*parts([estimator, *map(candidates, parts(estimator))])]
     early = [each.steps[:-1] for each in every if is_pipeline(each)]

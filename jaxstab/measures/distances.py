@@ -104,11 +104,11 @@ def _has_signed_components(learner: Learner) -> bool:
     return signed and any(map(estimators.finds_components, estimators.parts(estimator)))
 
 
-def follows_selector(learner: Learner) -> bool:
+def follows_selector(learner: Learner, *, signed: bool = True) -> bool:
     """Whether entry i of its summary is the weight of another feature in each fit."""
     words, estimator = _read(learner)
     return bool(
-        words & _WEIGHTS and not words & _PLACING and estimators.chooses_features(estimator)
+        words & _WEIGHTS and not words & _PLACING and estimators.chooses_features(estimator, signed)
     )
 
 

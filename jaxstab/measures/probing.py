@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from jaxstab.core.data import Sample
 from jaxstab.core.distribution import Part
-from jaxstab.core.domain import Range
+from jaxstab.core.domain import Domain, Range
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.measure import Measure
 from jaxstab.core.memo import copied
@@ -53,8 +53,13 @@ def with_enough_probes(measure: Measure, probes: int, experiment: Experiment) ->
     return copied(measure, probes=math.ceil(_FEWEST_EFFECTIVE * experiment.domain.weight_spread))
 
 
+def fewest_unbiased(domain: Domain) -> int:
+    """How many rows or groups a mean needs, for their total weight to vary by under a tenth."""
+    return math.ceil(_FEWEST_EFFECTIVE * (domain.weight_spread - 1))
+
+
 def _are_too_few(experiment: Experiment, rows: int) -> bool:
-    if rows >= _FEWEST_EFFECTIVE * (experiment.domain.weight_spread - 1):
+    if rows >= fewest_unbiased(experiment.domain):
         return False
     return experiment.spare_rows(rows + 1, experiment.n + 1) >= rows
 

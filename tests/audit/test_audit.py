@@ -173,6 +173,15 @@ def test_a_repeating_identifier_groups_the_rows_and_the_report_says_so_first(aud
     assert rows["brier"] > 0.25
 
 
+def test_uneven_groups_get_enough_probes():
+    person = np.repeat(np.arange(400), np.where(np.arange(400) % 10, 2, 40))
+    x, y = np.random.default_rng(0).normal(size=(2, len(person)))
+    data = js.read_table(pd.DataFrame({"id": person, "x": x, "y": y}), "y", group="id")
+    plan = findings._plans(data, candidates.candidates(["knn"], data, 20), 20, False, [])["knn"]
+    for measure in plan.recipe.measures:
+        assert not any("biased" in each for each in measure.notes(plan.experiment))
+
+
 @pytest.mark.slow
 def test_a_rare_class_leads_with_auc_and_is_in_every_sample():
     data = js.read_table(patients(0.02), "sick", group="patient_id")

@@ -252,7 +252,7 @@ def _selected(experiment: Experiment, fit: Fit, sample: Sample) -> tuple[Selecte
     declared, x = experiment.learner.declaration, sample.x
     width = x.contents.width if isinstance(x, Held) else jax.eval_shape(as_matrix, x).shape[1]
     failed, no = jnp.bool_(False), jnp.bool_(False)
-    if follows_selector(experiment.learner):
+    if follows_selector(experiment.learner, signed=False):
         return None, failed
     if declared.summary is not None:
         summary = declared.summary(fit.model)

@@ -103,5 +103,6 @@ def _are_scores(
         unnormalised = jnp.abs(said.sum(-1) - 1).mean() > 5e-2
         return (unnormalised | (is_worse & (said < -1e-3).any())) & (not is_regression)
     y = rows.targets()
-    by_sign = said.mean(where=y == 0) < jnp.minimum(0, said.mean(where=y == 1))
-    return by_sign & (said.max() > 0) & (jnp.square(said - y).mean() > y.mean())
+    below = jnp.where(said.max() > 0, 0, -0.5)  # a rare class's scores may all be negative
+    by_sign = said.mean(where=y == 0) < jnp.minimum(below, said.mean(where=y == 1))
+    return by_sign & (jnp.ptp(said) > 0) & (jnp.square(said - y).mean() > y.mean())

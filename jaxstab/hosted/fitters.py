@@ -201,7 +201,9 @@ class FunctionFitter:
             if own.size != (y := y.ravel()).size:
                 return None
             # A regression on 0 and 1 leaves [0, 1] too, but it fits its rows better than 0 does.
-            by_sign = own[y == 0].mean() < min(0, own[y == 1].mean()) and own.max() > 0
+            # The scores of a rare class may all be negative, and then lie far below 0.
+            below = 0 if own.max() > 0 else -0.5
+            by_sign = own[y == 0].mean() < min(below, own[y == 1].mean()) and np.ptp(own) > 0
             are_scores = by_sign and ((own - y) ** 2).mean() > y.mean()
         else:
             return None

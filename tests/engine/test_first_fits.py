@@ -43,6 +43,15 @@ def test_logits_are_refused(ask):
         ask()
 
 
+@pytest.mark.parametrize("host", [False, True])
+def test_logits_of_a_rare_class_are_refused_though_none_is_positive(host):
+    learner = learners.from_functions(
+        lambda key, x, y: 0.5, lambda w, x: w * x[:, 0] - 2, host=host
+    )
+    with pytest.raises(ValueError, match=r"If they are\s+logits"):
+        risk(learner, js.distributions.Table(X, X[:, 0] > 0.8))
+
+
 @pytest.mark.slow
 def test_probabilities_a_regression_and_a_loss_on_logits_are_accepted():
     chances = learners.from_functions(lambda key, x, y: 5.0, lambda s, x: jax.nn.softmax(s * x))

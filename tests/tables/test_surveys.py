@@ -203,6 +203,13 @@ def test_an_instruments_code_is_asked_about(code):
         js.read_table(with_column(np.arange(200) / 10, [code]), "y")
 
 
+def test_the_least_of_16_bits_is_asked_about_in_one_row():
+    frame = with_column(np.arange(200) / 10)
+    frame.loc[0, "answer"] = -32768
+    with pytest.raises(ValueError, match=": -32768 looks like a code"):
+        js.read_table(frame, "y")
+
+
 @pytest.mark.parametrize("code", [".", "-999", -9])
 def test_a_code_among_the_targets_words_is_no_class(code, write):
     frame = with_column(range(5)).assign(y=["no", "yes", code, "yes"] * (ROWS // 4))

@@ -15,6 +15,10 @@ _DECIDE_BY_PROBABILITY = frozenset(
     "KNeighborsClassifier LinearClassifierMixin MLPClassifier QuadraticDiscriminantAnalysis "
     "VotingClassifier".split()
 )
+_IN_ANY_ORDER = frozenset(
+    "ClusterMixin FastICA LatentDirichletAllocation _BaseNMF _BaseSparseCoding "  # noqa: SIM905
+    "_BaseSparsePCA".split()
+)
 _SORT_LABELS = "sklearn.", "imblearn.", "lightgbm.", "catboost."
 _CHANGE_METHODS = "loss", "probability", "voting"  # settings that give or take `predict_proba`
 
@@ -165,13 +169,16 @@ def finds_components(estimator: Any) -> bool:
 def chooses_features(estimator: Any, signed: bool) -> bool:
     """Whether each fit chooses what its predictor's columns are. Constant ones are no choice.
 
-    Components come in order of size, so they count only if the weights' signs do.
+    Components that come in order of size count only if the weights' signs do.
     """
 
     def chooses(step: Any) -> bool:
         selects = hasattr(step, "get_support") and type(step).__name__ != "VarianceThreshold"
         learns_words = getattr(step, "vocabulary", ()) is None
-        return selects or learns_words or (signed and finds_components(step))
+        kinds = {kind.__name__ for kind in type(step).__mro__}
+        rotates = "FactorAnalysis" in kinds and step.rotation is not None
+        unordered = rotates or bool(kinds & _IN_ANY_ORDER)
+        return selects or learns_words or unordered or (signed and finds_components(step))
 
     every = [*parts([estimator, *map(candidates, parts(estimator))])]
     early = [each.steps[:-1] for each in every if is_pipeline(each)]

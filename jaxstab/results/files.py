@@ -57,7 +57,7 @@ def prepare_folder(folder: Path) -> None:
 def write_atomically(path: Path, content: str | bytes) -> None:
     """After a crash or a full disk, `path` holds either all of the old or all of the new.
 
-    As with `open`, it keeps its permissions, and a link is written through.
+    As with `open`, it keeps its permissions and its group, and a link is written through.
     """
     content = content.encode() if isinstance(content, str) else content
     if path.exists() and not path.is_file():  # such as a pipe, which must not be replaced
@@ -68,7 +68,10 @@ def write_atomically(path: Path, content: str | bytes) -> None:
     try:
         with partial.open("wb") as file:
             with contextlib.suppress(OSError):  # it is new, or this file system has no modes
-                shutil.copymode(path, partial)
+                shutil.copystat(path, partial)  # with its access list, of which the mode is a mask
+                os.utime(partial)
+            with contextlib.suppress(OSError, AttributeError):  # Windows has no groups
+                os.chown(partial, -1, path.stat().st_gid)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

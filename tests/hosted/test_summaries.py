@@ -11,7 +11,7 @@ from scipy.linalg import subspace_angles
 from sklearn.base import clone
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
-from sklearn.decomposition import PCA
+from sklearn.decomposition import NMF, PCA, FactorAnalysis, FastICA
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import RFE, SelectKBest, f_regression
 from sklearn.frozen import FrozenEstimator
@@ -247,6 +247,23 @@ def test_entries_whose_meaning_each_fit_chooses_are_not_compared(estimator, summ
 )
 def test_entries_of_one_meaning_are_compared(estimator, summary):
     distances.require_aligned("euclidean", Sklearn(estimator, summary=summary))
+
+
+@pytest.mark.parametrize(
+    ("step", "is_ordered"),
+    [
+        (PCA(), True),
+        (FactorAnalysis(), True),
+        (FactorAnalysis(rotation="varimax"), False),
+        (FastICA(), False),
+        (NMF(), False),
+        (KMeans(), False),
+    ],
+)
+def test_only_components_in_order_of_size_are_counted_as_selected(step, is_ordered):
+    learner = Sklearn(make_pipeline(step, Lasso()), summary=weights)
+    assert distances.follows_selector(learner)
+    assert distances.follows_selector(learner, signed=False) != is_ordered
 
 
 def test_a_check_is_given_the_summary_itself():

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import pickle
+import struct
 import sys
 import zipfile
 from pathlib import Path
@@ -125,6 +126,24 @@ def test_saving_keeps_the_mode_writes_through_a_link_and_clears_its_leftovers(sa
     assert (link.is_symlink(), real.stat().st_mode & 0o777) == (True, 0o600)
     assert js.load(real).trials == saved[0].trials
     assert set(tmp_path.iterdir()) == {real, link, young, foreign}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="these are the access lists of Linux")
+def test_saving_keeps_who_may_read(saved, tmp_path):
+    path, name, anyone = tmp_path / "result", "system.posix_acl_access", 2**32 - 1
+    # One other user may read, and the group may not. The mode alone, 0640, would let it.
+    entries = 1, 6, anyone, 2, 4, 1234, 4, 0, anyone, 16, 4, anyone, 32, 0, anyone
+    access, group = struct.pack("<I" + "HHI" * 5, 2, *entries), max(os.getgroups(), default=0) or 50
+    path.touch()
+    try:
+        os.chown(path, -1, group)
+        os.setxattr(path, name, access)
+    except OSError:
+        pytest.skip("no second group, or no access lists")
+    os.utime(path, (0, 0))
+    saved[0].save(path)
+    assert (path.stat().st_gid, os.getxattr(path, name)) == (group, access)
+    assert path.stat().st_mtime > 0
 
 
 def test_a_result_prints_into_a_pipe_of_windows(saved, monkeypatch):

@@ -3,23 +3,28 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
+import jax
 import numpy as np
 
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.loss import Absolute
 from jaxstab.engine.diagnosis import examine
 from jaxstab.engine.executor import Executor
-from jaxstab.engine.hardware import Devices
 from jaxstab.engine.plan import Plan
 from jaxstab.losses import Squared
+from jaxstab.stats.summary import is_provisional
 from jaxstab.tracing import in_float32
 
 Reader = Callable[[str, int], np.ndarray]
 
+OVERFLOW = "A sound fit has a prediction or a loss that is too large for float32."
+
 _FEWEST_STEPS = 32  # of float32, in an effect: rounding then errs by a few percent in one trial
 _POWERS: dict[type, int] = {Absolute: 1, Squared: 2}
 _TRIALS_READ = 512
+_HUGE = 1e15  # below the root mean square of any rows among which one square overflows
 _LEAST_SPREAD = 0.01  # of a direction that a sparse fit is taken to use
 
 
@@ -31,15 +36,20 @@ def unresolved(plan: Plan, seed: int, executor: Executor, first_values: Reader) 
     experiment = plan.experiment
     if not in_float32(experiment.dtype) or not experiment.learner.declaration.predicts:
         return None
+
+    def finite(name: str, most: int) -> np.ndarray:
+        values = first_values(name, most)
+        return values[np.isfinite(values)]
+
     size = max(map(abs, experiment.prediction_range))
     solved = ("prediction", "parameter") if experiment.learner.declaration.tolerance else ()
     for name in plan.quantities:
         for what in (each for each in solved if name.endswith(f"{each}_change")):
-            if why := _within_tolerance(experiment, first_values(name, _TRIALS_READ), what):
+            if why := _within_tolerance(experiment, finite(name, _TRIALS_READ), what):
                 return why
         if not name.endswith("max_prediction_change"):
             continue
-        changes = first_values(name, _TRIALS_READ)
+        changes = finite(name, _TRIALS_READ)
         changes = changes[changes > 0]
         if not len(changes) or not _few_digits(changes):
             continue
@@ -47,14 +57,44 @@ def unresolved(plan: Plan, seed: int, executor: Executor, first_values: Reader) 
             size = examine(plan.recipe, seed, 0, executor)["largest prediction"]
         if changes.max() < 4 * (least := _least_resolved(size)) and np.median(changes) < least:
             return _rounded_changes(size, float(np.median(changes)))
-    return _rounded_errors(experiment, plan, first_values)
+    return _rounded_errors(experiment, plan, finite)
+
+
+def overflowed(plan: Plan, seed: int, executor: Executor, first_values: Reader) -> str | None:
+    """A sentence, if the first trial that failed is only too large for float32."""
+    if not may_overflow(plan.experiment):
+        return None
+    failed = (
+        np.flatnonzero(np.isnan(values) & ~is_provisional(values))[:1]
+        for values in (
+            first_values(name, _TRIALS_READ) for name in plan.quantities if name in plan.described
+        )
+    )
+    if (trial := next((int(each[0]) for each in failed if len(each)), None)) is None:
+        return None
+    wide = executor.gather(plan.in_float64(OVERFLOW).recipe, seed, trial, trial + 1, few=True)
+    return OVERFLOW if has_huge(wide) else None
+
+
+def may_overflow(experiment: Experiment) -> bool:
+    """Whether it may predict as a log link does, which makes 10²⁰ of one far-out cell."""
+    declared = experiment.learner.declaration
+    is_known = declared.iterations or declared.hypotheses or experiment.domain.classes
+    is_open = experiment.may_widen and declared.predicts and not is_known
+    return is_open and math.isinf(declared.prediction_range(experiment.domain).width)
+
+
+def has_huge(values: Any) -> bool:
+    """Whether the arrays hold a finite number that is, or comes from, one beyond float32."""
+    return any((np.isfinite(each) & (abs(each) > _HUGE)).any() for each in jax.tree.leaves(values))
 
 
 class FirstTrials:
     """Watches the first trials of a run that may still be made in float64."""
 
-    def __init__(self, plan: Plan, seed: int, devices: Devices) -> None:
-        self._plan, self._seed, self._devices = plan, seed, devices
+    def __init__(self, plan: Plan, seed: int, executor: Executor) -> None:
+        self._plan, self._seed = plan, seed
+        self._devices, self._failures = executor.devices, executor.failures
         self._chunks: list[np.ndarray] = []
 
     def while_resolved(self, chunks: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
@@ -72,12 +112,12 @@ class FirstTrials:
         if not self._chunks:
             return None
         with Executor(None, self._devices, quiet=True) as executor:
-            return unresolved(self._plan, self._seed, executor, self._values)
+            asked = self._plan, self._seed, executor, self._values
+            return unresolved(*asked) or (None if self._failures.text() else overflowed(*asked))
 
     def _values(self, name: str, most: int) -> np.ndarray:
         column = self._plan.columns.index(name)
-        values = np.concatenate([each[:, column] for each in self._chunks], dtype=float)
-        return values[np.isfinite(values)]
+        return np.concatenate([each[:, column] for each in self._chunks], dtype=float)
 
 
 def unresolved_effect(experiment: Experiment, changes: np.ndarray) -> str | None:

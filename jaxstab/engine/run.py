@@ -128,7 +128,7 @@ def execute(
     task = plan.task(trials) if padded else plan.task()
     executor.note(plan.recipe.notes())
     origin = RunOrigin(plan, task, seed, level, executor)
-    first, began = resolution.FirstTrials(plan, seed, executor.devices), time.perf_counter()
+    first, began = resolution.FirstTrials(plan, seed, executor), time.perf_counter()
 
     def result() -> Result:
         return Result(
@@ -146,8 +146,9 @@ def execute(
         with contextlib.closing(executor.stream(task, seed, 0, trials)) as stream:
             origin.stamp(executor.program(task))
             began = time.perf_counter()  # now that it is compiled
-            values = stream if forgiving else _unless_all_fail(stream, plan, origin, trials)
-            stopping.collect(first.while_resolved(values), collected, enough)
+            values = first.while_resolved(stream)
+            values = values if forgiving else _unless_all_fail(values, plan, origin, first, trials)
+            stopping.collect(values, collected, enough)
         why = first.unresolved
     if why:
         same: Any = {"watched": watched, "keep": keep, "guaranteed": guaranteed, "padded": padded}
@@ -184,7 +185,11 @@ def replay(experiment: Experiment, trial: int, seed: int = 0, *, shortcuts: bool
 
 
 def _unless_all_fail(
-    chunks: Iterable[Values], plan: Plan, origin: RunOrigin, trials: int
+    chunks: Iterable[Values],
+    plan: Plan,
+    origin: RunOrigin,
+    first: resolution.FirstTrials,
+    trials: int,
 ) -> Iterator[Values]:
     """Pass the chunks on, but raise if a mistake has failed each of the first trials."""
     left, names = min(trials, _FAIL_FAST_TRIALS), plan.columns
@@ -194,6 +199,8 @@ def _unless_all_fail(
             failing &= np.isnan(chunk[:left]).all(0)
             left -= len(chunk)
             if left <= 0 and failing.any() and (cause := origin.cause(0)).mistake:
+                if first.unresolved:
+                    return
                 raise ValueError(f"Every trial fails, from the first. {cause.text}")
         yield chunk
 

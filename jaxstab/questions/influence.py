@@ -25,7 +25,7 @@ from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan, one_row_unresolved
 from jaxstab.engine.progress import Progress
 from jaxstab.engine.ranges import with_ranges
-from jaxstab.engine.resolution import unresolved_effect
+from jaxstab.engine.resolution import OVERFLOW, has_huge, may_overflow, unresolved_effect
 from jaxstab.identity.computation import cache_key
 from jaxstab.intake.rows import as_distribution, as_table, as_whole_table, with_new_rows
 from jaxstab.notes import Note
@@ -36,6 +36,7 @@ from jaxstab.results.estimates import wants_guarantee
 from jaxstab.tracing import Scope
 
 _CHANGE = "prediction_change"
+_VANISHED = "In float32 every change of a prediction was rounded to 0."
 _TRIALS_IF_RANDOM = 32
 _SEEDS_TRIED = 8  # for code on the host, which may have randomness of its own
 
@@ -190,8 +191,17 @@ def measure_rows(
         with executor:
             for chunk in executor.stream(plan.recipe, seed, 0, trials * len(positions)):
                 chunks.append(chunk.copy())  # a view would keep the loop's whole buffer
+    values, at = np.concatenate(chunks), plan.columns.index(_CHANGE)
+    failed = np.flatnonzero(np.isnan(values).any(1))
+    may_have_overflowed = len(failed) and may_overflow(experiment) and not executor.failures.text()
+    if may_have_overflowed and has_huge(_in_float64(experiment, asked, int(failed[0]), quietly)):
+        return measure_rows(experiment.in_float64(OVERFLOW), asked, guaranteed, **options)
+    is_smooth = learner.declaration.hypotheses and not experiment.domain.classes
+    may_have_vanished = is_smooth and experiment.may_widen and not values[:, at].any()
+    if may_have_vanished and _in_float64(experiment, asked, 0, quietly)[at] > 0:
+        return measure_rows(experiment.in_float64(_VANISHED), asked, guaranteed, **options)
     if learner.declaration.row_edits is None:
-        changes = np.ma.masked_invalid(np.concatenate(chunks)[:, plan.columns.index(_CHANGE)])
+        changes = np.ma.masked_invalid(values[:, at])
         means = changes.reshape(-1, len(positions)).mean(0, dtype=float).filled(np.nan)
         if why := unresolved_effect(experiment, means):
             if experiment.may_widen:
@@ -201,6 +211,17 @@ def measure_rows(
     assert found is not None
     executor.note(found.notes)
     return found.with_notes(executor.notes)
+
+
+def _in_float64(
+    experiment: Experiment, asked: Asked, trial: int, options: dict[str, Any]
+) -> Float[np.ndarray, " values"]:
+    """One trial again, to see what float32 has lost of it."""
+    wide = experiment.in_float64("")
+    with Scope(wide.dtype, cache_key(wide).code).entered():
+        plan = _plan(wide, asked.perturbation, asked.positions, asked.probes, asked.replacements)
+    with Executor(**options) as executor:
+        return executor.gather(plan.recipe, asked.seed, trial, trial + 1, few=True)[0]
 
 
 def require_same_draws(experiment: Experiment) -> None:

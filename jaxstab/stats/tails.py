@@ -115,7 +115,9 @@ def _one_trial_dominates(seen: Summary) -> bool:
     extreme = max(
         (seen.most - seen.mean) * (seen.most > 0), (seen.mean - seen.least) * (seen.least < 0)
     )
-    share = extreme**2 / (seen.finished * seen.variance)
+    if not math.isfinite(seen.variance):  # values beyond 10¹⁵⁴
+        return True
+    share = (extreme / math.sqrt(seen.variance)) ** 2 / seen.finished
     return share > min(max((math.log(apart) + 5) ** 2 / apart, 0.2), 0.9)
 
 

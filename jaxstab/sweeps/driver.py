@@ -20,7 +20,7 @@ from jaxstab.engine import hardware
 from jaxstab.engine.errors import explain
 from jaxstab.engine.executor import Executor, check_options
 from jaxstab.engine.progress import Progress, reporting
-from jaxstab.engine.resolution import unresolved
+from jaxstab.engine.resolution import overflowed, unresolved
 from jaxstab.engine.software import environment
 from jaxstab.engine.task import Chunk
 from jaxstab.intake.validation import require_comparable
@@ -200,8 +200,8 @@ class SweepPlan:
         with Executor(None, self.devices, quiet=True) as executor:
             found = {}
             for cell in sorted(self.cells, key=lambda cell: store.parts_of(cell.id)):
-                read = functools.partial(first_values, cell)
-                found[cell] = unresolved(cell.plan, cell.seed, executor, read)
+                asked = cell.plan, cell.seed, executor, functools.partial(first_values, cell)
+                found[cell] = unresolved(*asked) or overflowed(*asked)
         return {cell: why for cell, why in found.items() if why}
 
 

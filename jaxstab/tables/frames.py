@@ -25,14 +25,22 @@ _LZ4_AND_ZSTD = (0x184D2204, 0xFD2FB528)  # how their frames begin
 _OR_ENCODING = 'Save it again, or name its text\'s encoding="cp1252".'
 
 
+def index_levels(frame: pd.DataFrame) -> list[pd.Index]:
+    """Text that repeats gets the name that `reset_index` gives it. Numbers may be old positions."""
+    levels = [frame.index.get_level_values(at) for at in range(frame.index.nlevels)]
+    for at, each in enumerate(levels):
+        if each.name is None and each.inferred_type == "string" and each.has_duplicates:
+            levels[at] = each.rename("index" if len(levels) == 1 else f"level_{at}")
+    return levels
+
+
 def load_frame(frame: pd.DataFrame) -> RawTable:
     """A frame's columns. Its index is no feature."""
     limits.check_shape(*frame.shape)
     series = [values for _, values in frame.items()]
     limits.check_bytes(sum(map(_text_size, series)))
     columns = list(map(_column, column_names(frame.columns), series))
-    levels = [frame.index.get_level_values(at) for at in range(frame.index.nlevels)]
-    named = [each for each in levels if each.name not in (None, *frame.columns)]
+    named = [each for each in index_levels(frame) if each.name not in (None, *frame.columns)]
     index = [_column(str(each.name), each.to_series()) for each in named]
     return RawTable(columns, np.arange(1, len(frame) + 1), axes=frame.axes, index=index)
 

@@ -123,3 +123,20 @@ def test_any_two_parts_with_one_index_in_two_orders_are_refused():
         Table(X, y, groups=groups)
     with pytest.raises(ValueError, match="x and groups have the same index in another order"):
         Table(js.read_table(pd.DataFrame({"a": X[:, 0], "y": y}), "y"), groups=groups)
+
+
+def test_a_dict_of_series_in_two_orders_is_refused():
+    a = pd.Series(np.linspace(0, 1, 8))
+    for x, y in ({"a": a}, a[::-1]), ({"a": a, "b": a[::-1]}, a.to_numpy()):
+        with pytest.raises(ValueError, match="same index in another order"):
+            js.distributions.Table(x, y)
+
+
+def test_rows_that_share_an_identifier_in_an_unnamed_index_stay_together():
+    rng = np.random.default_rng(0)
+    visits = [pd.DataFrame(rng.normal(size=(3, 2)), columns=["a", "y"]) for _ in range(30)]
+    keyed = pd.concat({f"sub-{at:02}": each for at, each in enumerate(visits)})
+    for frame in keyed, keyed.droplevel(1):
+        for table in js.distributions.Table(frame[["a"]], frame.y), js.read_table(frame, "y"):
+            np.testing.assert_array_equal(table.groups, np.arange(90) // 3)
+    assert js.read_table(pd.concat(visits), "y").groups is None

@@ -298,3 +298,13 @@ def test_a_copy_that_is_given_float32_keeps_it():
     assert dataclasses.replace(open_, n=20).may_widen
     assert not dataclasses.replace(open_, dtype="float32").may_widen
     assert dataclasses.replace(open_.in_float64("Why."), n=20).as_given()["dtype"] is None
+
+
+@pytest.mark.slow
+def test_an_influence_that_float32_rounds_to_zero_is_computed_in_float64():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 2))
+    y, design = 4e5 + 300 * x[:, 0] + 0.01 * rng.normal(size=300), np.c_[x, np.ones(300)]
+    whole, less = (np.linalg.lstsq(design[k:], y[k:])[0] for k in (0, 1))
+    found = js.influence(L.Ridge(0), (x, y), rows=[0, 1, 2])
+    assert_allclose(found.estimate(0).value, np.abs(design[1:] @ (whole - less)).mean(), 1e-4)

@@ -340,7 +340,8 @@ def find_identifiers(
         for at, name in enumerate(frame.columns)
         if identifiers.names_unit(str(name)) or _may_identify(frame, at)
     ]
-    named_index = any(name is not None for name in frame.index.names)
+    levels = frames.index_levels(frame)
+    named_index = any(each.name is not None for each in levels)
     if not places and not named_index:
         return frame, None, (), False
     raw = frames.load_frame(frame.iloc[:, places])
@@ -361,7 +362,7 @@ def find_identifiers(
     groups, notes, dropped = None, [], []
     if column is not None:
         if column in raw.index:
-            groups = frame.index.get_level_values(column.name)
+            groups = next(each for each in levels if str(each.name) == column.name)
         else:
             dropped.append(places[raw.columns.index(column)])
             groups = frame.iloc[:, dropped[0]]
@@ -440,6 +441,8 @@ def _may_identify(frame: Any, place: int) -> bool:
 
 def require_same_order(**parts: Any) -> None:
     """pandas pairs rows by their index, and arrays by position. Here the two would differ."""
+    if isinstance(x := parts["x"], dict):
+        parts = {f"x[{key!r}]": each for key, each in x.items()} | parts
     indexed = [(name, part.index) for name, part in parts.items() if hasattr(part, "iloc")]
     for (first, ours), (name, theirs) in itertools.combinations(indexed, 2):
         if not ours.equals(theirs) and len(ours) == len(theirs) and set(ours) == set(theirs):

@@ -19,7 +19,7 @@ from jaxstab.distributions.table.table import all_rows, unit_count
 from jaxstab.engine import hardware
 from jaxstab.engine.executor import check_options
 from jaxstab.engine.progress import Progress
-from jaxstab.engine.resolution import unresolved_effect
+from jaxstab.engine.resolution import OVERFLOW, has_huge, may_overflow, unresolved_effect
 from jaxstab.hosted.contents import Held
 from jaxstab.hosted.estimators import is_pipeline, picks_columns
 from jaxstab.hosted.originals import as_rows
@@ -112,6 +112,8 @@ def refit(
         checks.instance("resume", resume, Refits, "what refit gave, or js.load read")
         if (why := _unresolved(resume, source)) and resume._setup.whole.predictions.itemsize == 8:  # type: ignore[union-attr]
             source = source.in_float64(why)
+        elif source.task.experiment.may_widen and any(OVERFLOW in each for each in resume.notes):
+            source = source.in_float64(OVERFLOW)
     if resume is None:
         source.begin(trials)
     setup = setup_of(source, design, table, level)
@@ -121,9 +123,10 @@ def refit(
     if resume is not None:
         _require_same(resume, source)
     refits = collected(setup, source, trials, memory, resume)
-    if why := _unresolved(refits, source):
+    if why := _unresolved(refits, source) or _overflowed(refits, source):
         source = source.in_float64(why)
-        return collected(setup_of(source, design, table, level), source, trials, memory, None)
+        refits = collected(setup_of(source, design, table, level), source, trials, memory, None)
+    source.note([refits.failures])
     return refits
 
 
@@ -185,6 +188,17 @@ def _unresolved(refits: Refits, source: Source) -> str | None:
     if len(said) < 2 or refits._setup.design == "Seeds":
         return None
     return unresolved_effect(experiment, np.abs(np.diff(said, axis=0)).mean(dtype=float)[None])
+
+
+def _overflowed(refits: Refits, source: Source) -> str | None:
+    """A sentence, if the first refit that failed is only too large for float32."""
+    if not may_overflow(source.task.experiment) or source.failures.text():
+        return None
+    wide = dataclasses.replace(source, quiet=True, batch_size=None, client=None)
+    for first in np.flatnonzero(refits.failed)[:1].tolist():
+        if has_huge([*wide.in_float64(OVERFLOW).chunks(first, first + 1)]):
+            return OVERFLOW
+    return None
 
 
 def _class_names(table: Table) -> tuple[str | int | float, ...] | None:

@@ -339,7 +339,9 @@ class Refits(Report):
         """
         more = checks.whole_number("trials", trials)
         source = self._live("extend")
-        return collected(self._setup, source, self.trials + more, self._memory, self)
+        refits = collected(self._setup, source, self.trials + more, self._memory, self)
+        source.note([refits.failures])
+        return refits
 
     def replay(self, index: int) -> Trial:
         """One refit, with its `sample` and `model`.
@@ -537,7 +539,6 @@ def collected(
                 recorder.add(reading)
     refits = so_far()
     assert refits is not None
-    source.note([refits.failures])
     return refits
 
 

@@ -218,7 +218,7 @@ class _Question:
     def _first_trials(self, runs: _Runs) -> Scores:
         plan, executor = self._plan, runs.executor
         executor.note(plan.notes())
-        watch = resolution.FirstTrials(plan, runs.seed, executor.devices)
+        watch = resolution.FirstTrials(plan, runs.seed, executor)
         trials = min(runs.fits - runs.done, max(1000, runs.fits // 50))
         self._count(runs, trials, watch.while_resolved)
         if why := watch.unresolved:

@@ -10,8 +10,9 @@ from jaxstab.audit.candidates import AuditedLearner
 from jaxstab.audit.inputs import Inputs
 from jaxstab.designs import Blocks, Bootstrap
 from jaxstab.losses import Squared
-from jaxstab.questions.refits.refit import setup_of, source_of
+from jaxstab.questions.refits.refit import overflowed, setup_of, source_of
 from jaxstab.questions.refits.refits import Refits, collected
+from jaxstab.questions.refits.source import Source
 from jaxstab.stats import intervals
 from jaxstab.stats.estimate import Estimate
 from jaxstab.tables import TableData
@@ -86,9 +87,14 @@ def refitted(
     )
     source = dataclasses.replace(source, seed=seed, quiet=True, once=True)
     source.begin(REFITS)
-    setup = setup_of(source, design, table, 0.95)
-    setup = dataclasses.replace(setup, labels=data.classes, keeps_logits=False)  # none is read
-    fits = collected(setup, source, REFITS, _MEMORY, None)
+
+    def refits_of(source: Source) -> Refits:
+        setup = setup_of(source, design, table, 0.95)
+        setup = dataclasses.replace(setup, labels=data.classes, keeps_logits=False)  # none is read
+        return collected(setup, source, REFITS, _MEMORY, None)
+
+    if why := overflowed(fits := refits_of(source), source):
+        fits = refits_of(source.in_float64(why))
     frame = fits.instability().set_axis(asked)
     said = _Said.of(fits, np.searchsorted(asked, trained), data.y[asked], classes)
     decides = candidate.learner.declaration.decides

@@ -346,3 +346,19 @@ def test_decisions_that_favour_a_rare_class_are_not_called_guesses():
     (said,) = wording._no_better(SimpleNamespace(data=data, comparison=comparison, metrics=[]))
     assert "guessing" not in said
     assert "vote is wrong at least as often" in said
+
+
+@pytest.mark.slow
+def test_refits_that_overflow_float32_are_kept():
+    dose = np.append(60.0, np.linspace(0, 3, 39))  # 0.60, mistyped
+    data = js.read_table(pd.DataFrame({"dose": dose, "y": np.exp(dose % 60)}), "y")
+    (found,) = candidates.candidates([f"{__name__}:LOG_LINEAR"], data, 16)
+    fits = refitted.refitted(found, data, False, 0).fits
+    assert not fits.failed.any()
+    assert_allclose(fits.predictions.max(), np.exp(60))
+
+
+LOG_LINEAR = js.learners.from_functions(
+    lambda key, x, y: (x[:, 0] @ jnp.log(y)) / (x[:, 0] @ x[:, 0]),
+    lambda slope, x: jnp.exp(slope * x[:, 0]),
+)

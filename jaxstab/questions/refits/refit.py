@@ -123,7 +123,7 @@ def refit(
     if resume is not None:
         _require_same(resume, source)
     refits = collected(setup, source, trials, memory, resume)
-    if why := _unresolved(refits, source) or _overflowed(refits, source):
+    if why := _unresolved(refits, source) or overflowed(refits, source):
         source = source.in_float64(why)
         refits = collected(setup_of(source, design, table, level), source, trials, memory, None)
     source.note([refits.failures])
@@ -190,7 +190,7 @@ def _unresolved(refits: Refits, source: Source) -> str | None:
     return unresolved_effect(experiment, np.abs(np.diff(said, axis=0)).mean(dtype=float)[None])
 
 
-def _overflowed(refits: Refits, source: Source) -> str | None:
+def overflowed(refits: Refits, source: Source) -> str | None:
     """A sentence, if the first refit that failed is only too large for float32."""
     if not may_overflow(source.task.experiment) or source.failures.text():
         return None

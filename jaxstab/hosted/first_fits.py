@@ -61,7 +61,7 @@ def draws_by_position(setup: FitSetup, shapes: Shapes, domain: Domain, predicts:
         return False
     if not predicts:
         return True
-    moved = np.zeros(5)
+    moved = np.zeros(6)
     for seed in range(_REMOVALS):
         rows, others = (_rows(setup, shapes, domain, 2 * seed + side) for side in range(2))
         new = np.random.default_rng(seed).integers(shapes.x[0], size=min(_SEVERAL, shapes.x[0]))
@@ -71,21 +71,24 @@ def draws_by_position(setup: FitSetup, shapes: Shapes, domain: Domain, predicts:
             for at in (new[:1], new)
         ]
         cases = [(each, seed) for each in (rows, fewer, *changed)]
-        cases += [(each, seed + _REMOVALS) for each in (rows, fewer)]
+        cases += [(each, seed + _REMOVALS) for each in (rows, fewer, changed[1])]
         batch = [_inputs(setup, each, key, probes[-_PROBES_OF_A_REMOVAL:]) for each, key in cases]
         results = setup.estimator.fit_all(batch, threading.Event())
         found = [each.outputs["prediction"] for each in results if each.outputs]
         if len(found) == len(batch):
-            starts = [found[0]] * 4 + [found[4] + found[1] - found[0]]
+            starts = [found[0]] * 4 + [found[4] + found[at] - found[0] for at in (1, 3)]
             moved += [np.abs(a - b).mean() for a, b in zip(found[1:], starts, strict=True)]
-        removal, replacement, several, reseeding, by_seed = moved
+        removal, replacement, several, reseeding, by_seed, several_by_seed = moved
         # A network keeps its start, whose noise would hide that of a new order.
         noise, usual = min(removal, by_seed), max(2 * replacement, several, reseeding / 100)
         is_kept = removal < reseeding / 2 or min(removal, reseeding) <= replacement
-        if seed >= 2 and is_kept and 1.5 * noise <= usual:
+        # Where a removal's effect is largely chance, that of replaced rows must be so too.
+        allowed = max(removal / 2, 3 * several_by_seed, reseeding / 100)
+        is_usual = 1.5 * noise <= usual and 1.5 * by_seed <= allowed
+        if seed >= 2 and is_kept and is_usual:
             return True
     is_kept = removal < 0.7 * reseeding or min(removal, reseeding) <= 1.5 * replacement
-    if is_kept and noise <= usual:
+    if is_kept and noise <= usual and by_seed <= allowed:
         return True
     raise ValueError(REDRAWS)
 

@@ -411,6 +411,17 @@ def test_a_group_of_another_size_moves_no_other_rows_draws():
     assert not found["prediction_change"].any()
 
 
+@pytest.mark.slow
+def test_a_shuffle_that_moves_a_fit_as_far_as_a_row_does_is_refused():
+    """Its noise doubled the change, which is 0.0041 with the row at weight 0."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(400, 3))
+    rows = x, x[:, 0] + rng.normal(size=400)
+    experiment = js.Experiment(here(linear_model.SGDRegressor()), rows, 300)
+    with pytest.raises(ValueError, match="noise of its seed"):
+        js.run(experiment, M.Stability(4, RemoveOne()), 2, progress=False)
+
+
 def from_a_start_and_a_draw_by_size(rng, x, y):
     """As in a network, the start adds far more noise than the order of the rows."""
     return y.mean() + 10 * rng.normal() + rng.normal(size=len(y))[-1]

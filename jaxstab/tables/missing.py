@@ -15,7 +15,7 @@ from jaxstab.tables.raw import TEXT, Column, RawTable, line_listing, listing, nu
 
 # Such as 9, 99, -999, 99.9, 998, -88 and 777, the -999.25 of well logs, and the ends of 16 bits.
 _USUAL_CODE = re.compile(
-    r"-?(9|9+[6789]|88+(\.8+)?|77+(\.7+)?|66+|99+\.9+)|-[78]|-9\.9+|-999\.25|-?3276[78]|65535"
+    r"-?(9|9+[6789]|88+(\.8+)?|77+(\.7+)?|66+|99+\.9+)|-[78]|-9\.9+|-999\.25|-32768|-?32767|65535"
 )
 _COMMON = 10  # rows at the top of a scale. A count that tails off has fewer before a gap
 _FAR_OUT = 99  # smaller codes are those of surveys

@@ -203,6 +203,11 @@ def test_an_instruments_code_is_asked_about(code):
         js.read_table(with_column(np.arange(200) / 10, [code]), "y")
 
 
+def test_a_power_of_two_is_no_code():
+    sizes = 2 ** np.arange(9, 16)
+    assert js.read_table(with_column(sizes), "y").frame.answer.max() == 32768
+
+
 def test_the_least_of_16_bits_is_asked_about_in_one_row():
     frame = with_column(np.arange(200) / 10)
     frame.loc[0, "answer"] = -32768

@@ -1,6 +1,7 @@
 """Whether float32 resolves what a run has measured."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -60,8 +61,17 @@ def unresolved(plan: Plan, seed: int, executor: Executor, first_values: Reader) 
     return _rounded_errors(experiment, plan, finite)
 
 
-def overflowed(plan: Plan, seed: int, executor: Executor, first_values: Reader) -> str | None:
-    """A sentence, if the first trial that failed is only too large for float32."""
+def overflowed(
+    plan: Plan,
+    seed: int,
+    executor: Executor,
+    first_values: Reader,
+    numbers: Iterable[int] = range(_TRIALS_READ),
+) -> str | None:
+    """A sentence, if the first trial that failed is only too large for float32.
+
+    `numbers` are those of the trials that `first_values` reads.
+    """
     if not may_overflow(plan.experiment):
         return None
     failed = (
@@ -70,10 +80,11 @@ def overflowed(plan: Plan, seed: int, executor: Executor, first_values: Reader) 
             first_values(name, _TRIALS_READ) for name in plan.quantities if name in plan.described
         )
     )
-    if (trial := next((int(each[0]) for each in failed if len(each)), None)) is None:
+    if (place := next((int(each[0]) for each in failed if len(each)), None)) is None:
         return None
-    wide = executor.gather(plan.in_float64(OVERFLOW).recipe, seed, trial, trial + 1, few=True)
-    return OVERFLOW if has_huge(wide) else None
+    trial, wide = next(itertools.islice(numbers, place, None)), plan.in_float64(OVERFLOW).recipe
+    is_huge = gives_huge(lambda: executor.gather(wide, seed, trial, trial + 1, few=True))
+    return OVERFLOW if is_huge else None
 
 
 def may_overflow(experiment: Experiment) -> bool:
@@ -84,8 +95,12 @@ def may_overflow(experiment: Experiment) -> bool:
     return is_open and math.isinf(declared.prediction_range(experiment.domain).width)
 
 
-def has_huge(values: Any) -> bool:
-    """Whether the arrays hold a finite number that is, or comes from, one beyond float32."""
+def gives_huge(in_float64: Callable[[], Any]) -> bool:
+    """Whether its arrays hold a finite number that is, or comes from, one beyond float32."""
+    try:
+        values = in_float64()
+    except Exception:  # a user's code may work in float32 alone, and then its failures stand
+        return False
     return any((np.isfinite(each) & (abs(each) > _HUGE)).any() for each in jax.tree.leaves(values))
 
 

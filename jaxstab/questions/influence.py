@@ -25,7 +25,7 @@ from jaxstab.engine.executor import Executor
 from jaxstab.engine.plan import Plan, one_row_unresolved
 from jaxstab.engine.progress import Progress
 from jaxstab.engine.ranges import with_ranges
-from jaxstab.engine.resolution import OVERFLOW, has_huge, may_overflow, unresolved_effect
+from jaxstab.engine.resolution import OVERFLOW, gives_huge, may_overflow, unresolved_effect
 from jaxstab.identity.computation import cache_key
 from jaxstab.intake.rows import as_distribution, as_table, as_whole_table, with_new_rows
 from jaxstab.notes import Note
@@ -193,8 +193,8 @@ def measure_rows(
                 chunks.append(chunk.copy())  # a view would keep the loop's whole buffer
     values, at = np.concatenate(chunks), plan.columns.index(_CHANGE)
     failed = np.flatnonzero(np.isnan(values).any(1))
-    may_have_overflowed = len(failed) and may_overflow(experiment) and not executor.failures.text()
-    if may_have_overflowed and has_huge(_in_float64(experiment, asked, int(failed[0]), quietly)):
+    may_be_huge = len(failed) and may_overflow(experiment) and not executor.failures.text()
+    if may_be_huge and gives_huge(lambda: _in_float64(experiment, asked, int(failed[0]), quietly)):
         return measure_rows(experiment.in_float64(OVERFLOW), asked, guaranteed, **options)
     is_smooth = learner.declaration.hypotheses and not experiment.domain.classes
     may_have_vanished = is_smooth and experiment.may_widen and not values[:, at].any()

@@ -201,7 +201,8 @@ class SweepPlan:
             found = {}
             for cell in sorted(self.cells, key=lambda cell: store.parts_of(cell.id)):
                 asked = cell.plan, cell.seed, executor, functools.partial(first_values, cell)
-                found[cell] = unresolved(*asked) or overflowed(*asked)
+                numbers = (at for run, _ in store.blocks(cell.id, [], self.trials) for at in run)
+                found[cell] = unresolved(*asked) or overflowed(*asked, numbers)
         return {cell: why for cell, why in found.items() if why}
 
 

@@ -1,5 +1,6 @@
 """A sound fit whose loss is beyond float32 is a result, by every entrance."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -61,3 +62,24 @@ def test_a_loss_whose_square_is_beyond_float64_has_an_open_interval():
     risk = result["risk"]
     assert risk.value == pytest.approx(result.samples["risk"].mean())
     assert risk.low <= risk.value < risk.high == np.inf
+
+
+@pytest.mark.slow
+def test_a_later_shard_keeps_a_loss_beyond_float32(tmp_path):
+    x = np.append(60.0, np.linspace(0, 3, 199))[:, None]
+    experiment = js.Experiment(LOG_LINEAR, (x, np.exp(x[:, 0] % 60)), 10, SQUARED)
+    gap = js.measures.Gap(test_size=20)
+    frame = js.sweep(experiment, gap, {"seed": [0]}, 2048, out=tmp_path, shard=(1, 2))
+    assert not frame.failed.any()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::jaxstab.FailedTrialsWarning")
+def test_code_that_needs_float32_keeps_its_failed_trials():
+    def fit(key, x, y):  # in float64 the loop's state would change its type
+        return jax.lax.fori_loop(0, 2, lambda _, w: w + jnp.log(y.min()), jnp.float32(0))
+
+    learner = js.learners.from_functions(fit, lambda w, x: w + x[:, 0])
+    rows = X[1:], np.append(-1.0, Y[2:])
+    result = js.run(js.Experiment(learner, rows, 3, SQUARED), js.measures.Gap(), 16)
+    assert 0 < result["risk"].failed < 16

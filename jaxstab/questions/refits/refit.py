@@ -19,7 +19,7 @@ from jaxstab.distributions.table.table import all_rows, unit_count
 from jaxstab.engine import hardware
 from jaxstab.engine.executor import check_options
 from jaxstab.engine.progress import Progress
-from jaxstab.engine.resolution import OVERFLOW, has_huge, may_overflow, unresolved_effect
+from jaxstab.engine.resolution import OVERFLOW, gives_huge, may_overflow, unresolved_effect
 from jaxstab.hosted.contents import Held
 from jaxstab.hosted.estimators import is_pipeline, picks_columns
 from jaxstab.hosted.originals import as_rows
@@ -194,11 +194,12 @@ def overflowed(refits: Refits, source: Source) -> str | None:
     """A sentence, if the first refit that failed is only too large for float32."""
     if not may_overflow(source.task.experiment) or source.failures.text():
         return None
+    if not len(failed := np.flatnonzero(refits.failed)):
+        return None
     wide = dataclasses.replace(source, quiet=True, batch_size=None, client=None)
-    for first in np.flatnonzero(refits.failed)[:1].tolist():
-        if has_huge([*wide.in_float64(OVERFLOW).chunks(first, first + 1)]):
-            return OVERFLOW
-    return None
+    first = int(failed[0])
+    is_huge = gives_huge(lambda: [*wide.in_float64(OVERFLOW).chunks(first, first + 1)])
+    return OVERFLOW if is_huge else None
 
 
 def _class_names(table: Table) -> tuple[str | int | float, ...] | None:

@@ -64,12 +64,11 @@ def with_far_out_rows(plan: Plan) -> dict[str, Quantity]:
         return quantities
     targets = None if experiment.domain.classes else table.y
     others = [each for each in (table.weights, targets) if each is not None]
-
-    def far_out_rows() -> tails.FarOut:
-        features = table._numeric_features()
-        return tails.far_out_rows([*features, *others, *tails.residuals(features, targets)])
-
-    rows = memoized(table, ("far out", targets is None), far_out_rows)  # type: ignore[arg-type]
+    rows = memoized(
+        table,  # type: ignore[arg-type]
+        ("far out", targets is None),
+        lambda: tails.far_out_rows([*table._numeric_features(), *others]),
+    )
     if not rows:
         return quantities
     for measure in plan.recipe.measures:

@@ -15,8 +15,6 @@ FarOut = tuple[tuple[float, float], ...]
 
 _FEWEST_FOR_EXTREME, _FEWEST_FOR_INDEX = 20, 400
 _MOST_FOR_INDEX = 10**6
-_MISFIT = 8  # like `_TAME`, for residuals, which a curved relation makes long-tailed too
-_MOST_REGRESSORS, _ROWS_FITTED = 100, 4000
 # In units of the deviation that nine rows in ten keep within. A normal law passes 3 once in 10⁶.
 _TAME, _FAR = 3, 2
 _UNEVEN = 3  # between the deviations of two columns
@@ -42,22 +40,6 @@ def far_out_rows(columns: list[Any]) -> FarOut:
     firsts = 2 ** np.arange(len(far).bit_length())
     lasts = np.minimum(2 * firsts - 1, len(far))
     return tuple(zip((lasts / len(sizes)).tolist(), far[firsts - 1].tolist(), strict=True))
-
-
-def residuals(features: list[Any], y: Any) -> list[Float[np.ndarray, "rows labels"]]:
-    """Of least squares, if some are far out. A wrong label may be ordinary in every column."""
-    dense = [each.reshape(len(each), -1) for each in features if isinstance(each, np.ndarray)]
-    width = sum(each.shape[1] for each in dense)
-    if y is None or not 0 < width <= min(_MOST_REGRESSORS, len(y) / 4):
-        return []
-    some = slice(None, None, 1 + len(y) // _ROWS_FITTED)
-    x, y = np.hstack([each[some] for each in dense], dtype=float), y.reshape(len(y), -1)
-    middle, y = x.mean(0), y - y[some].mean(0, dtype=float)
-    slopes = np.linalg.lstsq(x - middle, y[some], rcond=None)[0]
-    blocks = zip(*(np.array_split(each, some.step) for each in dense), strict=True)
-    left = y - np.concatenate([(np.hstack(each) - middle) @ slopes for each in blocks])
-    usual = max(np.quantile(np.abs(left), 0.9), 1e-5 * np.abs(y).max())  # and no mere rounding
-    return [left] if np.abs(left).max() > _MISFIT * usual else []
 
 
 def _distances(rows: Any) -> Iterator[Float[np.ndarray, " rows"]]:

@@ -45,32 +45,6 @@ def test_it_is_hardly_wider_on_a_tame_table(y, most):
     assert allowing <= most * plain
 
 
-def test_it_covers_wrong_labels_that_are_ordinary_in_every_column():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=3000)
-    y = x + 0.1 * rng.normal(size=3000)
-
-    def quantity(y):
-        experiment = js.Experiment(js.learners.Ridge(0.0), js.distributions.Table(x, y, True), 50)
-        return with_ranges(Plan.of(experiment, js.measures.Stability())).quantities
-
-    assert not quantity(y)["prediction_change"].far_out
-    assert not quantity(np.sin(2 * x) + y)["prediction_change"].far_out
-    y[np.argsort(x)[:3]] = 3
-    rows = rng.integers(3000, size=(REPEATS * 200, 51))
-    lines = []
-    for some in rows[:, :-1], rows[:, 1:]:
-        u, v = x[some] - x[some].mean(1, keepdims=True), y[some]
-        slope = (u * v).sum(1) / (u * u).sum(1)
-        lines.append(v.mean(1) + slope * (np.c_[[-1, 1]] - x[some].mean(1)))
-    moves, described = np.abs(lines[0] - lines[1]).mean(0), quantity(y)["prediction_change"]
-    allowing, plain = (
-        np.mean([moves.mean() in summarise(q, each, 0.95) for each in moves.reshape(REPEATS, -1)])
-        for q in (described, dataclasses.replace(described, far_out=()))
-    )
-    assert plain < 0.95 - 3 * math.sqrt(0.95 * 0.05 / REPEATS) < allowing
-
-
 def test_a_far_out_feature_counts_too_and_a_squared_loss_squares_it():
     x = np.r_[[[1000.0, 0]], RNG.normal(size=(499, 2))]
     table = js.distributions.Table(x, RNG.normal(size=500))

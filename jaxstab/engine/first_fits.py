@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, UInt32
 
+from jaxstab import checks
 from jaxstab.core import random, trees
 from jaxstab.core.data import Edits, Sample
 from jaxstab.core.domain import UNIT
@@ -24,7 +25,8 @@ from jaxstab.perturbations import ReplaceOne
 TRIALS, REMOVALS = 3, 8
 REFUSAL = (
     "predict must give classes or their probabilities, but gives numbers that are neither. If they "
-    "are logits, return jax.nn.softmax(logits), or for one a row jax.nn.sigmoid(logits)."
+    "are logits, return jax.nn.softmax(logits), or for one a row jax.nn.sigmoid(logits). Divide "
+    "percentages by 100, and exponentiate logarithms."
 )
 
 
@@ -102,7 +104,4 @@ def _are_scores(
         is_worse = jnp.square(said - y).mean() > y.mean()
         unnormalised = jnp.abs(said.sum(-1) - 1).mean() > 5e-2
         return (unnormalised | (is_worse & (said < -1e-3).any())) & (not is_regression)
-    y = rows.targets()
-    below = jnp.where(said.max() > 0, 0, -0.5)  # a rare class's scores may all be negative
-    by_sign = said.mean(where=y == 0) < jnp.minimum(below, said.mean(where=y == 1))
-    return by_sign & (jnp.ptp(said) > 0) & (jnp.square(said - y).mean() > y.mean())
+    return checks.are_no_probabilities(said, rows.targets())

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float64, Int
 
+from jaxstab import checks
 from jaxstab.hosted import estimators, folds, selectors
 from jaxstab.hosted.fits import FitInputs, FitResult, Output
 
@@ -63,6 +64,7 @@ class EstimatorFitter:
                         found = self._outputs(fitted, form, coding) if inputs.size else None
                         notes = folds.notes(estimators.parts(self.estimator), inputs.groups)
                         mistake = reads_batch(getattr(fitted, self.method, None), form)
+                        mistake = mistake or self._gives_scores(fitted, form)
                         return fitted, FitResult(found, notes=notes, mistake=mistake)
                     except Exception as error:
                         errors.append(error)
@@ -78,6 +80,13 @@ class EstimatorFitter:
 
     def watched(self) -> np.random.RandomState:
         return _Shared(0)
+
+    def _gives_scores(self, fitted: Any, inputs: FitInputs) -> str | None:
+        if not (inputs.checked and inputs.size and self.method == "predict_proba"):
+            return None
+        output = np.asarray(fitted.predict_proba(inputs.probes.copy()))
+        are_scores = (np.abs(output - 0.5) > 0.501).any()
+        return _refusal("predict_proba must give", output) if are_scores else None
 
     def _configured(self) -> Any:
         import sklearn
@@ -200,20 +209,10 @@ class FunctionFitter:
             own = np.asarray(self.predict(model, inputs.x), np.float64).ravel()
             if own.size != (y := y.ravel()).size:
                 return None
-            # A regression on 0 and 1 leaves [0, 1] too, but it fits its rows better than 0 does.
-            # The scores of a rare class may all be negative, and then lie far below 0.
-            below = 0 if own.max() > 0 else -0.5
-            by_sign = own[y == 0].mean() < min(below, own[y == 1].mean()) and np.ptp(own) > 0
-            are_scores = by_sign and ((own - y) ** 2).mean() > y.mean()
+            are_scores = checks.are_no_probabilities(own, y)
         else:
             return None
-        if not are_scores:
-            return None
-        return (
-            f"predict must give classes or their probabilities, but gives numbers from "
-            f"{np.nanmin(output):.3g} to {np.nanmax(output):.3g} that are neither. If they are "
-            "logits, return scipy.special.softmax(logits, axis=-1), or for one a row expit(logits)."
-        )
+        return _refusal("predict must give classes or their", output) if are_scores else None
 
     def summarise(self, fitted: Any) -> Any:
         return fitted if self.summary is None else self.summary(fitted)
@@ -227,6 +226,15 @@ class _Shared(np.random.RandomState):
 
     def __deepcopy__(self, memo: dict) -> "_Shared":
         return self
+
+
+def _refusal(wanted: str, output: np.ndarray) -> str:
+    return (
+        f"{wanted} probabilities, but gives numbers from {np.nanmin(output):.3g} to "
+        f"{np.nanmax(output):.3g}. If they are logits, return scipy.special.softmax(logits, "
+        "axis=-1), or for one a row expit(logits). Divide percentages by 100, and exponentiate "
+        "logarithms."
+    )
 
 
 def _sorting_alike(labels: tuple[Any, ...]) -> Int[np.ndarray, " k"]:

@@ -21,7 +21,9 @@ from jaxstab.distributions.table.table import Table, is_own, with_labels
 from jaxstab.hosted.contents import Held
 from jaxstab.hosted.originals import Originals
 from jaxstab.identity.computation import cache_key
+from jaxstab.intake.padding import learners_in
 from jaxstab.intake.precision import rounded_column
+from jaxstab.learners.bagged import Bagged
 from jaxstab.learners.linear.erm import WithIntercept
 from jaxstab.losses import Hinge, Squared, ZeroOne
 
@@ -83,7 +85,14 @@ def caps_hinge(learner: Learner, loss: Loss) -> bool:
     if type(loss) is not Hinge:
         return False
     declared = learner.declaration
-    return type(declared.training_loss) is Hinge and not declared.gives_scores
+    if type(declared.training_loss) is Hinge and not declared.gives_scores:
+        return True
+    return any(
+        inner.declaration.gives_scores or getattr(inner, "_has_margins", False)
+        for each in learners_in(learner, within_users=False)
+        if isinstance(each, Bagged)
+        for inner in learners_in(each, within_users=False)
+    )
 
 
 def would_overflow(learner: Learner, domain: Domain, n: int) -> bool:
@@ -204,6 +213,7 @@ def _require_no_class_codes(rows: Distribution, learner: Learner, n: int) -> Non
         if rows.domain.classes or rows._metadata.regression:
             return
         y, seen, categorical = rows.y, rows.domain, rows._metadata.categorical
+        categorical = categorical or seen.labels == (-1, 1)  # as for down, level and up
         given = "Table(x, y, classes={})"
     elif rows.domain.labels == REALS and (pilot := rows._pilot()) and pilot[1] is not None:
         y, seen, categorical = pilot[1], label_domain(pilot[1]), False

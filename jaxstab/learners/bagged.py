@@ -130,7 +130,7 @@ class Bagged(Learner):
                 ) from None
 
         def further_revision(domain: Domain, loss: Loss, removes: bool) -> int:
-            can_tie = bool(domain.classes) and not inner.gives_scores
+            can_tie = bool(domain.classes) and self._votes
             return inner.further_revision(domain, loss, removes) + can_tie + domain.padded
 
         def draws_by_position(rows: Dataset) -> bool:
@@ -147,9 +147,14 @@ class Bagged(Learner):
             draws_by_position=inner.draws_by_position and draws_by_position,
         )
 
+    @property
+    def _votes(self) -> bool:
+        """Predictions that follow from scores do not tie, unless they are decisions."""
+        return self.learner.declaration.decides or not self.learner.declaration.gives_scores
+
     def _averaged(self, each: Outputs, domain: Domain) -> Outputs:
         mean = jax.tree.map(lambda part: part.mean(0), each)
-        if self.learner.declaration.gives_scores:  # which are no votes, and do not tie
+        if not self._votes:
             return mean
         return mean._replace(prediction=with_exact_ties(mean.prediction, self.bags, domain))
 

@@ -25,7 +25,8 @@ from jaxstab.notes import Note
 ROWS_FOR_SLOPE = 200  # a logistic slope is a fifth too steep on 50 rows, and less in proportion
 NO_PROBABILITIES = (
     "calibration_slope needs probabilities, and this learner gives margins or other numbers. "
-    'Train on Logistic(), as LogisticRegression does, or use "auc".'
+    'Train on Logistic(), as LogisticRegression does, or use "auc". If your own predict gives '
+    "probabilities, declare its prediction_range as (0, 1)."
 )
 
 

@@ -52,6 +52,18 @@ def test_logits_of_a_rare_class_are_refused_though_none_is_positive(host):
         risk(learner, js.distributions.Table(X, X[:, 0] > 0.8))
 
 
+@pytest.mark.parametrize("host", [False, True])
+@pytest.mark.parametrize(
+    "predict",
+    [lambda w, x: 50 + 10 * w * x[:, 0], lambda w, x: 0.02 * w * x[:, 0] - 0.2],
+    ids=["percentages", "logarithms for a common class"],
+)
+def test_probabilities_on_another_scale_are_refused(predict, host):
+    learner = learners.from_functions(lambda *_: 1.0, predict, host=host, processes=False)
+    with pytest.raises(ValueError, match="percentages"):
+        risk(learner, js.distributions.Table(X, X[:, 0] > -0.8))
+
+
 @pytest.mark.slow
 def test_probabilities_a_regression_and_a_loss_on_logits_are_accepted():
     chances = learners.from_functions(lambda key, x, y: 5.0, lambda s, x: jax.nn.softmax(s * x))

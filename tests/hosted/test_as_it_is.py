@@ -2,6 +2,7 @@
 
 import random
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,6 +26,8 @@ from sklearn.svm import SVC, OneClassSVM
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import jaxstab as js
+from jaxstab.core.domain import BINARY_LABELS
+from jaxstab.core.loss import Outputs
 from jaxstab.distributions import Table
 from jaxstab.hosted import estimators
 from jaxstab.hosted.fitters import EstimatorFitter
@@ -284,6 +287,21 @@ def test_logits_are_refused(classes):
     learner = numpy_learner(lambda *_: 5.0, lambda k, x: k * (x if classes == 3 else x[:, 0]))
     with pytest.raises(ValueError, match="If they are logits"):
         js.run(js.Experiment(learner, Table(X, y, classes=classes), 20), M.Gap(4), 2)
+
+
+def test_an_estimator_that_gives_percentages_is_refused():
+    class InPercent(SVC):
+        def predict_proba(self, x):
+            return 100.0 * (self.predict(x)[:, None] == self.classes_)
+
+    with pytest.raises(ValueError, match="percentages"):
+        js.run(js.Experiment(here(InPercent()), Table(X, Y), 20), M.Gap(4), 2)
+
+
+def test_the_bagged_votes_of_a_classifier_with_margins_tie_exactly():
+    bagged, votes = js.learners.Bagged(here(SVC()), 82), np.c_[np.arange(82.0) % 2, np.ones(82)]
+    shares = jax.jit(lambda each: bagged._averaged(Outputs(each), BINARY_LABELS).prediction)
+    assert shares(votes).tolist() == [0.5, 1]
 
 
 def test_a_regression_on_two_classes_is_not_taken_for_logits():

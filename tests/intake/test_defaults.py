@@ -161,6 +161,26 @@ def test_a_hinge_loss_is_never_capped():
         js.Experiment(bagged, rows, 9, losses.Hinge())
 
 
+def test_nor_is_it_capped_by_bags_of_a_learner_that_trains_on_another_loss():
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.svm import LinearSVC
+
+    rows = NORMAL, NORMAL[:, 0] > 0
+    js.Experiment(L.Bagged(L.KNN(1)), rows, 9, losses.Hinge())
+    for inner in L.LogisticRegression(1), L.Sklearn(LinearSVC()), L.Sklearn(LogisticRegression()):
+        js.Experiment(inner, rows, 9, losses.Hinge())
+        with pytest.raises(ValueError, match="never exceed 2"):
+            js.Experiment(L.Bagged(inner), rows, 9, losses.Hinge())
+
+
+def test_three_signs_may_be_classes():
+    signs = np.arange(400) % 3 - 1
+    with pytest.raises(ValueError, match="classes=3"):
+        js.Experiment(L.KNN(1), (NORMAL, signs), 9)
+    assert js.Experiment(L.KNN(1), Table(NORMAL, signs, classes=3), 9).domain.classes == 3
+    assert not js.Experiment(L.KNN(1), (NORMAL, signs), 9, losses.Squared()).domain.classes
+
+
 def test_weights_that_a_learner_would_ignore_are_refused():
     own = constant(lambda key, x, y: y.mean())
     js.Experiment(own, Table(NORMAL, UNIFORM, weights=np.full(400, 2)), 9)

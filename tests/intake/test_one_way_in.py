@@ -83,7 +83,7 @@ CASES = {
     "one and two": Case(1 + ILL, (1, 2)),
     "ordered": Case(GRADES, ("control", "case")),
     "categories": Case(WORDS, ("no", "yes"), PLAIN.astype({"town": "category"})),
-    "odd index": Case(WORDS, ("no", "yes"), PLAIN.set_axis([f"r{i % 20}" for i in range(ROWS)])),
+    "odd index": Case(WORDS, ("no", "yes"), PLAIN.set_axis([-(i % 20) for i in range(ROWS)])),
     "gap": Case(WORDS, ("no", "yes"), *with_gap(), options={"missing": "impute"}),
     "integer targets": Case((200 + 30 * AGE).astype(int)),
     "large values": Case(AGE, None, PLAIN.assign(age=LATE), np.c_[LATE, NUMBERS[:, 1]]),

@@ -165,5 +165,8 @@ def are_no_probabilities(said: Any, y: Any) -> Any:
     # The logits of a rare class may all be negative, and then lie far below 0.
     are_low = first < -0.5 * ((said.max() <= 0) & (share <= 0.5))
     are_high = (said.min() >= 0) & (said.mean() > 1) & (said.mean() <= 100)  # more has diverged
+    # Those of a common class lie mostly above 1. A regression that overshoots fits badly as logits.
+    chances = 1 / (1 + math.e ** -said.clip(-30, 30))
+    are_high |= (second > 1) & (((chances - y) ** 2).mean() < y.var())
     are_ordered = (first < second) & (said.min() < said.max())
     return (are_low | are_high) & are_ordered & (((said - y) ** 2).mean() > share)

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import jaxstab as js
-from jaxstab import learners, losses, measures
+from jaxstab import checks, learners, losses, measures
 
 X = np.random.default_rng(0).normal(size=(60, 3))
 THREE = js.distributions.Table(X, X.argmax(1), classes=3)
@@ -50,6 +50,23 @@ def test_logits_of_a_rare_class_are_refused_though_none_is_positive(host):
     )
     with pytest.raises(ValueError, match=r"If they are\s+logits"):
         risk(learner, js.distributions.Table(X, X[:, 0] > 0.8))
+
+
+@pytest.mark.parametrize("host", [False, True])
+def test_logits_of_a_common_class_are_refused_though_few_are_negative(host):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1000, 1))
+    y = rng.logistic(size=1000) < 2 + x[:, 0]
+    learner = learners.from_functions(
+        lambda *_: 1.0, lambda w, x: 2 + w * x[:, 0], host=host, processes=False
+    )
+    with pytest.raises(ValueError, match=r"If they are\s+logits"):
+        js.run(js.Experiment(learner, (x, y), 400), measures.Gap(8), 4)
+
+
+def test_a_regression_that_overshoots_is_not_taken_for_logits():
+    y = np.array([0.0, 0, 0, 1, 1, 1])
+    assert not checks.are_no_probabilities(np.array([3.0, 2, -1, 4, 2, -1]), y)
 
 
 @pytest.mark.parametrize("host", [False, True])

@@ -64,6 +64,35 @@ def test_logits_of_a_common_class_are_refused_though_few_are_negative(host):
         js.run(js.Experiment(learner, (x, y), 400), measures.Gap(8), 4)
 
 
+@pytest.mark.parametrize("host", [False, True])
+def test_logits_are_refused_though_they_fit_better_than_zero(host):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1000, 1))
+    y = rng.logistic(size=1000) < 0.7 + 0.6 * x[:, 0]  # two rows in three
+
+    def fit(key, x, y):
+        xp, weights = np if host else jnp, np.zeros(2)
+        design = xp.column_stack([xp.ones(len(x)), x])
+        for _ in range(8):
+            weights = weights + 4 * design.T @ (y - 1 / (1 + xp.exp(-design @ weights))) / len(y)
+        return weights
+
+    learner = learners.from_functions(
+        fit, lambda w, x: w[0] + w[1] * x[:, 0], host=host, processes=False
+    )
+    with pytest.raises(ValueError, match=r"If they are\s+logits"):
+        js.run(js.Experiment(learner, (x, y), 600), measures.Gap(8), 4)
+
+
+@pytest.mark.parametrize("intercept", [0, 1])
+@pytest.mark.parametrize("threshold", [0, -0.6])
+def test_least_squares_is_not_taken_for_logits(intercept, threshold):
+    for rows in np.random.default_rng(0).normal(size=(50, 100, 4)):
+        y = 1.0 * (rows[:, 0] + rows[:, 1] > threshold)
+        design = np.column_stack([rows[:, 1:], np.full(100, intercept)])
+        assert not checks.are_no_probabilities(design @ np.linalg.lstsq(design, y)[0], y)
+
+
 def test_a_regression_that_overshoots_is_not_taken_for_logits():
     y = np.array([0.0, 0, 0, 1, 1, 1])
     assert not checks.are_no_probabilities(np.array([3.0, 2, -1, 4, 2, -1]), y)

@@ -250,6 +250,21 @@ def picks_columns(estimator: Any) -> bool:
     return any(hasattr(each, "transformers") or hasattr(each, "transformer_list") for each in steps)
 
 
+def mixes_columns(estimator: Any) -> bool:
+    """Whether a step before the last may turn the columns into as many others, as PCA does."""
+    if estimator is None:
+        return False
+    from sklearn.base import OneToOneFeatureMixin
+    from sklearn.feature_selection import SelectorMixin
+    from sklearn.impute import KNNImputer, SimpleImputer
+
+    parts = [estimator, *getattr(estimator, "get_params", dict)().values()]
+    early = [step for each in filter(is_pipeline, parts) for _, step in each.steps[:-1]]
+    keeping = OneToOneFeatureMixin | SelectorMixin | SimpleImputer | KNNImputer
+    transformers = (step for step in early if hasattr(step, "transform"))
+    return picks_columns(estimator) or not all(isinstance(each, keeping) for each in transformers)
+
+
 def picks_by_position(estimator: Any) -> bool:
     """Whether a setting refers to a column by its number."""
 

@@ -65,7 +65,10 @@ def _array(value: Any) -> np.ndarray | Members | Labelled:
             "or a dict of those"
         )
     axes = getattr(value, "axes", ())
-    if any(type(each).__name__ != "RangeIndex" for each in axes):
+    are_ranges = all(type(each).__name__ == "RangeIndex" for each in axes)
+    # Sorting or filtering can leave a range too. Integers may be indices, which need no labels.
+    are_moved = array.dtype.kind in "bf" and any([*each] != [*range(len(each))] for each in axes)
+    if not are_ranges or are_moved:
         return Labelled(array, tuple(tuple(map(str, each)) for each in axes))
     return array
 

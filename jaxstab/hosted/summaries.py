@@ -70,6 +70,8 @@ class _Numbers:
         return math.prod(self.shape)
 
     def encoded(self, part: Any) -> Float64[np.ndarray, " size"]:
+        if self.axes is not None and isinstance(part, np.ndarray) and part.shape == self.shape:
+            part = Labelled(part, _numbered(self.shape))
         if isinstance(part, Labelled):
             part = self._aligned(part)
         if isinstance(part, Members) and not _is_named(part):
@@ -88,12 +90,13 @@ class _Numbers:
         return flat.reshape(self.shape) == 1 if self.kind == "b" else flat.reshape(self.shape)
 
     def _aligned(self, part: Labelled) -> np.ndarray:
-        if self.axes is None or part.axes == self.axes:
+        axes = self.axes or _numbered(self.shape)
+        if part.axes == axes:
             return part.values
-        if [sorted(each) for each in part.axes] != [sorted(each) for each in self.axes]:
+        if [sorted(each) for each in part.axes] != [sorted(each) for each in axes]:
             raise ValueError("has other labels in one fit than in another")
         places = [{name: at for at, name in enumerate(each)} for each in part.axes]
-        order = [[at[name] for name in own] for at, own in zip(places, self.axes, strict=True)]
+        order = [[at[name] for name in own] for at, own in zip(places, axes, strict=True)]
         return part.values[np.ix_(*order)]
 
 
@@ -202,6 +205,11 @@ def _described(part: Any, columns: tuple[str, ...], longest: int) -> _Numbers | 
         return _List(places, _is_named(part) if part.items else None, part.ordered, columns)
     values, axes = (part.values, part.axes) if isinstance(part, Labelled) else (part, None)
     return _Numbers(values.shape, values.dtype.kind, axes)
+
+
+def _numbered(shape: tuple[int, ...]) -> tuple[tuple[str, ...], ...]:
+    """The labels of a Series or a frame that has been given none."""
+    return tuple(tuple(map(str, range(size))) for size in shape)
 
 
 def _is_whole(part: Any) -> bool:

@@ -105,12 +105,12 @@ class HostLearner(Learner):
         dtype = _float_of(arrays["x"])
         return layout.decoded(requests.ask(setup, arrays, layout, (layout.size,), dtype))
 
-    def _summary_labels(self, rows: Dataset) -> tuple[str, ...] | None:
-        """Those of a summary that is one Series, or of a frame's columns."""
+    def _summary_labels(self, rows: Dataset, width: int) -> tuple[str, ...] | None:
+        """Those of a summary that is one Series or frame, along its last axis of this length."""
         layout = first_fits.summary_layout(self._setup(rows), _shapes(rows), rows.domain)
         part, *others = layout.parts
         axes = None if others else getattr(part, "axes", None)
-        return axes and axes[-1]
+        return axes and axes[-1 if len(axes[-1]) == width else 0]
 
     def _ignores_seed(self, rows: Dataset) -> bool:
         setup, model = self._setup(rows), Training(jax.random.key(0), rows)

@@ -21,7 +21,7 @@ from jaxstab.engine.executor import check_options
 from jaxstab.engine.progress import Progress
 from jaxstab.engine.resolution import OVERFLOW, gives_huge, may_overflow, unresolved_effect
 from jaxstab.hosted.contents import Held
-from jaxstab.hosted.estimators import is_pipeline, picks_columns
+from jaxstab.hosted.estimators import mixes_columns
 from jaxstab.hosted.originals import as_rows
 from jaxstab.identity.digests import digest
 from jaxstab.identity.settings import SEMANTICS, Settings
@@ -226,27 +226,12 @@ def _feature_names(
     if isinstance(learner, HostLearner) and not selected.by_name[0]:
         with Scope(experiment.dtype).entered():
             rows = all_rows(experiment.distribution.table).within(experiment.domain)  # type: ignore[attr-defined]
-            if labels := learner._summary_labels(rows):
+            if labels := learner._summary_labels(rows, width):
                 return labels
     own = table.x.contents.width if isinstance(table.x, Held) else as_rows(table.x).shape[1]
     names = table._metadata.columns or tuple(f"x{place}" for place in range(own))
-    moved = not selected.by_name[0] and _mixes_columns(getattr(learner, "estimator", None))
+    moved = not selected.by_name[0] and mixes_columns(getattr(learner, "estimator", None))
     return names if len(names) == width and not moved else tuple(f"entry {i}" for i in range(width))
-
-
-def _mixes_columns(estimator: Any) -> bool:
-    """Whether a step before the last may turn the columns into as many others, as PCA does."""
-    if estimator is None:
-        return False
-    from sklearn.base import OneToOneFeatureMixin
-    from sklearn.feature_selection import SelectorMixin
-    from sklearn.impute import KNNImputer, SimpleImputer
-
-    parts = [estimator, *getattr(estimator, "get_params", dict)().values()]
-    early = [step for each in filter(is_pipeline, parts) for _, step in each.steps[:-1]]
-    keeping = OneToOneFeatureMixin | SelectorMixin | SimpleImputer | KNNImputer
-    transformers = (step for step in early if hasattr(step, "transform"))
-    return picks_columns(estimator) or not all(isinstance(each, keeping) for each in transformers)
 
 
 def _revision(source: Source) -> int:

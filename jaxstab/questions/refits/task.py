@@ -24,6 +24,7 @@ from jaxstab.distributions.table.resampled import Resampled
 from jaxstab.distributions.table.table import Table, all_rows
 from jaxstab.engine.task import Task
 from jaxstab.hosted.contents import Held
+from jaxstab.hosted.estimators import mixes_columns
 from jaxstab.hosted.summaries import Listed
 from jaxstab.learners.host.sklearn import Sklearn
 from jaxstab.losses import ZeroOne
@@ -268,4 +269,8 @@ def _selected(experiment: Experiment, fit: Fit, sample: Sample) -> tuple[Selecte
         summary = fit.parameters if getattr(fit.parameters, "shape", None) == (width,) else None
     if not eqx.is_array(summary) or not summary.ndim:
         return None, failed
+    if summary.ndim == 2 and summary.shape[1] < width:  # it may have a row for each feature
+        mixes = mixes_columns(getattr(experiment.learner, "estimator", None))
+        if summary.shape[1] == 1 or (len(summary) == width and not mixes):
+            summary = summary.T
     return Selected((summary.reshape(-1, summary.shape[-1]) != 0).any(0), no, no), failed

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, UInt32
 
-from jaxstab import checks
 from jaxstab.core import random, trees
 from jaxstab.core.data import Edits, Sample
 from jaxstab.core.domain import UNIT
@@ -21,6 +20,7 @@ from jaxstab.identity.computation import cache_key
 from jaxstab.intake.padding import is_users, learners_in
 from jaxstab.losses import Squared
 from jaxstab.perturbations import ReplaceOne
+from jaxstab.stats.logits import are_no_probabilities
 
 TRIALS, REMOVALS = 3, 8
 REFUSAL = (
@@ -104,4 +104,4 @@ def _are_scores(
         is_worse = jnp.square(said - y).mean() > y.mean()
         unnormalised = jnp.abs(said.sum(-1) - 1).mean() > 5e-2
         return (unnormalised | (is_worse & (said < -1e-3).any())) & (not is_regression)
-    return checks.are_no_probabilities(said, rows.targets())
+    return are_no_probabilities(said, rows.targets())

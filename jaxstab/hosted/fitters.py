@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float64, Int
 
-from jaxstab import checks
 from jaxstab.hosted import estimators, folds, selectors
 from jaxstab.hosted.fits import FitInputs, FitResult, Output
+from jaxstab.stats.logits import are_no_probabilities
 
 _ABSENT = -36.0  # the margin of a class that the sample lacks: the logarithm of 2⁻⁵²
 _SURE = 10.0  # the logit beyond which a probability may have lost digits
@@ -209,7 +209,7 @@ class FunctionFitter:
             own = np.asarray(self.predict(model, inputs.x), np.float64).ravel()
             if own.size != (y := y.ravel()).size:
                 return None
-            are_scores = checks.are_no_probabilities(own, y)
+            are_scores = are_no_probabilities(own, y)
         else:
             return None
         return _refusal("predict must give classes or their", output) if are_scores else None

@@ -9,7 +9,8 @@ import pytest
 from scipy import stats
 
 import jaxstab as js
-from jaxstab import checks, learners, losses, measures
+from jaxstab import learners, losses, measures
+from jaxstab.stats.logits import are_no_probabilities
 
 X = np.random.default_rng(0).normal(size=(60, 3))
 THREE = js.distributions.Table(X, X.argmax(1), classes=3)
@@ -90,12 +91,12 @@ def test_least_squares_is_not_taken_for_logits(intercept, threshold):
     for rows in np.random.default_rng(0).normal(size=(50, 100, 4)):
         y = 1.0 * (rows[:, 0] + rows[:, 1] > threshold)
         design = np.column_stack([rows[:, 1:], np.full(100, intercept)])
-        assert not checks.are_no_probabilities(design @ np.linalg.lstsq(design, y)[0], y)
+        assert not are_no_probabilities(design @ np.linalg.lstsq(design, y)[0], y)
 
 
 def test_a_regression_that_overshoots_is_not_taken_for_logits():
     y = np.array([0.0, 0, 0, 1, 1, 1])
-    assert not checks.are_no_probabilities(np.array([3.0, 2, -1, 4, 2, -1]), y)
+    assert not are_no_probabilities(np.array([3.0, 2, -1, 4, 2, -1]), y)
 
 
 @pytest.mark.parametrize("host", [False, True])

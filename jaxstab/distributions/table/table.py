@@ -32,14 +32,14 @@ from jaxstab.core.trees import widened
 from jaxstab.distributions.atoms import Atoms
 from jaxstab.distributions.rows import feature_domain, frozen, label_domain
 from jaxstab.distributions.table import reading
+from jaxstab.distributions.table.copies import find_copies, grouped_by_copies
 from jaxstab.distributions.table.reading import Metadata
 from jaxstab.distributions.table.sampling import Sampler
 from jaxstab.distributions.table.windows import Windows
-from jaxstab.hosted.contents import Contents, Held, is_sparse
+from jaxstab.hosted.contents import Contents, Held
 from jaxstab.identity.digests import is_frozen
 from jaxstab.kernels.fusion import lookup
 from jaxstab.notes import Note, background
-from jaxstab.tables import copies
 
 _SHUFFLED_WHOLE = 3  # training samples in a table. The parts of a trial then take most of its rows
 
@@ -202,17 +202,16 @@ class Table(Distribution):
             )
         self.weights = None if weights is None else reading.read_weights(weights, size)
         is_split = not (self.replace or self.ordered or is_copy or read["independent"])
-        if is_split and groups is None and data is None and (alike := self._copies()):
-            said = f"{alike[1]} If the rows are independent, give Table groups=False."
+        if is_split and groups is None and data is None and (alike := grouped_by_copies(self)):
             groups, read["copies"] = alike[0], True
-            read["notes"] = said, *read.get("notes", ())
+            read["notes"] = alike[1], *read.get("notes", ())
         self.groups = read["group_labels"] = None
         if groups is not None:
             codes, held = reading.group_codes(groups, size)
             is_unsearched = (
                 is_split and not read.get("copies") and groups is not getattr(data, "groups", None)
             )
-            if is_unsearched and (alike := self._copies(codes)):
+            if is_unsearched and (alike := find_copies(self, codes)):
                 firsts, codes = np.unique(alike[0], return_inverse=True)
                 codes, held = codes.astype(np.int32), held[firsts]
                 read["notes"] = *read.get("notes", ()), alike[1]
@@ -389,33 +388,6 @@ class Table(Distribution):
         if not cells.size:
             return []
         return [np.where(np.isfinite(cells), cells, np.nanmedian(cells, 0))]
-
-    def _copies(
-        self, groups: Int[np.ndarray, " rows"] | None = None
-    ) -> tuple[Int[np.ndarray, " rows"], str] | None:
-        if self.y is None:
-            return None
-        find = functools.partial(copies.groups_of_copies, y=self.y, given=groups)
-        numbers = self._numeric_features()
-        if numbers and is_sparse(numbers[0]):
-            return find(copies.hashed(numbers[0]))
-        dense = [each.reshape(len(each), -1) for each in numbers]
-        found = find(np.hstack(dense) if dense[1:] else dense[0]) if dense else None
-        if not isinstance(self.x, Held):
-            return found
-        import pandas as pd
-
-        rows = self.x.contents.take(np.asarray(self.x.positions))
-        frame = rows if hasattr(rows, "iloc") else pd.DataFrame(rows.reshape(len(rows), -1))
-        if found:  # rows that differ in their text are no copies
-            codes = [pd.factorize(column.astype(str))[0] for _, column in frame.items()]
-            return find(np.column_stack(codes))
-        if all(isinstance(each, pd.SparseDtype) and each.fill_value == 0 for each in frame.dtypes):
-            return find(copies.hashed(frame.sparse.to_coo().tocsr()))
-        is_text = not dense and all(each.kind in "Ob" for each in frame.dtypes)
-        if copies.may_be_copied_text(frame, is_text):
-            return find(copies.hashed(copies.as_counts(frame)))
-        return None
 
     def risk_formula(self, learner: Learner, loss: Loss) -> RiskFormula | None:
         def whole_table(fit: Fit) -> Float[Array, ""]:

@@ -9,6 +9,7 @@ from jaxstab import checks
 from jaxstab.core.experiment import Experiment
 from jaxstab.core.memo import memoized
 from jaxstab.distributions.rows import frozen
+from jaxstab.distributions.table.copies import grouped_by_copies
 from jaxstab.distributions.table.reading import find_identifiers
 from jaxstab.distributions.table.table import Table, open_to
 
@@ -85,10 +86,9 @@ def _varied_table(table: Table, new: dict[str, Any]) -> Table:
     if not (is_open and is_split and (table.ordered or table.replace)):
         return varied
     searched = varied if new.keys() & {"x", "y"} else table
-    if not (copies := memoized(searched, "copies", searched._copies)):
+    if not (copies := memoized(searched, "copies", lambda: grouped_by_copies(searched))):
         return varied
-    said = f"{copies[1]} If the rows are independent, give Table groups=False."
-    about = varied._metadata.replace(notes=(said, *about.notes), copies=True)
+    about = varied._metadata.replace(notes=(copies[1], *about.notes), copies=True)
     return dataclasses.replace(varied, groups=frozen(copies[0]), _metadata=about)
 
 

@@ -21,7 +21,7 @@ def test_a_run_keeps_a_loss_beyond_float32():
     result = js.run(experiment, js.measures.Gap(), 16)
     assert result["risk"].failed == 0
     assert result.samples["risk"].max() == pytest.approx(WORST / 6)
-    assert "too large for float32" in str(result)
+    assert "too large for float32" in " ".join(str(result).split())  # at any terminal width
 
 
 @pytest.mark.slow
